@@ -1,0 +1,1 @@
+"""The file formats as dataclasses, and one codec between them and FlatBuffers. Needs no torch."""

@@ -1,0 +1,75 @@
+"""The tables of metadata.fbs, which explains them."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from rushlight.schema.fields import I32, I64, U32
+
+KEY = "rushlight/metadata"
+IDENTIFIER = b"RM00"
+VERSION = 1
+
+
+class GuardOp(IntEnum):
+    CONSTANT = 0
+    INPUT_SIZE = 1
+    INPUT_VALUE = 2
+    ADD = 3
+    MUL = 4
+    FLOOR_DIV = 5
+    MOD = 6
+    MIN = 7
+    MAX = 8
+    EQ = 9
+    NE = 10
+    LT = 11
+    LE = 12
+    AND = 13
+    OR = 14
+    NOT = 15
+
+
+@dataclass(slots=True)
+class GuardStep:
+    op: GuardOp = GuardOp.CONSTANT
+    a: I64 = 0
+    b: I32 = 0
+
+
+@dataclass(slots=True)
+class Guard:
+    text: str = ""
+    steps: list[GuardStep] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class SizeRange:
+    input: I32 = 0
+    axis: I32 = 0
+    min: I64 = 0
+    max: I64 = 0
+
+
+@dataclass(slots=True)
+class MethodRecord:
+    name: str = ""
+    input_names: list[str] = field(default_factory=list)
+    parameter_names: list[str] = field(default_factory=list)
+    ranges: list[SizeRange] = field(default_factory=list)
+    guards: list[Guard] = field(default_factory=list)
+    changed_inputs: list[I32] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Entry:
+    key: str = ""
+    value: str = ""
+
+
+@dataclass(slots=True)
+class Metadata:
+    version: U32 = 0
+    release: str = ""
+    methods: list[MethodRecord] = field(default_factory=list)
+    shared_arena: U32 = 0
+    entries: list[Entry] = field(default_factory=list)
