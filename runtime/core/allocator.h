@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <new>
+#include <type_traits>
+
+#include "runtime/core/result.h"
+#include "runtime/core/span.h"
+
+namespace rushlight {
+
+// Hands out zeroed memory that lasts as long as the allocator does. Nothing is freed by itself.
+class Allocator {
+ public:
+  static constexpr size_t kAlignment = 64;
+
+  // `alignment` is a power of two. Fails with OutOfMemory.
+  virtual Result<std::byte*> allocate(size_t bytes, size_t alignment) = 0;
+
+  template <class T>
+  Result<Span<T>> make_array(size_t count) {
+    static_assert(std::is_trivially_destructible_v<T>);
+    size_t bytes = 0;
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may well be a pointer.
+    RL_REQUIRE(!__builtin_mul_overflow(count, sizeof(T), &bytes), OutOfMemory, "{} items are too many", count);
+    RL_ASSIGN(std::byte * memory, allocate(bytes, alignof(T)));
+    T* items = reinterpret_cast<T*>(memory);
+    for (size_t i = 0; i < count; ++i) new (items + i) T();
+    return Span<T>(items, count);
+  }
+
+ protected:
+  ~Allocator() = default;
+};
+
+// An allocator over the caller's buffer, for programs that use no heap.
+class BufferAllocator final : public Allocator {
+ public:
+  explicit BufferAllocator(Span<std::byte> buffer) : buffer_(buffer) {}
+  Result<std::byte*> allocate(size_t bytes, size_t alignment) override;
+  size_t used() const { return used_; }
+
+ private:
+  Span<std::byte> buffer_;
+  size_t used_ = 0;
+};
+
+}  // namespace rushlight

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "runtime/core/allocator.h"
+#include "runtime/core/result.h"
+#include "runtime/core/value.h"
+#include "runtime/core/workspace.h"
+
+namespace rushlight {
+
+// One call site of an operator: its arguments, in the order of the operator's PyTorch schema, and what
+// `prepare` left for it. The accessors trust the operator's signature.
+class Call {
+ public:
+  Call() = default;
+  Call(Span<Value* const> args, const Workspace* workspace) : args_(args), workspace_(workspace) {}
+
+  size_t size() const { return args_.size(); }
+  Value& operator[](size_t i) const { return *args_[i]; }
+  bool has(size_t i) const { return !args_[i]->is_none(); }
+  Tensor& tensor(size_t i) const { return args_[i]->tensor(); }
+  Tensor* optional_tensor(size_t i) const { return has(i) ? &tensor(i) : nullptr; }
+  int64_t integer(size_t i) const { return args_[i]->to_int(); }
+  double real(size_t i) const { return args_[i]->to_double(); }
+  bool boolean(size_t i) const { return args_[i]->to_bool(); }
+  std::string_view string(size_t i) const { return args_[i]->string(); }
+  // The items of a 'D' argument; none if it is None.
+  Dims dims(size_t i) const;
+
+  // For `run`. Fails if `need` is more than `prepare` reserved, which only a faulty file brings about.
+  Result<const Workspace*> workspace(Scratch need = {}) const;
+
+  void* state = nullptr;  // The kernel's own; set by `prepare`.
+
+ private:
+  Span<Value* const> args_;
+  const Workspace* workspace_ = nullptr;
+};
+
+// What `prepare` may ask of the method that is being loaded.
+class Preparation {
+ public:
+  // Memory that lasts as long as the method.
+  virtual Allocator& allocator() = 0;
+  // Whether the tensor's elements can be read now, and will never change.
+  virtual bool is_constant(const Tensor& tensor) const = 0;
+  // A hint that this call has its own copy of the constant, whose pages can leave memory.
+  virtual void release(const Tensor& constant) = 0;
+  virtual void reserve(Scratch need) = 0;
+
+ protected:
+  ~Preparation() = default;
+};
+
+// One row of the operator table.
+struct Operator {
+  const char* name;  // With its overload: "aten::add.out".
+
+  // One letter for each argument; a '?' after a letter allows None. The file's trailing return value is not listed.
+  //   read:     T tensor, with any strides   L list of tensors   P list of tensors or Nones
+  //             n number (int, float, bool, Scalar, or the code of a dtype, layout or memory format)   s string
+  //             D list of at most kMaxRank ints   I list of ints   F list of floats   B list of bools
+  //   written:  O dense tensor in any dim order, which `infer` resizes   W list of those
+  //             M tensor changed in place   V tensor that becomes a view of argument 0   r number
+  const char* signature;
+
+  // The dtypes that its tensors may have, leaving indices and masks aside. Export refuses the others.
+  DTypeSet dtypes;
+
+  // Checks the arguments' dtypes, sizes and values, and sizes the outputs; reads no tensor's elements. It runs at
+  // load if nothing that it looks at can change, and otherwise before each `run`. After it, `run` must be
+  // safe, whatever the file holds. May be null.
+  Status (*infer)(Call& call);
+  Status (*run)(Call& call);
+
+  // Runs once, at load, with each tensor at its upper bound. If the call has dynamic arguments `infer` has not
+  // run yet, so this checks whatever it relies on. May be null.
+  Status (*prepare)(Call& call, Preparation& preparation) = nullptr;
+
+  // Set if `run` sizes the outputs, because their sizes depend on elements.
+  bool sizes_follow_data = false;
+};
+
+// The operators that a method may call: tables of rows, searched in order.
+using OperatorTables = Span<const Span<const Operator>>;
+
+const Operator* find_operator(OperatorTables tables, std::string_view name, std::string_view overload);
+
+// How many arguments the operator's signature lists, and the letter for one of them.
+size_t parameter_count(const Operator& op);
+char parameter_letter(const Operator& op, size_t index);
+
+// Checks the count and kinds of `args` against the operator's signature.
+Status check_signature(const Operator& op, Span<Value* const> args);
+
+}  // namespace rushlight

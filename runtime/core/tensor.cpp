@@ -1,0 +1,111 @@
+#include "runtime/core/tensor.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace rushlight {
+namespace {
+
+// At 16 bytes each, this many elements still fit an int64_t.
+constexpr int64_t kMaxNumel = int64_t{1} << 58;
+
+Dims identity_order(int rank) {
+  Dims order = Dims::filled(rank, 0);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+}  // namespace
+
+Tensor Tensor::dense(DType dtype, const Dims& sizes, const Dims& dim_order, void* data, size_t capacity) {
+  Tensor tensor;
+  tensor.dtype_ = dtype;
+  std::copy(dim_order.begin(), dim_order.end(), tensor.dim_order_);
+  tensor.lay_out(sizes);
+  tensor.set_data(data, capacity);
+  return tensor;
+}
+
+Tensor Tensor::contiguous(DType dtype, const Dims& sizes, void* data) {
+  Tensor tensor = dense(dtype, sizes, identity_order(sizes.size()), data, 0);
+  tensor.capacity_ = tensor.nbytes();
+  return tensor;
+}
+
+Tensor Tensor::strided(DType dtype, const Dims& sizes, const Dims& strides, void* data) {
+  Tensor tensor = dense(dtype, sizes, identity_order(sizes.size()), data, 0);
+  tensor.strides_ = strides;
+  return tensor;
+}
+
+Tensor Tensor::unsized(DType dtype) {
+  Tensor tensor = dense(dtype, {}, identity_order(kMaxRank), nullptr, SIZE_MAX);
+  tensor.unsized_ = true;
+  return tensor;
+}
+
+Dims Tensor::dim_order() const {
+  Dims order = Dims::filled(rank(), 0);
+  std::copy_n(dim_order_, rank(), order.begin());
+  return order;
+}
+
+bool Tensor::is_dense_in(const Dims& dim_order) const {
+  if (dim_order.size() != rank()) return false;
+  if (numel_ == 0) return true;
+  int64_t expected = 1;
+  for (int i = rank() - 1; i >= 0; --i) {
+    const int64_t axis = dim_order[i];
+    if (sizes_[axis] != 1 && strides_[axis] != expected) return false;
+    expected *= sizes_[axis];
+  }
+  return true;
+}
+
+bool Tensor::is_contiguous() const {
+  int64_t expected = 1;
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    if (sizes_[axis] != 1 && strides_[axis] != expected) return numel_ == 0;
+    expected *= sizes_[axis];
+  }
+  return true;
+}
+
+Status Tensor::resize(const Dims& sizes) {
+  if (sizes == sizes_ && nbytes() <= capacity_) return {};
+  RL_REQUIRE(unsized_ || sizes.size() == rank(), InvalidArgument,
+             "a result of sizes {} does not have the rank of the tensor planned for it, {}", sizes, *this);
+  RL_ASSIGN(const int64_t numel, checked_numel(sizes));
+  RL_REQUIRE(static_cast<size_t>(numel) * element_size(dtype_) <= capacity_, InvalidArgument,
+             "{}{} has {} elements, but there is room for {}", dtype_, sizes, numel, capacity_ / element_size(dtype_));
+  lay_out(sizes);
+  return {};
+}
+
+void Tensor::lay_out(const Dims& sizes) {
+  sizes_ = sizes;
+  strides_ = sizes;
+  numel_ = 1;
+  int64_t stride = 1;
+  for (int i = rank() - 1; i >= 0; --i) {
+    const int axis = dim_order_[i];
+    strides_[axis] = stride;
+    stride *= std::max<int64_t>(sizes_[axis], 1);
+    numel_ *= sizes_[axis];
+  }
+}
+
+Result<int64_t> checked_numel(const Dims& sizes) {
+  // An empty axis counts as 1 here, as it does in strides, so that those cannot overflow either.
+  int64_t extent = 1;
+  bool empty = false;
+  for (const int64_t size : sizes) {
+    RL_REQUIRE(size >= 0, InvalidArgument, "sizes cannot be negative, got {}", sizes);
+    empty = empty || size == 0;
+    RL_REQUIRE(!__builtin_mul_overflow(extent, std::max<int64_t>(size, 1), &extent) && extent <= kMaxNumel,
+               InvalidArgument, "sizes {} are too large", sizes);
+  }
+  return empty ? 0 : extent;
+}
+
+}  // namespace rushlight

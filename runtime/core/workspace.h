@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+namespace rushlight {
+
+// Where tasks run. platform/ has the process's pool; an embedder may bring another, or none.
+class TaskRunner {
+ public:
+  using Task = void (*)(const void* context, int64_t task, int worker);
+  // Calls `task` once for each of [0, tasks) and returns when all have ended. `worker` is below
+  // `workers`, and no two calls that overlap in time have the same one.
+  virtual void run(int workers, int64_t tasks, Task task, const void* context) = 0;
+
+ protected:
+  ~TaskRunner() = default;
+};
+
+// Bytes of working memory, which last for one call.
+struct Scratch {
+  size_t shared = 0;
+  size_t per_worker = 0;
+
+  Scratch max(Scratch other) const { return {std::max(shared, other.shared), std::max(per_worker, other.per_worker)}; }
+};
+
+// The threads and the scratch memory that a computation may use. All of that memory is aligned to 64 bytes.
+struct Workspace {
+  TaskRunner* runner = nullptr;
+  int workers = 1;
+  Scratch size;
+  std::byte* shared = nullptr;
+  std::byte* first_worker = nullptr;  // `workers` blocks of size.per_worker, which is a multiple of 64.
+
+  std::byte* of_worker(int worker) const { return first_worker + static_cast<size_t>(worker) * size.per_worker; }
+
+  // Calls body(task, worker) for each of [0, tasks). Results must not depend on which worker takes which task.
+  template <class Body>
+  void parallel_for(int64_t tasks, const Body& body) const {
+    if (runner == nullptr || workers == 1 || tasks <= 1) {
+      for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+      return;
+    }
+    const auto trampoline = [](const void* context, int64_t task, int worker) {
+      (*static_cast<const Body*>(context))(task, worker);
+    };
+    runner->run(workers, tasks, trampoline, &body);
+  }
+};
+
+}  // namespace rushlight
