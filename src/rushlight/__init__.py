@@ -1,0 +1,45 @@
+"""Export a PyTorch model to one `.pte` file, and run that file on a CPU without PyTorch."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
+
+from rushlight.errors import Error, ExportError, LoadError, RunError
+
+__version__ = "0.1.0"
+__all__ = ["Error", "ExportError", "LoadError", "Module", "RunError", "export", "load"]
+
+# Names are imported on first use, so that a process which only runs models never imports torch.
+_HOME_OF = {"Module": "runtime", "export": "exir", "load": "runtime"}
+_SUBPACKAGES = ("exir", "runtime", "schema", "sdk")
+
+
+def _export_without_torch(*args: object, **kwargs: object) -> None:
+    raise ExportError(
+        "rushlight.export needs PyTorch, which is not installed. Install rushlight with its `export` extra: "
+        'pip install ".[export]" in a checkout.'
+    )
+
+
+if TYPE_CHECKING:
+    from rushlight import exir as exir
+    from rushlight import runtime as runtime
+    from rushlight import schema as schema
+    from rushlight import sdk as sdk
+    from rushlight.exir import export
+    from rushlight.runtime import Module, load
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in _HOME_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        # The call fails, not the look-up: `from rushlight import *` must work in an install that only runs models.
+        if name == "export" and importlib.util.find_spec("torch") is None:
+            return _export_without_torch
+        value = globals()[name] = getattr(__getattr__(_HOME_OF[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOME_OF})
