@@ -1,24 +1,138 @@
-import subprocess, sys
+"""The command line of tools/dev."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
 from . import bazel
-from .host import DevError, say
+from .host import CACHE, ROOT, DevError, say
+from .lint import lint
+from .packages import DEV, PEERS, PythonEnvironment
+from .selection import Shard
+from .testing import run_tests
 from .toolchain import setup
 
 
-def main() -> int:
-    command, *rest = sys.argv[1:]
-    try:
+def _parser(command: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(f"tools/dev {command}", description=_COMMANDS[command].__doc__, allow_abbrev=False)
+
+
+def _run_python(environment: PythonEnvironment, arguments: Sequence[str], *, cwd: Path | None = None) -> int:
+    variables = bazel.working_tree_environment()
+    environment.install()
+    return subprocess.run([environment.python, *arguments], env=variables, cwd=cwd).returncode
+
+
+def _setup(arguments: list[str]) -> int:
+    """Install the tools. Every other command does this too, when it has to."""
+    parser = _parser("setup")
+    parser.add_argument("--peers", action="store_true", help="also install the engines that rushlight is compared with")
+    options = parser.parse_args(arguments)
+    setup()
+    if options.peers:
+        PEERS.install()
+    say(f"ready; the tools are in {CACHE}")
+    return 0
+
+
+def _demo(arguments: list[str]) -> int:
+    """Export a small model, run it without torch, and show the agreement and the speed."""
+    _parser("demo").parse_args(arguments)
+    return _run_python(DEV, ["-m", "tools.demo.export"], cwd=ROOT)
+
+
+def _test(arguments: list[str]) -> int:
+    """Build and run tests. Options that are not listed here go to Bazel, written as --name=value."""
+    parser = _parser("test")
+    parser.add_argument("targets", nargs="*", help="labels or patterns, such as //runtime/... (default: all)")
+    parser.add_argument("--shard", default="1/1", metavar="I/N", help="run only the I-th of N parts, counted from 1")
+    parser.add_argument("--slow", action="store_true", help="run the slow tier instead of the quick one")
+    parser.add_argument("--list", action="store_true", help="print the targets and run nothing")
+    options, for_bazel = parser.parse_known_intermixed_args(arguments)
+    shard = Shard.parse(options.shard)
+    return run_tests(options.targets or ["//..."], shard, slow=options.slow, list_only=options.list, options=for_bazel)
+
+
+def _regenerate(arguments: list[str]) -> int:
+    """Export the test models into a folder."""
+    parser = _parser("regenerate")
+    parser.add_argument("folder", metavar="DIR", type=Path)
+    return bazel.run("//test_models:regenerate", str(parser.parse_args(arguments).folder.absolute()))
+
+
+def _lint(arguments: list[str]) -> int:
+    """Run ruff, clang-format, mypy and clang-tidy."""
+    parser = _parser("lint")
+    parser.add_argument("paths", nargs="*", type=Path, help="files or folders (default: the whole checkout)")
+    parser.add_argument("--fix", action="store_true", help="reformat, and apply ruff's fixes")
+    options = parser.parse_intermixed_args(arguments)
+    setup()
+    return lint(options.paths, fix=options.fix)
+
+
+def _bench(arguments: list[str]) -> int:
+    """Race rushlight against ExecuTorch, ONNX Runtime and OpenVINO."""
+    command = ["-m", "tools.bench", f"--cache={CACHE}/bench", *arguments]
+    if {"-h", "--help"} & set(arguments):
+        # The help should not cost the several gigabytes of the peers' environment.
         setup()
-        if command == "test":
-            return bazel.call("test", *(rest or ["//...", "--test_tag_filters=-slow"]))
-        if command == "build":
-            return bazel.call("build", *rest)
-        if command == "bazel":
-            return bazel.call(*rest)
-        if command == "run":
-            return bazel.run(*rest)
-        if command == "python":
-            return subprocess.run([setup().python, *rest], env=bazel.working_tree_environment()).returncode
-        return 0
+        return subprocess.run([DEV.python, *command], cwd=ROOT).returncode
+    return _run_python(PEERS, command, cwd=ROOT)
+
+
+def _python(arguments: list[str]) -> int:
+    """Run Python with rushlight imported from the checkout. With --peers first, in the peers' environment."""
+    return _run_python(PEERS, arguments[1:]) if arguments[:1] == ["--peers"] else _run_python(DEV, arguments)
+
+
+def _build(arguments: list[str]) -> int:
+    """Build targets (default: all)."""
+    return bazel.call("build", *(arguments or ["//..."]))
+
+
+def _run(arguments: list[str]) -> int:
+    """Build a program and run it."""
+    parser = _parser("run")
+    parser.add_argument("target")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
+    options = parser.parse_args(arguments)
+    return bazel.run(options.target, *options.arguments)
+
+
+def _bazel(arguments: list[str]) -> int:
+    """Run any Bazel command, such as query or shutdown."""
+    return bazel.call(*arguments)
+
+
+_COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "setup": _setup,
+    "demo": _demo,
+    "test": _test,
+    "regenerate": _regenerate,
+    "lint": _lint,
+    "bench": _bench,
+    "python": _python,
+    "build": _build,
+    "run": _run,
+    "bazel": _bazel,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        "tools/dev",
+        usage="%(prog)s COMMAND ...",
+        description="\n".join(f"  {name:12}{command.__doc__}" for name, command in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of the above")
+    command = _COMMANDS[parser.parse_args(sys.argv[1:2]).command]
+    try:
+        return command(sys.argv[2:])
     except DevError as error:
         say(str(error))
         return 1
+    except KeyboardInterrupt:
+        return 130

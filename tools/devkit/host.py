@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-ROOT = Path(__file__).absolute().parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 # Tools and results are kept outside the checkout, so a second clone is quick and Buck2 has less to hash.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rushlight"
 
@@ -67,7 +67,9 @@ def source_files() -> list[Path]:
         folders[:] = [
             name
             for name in folders
-            if not name.startswith((".", "__")) and name not in outputs and not Path(folder, name, "pyvenv.cfg").exists()
+            if not name.startswith((".", "__"))
+            and name not in outputs
+            and not Path(folder, name, "pyvenv.cfg").exists()
         ]
         files += [path.relative_to(ROOT) for name in names if not (path := Path(folder, name)).is_symlink()]
     return sorted(files)

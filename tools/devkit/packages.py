@@ -1,14 +1,18 @@
 """Installs what the build needs: Python environments, conda-forge packages and Debian packages."""
 
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
 
 from .host import CACHE, ROOT, DevError, install_once, run, say
+
+_PYTHON = f"python{sysconfig.get_python_version()}"
 
 
 def debian_packages(*names: str) -> None:
@@ -28,29 +32,57 @@ def _is_installed(name: str) -> bool:
     return subprocess.run(query, capture_output=True, text=True).stdout == "installed"
 
 
-def python_environment(name: str) -> Path:
-    """The interpreter of a virtual environment that holds tools/requirements/`name`.txt."""
-    requirements = ROOT / "tools/requirements" / f"{name}.txt"
-    version = sysconfig.get_python_version()
-    folder = CACHE / f"{name}-python{version}"
+@dataclass(frozen=True)
+class PythonEnvironment:
+    """A virtual environment that holds tools/requirements/`name`.txt."""
 
-    def install() -> None:
+    name: str
+
+    @property
+    def requirements(self) -> Path:
+        return ROOT / "tools/requirements" / f"{self.name}.txt"
+
+    @property
+    def folder(self) -> Path:
+        return CACHE / f"{self.name}-{_PYTHON}"
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin/python"
+
+    @property
+    def site_packages(self) -> Path:
+        return self.folder / "lib" / _PYTHON / "site-packages"
+
+    def distributions(self, name: str = "*") -> list[str]:
+        """The names and versions of what is installed."""
+        return sorted(path.stem for path in self.site_packages.glob(f"{name}-*.dist-info"))
+
+    def install(self) -> None:
+        install_once(self.folder, self.requirements.read_text(), self._create)
+
+    def _create(self) -> None:
         # Debian splits these off from Python itself.
         if not importlib.util.find_spec("ensurepip") or not Path(sysconfig.get_path("include"), "Python.h").exists():
-            debian_packages(f"python{version}-venv", f"python{version}-dev")
-        say(f"installing {requirements.relative_to(ROOT)} into {folder}")
-        run(sys.executable, "-m", "venv", folder)
-        run(folder / "bin/python", "-m", "pip", "install", "--quiet", "--requirement", requirements)
+            debian_packages(f"{_PYTHON}-venv", f"{_PYTHON}-dev")
+        say(f"installing {self.requirements.relative_to(ROOT)} into {self.folder}; this takes a few minutes")
+        run(sys.executable, "-m", "venv", self.folder)
+        # Twice quiet leaves only errors.
+        run(self.python, "-m", "pip", "install", "--quiet", "--quiet", "--requirement", self.requirements)
 
-    return install_once(folder, requirements.read_text(), install) / "bin/python"
+
+DEV = PythonEnvironment("dev")
+PEERS = PythonEnvironment("peers")
 
 
-def conda_packages(*specs: str) -> Path:
-    """A private prefix that holds `specs`, each written `name ==version`, and is named after the first."""
-    folder = CACHE / specs[0].replace(" ==", "-")
+def conda_packages(*names: str) -> Path:
+    """A private prefix with these packages, at the releases in third_party/versions.json."""
+    versions = json.loads((ROOT / "third_party/versions.json").read_text())
+    specs = [f"{name} =={versions[name]}" for name in names]
+    folder = CACHE / f"{names[0]}-{versions[names[0]]}"
 
     def install() -> None:
         say(f"installing {', '.join(specs)} from conda-forge into {folder}")
-        run(python_environment("dev"), ROOT / "tools/conda.py", folder, *specs)
+        run(DEV.python, ROOT / "tools/conda.py", folder, *specs)
 
     return install_once(folder, "\n".join(specs), install)

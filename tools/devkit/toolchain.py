@@ -8,20 +8,9 @@ import platform
 import shlex
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 from .host import CACHE, ROOT, DevError, output, source_files, write_if_changed
-from .packages import conda_packages, debian_packages, python_environment
-
-_PYTHON_PATHS = "import sysconfig; print(sysconfig.get_path('purelib'), sysconfig.get_path('include'), sep='\\n')"
-
-
-@dataclass(frozen=True)
-class Toolchain:
-    python: Path
-    bazel: list[str]
-    # What the rules read: from --define under Bazel, and from the section [rushlight] under Buck2.
-    settings: dict[str, str]
+from .packages import DEV, PEERS, conda_packages, debian_packages
 
 
 @dataclass(frozen=True)
@@ -36,7 +25,7 @@ class _NativeTools:
 
 
 def _from_conda_forge() -> _NativeTools:
-    prefix = conda_packages("bazel ==7.7.1", "flatbuffers ==25.12.19", "gtest ==1.18.0")
+    prefix = conda_packages("bazel", "flatbuffers", "gtest")
     return _NativeTools(
         # The package's bin/bazel forces --batch, which would start a JVM for every command.
         bazel=[
@@ -70,11 +59,11 @@ def _stamp(*versions: str) -> str:
     return hashlib.sha256("\n".join(versions).encode()).hexdigest()[:16]
 
 
-def _settings(cxx: str, python: Path, native: _NativeTools) -> dict[str, str]:
+def _settings(cxx: str, native: _NativeTools) -> dict[str, str]:
+    """What the rules read: from --define under Bazel, and from the section [rushlight] under Buck2."""
     flags = {name: " ".join(group) for name, group in json.loads((ROOT / "tools/rules/flags.json").read_text()).items()}
-    site_packages, python_include = output(python, "-c", _PYTHON_PATHS).splitlines()
-    distributions = sorted(path.name for path in Path(site_packages).glob("*.dist-info"))
-    pybind11 = [name for name in distributions if name.startswith("pybind11-")]
+    python_include = output(DEV.python, "-c", "import sysconfig; print(sysconfig.get_path('include'))").strip()
+    compilers = [output(compiler, "--version") for compiler in (cxx, native.flatc)]
     return {
         "CXX": cxx,
         "COMMON_FLAGS": flags["common"],
@@ -85,15 +74,22 @@ def _settings(cxx: str, python: Path, native: _NativeTools) -> dict[str, str]:
         "FLATBUFFERS_LIBS": "",
         "GTEST_CFLAGS": native.cflags,
         "GTEST_LIBS": f"{native.ldflags} -lgtest_main -lgtest",
-        "HIGHWAY_CFLAGS": f"-isystem{conda_packages('libhwy ==1.3.0')}/include {flags['highway']}",
+        "HIGHWAY_CFLAGS": f"-isystem{conda_packages('libhwy')}/include {flags['highway']}",
         "HIGHWAY_LIBS": "",
-        "PYBIND11_CFLAGS": f"-isystem{python_include} -isystem{site_packages}/pybind11/include",
+        "PYBIND11_CFLAGS": f"-isystem{python_include} -isystem{DEV.site_packages}/pybind11/include",
         "PYBIND11_LIBS": "",
-        "PYTHON": str(python),
-        "SITE_PACKAGES": site_packages,
-        # One stamp for each language, so that a new Python package does not rebuild the C++.
-        "CXX_STAMP": _stamp(output(cxx, "--version"), output(native.flatc, "--version"), *pybind11),
-        "PYTHON_STAMP": _stamp(*distributions),
+        "CLANG_TIDY": f"{DEV.site_packages}/clang_tidy/data/bin/clang-tidy",
+        "PYTHON": str(DEV.python),
+        "SITE_PACKAGES": str(DEV.site_packages),
+        "PEERS_PYTHON": str(PEERS.python),
+        "PEERS_SITE_PACKAGES": str(PEERS.site_packages),
+        # One stamp for each kind of action, so that a new Python package does not rebuild the C++.
+        "CXX_STAMP": _stamp(
+            output(cxx, "--version"), output(native.flatc, "--version"), *DEV.distributions("pybind11")
+        ),
+        "CLANG_TIDY_STAMP": _stamp(*DEV.distributions("clang_tidy")),
+        "PYTHON_STAMP": _stamp(*DEV.distributions()),
+        "PEERS_PYTHON_STAMP": _stamp(PEERS.requirements.read_text()),
     }
 
 
@@ -106,14 +102,14 @@ def _link_build_files() -> None:
 
 
 @functools.cache
-def setup() -> Toolchain:
-    """Installs whatever is missing. Every command calls it: it takes a moment when there is nothing to do."""
+def setup() -> list[str]:
+    """Installs whatever is missing, and returns the command that starts Bazel. Quick when there is nothing to do."""
     cxx = shutil.which("g++")
     if not cxx:
         raise DevError("g++ is not on the PATH: install a C++17 compiler, on Debian with `apt-get install g++`")
-    python = python_environment("dev")
+    DEV.install()
     native = _native_tools()
-    settings = _settings(cxx, python, native)
+    settings = _settings(cxx, native)
     bazelrc = [
         *native.bazel_options,
         "build " + shlex.quote(f"--disk_cache={CACHE}/actions"),
@@ -123,4 +119,4 @@ def setup() -> Toolchain:
     write_if_changed(ROOT / ".bazelrc.local", "\n".join([*bazelrc, ""]).encode())
     write_if_changed(ROOT / ".buckconfig.local", "\n".join([*buckconfig, ""]).encode())
     _link_build_files()
-    return Toolchain(python, native.bazel, settings)
+    return native.bazel

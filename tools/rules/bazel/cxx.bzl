@@ -13,35 +13,55 @@ def _sanitizer(ctx):
     kinds = ctx.var.get("SANITIZE")
     return ["-fsanitize=" + kinds, "-fno-sanitize-recover=all", "-g", "-O1"] if kinds else []
 
+def _tidy(ctx, src, inputs, flags):
+    """Checks one source with clang-tidy. As a build action it is parallel and cached; only tools/dev lint asks for it."""
+    receipt = ctx.actions.declare_file("_tidy/%s/%s.ok" % (ctx.label.name, src.short_path))
+    ctx.actions.run_shell(
+        command = 'receipt=$1; shift; findings=$("$@" 2>&1) && touch "$receipt" || { echo "$findings"; exit 1; }',
+        arguments = [receipt.path, ctx.var["CLANG_TIDY"], "--quiet", "--config-file=" + ctx.file._tidy_config.path, src.path, "--"] + flags,
+        inputs = depset([ctx.file._tidy_config], transitive = [inputs]),
+        outputs = [receipt],
+        env = dict(action_env(ctx), CLANG_TIDY_STAMP = ctx.var["CLANG_TIDY_STAMP"]),
+        mnemonic = "ClangTidy",
+        progress_message = "Checking " + src.short_path,
+    )
+    return receipt
+
 def _compile(ctx):
+    """Returns the target's _CxxInfo, and the output group that runs clang-tidy on its sources."""
     exported = [d[_CxxInfo] for d in ctx.attr.exported_deps]
     deps = [d[_CxxInfo] for d in ctx.attr.deps] + exported
     headers = depset(ctx.files.headers + ctx.files.exported_headers, transitive = [d.headers for d in deps])
     cflags = depset(ctx.attr.exported_flags, transitive = [d.cflags for d in deps]).to_list()
     flags = _expand(ctx, ["$(COMMON_FLAGS)"] + cflags + ctx.attr.compiler_flags) + _sanitizer(ctx)
+    flags += ["-I.", "-isystem", ctx.bin_dir.path]
     objects = []
+    receipts = []
     for src in ctx.files.srcs:
+        inputs = depset([src], transitive = [headers])
+        if "/tests/" not in src.short_path:
+            receipts.append(_tidy(ctx, src, inputs, flags))
         obj = ctx.actions.declare_file("_obj/%s/%s.o" % (ctx.label.name, src.short_path))
         ctx.actions.run(
             executable = ctx.var["CXX"],
-            arguments = flags + ["-I.", "-isystem", ctx.bin_dir.path, "-c", src.path, "-o", obj.path],
-            inputs = depset([src], transitive = [headers]),
+            arguments = flags + ["-c", src.path, "-o", obj.path],
+            inputs = inputs,
             outputs = [obj],
             env = action_env(ctx),
             mnemonic = "CxxCompile",
             progress_message = "Compiling " + src.short_path,
         )
         objects.append(obj)
-    return _CxxInfo(
+    info = _CxxInfo(
         # As in Buck2, only exported_deps reach a dependent's compile.
         headers = depset(ctx.files.exported_headers, transitive = [d.headers for d in exported]),
         cflags = depset(ctx.attr.exported_flags, transitive = [d.cflags for d in exported]),
         objects = depset(objects, transitive = [d.objects for d in deps]),
         ldflags = depset(ctx.attr.exported_linker_flags, transitive = [d.ldflags for d in deps], order = "topological"),
     )
+    return info, OutputGroupInfo(clang_tidy = depset(receipts))
 
-def _link(ctx, suffix, flags):
-    info = _compile(ctx)
+def _link(ctx, info, suffix, flags):
     out = ctx.actions.declare_file(ctx.label.name + suffix)
     objects = [o.path for o in info.objects.to_list()]
     ctx.actions.run(
@@ -56,16 +76,18 @@ def _link(ctx, suffix, flags):
     return out
 
 def _library_impl(ctx):
-    info = _compile(ctx)
-    return [info, DefaultInfo(files = depset(ctx.files.exported_headers, transitive = [info.objects]))]
+    info, checks = _compile(ctx)
+    return [info, checks, DefaultInfo(files = depset(ctx.files.exported_headers, transitive = [info.objects]))]
 
 def _program_impl(ctx):
-    program = _link(ctx, ".bin", [])
-    return launcher(ctx, '"$W/%s"' % program.short_path, files = [program])
+    info, checks = _compile(ctx)
+    program = _link(ctx, info, ".bin", [])
+    return [checks] + launcher(ctx, '"$W/%s"' % program.short_path, files = [program])
 
 def _extension_impl(ctx):
-    files = depset([_link(ctx, ".so", ["-shared"])])
-    return [DefaultInfo(files = files), PythonInfo(files = files)]
+    info, checks = _compile(ctx)
+    files = depset([_link(ctx, info, ".so", ["-shared"])])
+    return [checks, DefaultInfo(files = files), PythonInfo(files = files)]
 
 _ATTRS = {
     "srcs": attr.label_list(allow_files = True),
@@ -76,6 +98,7 @@ _ATTRS = {
     "compiler_flags": attr.string_list(),
     "exported_flags": attr.string_list(),
     "exported_linker_flags": attr.string_list(),
+    "_tidy_config": attr.label(default = "@//:clang_tidy_config", allow_single_file = True),
 }
 
 cxx_library_rule = rule(_library_impl, attrs = _ATTRS)

@@ -1,6 +1,6 @@
 """The macros that BUCK files load, for Bazel. ../buck2/defs.bzl has the same ones, with the same arguments."""
 
-load(":cxx.bzl", "cxx_extension_rule", "cxx_binary_rule", "cxx_library_rule", "gtest_test")
+load(":cxx.bzl", "cxx_binary_rule", "cxx_extension_rule", "cxx_library_rule", "gtest_test")
 load(":files.bzl", "filegroup_rule", "generated_files_rule")
 load(":python.bzl", "python_binary_rule", "python_library_rule", "pytest_test")
 

@@ -12,13 +12,14 @@ def _tree_path(file):
     return "_py/" + (path[len("src/"):] if path.startswith("src/") else "rushlight/" + path)
 
 def _python_launcher(ctx, arguments):
+    prefix = "PEERS_" if "peers" in ctx.attr.tags else ""
     return launcher(
         ctx,
         # With -S, so that an editable install's import hook cannot replace the modules built here.
-        '"%s" -S -P %s' % (ctx.var["PYTHON"], arguments),
+        '"%s" -S -P %s' % (ctx.var[prefix + "PYTHON"], arguments),
         preamble = [
-            "# Installed packages: " + ctx.var["PYTHON_STAMP"],
-            'export PYTHONPATH="$R/_py:%s" PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0' % ctx.var["SITE_PACKAGES"],
+            "# Installed packages: " + ctx.var[prefix + "PYTHON_STAMP"],
+            'export PYTHONPATH="$R/_py:%s" PYTHONDONTWRITEBYTECODE=1 PYTHONHASHSEED=0' % ctx.var[prefix + "SITE_PACKAGES"],
         ],
         root_symlinks = {_tree_path(f): f for f in _files(ctx).to_list()},
     )

@@ -1,0 +1,49 @@
+"""tools/dev lint: ruff and clang-format on all code, mypy and clang-tidy on all but tests."""
+
+import subprocess
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from . import bazel
+from .host import CACHE, ROOT, Argument, DevError, say, source_files
+from .packages import DEV
+
+
+def _files_under(paths: Sequence[Path]) -> list[Path]:
+    roots = [path.resolve() for path in paths] or [ROOT]
+    for root in roots:
+        if not root.exists() or not root.is_relative_to(ROOT):
+            raise DevError(f"{root} is not a file or folder of this checkout")
+    return [file for file in source_files() if any((ROOT / file).is_relative_to(root) for root in roots)]
+
+
+def _tool(name: str, *arguments: Argument) -> Callable[[Sequence[Path]], int]:
+    return lambda files: subprocess.run([DEV.folder / "bin" / name, *arguments, *files], cwd=ROOT).returncode
+
+
+def _mypy(files: Sequence[Path]) -> int:
+    # mypy names a module after its path, so it is given the path through the links in src/rushlight.
+    linked = [link if (ROOT / (link := "src/rushlight" / file)).exists() else file for file in files]
+    return _tool("mypy", "--no-error-summary", f"--cache-dir={CACHE}/mypy")(linked)
+
+
+def _clang_tidy(files: Sequence[Path]) -> int:
+    packages = {next(folder for folder in file.parents if (ROOT / folder / "BUCK").exists()) for file in files}
+    targets = sorted(f"//{'/'.join(package.parts)}:all" for package in packages)
+    return bazel.call("build", "--keep_going", "--ui_event_filters=-info", "--output_groups=clang_tidy", *targets)
+
+
+def lint(paths: Sequence[Path], *, fix: bool) -> int:
+    files = _files_under(paths)
+    python = [file for file in files if file.suffix in (".py", ".pyi") or file == Path("tools/dev")]
+    cxx = [file for file in files if file.suffix in (".cpp", ".h")]
+    checks = [
+        ("ruff check", _tool("ruff", "check", "--quiet", *(["--fix"] if fix else [])), python),
+        ("ruff format", _tool("ruff", "format", "--quiet", *([] if fix else ["--diff"])), python),
+        ("clang-format", _tool("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])), cxx),
+        ("mypy", _mypy, [file for file in python if "tests" not in file.parts]),
+        ("clang-tidy", _clang_tidy, [file for file in cxx if "tests" not in file.parts]),
+    ]
+    failed = [name for name, check, subjects in checks if subjects and check(subjects)]
+    say(f"lint failed: {', '.join(failed)}" if failed else f"lint found nothing in {len(python) + len(cxx)} files")
+    return int(bool(failed))
