@@ -8,6 +8,7 @@ import stat
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rushlight.errors import LoadError
@@ -126,14 +127,15 @@ def view_of(source: Source) -> memoryview:
         return memoryview(source).cast("B")
     if not isinstance(source, str | os.PathLike):
         raise LoadError(f"expected a path or bytes, got {type(source).__name__}")
+    path = Path(source)
     try:
-        status = os.stat(source)
+        status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise LoadError(f"cannot read {os.fspath(source)}: it is not a regular file")
-        with open(source, "rb") as file:
+            raise LoadError(f"cannot read {path}: it is not a regular file")
+        with path.open("rb") as file:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b"")
     except OSError as error:
-        raise LoadError(f"cannot read {os.fspath(source)}: {error.strerror}") from None
+        raise LoadError(f"cannot read {path}: {error.strerror}") from None
 
 
 def read_program(source: Source) -> ProgramFile:

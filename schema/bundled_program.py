@@ -1,0 +1,60 @@
+"""The tables of bundled_program.fbs, which explains them."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from rushlight.schema.fields import I32, I64, U8, U32, Align, Blob
+from rushlight.schema.program import ScalarType
+
+IDENTIFIER = b"BP08"
+VERSION = 2
+
+
+@dataclass(slots=True)
+class Tensor:
+    scalar_type: ScalarType = ScalarType.BYTE
+    sizes: list[I32] = field(default_factory=list)
+    data: Annotated[Blob, Align(16)] = b""
+    dim_order: list[U8] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Int:
+    int_val: I64 = 0
+
+
+@dataclass(slots=True)
+class Bool:
+    bool_val: bool = False
+
+
+@dataclass(slots=True)
+class Double:
+    double_val: float = 0.0
+
+
+ValueUnion = Tensor | Int | Bool | Double
+
+
+@dataclass(slots=True)
+class Value:
+    val: ValueUnion | None = None
+
+
+@dataclass(slots=True)
+class BundledMethodTestCase:
+    inputs: list[Value] = field(default_factory=list)
+    expected_outputs: list[Value] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class BundledMethodTestSuite:
+    method_name: str = ""
+    test_cases: list[BundledMethodTestCase] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class BundledProgram:
+    version: U32 = 0
+    method_test_suites: list[BundledMethodTestSuite] = field(default_factory=list)
+    program: Annotated[Blob, Align(32)] = b""

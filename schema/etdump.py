@@ -1,0 +1,119 @@
+"""The tables of etdump.fbs, which explains them."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from rushlight.schema.fields import F32, I32, I64, U32, U64
+from rushlight.schema.program import ScalarType
+
+IDENTIFIER = b"ED00"
+
+
+@dataclass(slots=True)
+class Tensor:
+    scalar_type: ScalarType = ScalarType.BYTE
+    sizes: list[I64] = field(default_factory=list)
+    strides: list[I64] = field(default_factory=list)
+    offset: I64 = 0
+
+
+@dataclass(slots=True)
+class TensorList:
+    tensors: list[Tensor] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Int:
+    int_val: I64 = 0
+
+
+@dataclass(slots=True)
+class Bool:
+    bool_val: bool = False
+
+
+@dataclass(slots=True)
+class Float:
+    float_val: F32 = 0.0
+
+
+@dataclass(slots=True)
+class Double:
+    double_val: float = 0.0
+
+
+class ValueType(IntEnum):
+    NONE = 0
+    INT = 1
+    BOOL = 2
+    FLOAT = 3
+    DOUBLE = 4
+    TENSOR = 5
+    TENSOR_LIST = 6
+    STRING = 7
+
+
+@dataclass(slots=True)
+class Value:
+    val: ValueType = ValueType.NONE
+    tensor: Tensor | None = None
+    tensor_list: TensorList | None = None
+    int_value: Int | None = None
+    float_value: Float | None = None
+    double_value: Double | None = None
+    bool_value: Bool | None = None
+    output: Bool | None = None
+
+
+@dataclass(slots=True)
+class DebugEvent:
+    chain_index: U64 = 0
+    instruction_id: I32 = -1
+    debug_entry: Value | None = None
+    delegate_debug_id_int: I32 = -1
+    delegate_debug_id_str: str = ""
+    name: str = ""
+
+
+@dataclass(slots=True)
+class ProfileEvent:
+    name: str = ""
+    chain_index: I32 = 0
+    instruction_id: I32 = -1
+    delegate_debug_id_int: I32 = -1
+    delegate_debug_id_str: str = ""
+    delegate_debug_metadata: bytes = b""
+    start_time: U64 = 0
+    end_time: U64 = 0
+
+
+@dataclass(slots=True)
+class AllocationEvent:
+    allocator_id: I32 = 0
+    allocation_size: U64 = 0
+
+
+@dataclass(slots=True)
+class Event:
+    profile_event: ProfileEvent | None = None
+    allocation_event: AllocationEvent | None = None
+    debug_event: DebugEvent | None = None
+
+
+@dataclass(slots=True)
+class Allocator:
+    name: str = ""
+
+
+@dataclass(slots=True)
+class RunData:
+    name: str = ""
+    bundled_input_index: I32 = -1
+    allocators: list[Allocator] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class ETDump:
+    version: U32 = 0
+    run_data: list[RunData] = field(default_factory=list)
