@@ -1,0 +1,1 @@
+"""Tools that explain a program or a run. They need no torch."""

@@ -1,0 +1,1 @@
+"""ETDump, the record of timings and values that a runtime writes."""

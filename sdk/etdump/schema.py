@@ -1,0 +1,118 @@
+"""The early ETDump data model: the tables of schema.fbs, as dataclasses that compare by value."""
+
+from dataclasses import dataclass, field
+
+from rushlight.schema.fields import I32, I64, U32, U64
+from rushlight.schema.program import ScalarType
+
+__all__ = [
+    "AllocationEvent",
+    "Allocator",
+    "Bool",
+    "DebugBlock",
+    "DebugEvent",
+    "Double",
+    "ETDump",
+    "Int",
+    "Null",
+    "ProfileBlock",
+    "ProfileEvent",
+    "RunData",
+    "ScalarType",
+    "String",
+    "Tensor",
+    "Value",
+    "ValueType",
+]
+
+
+@dataclass(slots=True)
+class Null:
+    pass
+
+
+@dataclass(slots=True)
+class Int:
+    int_val: I64 = 0
+
+
+@dataclass(slots=True)
+class Bool:
+    bool_val: bool = False
+
+
+@dataclass(slots=True)
+class Double:
+    double_val: float = 0.0
+
+
+@dataclass(slots=True)
+class String:
+    string_val: str = ""
+
+
+@dataclass(slots=True)
+class Tensor:
+    scalar_type: ScalarType = ScalarType.BYTE
+    sizes: list[I32] = field(default_factory=list)
+    strides: list[I32] = field(default_factory=list)
+    data: bytes = b""
+
+
+ValueType = Null | Int | Bool | Double | Tensor | String
+
+
+@dataclass(slots=True)
+class Value:
+    val: ValueType | None = None
+
+
+@dataclass(slots=True)
+class DebugEvent:
+    debug_handle: U64 = 0
+    debug_entries: list[Value] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class DebugBlock:
+    name: str = ""
+    debug_events: list[DebugEvent] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Allocator:
+    name: str = ""
+
+
+@dataclass(slots=True)
+class ProfileEvent:
+    name: str = ""
+    debug_handle: U64 = 0
+    start_time: U64 = 0
+    end_time: U64 = 0
+
+
+@dataclass(slots=True)
+class AllocationEvent:
+    allocator_id: U32 = 0
+    allocation_size: U64 = 0
+
+
+@dataclass(slots=True)
+class ProfileBlock:
+    name: str = ""
+    allocators: list[Allocator] = field(default_factory=list)
+    profile_events: list[ProfileEvent] = field(default_factory=list)
+    allocation_events: list[AllocationEvent] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class RunData:
+    debug_blocks: list[DebugBlock] = field(default_factory=list)
+    profile_blocks: list[ProfileBlock] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class ETDump:
+    version: U32 = 0
+    run_data: list[RunData] = field(default_factory=list)

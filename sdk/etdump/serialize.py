@@ -1,0 +1,16 @@
+"""The early ETDump data model to and from its FlatBuffers bytes."""
+
+from rushlight.errors import LoadError
+from rushlight.schema import codec
+from rushlight.schema.etdump import IDENTIFIER
+from rushlight.sdk.etdump.schema import ETDump
+
+
+def serialize_to_etdump(etdump: ETDump) -> bytes:
+    return codec.encode(etdump, IDENTIFIER)
+
+
+def deserialize_from_etdump(data: bytes | bytearray | memoryview) -> ETDump:
+    if data[4:8] != IDENTIFIER and data[8:12] == IDENTIFIER:
+        raise LoadError("expected an early ETDump, got a current one: read it with rushlight.sdk.inspector.Inspector")
+    return codec.decode(ETDump, data, IDENTIFIER)

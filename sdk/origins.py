@@ -1,0 +1,26 @@
+"""Looks up in a program's debug record where its instructions and weights came from."""
+
+from rushlight.schema.container import ProgramFile
+from rushlight.schema.debug import DebugData, Origin
+
+
+class Origins:
+    """Every answer is None for a file without the record."""
+
+    def __init__(self, file: ProgramFile) -> None:
+        record = file.read_debug() or DebugData()
+        self._origins = dict(enumerate(record.origins))
+        self._instructions = {method.name: method.instruction_origins for method in record.methods}
+        self._weights = {(method.name, weight.value): weight for method in record.methods for weight in method.weights}
+
+    def of_instruction(self, method: str, index: int) -> Origin | None:
+        origins = self._instructions.get(method, [])
+        return self._origins.get(origins[index]) if 0 <= index < len(origins) else None
+
+    def of_weight(self, method: str, value: int) -> Origin | None:
+        weight = self._weights.get((method, value))
+        return self._origins.get(weight.origin) if weight else None
+
+    def weight_name(self, method: str, value: int) -> str | None:
+        weight = self._weights.get((method, value))
+        return weight.name if weight else None
