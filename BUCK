@@ -8,6 +8,16 @@ python_root_package(
 )
 
 filegroup(
+    name = "scripts_and_settings",
+    srcs = [
+        ".bazelignore",
+        ".buckconfig",
+        ".ci/run",
+    ],
+    visibility = ["//tools/..."],
+)
+
+filegroup(
     name = "clang_tidy_config",
     srcs = [".clang-tidy"],
     visibility = ["PUBLIC"],

@@ -9,7 +9,7 @@ from pathlib import Path
 from . import bazel
 from .host import CACHE, ROOT, DevError, say
 from .lint import lint
-from .packages import DEV, PEERS, PythonEnvironment
+from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
 from .selection import Shard
 from .testing import run_tests
 from .toolchain import setup
@@ -20,7 +20,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def _run_python(environment: PythonEnvironment, arguments: Sequence[str], *, cwd: Path | None = None) -> int:
-    variables = bazel.working_tree_environment()
+    variables = bazel.working_tree_environment() | NO_TELEMETRY
     environment.install()
     return subprocess.run([environment.python, *arguments], env=variables, cwd=cwd).returncode
 

@@ -59,17 +59,15 @@ def write_if_changed(path: Path, content: bytes) -> None:
         draft.replace(path)
 
 
+def _holds_sources(folder: Path) -> bool:
+    is_output = folder.parent == ROOT and folder.name in ("buck-out", "build", "dist")
+    return not (is_output or folder.name.startswith((".", "__")) or (folder / "pyvenv.cfg").exists())
+
+
 def source_files() -> list[Path]:
     """Every file of the checkout, committed or not, relative to its root. Links and hidden folders are left out."""
     files = []
     for folder, folders, names in os.walk(ROOT):
-        outputs = ("buck-out", "build", "dist") if Path(folder) == ROOT else ()
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith((".", "__"))
-            and name not in outputs
-            and not Path(folder, name, "pyvenv.cfg").exists()
-        ]
+        folders[:] = [name for name in folders if _holds_sources(Path(folder, name))]
         files += [path.relative_to(ROOT) for name in names if not (path := Path(folder, name)).is_symlink()]
     return sorted(files)

@@ -73,6 +73,7 @@ class PythonEnvironment:
 
 DEV = PythonEnvironment("dev")
 PEERS = PythonEnvironment("peers")
+NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 def conda_packages(*names: str) -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from . import bazel
 from .host import CACHE, ROOT, DevError
-from .packages import PEERS
+from .packages import NO_TELEMETRY, PEERS
 from .results import count_cases
 from .selection import Shard, in_tier
 
@@ -17,7 +17,8 @@ _NETWORK_VARIABLES = ("HF_*", "PIP_*", "SSL_*", "*_CA_BUNDLE", "*_PROXY", "HOME"
 
 def _slow_options() -> list[str]:
     inherited = [name for name in os.environ if any(fnmatch.fnmatch(name.upper(), p) for p in _NETWORK_VARIABLES)]
-    variables = [*sorted(inherited), f"XDG_CACHE_HOME={CACHE.parent}", f"RUSHLIGHT_CHECKOUT={ROOT}"]
+    fixed = {**NO_TELEMETRY, "XDG_CACHE_HOME": CACHE.parent, "RUSHLIGHT_CHECKOUT": ROOT}
+    variables = [*sorted(inherited), *(f"{name}={value}" for name, value in fixed.items())]
     # Each slow test can use every core, so side by side they would only run out of time.
     return ["--local_test_jobs=1", *(f"--test_env={variable}" for variable in variables)]
 

@@ -84,9 +84,7 @@ def _settings(cxx: str, native: _NativeTools) -> dict[str, str]:
         "PEERS_PYTHON": str(PEERS.python),
         "PEERS_SITE_PACKAGES": str(PEERS.site_packages),
         # One stamp for each kind of action, so that a new Python package does not rebuild the C++.
-        "CXX_STAMP": _stamp(
-            output(cxx, "--version"), output(native.flatc, "--version"), *DEV.distributions("pybind11")
-        ),
+        "CXX_STAMP": _stamp(*compilers, *DEV.distributions("pybind11")),
         "CLANG_TIDY_STAMP": _stamp(*DEV.distributions("clang_tidy")),
         "PYTHON_STAMP": _stamp(*DEV.distributions()),
         "PEERS_PYTHON_STAMP": _stamp(PEERS.requirements.read_text()),

@@ -20,7 +20,10 @@ def _test(env, labels):
     data = _labels_in("location", env.values())
 
     # Slow tests download models and install packages, so they write to the user's cache folder.
-    return dict(env = env, data = data, data_labels = data, tags = labels + (["no-sandbox"] if "slow" in labels else []))
+    tags = labels + (["no-sandbox"] if "slow" in labels else [])
+
+    # .bazelrc gives every size the same time limit, and Bazel complains of any other when a test is quick.
+    return dict(env = env, data = data, data_labels = data, tags = tags, size = "small")
 
 def cxx_library(name, srcs = [], headers = [], exported_headers = [], deps = [], exported_deps = [], compiler_flags = [], visibility = []):
     cxx_library_rule(

@@ -1,0 +1,1 @@
+../rules/bazel/defs.bzl

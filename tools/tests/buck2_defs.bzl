@@ -1,0 +1,1 @@
+../rules/buck2/defs.bzl
