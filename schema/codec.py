@@ -5,7 +5,7 @@ is one `struct` call, through a layout that is worked out once for each combinat
 """
 
 import functools
-import operator
+import gc
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, TypeVar
 from rushlight.errors import ExportError, LoadError
 from rushlight.schema.fields import (
     Bytes,
-    Field,
     Kind,
     Scalar,
     Table,
@@ -27,6 +26,7 @@ from rushlight.schema.fields import (
 T = TypeVar("T")
 
 _MAX_SIZE = 2**31 - 1
+_MAX_LAYOUTS = 4096  # real files have dozens
 _U32 = struct.Struct("<I")
 _I32 = struct.Struct("<i")
 _U16 = struct.Struct("<H")
@@ -47,6 +47,9 @@ def decode(cls: type[T], buffer: bytes | bytearray | memoryview, identifier: byt
     """Read a `cls` from `buffer`, or raise LoadError. Time and memory are linear in the buffer's size."""
     view = memoryview(buffer)
     check_identifier(view, identifier, cls.__name__)
+    # The result has no cycles, and searching it for them as it grows would take a third of the time.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         root: T = _Reader(view).table(cls)(_U32.unpack_from(view)[0])
     except struct.error:
@@ -55,6 +58,9 @@ def decode(cls: type[T], buffer: bytes | bytearray | memoryview, identifier: byt
         problem = str(error)
     else:
         return root
+    finally:
+        if collecting:
+            gc.enable()
     raise LoadError(f"the {cls.__name__} is truncated or damaged: {problem}")
 
 
@@ -206,9 +212,10 @@ _Read = Callable[[int], Any]  # returns the value at a position
 class _Reader:
     def __init__(self, view: memoryview) -> None:
         self._view = view
-        # Offsets may share a target, so a small buffer can describe a huge tree. Everything built is paid for from
-        # this, at the bytes that it would take unshared. Immutable values are built once.
+        # Offsets may share a target, so a small buffer can describe a huge tree. Each vector's bytes are paid from
+        # this whenever it is built. Strings and byte vectors are built once.
         self._budget = 4 * len(view) + 65536
+        self._layouts = 0
         self._text = functools.cache(self._read_text)
         self._bytes = functools.cache(self._read_bytes)
         self._tables: dict[type, _Read] = {}
@@ -238,48 +245,45 @@ class _Reader:
         return struct.unpack_from(f"<{stored}H", self._view, vtable + 4) + (0,) * (known - stored)
 
     def _layout(self, cls: type, offsets: tuple[int, ...]) -> _Read:
-        """A reader for the tables of `cls` that have their slots at `offsets`."""
-        self._spend(256)  # about what a layout keeps in memory; honest buffers have few
-        view, fields = self._view, fields_of(cls)
-        unions = [(i, f) for i, f in enumerate(fields) if isinstance(f.kind, Union)]
-        # The cells are the fields and then the unions' tags, as (offset, code, default).
-        cells = [(offsets[f.slot], f.code, f.default) for f in fields]
-        cells += [(offsets[f.slot - 1], "B", 0) for _, f in unions]
-        stored = sorted((offset, index) for index, (offset, _, _) in enumerate(cells) if offset)
+        """A reader for the tables of `cls` that have their slots at `offsets`.
+
+        It is compiled, as a dataclass's methods are, which saves a third over a loop over the fields. Nothing from
+        the buffer enters its source but those integers.
+        """
+        self._layouts += 1
+        if self._layouts > _MAX_LAYOUTS:
+            raise _MalformedError(f"its tables have more than {_MAX_LAYOUTS} different layouts")
+        scope: dict[str, Any] = {"cls": cls, "view": self._view}
+        cells, arguments = [], []
+        for field in fields_of(cls):
+            kind, at, value, helper = field.kind, offsets[field.slot], f"v{field.slot}", f"f{field.slot}"
+            if not at or (isinstance(kind, Union) and not offsets[field.slot - 1]):
+                scope[helper] = field.default_factory or field.default
+                arguments.append(f"{helper}()" if field.default_factory else helper)
+                continue
+            cells.append((at, field.code, value))
+            if isinstance(kind, Union):
+                cells.append((offsets[field.slot - 1], "B", f"tag{field.slot}"))
+                scope[helper] = self._union(field.name, kind)
+                arguments.append(f"{helper}(tag{field.slot}, position + {at} + {value})")
+            elif not isinstance(kind, Scalar):
+                scope[helper] = self._child(kind)
+                arguments.append(f"{helper}(position + {at} + {value})")
+            elif kind.enum:
+                scope[helper] = _enum_reader(kind.enum)
+                arguments.append(f"{helper}({value})")
+            else:
+                arguments.append(value)
+        cells.sort()
         codes = ""
-        for offset, index in stored:
-            if offset < size_of(codes):
+        for at, code, _ in cells:
+            if at < size_of(codes):
                 raise _MalformedError(f"two fields of a {cls.__name__} overlap")
-            codes += f"{offset - size_of(codes)}x{cells[index][1]}"
-        unpack, cost = struct.Struct("<" + codes).unpack_from, 4 + len(stored)
-        # Picks each cell from the stored values, or else from the defaults that follow them. The two spare
-        # picks make the result a tuple even for a table with one field or none.
-        defaults = (*(default for _, _, default in cells), None)
-        source = {index: rank for rank, (_, index) in enumerate(stored)}
-        pick = operator.itemgetter(*(source.get(i, len(stored) + i) for i in range(len(cells))), -1, -1)
-
-        fresh = [(i, f.default_factory) for i, f in enumerate(fields) if f.default_factory and not offsets[f.slot]]
-        present = [(i, offsets[f.slot], f.kind) for i, f in enumerate(fields) if offsets[f.slot]]
-        enums = [(i, _enum_reader(kind.enum)) for i, _, kind in present if isinstance(kind, Scalar) and kind.enum]
-        children = [(i, at, self._child(kind)) for i, at, kind in present if not isinstance(kind, Scalar | Union)]
-        members = [
-            (i, offsets[f.slot], len(fields) + n, self._union(f)) for n, (i, f) in enumerate(unions) if offsets[f.slot]
-        ]
-        count = len(fields)
-
-        def read(position: int) -> Any:
-            self._budget -= cost  # checked by the enclosing vector
-            values = [*pick(unpack(view, position) + defaults)]
-            for index, offset, child in children:
-                values[index] = child(position + offset + values[index])
-            for index, offset, tag, member in members:
-                values[index] = member(values[tag], position + offset + values[index])
-            for index, to_enum in enums:
-                values[index] = to_enum(values[index])
-            for index, factory in fresh:
-                values[index] = factory()
-            return cls(*values[:count])
-
+            codes += f"{at - size_of(codes)}x{code}"
+        scope["unpack"] = struct.Struct("<" + codes).unpack_from
+        stored = ", ".join(name for _, _, name in cells)
+        exec(f"def read(position): [{stored}] = unpack(view, position); return cls({', '.join(arguments)})", scope)
+        read: _Read = scope["read"]
         return read
 
     def _child(self, kind: Kind) -> _Read:
@@ -296,27 +300,23 @@ class _Reader:
                 return functools.partial(self._objects, self._child(element))
         raise AssertionError(kind)
 
-    def _union(self, field: Field) -> Callable[[int, int], Any]:
-        assert isinstance(field.kind, Union)
-        readers = [self.table(member) for member in field.kind.members]
+    def _union(self, name: str, union: Union) -> Callable[[int, int], Any]:
+        readers = [self.table(member) for member in union.members]
 
         def read(tag: int, position: int) -> Any:
             if tag > len(readers):
-                raise _MalformedError(f"`{field.name}` has the tag {tag}, and the last known one is {len(readers)}")
+                raise _MalformedError(f"`{name}` has the tag {tag}, and the last known one is {len(readers)}")
             return readers[tag - 1](position) if tag else None
 
         return read
-
-    def _spend(self, cost: int) -> None:
-        self._budget -= cost
-        if self._budget < 0:
-            raise _MalformedError(f"its {len(self._view)} bytes refer to the same objects too many times")
 
     def _count(self, position: int, element_size: int) -> int:
         count: int = _U32.unpack_from(self._view, position)[0]
         if position + 4 + count * element_size > len(self._view):
             raise _MalformedError(f"the vector of {count} items at byte {position} ends past {len(self._view)} bytes")
-        self._spend(count * element_size)
+        self._budget -= count * element_size
+        if self._budget < 0:
+            raise _MalformedError(f"its {len(self._view)} bytes refer to the same objects too many times")
         return count
 
     def _read_bytes(self, copied: bool, position: int) -> bytes | memoryview:

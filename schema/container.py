@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
+import secrets
+import shutil
 import stat
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rushlight.errors import LoadError
+from rushlight.errors import Error, LoadError
 from rushlight.schema import codec, debug, flat_tensor, metadata
 from rushlight.schema.flat_tensor import FlatTensor
 from rushlight.schema.program import (
@@ -67,6 +70,25 @@ def pack_data(data: FlatTensor, segments: Sequence[Segment], *, alignment: int =
     base = _round_up(len(body), alignment)
     sizes = (_PADDED_DATA_HEADER, len(body) - _PADDED_DATA_HEADER, base, sum(map(len, chunks)))
     return [_with_header(body, _DATA_HEADER.pack(_DATA_MAGIC, _DATA_HEADER.size, *sizes), base), *chunks]
+
+
+def write_file(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview]) -> None:
+    """Replace the file in one step, so that a failure, or a process that has it mapped, sees the old one whole."""
+    target = Path(os.path.realpath(path))
+    temporary = target.parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        if target.exists() and not target.is_file():
+            raise Error(f"cannot write {os.fspath(path)}: it is not a regular file")
+        with temporary.open("xb") as file:
+            file.writelines(chunks)
+        if target.exists():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write {os.fspath(path)}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
 
 
 def _round_up(size: int, alignment: int) -> int:
