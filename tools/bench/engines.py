@@ -1,0 +1,116 @@
+"""How each engine exports and runs a model: in float32, with its default options and a given number of threads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .measure import Arrays
+from .models import Example
+
+Runner = Callable[[Arrays], Arrays]
+Loader = Callable[[Path], Runner]
+
+
+@dataclass(frozen=True)
+class Engine:
+    file_name: str
+    export: Callable[[Example, Path], None]
+    # Takes the thread count and imports the engine, so that neither is counted as the model's time or memory.
+    start: Callable[[int], Loader]
+
+
+def _export_rushlight(example: Example, path: Path) -> None:
+    import rushlight
+
+    rushlight.export(*example).save(path)
+
+
+def _start_rushlight(threads: int) -> Loader:
+    from rushlight import load as load_module
+
+    def load(path: Path) -> Runner:
+        module = load_module(path, threads=threads)
+        return lambda inputs: module.run("forward", inputs)
+
+    return load
+
+
+def _export_executorch(example: Example, path: Path) -> None:
+    import torch
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    lowered = to_edge_transform_and_lower(torch.export.export(*example), partitioner=[XnnpackPartitioner()])
+    path.write_bytes(lowered.to_executorch().buffer)
+
+
+def _start_executorch(threads: int) -> Loader:
+    import torch
+    from executorch.extension.pybindings.portable_lib import _unsafe_reset_threadpool
+    from executorch.runtime import Runtime
+
+    torch.set_num_threads(threads)
+    _unsafe_reset_threadpool(threads)
+    runtime = Runtime.get()
+
+    def load(path: Path) -> Runner:
+        method = runtime.load_program(path).load_method("forward")
+        return lambda inputs: [output.numpy() for output in method.execute([torch.from_numpy(x) for x in inputs])]
+
+    return load
+
+
+def _export_onnx(example: Example, path: Path) -> None:
+    import torch
+
+    torch.onnx.export(*example, path, dynamo=True, external_data=False, verbose=False)
+
+
+def _start_onnxruntime(threads: int) -> Loader:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+
+    def load(path: Path) -> Runner:
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        names = [value.name for value in session.get_inputs()]
+        return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+    return load
+
+
+def _export_openvino(example: Example, path: Path) -> None:
+    import openvino
+
+    model, inputs = example
+    # Without `input` every axis would stay dynamic, which is slower.
+    converted = openvino.convert_model(model, example_input=inputs, input=[list(x.shape) for x in inputs])
+    openvino.save_model(converted, path, compress_to_fp16=False)
+
+
+def _start_openvino(threads: int) -> Loader:
+    import openvino
+
+    core = openvino.Core()
+    # Left to itself it computes in bfloat16 or float16 on processors that have them. This also loads the plug-in.
+    core.set_property("CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads})
+    # For latency it would leave a core's second hardware thread idle, and so run fewer threads than the others.
+    core.set_property("CPU", {"PERFORMANCE_HINT": "LATENCY", "ENABLE_HYPER_THREADING": True})
+    core.get_versions("CPU")
+
+    def load(path: Path) -> Runner:
+        request = core.compile_model(path, "CPU").create_infer_request()
+        return lambda inputs: list(request.infer(inputs, share_inputs=True).to_tuple())
+
+    return load
+
+
+# Each peer is named after its distribution on PyPI.
+OURS = "rushlight"
+ENGINES = {
+    OURS: Engine("model.pte", _export_rushlight, _start_rushlight),
+    "executorch": Engine("model.pte", _export_executorch, _start_executorch),
+    "onnxruntime": Engine("model.onnx", _export_onnx, _start_onnxruntime),
+    "openvino": Engine("model.xml", _export_openvino, _start_openvino),
+}

@@ -1,0 +1,81 @@
+"""The models of the benchmark. Each is one entry of MODELS. Only the process that exports them imports torch."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
+
+# A module that returns one tensor, and its positional inputs.
+Example = tuple["torch.nn.Module", tuple["torch.Tensor", ...]]
+
+
+def _timm_classifier(name: str) -> Example:
+    import timm
+    import torch
+
+    return timm.create_model(f"hf-hub:timm/{name}", pretrained=True), (torch.randn(1, 3, 224, 224),)
+
+
+def _untrained_timm_classifier(architecture: str) -> Example:
+    """Seeded weights, which take the same time as trained ones and need no download."""
+    import timm
+    import torch
+
+    model = timm.create_model(architecture)
+    # With batch norm's initial statistics the activations would fade to nothing, layer by layer.
+    torch.optim.swa_utils.update_bn([torch.randn(8, 3, 224, 224)], model)
+    return model, (torch.randn(1, 3, 224, 224),)
+
+
+def _one_output(model: "torch.nn.Module", field: str, **inputs: "torch.Tensor") -> Example:
+    """Gives a transformers model the plain signature that every exporter takes."""
+    import torch
+
+    class OneOutput(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *values: torch.Tensor) -> torch.Tensor:
+            output: torch.Tensor = self.model(**dict(zip(inputs, values, strict=True)))[field]
+            return output
+
+    return OneOutput(), tuple(inputs.values())
+
+
+def _minilm() -> Example:
+    import torch
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    tokens = torch.randint(1000, model.config.vocab_size, (1, 128))
+    return _one_output(model, "last_hidden_state", input_ids=tokens, attention_mask=torch.ones_like(tokens))
+
+
+def _vit_base() -> Example:
+    import torch
+    from transformers import AutoModelForImageClassification
+
+    model = AutoModelForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    return _one_output(model, "logits", pixel_values=torch.randn(1, 3, 224, 224))
+
+
+def _whisper_tiny_encoder() -> Example:
+    import torch
+    from transformers import AutoModel
+
+    encoder = AutoModel.from_pretrained("openai/whisper-tiny").encoder
+    return _one_output(encoder, "last_hidden_state", input_features=torch.randn(1, 80, 3000))
+
+
+MODELS: dict[str, Callable[[], Example]] = {
+    "mobilenetv2": partial(_untrained_timm_classifier, "mobilenetv2_100"),
+    "resnet18": partial(_timm_classifier, "resnet18.a1_in1k"),
+    "resnet50": partial(_timm_classifier, "resnet50.a1_in1k"),
+    "minilm": _minilm,
+    "vit-base": _vit_base,
+    "whisper-tiny-encoder": _whisper_tiny_encoder,
+}
+DEFAULT_MODELS = ["resnet18", "minilm"]

@@ -1,0 +1,1 @@
+"""tools/dev demo: export.py is the side with torch, and run.py the side without."""
