@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+namespace rushlight::compute {
+
+// A function that a kernel applies to its results before it stores them. NaN passes through each, as in PyTorch.
+struct Activation {
+  enum class Kind : uint8_t {
+    None,
+    Relu,
+    Clamp,      // To [alpha, beta]; beta wins if they cross. Neither may be NaN.
+    LeakyRelu,  // With slope alpha.
+    Gelu,
+    GeluTanh,
+    Silu,
+    Sigmoid,
+    Tanh,
+    Hardswish,
+    Hardsigmoid,
+  };
+
+  Kind kind = Kind::None;
+  float alpha = 0;
+  float beta = 0;
+
+  // The kinds that only clamp are cheap enough to apply in registers. The others have infinite bounds.
+  struct Bounds {
+    float low = -std::numeric_limits<float>::infinity();
+    float high = std::numeric_limits<float>::infinity();
+  };
+  bool only_clamps() const { return kind <= Kind::Clamp; }
+  Bounds bounds() const {
+    if (kind == Kind::Relu) return {0};
+    return kind == Kind::Clamp ? Bounds{alpha, beta} : Bounds{};
+  }
+};
+
+}  // namespace rushlight::compute

@@ -1,0 +1,145 @@
+#include "runtime/compute/rows.h"
+
+#include "runtime/compute/dispatch.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/compute/reductions.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include "runtime/compute/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::compute::HWY_NAMESPACE {
+namespace {
+
+// Folds a row into one vector with fold(accumulator, place). Four accumulators hide the latency of each step.
+template <class Fold, class Merge>
+HWY_INLINE Vector reduce(int64_t begin, int64_t end, Vector start, const Fold& fold, const Merge& merge) {
+  Vector a = start;
+  Vector b = start;
+  Vector c = start;
+  Vector d = start;
+  int64_t i = begin;
+  for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
+    a = fold(a, Whole{i});
+    b = fold(b, Whole{i + kLanes});
+    c = fold(c, Whole{i + 2 * kLanes});
+    d = fold(d, Whole{i + 3 * kLanes});
+  }
+  for (; i + kLanes <= end; i += kLanes) a = fold(a, Whole{i});
+  if (i < end) b = fold(b, Partial{i, static_cast<size_t>(end - i)});
+  return merge(merge(a, b), merge(c, d));
+}
+
+// The sum of term(place) over a row. No float32 accumulator takes more than about 16 terms.
+template <class Term>
+HWY_INLINE double sum_of(int64_t n, const Term& term) {
+  constexpr int64_t kBlock = 64 * kLanes;
+  const auto fold = [&](Vector sum, auto place) RL_SIMD { return hn::Add(sum, term(place)); };
+  const auto merge = [](Vector a, Vector b) RL_SIMD { return hn::Add(a, b); };
+  double total = 0;
+  for (int64_t i = 0; i < n; i += kBlock) {
+    total += hn::ReduceSum(kFloatTag, reduce(i, HWY_MIN(i + kBlock, n), splat(0), fold, merge));
+  }
+  return total;
+}
+
+double sum(const float* x, int64_t n) {
+  return sum_of(n, [=](auto place) RL_SIMD { return place.read(x); });
+}
+
+double squared_distance(const float* x, float center, int64_t n) {
+  return sum_of(n, [=](auto place) RL_SIMD {
+    const Vector distance = hn::Sub(place.read(x, center), splat(center));
+    return hn::Mul(distance, distance);
+  });
+}
+
+template <bool Largest>
+float extreme(const float* x, int64_t n) {
+  constexpr float kStart = Largest ? -kInfinity : kInfinity;
+  const auto merge = [](Vector a, Vector b) RL_SIMD { return Largest ? maximum(a, b) : minimum(a, b); };
+  const auto fold = [=](Vector best, auto place) RL_SIMD { return merge(best, place.read(x, kStart)); };
+  const Vector best = reduce(0, n, splat(kStart), fold, merge);
+  if (!hn::AllFalse(kFloatTag, hn::IsNaN(best))) return kNan;
+  return Largest ? hn::ReduceMax(kFloatTag, best) : hn::ReduceMin(kFloatTag, best);
+}
+
+// The first pass finds a float near the mean. Distances from that are small, so their sums lose little.
+Moments moments(const float* x, int64_t n) {
+  const double share = 1 / static_cast<double>(n);
+  const auto center = static_cast<float>(sum(x, n) * share);
+  if (!std::isfinite(center)) return {center, kNan};
+  const double offset =
+      share * sum_of(n, [=](auto place) RL_SIMD { return hn::Sub(place.read(x, center), splat(center)); });
+  return {center + offset, HWY_MAX(squared_distance(x, center, n) * share - offset * offset, 0.0)};
+}
+
+// ((x - center) * scale + shift) * weight + bias
+void normalize(const float* x, float center, float scale, float shift, const float* weight, const float* bias,
+               float* out, int64_t n) {
+  for_each_vector(n, [=](auto place) RL_SIMD {
+    Vector y = hn::MulAdd(hn::Sub(place.read(x), splat(center)), splat(scale), splat(shift));
+    if (weight != nullptr) y = hn::Mul(y, place.read(weight));
+    if (bias != nullptr) y = hn::Add(y, place.read(bias));
+    place.write(y, out);
+  });
+}
+
+void layer_norm(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t n) {
+  const Moments row = moments(x, n);
+  const auto center = static_cast<float>(row.mean);
+  const float scale = 1 / std::sqrt(static_cast<float>(row.variance) + eps);
+  normalize(x, center, scale, static_cast<float>(center - row.mean) * scale, weight, bias, out, n);
+}
+
+void rms_norm(const float* x, const float* weight, float eps, float* out, int64_t n) {
+  const auto mean_square = static_cast<float>(squared_distance(x, 0, n) / static_cast<double>(n));
+  normalize(x, 0, 1 / std::sqrt(mean_square + eps), -0.0F, weight, nullptr, out, n);
+}
+
+void softmax(const float* x, float* out, int64_t n) {
+  const float top = extreme<true>(x, n);
+  for_each_vector(n, [=](auto place) RL_SIMD { place.write(exp(hn::Sub(place.read(x, top), splat(top))), out); });
+  normalize(out, 0, static_cast<float>(1 / sum(out, n)), 0, nullptr, nullptr, out, n);
+}
+
+void log_softmax(const float* x, float* out, int64_t n) {
+  const float top = extreme<true>(x, n);
+  const double total = sum_of(n, [=](auto place) RL_SIMD { return exp(hn::Sub(place.read(x, -kInfinity), splat(top))); });
+  normalize(x, top, 1, static_cast<float>(-std::log(total)), nullptr, nullptr, out, n);
+}
+
+}  // namespace
+}  // namespace rushlight::compute::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rushlight::compute {
+
+double sum_row(const float* x, int64_t n) { return RL_DISPATCH(sum)(x, n); }
+float max_row(const float* x, int64_t n) { return RL_DISPATCH(extreme<true>)(x, n); }
+float min_row(const float* x, int64_t n) { return RL_DISPATCH(extreme<false>)(x, n); }
+
+Moments moments_row(const float* x, int64_t n) {
+  const Moments quick = RL_DISPATCH(moments)(x, n);
+  if (quick.variance > 1e-30 && std::isfinite(quick.variance)) return quick;
+  // The squares may have overflowed or vanished in float32.
+  Moments sums;
+  for (int64_t i = 0; i < n; ++i) sums.mean += x[i];
+  const double mean = sums.mean / static_cast<double>(n);
+  for (int64_t i = 0; i < n; ++i) sums.variance += (x[i] - mean) * (x[i] - mean);
+  return {mean, sums.variance / static_cast<double>(n)};
+}
+
+void softmax_row(const float* x, float* out, int64_t n) { RL_DISPATCH(softmax)(x, out, n); }
+void log_softmax_row(const float* x, float* out, int64_t n) { RL_DISPATCH(log_softmax)(x, out, n); }
+
+void layer_norm_row(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t n) {
+  RL_DISPATCH(layer_norm)(x, weight, bias, eps, out, n);
+}
+void rms_norm_row(const float* x, const float* weight, float eps, float* out, int64_t n) {
+  RL_DISPATCH(rms_norm)(x, weight, eps, out, n);
+}
+
+}  // namespace rushlight::compute
+#endif

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/core/kernel.h"
+
+// The operators that run on the matrix, convolution and attention kernels of compute/. Each table is constant-initialized.
+namespace rushlight::kernels {
+
+extern const Span<const Operator> kFusedOps;        // The rushlight:: operators that the native backend emits.
+extern const Span<const Operator> kMatmulOps;       // ATen's mm, addmm and bmm.
+extern const Span<const Operator> kConvolutionOps;  // ATen's convolution and its gradient.
+
+}  // namespace rushlight::kernels
