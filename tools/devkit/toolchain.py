@@ -74,7 +74,7 @@ def _settings(cxx: str, native: _NativeTools) -> dict[str, str]:
         "FLATBUFFERS_LIBS": "",
         "GTEST_CFLAGS": native.cflags,
         "GTEST_LIBS": f"{native.ldflags} -lgtest_main -lgtest",
-        "HIGHWAY_CFLAGS": f"-isystem{conda_packages('libhwy')}/include {flags['highway']}",
+        "HIGHWAY_CFLAGS": f"-isystem{conda_packages('libhwy')}/include",
         "HIGHWAY_LIBS": "",
         "PYBIND11_CFLAGS": f"-isystem{python_include} -isystem{DEV.site_packages}/pybind11/include",
         "PYBIND11_LIBS": "",
