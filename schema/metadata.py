@@ -18,8 +18,8 @@ class GuardOp(IntEnum):
     MUL = 4
     FLOOR_DIV = 5
     MOD = 6
-    MIN = 7
-    MAX = 8
+    MINIMUM = 7
+    MAXIMUM = 8
     EQ = 9
     NE = 10
     LT = 11
