@@ -24,3 +24,11 @@ class Origins:
     def weight_name(self, method: str, value: int) -> str | None:
         weight = self._weights.get((method, value))
         return weight.name if weight else None
+
+
+def origin_fields(origin: Origin | None) -> dict[str, str | None]:
+    """An origin as a report's record has it. The model itself is the module ""."""
+    if origin is None:
+        return dict.fromkeys(("module", "module_type", "source", "code"))
+    source = f"{origin.file}:{origin.line}" if origin.file else None
+    return {"module": origin.module, "module_type": origin.module_type, "source": source, "code": origin.code}

@@ -1,8 +1,8 @@
 """Divides a .pte file into the tensors, delegate payloads and named data that it stores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -14,15 +14,13 @@ from rushlight.schema.program import (
     BackendDelegate,
     DataLocation,
     DelegateCall,
-    ExecutionPlan,
     SubsegmentOffsets,
     Tensor,
     TensorDataLocation,
 )
+from rushlight.sdk.instructions import item, steps_of, value_of
 from rushlight.sdk.origins import Origins
 from rushlight.sdk.size import xnnpack
-
-T = TypeVar("T")
 
 # A "record" is our metadata or debug entry. An "external" tensor is in a .ptd file, and has no bytes here.
 Kind = Literal["constant", "mutable", "external", "delegate", "named data", "record"]
@@ -82,23 +80,18 @@ def _absorb(first: Part, other: Part) -> None:
     first.users += other.users
 
 
-def _item(items: Sequence[T], index: int, what: str) -> T:
-    if index >= len(items):
-        raise LoadError(f"the program is damaged: it refers to {what} {index}, and has {len(items)}")
-    return items[index]
-
-
 def _tensors(file: ProgramFile, origins: Origins) -> Iterator[Part]:
     for plan in file.program.execution_plan:
-        for index, value in enumerate(plan.values):
-            if not isinstance(value.val, Tensor) or not (place := _storage(file, value.val)):
+        for index in range(len(plan.values)):
+            tensor = value_of(plan, index)
+            if not isinstance(tensor, Tensor) or not (place := _storage(file, tensor)):
                 continue
             kind, data, segment = place
-            extra = value.val.extra_tensor_info
+            extra = tensor.extra_tensor_info
             name = origins.weight_name(plan.name, index) or (extra.fully_qualified_name if extra else "")
             origin = origins.of_weight(plan.name, index)
             module = origin.module if origin else name.rpartition(".")[0] if name else None
-            yield Part(kind, name, data, segment, module, origin, value.val)
+            yield Part(kind, name, data, segment, module, origin, tensor)
 
 
 def _storage(file: ProgramFile, tensor: Tensor) -> tuple[Kind, memoryview, int | None] | None:
@@ -107,25 +100,18 @@ def _storage(file: ProgramFile, tensor: Tensor) -> tuple[Kind, memoryview, int |
     external = extra is not None and extra.location == TensorDataLocation.EXTERNAL
     if not entry and not external:
         return None
-    check_sizes(tensor)
     if external:
         return "external", file.buffer[:0], None
     kind: Kind = "mutable" if tensor.allocation_info else "constant"
     table: SubsegmentOffsets | None = program.constant_segment
     if tensor.allocation_info:
-        table = _item(program.mutable_data_segments, extra.mutable_data_segments_idx if extra else 0, "mutable list")
+        table = item(program.mutable_data_segments, extra.mutable_data_segments_idx if extra else 0, "mutable list")
     elif not table or not table.offsets:
-        return kind, _first_bytes(_item(program.constant_buffer, entry, "inline constant").storage, tensor), None
-    offset = _item(table.offsets, entry, f"{kind} entry")
+        return kind, _first_bytes(item(program.constant_buffer, entry, "inline constant").storage, tensor), None
+    offset = item(table.offsets, entry, f"{kind} entry")
     # A file whose stored tensors are all empty needs no segment for them.
-    segment = _item(file.segments, table.segment_index, "segment") if all(tensor.sizes) else file.buffer[:0]
+    segment = item(file.segments, table.segment_index, "segment") if all(tensor.sizes) else file.buffer[:0]
     return kind, _first_bytes(segment[offset:], tensor), table.segment_index
-
-
-def check_sizes(tensor: Tensor) -> None:
-    # The product of a damaged file's million sizes would take minutes.
-    if len(tensor.sizes) > 64 or min(tensor.sizes, default=0) < 0:
-        raise LoadError(f"the program is damaged: a tensor of rank {len(tensor.sizes)} has sizes {tensor.sizes[:16]}")
 
 
 def _first_bytes(data: bytes | memoryview, tensor: Tensor) -> memoryview:
@@ -139,9 +125,9 @@ def _delegates(file: ProgramFile, origins: Origins) -> Iterator[Part]:
     number = 0
     seen: set[int] = set()
     for plan in file.program.execution_plan:
-        calls = _delegate_calls(plan)
+        calls = {s.call.delegate_index: i for i, s in enumerate(steps_of(plan)) if isinstance(s.call, DelegateCall)}
         for index, delegate in enumerate(plan.delegates):
-            payload, segment = payload_of(file, delegate)
+            payload, segment = _payload(file, delegate)
             origin = origins.of_instruction(plan.name, calls.get(index, -1))
             part = Part("delegate", f"lowered_module_{number}", payload, segment, backend_id=delegate.id)
             part.module, part.origin = origin.module if origin else None, origin
@@ -152,19 +138,14 @@ def _delegates(file: ProgramFile, origins: Origins) -> Iterator[Part]:
             yield part
 
 
-def _delegate_calls(plan: ExecutionPlan) -> dict[int, int]:
-    instructions = [instruction.instr_args for chain in plan.chains for instruction in chain.instructions]
-    return {call.delegate_index: index for index, call in enumerate(instructions) if isinstance(call, DelegateCall)}
-
-
-def payload_of(file: ProgramFile, delegate: BackendDelegate) -> tuple[memoryview, int | None]:
+def _payload(file: ProgramFile, delegate: BackendDelegate) -> tuple[memoryview, int | None]:
     """The payload, and its segment if it has one."""
     place = delegate.processed
     if place is None:
         raise LoadError(f"the program is damaged: a delegate for {delegate.id!r} has no payload")
     if place.location == DataLocation.SEGMENT:
-        return _item(file.segments, place.index, "segment"), place.index
-    return memoryview(_item(file.program.backend_delegate_data, place.index, "inline payload").data), None
+        return item(file.segments, place.index, "segment"), place.index
+    return memoryview(item(file.program.backend_delegate_data, place.index, "inline payload").data), None
 
 
 def _named_data(file: ProgramFile, delegates: list[Part]) -> Iterator[Part]:

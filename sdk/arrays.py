@@ -1,0 +1,47 @@
+"""Tensors in files as NumPy arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the float8 types)
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.errors import LoadError
+from rushlight.schema import dtypes
+from rushlight.schema.program import ScalarType
+
+Array = NDArray[Any]
+
+
+def numpy_dtype(scalar_type: ScalarType) -> np.dtype[Any]:
+    try:
+        return np.dtype(dtypes.NAME[scalar_type])
+    except TypeError:
+        raise LoadError(f"NumPy has no type for {dtypes.NAME[scalar_type]} tensors") from None
+
+
+def strides_of(sizes: Sequence[int], dim_order: Sequence[int]) -> list[int]:
+    if sorted(dim_order) != list(range(len(sizes))) or len(sizes) > 64:
+        raise LoadError(f"{dim_order[:16]} is not an order of the axes of a tensor of rank {len(sizes)}")
+    strides, step = [0] * len(sizes), 1
+    for axis in reversed(dim_order):
+        strides[axis] = step
+        step *= sizes[axis]
+    return strides
+
+
+def view_array(data: bytes | memoryview, scalar_type: ScalarType, sizes: list[int], strides: list[int]) -> Array:
+    """An array over `data`, which the sizes and strides (in elements) are checked to fit."""
+    dtype = numpy_dtype(scalar_type)
+    described = f"a {dtype} tensor of sizes {sizes[:16]} and strides {strides[:16]}"
+    if len(sizes) != len(strides) or min([*sizes, *strides], default=0) < 0:
+        raise LoadError(f"{described} is malformed")
+    last = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    needed = (last + 1) * dtype.itemsize if all(sizes) else 0
+    if needed > len(data):
+        raise LoadError(f"{described} needs {needed} bytes, and {len(data)} are there")
+    try:
+        return np.ndarray(sizes, dtype, data, strides=[s * dtype.itemsize for s in strides] if needed else None)
+    except (ValueError, OverflowError) as error:
+        raise LoadError(f"{described} is malformed: {error}") from None

@@ -1,0 +1,45 @@
+"""Counts the floating-point operations of the operators that multiply matrices, two for each multiply-add."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+Shape = Sequence[int]
+Shapes = Mapping[int, Shape]
+# Each takes the shapes of the call's tensors by position, inputs first, and the shape of its result. Where it can,
+# it reads the weight's shape and not the input's, which may be dynamic.
+_Count = Callable[[Shapes, Shape], int]
+
+
+def _attention(tensors: Shapes, out: Shape) -> int:
+    key = tensors[1]
+    return math.prod(out[:-1]) * key[-2] * (key[-1] + out[-1])
+
+
+def _convolution(tensors: Shapes, out: Shape) -> int:
+    return math.prod(out) * math.prod(tensors[1][1:])
+
+
+def _transposed_convolution(tensors: Shapes, out: Shape) -> int:
+    return _convolution(tensors, tensors[0])
+
+
+_MULTIPLY_ADDS: dict[str, _Count] = {
+    "aten::mm.out": lambda tensors, out: math.prod(out) * tensors[1][-2],
+    "aten::bmm.out": lambda tensors, out: math.prod(out) * tensors[1][-2],
+    "aten::addmm.out": lambda tensors, out: math.prod(out) * tensors[2][-2],
+    "aten::convolution.out": _convolution,
+    "rushlight::linear.out": lambda tensors, out: math.prod(out) * tensors[1][2],
+    "rushlight::conv2d.out": lambda tensors, out: math.prod(out) * tensors[1][2],
+    "rushlight::depthwise_conv2d.out": lambda tensors, out: math.prod(out) * math.prod(tensors[1][:2]),
+    "rushlight::attention.out": _attention,
+}
+
+
+def count_flops(operator: str, tensors: Sequence[Shape | None], *, transposed: bool) -> int:
+    """0 for the other operators, and if a shape that it needs is unknown. The result is the last tensor."""
+    count = _transposed_convolution if transposed else _MULTIPLY_ADDS.get(operator)
+    known = {position: shape for position, shape in enumerate(tensors) if shape is not None}
+    try:
+        return 2 * count(known, known[len(tensors) - 1]) if count else 0
+    except LookupError:
+        return 0
