@@ -1,0 +1,54 @@
+#include "runtime/platform/mapping.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdint>
+
+namespace rushlight {
+namespace {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+}  // namespace
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+Result<Mapping> Mapping::zeroed(size_t size, Usage usage) {
+  if (size == 0) return Mapping();
+  RL_REQUIRE(size <= SIZE_MAX / 2, OutOfMemory, "{} bytes are more than the address space", size);
+  const bool huge = usage == Usage::Dense && size >= kHugePage / 2;
+  const size_t length = huge ? round_up(size, kHugePage) : size;
+  const size_t slack = huge ? kHugePage : 0;
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (usage == Usage::Sparse ? MAP_NORESERVE : 0);
+  void* const address = mmap(nullptr, length + slack, PROT_READ | PROT_WRITE, flags, -1, 0);
+  RL_REQUIRE(address != MAP_FAILED, OutOfMemory, "the system has no room for {} more bytes", size);
+
+  auto* start = static_cast<std::byte*>(address);
+  if (huge) {
+    // Only aligned ranges get huge pages, so trim the slack from both ends.
+    const size_t head = -reinterpret_cast<uintptr_t>(start) % kHugePage;
+    if (head != 0) munmap(start, head);
+    start += head;
+    munmap(start + length, slack - head);
+  }
+#ifdef __linux__
+  madvise(start, length, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+#endif
+  return Mapping({start, length});
+}
+
+void Mapping::evict(Span<const std::byte> part) const {
+  const size_t offset = reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(bytes_.data());
+  if (offset > bytes_.size() || part.size() > bytes_.size() - offset) return;
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t begin = round_up(offset, page);
+  const size_t end = (offset + part.size()) / page * page;
+  if (begin < end) madvise(bytes_.data() + begin, end - begin, MADV_DONTNEED);
+}
+
+}  // namespace rushlight

@@ -1,0 +1,13 @@
+#pragma once
+
+namespace rushlight {
+
+// How many threads this process can keep busy: the physical cores that it may run on, or its container's CPU
+// quota if that is less.
+int default_thread_count();
+
+// The whole CPUs that a process's control groups allow it, at least 1; INT_MAX if they set no quota. `membership` is
+// the path of its /proc/PID/cgroup, and `root` is where the groups are mounted.
+int cgroup_cpu_quota(const char* membership, const char* root);
+
+}  // namespace rushlight
