@@ -5,11 +5,16 @@ import sys
 from pathlib import Path
 
 from .engines import ENGINES, OURS
+from .floor import peak_flops_per_second
+from .machine import describe
 from .measure import TOLERANCE
 from .models import DEFAULT_MODELS, MODELS
 from .prepare import prepare
+from .publish import publish
 from .race import in_new_process, race
 from .report import Result, report
+
+_PAGE = Path("docs/benchmarks.md")
 
 
 def _positive(text: str) -> int:
@@ -26,6 +31,8 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="(default: all)")
     parser.add_argument("--threads", nargs="+", type=_positive, default=[1, 2], help="(default: 1 2)")
     parser.add_argument("--rounds", type=_positive, default=5, help="turns that each engine takes (default: 5)")
+    parser.add_argument("--publish", action="store_true", help=f"write the tables and the chart into {_PAGE}")
+    parser.add_argument("--probe", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
     options.models = list(MODELS) if options.models == ["all"] else options.models or DEFAULT_MODELS
@@ -42,6 +49,7 @@ def _planned_bytes(path: Path) -> int:
 
 def main() -> int:
     options = _parse_options()
+    peaks = {threads: peak_flops_per_second(options.probe, threads) for threads in options.threads}
     results = []
     for model in options.models:
         print(f"exporting {model}", file=sys.stderr)
@@ -50,14 +58,19 @@ def main() -> int:
         planned = _planned_bytes(case.files[OURS]) if OURS in case.files else 0
         for threads in options.threads:
             print(f"racing {model} with threads={threads}", file=sys.stderr)
-            results.append(Result(model, threads, race(case, threads, options.rounds), sizes, planned))
-    print(report(results))
+            figures = race(case, threads, options.rounds)
+            results.append(Result(model, threads, figures, case.flops / peaks[threads], sizes, planned))
+    text = f"{describe(options.engines, peaks)}\n\n{report(results)}"
+    print(text)
     if any(figures.error > TOLERANCE for result in results for figures in result.figures.values()):
         print(
             f"\nAn output differs from eager PyTorch's by over {TOLERANCE:.0e} of its largest value.", file=sys.stderr
         )
         return 1
+    if options.publish:
+        publish(results, text, _PAGE)
     return 0
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -70,6 +70,14 @@ def _whisper_tiny_encoder() -> Example:
     return _one_output(encoder, "last_hidden_state", input_features=torch.randn(1, 80, 3000))
 
 
+def _mlp() -> Example:
+    import torch
+    from torch import nn
+
+    layers = (nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 4))
+    return nn.Sequential(*layers), (torch.randn(1, 16),)
+
+
 MODELS: dict[str, Callable[[], Example]] = {
     "mobilenetv2": partial(_untrained_timm_classifier, "mobilenetv2_100"),
     "resnet18": partial(_timm_classifier, "resnet18.a1_in1k"),
@@ -77,5 +85,8 @@ MODELS: dict[str, Callable[[], Example]] = {
     "minilm": _minilm,
     "vit-base": _vit_base,
     "whisper-tiny-encoder": _whisper_tiny_encoder,
+    "mlp": _mlp,
 }
+# Its time is the cost of a call from Python, so it is kept out of the means.
+CALL_COST_MODEL = "mlp"
 DEFAULT_MODELS = ["resnet18", "minilm"]

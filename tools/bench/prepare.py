@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .engines import ENGINES, OURS
+from .floor import count_flops
 from .measure import Arrays
 from .models import MODELS
 
@@ -15,6 +16,7 @@ from .models import MODELS
 class Case:
     inputs: Arrays
     expected: Arrays
+    flops: int
     # For each engine. A file is alone in its folder, but for weights that its format keeps beside it.
     files: dict[str, Path]
 
@@ -28,6 +30,7 @@ def prepare(model_name: str, engines: Sequence[str], cache: Path) -> Case:
     model.eval()
     with torch.no_grad():
         expected = model(*inputs)
+        flops = count_flops((model, inputs))
 
     files = {}
     for name in engines:
@@ -41,4 +44,4 @@ def prepare(model_name: str, engines: Sequence[str], cache: Path) -> Case:
             shutil.rmtree(folder, ignore_errors=True)
             draft.rename(folder)
         files[name] = folder / engine.file_name
-    return Case([x.numpy() for x in inputs], [expected.numpy()], files)
+    return Case([x.numpy() for x in inputs], [expected.numpy()], flops, files)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from .engines import OURS
 from .measure import TOLERANCE
+from .models import CALL_COST_MODEL
 from .race import Figures
 
 
@@ -14,6 +15,7 @@ class Result:
     model: str
     threads: int
     figures: dict[str, Figures]
+    floor_seconds: float
     file_bytes: dict[str, int]
     # What our file plans for activations. Zero when we are not in the race.
     planned_bytes: int
@@ -35,12 +37,17 @@ def _megabytes(count: float) -> str:
     return f"{count / 1e6:.1f}"
 
 
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{4 if seconds < 1e-4 else 2 if seconds < 0.1 else 0}f}"
+
+
 def _figures_table(results: Sequence[Result]) -> str:
     header = [
         "Model",
         "Threads",
         "Engine",
         "Latency, ms",
+        "× floor",
         "First result, ms",
         "Peak, MB",
         "Growth, MB",
@@ -52,8 +59,9 @@ def _figures_table(results: Sequence[Result]) -> str:
             result.model,
             result.threads,
             engine,
-            f"{figures.latency_seconds * 1e3:.2f}",
-            f"{figures.first_result_seconds * 1e3:.1f}",
+            _milliseconds(figures.latency_seconds),
+            f"{figures.latency_seconds / result.floor_seconds:.2f}",
+            _milliseconds(figures.first_result_seconds),
             *map(_megabytes, (figures.peak_bytes, figures.growth_bytes, result.file_bytes[engine])),
             f"{figures.error:.1e}" + (" WRONG" if figures.error > TOLERANCE else ""),
         ]
@@ -63,17 +71,31 @@ def _figures_table(results: Sequence[Result]) -> str:
     return _table(header, rows, labels=3)
 
 
+def _speed_ratios(result: Result, peers: Sequence[str]) -> list[float]:
+    """Our speed as a multiple of each peer's, of the fastest one's, and of the speed halfway from that to the floor."""
+    latencies = [result.figures[peer].latency_seconds for peer in peers]
+    marks = [*latencies, min(latencies), (min(latencies) + result.floor_seconds) / 2]
+    return [mark / result.figures[OURS].latency_seconds for mark in marks]
+
+
 def _speed_table(results: Sequence[Result], peers: Sequence[str]) -> str:
     rows: list[list[object]] = []
     for threads in sorted({result.threads for result in results}):
-        ratios = {}
-        for result in results:
-            if result.threads == threads:
-                row = [result.figures[peer].latency_seconds / result.figures[OURS].latency_seconds for peer in peers]
-                ratios[result.model] = [*row, min(row)]
-        ratios["geometric mean"] = [statistics.geometric_mean(column) for column in zip(*ratios.values(), strict=True)]
-        rows += [[model, threads, *(f"{ratio:.2f}×" for ratio in row)] for model, row in ratios.items()]
-    return _table(["Model", "Threads", *peers, "fastest peer"], rows, labels=2)
+        ratios = {result.model: _speed_ratios(result, peers) for result in results if result.threads == threads}
+        apart = {CALL_COST_MODEL: ratios.pop(CALL_COST_MODEL)} if CALL_COST_MODEL in ratios else {}
+        if len(ratios) > 1:
+            columns = zip(*ratios.values(), strict=True)
+            ratios["geometric mean"] = [statistics.geometric_mean(column) for column in columns]
+        rows += [[model, threads, *(f"{ratio:.2f}×" for ratio in row)] for model, row in (ratios | apart).items()]
+    return _table(["Model", "Threads", *peers, "Fastest peer", "Halfway to the floor"], rows, labels=2)
+
+
+def _start_up_table(results: Sequence[Result], peers: Sequence[str]) -> str:
+    rows = []
+    for result in results:
+        times = {name: max(0, f.first_result_seconds - f.latency_seconds) for name, f in result.figures.items()}
+        rows.append([result.model, result.threads, *(_milliseconds(times[name]) for name in (OURS, *peers))])
+    return _table(["Model", "Threads", OURS, *peers], rows, labels=2)
 
 
 def _memory_table(results: Sequence[Result]) -> str:
@@ -87,9 +109,12 @@ def _memory_table(results: Sequence[Result]) -> str:
 
 def report(results: Sequence[Result]) -> str:
     engines = list(results[0].figures)
-    parts = [_figures_table(results)]
+    peers = [engine for engine in engines if engine != OURS]
+    tables = {}
+    if OURS in engines and peers:
+        tables["rushlight's speed as a multiple of each peer's"] = _speed_table(results, peers)
+        tables["Start-up, in ms"] = _start_up_table(results, peers)
     if OURS in engines:
-        if peers := [engine for engine in engines if engine != OURS]:
-            parts += ["rushlight's speed as a multiple of each peer's:", _speed_table(results, peers)]
-        parts += ["rushlight's memory; the budget is 1.5 × file + activations + 20 MB:", _memory_table(results)]
-    return "\n\n".join(parts)
+        tables["rushlight's memory"] = _memory_table(results)
+    tables["All figures"] = _figures_table(results)
+    return "\n\n".join(f"### {title}\n\n{table}" for title, table in tables.items())

@@ -2,7 +2,10 @@ import math
 
 import numpy as np
 import pytest
+import torch
+from rushlight.tools.bench.floor import count_flops
 from rushlight.tools.bench.measure import peak_bytes, relative_error, reset_peak_bytes
+from rushlight.tools.bench.publish import with_figures
 from rushlight.tools.bench.race import Figures, summarize
 from rushlight.tools.bench.report import Result, report
 
@@ -38,15 +41,36 @@ def rows_of(*results):
 
 def result(model, error=0.0, **latencies):
     figures = {engine: Figures(seconds, 0.5, 90e6, 30e6, error) for engine, seconds in latencies.items()}
-    return Result(model, 2, figures, dict.fromkeys(latencies, 10_000_000), planned_bytes=3_000_000)
+    return Result(model, 2, figures, 0.5, dict.fromkeys(latencies, 10_000_000), planned_bytes=3_000_000)
 
 
 def test_report_gives_geometric_means_and_the_memory_budget():
-    rows = rows_of(result("a", rushlight=1, x=2, y=4), result("b", rushlight=2, x=16, y=1))
-    assert ["b", "2", "8.00×", "0.50×", "0.50×"] in rows
-    assert ["geometric mean", "2", "4.00×", "1.41×", "1.00×"] in rows
+    rows = rows_of(
+        result("a", rushlight=1, x=2, y=4), result("b", rushlight=2, x=16, y=1), result("mlp", rushlight=1, x=9, y=9)
+    )
+    assert ["b", "2", "8.00×", "0.50×", "0.50×", "0.38×"] in rows
+    assert ["geometric mean", "2", "4.00×", "1.41×", "1.00×", "0.68×"] in rows
     assert ["a", "2", "10.0", "3.0", "38.0", "30.0"] in rows
 
 
 def test_report_marks_a_wrong_output():
     assert rows_of(result("a", error=2e-4, x=1))[-1][-1] == "2.0e-04 WRONG"
+
+
+@pytest.mark.parametrize(
+    ("layer", "flops"),
+    [
+        (torch.nn.Conv2d(4, 6, 1), 2 * 64 * 6 * 4),
+        (torch.nn.Conv2d(4, 6, 3, padding=1), 2 * 64 * 6 * 4 * 9 / 2),
+        (torch.nn.Conv2d(4, 6, 3, stride=2, padding=1), 2 * 16 * 6 * 4 * 9),
+        (torch.nn.Conv2d(4, 4, 3, padding=1, groups=4), 2 * 64 * 4 * 9),
+        (lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x), 2 * 2 * 4 * 8 * 8 * 8),
+    ],
+)
+def test_the_floor_counts_attention_and_halves_only_what_winograd_can_do(layer, flops):
+    assert count_flops((layer, (torch.ones(1, 4, 8, 8),))) == flops
+
+
+def test_publishing_replaces_the_last_figures_and_keeps_the_prose():
+    page = "before\n<!-- tools/dev bench --publish writes from here -->\n\n{}\n\n<!-- to here -->\nafter"
+    assert with_figures(page.format("old"), "new") == page.format("new")
