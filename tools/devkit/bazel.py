@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from xml.etree import ElementTree
 
 from .host import ROOT, DevError, output, write_if_changed
@@ -15,10 +16,22 @@ def call(*arguments: str) -> int:
     return subprocess.run([*setup(), *arguments], cwd=ROOT).returncode
 
 
+def package_of(file: Path) -> Path:
+    """The folder of the nearest BUCK file. Both paths are relative to the root."""
+    return next(folder for folder in file.parents if (ROOT / folder / "BUCK").exists())
+
+
+def union(patterns: Iterable[str]) -> str:
+    return " + ".join(f'"{pattern}"' for pattern in sorted(patterns))
+
+
+def query(expression: str, *options: str) -> str:
+    return output(*setup(), "query", *options, expression)
+
+
 def find_tests(patterns: Sequence[str]) -> dict[str, set[str]]:
     """The test targets that match any of `patterns`, each with its labels."""
-    expression = "tests({})".format(" + ".join(f'"{pattern}"' for pattern in patterns))
-    rules = ElementTree.fromstring(output(*setup(), "query", "--output=xml", expression)).iter("rule")
+    rules = ElementTree.fromstring(query(f"tests({union(patterns)})", "--output=xml")).iter("rule")
     return {
         rule.attrib["name"]: {tag.attrib["value"] for tag in rule.iterfind("list[@name='tags']/*")} for rule in rules
     }
@@ -29,14 +42,19 @@ def build(target: str) -> None:
         raise DevError(f"could not build {target}")
 
 
-def run(target: str, *arguments: str) -> int:
-    """Builds a program and runs it in the caller's folder, leaving Bazel free for other commands."""
+def program(target: str) -> Path:
+    """Builds a program, and returns the script that starts it."""
     package, _, name = target.removeprefix("//").partition(":")
-    program = _BIN / package / f"{name}.sh"
+    script = _BIN / package / f"{name}.sh"
     build(target)
-    if not program.exists():
+    if not script.exists():
         raise DevError(f"expected a program's label, such as //test_models:regenerate, but got {target}")
-    return subprocess.run([program, *arguments]).returncode
+    return script.resolve()
+
+
+def run(target: str, *arguments: str) -> int:
+    """Runs a program in the caller's folder, leaving Bazel free for other commands."""
+    return subprocess.run([program(target), *arguments]).returncode
 
 
 def working_tree_environment() -> dict[str, str]:

@@ -5,14 +5,18 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from xml.etree.ElementTree import Element
 
 from . import bazel
+from .affected import affected_tests
 from .host import CACHE, ROOT, DevError, say
 from .lint import lint
 from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
-from .selection import Shard
-from .testing import run_tests
+from .results import count, read_report, write_report
+from .selection import Shard, choose
+from .testing import run_jobs
 from .toolchain import setup
+from .variants import VARIANTS
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
@@ -43,16 +47,53 @@ def _demo(arguments: list[str]) -> int:
     return _run_python(DEV, ["-m", "tools.demo.export"], cwd=ROOT)
 
 
+def _conclude(suites: Sequence[Element], junit: Path | None) -> int:
+    if junit:
+        write_report(junit, suites)
+    tally = count(suites)
+    print(f"tests: {tally}")
+    return int(tally.failed > 0)
+
+
 def _test(arguments: list[str]) -> int:
     """Build and run tests. Options that are not listed here go to Bazel, written as --name=value."""
     parser = _parser("test")
     parser.add_argument("targets", nargs="*", help="labels or patterns, such as //runtime/... (default: all)")
     parser.add_argument("--shard", default="1/1", metavar="I/N", help="run only the I-th of N parts, counted from 1")
-    parser.add_argument("--slow", action="store_true", help="run the slow tier instead of the quick one")
+    parser.add_argument("--affected", metavar="REV", help="run only what the changes since this commit can reach")
+    tier = parser.add_mutually_exclusive_group()
+    tier.add_argument("--slow", action="store_true", help="run the slow tier instead of the quick one")
+    tier.add_argument("--variant", choices=VARIANTS, help="build and run the quick tests in another way")
+    parser.add_argument("--junit", metavar="FILE", type=Path, help="write a JUnit report")
     parser.add_argument("--list", action="store_true", help="print the targets and run nothing")
     options, for_bazel = parser.parse_known_intermixed_args(arguments)
-    shard = Shard.parse(options.shard)
-    return run_tests(options.targets or ["//..."], shard, slow=options.slow, list_only=options.list, options=for_bazel)
+    shard, patterns = Shard.parse(options.shard), options.targets or ["//..."]
+
+    tests = bazel.find_tests(patterns)
+    jobs = choose(tests, slow=options.slow, variant=options.variant, named=patterns)
+    if not jobs:
+        scope = (
+            f"the variant {options.variant}" if options.variant else f"the {'slow' if options.slow else 'quick'} tier"
+        )
+        raise DevError(f"no test of {scope} matches {' '.join(patterns)}")
+    if options.affected:
+        tests = affected_tests(tests, options.affected)
+    jobs = shard.of(job for job in jobs if job.target in tests)
+    if options.list:
+        for job in jobs:
+            print(job)
+        return 0
+    suites, status = run_jobs(jobs, tests, for_bazel)
+    return _conclude(suites, options.junit) or status
+
+
+def _merge(arguments: list[str]) -> int:
+    """Merge the JUnit reports of shards into one."""
+    parser = _parser("merge")
+    parser.add_argument("reports", nargs="+", type=Path, help="files written by tools/dev test --junit")
+    parser.add_argument("--junit", metavar="FILE", type=Path, required=True, help="the report to write")
+    options = parser.parse_args(arguments)
+    return _conclude([suite for report in options.reports for suite in read_report(report)], options.junit)
 
 
 def _regenerate(arguments: list[str]) -> int:
@@ -63,7 +104,7 @@ def _regenerate(arguments: list[str]) -> int:
 
 
 def _lint(arguments: list[str]) -> int:
-    """Run ruff, clang-format, mypy and clang-tidy."""
+    """Run ruff, clang-format, mypy, clang-tidy and actionlint."""
     parser = _parser("lint")
     parser.add_argument("paths", nargs="*", type=Path, help="files or folders (default: the whole checkout)")
     parser.add_argument("--fix", action="store_true", help="reformat, and apply ruff's fixes")
@@ -79,7 +120,8 @@ def _bench(arguments: list[str]) -> int:
         # The help should not cost the several gigabytes of the peers' environment.
         setup()
         return subprocess.run([DEV.python, *command], cwd=ROOT).returncode
-    return _run_python(PEERS, command, cwd=ROOT)
+    probe = bazel.program("//tools/bench:fma_peak")
+    return _run_python(PEERS, [*command, f"--probe={probe}"], cwd=ROOT)
 
 
 def _python(arguments: list[str]) -> int:
@@ -110,6 +152,7 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "setup": _setup,
     "demo": _demo,
     "test": _test,
+    "merge": _merge,
     "regenerate": _regenerate,
     "lint": _lint,
     "bench": _bench,
@@ -131,7 +174,7 @@ def main() -> int:
     command = _COMMANDS[parser.parse_args(sys.argv[1:2]).command]
     try:
         return command(sys.argv[2:])
-    except DevError as error:
+    except (DevError, OSError) as error:
         say(str(error))
         return 1
     except KeyboardInterrupt:

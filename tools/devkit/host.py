@@ -61,7 +61,8 @@ def write_if_changed(path: Path, content: bytes) -> None:
 
 def _holds_sources(folder: Path) -> bool:
     is_output = folder.parent == ROOT and folder.name in ("buck-out", "build", "dist")
-    return not (is_output or folder.name.startswith((".", "__")) or (folder / "pyvenv.cfg").exists())
+    is_hidden = folder.name.startswith((".", "__")) and folder.name != ".github"
+    return not (is_output or is_hidden or (folder / "pyvenv.cfg").exists())
 
 
 def source_files() -> list[Path]:

@@ -1,12 +1,13 @@
-"""tools/dev lint: ruff and clang-format on all code, mypy and clang-tidy on all but tests."""
+"""tools/dev lint: ruff and clang-format on all code, mypy and clang-tidy on all but tests, and actionlint."""
 
+import platform
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import bazel
 from .host import CACHE, ROOT, Argument, DevError, say, source_files
-from .packages import DEV
+from .packages import DEV, conda_packages
 
 
 def _files_under(paths: Sequence[Path]) -> list[Path]:
@@ -28,21 +29,28 @@ def _mypy(files: Sequence[Path]) -> int:
 
 
 def _clang_tidy(files: Sequence[Path]) -> int:
-    packages = {next(folder for folder in file.parents if (ROOT / folder / "BUCK").exists()) for file in files}
-    targets = sorted(f"//{'/'.join(package.parts)}:all" for package in packages)
+    targets = sorted({f"//{'/'.join(bazel.package_of(file).parts)}:all" for file in files})
     return bazel.call("build", "--keep_going", "--ui_event_filters=-info", "--output_groups=clang_tidy", *targets)
+
+
+def _actionlint(files: Sequence[Path]) -> int:
+    if platform.machine() != "x86_64":
+        say("the workflows are not checked here: actionlint is installed only on x86-64")
+        return 0
+    return subprocess.run([conda_packages("actionlint") / "bin/actionlint", *files], cwd=ROOT).returncode
 
 
 def lint(paths: Sequence[Path], *, fix: bool) -> int:
     files = _files_under(paths)
     python = [file for file in files if file.suffix in (".py", ".pyi") or file == Path("tools/dev")]
-    cxx = [file for file in files if file.suffix in (".cpp", ".h")]
+    cxx = [file for file in files if file.suffix in (".c", ".cpp", ".h", ".hpp")]
     checks = [
         ("ruff check", _tool("ruff", "check", "--quiet", *(["--fix"] if fix else [])), python),
         ("ruff format", _tool("ruff", "format", "--quiet", *([] if fix else ["--diff"])), python),
         ("clang-format", _tool("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])), cxx),
         ("mypy", _mypy, [file for file in python if "tests" not in file.parts]),
         ("clang-tidy", _clang_tidy, [file for file in cxx if "tests" not in file.parts]),
+        ("actionlint", _actionlint, [file for file in files if file.is_relative_to(".github/workflows")]),
     ]
     failed = [name for name, check, subjects in checks if subjects and check(subjects)]
     say(f"lint failed: {', '.join(failed)}" if failed else f"lint found nothing in {len(python) + len(cxx)} files")

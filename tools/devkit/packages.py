@@ -10,7 +10,7 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from .host import CACHE, ROOT, DevError, install_once, run, say
+from .host import CACHE, ROOT, Argument, DevError, install_once, run, say
 
 _PYTHON = f"python{sysconfig.get_python_version()}"
 
@@ -25,6 +25,15 @@ def debian_packages(*names: str) -> None:
         apt_get = [*(["sudo"] if os.geteuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-q"]
         run(*apt_get, "update")
         run(*apt_get, "install", "--yes", "--no-install-recommends", *missing)
+
+
+def debian_program(name: str, package: str) -> str:
+    """The path of a program, which comes from Debian's `package` if it is not on the PATH."""
+    if not shutil.which(name):
+        debian_packages(package)
+    if path := shutil.which(name):
+        return path
+    raise DevError(f"{name} is not on the PATH, though {package} is installed")
 
 
 def _is_installed(name: str) -> bool:
@@ -71,8 +80,21 @@ class PythonEnvironment:
         run(self.python, "-m", "pip", "install", "--quiet", "--quiet", "--requirement", self.requirements)
 
 
+class _NewestEnvironment(PythonEnvironment):
+    """What DEV holds, with this environment's requirements in place of the pins, brought up to date on each use."""
+
+    def install(self) -> None:
+        uv = DEV.folder / "bin/uv"
+        say(f"bringing {self.folder} up to date; the first time, this downloads several gigabytes")
+        run(uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, self.folder)
+        requirements: list[Argument] = ["--requirement", DEV.requirements, "--override", self.requirements]
+        run(uv, "pip", "install", "--quiet", "--upgrade", "--compile-bytecode", "--python", self.python, *requirements)
+
+
 DEV = PythonEnvironment("dev")
 PEERS = PythonEnvironment("peers")
+BUILDGRID = PythonEnvironment("buildgrid")
+NEWEST = _NewestEnvironment("newest")
 NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 

@@ -3,8 +3,18 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .host import DevError
+from .variants import DEFAULT, VARIANTS
+
+
+class Job(NamedTuple):
+    variant: str
+    target: str
+
+    def __str__(self) -> str:
+        return self.target if self.variant == DEFAULT else f"{self.target} --variant={self.variant}"
 
 
 @dataclass(frozen=True)
@@ -19,11 +29,21 @@ class Shard:
             raise DevError(f"--shard expects I/N with I from 1 to N, such as 2/4, but got {text!r}")
         return Shard(int(match[1]), int(match[2]))
 
-    def of(self, targets: Iterable[str]) -> list[str]:
+    def of(self, jobs: Iterable[Job]) -> list[Job]:
         # Dealing in order of name spreads each folder's tests, which cost about the same, over the shards.
-        return sorted(targets)[self.number - 1 :: self.count]
+        return sorted(jobs)[self.number - 1 :: self.count]
 
 
-def in_tier(tests: Mapping[str, Collection[str]], *, slow: bool, named: Collection[str]) -> list[str]:
-    """The tests of one tier, and any that the user named in full. `tests` maps each target to its labels."""
-    return [target for target, labels in tests.items() if ("slow" in labels) == slow or target in named]
+def choose(
+    tests: Mapping[str, Collection[str]], *, slow: bool, variant: str | None, named: Collection[str]
+) -> list[Job]:
+    """The jobs of one tier or one variant. `tests` maps each target to its labels; `named` ones run in any tier."""
+
+    def jobs_of(name: str) -> list[Job]:
+        takes = VARIANTS[name].takes
+        return [Job(name, target) for target, labels in tests.items() if "slow" not in labels and takes(target, labels)]
+
+    if variant:
+        return jobs_of(variant)
+    jobs = [Job(DEFAULT, target) for target, labels in tests.items() if ("slow" in labels) == slow or target in named]
+    return jobs + [job for name in VARIANTS if slow and VARIANTS[name].in_slow_tier for job in jobs_of(name)]

@@ -1,47 +1,54 @@
 """tools/dev test."""
 
 import fnmatch
+import itertools
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from xml.etree.ElementTree import Element
 
-from . import bazel
-from .host import CACHE, ROOT, DevError
-from .packages import NO_TELEMETRY, PEERS
-from .results import count_cases
-from .selection import Shard, in_tier
+from . import bazel, variants
+from .host import CACHE, ROOT
+from .packages import BUILDGRID, NO_TELEMETRY, PEERS, debian_program
+from .results import suites_from_events
+from .selection import Job
 
-# Bazel hides the environment from tests. Slow ones need these to reach the model hub and the package registries.
-_NETWORK_VARIABLES = ("HF_*", "PIP_*", "SSL_*", "*_CA_BUNDLE", "*_PROXY", "HOME", "PATH")
+# Bazel hides the environment from tests. Slow ones need these to reach the model hub and the package registries,
+# and to build as the user would.
+_INHERITED = ("HF_*", "PIP_*", "SSL_*", "*_CA_BUNDLE", "*_PROXY", "CMAKE_*", "CCACHE_*", "RUSHLIGHT_*", "HOME", "PATH")
 
 
 def _slow_options() -> list[str]:
-    inherited = [name for name in os.environ if any(fnmatch.fnmatch(name.upper(), p) for p in _NETWORK_VARIABLES)]
+    inherited = [name for name in os.environ if any(fnmatch.fnmatch(name.upper(), p) for p in _INHERITED)]
     fixed = {**NO_TELEMETRY, "XDG_CACHE_HOME": CACHE.parent, "RUSHLIGHT_CHECKOUT": ROOT}
     variables = [*sorted(inherited), *(f"{name}={value}" for name, value in fixed.items())]
     # Each slow test can use every core, so side by side they would only run out of time.
     return ["--local_test_jobs=1", *(f"--test_env={variable}" for variable in variables)]
 
 
-def run_tests(patterns: Sequence[str], shard: Shard, *, slow: bool, list_only: bool, options: Sequence[str]) -> int:
-    tests = bazel.find_tests(patterns)
-    tier = in_tier(tests, slow=slow, named=patterns)
-    if not tier:
-        hint = f"; {'leave out' if slow else 'add'} --slow for the other tier" if tests else ""
-        raise DevError(f"no test matches {' '.join(patterns)}{hint}")
-    targets = shard.of(tier)
-    if list_only:
-        for target in targets:
-            print(target)
-        return 0
+def _options_for(labels: Collection[str]) -> list[str]:
+    """Installs what tests with these labels need."""
+    for environment in (PEERS, BUILDGRID):
+        if environment.name in labels:
+            environment.install()
+    if "browser" in labels:
+        debian_program("chromium", "chromium")
+    return _slow_options() if "slow" in labels else []
 
-    labels = {label for target in targets for label in tests[target]}
-    if "peers" in labels:
-        PEERS.install()
-    if "slow" in labels:
-        options = [*_slow_options(), *options]
-    with tempfile.NamedTemporaryFile("r") as events:
-        status = bazel.call("test", f"--build_event_json_file={events.name}", *options, *targets) if targets else 0
-        tally = count_cases(targets, events)
-    print(f"tests: {tally}")
-    return status or int(tally.failed > 0)
+
+def run_jobs(
+    jobs: Sequence[Job], labels: Mapping[str, Collection[str]], options: Sequence[str]
+) -> tuple[list[Element], int]:
+    """Returns a JUnit suite for each job, and Bazel's worst status."""
+    suites, status = [], 0
+    for variant, group in itertools.groupby(jobs, lambda job: job.variant):
+        batch = list(group)
+        targets = [job.target for job in batch]
+        needs = _options_for({label for target in targets for label in labels[target]})
+        with tempfile.NamedTemporaryFile("r") as events:
+            # With a remote cache the events would otherwise name the reports by their addresses there.
+            reporting = [f"--build_event_json_file={events.name}", "--nobuild_event_json_file_path_conversion"]
+            command = ["test", *reporting, *needs, *variants.bazel_options(variant), *options, *targets]
+            status = max(status, bazel.call(*command))
+            suites += suites_from_events(batch, events)
+    return suites, status

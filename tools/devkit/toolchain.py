@@ -10,7 +10,7 @@ import shutil
 from dataclasses import dataclass
 
 from .host import CACHE, ROOT, DevError, output, source_files, write_if_changed
-from .packages import DEV, PEERS, conda_packages, debian_packages
+from .packages import DEV, PEERS, PythonEnvironment, conda_packages, debian_packages
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ def _from_debian() -> _NativeTools:
     )
 
 
+@functools.cache
 def _native_tools() -> _NativeTools:
     sources = {"conda-forge": _from_conda_forge, "debian": _from_debian}
     source = os.environ.get("RUSHLIGHT_TOOLS") or ("conda-forge" if platform.machine() == "x86_64" else "debian")
@@ -59,13 +60,36 @@ def _stamp(*versions: str) -> str:
     return hashlib.sha256("\n".join(versions).encode()).hexdigest()[:16]
 
 
+def compiler_settings(cxx: str) -> dict[str, str]:
+    # Each kind of action has a stamp of its own, so that a new Python package does not rebuild the C++.
+    versions = [output(compiler, "--version") for compiler in (cxx, _native_tools().flatc)]
+    return {"CXX": cxx, "CXX_STAMP": _stamp(*versions, *DEV.distributions("pybind11"))}
+
+
+def python_settings(environment: PythonEnvironment) -> dict[str, str]:
+    return {
+        "PYTHON": str(environment.python),
+        "SITE_PACKAGES": str(environment.site_packages),
+        "PYTHON_STAMP": _stamp(*environment.distributions()),
+    }
+
+
+def _remote_cache_options() -> list[str]:
+    address = os.environ.get("RUSHLIGHT_REMOTE_CACHE")
+    if not address:
+        return []
+    if not address.startswith(("grpc://", "grpcs://")):
+        raise DevError(f"RUSHLIGHT_REMOTE_CACHE must be grpc://HOST:PORT or grpcs://HOST:PORT, not {address!r}")
+    return [f"--remote_cache={address}", "--remote_timeout=20", "--remote_retries=1", "--remote_download_all"]
+
+
 def _settings(cxx: str, native: _NativeTools) -> dict[str, str]:
     """What the rules read: from --define under Bazel, and from the section [rushlight] under Buck2."""
     flags = {name: " ".join(group) for name, group in json.loads((ROOT / "tools/rules/flags.json").read_text()).items()}
     python_include = output(DEV.python, "-c", "import sysconfig; print(sysconfig.get_path('include'))").strip()
-    compilers = [output(compiler, "--version") for compiler in (cxx, native.flatc)]
     return {
-        "CXX": cxx,
+        **compiler_settings(cxx),
+        **python_settings(DEV),
         "COMMON_FLAGS": flags["common"],
         "RUNTIME_FLAGS": flags["runtime"],
         "TEST_FLAGS": flags["test"],
@@ -79,14 +103,9 @@ def _settings(cxx: str, native: _NativeTools) -> dict[str, str]:
         "PYBIND11_CFLAGS": f"-isystem{python_include} -isystem{DEV.site_packages}/pybind11/include",
         "PYBIND11_LIBS": "",
         "CLANG_TIDY": f"{DEV.site_packages}/clang_tidy/data/bin/clang-tidy",
-        "PYTHON": str(DEV.python),
-        "SITE_PACKAGES": str(DEV.site_packages),
         "PEERS_PYTHON": str(PEERS.python),
         "PEERS_SITE_PACKAGES": str(PEERS.site_packages),
-        # One stamp for each kind of action, so that a new Python package does not rebuild the C++.
-        "CXX_STAMP": _stamp(*compilers, *DEV.distributions("pybind11")),
         "CLANG_TIDY_STAMP": _stamp(*DEV.distributions("clang_tidy")),
-        "PYTHON_STAMP": _stamp(*DEV.distributions()),
         "PEERS_PYTHON_STAMP": _stamp(PEERS.requirements.read_text()),
     }
 
@@ -108,10 +127,11 @@ def setup() -> list[str]:
     DEV.install()
     native = _native_tools()
     settings = _settings(cxx, native)
+    options = [f"--disk_cache={CACHE}/actions", *_remote_cache_options()]
+    options += [f"--define={key}={value}" for key, value in settings.items()]
     bazelrc = [
         *native.bazel_options,
-        "build " + shlex.quote(f"--disk_cache={CACHE}/actions"),
-        *("build " + shlex.quote(f"--define={key}={value}") for key, value in settings.items()),
+        *(f"build {shlex.quote(option)}" for option in options),
     ]
     buckconfig = ["[rushlight]", *(f"  {key} = {value}" for key, value in settings.items())]
     write_if_changed(ROOT / ".bazelrc.local", "\n".join([*bazelrc, ""]).encode())

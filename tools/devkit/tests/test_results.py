@@ -1,7 +1,9 @@
 import json
 
 import pytest
-from rushlight.tools.devkit.results import count_cases
+from rushlight.tools.devkit.host import DevError
+from rushlight.tools.devkit.results import count, read_report, suites_from_events, write_report
+from rushlight.tools.devkit.selection import Job
 
 PASSED = "<testcase/>"
 FAILED = "<testcase><failure/><failure/></testcase>"
@@ -19,6 +21,14 @@ def event(tmp_path):
         return json.dumps({"id": {"testResult": {"label": label}}, "testResult": result})
 
     return make
+
+
+def suites(targets, events):
+    return suites_from_events([Job("", target) for target in targets], events)
+
+
+def count_cases(targets, events):
+    return count(suites(targets, events))
 
 
 def test_cases_are_summed_over_targets(event):
@@ -43,3 +53,19 @@ def test_a_target_that_failed_after_its_cases_passed_is_a_failure(event, status)
     assert (
         str(count_cases(["a", "b"], [event("a", "FAILED", FAILED), event("b", status, PASSED)])) == "1 passed, 2 failed"
     )
+
+
+def test_a_merged_report_keeps_every_case_and_every_target_that_did_not_build(event, tmp_path):
+    write_report(tmp_path / "1.xml", suites(["a", "c"], [event("a", "PASSED", 2 * PASSED)]))
+    write_report(tmp_path / "2.xml", suites(["b"], [event("b", "FAILED", FAILED + SKIPPED)]))
+    write_report(tmp_path / "all.xml", read_report(tmp_path / "1.xml") + read_report(tmp_path / "2.xml"))
+    merged = read_report(tmp_path / "all.xml")
+    assert [(suite.get("name"), suite.get("tests")) for suite in merged] == [("a", "2"), ("b", "3"), ("c", "1")]
+    assert str(count(merged)) == "2 passed, 2 failed, 2 skipped"
+
+
+@pytest.mark.parametrize("text", ["", "<testsuites><testsuite>", "<html/>"])
+def test_a_damaged_report_is_not_taken_for_an_empty_one(tmp_path, text):
+    (tmp_path / "shard.xml").write_text(text)
+    with pytest.raises(DevError, match="shard.xml"):
+        read_report(tmp_path / "shard.xml")

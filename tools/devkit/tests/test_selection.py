@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rushlight.tools.devkit.host import DevError
-from rushlight.tools.devkit.selection import Shard, in_tier
+from rushlight.tools.devkit.selection import Shard, choose
 
 
 @settings(derandomize=True, database=None, deadline=None)
@@ -19,8 +19,32 @@ def test_a_bad_shard_is_refused(text):
         Shard.parse(text)
 
 
-def test_each_test_is_in_one_tier_unless_it_is_named():
-    tests = {"//a:quick": {"other"}, "//a:slow": {"slow", "peers"}}
-    assert in_tier(tests, slow=False, named=["//..."]) == ["//a:quick"]
-    assert in_tier(tests, slow=True, named=["//..."]) == ["//a:slow"]
-    assert in_tier(tests, slow=False, named=["//a:slow", "//..."]) == ["//a:quick", "//a:slow"]
+TESTS = {
+    "//exir/tests:quick": {"other"},
+    "//exir/tests:slow": {"slow", "peers"},
+    "//runtime/core/tests:cxx": {"cxx"},
+    "//runtime/platform/tests:cxx": {"cxx"},
+}
+
+
+def chosen(slow=False, variant=None, named=("//...",)):
+    return [str(job) for job in choose(TESTS, slow=slow, variant=variant, named=named)]
+
+
+def test_the_quick_tier_takes_a_slow_test_only_by_name():
+    assert set(chosen()) == set(TESTS) - {"//exir/tests:slow"}
+    assert set(chosen(named=["//exir/tests:slow", "//..."])) == set(TESTS)
+
+
+def test_the_slow_tier_repeats_quick_tests_with_sanitizers_and_the_newest_torch():
+    assert chosen(slow=True) == [
+        "//exir/tests:slow",
+        "//runtime/core/tests:cxx --variant=asan",
+        "//runtime/platform/tests:cxx --variant=asan",
+        "//runtime/platform/tests:cxx --variant=tsan",
+        "//exir/tests:quick --variant=newest-torch",
+    ]
+
+
+def test_a_variant_takes_only_the_tests_that_it_changes():
+    assert chosen(variant="aarch64") == [f"{test} --variant=aarch64" for test in TESTS if test.endswith("cxx")]

@@ -11,7 +11,7 @@ def _expand(ctx, groups):
 
 def _sanitizer(ctx):
     kinds = ctx.var.get("SANITIZE")
-    return ["-fsanitize=" + kinds, "-fno-sanitize-recover=all", "-g", "-O1"] if kinds else []
+    return ["-fsanitize=" + kinds, "-fno-sanitize-recover=all", "-g1", "-O1"] if kinds else []
 
 def _tidy(ctx, src, inputs, flags):
     """Checks one source with clang-tidy. As a build action it is parallel and cached; only tools/dev lint asks for it."""
@@ -82,7 +82,7 @@ def _library_impl(ctx):
 def _program_impl(ctx):
     info, checks = _compile(ctx)
     program = _link(ctx, info, ".bin", [])
-    return [checks] + launcher(ctx, '"$W/%s"' % program.short_path, files = [program])
+    return [checks] + launcher(ctx, '%s "$W/%s"' % (ctx.var.get("EMULATOR", ""), program.short_path), files = [program])
 
 def _extension_impl(ctx):
     info, checks = _compile(ctx)

@@ -22,6 +22,9 @@ def _test(env, labels):
     # Slow tests download models and install packages, so they write to the user's cache folder.
     tags = labels + (["no-sandbox"] if "slow" in labels else [])
 
+    # These read the whole checkout, behind Bazel's back, so their results must not be cached.
+    tags += ["external"] if "checkout" in labels else []
+
     # .bazelrc gives every size the same time limit, and Bazel complains of any other when a test is quick.
     return dict(env = env, data = data, data_labels = data, tags = tags, size = "small")
 
@@ -54,7 +57,7 @@ def cxx_test(name, srcs, headers = [], deps = [], compiler_flags = [], env = {},
         headers = headers,
         deps = [d for d in deps if d != "//third_party:gtest"] + ["//third_party:gtest"],
         compiler_flags = ["$(TEST_FLAGS)"] + compiler_flags,
-        **_test(env, labels)
+        **_test(env, labels + ["cxx"])
     )
 
 def cxx_python_extension(name, srcs, headers = [], deps = [], compiler_flags = [], visibility = []):

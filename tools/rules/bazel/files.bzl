@@ -31,7 +31,10 @@ def launcher(ctx, command, preamble = [], files = [], root_symlinks = {}):
         lines.append('export %s="%s"' % (key, value))
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
     ctx.actions.write(script, "\n".join(lines + preamble + ['exec %s "$@"\n' % command]), is_executable = True)
-    return [DefaultInfo(executable = script, runfiles = ctx.runfiles(files + ctx.files.data, root_symlinks = root_symlinks))]
+    runfiles = ctx.runfiles(files + ctx.files.data, root_symlinks = root_symlinks)
+    for target in ctx.attr.data:
+        runfiles = runfiles.merge(target[DefaultInfo].default_runfiles)
+    return [DefaultInfo(executable = script, runfiles = runfiles)]
 
 def _filegroup_impl(ctx):
     folder = ctx.label.package or "."
