@@ -18,7 +18,7 @@ constexpr int kTrials = 40;
 // Returns how many operations it did. `Chains` is at least the units times their latency, and fits the registers.
 template <int Lanes, int Chains>
 [[gnu::always_inline]] inline double multiply_add() {
-  using Vector [[gnu::vector_size(Lanes * sizeof(float))]] = float;
+  typedef float Vector __attribute__((vector_size(Lanes * sizeof(float))));
   // Volatile, so that the compiler can neither work out the sums nor drop them.
   volatile float opaque = 0.5F;
   const Vector factor = Vector{} + opaque;

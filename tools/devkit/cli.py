@@ -14,6 +14,7 @@ from .lint import lint
 from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
 from .results import count, read_report, write_report
 from .selection import Shard, choose
+from .small import SIMD_TARGETS, selection_options
 from .testing import run_jobs
 from .toolchain import setup
 from .variants import VARIANTS
@@ -72,10 +73,8 @@ def _test(arguments: list[str]) -> int:
     tests = bazel.find_tests(patterns)
     jobs = choose(tests, slow=options.slow, variant=options.variant, named=patterns)
     if not jobs:
-        scope = (
-            f"the variant {options.variant}" if options.variant else f"the {'slow' if options.slow else 'quick'} tier"
-        )
-        raise DevError(f"no test of {scope} matches {' '.join(patterns)}")
+        scope = f"variant {options.variant}" if options.variant else "slow tier" if options.slow else "quick tier"
+        raise DevError(f"no test of the {scope} matches {' '.join(patterns)}")
     if options.affected:
         tests = affected_tests(tests, options.affected)
     jobs = shard.of(job for job in jobs if job.target in tests)
@@ -130,8 +129,17 @@ def _python(arguments: list[str]) -> int:
 
 
 def _build(arguments: list[str]) -> int:
-    """Build targets (default: all)."""
-    return bazel.call("build", *(arguments or ["//..."]))
+    """Build targets. Options that are not listed here go to Bazel, written as --name=value."""
+    parser = _parser("build")
+    parser.add_argument("targets", nargs="*", help="labels or patterns (default: all)")
+    parser.add_argument(
+        "--program", action="append", type=Path, metavar="FILE", help="keep only this file's operators; can be repeated"
+    )
+    parser.add_argument("--simd", choices=SIMD_TARGETS, help="on x86-64, compile for this instruction set alone")
+    options, for_bazel = parser.parse_known_intermixed_args(arguments)
+    setup()
+    selection = selection_options(options.program or [], options.simd)
+    return bazel.call("build", *selection, *for_bazel, *(options.targets or ["//..."]))
 
 
 def _run(arguments: list[str]) -> int:

@@ -45,8 +45,8 @@ def lint(paths: Sequence[Path], *, fix: bool) -> int:
     python = [file for file in files if file.suffix in (".py", ".pyi") or file == Path("tools/dev")]
     cxx = [file for file in files if file.suffix in (".c", ".cpp", ".h", ".hpp")]
     checks = [
-        ("ruff check", _tool("ruff", "check", "--quiet", *(["--fix"] if fix else [])), python),
         ("ruff format", _tool("ruff", "format", "--quiet", *([] if fix else ["--diff"])), python),
+        ("ruff check", _tool("ruff", "check", "--quiet", *(["--fix"] if fix else [])), python),
         ("clang-format", _tool("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])), cxx),
         ("mypy", _mypy, [file for file in python if "tests" not in file.parts]),
         ("clang-tidy", _clang_tidy, [file for file in cxx if "tests" not in file.parts]),

@@ -14,7 +14,7 @@ from .packages import DEV, PEERS, PythonEnvironment, conda_packages, debian_pack
 
 
 @dataclass(frozen=True)
-class _NativeTools:
+class NativeTools:
     """Bazel, FlatBuffers and GoogleTest. They come from one source, since flatc and its headers must match."""
 
     bazel: list[str]
@@ -24,9 +24,9 @@ class _NativeTools:
     ldflags: str = ""
 
 
-def _from_conda_forge() -> _NativeTools:
+def _from_conda_forge() -> NativeTools:
     prefix = conda_packages("bazel", "flatbuffers", "gtest")
-    return _NativeTools(
+    return NativeTools(
         # The package's bin/bazel forces --batch, which would start a JVM for every command.
         bazel=[
             f"{prefix}/bin/bazel-real",
@@ -40,15 +40,15 @@ def _from_conda_forge() -> _NativeTools:
     )
 
 
-def _from_debian() -> _NativeTools:
+def _from_debian() -> NativeTools:
     debian_packages("bazel-bootstrap", "flatbuffers-compiler", "libflatbuffers-dev", "libgtest-dev")
-    return _NativeTools(
+    return NativeTools(
         bazel=["/usr/bin/bazel-4", f"--output_user_root={CACHE}/debian-bazel"], bazel_options=[], flatc="/usr/bin/flatc"
     )
 
 
 @functools.cache
-def _native_tools() -> _NativeTools:
+def native_tools() -> NativeTools:
     sources = {"conda-forge": _from_conda_forge, "debian": _from_debian}
     source = os.environ.get("RUSHLIGHT_TOOLS") or ("conda-forge" if platform.machine() == "x86_64" else "debian")
     if source not in sources:
@@ -62,7 +62,7 @@ def _stamp(*versions: str) -> str:
 
 def compiler_settings(cxx: str) -> dict[str, str]:
     # Each kind of action has a stamp of its own, so that a new Python package does not rebuild the C++.
-    versions = [output(compiler, "--version") for compiler in (cxx, _native_tools().flatc)]
+    versions = [output(compiler, "--version") for compiler in (cxx, native_tools().flatc)]
     return {"CXX": cxx, "CXX_STAMP": _stamp(*versions, *DEV.distributions("pybind11"))}
 
 
@@ -83,7 +83,7 @@ def _remote_cache_options() -> list[str]:
     return [f"--remote_cache={address}", "--remote_timeout=20", "--remote_retries=1", "--remote_download_all"]
 
 
-def _settings(cxx: str, native: _NativeTools) -> dict[str, str]:
+def _settings(cxx: str, native: NativeTools) -> dict[str, str]:
     """What the rules read: from --define under Bazel, and from the section [rushlight] under Buck2."""
     flags = {name: " ".join(group) for name, group in json.loads((ROOT / "tools/rules/flags.json").read_text()).items()}
     python_include = output(DEV.python, "-c", "import sysconfig; print(sysconfig.get_path('include'))").strip()
@@ -91,7 +91,9 @@ def _settings(cxx: str, native: _NativeTools) -> dict[str, str]:
         **compiler_settings(cxx),
         **python_settings(DEV),
         "COMMON_FLAGS": flags["common"],
+        "SELECTION_FLAGS": "",
         "RUNTIME_FLAGS": flags["runtime"],
+        "LINK_FLAGS": "-pthread -Wl,--gc-sections",
         "TEST_FLAGS": flags["test"],
         "FLATC": native.flatc,
         "FLATBUFFERS_CFLAGS": native.cflags,
@@ -125,7 +127,7 @@ def setup() -> list[str]:
     if not cxx:
         raise DevError("g++ is not on the PATH: install a C++17 compiler, on Debian with `apt-get install g++`")
     DEV.install()
-    native = _native_tools()
+    native = native_tools()
     settings = _settings(cxx, native)
     options = [f"--disk_cache={CACHE}/actions", *_remote_cache_options()]
     options += [f"--define={key}={value}" for key, value in settings.items()]

@@ -33,7 +33,7 @@ def _compile(ctx):
     deps = [d[_CxxInfo] for d in ctx.attr.deps] + exported
     headers = depset(ctx.files.headers + ctx.files.exported_headers, transitive = [d.headers for d in deps])
     cflags = depset(ctx.attr.exported_flags, transitive = [d.cflags for d in deps]).to_list()
-    flags = _expand(ctx, ["$(COMMON_FLAGS)"] + cflags + ctx.attr.compiler_flags) + _sanitizer(ctx)
+    flags = _expand(ctx, ["$(COMMON_FLAGS) $(SELECTION_FLAGS)"] + cflags + ctx.attr.compiler_flags) + _sanitizer(ctx)
     flags += ["-I.", "-isystem", ctx.bin_dir.path]
     objects = []
     receipts = []
@@ -66,7 +66,7 @@ def _link(ctx, info, suffix, flags):
     objects = [o.path for o in info.objects.to_list()]
     ctx.actions.run(
         executable = ctx.var["CXX"],
-        arguments = flags + _sanitizer(ctx) + objects + _expand(ctx, info.ldflags.to_list()) + ["-pthread", "-o", out.path],
+        arguments = flags + _sanitizer(ctx) + objects + _expand(ctx, info.ldflags.to_list() + ["$(LINK_FLAGS)"]) + ["-o", out.path],
         inputs = info.objects,
         outputs = [out],
         env = action_env(ctx),
