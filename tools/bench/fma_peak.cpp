@@ -11,14 +11,18 @@
 
 namespace {
 
+using Floats4 = float __attribute__((vector_size(16)));
+using Floats8 = float __attribute__((vector_size(32)));
+using Floats16 = float __attribute__((vector_size(64)));
+
 constexpr int64_t kSteps = 4'000'000;
 // The best of many short trials is one that no other process interrupted.
 constexpr int kTrials = 40;
 
 // Returns how many operations it did. `Chains` is at least the units times their latency, and fits the registers.
-template <int Lanes, int Chains>
+template <class Vector, int Chains>
 [[gnu::always_inline]] inline double multiply_add() {
-  typedef float Vector __attribute__((vector_size(Lanes * sizeof(float))));
+  constexpr int kLanes = sizeof(Vector) / sizeof(float);
   // Volatile, so that the compiler can neither work out the sums nor drop them.
   volatile float opaque = 0.5F;
   const Vector factor = Vector{} + opaque;
@@ -32,20 +36,20 @@ template <int Lanes, int Chains>
   Vector total = {};
 #pragma GCC unroll 32
   for (const Vector& sum : sums) total += sum;
-  for (int lane = 0; lane < Lanes; ++lane) opaque = total[lane];
-  return 2.0 * Lanes * Chains * kSteps;
+  for (int lane = 0; lane < kLanes; ++lane) opaque = total[lane];
+  return 2.0 * kLanes * Chains * kSteps;
 }
 
 #ifdef __x86_64__
-[[gnu::target("avx512f")]] double with_avx512() { return multiply_add<16, 24>(); }
-[[gnu::target("avx2,fma")]] double with_avx2() { return multiply_add<8, 12>(); }
+[[gnu::target("avx512f")]] double with_avx512() { return multiply_add<Floats16, 24>(); }
+[[gnu::target("avx2,fma")]] double with_avx2() { return multiply_add<Floats8, 12>(); }
 
 double with_widest() {
   if (__builtin_cpu_supports("avx512f")) return with_avx512();
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? with_avx2() : multiply_add<4, 12>();
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? with_avx2() : multiply_add<Floats4, 12>();
 }
 #else
-double with_widest() { return multiply_add<4, 24>(); }
+double with_widest() { return multiply_add<Floats4, 24>(); }
 #endif
 
 double trial(long thread_count) {
