@@ -37,4 +37,11 @@ struct Activation {
   }
 };
 
+// Turns a kernel's sums into activation(sum + bias + residual) while they are still in the cache.
+struct Epilogue {
+  const float* bias = nullptr;      // One for each output channel.
+  const float* residual = nullptr;  // Laid out as the output is.
+  Activation activation;
+};
+
 }  // namespace rushlight::compute

@@ -35,7 +35,8 @@ void transpose(const float* x, int64_t x_stride, float* out, int64_t out_stride,
     const int64_t band_end = HWY_MIN(band + kBand, rows);
     for (int64_t column = 0; column < columns; column += has_square ? kLanes : 1) {
       if (!has_square) {
-        for (int64_t r = band; r < band_end; ++r) hwy::CopySameSize(x + r * x_stride + column, out + column * out_stride + r);
+        for (int64_t r = band; r < band_end; ++r)
+          hwy::CopySameSize(x + r * x_stride + column, out + column * out_stride + r);
         continue;
       }
       // The last square of each axis overlaps the one before it.

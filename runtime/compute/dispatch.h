@@ -12,13 +12,20 @@
 #define HWY_HEADER_ONLY
 #define HWY_DISABLE_PCLMUL_AES
 #define HWY_COMPILE_ALL_ATTAINABLE  // Even if the embedder's flags make a wide target the baseline.
-#define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_SSE4 | HWY_AVX2 | HWY_AVX3 | HWY_NEON_WITHOUT_AES))
 
-// RL_DISPATCH(f) is the active target's f.
-#ifdef __x86_64__
+// RL_DISPATCH(f) is the active target's f. A small build may define RUSHLIGHT_SIMD as the only target that it needs:
+// SSE2, SSE4, AVX2 or AVX3.
+#if defined(__x86_64__) && defined(RUSHLIGHT_SIMD)
+#define RL_PREFIXED(prefix, name) RL_PREFIXED_EXPANDED(prefix, name)
+#define RL_PREFIXED_EXPANDED(prefix, name) prefix##name
+#define HWY_DISABLED_TARGETS (~(HWY_SSE2 | RL_PREFIXED(HWY_, RUSHLIGHT_SIMD)))
+#define RL_DISPATCH(...) RL_PREFIXED(N_, RUSHLIGHT_SIMD)::__VA_ARGS__
+#elif defined(__x86_64__)
+#define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_SSE4 | HWY_AVX2 | HWY_AVX3))
 #define RL_DISPATCH(...) \
   of_active_target<&N_SSE2::__VA_ARGS__, &N_SSE4::__VA_ARGS__, &N_AVX2::__VA_ARGS__, &N_AVX3::__VA_ARGS__>()
 #else
+#define HWY_DISABLED_TARGETS (~HWY_NEON_WITHOUT_AES)
 #define RL_DISPATCH(...) N_NEON_WITHOUT_AES::__VA_ARGS__
 #endif
 

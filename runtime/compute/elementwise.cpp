@@ -50,9 +50,8 @@ void scale_shift(const float* x, Operand scale, Operand shift, float* out, int64
 }
 
 void unary(Unary op, const float* x, float* out, int64_t n) {
-  const auto map = [=](auto f) RL_SIMD {
-    for_each_vector(n, [=](auto place) RL_SIMD { place.write(f(place.read(x)), out); });
-  };
+  const auto map = [=](auto f)
+                       RL_SIMD { for_each_vector(n, [=](auto place) RL_SIMD { place.write(f(place.read(x)), out); }); };
   switch (op) {
     case Unary::Exp:
       return map([](Vector v) RL_SIMD { return exp(v); });

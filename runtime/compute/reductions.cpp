@@ -105,7 +105,8 @@ void softmax(const float* x, float* out, int64_t n) {
 
 void log_softmax(const float* x, float* out, int64_t n) {
   const float top = extreme<true>(x, n);
-  const double total = sum_of(n, [=](auto place) RL_SIMD { return exp(hn::Sub(place.read(x, -kInfinity), splat(top))); });
+  const double total =
+      sum_of(n, [=](auto place) RL_SIMD { return exp(hn::Sub(place.read(x, -kInfinity), splat(top))); });
   normalize(x, top, 1, static_cast<float>(-std::log(total)), nullptr, nullptr, out, n);
 }
 

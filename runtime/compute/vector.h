@@ -23,6 +23,7 @@ using Vector = hn::Vec<Floats>;
 inline constexpr Floats kFloatTag;
 inline constexpr hn::RebindToSigned<Floats> kIntTag;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloatTag);
+inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
 
 HWY_INLINE Vector splat(float x) { return hn::Set(kFloatTag, x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloatTag, from); }
@@ -34,6 +35,7 @@ struct Whole {
 
   HWY_INLINE Vector read(const float* row, float /*filler*/ = 0) const { return load(row + offset); }
   HWY_INLINE void write(Vector v, float* row) const { store(v, row + offset); }
+  HWY_INLINE static Vector pad(Vector v, float /*filler*/) { return v; }
 };
 
 // The end of a row, where only `count` lanes fit. The others read as `filler`.
@@ -46,6 +48,9 @@ struct Partial {
     return hn::LoadNOr(splat(filler), kFloatTag, row + offset, count);
   }
   HWY_INLINE void write(Vector v, float* row) const { hn::StoreN(v, kFloatTag, row + offset, count); }
+  HWY_INLINE Vector pad(Vector v, float filler) const {
+    return hn::IfThenElse(hn::FirstN(kFloatTag, count), v, splat(filler));
+  }
 };
 
 // Calls body(place) for each vector of a row of `n` floats.

@@ -33,9 +33,14 @@ HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
   return sum;
 }
 
-// NaN in x passes through these, whatever the target's own minimum and maximum do with it.
+// NaN in x passes through these. x86's own minimum and maximum give their second operand if either is NaN.
+#if HWY_ARCH_X86
+HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::Max(low, x); }
+HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::Min(high, x); }
+#else
 HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::IfThenElse(hn::Lt(x, low), low, x); }
 HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::IfThenElse(hn::Gt(x, high), high, x); }
+#endif
 HWY_INLINE Vector clamp(Vector x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
 // NaN on either side passes through these.
 HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b)); }

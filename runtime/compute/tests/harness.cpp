@@ -31,7 +31,8 @@ void expect_near(const std::vector<double>& expected, double tolerance, const Gu
 }  // namespace
 
 Guarded::Guarded(int64_t size) : size_(size), mapped_((size * sizeof(float) / page_size() + 3) * page_size()) {
-  mapping_ = static_cast<unsigned char*>(mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mapping_ =
+      static_cast<unsigned char*>(mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   std::memset(mapping_, kNanByte, mapped_);
   unsigned char* fence = mapping_ + mapped_ - page_size();
   mprotect(fence, page_size(), PROT_NONE);

@@ -13,7 +13,7 @@ namespace rushlight::compute {
 // Floats that end where an unreadable page begins, and follow a zone whose bytes must not change.
 class Guarded {
  public:
-  explicit Guarded(int64_t size);  // All NaN.
+  explicit Guarded(int64_t size);        // All NaN.
   Guarded(int64_t size, unsigned seed);  // Uniform in [-1, 1].
   explicit Guarded(const std::vector<float>& values);
   Guarded(const Guarded&) = delete;

@@ -13,20 +13,24 @@ namespace {
 
 using Kind = Activation::Kind;
 constexpr float kInf = INFINITY;
-constexpr float kSpecial[] = {0.0F, -0.0F, 1, -1, 3, -3, kInf, -kInf, NAN, FLT_MAX, -FLT_MAX, FLT_MIN, FLT_TRUE_MIN, 1e-40F};
+constexpr float kSpecial[] = {0.0F,  -0.0F, 1,       -1,       3,       -3,           kInf,
+                              -kInf, NAN,   FLT_MAX, -FLT_MAX, FLT_MIN, FLT_TRUE_MIN, 1e-40F};
 constexpr int64_t kLengths[] = {0, 1, 3, 4, 7, 8, 15, 16, 17, 33, 64, 79, 1025, 5000};
 
 // Floats of every exponent and sign, and many in the range where the functions bend.
 std::vector<float> arguments() {
   std::vector<float> x(std::begin(kSpecial), std::end(kSpecial));
   for (uint64_t bits = 0; bits < 1ULL << 32; bits += 40009) std::memcpy(&x.emplace_back(), &bits, sizeof(float));
-  for (int i = -50000; i < 50000; ++i) x.insert(x.end(), {static_cast<float>(i) * 1.3e-4F, static_cast<float>(i) * 2.2e-3F});
+  for (int i = -50000; i < 50000; ++i)
+    x.insert(x.end(), {static_cast<float>(i) * 1.3e-4F, static_cast<float>(i) * 2.2e-3F});
   return x;
 }
 
 double ulp(double y) { return std::ldexp(1.0, std::max(std::ilogb(y), -126) - 23); }
 
-bool identical(float a, float b) { return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b); }
+bool identical(float a, float b) {
+  return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b);
+}
 
 // The error may be `ulps` of the result, plus `share_of_x` of the argument.
 void expect_bound(const std::function<void(const float*, float*, int64_t)>& row, double (*exact)(double), double ulps,
@@ -69,7 +73,9 @@ TEST(Bounds, Sigmoids) {
 }
 TEST(Bounds, Gelus) {
   expect_bound(row_of({Kind::Gelu}), [](double x) { return x / 2 * std::erfc(-x / std::sqrt(2)); }, 0.5, 2e-7);
-  const auto with_tanh = [](double x) { return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))); };
+  const auto with_tanh = [](double x) {
+    return x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+  };
   expect_bound(row_of({Kind::GeluTanh}), with_tanh, 0.5, 2e-7);
 }
 TEST(Bounds, PiecewiseActivations) {

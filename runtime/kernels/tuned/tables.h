@@ -2,7 +2,8 @@
 
 #include "runtime/core/kernel.h"
 
-// The operators that run on the matrix, convolution and attention kernels of compute/. Each table is constant-initialized.
+// The operators that run on the matrix, convolution and attention kernels of compute/. Each table is
+// constant-initialized.
 namespace rushlight::kernels {
 
 extern const Span<const Operator> kFusedOps;        // The rushlight:: operators that the native backend emits.

@@ -1,0 +1,81 @@
+#include "runtime/compute/convolution.h"
+#include "runtime/compute/pooling.h"
+#include "runtime/kernels/loops/strides.h"
+#include "runtime/kernels/loops/window.h"
+#include "runtime/kernels/tuned/fused.h"
+#include "runtime/kernels/tuned/windows.h"
+
+namespace rushlight::kernels {
+namespace {
+
+using compute::Geometry;
+
+Dims pixel_order() { return {0, 2, 3, 1}; }
+
+// The windows over argument 0, from the three arguments that start at `first`: stride, padding and dilation.
+Result<Geometry> read_windows(const TunedJob& job, const Dims& kernel, size_t first) {
+  RL_TRY(check_floats(job, "the input", job.tensor(0), pixel_order()));
+  RL_TRY(check_range("the number of channels", {job.tensor(0).size(1)}, 1));
+  const Dims padding = job.dims(first + 1);
+  RL_CHECK(padding.size() == 4, "expected padding as [top, left, bottom, right], got {}", padding);
+  return slide_over(job.tensor(0).sizes(),
+                    {kernel, job.dims(first), slice(padding, 0, 2), slice(padding, 2, 4), job.dims(first + 2)});
+}
+
+}  // namespace
+
+Status fused_conv2d(TunedJob& job) {
+  const Tensor& input = job.tensor(0);
+  const Tensor& weight = job.tensor(1);
+  const int64_t features = job.integer(2);
+  RL_ASSIGN(Geometry geometry, read_windows(job, job.dims(3), 4));
+  RL_TRY(check_rank(weight, 4, 4));
+  geometry.groups = weight.size(0);
+  RL_CHECK(geometry.groups > 0 && input.size(1) % geometry.groups == 0 && features % geometry.groups == 0,
+           "{} channels and {} features cannot be split into {} groups", input.size(1), features, geometry.groups);
+  geometry.in_channels = input.size(1) / geometry.groups;
+  geometry.out_channels = features / geometry.groups;
+  RL_ASSIGN(const int64_t depth, checked_numel({geometry.taps(), geometry.in_channels}));
+  RL_TRY(check_panels(job, weight, geometry.groups, depth, geometry.out_channels));
+  RL_ASSIGN(const compute::Epilogue epilogue, read_epilogue(job, feature_sizes(geometry, 4), pixel_order()));
+  RL_ASSIGN(const Workspace* threads, job.threads(compute::convolution_scratch(geometry)));
+  if (job.is_rehearsal()) return {};
+  compute::convolve(geometry, input.data<float>(), weight.data<float>(), epilogue, job.out().data<float>(), *threads);
+  return {};
+}
+
+Status fused_depthwise_conv2d(TunedJob& job) {
+  const Tensor& input = job.tensor(0);
+  const Tensor& weight = job.tensor(1);
+  RL_TRY(check_floats(job, "the weight", weight, {0, 1, 2}));
+  RL_ASSIGN(Geometry geometry, read_windows(job, slice(weight.sizes(), 0, 2), 2));
+  geometry.groups = weight.size(2);
+  RL_CHECK(input.size(1) == geometry.groups, "a weight of {} takes {} channels, got {}", weight, geometry.groups,
+           input);
+  RL_ASSIGN(const compute::Epilogue epilogue, read_epilogue(job, feature_sizes(geometry, 4), pixel_order()));
+  RL_ASSIGN(const Workspace* threads, job.threads());
+  if (job.is_rehearsal()) return {};
+  compute::convolve_depthwise(geometry, input.data<float>(), weight.data<float>(), epilogue, job.out().data<float>(),
+                              *threads);
+  return {};
+}
+
+Status fused_max_pool2d(TunedJob& job) {
+  const Tensor& input = job.tensor(0);
+  RL_TRY(check_floats(job, "the input", input, pixel_order()));
+  RL_ASSIGN(const Pooling pooling,
+            sliding_windows(input, 2, job.dims(1), job.dims(2), job.dims(3), job.dims(4), job.boolean(5)));
+  RL_TRY(size_float_output(job, pooling.out_sizes, pixel_order()));
+  RL_ASSIGN(const Workspace* threads, job.threads());
+  if (job.is_rehearsal()) return {};
+  const auto along = [&](int axis) {
+    const Sliding& sliding = pooling.axes[axis - 1];
+    return compute::Axis{input.size(axis), pooling.out_sizes[axis], sliding.kernel,
+                         sliding.stride,   sliding.padding,         sliding.dilation};
+  };
+  compute::max_pool({input.size(0), {}, along(2), along(3), input.size(1)}, input.data<float>(),
+                    job.out().data<float>(), *threads);
+  return {};
+}
+
+}  // namespace rushlight::kernels
