@@ -1,0 +1,34 @@
+"""For tests that use the whole checkout as a user or a developer would."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+# Buck2 starts tests in the checkout.
+CHECKOUT = Path(os.environ.get("RUSHLIGHT_CHECKOUT", ".")).absolute()
+
+
+def attempt(*command, cwd=None, **variables):
+    """Runs a command without the variables that the test's own runner has set."""
+    own = ("PYTHON", "TEST_", "RUNFILES_", "XML_OUTPUT_FILE")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    return subprocess.run(command, cwd=cwd, env=inherited | variables, capture_output=True, text=True)
+
+
+def run(*command, cwd=None, **variables):
+    result = attempt(*command, cwd=cwd, **variables)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def clone(folder):
+    """A new repository whose one commit is the working tree, uncommitted changes included."""
+    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT).split("\0"):
+        if name and (CHECKOUT / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, folder / name, follow_symlinks=False)
+    run("git", "init", cwd=folder)
+    run("git", "add", "--all", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Test", cwd=folder)
+    return folder
