@@ -23,7 +23,29 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/setup
-      - run: tools/dev test --shard ${{ matrix.shard }}/${{ strategy.job-total }}
+      - run: tools/dev test --shard ${{ matrix.shard }}/${{ strategy.job-total }} --junit shard-${{ matrix.shard }}.xml
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: shard-${{ matrix.shard }}
+          path: shard-${{ matrix.shard }}.xml
+
+  report:
+    needs: test
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: shard-*
+          merge-multiple: true
+      - run: tools/dev merge shard-*.xml --junit junit.xml
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: junit
+          path: junit.xml
 
   lint:
     runs-on: ubuntu-24.04
@@ -36,10 +58,41 @@ jobs:
   slow:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3]
     steps:
       - uses: actions/checkout@v4
       - uses: ./.github/actions/setup
-      - run: tools/dev test --slow
+      - run: tools/dev test --slow --shard ${{ matrix.shard }}/${{ strategy.job-total }}
+
+  variant:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        variant: [clang, aarch64]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/setup
+      - run: tools/dev test --variant ${{ matrix.variant }}
+
+  wheels:
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
+    steps:
+      - uses: actions/checkout@v4
+      - run: pipx run --spec 'cibuildwheel>=3,<4' cibuildwheel
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheels-${{ matrix.os }}
+          path: wheelhouse/*.whl
 
   buck2:
     runs-on: ubuntu-24.04
