@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <new>
 #include <type_traits>
+#include <utility>
 
 #include "runtime/core/result.h"
 #include "runtime/core/span.h"
@@ -27,6 +28,13 @@ class Allocator {
     T* items = reinterpret_cast<T*>(memory);
     for (size_t i = 0; i < count; ++i) new (items + i) T();
     return Span<T>(items, count);
+  }
+
+  // Constructs one object. Its destructor is the caller's to call.
+  template <class T, class... Args>
+  Result<T*> make(Args&&... args) {
+    RL_ASSIGN(std::byte * memory, allocate(sizeof(T), alignof(T)));
+    return new (memory) T(std::forward<Args>(args)...);
   }
 
  protected:

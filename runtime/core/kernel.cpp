@@ -72,6 +72,19 @@ Result<const Workspace*> Call::workspace(Scratch need) const {
   return workspace_;
 }
 
+Result<Workspace> make_workspace(Scratch size, TaskRunner* runner, int workers, Allocator& allocator) {
+  constexpr size_t kUnit = Allocator::kAlignment;
+  Workspace workspace;
+  workspace.runner = runner;
+  workspace.workers = runner == nullptr ? 1 : std::max(workers, 1);
+  RL_REQUIRE(size.per_worker <= SIZE_MAX / 2 / workspace.workers, OutOfMemory,
+             "{} bytes of scratch memory for each thread are too many", size.per_worker);
+  workspace.size = {size.shared, (size.per_worker + kUnit - 1) / kUnit * kUnit};
+  RL_ASSIGN(workspace.shared, allocator.allocate(workspace.size.shared, kUnit));
+  RL_ASSIGN(workspace.first_worker, allocator.allocate(workspace.size.per_worker * workspace.workers, kUnit));
+  return workspace;
+}
+
 const Operator* find_operator(OperatorTables tables, std::string_view name, std::string_view overload) {
   for (const Span<const Operator> table : tables) {
     for (const Operator& op : table) {

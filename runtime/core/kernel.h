@@ -19,6 +19,7 @@ class Call {
   Call(Span<Value* const> args, const Workspace* workspace) : args_(args), workspace_(workspace) {}
 
   size_t size() const { return args_.size(); }
+  Span<Value* const> args() const { return args_; }
   Value& operator[](size_t i) const { return *args_[i]; }
   bool has(size_t i) const { return !args_[i]->is_none(); }
   Tensor& tensor(size_t i) const { return args_[i]->tensor(); }
@@ -55,6 +56,9 @@ class Preparation {
   ~Preparation() = default;
 };
 
+// A workspace with the scratch memory that was reserved. With no runner it has one worker.
+Result<Workspace> make_workspace(Scratch size, TaskRunner* runner, int workers, Allocator& allocator);
+
 // One row of the operator table.
 struct Operator {
   const char* name;  // With its overload: "aten::add.out".
@@ -65,6 +69,7 @@ struct Operator {
   //             D list of at most kMaxRank ints   I list of ints   F list of floats   B list of bools
   //   written:  O dense tensor in any dim order, which `infer` resizes   W list of those
   //             M tensor changed in place   V tensor that becomes a view of argument 0   r number
+  // A view's operator assigns a whole new Tensor to its last argument, and reads no elements.
   const char* signature;
 
   // The dtypes that its tensors may have, leaving indices and masks aside. Export refuses the others.
@@ -92,6 +97,7 @@ const Operator* find_operator(OperatorTables tables, std::string_view name, std:
 // How many arguments the operator's signature lists, and the letter for one of them.
 size_t parameter_count(const Operator& op);
 char parameter_letter(const Operator& op, size_t index);
+constexpr bool is_written(char letter) { return std::string_view("OWMVr").find(letter) != std::string_view::npos; }
 
 // Checks the count and kinds of `args` against the operator's signature.
 Status check_signature(const Operator& op, Span<Value* const> args);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "runtime/core/tensor.h"
+#include "runtime/core/value.h"
 
 namespace rushlight {
 namespace {
@@ -55,6 +56,35 @@ class Message::Writer {
     return write("]");
   }
 
+  Writer& print_value(const Value& value) {
+    switch (value.kind()) {
+      case Value::Kind::None:
+        return write("None");
+      case Value::Kind::Int:
+        return print(value.to_int());
+      case Value::Kind::Bool:
+        return write(value.to_bool() ? "True" : "False");
+      case Value::Kind::Double:
+        return print(value.to_double());
+      case Value::Kind::Tensor:
+        return print(value.tensor());
+      case Value::Kind::String:
+        return write("'").write(value.string()).write("'");
+      case Value::Kind::IntList:
+      case Value::Kind::TensorList:
+        return print_items(value.items());
+      default:
+        return write(kind_name(value.kind()));
+    }
+  }
+
+  Writer& print_items(Span<const Value* const> items) {
+    write("[");
+    for (size_t i = 0; i < std::min<size_t>(items.size(), kMaxRank); ++i)
+      write(i == 0 ? "" : ", ").print_value(*items[i]);
+    return write(items.size() > kMaxRank ? ", ...]" : "]");
+  }
+
   Writer& print(const Printable& arg) {
     switch (arg.kind_) {
       case Printable::Kind::Signed:
@@ -67,6 +97,8 @@ class Message::Writer {
         return write({static_cast<const char*>(arg.pointer_), static_cast<size_t>(arg.integer_)});
       case Printable::Kind::Dims:
         return print_dims(*static_cast<const Dims*>(arg.pointer_));
+      case Printable::Kind::Value:
+        return print_value(*static_cast<const Value*>(arg.pointer_));
       case Printable::Kind::Tensor:
         break;
     }

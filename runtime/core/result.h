@@ -13,6 +13,7 @@
 namespace rushlight {
 
 class Tensor;
+class Value;
 
 enum class Error : uint8_t {
   Ok,
@@ -55,10 +56,11 @@ class Printable {
   Printable(DType dtype) : Printable(dtype_name(dtype)) {}
   Printable(const Dims& dims) : kind_(Kind::Dims), integer_(0), pointer_(&dims) {}
   Printable(const Tensor& tensor) : kind_(Kind::Tensor), integer_(0), pointer_(&tensor) {}
+  Printable(const Value& value) : kind_(Kind::Value), integer_(0), pointer_(&value) {}
 
  private:
   friend class Message;
-  enum class Kind : uint8_t { Signed, Unsigned, Real, Text, Dims, Tensor };
+  enum class Kind : uint8_t { Signed, Unsigned, Real, Text, Dims, Tensor, Value };
   Kind kind_;
   union {
     uint64_t integer_;

@@ -1,6 +1,7 @@
 #include "runtime/core/tensor.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace rushlight {
@@ -13,6 +14,22 @@ Dims identity_order(int rank) {
   Dims order = Dims::filled(rank, 0);
   std::iota(order.begin(), order.end(), 0);
   return order;
+}
+
+template <int64_t kSize>
+void copy_from_axis(int axis, const Tensor& to, std::byte* target, const Tensor& from, const std::byte* source) {
+  const int64_t count = to.size(axis);
+  const int64_t target_step = to.stride(axis) * kSize;
+  const int64_t source_step = from.stride(axis) * kSize;
+  if (axis + 1 < to.rank()) {
+    for (int64_t i = 0; i < count; ++i) {
+      copy_from_axis<kSize>(axis + 1, to, target + i * target_step, from, source + i * source_step);
+    }
+  } else if (target_step == kSize && source_step == kSize) {
+    std::memmove(target, source, count * kSize);
+  } else {
+    for (int64_t i = 0; i < count; ++i) std::memmove(target + i * target_step, source + i * source_step, kSize);
+  }
 }
 
 }  // namespace
@@ -73,6 +90,8 @@ bool Tensor::is_contiguous() const {
 
 Status Tensor::resize(const Dims& sizes) {
   if (sizes == sizes_ && nbytes() <= capacity_) return {};
+  RL_REQUIRE(!frozen_, InvalidArgument, "a result of sizes {} does not fit the tensor planned for it, {}", sizes,
+             *this);
   RL_REQUIRE(unsized_ || sizes.size() == rank(), InvalidArgument,
              "a result of sizes {} does not have the rank of the tensor planned for it, {}", sizes, *this);
   RL_ASSIGN(const int64_t numel, checked_numel(sizes));
@@ -80,6 +99,12 @@ Status Tensor::resize(const Dims& sizes) {
              "{}{} has {} elements, but there is room for {}", dtype_, sizes, numel, capacity_ / element_size(dtype_));
   lay_out(sizes);
   return {};
+}
+
+Status Tensor::resize(DType dtype, const Dims& sizes) {
+  if (unsized_) dtype_ = dtype;
+  RL_REQUIRE(dtype == dtype_, InvalidArgument, "the result is {}, but the output is {}", dtype, dtype_);
+  return resize(sizes);
 }
 
 void Tensor::lay_out(const Dims& sizes) {
@@ -106,6 +131,26 @@ Result<int64_t> checked_numel(const Dims& sizes) {
                InvalidArgument, "sizes {} are too large", sizes);
   }
   return empty ? 0 : extent;
+}
+
+void copy_elements(const Tensor& to, const Tensor& from) {
+  if (to.numel() == 0) return;
+  if (to.is_contiguous() ? from.is_contiguous() : to.strides() == from.strides() && to.is_dense_in(to.dim_order())) {
+    std::memmove(to.data(), from.data(), to.nbytes());
+    return;
+  }
+  switch (element_size(to.dtype())) {
+    case 1:
+      return copy_from_axis<1>(0, to, to.data(), from, from.data());
+    case 2:
+      return copy_from_axis<2>(0, to, to.data(), from, from.data());
+    case 4:
+      return copy_from_axis<4>(0, to, to.data(), from, from.data());
+    case 8:
+      return copy_from_axis<8>(0, to, to.data(), from, from.data());
+    default:
+      return copy_from_axis<16>(0, to, to.data(), from, from.data());
+  }
 }
 
 }  // namespace rushlight

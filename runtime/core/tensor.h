@@ -20,7 +20,7 @@ class Tensor {
   static Tensor dense(DType dtype, const Dims& sizes, const Dims& dim_order, void* data, size_t capacity);
   static Tensor contiguous(DType dtype, const Dims& sizes, void* data);
   static Tensor strided(DType dtype, const Dims& sizes, const Dims& strides, void* data);
-  // An output with no memory yet, which takes any rank and sizes from resize() until set_data() gives it some.
+  // An output with no memory yet, which takes any rank, sizes and dtype from resize() until set_data() gives it some.
   static Tensor unsized(DType dtype);
 
   DType dtype() const { return dtype_; }
@@ -44,13 +44,22 @@ class Tensor {
   bool is_dense_in(const Dims& dim_order) const;
   bool is_contiguous() const;
 
-  // Gives a dense tensor new sizes. Fails on another rank, a negative size, or more bytes than its capacity.
+  // Gives a dense tensor new sizes. Fails on another rank, a negative size, more bytes than its capacity, or other
+  // sizes than it was frozen with.
   Status resize(const Dims& sizes);
+  // The same for a result of this dtype. Fails if the tensor has another, unless it is unsized.
+  Status resize(DType dtype, const Dims& sizes);
+  bool is_unsized() const { return unsized_; }
   void set_data(void* data, size_t capacity) {
     data_ = data;
     capacity_ = capacity;
     unsized_ = false;
   }
+
+  // The executor's marks. It checks calls once against frozen tensors, and lets no call write to a read-only one.
+  void freeze() { frozen_ = true; }
+  void set_read_only(bool read_only) { read_only_ = read_only; }
+  bool is_read_only() const { return read_only_; }
 
  private:
   void lay_out(const Dims& sizes);
@@ -60,6 +69,8 @@ class Tensor {
   int64_t numel_ = 1;
   DType dtype_ = DType::Float32;
   bool unsized_ = false;
+  bool frozen_ = false;
+  bool read_only_ = false;
   uint8_t dim_order_[kMaxRank] = {};
   Dims sizes_;
   Dims strides_;
@@ -67,5 +78,9 @@ class Tensor {
 
 // The product of `sizes`. Fails if one is negative, or if the bytes of that many elements could overflow.
 Result<int64_t> checked_numel(const Dims& sizes);
+
+// Copies between tensors of one dtype and the same sizes, on this thread. Strides may be negative here, and
+// addresses unaligned, so either tensor can describe a caller's array.
+void copy_elements(const Tensor& to, const Tensor& from);
 
 }  // namespace rushlight

@@ -51,7 +51,9 @@ class BufferLoader final : public DataLoader {
 };
 
 // Whether `size` bytes from `offset` lie within `total` bytes. Cannot overflow.
-constexpr bool fits(uint64_t offset, uint64_t size, uint64_t total) { return offset <= total && size <= total - offset; }
+constexpr bool fits(uint64_t offset, uint64_t size, uint64_t total) {
+  return offset <= total && size <= total - offset;
+}
 
 inline bool is_aligned(const void* address, size_t alignment) {
   return reinterpret_cast<uintptr_t>(address) % alignment == 0;

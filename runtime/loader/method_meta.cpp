@@ -18,8 +18,8 @@ Result<const fb::EValue*> listed_value(const fb::ExecutionPlan& plan, Span<const
 Result<Value::Kind> kind_of(Result<const fb::EValue*> value) {
   using Kind = Value::Kind;
   // By the union's tag.
-  constexpr Kind kKinds[] = {Kind::None,    Kind::None,       Kind::Int,      Kind::Bool,
-                             Kind::Double,  Kind::Tensor,     Kind::String,   Kind::IntList,
+  constexpr Kind kKinds[] = {Kind::None,       Kind::None,     Kind::Int,        Kind::Bool,
+                             Kind::Double,     Kind::Tensor,   Kind::String,     Kind::IntList,
                              Kind::DoubleList, Kind::BoolList, Kind::TensorList, Kind::TensorList};
   RL_TRY(value);
   return kKinds[static_cast<int>((*value)->val_type())];
@@ -90,6 +90,21 @@ Result<TensorInfo> MethodMeta::output_tensor(size_t index) const {
   return tensor_of(listed_value(*plan_, items(plan_->outputs()), index, "output"));
 }
 
+std::optional<DType> MethodMeta::input_dtype(size_t index) const {
+  const fb::Tensor* tensor = items(plan_->values())[items(plan_->inputs())[index]].val_as_Tensor();
+  return tensor == nullptr ? std::nullopt : std::optional(static_cast<DType>(tensor->scalar_type()));
+}
+
+Span<const int32_t> MethodMeta::changed_inputs() const {
+  return items(record_ == nullptr ? nullptr : record_->changed_inputs());
+}
+
+std::optional<size_t> MethodMeta::input_returned_as(size_t output) const {
+  const Span<const int32_t> inputs = items(plan_->inputs());
+  const int32_t* found = std::find(inputs.begin(), inputs.end(), items(plan_->outputs())[output]);
+  return found == inputs.end() ? std::nullopt : std::optional<size_t>(found - inputs.begin());
+}
+
 size_t MethodMeta::num_arenas() const { return std::max<size_t>(items(plan_->non_const_buffer_sizes()).size(), 1) - 1; }
 
 Result<size_t> MethodMeta::arena_size(size_t index) const {
@@ -129,7 +144,8 @@ Origin MethodMeta::origin(size_t instruction) const {
     if (text(method.name()) != name() || instruction >= indices.size()) continue;
     if (static_cast<size_t>(indices[instruction]) >= origins.size()) break;
     const fb::debug::Origin& origin = origins[indices[instruction]];
-    return {text(origin.module_()), text(origin.module_type()), text(origin.file()), origin.line(), text(origin.code())};
+    return {text(origin.module_()), text(origin.module_type()), text(origin.file()), origin.line(),
+            text(origin.code())};
   }
   return {};
 }

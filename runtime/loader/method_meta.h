@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "runtime/core/dims.h"
@@ -60,6 +61,13 @@ class MethodMeta {
   Result<Value::Kind> output_kind(size_t index) const;
   Result<TensorInfo> input_tensor(size_t index) const;
   Result<TensorInfo> output_tensor(size_t index) const;
+  // Nothing if the input is not a tensor. Trusts the index.
+  std::optional<DType> input_dtype(size_t index) const;
+
+  // In our files, the first outputs are not the model's results but the new values of these inputs.
+  Span<const int32_t> changed_inputs() const;
+  // The input that an output is, if it is one. Another exporter lists changed inputs in this way.
+  std::optional<size_t> input_returned_as(size_t output) const;
 
   // The blocks of planned memory that the caller supplies. Arena 0 is the file's memory id 1.
   size_t num_arenas() const;

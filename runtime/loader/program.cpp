@@ -74,8 +74,8 @@ Status Program::load_tables() {
   RL_REQUIRE(table_size <= file_size, InvalidProgram, "the file is truncated: expected at least {} bytes, got {}",
              table_size, file_size);
   RL_ASSIGN(const Bytes tables, loader_->load(0, table_size, SegmentKind::Program));
-  RL_REQUIRE(is_aligned(tables.data(), kMinAlignment), InvalidArgument,
-             "a program's address must be a multiple of {}", kMinAlignment);
+  RL_REQUIRE(is_aligned(tables.data(), kMinAlignment), InvalidArgument, "a program's address must be a multiple of {}",
+             kMinAlignment);
   root_ = verified_root<fb::Program>(tables, "ET12");
   RL_REQUIRE(root_ != nullptr, InvalidProgram,
              "the file is truncated or damaged: expected a sound FlatBuffer in its first {} bytes", table_size);
@@ -89,7 +89,8 @@ Status Program::load_tables() {
                segment.offset());
     needed = std::max(needed, segment_base_ + segment.offset() + segment.size());
   }
-  RL_REQUIRE(needed <= file_size, InvalidProgram, "the file is truncated: expected {} bytes, got {}", needed, file_size);
+  RL_REQUIRE(needed <= file_size, InvalidProgram, "the file is truncated: expected {} bytes, got {}", needed,
+             file_size);
   for (const fb::NamedData& entry : items(root_->named_data())) {
     RL_REQUIRE(entry.segment_index() < items(root_->segments()).size(), InvalidProgram,
                "'{}' is in segment {}, but there are {}", text(entry.key()), entry.segment_index(),
@@ -110,7 +111,8 @@ Status Program::load_records() {
                "the file needs rushlight {} or newer: its metadata has version {}, and this runtime reads up to {}",
                text(metadata_->release()), metadata_->version(), kMetadataVersion);
     RL_REQUIRE(items(metadata_->methods()).size() <= num_methods(), InvalidProgram,
-               "the metadata describes {} methods, but there are {}", items(metadata_->methods()).size(), num_methods());
+               "the metadata describes {} methods, but there are {}", items(metadata_->methods()).size(),
+               num_methods());
   }
   if (const std::optional<size_t> segment = named_segment("rushlight/debug")) {
     RL_ASSIGN(const Bytes bytes, load_segment(*segment, SegmentKind::Named));
@@ -124,8 +126,8 @@ Status Program::load_constants() {
   // With only the dummy entry, the segment need not exist.
   if (constant_offsets(*root_).size() <= 1) return {};
   const size_t index = root_->constant_segment()->segment_index();
-  RL_REQUIRE(index < items(root_->segments()).size(), InvalidProgram, "the constants are in segment {}, but there are {}",
-             index, items(root_->segments()).size());
+  RL_REQUIRE(index < items(root_->segments()).size(), InvalidProgram,
+             "the constants are in segment {}, but there are {}", index, items(root_->segments()).size());
   RL_ASSIGN(constants_, load_segment(index, SegmentKind::Constant));
   return {};
 }

@@ -50,6 +50,8 @@ class PlanValidator {
                kMaxArenas);
     for (size_t id = 1; id < sizes.size(); ++id) {
       RL_REQUIRE(sizes[id] >= 0, InvalidProgram, "arena {} has a size of {}", id, sizes[id]);
+      RL_REQUIRE(static_cast<uint64_t>(sizes[id]) <= kMaxArenaSize, NotSupported,
+                 "arena {} plans {} bytes of memory; the limit is {}", id, sizes[id], kMaxArenaSize);
     }
     for (const fb::NonConstBufferDevice& device : items(plan_.non_const_buffer_device())) {
       RL_REQUIRE(device.device_type() == fb::DeviceType::CPU, NotSupported, "arena {} is not for the CPU",
@@ -126,7 +128,8 @@ class PlanValidator {
     RL_REQUIRE(fits(offset, info.nbytes, arenas[place.memory_id()]), InvalidProgram,
                "{}{} at byte {} is not within an arena of {} bytes", info.dtype, info.sizes, offset,
                arenas[place.memory_id()]);
-    RL_REQUIRE(offset % element_size(info.dtype) == 0, InvalidProgram, "byte {} is misaligned for {}", offset, info.dtype);
+    RL_REQUIRE(offset % element_size(info.dtype) == 0, InvalidProgram, "byte {} is misaligned for {}", offset,
+               info.dtype);
     return {};
   }
 

@@ -24,7 +24,8 @@ Status check_guard(const MethodMeta& method, const fb::metadata::Guard& guard) {
   size_t depth = 0;
   for (const fb::metadata::GuardStep& step : items(guard.steps())) {
     const GuardOp op = step.op();
-    RL_REQUIRE(GuardOp::CONSTANT <= op && op <= GuardOp::NOT, InvalidProgram, "step {} is unknown", static_cast<int>(op));
+    RL_REQUIRE(GuardOp::CONSTANT <= op && op <= GuardOp::NOT, InvalidProgram, "step {} is unknown",
+               static_cast<int>(op));
     if (op == GuardOp::INPUT_SIZE) RL_REQUIRE(step.b() >= 0, InvalidProgram, "there is no axis {}", step.b());
     if (op == GuardOp::INPUT_SIZE || op == GuardOp::INPUT_VALUE) {
       RL_TRY(upper_bound(method, step.a(), op == GuardOp::INPUT_SIZE ? step.b() : -1));
@@ -44,9 +45,9 @@ Status validate_record(const MethodMeta& method) {
   const fb::metadata::MethodRecord& record = *method.record();
   for (const fb::metadata::SizeRange& range : items(record.ranges())) {
     RL_ASSIGN(const int64_t bound, upper_bound(method, range.input(), range.axis()));
-    RL_REQUIRE(range.min() <= range.max() && range.max() <= bound, InvalidProgram,
-               "axis {} of input {} cannot run from {} to {}: its bound is {}", range.axis(), range.input(), range.min(),
-               range.max(), bound);
+    RL_REQUIRE((range.min() >= 0 || range.axis() == -1) && range.min() <= range.max() && range.max() <= bound,
+               InvalidProgram, "axis {} of input {} cannot run from {} to {}: its bound is {}", range.axis(),
+               range.input(), range.min(), range.max(), bound);
   }
   for (const fb::metadata::Guard& guard : items(record.guards())) {
     RL_TRY(with_context(check_guard(method, guard), "guard {}", text(guard.text())));

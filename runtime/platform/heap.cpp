@@ -1,5 +1,6 @@
 #include "runtime/platform/heap.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <new>
@@ -24,6 +25,12 @@ HeapAllocator::~HeapAllocator() {
     Block* const block = std::exchange(newest_, newest_->previous);
     block->~Block();
     std::free(block);
+  }
+}
+
+void HeapAllocator::clear(Span<std::byte> allocation) {
+  if (allocation.size() < kMappedSize || !discard_pages(allocation)) {
+    std::fill(allocation.begin(), allocation.end(), std::byte{0});
   }
 }
 

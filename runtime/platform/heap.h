@@ -19,6 +19,8 @@ class HeapAllocator final : public Allocator {
   Result<std::byte*> allocate(size_t bytes, size_t alignment) override { return take(bytes, alignment, Usage::Dense); }
   // The same heap under the same limit, for memory of which little may be touched.
   Allocator& sparse() { return sparse_; }
+  // Zeroes one whole allocation, without touching the pages of a large one where the system allows.
+  static void clear(Span<std::byte> allocation);
   size_t used() const { return used_; }
 
  private:

@@ -51,4 +51,12 @@ void Mapping::evict(Span<const std::byte> part) const {
   if (begin < end) madvise(bytes_.data() + begin, end - begin, MADV_DONTNEED);
 }
 
+bool discard_pages([[maybe_unused]] Span<std::byte> start) {
+#ifdef __linux__
+  return madvise(start.data(), start.size(), MADV_DONTNEED) == 0;
+#else
+  return false;
+#endif
+}
+
 }  // namespace rushlight

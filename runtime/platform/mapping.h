@@ -41,4 +41,8 @@ class Mapping {
   Span<std::byte> bytes_;
 };
 
+// Makes the start of a zeroed mapping read as zeros again, up to a whole page, and gives its memory back.
+// Returns false if the system cannot.
+bool discard_pages(Span<std::byte> start);
+
 }  // namespace rushlight

@@ -1,0 +1,7 @@
+#include "runtime/backends/registry.h"
+
+namespace rushlight {
+
+Span<const Backend> builtin_backends() { return {}; }
+
+}  // namespace rushlight

@@ -1,0 +1,111 @@
+#include "runtime/executor/instance.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/platform/clock.h"
+#include "runtime/platform/thread_count.h"
+#include "runtime/platform/thread_pool.h"
+
+namespace rushlight {
+
+Result<std::unique_ptr<Instance>> Instance::load(std::shared_ptr<const ProgramFile> file,
+                                                 const InstanceOptions& options) {
+  RL_REQUIRE(options.threads >= 0, InvalidArgument, "expected a positive number of threads, got {}", options.threads);
+  std::unique_ptr<Instance> instance(new Instance(std::move(file), options));
+  RL_TRY(instance->load_methods());
+  return instance;
+}
+
+Status Instance::load_methods() {
+  const int threads = std::min(options_.threads == 0 ? default_thread_count() : options_.threads, kMaxWorkers);
+  const Environment environment = {options_.operators, options_.backends, &process_pool(), threads};
+  std::vector<MethodMeta> metas(program().num_methods());
+  for (size_t i = 0; i < metas.size(); ++i) metas[i] = *program().method_meta(i);
+
+  std::vector<Span<std::byte>> shared;
+  methods_.reserve(metas.size());
+  for (const MethodMeta& meta : metas) {
+    std::vector<Span<std::byte>> arenas(meta.num_arenas());
+    for (size_t i = 0; i < arenas.size(); ++i) {
+      if (i == shared.size()) {
+        RL_ASSIGN(shared.emplace_back(), program().shares_arena(i) ? allocate_arena(i, metas) : Span<std::byte>());
+      }
+      RL_ASSIGN(arenas[i], program().shares_arena(i) ? shared[i] : allocate_arena(i, {&meta, 1}));
+    }
+    RL_ASSIGN(Method method, Method::load(program(), meta.name(), environment, {heap_, arenas, &heap_.sparse()}));
+    methods_.push_back(std::move(method));
+  }
+  return {};
+}
+
+Result<Span<std::byte>> Instance::allocate_arena(size_t index, Span<const MethodMeta> users) {
+  size_t size = 0;
+  bool is_sparse = false;
+  for (const MethodMeta& user : users) {
+    if (index >= user.num_arenas()) continue;
+    size = std::max(size, *user.arena_size(index));
+    // A cache in the state fills bit by bit, and a dynamic tensor may use little of its place.
+    is_sparse = is_sparse || index > 0 || user.has_dynamic_shapes();
+  }
+  RL_ASSIGN(std::byte * start, (is_sparse ? heap_.sparse() : heap_).allocate(size, Allocator::kAlignment));
+  const Span<std::byte> arena(start, size);
+  if (index > 0 || !program().shares_arena(index)) state_.push_back(arena);
+  return arena;
+}
+
+Result<Method*> Instance::method(std::string_view name) {
+  for (Method& method : methods_) {
+    if (method.meta().name() == name) return &method;
+  }
+  return program().method_meta(name).status();
+}
+
+Status Instance::reset_state() {
+  for (const Span<std::byte> block : state_) HeapAllocator::clear(block);
+  for (Method& method : methods_) RL_TRY(method.load_initial_state());
+  return {};
+}
+
+size_t Instance::state_size() const {
+  size_t size = 0;
+  for (const Span<std::byte> block : state_) size += block.size();
+  return size;
+}
+
+Status Instance::save_state(Span<std::byte> buffer) const {
+  RL_REQUIRE(buffer.size() == state_size(), InvalidArgument, "the state has {} bytes, got room for {}", state_size(),
+             buffer.size());
+  std::byte* next = buffer.data();
+  for (const Span<std::byte> block : state_) next = std::copy(block.begin(), block.end(), next);
+  return {};
+}
+
+Status Instance::restore_state(Bytes saved) {
+  RL_REQUIRE(saved.size() == state_size(), InvalidArgument, "expected a snapshot of this program, of {} bytes, got {}",
+             state_size(), saved.size());
+  const std::byte* next = saved.data();
+  for (const Span<std::byte> block : state_) {
+    std::copy_n(next, block.size(), block.data());
+    next += block.size();
+  }
+  return {};
+}
+
+Deadline::Deadline(double seconds) : seconds_(seconds), start_(std::isinf(seconds) ? 0 : monotonic_nanoseconds()) {}
+
+Status Deadline::poll() {
+  RL_REQUIRE(std::isinf(seconds_) || static_cast<double>(monotonic_nanoseconds() - start_) < seconds_ * 1e9, Cancelled,
+             "timed out: the run took longer than its timeout of {} seconds", seconds_);
+  return {};
+}
+
+Result<Turn> Turn::take(Instance& instance, Watchdog& watchdog) {
+  constexpr int64_t kPatience = 5'000'000;
+  Lock& lock = instance.lock();
+  RL_REQUIRE(!lock.is_held_by_this_thread(), InvalidState, "a module cannot be used from within its own run");
+  while (!lock.try_lock_for(kPatience)) RL_TRY(watchdog.poll());
+  return Turn(lock);
+}
+
+}  // namespace rushlight

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "runtime/executor/method.h"
+#include "runtime/executor/program_file.h"
+#include "runtime/platform/heap.h"
+#include "runtime/platform/lock.h"
+
+namespace rushlight {
+
+struct InstanceOptions {
+  OperatorTables operators;
+  Span<const Backend> backends;
+  int threads = 0;                 // The most that a run uses; 0 for as many as the process can keep busy.
+  size_t memory_limit = SIZE_MAX;  // For everything but the file's own bytes.
+};
+
+// All methods of a program, loaded, with the memory that they run in and the state that they keep.
+// Threads that share an instance hold its lock from setting a method's inputs until they have read its outputs.
+class Instance {
+ public:
+  static Result<std::unique_ptr<Instance>> load(std::shared_ptr<const ProgramFile> file,
+                                                const InstanceOptions& options);
+  // Another instance of the same file, in its initial state.
+  Result<std::unique_ptr<Instance>> spawn() const { return load(file_, options_); }
+
+  const Program& program() const { return file_->program(); }
+  Span<Method> methods() { return methods_; }
+  // Fails with InvalidArgument, and lists the methods that there are.
+  Result<Method*> method(std::string_view name);
+  Lock& lock() { return lock_; }
+
+  // The state is the memory whose contents carry over from one run to the next.
+  Status reset_state();
+  size_t state_size() const;
+  // Both fail unless the buffer has exactly state_size() bytes.
+  Status save_state(Span<std::byte> buffer) const;
+  Status restore_state(Bytes saved);
+
+ private:
+  Instance(std::shared_ptr<const ProgramFile> file, const InstanceOptions& options)
+      : file_(std::move(file)), options_(options), heap_(options.memory_limit) {}
+  Status load_methods();
+  Result<Span<std::byte>> allocate_arena(size_t index, Span<const MethodMeta> users);
+
+  std::shared_ptr<const ProgramFile> file_;
+  InstanceOptions options_;
+  HeapAllocator heap_;
+  std::vector<Method> methods_;
+  std::vector<Span<std::byte>> state_;
+  Lock lock_;
+};
+
+// Ends a run that has taken too long.
+class Deadline final : public Watchdog {
+ public:
+  // Counts from now. Infinity never passes.
+  explicit Deadline(double seconds);
+  Status poll() override;
+
+ private:
+  double seconds_;
+  int64_t start_;
+};
+
+// Takes an instance's lock, for as long as it lasts.
+class Turn {
+ public:
+  // Waits for other threads, until `watchdog` fails.
+  static Result<Turn> take(Instance& instance, Watchdog& watchdog);
+  Turn(Turn&& other) noexcept : lock_(std::exchange(other.lock_, nullptr)) {}
+  ~Turn() {
+    if (lock_ != nullptr) lock_->unlock();
+  }
+
+ private:
+  explicit Turn(Lock& lock) : lock_(&lock) {}
+  Lock* lock_;
+};
+
+}  // namespace rushlight

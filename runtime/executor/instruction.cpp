@@ -1,0 +1,66 @@
+#include "runtime/executor/instruction.h"
+
+#include <algorithm>
+
+namespace rushlight {
+namespace {
+
+Status check_writable(const Value& value) {
+  if (value.kind() == Value::Kind::TensorList) {
+    for (const Value* item : value.items()) RL_TRY(check_writable(*item));
+  }
+  RL_REQUIRE(!value.is_tensor() || !value.tensor().is_read_only(), InvalidProgram, "it writes to the constant {}",
+             value);
+  return {};
+}
+
+}  // namespace
+
+bool Instruction::writes(size_t argument) const {
+  switch (kind) {
+    case Kind::Kernel:
+    case Kind::View:
+      return is_written(parameter_letter(*op, argument));
+    case Kind::Delegate:
+      return argument + delegate->num_outputs() >= call.size();
+    case Kind::Move:
+      return argument == 1;
+    default:
+      return false;
+  }
+}
+
+Status check_writes(const Instruction& instruction) {
+  for (size_t i = 0; i < instruction.call.size(); ++i) {
+    if (instruction.writes(i)) RL_TRY(check_writable(instruction.call[i]));
+  }
+  return {};
+}
+
+Status make_view(Instruction& instruction) {
+  Call& call = instruction.call;
+  const bool read_only = call.tensor(0).is_read_only();
+  Status status = instruction.op->infer == nullptr ? Status() : instruction.op->infer(call);
+  if (status.ok()) status = instruction.op->run(call);
+  // After a failure the result may still be the view that it was before.
+  Tensor& view = call.tensor(call.size() - 1);
+  view.set_read_only(read_only || (!status.ok() && view.is_read_only()));
+  return status;
+}
+
+Status locate(Status failure, const MethodMeta& method, const Instruction& instruction) {
+  failure = with_context(failure, "{}, instruction {} ({})", method.name(), instruction.index, instruction.name);
+  const Origin origin = method.origin(instruction.index);
+  if (!origin.module.empty()) {
+    failure = Message::append(failure, "\n  in module {} ({})", {origin.module, origin.module_type});
+  }
+  if (!origin.file.empty())
+    failure = Message::append(failure, "\n  at {}:{}: {}", {origin.file, origin.line, origin.code});
+  constexpr size_t kMostShown = 24;
+  for (size_t i = 0; i < std::min(instruction.call.size(), kMostShown); ++i) {
+    failure = Message::append(failure, i == 0 ? "\n  with arguments {}" : ", {}", {instruction.call[i]});
+  }
+  return failure;
+}
+
+}  // namespace rushlight

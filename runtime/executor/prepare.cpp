@@ -1,0 +1,197 @@
+#include <algorithm>
+
+#include "runtime/executor/executable.h"
+#include "runtime/loader/flatbuffer.h"
+#include "schema/program_generated.h"
+
+namespace rushlight {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// What the instructions, and the caller, can do to one value.
+struct Facts {
+  uint8_t rebinders = 0;     // How many instructions replace it whole, counted up to 2.
+  bool is_variable = false;  // Whether its sizes, address or number can change after the load.
+  bool is_input = false;
+  bool is_movable = false;
+};
+
+// Whether `visit` is true of a value or, if that is a list of other values, of any of them.
+template <class Visit>
+bool any_item(const Value& value, const Visit& visit) {
+  if (value.kind() != Value::Kind::IntList && value.kind() != Value::Kind::TensorList) return visit(value);
+  return std::any_of(value.items().begin(), value.items().end(), [&](const Value* item) { return visit(*item); });
+}
+
+class Preparer final : public Preparation {
+ public:
+  Preparer(Executable& executable, const Environment& environment, const MethodMemory& memory, Span<Facts> facts)
+      : executable_(executable),
+        environment_(environment),
+        allocator_(memory.allocator),
+        sparse_(memory.sparse == nullptr ? memory.allocator : *memory.sparse),
+        facts_(facts) {}
+
+  Allocator& allocator() override { return allocator_; }
+  bool is_constant(const Tensor& tensor) const override { return tensor.is_read_only(); }
+  void release(const Tensor& constant) override {
+    // For a view with gaps these are not quite its bytes, which is harmless in a hint.
+    executable_.program.release({constant.data(), constant.nbytes()});
+  }
+  void reserve(Scratch need) override { scratch_ = scratch_.max(need); }
+
+  Status run() {
+    const MethodMeta& meta = executable_.meta;
+    for (const Instruction& instruction : executable_.instructions) note_rebinding(instruction);
+    RL_TRY(with_context(survey_values(), "{}", meta.name()));
+    for (Instruction& instruction : executable_.instructions) {
+      if (const Status status = prepare(instruction); !status.ok()) return locate(status, meta, instruction);
+    }
+    empty_unmade_views();
+    RL_TRY(list_counters());
+    RL_ASSIGN(executable_.workspace, make_workspace(scratch_, environment_.runner, environment_.workers, sparse_));
+    return {};
+  }
+
+ private:
+  Facts& facts_of(const Value& value) const { return facts_[&value - executable_.values.data()]; }
+
+  void note_rebinding(const Instruction& instruction) {
+    if (instruction.kind == Kind::Delegate) return;
+    for (size_t i = 0; i < instruction.call.size(); ++i) {
+      const Value& value = instruction.call[i];
+      // A kernel fills the tensors that it writes, and leaves them where they are.
+      if ((instruction.kind == Kind::Kernel && !value.is_number()) || !instruction.writes(i)) continue;
+      Facts& facts = facts_of(value);
+      facts.rebinders = std::min(facts.rebinders + 1, 2);
+      facts.is_variable = true;
+    }
+  }
+
+  Status survey_values() {
+    for (const Input& input : executable_.inputs) {
+      Facts& facts = facts_of(*input.value);
+      RL_REQUIRE(facts.rebinders == 0 && !(input.value->is_tensor() && input.value->tensor().is_read_only()),
+                 InvalidProgram, "the input {} is a constant, or an instruction replaces it", *input.value);
+      facts.is_input = true;
+      if (!input.value->is_tensor() && !input.is_frozen()) facts.is_variable = true;
+    }
+    const Tables<fb::EValue> sources = items(executable_.meta.plan().values());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (const fb::Tensor* source = sources[i].val_as_Tensor()) {
+        RL_TRY(with_context(survey_tensor(*source, executable_.values[i].tensor(), facts_[i]), "value {}", i));
+      }
+    }
+    for (Output& output : executable_.outputs) output.is_movable = facts_of(*output.value).is_movable;
+    return {};
+  }
+
+  Status survey_tensor(const fb::Tensor& source, Tensor& tensor, Facts& facts) {
+    if (tensor.is_read_only()) {
+      RL_REQUIRE(facts.rebinders == 0, InvalidProgram, "an instruction replaces the constant {}", tensor);
+      return {};
+    }
+    if (source.shape_dynamism() != fb::TensorShapeDynamism::STATIC) facts.is_variable = true;
+    if (source.allocation_info() != nullptr || facts.rebinders != 0) return {};
+    // The file leaves this memory to the caller, who need not care, but may move an output elsewhere.
+    RL_ASSIGN(std::byte * data, sparse_.allocate(tensor.nbytes(), Allocator::kAlignment));
+    tensor.set_data(data, tensor.nbytes());
+    if (!facts.is_input) facts.is_variable = facts.is_movable = true;
+    return {};
+  }
+
+  Status prepare(Instruction& instruction) {
+    if (instruction.kind == Kind::View) return prepare_view(instruction);
+    if (instruction.kind != Kind::Kernel && instruction.kind != Kind::Delegate) return {};
+    Call& call = instruction.call;
+    if (instruction.kind == Kind::Delegate) RL_TRY(load_delegate(instruction));
+    RL_TRY(check_writes(instruction));
+    for (size_t i = 0; i < call.size(); ++i) {
+      instruction.is_variable |= is_variable(call[i]);
+      const auto is_alias = [&](const Value& item) { return item.is_tensor() && facts_of(item).rebinders != 0; };
+      instruction.writes_to_alias |= any_item(call[i], is_alias) && instruction.writes(i);
+    }
+    if (instruction.kind == Kind::Delegate) return {};
+    const Operator& op = *instruction.op;
+    if (!instruction.is_variable && op.infer != nullptr) RL_TRY(op.infer(call));
+    return op.prepare == nullptr ? Status() : op.prepare(call, *this);
+  }
+
+  // A view of what never changes is made here, once, and then costs a run nothing.
+  Status prepare_view(Instruction& instruction) {
+    const Span<Value* const> args = instruction.call.args();
+    Value& result = *args[args.size() - 1];
+    instruction.is_variable =
+        facts_of(result).rebinders > 1 ||
+        std::any_of(args.begin(), args.end() - 1, [&](const Value* arg) { return is_variable(*arg); });
+    if (instruction.is_variable) return {};
+    RL_TRY(make_view(instruction));
+    result.tensor().freeze();
+    facts_of(result).is_variable = false;
+    return {};
+  }
+
+  bool is_variable(const Value& value) const {
+    return any_item(value, [&](const Value& item) { return facts_of(item).is_variable; });
+  }
+
+  Status load_delegate(Instruction& instruction) {
+    const fb::BackendDelegate& source = items(executable_.meta.plan().delegates())[instruction.target];
+    const Span<const Backend> backends = environment_.backends;
+    const Backend* backend =
+        std::find_if(backends.begin(), backends.end(), [&](const Backend& row) { return text(source.id()) == row.id; });
+    RL_REQUIRE(backend != backends.end(), NotSupported,
+               "this runtime has no backend '{}'; export the model again for the CPU, with rushlight.export",
+               text(source.id()));
+    instruction.name = backend->id;
+    const Tables<fb::CompileSpec> listed = items(source.compile_specs());
+    RL_ASSIGN(const Span<CompileSpec> specs, allocator_.make_array<CompileSpec>(listed.size()));
+    for (size_t i = 0; i < specs.size(); ++i) specs[i] = {text(listed[i].key()), bytes_of(listed[i].value())};
+    RL_ASSIGN(const Bytes payload, executable_.program.delegate_payload(source));
+    Call& call = instruction.call;
+    RL_ASSIGN(instruction.delegate,
+              backend->load({payload, specs, executable_.program, environment_.operators}, call, *this));
+    for (size_t i = 0; i < call.size(); ++i) {
+      RL_REQUIRE(call[i].is_tensor() || !instruction.writes(i), InvalidProgram, "output {} is not a tensor", call[i]);
+    }
+    return {};
+  }
+
+  // Until now these had their upper bounds and no memory. A faulty file may read one before it is made.
+  void empty_unmade_views() {
+    for (const Value& value : executable_.values) {
+      if (value.is_tensor() && facts_of(value).is_variable && value.tensor().data() == nullptr) {
+        value.tensor() = Tensor::contiguous(value.tensor().dtype(), {0}, nullptr);
+      }
+    }
+  }
+
+  Status list_counters() {
+    const auto is_counter = [&](const Value& value) { return value.is_number() && facts_of(value).rebinders != 0; };
+    const Span<Value> values = executable_.values;
+    RL_ASSIGN(executable_.counters,
+              allocator_.make_array<Counter>(std::count_if(values.begin(), values.end(), is_counter)));
+    Counter* next = executable_.counters.data();
+    for (Value& value : values) {
+      if (is_counter(value)) *next++ = {&value, value};
+    }
+    return {};
+  }
+
+  Executable& executable_;
+  const Environment& environment_;
+  Allocator& allocator_;
+  Allocator& sparse_;
+  Span<Facts> facts_;
+  Scratch scratch_;
+};
+
+}  // namespace
+
+Status prepare_instructions(Executable& executable, const Environment& environment, const MethodMemory& memory) {
+  RL_ASSIGN(const Span<Facts> facts, memory.allocator.make_array<Facts>(executable.values.size()));
+  return Preparer(executable, environment, memory, facts).run();
+}
+
+}  // namespace rushlight

@@ -1,0 +1,160 @@
+"""One method of a loaded program: its calling convention, around the C++ that runs it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rushlight.errors import RunError
+
+from . import arrays, structure
+from .structure import LEAF, Structure
+
+
+@dataclass
+class Method:
+    name: str
+    execute: Callable[..., Any]  # See runtime/python/run.h.
+    input_dtypes: list[str | None]  # None where the input is not a tensor.
+    input_names: list[str]
+    parameter_names: list[str]
+    input_structure: str
+    output_structure: str
+    num_outputs: int
+    changed_inputs: list[int]  # In our files: the first outputs are their new values, and `run` leaves those out.
+    returned_inputs: list[int]  # In other files: the first outputs are these inputs, changed or not.
+
+    def __post_init__(self) -> None:
+        self.is_direct = not self.changed_inputs and not self.returned_inputs
+
+    def run(self, inputs: Sequence[Any], timeout: float | None = None, tracer: object = None) -> list[Any]:
+        views = self._view_inputs(inputs)
+        ready = [arrays.readable(view) if isinstance(view, np.ndarray) else view for view in views]
+        self._check_changed_inputs(inputs, views)
+        try:
+            outputs: list[Any] = self.execute(ready, _seconds(timeout), tracer)
+        except MemoryError as error:
+            raise RunError(f"{self.name}: there is no memory for the outputs") from error
+        if outputs is NotImplemented:
+            raise RunError(f"{self.name}: an input has more than 16 axes, or is not valid text")
+        for index, changed in zip(self.changed_inputs or self._foreign_changed_inputs, outputs, strict=False):
+            if isinstance(views[index], np.ndarray) and views[index].flags.writeable:
+                self._write_back(index, views[index], changed)
+        return outputs[len(self.changed_inputs) :]
+
+    def flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """The flat inputs of a call with the model's own signature."""
+        positional, keywords = self._inputs.children
+        names = self.parameter_names
+        # The parameters that were exported by position, under their names if the file has those, and then the rest.
+        keys = [*(names[i] if i < len(names) else i for i in range(len(positional.children))), *keywords.keys]
+        given: dict[str | int, Any] = {names[i] if i < len(names) else i: value for i, value in enumerate(args)}
+        if repeated := given.keys() & kwargs.keys():
+            raise RunError(f"{self.name}: got two values for {sorted(map(str, repeated))[0]!r}")
+        given.update(kwargs.items())
+        if given.keys() != set(keys):
+            raise RunError(f"{self.name}: expected the arguments ({_listed(keys)}), got ({_listed(list(given))})")
+        try:
+            children = zip(keys, positional.children + keywords.children, strict=True)
+            return [leaf for key, child in children for leaf in child.flatten(given[key], _listed([key]))]
+        except TypeError as error:
+            raise RunError(f"{self.name}: {error}") from None
+
+    def nest(self, outputs: list[Any]) -> Any:
+        """The model's own result, from what `run` returns."""
+        return self._outputs.build(iter(outputs[len(outputs) - self._num_results :]))
+
+    @cached_property
+    def plain_arity(self) -> int:
+        """How many arguments a call has if they are the flat inputs and it returns the one output; otherwise -1."""
+        count = len(self.input_dtypes)
+        is_plain = self._inputs == _positional(count) and self._outputs == LEAF and self.num_outputs == 1
+        return count if is_plain and self.is_direct else -1
+
+    @cached_property
+    def _inputs(self) -> Structure:
+        count = len(self.input_dtypes)
+        found = self._parse(self.input_structure) if self.input_structure and count else _positional(count)
+        if [child.kind for child in found.children] != [tuple, dict] or found.count_leaves() != count:
+            raise RunError(f"{self.name}: the file's structure of inputs does not fit its {count}; use run()")
+        return found
+
+    @cached_property
+    def _outputs(self) -> Structure:
+        count = self.num_outputs - len(self.changed_inputs)
+        if not self.output_structure:
+            return LEAF if count == 1 else structure.flat(count)
+        found = self._parse(self.output_structure)
+        if found.count_leaves() > count:
+            raise RunError(f"{self.name}: the file's structure of outputs does not fit its {count}; use run()")
+        # A training method lists gradients and parameters after its results, and its structure may leave them out.
+        return found if count - found.count_leaves() <= len(self.returned_inputs) else structure.flat(count)
+
+    @cached_property
+    def _num_results(self) -> int:
+        return self._outputs.count_leaves()
+
+    @cached_property
+    def _foreign_changed_inputs(self) -> list[int]:
+        return self.returned_inputs and self.returned_inputs[: self.num_outputs - self._num_results]
+
+    def _parse(self, text: str) -> Structure:
+        try:
+            return structure.parse(text)
+        except ValueError as error:
+            raise RunError(f"{self.name}: the file's structure of inputs or outputs is damaged: {error}") from None
+
+    def _view_inputs(self, inputs: Sequence[Any]) -> list[Any]:
+        count = len(self.input_dtypes)
+        if not isinstance(inputs, list | tuple):
+            raise RunError(f"{self.name}: expected a list of inputs, got {type(inputs).__name__}")
+        if len(inputs) != count:
+            raise RunError(f"{self.name}: expected {count} input{'s' * (count != 1)}, got {len(inputs)}")
+        views = []
+        for index, (value, dtype) in enumerate(zip(inputs, self.input_dtypes, strict=True)):
+            try:
+                views.append(arrays.to_tensor(value, arrays.dtype_named(dtype)) if dtype else arrays.to_scalar(value))
+            except (TypeError, ValueError, BufferError, RuntimeError, OverflowError) as error:
+                raise self._input_error(index, str(error)) from None
+        return views
+
+    def _check_changed_inputs(self, inputs: Sequence[Any], views: list[Any]) -> None:
+        for index in self.changed_inputs:
+            view = views[index]
+            if arrays.is_literal(inputs[index]) or isinstance(inputs[index], np.generic) or not view.flags.writeable:
+                raise self._input_error(
+                    index, "the model changes it in place, so pass a writable array, such as a copy"
+                )
+            for other, array in enumerate(views):
+                if other != index and isinstance(array, np.ndarray) and np.shares_memory(view, array):
+                    raise self._input_error(
+                        index, f"the model changes it, but input {other} shares its memory; pass a copy"
+                    )
+
+    def _write_back(self, index: int, array: arrays.Array, changed: arrays.Array) -> None:
+        if changed.shape != array.shape:
+            raise self._input_error(index, f"the file changes its shape, to {list(changed.shape)}")
+        array[...] = changed
+
+    def _input_error(self, index: int, message: str) -> RunError:
+        name = self.input_names[index]
+        return RunError(f"{self.name}, input {index}{name and f' ({name})'}: {message}")
+
+
+def _positional(count: int) -> Structure:
+    return Structure(tuple, (structure.flat(count), Structure(dict)))
+
+
+def _listed(keys: list[Any]) -> str:
+    return ", ".join(key if isinstance(key, str) else f"argument {key}" for key in keys)
+
+
+def _seconds(timeout: float | None) -> float:
+    if timeout is None:
+        return math.inf
+    if not isinstance(timeout, int | float | np.number) or not timeout >= 0:
+        raise RunError(f"expected a timeout in seconds, of at least 0, got {timeout!r}")
+    return float(timeout)

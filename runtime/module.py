@@ -1,0 +1,134 @@
+"""Loads a program, and runs its methods."""
+
+import operator
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex
+
+from rushlight.errors import LoadError, RunError
+
+from . import _native
+from .method import Method
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+
+class Module:
+    """A loaded program and its state. Any thread may call it; they take turns."""
+
+    def __init__(self, instance: _native.Instance) -> None:
+        """Use `load`."""
+        self._instance = instance
+        self._methods = {facts["name"]: Method(**facts) for facts in instance.methods()}
+
+    @property
+    def methods(self) -> list[str]:
+        """The names that `run` takes."""
+        return list(self._methods)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The strings that were given to `export` as `metadata`."""
+        return self._instance.metadata()
+
+    def run(
+        self, method: str = "forward", inputs: Sequence[Any] = (), timeout: float | None = None, *, trace: Any = None
+    ) -> list[Any]:
+        """Runs a method on flat inputs, and returns its flat outputs as new arrays and Python scalars.
+
+        A run that takes over `timeout` seconds, waiting for other threads included, raises RunError.
+        """
+        try:
+            found = self._methods[method]
+        except (KeyError, TypeError):
+            raise self._no_such_method(method) from None
+        if found.is_direct and timeout is None and trace is None:
+            outputs: list[Any] = found.execute(inputs)
+            if outputs is not NotImplemented:
+                return outputs
+        return found.run(inputs, timeout, None if trace is None else trace._tracer)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs `forward` with the model's own arguments, and nests the outputs as the model does."""
+        try:
+            forward = self._methods["forward"]
+        except KeyError:
+            raise self._no_such_method("forward") from None
+        if len(args) == forward.plain_arity and not kwargs:
+            outputs = forward.execute(args)
+            if outputs is not NotImplemented:
+                return outputs[0]
+        return forward.nest(self.run("forward", forward.flatten(args, kwargs)))
+
+    def reset(self) -> None:
+        """Gives the model's buffers the values that they had when it was loaded."""
+        self._instance.reset()
+
+    def snapshot(self) -> bytes:
+        """A copy of the model's buffers, which `restore` takes in any module of the same file."""
+        return self._instance.snapshot()
+
+    def restore(self, snapshot: bytes) -> None:
+        if not isinstance(snapshot, bytes):
+            raise RunError(f"expected the bytes that snapshot() returns, got {type(snapshot).__name__}")
+        self._instance.restore(snapshot)
+
+    def spawn(self) -> "Module":
+        """Another module that shares this one's weights and can run at the same time. Its buffers start afresh."""
+        return Module(self._instance.spawn())
+
+    def __repr__(self) -> str:
+        return f"<rushlight.Module with methods {self.methods}>"
+
+    def _run_traced(
+        self, method: str, inputs: Sequence[Any], on_instruction: Callable[[int, list[Any]], object]
+    ) -> list[Any]:
+        """As `run`, and reports each instruction's index with copies of the values that it wrote."""
+        return self._methods[method].run(inputs, None, on_instruction)
+
+    def _no_such_method(self, name: object) -> RunError:
+        shown = repr(name) if isinstance(name, str) else f"named by a {type(name).__name__}"
+        return RunError(f"there is no method {shown}; the program has {', '.join(map(repr, self._methods)) or 'none'}")
+
+
+def load(
+    path_or_bytes: Source, *, threads: int | None = None, data: Source | None = None, memory_limit: int | None = None
+) -> Module:
+    """Loads and validates a `.pte` file, from its path or its bytes.
+
+    Args:
+        threads: The most that a run uses. By default, the cores that this process may use.
+        data: The `.ptd` file of a program that was saved without its weights.
+        memory_limit: The most bytes that the module may reserve, apart from the files themselves.
+    """
+    return Module(
+        _native.load(
+            _source(path_or_bytes),
+            None if data is None else _source(data),
+            0 if threads is None else min(_count(threads, "threads", least=1), 2**16),
+            sys.maxsize if memory_limit is None else _count(memory_limit, "memory_limit", least=0),
+        )
+    )
+
+
+def _source(source: Source) -> bytes | memoryview:
+    if isinstance(source, str | os.PathLike):
+        path = os.fsencode(source)
+        if b"\0" in path:
+            raise LoadError(f"a path cannot hold a null character, got {source!r}")
+        return path
+    try:
+        view = memoryview(source)
+    except TypeError:
+        hint = "; pass its .buffer" if hasattr(source, "buffer") else ""
+        raise LoadError(f"expected a path or bytes, got {type(source).__name__}{hint}") from None
+    return view if view.c_contiguous else memoryview(view.tobytes())
+
+
+def _count(value: object, name: str, least: int) -> int:
+    if isinstance(value, float) and value.is_integer():  # As in memory_limit=2e9.
+        value = int(value)
+    if not isinstance(value, SupportsIndex) or operator.index(value) < least:
+        raise LoadError(f"expected {name} to be a whole number of at least {least}, got {value!r}")
+    return min(operator.index(value), sys.maxsize)

@@ -1,0 +1,6 @@
+#include "runtime/python/bindings.h"
+
+PYBIND11_MODULE(_native, module) {
+  rushlight::python::bind_instance(module);
+  rushlight::python::bind_operators(module);
+}

@@ -1,0 +1,111 @@
+#include "runtime/python/run.h"
+
+#include <limits>
+#include <vector>
+
+#include "runtime/platform/clock.h"
+#include "runtime/python/values.h"
+
+namespace rushlight::python {
+namespace {
+
+// `body` returns false when it has set a Python exception, which stays set for check() to raise.
+template <class Body>
+Status with_gil(const Body& body) {
+  const PyGILState_STATE state = PyGILState_Ensure();
+  const bool ok = body();
+  PyGILState_Release(state);
+  return ok ? Status() : fail(Error::Cancelled, "a Python exception was raised");
+}
+
+// Ends a run at its timeout, or when a signal's handler raises, as that of Ctrl-C does.
+class Interrupts final : public Watchdog {
+ public:
+  explicit Interrupts(double timeout) : deadline_(timeout) {}
+
+  Status poll() override {
+    // Asking for the GIL can take 5 ms if another thread has it.
+    constexpr int64_t kInterval = 100'000'000;
+    RL_TRY(deadline_.poll());
+    const int64_t now = coarse_nanoseconds();
+    if (next_look_ == 0) next_look_ = now + kInterval;
+    if (now < next_look_) return {};
+    next_look_ = now + kInterval;
+    return with_gil([] { return PyErr_CheckSignals() == 0; });
+  }
+
+ private:
+  Deadline deadline_;
+  int64_t next_look_ = 0;
+};
+
+class FunctionTracer final : public Tracer {
+ public:
+  explicit FunctionTracer(py::handle function) : function_(function) {}
+
+  Status end_instruction(const Instruction& instruction) override {
+    return with_gil([&] {
+      try {
+        function_(instruction.index, written_values(instruction));
+        return true;
+      } catch (py::error_already_set& error) {
+        error.restore();
+        return false;
+      }
+    });
+  }
+
+ private:
+  static py::list written_values(const Instruction& instruction) {
+    py::list values;
+    for (size_t i = 0; i < instruction.call.size(); ++i) {
+      if (!instruction.writes(i)) continue;
+      const Value& value = instruction.call[i];
+      values.attr(value.kind() == Value::Kind::TensorList ? "extend" : "append")(to_python(value));
+    }
+    return values;
+  }
+
+  py::handle function_;
+};
+
+}  // namespace
+
+py::object run(Instance& instance, Method& method, py::handle inputs, double timeout, py::handle tracer) {
+  const auto declined = [] { return py::reinterpret_borrow<py::object>(Py_NotImplemented); };
+  if (!PyList_Check(inputs.ptr()) && !PyTuple_Check(inputs.ptr())) return declined();
+  const py::tuple objects(py::reinterpret_borrow<py::object>(inputs));  // Another thread may change a list.
+  const size_t count = objects.size();
+  std::vector<Tensor> tensors(count);
+  std::vector<Value> values(count);
+  for (size_t i = 0; i < count && count == method.meta().num_inputs(); ++i) {
+    const std::optional<Value> value = to_value(PyTuple_GET_ITEM(objects.ptr(), i), tensors[i]);
+    const std::optional<DType> dtype = method.meta().input_dtype(i);
+    if (!value || value->is_tensor() != dtype.has_value() || (dtype && tensors[i].dtype() != *dtype)) return declined();
+    values[i] = *value;
+  }
+
+  FunctionTracer function_tracer(tracer);
+  Tracer* chosen = tracer.is_none() ? nullptr : &function_tracer;
+  if (PyCapsule_CheckExact(tracer.ptr())) chosen = py::reinterpret_borrow<py::capsule>(tracer).get_pointer<Tracer>();
+
+  Interrupts interrupts(timeout);
+  const Turn turn = check(without_gil([&]() -> Result<Turn> {
+    RL_ASSIGN(Turn taken, Turn::take(instance, interrupts));
+    RL_TRY(method.set_inputs(values));
+    RL_TRY(method.execute(chosen, &interrupts));
+    return taken;
+  }));
+  const size_t num_outputs = method.meta().num_outputs();
+  py::list outputs(num_outputs);
+  for (size_t i = 0; i < num_outputs; ++i)
+    PyList_SET_ITEM(outputs.ptr(), i, to_python(method.output(i)).release().ptr());
+  return std::move(outputs);
+}
+
+Turn wait_for_turn(Instance& instance) {
+  Interrupts interrupts(std::numeric_limits<double>::infinity());
+  return check(without_gil([&] { return Turn::take(instance, interrupts); }));
+}
+
+}  // namespace rushlight::python
