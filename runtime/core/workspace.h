@@ -6,6 +6,8 @@
 
 namespace rushlight {
 
+struct Generator;
+
 // Where tasks run. platform/ has the process's pool; an embedder may bring another, or none.
 class TaskRunner {
  public:
@@ -33,6 +35,7 @@ struct Workspace {
   Scratch size;
   std::byte* shared = nullptr;
   std::byte* first_worker = nullptr;  // `workers` blocks of size.per_worker, which is a multiple of 64.
+  Generator* generator = nullptr;     // Random operators fail without one.
 
   std::byte* of_worker(int worker) const { return first_worker + static_cast<size_t>(worker) * size.per_worker; }
 

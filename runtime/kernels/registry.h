@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/core/kernel.h"
+
+namespace rushlight {
+
+// Every operator of this build.
+OperatorTables builtin_operators();
+
+}  // namespace rushlight

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "runtime/core/kernel.h"
+
+// Selective build. Define RUSHLIGHT_OPERATORS as a string of names between commas, such as "aten::add.out,aten::mm.out",
+// and the tables hold those rows only. Nothing then refers to the other kernels, so the linker drops them.
+namespace rushlight::kernels {
+namespace selection_internal {
+
+constexpr bool is_listed(std::string_view name, std::string_view list) {
+  for (size_t at = list.find(name); at != std::string_view::npos; at = list.find(name, at + 1)) {
+    const size_t end = at + name.size();
+    if ((at == 0 || list[at - 1] == ',') && (end == list.size() || list[end] == ',')) return true;
+  }
+  return false;
+}
+
+constexpr bool is_wanted([[maybe_unused]] const Operator& row) {
+#ifdef RUSHLIGHT_OPERATORS
+  return is_listed(row.name, RUSHLIGHT_OPERATORS);
+#else
+  return true;
+#endif
+}
+
+constexpr size_t count_wanted(Span<const Operator> rows) {
+  size_t count = 0;
+  for (const Operator& row : rows) count += is_wanted(row) ? 1 : 0;
+  return count;
+}
+
+constexpr const Operator& nth_wanted(Span<const Operator> rows, size_t n) {
+  const Operator* row = rows.begin();
+  while (!is_wanted(*row) || n-- > 0) ++row;
+  return *row;
+}
+
+template <const auto& kRows, size_t... kIndex>
+constexpr std::array<Operator, sizeof...(kIndex)> copy_wanted(std::index_sequence<kIndex...> /*indices*/) {
+  return {nth_wanted(kRows, kIndex)...};
+}
+
+template <const auto& kRows>
+inline constexpr auto kWanted = copy_wanted<kRows>(std::make_index_sequence<count_wanted(kRows)>());
+
+}  // namespace selection_internal
+
+// The rows of a constexpr array that this build includes.
+template <const auto& kRows>
+constexpr Span<const Operator> selected() {
+  return selection_internal::kWanted<kRows>;
+}
+
+}  // namespace rushlight::kernels
