@@ -10,6 +10,7 @@ from rushlight.schema import bundled_program as tables
 from rushlight.schema import codec, container, dtypes
 from rushlight.schema import program as pte
 from rushlight.sdk.arrays import strides_of, view_array
+from rushlight.sdk.instructions import value_of
 
 __all__ = ["Bundle", "Case", "bundle", "read_bundle"]
 
@@ -39,8 +40,8 @@ def bundle(program: container.Source, cases: Mapping[str, Sequence[Case]]) -> by
             where = f"{method}, case {number}"
             suite.test_cases.append(
                 tables.BundledMethodTestCase(
-                    _stored(inputs, [plan.values[i].val for i in plan.inputs], f"{where}, input"),
-                    _stored(outputs, [plan.values[i].val for i in plan.outputs], f"{where}, output"),
+                    _stored(inputs, [value_of(plan, i) for i in plan.inputs], f"{where}, input"),
+                    _stored(outputs, [value_of(plan, i) for i in plan.outputs], f"{where}, output"),
                 )
             )
         suites.append(suite)
@@ -67,26 +68,33 @@ def _stored(values: Sequence[Any], slots: Sequence[pte.KernelTypes | None], what
 
 
 def _stored_value(value: Any, slot: pte.KernelTypes | None, what: str) -> tables.ValueUnion:
+    if isinstance(slot, pte.Tensor):
+        return _stored_tensor(value, slot, what)
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+        value = value.item()
     match slot, value:
-        case pte.Tensor() as tensor, _:
-            return _stored_tensor(value, tensor, what)
-        case pte.Bool(), bool() | np.bool():
-            return tables.Bool(bool(value))
-        case pte.Int(), int() | np.integer():
-            return tables.Int(int(value))
-        case pte.Double(), float() | int() | np.floating():
+        case pte.Bool(), bool():
+            return tables.Bool(value)
+        case pte.Int(), int():
+            return tables.Int(value)
+        case pte.Double(), float() | int():
             return tables.Double(float(value))
     raise ExportError(f"{what}: cannot store a {type(value).__name__} for the program's {type(slot).__name__}")
 
 
 def _stored_tensor(value: Any, slot: pte.Tensor, what: str) -> tables.Tensor:
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ExportError(f"{what}: expected an array, got a {type(value).__name__}: {error}") from None
+    array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
     fits = list(array.shape) == slot.sizes
     if slot.shape_dynamism and array.ndim == len(slot.sizes):
         fits = all(size <= bound for size, bound in zip(array.shape, slot.sizes, strict=True))
     name = dtypes.NAME[slot.scalar_type]
     if not fits or str(array.dtype) != name:
         raise ExportError(f"{what}: expected {name}{slot.sizes}, got {array.dtype}{list(array.shape)}")
+    strides_of(slot.sizes, slot.dim_order)  # checks the order
     return tables.Tensor(slot.scalar_type, list(array.shape), array.transpose(slot.dim_order).tobytes(), slot.dim_order)
 
 

@@ -38,3 +38,7 @@ def lineage(module: str | None) -> Sequence[str | None]:
     """The module and those that hold it, leaving out the model itself, whose total is everything."""
     names = module.split(".", _MAX_DEPTH) if module else []
     return [".".join(names[: depth + 1]) for depth in range(len(names))] or [module]
+
+
+def module_label(module: str | None) -> str:
+    return "(no module)" if module is None else module or "(the model itself)"

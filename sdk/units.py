@@ -1,4 +1,4 @@
-"""Sizes, times and ratios, from and to the text that people write."""
+"""Sizes, times, ratios and axes, from and to the text that people write."""
 
 import math
 import re
@@ -25,6 +25,13 @@ def parse_milliseconds(text: str) -> float:
 
 def parse_ratio(text: str) -> float:
     return float(_parse(text, _RATIOS, "a ratio such as 1e-4 or 0.5%"))
+
+
+def parse_axes(text: str) -> dict[int, int]:
+    pairs = [re.fullmatch(r"\s*(\d{1,9})\s*[=:]\s*(\d{1,18})\s*", pair) for pair in text.split(",")]
+    if not all(pairs):
+        raise ValueError(f"expected axes and their sizes, such as 0=8,1=128, got {text!r}")
+    return {int(pair[1]): int(pair[2]) for pair in pairs if pair}
 
 
 def _parse(text: str, units: Mapping[str, int | str], expected: str) -> Decimal:

@@ -15,6 +15,13 @@ from rushlight.sdk.origins import Origins, origin_fields
 
 _KERNEL_PREFIX = "native_call_"
 _KERNEL_WRAPPER = "OPERATOR_CALL"  # surrounds the event that has the kernel's name
+_CALLS: dict[str, type] = {
+    _KERNEL_WRAPPER: p.KernelCall,
+    "DELEGATE_CALL": p.DelegateCall,
+    "JF_CALL": p.JumpFalseCall,
+    "MOVE_CALL": p.MoveCall,
+    "FREE_CALL": p.FreeCall,
+}
 _WHOLE_RUN = "Method::execute"
 _NOT_INSTRUCTIONS = {_WHOLE_RUN, "Method::init", "Program::load_method", ""}  # the last is a delegate's own event
 _TRANSPOSED_ARGUMENT = 6  # of aten::convolution
@@ -142,9 +149,7 @@ class Inspector:
         seen = {(e.instruction_id, e.name) for run in self._runs for e in run.timings if e.chain_index >= 0}
         for index, name in sorted(seen):
             step = self._steps.get(index)
-            # ExecuTorch names a kernel by its C++ source, which agrees with the operator in all but punctuation.
-            named = name.removeprefix(_KERNEL_PREFIX).partition(".")[0].strip("_")
-            if index >= 0 and (step is None or (name.startswith(_KERNEL_PREFIX) and named not in step.name)):
+            if index >= 0 and (step is None or not _could_be(name, step)):
                 raise LoadError(
                     f"the ETDump is not from this program's {self._plan.name!r}: instruction {index} is {name!r} "
                     f"in the dump, and {repr(step.name) if step else 'missing'} in the program"
@@ -168,6 +173,17 @@ class Inspector:
             shapes.append(logged.get(index) if tensor.shape_dynamism else tensor.sizes)
         flag = step.args[_TRANSPOSED_ARGUMENT:][:1] if step.name == "aten::convolution.out" else []
         return count_flops(step.name, shapes, transposed=any(value_of(self._plan, i) == p.Bool(True) for i in flag))
+
+
+def _could_be(event_name: str, step: Step) -> bool:
+    if event_name.startswith(_KERNEL_PREFIX):
+        return _stem(event_name.removeprefix(_KERNEL_PREFIX)) == _stem(step.name.rpartition(":")[2])
+    return isinstance(step.call, _CALLS.get(event_name, object))
+
+
+def _stem(operator: str) -> str:
+    """ExecuTorch names a kernel by its C++ source, which may differ in overload and in underscores."""
+    return operator.partition(".")[0].strip("_")
 
 
 def _instruction(event: ProfileEvent) -> int | None:

@@ -18,6 +18,7 @@ _CHUNK = 16 << 20
 def break_down(file: ProgramFile, parts: list[Part]) -> Record:
     """`kinds` and `segments` each add up to the file; `modules`, `dtypes` and `contents` to what it stores."""
     stored = [part for part in parts if part.kind not in ("record", "external")]
+    external = [part for part in parts if part.kind == "external"]
     contents = sorted(map(_content, stored), key=lambda record: -record["bytes"])
     tables = file.flatbuffer_size - sum(part.counted for part in parts if part.offset < file.flatbuffer_size)
     kinds = _sum_by(parts, lambda part: part.kind) + Counter(tables=tables)
@@ -28,6 +29,7 @@ def break_down(file: ProgramFile, parts: list[Part]) -> Record:
         "dtypes": [{"dtype": dtype, "bytes": size} for dtype, size in _sum_by(stored, _dtype).most_common()],
         "segments": _segments(file, parts),
         "contents": contents,
+        "external": [_content(part) | {"bytes": dtypes.num_bytes(part.tensor)} for part in external if part.tensor],
         "duplicates": _duplicates(stored),
     }
 
