@@ -5,22 +5,20 @@
 
 #include "runtime/core/kernel.h"
 
-// Selective build. Define RUSHLIGHT_OPERATORS as a string of names between commas, such as "aten::add.out,aten::mm.out",
-// and the tables hold those rows only. Nothing then refers to the other kernels, so the linker drops them.
+// Selective build. If RUSHLIGHT_OPERATOR_LIST names a file of string literals, each followed by a comma, the tables
+// hold those operators only. Nothing then refers to the other kernels, so the linker drops them.
 namespace rushlight::kernels {
 namespace selection_internal {
 
-constexpr bool is_listed(std::string_view name, std::string_view list) {
-  for (size_t at = list.find(name); at != std::string_view::npos; at = list.find(name, at + 1)) {
-    const size_t end = at + name.size();
-    if ((at == 0 || list[at - 1] == ',') && (end == list.size() || list[end] == ',')) return true;
+constexpr bool is_wanted([[maybe_unused]] const Operator& row) {
+#ifdef RUSHLIGHT_OPERATOR_LIST
+  constexpr std::string_view kListed[] = {
+#include RUSHLIGHT_OPERATOR_LIST
+      ""};
+  for (const std::string_view name : kListed) {
+    if (name == row.name) return true;
   }
   return false;
-}
-
-constexpr bool is_wanted([[maybe_unused]] const Operator& row) {
-#ifdef RUSHLIGHT_OPERATORS
-  return is_listed(row.name, RUSHLIGHT_OPERATORS);
 #else
   return true;
 #endif

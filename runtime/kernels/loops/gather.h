@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/kernels/loops/job.h"
+
+// The loop for indexing. Indices are first checked and turned into offsets, in scratch memory where nothing can
+// change them. Then position p of a plain tensor pairs with the element that lies offsets[p] past position p of
+// an indexed one, whose strides are 0 along the axes that the indices choose.
+namespace rushlight::kernels {
+
+// Zeroed int64 offsets of these sizes, at the start of the shared scratch. `extra_bytes` more follow them.
+Result<Tensor> start_offsets(const Job& job, const Dims& sizes, size_t extra_bytes = 0);
+size_t offsets_bytes(int64_t count);
+
+// The `prepare` of an operator that needs an offset for each element of one argument.
+template <size_t kIndex>
+Status prepare_offsets(Call& call, Preparation& preparation) {
+  preparation.reserve({offsets_bytes(call.tensor(kIndex).numel()), 0});
+  return {};
+}
+
+enum class Negative : uint8_t { Refused, FromTheEnd };
+
+// Adds the offsets of the positions that `index`, which broadcasts to them, names along an axis of `x`.
+Status add_offsets(const Tensor& offsets, const Tensor& index, const Tensor& x, int axis, Negative negative);
+
+// Calls `body` with the offset of each true element's position in `x`, in logical order. The mask is bool, and
+// `x` broadcasts to its sizes.
+void for_each_true(const Tensor& mask, const Tensor& x, FunctionRef<void(const int64_t* offsets, int64_t n)> body);
+int64_t count_true(const Tensor& mask);
+
+// The two tensors have the same dtype, and all three broadcast to the sizes of the one that is written.
+void gather(const Job& job, const Tensor& out, const Tensor& indexed, const Tensor& offsets);
+
+enum class Combine : uint8_t { Replace, Add, Multiply, Max, Min };
+
+// In logical order on one thread, so that repeated indices always give the same result.
+void scatter(const Tensor& indexed, const Tensor& offsets, const Tensor& values, Combine combine);
+
+}  // namespace rushlight::kernels

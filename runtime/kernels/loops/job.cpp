@@ -1,0 +1,121 @@
+#include "runtime/kernels/loops/job.h"
+
+#include <algorithm>
+
+namespace rushlight::kernels {
+namespace {
+
+// About ten microseconds of work: less is not worth handing to another thread.
+constexpr int64_t kTaskWeight = 32768;
+
+}  // namespace
+
+Status Job::shape(Tensor& output, DType dtype, const Dims& sizes) const {
+  if (is_rehearsal()) return output.resize(dtype, sizes);
+  RL_CHECK(output.dtype() == dtype && output.sizes() == sizes, "the result is {}{}, but the output is {}", dtype, sizes,
+           output);
+  return {};
+}
+
+Status Job::shape_by_data(Tensor& output, DType dtype, const Dims& sizes) const {
+  const Status resized = output.resize(dtype, sizes);
+  // The model may promise a lower bound than the arguments' sizes imply.
+  return is_rehearsal() && output.dtype() == dtype ? Status() : resized;
+}
+
+void Job::parallel_for(int64_t count, int64_t weight, FunctionRef<void(int64_t, int64_t, int)> body) const {
+  if (is_rehearsal() || count <= 0) return;
+  const int64_t grain = divide_up(kTaskWeight, std::max<int64_t>(weight, 1));
+  const int64_t tasks = std::clamp<int64_t>(count / grain, 1, workspace_->workers == 1 ? 1 : 4 * workspace_->workers);
+  const int64_t share = divide_up(count, tasks);
+  workspace_->parallel_for(divide_up(count, share), [&](int64_t task, int worker) {
+    body(task * share, std::min(count, (task + 1) * share), worker);
+  });
+}
+
+Status rehearse(Kernel kernel, Call& call) {
+  Job job(call, nullptr);
+  return kernel(job);
+}
+
+Status perform(Kernel kernel, Call& call) {
+  RL_ASSIGN(const Workspace* workspace, call.workspace());
+  Job job(call, workspace);
+  return kernel(job);
+}
+
+DType accumulated_dtype(const Tensor& out, const Value& requested, DType input) {
+  if (!out.is_unsized()) return out.dtype();
+  if (requested.is_number() && kAllDTypes.has_code(requested.to_int())) return static_cast<DType>(requested.to_int());
+  return kIntegrals.has(input) ? DType::Int64 : input;
+}
+
+Status check_dtype(const Tensor& tensor, DTypeSet allowed) {
+  RL_CHECK(allowed.has(tensor.dtype()), "{} is not a dtype that this argument can have, got {}", tensor.dtype(),
+           tensor);
+  return {};
+}
+
+Status check_same_dtype(const Tensor& a, const Tensor& b) {
+  RL_CHECK(a.dtype() == b.dtype(), "expected the same dtype, got {} and {}", a, b);
+  return {};
+}
+
+Status check_rank(const Tensor& tensor, int least, int most) {
+  if (least <= tensor.rank() && tensor.rank() <= most) return {};
+  RL_CHECK(least != most, "expected {} dimensions, got {}", least, tensor);
+  return fail(Error::InvalidArgument, "expected {} to {} dimensions, got {}", least, most, tensor);
+}
+
+Status check_sizes(const Tensor& tensor, const Dims& sizes) {
+  RL_CHECK(tensor.sizes() == sizes, "expected sizes {}, got {}", sizes, tensor);
+  return {};
+}
+
+Result<int> wrap_dim(int64_t dim, int rank) {
+  const int limit = std::max(rank, 1);
+  RL_CHECK(-limit <= dim && dim < limit, "dim {} is outside [{}, {}]", dim, -limit, limit - 1);
+  return static_cast<int>(dim < 0 ? dim + limit : dim);
+}
+
+Result<Axes> wrap_dims(const Dims& dims, int rank) {
+  Axes axes;
+  for (const int64_t dim : dims) {
+    RL_ASSIGN(const int axis, wrap_dim(dim, rank));
+    RL_CHECK(!axes[axis], "dim {} appears twice in {}", axis, dims);
+    axes[axis] = true;
+  }
+  return axes;
+}
+
+Result<Dims> broadcast(const Dims& a, const Dims& b) {
+  Dims sizes = a.size() >= b.size() ? a : b;
+  const Dims& shorter = a.size() >= b.size() ? b : a;
+  for (int axis = 0; axis < shorter.size(); ++axis) {
+    int64_t& size = sizes[sizes.size() - shorter.size() + axis];
+    if (size == 1) size = shorter[axis];
+    RL_CHECK(shorter[axis] == size || shorter[axis] == 1, "sizes {} and {} do not broadcast", a, b);
+  }
+  return sizes;
+}
+
+Status check_broadcasts_to(const Tensor& tensor, const Dims& sizes) {
+  const Result<Dims> both = broadcast(tensor.sizes(), sizes);
+  RL_CHECK(both.ok() && *both == sizes, "{} does not broadcast to {}", tensor, sizes);
+  return {};
+}
+
+Status check_range(const char* name, const Dims& values, int64_t least, int64_t most) {
+  for (const int64_t value : values) {
+    RL_CHECK(least <= value && value <= most, "{} must be within [{}, {}], got {}", name, least, most, value);
+  }
+  return {};
+}
+
+size_t scratch_bytes(int64_t count, size_t item_size) {
+  constexpr size_t kAbsurd = SIZE_MAX / 1024;
+  const size_t bytes = static_cast<uint64_t>(count) > kAbsurd / item_size ? kAbsurd : count * item_size;
+  return (bytes + Allocator::kAlignment - 1) / Allocator::kAlignment * Allocator::kAlignment;
+}
+
+}  // namespace rushlight::kernels

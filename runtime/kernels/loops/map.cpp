@@ -1,0 +1,148 @@
+#include "runtime/kernels/loops/map.h"
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+
+#include "runtime/kernels/loops/copy.h"
+#include "runtime/kernels/loops/walk.h"
+
+namespace rushlight::kernels {
+namespace {
+
+constexpr size_t kMaxInputs = kMaxOperands - 1;
+
+// The dtype of a group of operands, given that of a group that counts for less.
+std::optional<DType> prevail(std::optional<DType> strong, std::optional<DType> weak) {
+  if (!strong || !weak) return strong ? strong : weak;
+  if (can_cast(*weak, *strong)) return strong;
+  return kFloats.has(*strong) ? complex_type(*strong) : *weak;
+}
+
+// The way from one operand's memory to the functor.
+class Feed {
+ public:
+  void plan(DType via, DType computed) {
+    via_ = via;
+    computed_ = computed;
+  }
+
+  const void* load(const Plane& plane, Extent extent) {
+    if (plane.dtype == computed_ && via_ == computed_ && plane.is_packed(extent)) return plane.data;
+    // A broadcast operand shows the same elements to one tile after another.
+    if (plane.data != held_ || extent.columns != held_extent_.columns || extent.rows > held_extent_.rows) {
+      convert_via(via_, Plane::packed(block_.bytes, computed_, extent), plane, extent);
+      held_ = plane.data;
+      held_extent_ = extent;
+    }
+    return block_.bytes;
+  }
+
+ private:
+  Block block_;
+  DType via_{};
+  DType computed_{};
+  const void* held_ = nullptr;
+  Extent held_extent_{};
+};
+
+const MapRules::Variant* find_variant(const MapRules& rules, DType input) {
+  for (const MapRules::Variant& variant : rules.variants) {
+    if (variant.input == input && variant.row != nullptr) return &variant;
+  }
+  return nullptr;
+}
+
+DType result_dtype(const MapRules::Variant& variant, DType common) {
+  if (variant.result == variant.input) return common;
+  if (variant.result == DType::Bool) return DType::Bool;
+  return kComplex.has(variant.result) ? complex_type(common) : real_type(common);
+}
+
+Status run(const Job& job, const MapRules& rules, const MapRules::Variant& variant, DType common, const Tensor& out,
+           Span<const Operand> operands) {
+  std::optional<Number> numbers[kMaxInputs];
+  const Tensor* tensors[kMaxOperands] = {&out};
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Tensor* tensor = operands[i].tensor();
+    tensors[i + 1] = tensor != nullptr ? tensor : &numbers[i].emplace(operands[i].number()).tensor();
+  }
+  const Walk walk(out.sizes(), {tensors, operands.size() + 1}, Walk::Order::Memory);
+  const size_t widest = std::max(element_size(variant.input), element_size(variant.result));
+  const Extent size = walk.tile_size(static_cast<int64_t>(kBlockBytes / widest));
+
+  std::atomic<bool> divided_by_zero{false};
+  job.parallel_for(walk.tile_count(size), size.count(), [&](int64_t begin, int64_t end, int /*worker*/) {
+    Feed feeds[kMaxInputs];
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const bool precise = rules.precise_scalars && kHalves.has(common) && tensors[i + 1]->rank() == 0;
+      const bool rounds = static_cast<int>(i) < rules.promoted && !precise;
+      feeds[i].plan(rounds ? common : variant.input, variant.input);
+    }
+    if (rules.masked) feeds[operands.size() - 1].plan(DType::Bool, DType::Bool);
+    Block results;
+    walk.visit(size, begin, end, [&](const Tile& tile) {
+      const void* in[kMaxInputs];
+      for (size_t i = 0; i < operands.size(); ++i) in[i] = feeds[i].load(tile.planes[i + 1], tile.extent);
+      const Plane& target = tile.planes[0];
+      const bool direct = target.dtype == variant.result && target.is_packed(tile.extent);
+      if (!variant.row(direct ? target.data : results.bytes, in, tile.extent.count())) {
+        divided_by_zero = true;
+      } else if (!direct) {
+        convert(target, Plane::packed(results.bytes, variant.result, tile.extent), tile.extent);
+      }
+    });
+  });
+  RL_CHECK(!divided_by_zero, "integer division by zero");
+  return {};
+}
+
+}  // namespace
+
+DType result_type(Span<const Operand> operands) {
+  std::optional<DType> with_axes;
+  std::optional<DType> without_axes;
+  std::optional<DType> numbers;
+  const auto join = [](std::optional<DType>& group, DType dtype) {
+    group = promote_types(group.value_or(dtype), dtype);
+  };
+  for (const Operand& operand : operands) {
+    if (const Tensor* tensor = operand.tensor()) {
+      join(tensor->rank() > 0 ? with_axes : without_axes, tensor->dtype());
+    } else if (operand.number().kind() == Value::Kind::Double) {
+      join(numbers, DType::Float32);
+    } else {
+      join(numbers, operand.number().kind() == Value::Kind::Int ? DType::Int64 : DType::Bool);
+    }
+  }
+  return prevail(with_axes, prevail(without_axes, numbers)).value_or(DType::Bool);
+}
+
+Status map(const Job& job, const MapRules& rules, Tensor& out, Span<const Operand> operands) {
+  Dims sizes;
+  for (const Operand& operand : operands) {
+    if (operand.tensor() == nullptr || operand.tensor()->sizes() == sizes) continue;
+    RL_ASSIGN(sizes, broadcast(sizes, operand.tensor()->sizes()));
+  }
+  DType common = result_type(operands.subspan(0, std::min<size_t>(rules.promoted, operands.size())));
+  RL_CHECK(rules.dtypes.has(common), "the operator does not take {}", common);
+  const bool planned = !out.is_unsized();
+  if (rules.to_float && kIntegrals.has(common))
+    common = planned && out.dtype() == DType::Float64 ? out.dtype() : DType::Float32;
+
+  const MapRules::Variant* variant = find_variant(rules, common);
+  if (variant == nullptr) variant = find_variant(rules, computed_as(common));
+  RL_REQUIRE(variant != nullptr, Internal, "the operator has no loop for {}", common);
+  const DType result = result_dtype(*variant, common);
+  RL_TRY(job.shape(out, planned && can_cast(result, out.dtype()) ? out.dtype() : result, sizes));
+  return job.is_rehearsal() ? Status() : run(job, rules, *variant, common, out, operands);
+}
+
+Status map_arguments(const Job& job, const MapRules& rules) {
+  Operand operands[kMaxInputs];
+  const size_t count = job.size() - 1;
+  for (size_t i = 0; i < count; ++i) operands[i] = job[i];
+  return map(job, rules, job.out(), {operands, count});
+}
+
+}  // namespace rushlight::kernels

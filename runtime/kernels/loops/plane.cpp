@@ -1,0 +1,88 @@
+#include "runtime/kernels/loops/plane.h"
+
+#include <cstring>
+
+#include "runtime/compute/rows.h"
+#include "runtime/kernels/loops/elements.h"
+
+namespace rushlight::kernels {
+namespace {
+
+// A loop over fewer elements than this costs more to start than to run.
+constexpr int64_t kShortRow = 8;
+
+template <class To, class From>
+void convert_row(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t n) {
+  // Only the casts that the drivers make all the time are worth the bytes of a vector loop.
+  constexpr bool kCommon = kComputedReals.has(kDTypeOf<To>) || kComputedReals.has(kDTypeOf<From>);
+  if constexpr (std::is_same_v<To, From>) {
+    if (to_stride == 1 && from_stride == 1) {
+      std::memmove(to, from, n * sizeof(To));
+      return;
+    }
+    if (to_stride == 1 && from_stride == 0) {
+      const To value = *from;
+#pragma omp simd
+      for (int64_t i = 0; i < n; ++i) to[i] = value;
+      return;
+    }
+  } else if constexpr (kCommon && !kIsComplex<To> && !kIsComplex<From>) {
+    if (to_stride == 1 && from_stride == 1) {
+#pragma omp simd
+      for (int64_t i = 0; i < n; ++i) to[i] = cast<To>(from[i]);
+      return;
+    }
+  }
+  for (int64_t i = 0; i < n; ++i) to[i * to_stride] = cast<To>(from[i * from_stride]);
+}
+
+template <class To, class From>
+[[gnu::noinline]] void convert_rows(const Plane& to, const Plane& from, Extent extent) {
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    convert_row(to.row<To>(row), to.stride, from.row<From>(row), from.stride, extent.columns);
+  }
+}
+
+}  // namespace
+
+void convert(Plane to, Plane from, Extent extent) {
+  if (extent.count() == 0) return;
+  const auto turn = [&] {
+    to = to.transposed();
+    from = from.transposed();
+    extent = {extent.columns, extent.rows};
+  };
+  if (to.stride != 1 && to.row_stride == 1 && extent.rows > 1) turn();
+  if (to.row_stride == to.stride * extent.columns && from.row_stride == from.stride * extent.columns) {
+    extent = {1, extent.count()};
+  }
+  if (extent.columns < kShortRow && extent.rows > extent.columns) turn();
+
+  if (to.dtype != from.dtype) {
+    dispatch<kAllDTypes>(to.dtype, [&](auto to_zero) {
+      dispatch<kAllDTypes>(from.dtype, [&](auto from_zero) {
+        using To = decltype(to_zero);
+        using From = decltype(from_zero);
+        if constexpr (!std::is_same_v<To, From>) convert_rows<To, From>(to, from, extent);
+      });
+    });
+  } else if (element_size(to.dtype) == sizeof(float) && to.stride == 1 && from.stride > 1 && from.row_stride == 1 &&
+             extent.rows >= kShortRow) {
+    compute::transpose(from.row<float>(0), from.stride, to.row<float>(0), to.row_stride, extent.columns, extent.rows);
+  } else {
+    dispatch_by_size(to.dtype, [&](auto zero) { convert_rows<decltype(zero), decltype(zero)>(to, from, extent); });
+  }
+}
+
+void convert_via(DType via, Plane to, Plane from, Extent extent) {
+  if (via == from.dtype || via == to.dtype) {
+    convert(to, from, extent);
+    return;
+  }
+  Block block;
+  const Plane middle = Plane::packed(block.bytes, via, extent);
+  convert(middle, from, extent);
+  convert(to, middle, extent);
+}
+
+}  // namespace rushlight::kernels

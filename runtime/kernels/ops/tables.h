@@ -1,0 +1,28 @@
+#pragma once
+
+#include "runtime/core/kernel.h"
+
+// One table for each family of operators, in the file of that name. All are constant-initialized.
+namespace rushlight::kernels {
+
+extern const Span<const Operator> kActivationOps;
+extern const Span<const Operator> kArithmeticOps;
+extern const Span<const Operator> kComparisonOps;
+extern const Span<const Operator> kCopyOps;
+extern const Span<const Operator> kCreationOps;
+extern const Span<const Operator> kIndexingOps;
+extern const Span<const Operator> kJoinOps;
+extern const Span<const Operator> kLogicOps;
+extern const Span<const Operator> kMaskOps;
+extern const Span<const Operator> kNormOps;
+extern const Span<const Operator> kNumberOps;
+extern const Span<const Operator> kPaddingOps;
+extern const Span<const Operator> kPoolingOps;
+extern const Span<const Operator> kReductionOps;
+extern const Span<const Operator> kScanOps;
+extern const Span<const Operator> kSortingOps;
+extern const Span<const Operator> kSubscriptOps;
+extern const Span<const Operator> kUnaryOps;
+extern const Span<const Operator> kViewOps;
+
+}  // namespace rushlight::kernels
