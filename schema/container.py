@@ -9,7 +9,7 @@ import secrets
 import shutil
 import stat
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -74,21 +74,29 @@ def pack_data(data: FlatTensor, segments: Sequence[Segment], *, alignment: int =
 
 def write_file(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview]) -> None:
     """Replace the file in one step, so that a failure, or a process that has it mapped, sees the old one whole."""
-    target = Path(os.path.realpath(path))
-    temporary = target.parent / f".{secrets.token_hex(8)}.partial"
+    write_files({path: chunks})
+
+
+def write_files(files: Mapping[str | os.PathLike[str], Iterable[bytes | memoryview]]) -> None:
+    """As `write_file`, but none is replaced until all are written."""
+    targets = {path: Path(os.path.realpath(path)) for path in files}
+    temporaries = {path: target.parent / f".{secrets.token_hex(8)}.partial" for path, target in targets.items()}
     try:
-        if target.exists() and not target.is_file():
-            raise Error(f"cannot write {os.fspath(path)}: it is not a regular file")
-        with temporary.open("xb") as file:
-            file.writelines(chunks)
-        if target.exists():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
+        for path, target in targets.items():
+            if target.exists() and not target.is_file():
+                raise Error(f"cannot write {os.fspath(path)}: it is not a regular file")
+            with temporaries[path].open("xb") as file:
+                file.writelines(files[path])
+            if target.exists():
+                shutil.copymode(target, temporaries[path])
+        for path, target in targets.items():
+            temporaries[path].replace(target)
     except OSError as error:
         raise Error(f"cannot write {os.fspath(path)}: {error.strerror}") from None
     finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
+        for temporary in temporaries.values():
+            with contextlib.suppress(OSError):
+                temporary.unlink()
 
 
 def _round_up(size: int, alignment: int) -> int:
