@@ -1,0 +1,1 @@
+"""What a file may hold, and the rewrites that get a graph there."""

@@ -1,0 +1,25 @@
+"""What the `backend` argument stands for."""
+
+import dataclasses
+
+from rushlight.errors import ExportError
+from rushlight.exir.backends import native
+from rushlight.exir.backends.partition import Partitioner, partition
+from rushlight.exir.backends.portable import executorch_operators, portable_target
+from rushlight.exir.backends.target import Operators, Target
+
+Backend = str | Partitioner
+
+
+def choose_target(backend: Backend, operators: Operators | None) -> Target:
+    """`operators` are the runtime's. Without them only ExecuTorch's are known."""
+    if isinstance(backend, Partitioner):
+        plain = Target(type(backend).__name__, executorch_operators() if operators is None else operators)
+        return dataclasses.replace(plain, optimize=lambda graph: partition(graph, backend))
+    if backend == "portable":
+        return portable_target(operators)
+    if backend == "native":
+        assert operators is not None
+        # Weights are read straight from the mapping, a cache line at a time.
+        return Target("native", operators, strided=True, alignment=64, preserved=native.PRESERVED, optimize=native.fuse)
+    raise ExportError(f'backend must be "native", "portable" or a Partitioner, got {backend!r}')

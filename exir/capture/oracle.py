@@ -1,0 +1,74 @@
+"""Runs the model, and the graph that was captured from it, on the same inputs."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from rushlight.exir.capture.eager import copies_of, run_eagerly, with_private_state
+from rushlight.exir.ir.closeness import is_near
+from rushlight.exir.ir.graph import Graph
+from rushlight.exir.ir.interpreter import Interpreter, widened
+from rushlight.exir.ir.method import Method
+from rushlight.exir.ir.nodes import TensorKey
+
+# The current value of each piece of state that is no longer at its initial one.
+Memory = dict[TensorKey, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a run gave: the flat outputs, and then the inputs that it changed."""
+
+    values: list[Any]
+    memory: Memory
+
+
+class _InFloat64(TorchFunctionMode):
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") == "__get__":
+            return function(*args)
+        args, kwargs = pytree.tree_map(widened, (args, kwargs or {}))
+        result = function(*args, **kwargs)
+        return widened(result) if isinstance(result, torch.Tensor) else result
+
+
+def run_model(graph: Graph, method: Method, inputs: list[Any], memory: Memory, wide: bool = False) -> Outcome:
+    before = {state.key: memory.get(state.key, state.initial) for state in method.states}
+    if wide:
+        inputs, before = pytree.tree_map(widened, (inputs, before))
+    with with_private_state(graph._model, before) as read_state, torch.random.fork_rng():
+        torch.manual_seed(0)
+        with _InFloat64() if wide else contextlib.nullcontext():
+            outputs, changed = run_eagerly(graph, inputs)
+        return Outcome([*outputs, *(changed[index] for index in method.changed_inputs)], memory | read_state())
+
+
+def run_graph(method: Method, inputs: list[Any], memory: Memory, interpreter: Interpreter) -> Outcome:
+    """`method` is functional. Its gradients come after the model's outputs."""
+    before = [memory.get(state.key, state.initial) for state in method.states]
+    with torch.no_grad(), torch.random.fork_rng():
+        torch.manual_seed(0)
+        values = interpreter.run(method.graph, [*copies_of(inputs), *before])
+    count = len(values) - len(method.written)
+    written = dict(zip(method.written, values[count:], strict=True))
+    states = {state.key: written[slot] for slot, state in enumerate(method.states, len(inputs)) if slot in written}
+    return Outcome([*values[:count], *(written[index] for index in method.changed_inputs)], memory | states)
+
+
+def agrees_with_model(graph: Graph, method: Method, inputs: list[Any]) -> bool:
+    """Whether both take the same path on these inputs. Another path is another function, not another rounding."""
+    try:
+        expected = run_model(graph, method, inputs, {})
+        got = run_graph(method, inputs, {}, Interpreter())
+    except Exception:  # Whatever the model's own code raises.
+        return False
+    count = method.output_structure.num_leaves
+    pairs = [*zip(got.values[:count], expected.values, strict=False)]
+    pairs += [(value, expected.memory[key]) for key, value in got.memory.items()]
+    same_count = len(expected.values) == count + len(method.changed_inputs)
+    return same_count and all(is_near(value, wanted, slack=8) for value, wanted in pairs)

@@ -1,0 +1,159 @@
+"""The first stage: runs the model on fake tensors and records its operators."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.value_ranges import bound_sympy
+
+from rushlight.errors import ExportError
+from rushlight.exir.capture import dynamic
+from rushlight.exir.capture.eager import Function, copies_of, in_eval_mode, without_cache
+from rushlight.exir.capture.examples import examples_from_shapes, flatten_examples, name_inputs, resized, size_along
+from rushlight.exir.capture.torch_export import torch_export_settings
+from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
+from rushlight.exir.sizes.rules import dynamic_axes
+
+Model = nn.Module | ExportedProgram | Callable[..., Any]
+
+
+def trace(
+    model: Model,
+    inputs: Any = (),
+    *,
+    dtypes: torch.dtype | list[torch.dtype] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    max_sizes: Mapping[int, int] | None = None,
+) -> Graph:
+    """Capture one method of `model`, in eval mode.
+
+    `inputs` is a tensor, a shape such as `[3, 28, 28]`, or a list or tuple of those. A shape stands for a tensor
+    of the matching item of `dtypes`, or of float32. The other arguments are those of `rushlight.export`.
+    """
+    return capture(model, examples_from_shapes(inputs, dtypes), kwargs, dynamic_shapes, max_sizes)
+
+
+def capture(
+    model: Model,
+    inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    max_sizes: Mapping[int, int] | None = None,
+    *,
+    trains: bool = False,
+) -> Graph:
+    """As `trace`, but a list of ints is that many inputs. With `trains`, the first output is a loss."""
+    if isinstance(model, ExportedProgram):
+        if dynamic_shapes is not None or max_sizes is not None:
+            raise ExportError("an ExportedProgram has its sizes already: give dynamic_shapes to torch.export.export")
+        return _adopt(model, inputs, kwargs, trains)
+    if isinstance(model, type) or not callable(model):
+        raise ExportError(f"expected an nn.Module or an ExportedProgram as the model, got {model!r:.80}")
+    if dynamic_shapes is not None and max_sizes is not None:
+        raise ExportError("give dynamic_shapes or its short form max_sizes, not both")
+    module = getattr(model, "_orig_mod", model) if isinstance(model, nn.Module) else Function(model)
+    _check_weights(module)
+    signature = _signature(module, inputs, kwargs)
+    with torch_export_settings("reading dynamic_shapes"):
+        dims = {} if max_sizes is None else dynamic.read_max_sizes(signature, max_sizes)
+        if dynamic_shapes is not None:
+            dynamic_shapes = dynamic.resolve_collections(module, inputs, kwargs, dynamic_shapes)
+            dims = dynamic.read_dynamic_shapes(module, signature, dynamic_shapes)
+    signature = dataclasses.replace(signature, requests=dynamic.requests_of(signature, dims))
+    _check_example_sizes(signature, every_input=max_sizes is not None)
+    return Graph(_export(module, signature, dims, every_input=max_sizes is not None), module, signature, trains)
+
+
+def _signature(module: nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None) -> Signature:
+    examples, structure = flatten_examples(inputs, kwargs)
+    return Signature(examples, structure, *name_inputs(module, examples, structure), requests={})
+
+
+def _check_weights(module: nn.Module) -> None:
+    for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
+        if tensor.device.type != "cpu":
+            raise ExportError(f"{name} is on {tensor.device}: move the model to the CPU, with its weights loaded")
+        if nn.parameter.is_lazy(tensor):  # type: ignore[no-untyped-call, unused-ignore]
+            raise ExportError(f"{name} has no value yet: run the lazy model once before exporting it")
+
+
+def _check_example_sizes(signature: Signature, every_input: bool) -> None:
+    for axis, request in signature.requests.items():
+        size = size_along(signature.examples[axis[0]], axis[1])
+        if not request.min <= size <= request.max:
+            advice = "; to leave some inputs alone, use dynamic_shapes" if every_input else ""
+            raise ExportError(
+                f"the example's {signature.describe(axis)} is {size}, outside [{request.min}, {request.max}]{advice}"
+            )
+
+
+def _export(module: nn.Module, signature: Signature, dims: dict[Axis, Any], every_input: bool) -> ExportedProgram:
+    """Try the likeliest way first. A named Dim fails on conditions that `lower` may yet find to be harmless."""
+    moved = _away_from_edges(signature, every_input)
+    examples = [signature.examples] if moved is None else [moved, signature.examples]
+    specs = [dims] if dims == dynamic.relaxed(dims) else [dims, dynamic.relaxed(dims)]
+    failures = []
+    for leaves, spec in itertools.product(examples, specs):
+        args, kwargs = pytree.tree_unflatten(copies_of(leaves), signature.structure)
+        try:
+            with in_eval_mode(module), without_cache(module, kwargs), torch_export_settings("tracing the model"):
+                shapes = dynamic.as_dynamic_shapes(module, signature.structure, spec)
+                exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+            if every_input:
+                _check_not_frozen(exported, signature)
+            return exported
+        except ExportError as failure:
+            failures.append(failure)
+    raise failures[-len(specs)]
+
+
+def _away_from_edges(signature: Signature, every_input: bool) -> list[Any] | None:
+    """Models and torch itself take other paths at a size of 1 and at the largest size, which would freeze it."""
+    sizes = {axis: size_along(signature.examples[axis[0]], axis[1]) for axis in signature.requests}
+    moved = list(signature.examples)
+    for (index, axis), request in signature.requests.items():
+        size = sizes[index, axis]
+        if axis < 0 or (every_input and any(other != size for (_, a), other in sizes.items() if a == axis)):
+            continue
+        if size <= 1 < request.max:
+            moved[index] = resized(moved[index], axis, 2)
+        elif size == request.max and size // 2 > max(request.min, 1):
+            moved[index] = resized(moved[index], axis, size // 2)
+    return moved if any(a is not b for a, b in zip(moved, signature.examples, strict=True)) else None
+
+
+def _check_not_frozen(exported: ExportedProgram, signature: Signature) -> None:
+    """max_sizes may meet an input whose size is fixed, but must leave some input dynamic along each axis."""
+    free = {signature.requests.get(axis) for axis in dynamic_axes(exported)}
+    for axis, request in signature.requests.items():
+        if request not in free and request.max > 1:
+            size = size_along(signature.examples[axis[0]], axis[1])
+            raise ExportError(f"max_sizes asks for a dynamic {signature.describe(axis)}, but the model fixes it at {size}")
+
+
+def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | None, trains: bool) -> Graph:
+    if isinstance(inputs, tuple) and not inputs and not kwargs:
+        if exported.example_inputs is None:
+            raise ExportError("this ExportedProgram holds no example inputs: pass some")
+        inputs, kwargs = exported.example_inputs
+    with torch_export_settings("reading the ExportedProgram"):
+        module = exported.module()
+    # Flat inputs follow the program's order of keywords.
+    keywords = pytree.tree_unflatten([None] * exported.call_spec.in_spec.num_leaves, exported.call_spec.in_spec)[1]
+    kwargs = {name: kwargs[name] for name in [*keywords, *kwargs] if name in kwargs} if kwargs else None
+    signature = _signature(module, inputs, kwargs)
+    if signature.structure.num_leaves != exported.call_spec.in_spec.num_leaves:
+        expected, got = exported.call_spec.in_spec.num_leaves, signature.structure.num_leaves
+        raise ExportError(f"the ExportedProgram takes {expected} inputs, but there are {got} examples")
+    dims = {}
+    for axis, size in dynamic_axes(exported).items():
+        bounds = bound_sympy(size, exported.range_constraints)
+        dims[axis] = torch.export.Dim.AUTO(min=int(bounds.lower), max=bounds.upper)
+    requests: dict[Axis, Request] = dynamic.requests_of(signature, dims)
+    return Graph(exported, module, dataclasses.replace(signature, requests=requests), trains)

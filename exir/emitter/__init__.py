@@ -1,0 +1,1 @@
+"""The third stage: from lowered graphs to the bytes of a file."""

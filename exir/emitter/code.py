@@ -1,0 +1,69 @@
+"""A method's instructions, as they are written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from rushlight.exir.emitter.values import Ref, Values
+from rushlight.exir.ir.nodes import dim_order_of, origin_of
+from rushlight.exir.ir.types import NumberType, TensorType, Type
+from rushlight.schema import program as schema
+
+
+@dataclass(frozen=True)
+class Step:
+    """Why an instruction is there."""
+
+    node: fx.Node
+    computes: bool  # It gives the node's value, and is not just bookkeeping around it.
+
+
+@dataclass
+class Code:
+    values: Values
+    instructions: list[schema.Instruction] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    operators: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def position(self) -> int:
+        return len(self.instructions)
+
+    def append(self, instruction: schema.InstructionArguments, step: Step, uses: Any = ()) -> None:
+        self.values.keep((item for item in pytree.tree_leaves(uses) if isinstance(item, Ref)), self.position)
+        self.instructions.append(schema.Instruction(instruction))
+        self.steps.append(step)
+
+    def call(self, step: Step, kernel: str, args: Sequence[Any], list_types: Sequence[str] | None = None) -> None:
+        pairs = zip(args, list_types or [""] * len(args), strict=True)
+        indices = [self.values.argument(value, list_type).index for value, list_type in pairs]
+        self.append(schema.KernelCall(self.operators.setdefault(kernel, len(self.operators)), indices), step, args)
+
+    def jump_unless(self, step: Step, condition: Ref | bool, destination: int = -1) -> schema.JumpFalseCall:
+        jump = schema.JumpFalseCall(self.values.argument(condition).index, destination)
+        self.append(jump, step, condition)
+        return jump
+
+    def new_result(self, type_: Type, node: fx.Node) -> Any:
+        """A place for a value, or a list of places, from the next instruction on."""
+        if isinstance(type_, tuple):
+            return [self.new_result(item, node) for item in type_]
+        if isinstance(type_, TensorType):
+            order = dim_order_of(node) if type_ is node.meta["type"] else None
+            return self.values.allocate(self.values.add_tensor(type_, origin_of(node), order), self.position)
+        if isinstance(type_, NumberType):
+            return self.values.add({bool: schema.Bool, int: schema.Int, float: schema.Double}[type_.kind]())
+        # A result that was not asked for, such as the gradient of a missing bias.
+        return self.values.allocate(self.values.add(schema.Tensor(schema.ScalarType.FLOAT, 0, [0], [0])), self.position)
+
+    def assign(self, step: Step, destination: Ref, source: Any) -> None:
+        """Tensors are copied: a move would leave the result in memory that the plan hands to others."""
+        place = self.values.items[destination.index].val
+        if isinstance(place, schema.Tensor):
+            args = [source, False, list(place.dim_order), destination, destination]
+            self.call(step, "dim_order_ops::_clone_dim_order.out", args)
+        else:
+            self.append(schema.MoveCall(self.values.argument(source).index, destination.index), step)

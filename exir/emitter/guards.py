@@ -1,0 +1,93 @@
+"""Size rules as the ranges and the small stack programs that each run checks."""
+
+import functools
+
+import sympy
+from torch.utils._sympy import functions
+
+from rushlight.errors import ExportError
+from rushlight.exir.ir.graph import Signature, axis_name
+from rushlight.exir.ir.types import same_size
+from rushlight.exir.sizes.rules import SizeRules
+from rushlight.schema.metadata import Guard, GuardOp, GuardStep, SizeRange
+
+Steps = list[GuardStep]
+
+_BINARY = {
+    sympy.Add: GuardOp.ADD,
+    sympy.Mul: GuardOp.MUL,
+    functions.FloorDiv: GuardOp.FLOOR_DIV,
+    functions.CleanDiv: GuardOp.FLOOR_DIV,
+    **dict.fromkeys([sympy.Mod, functions.Mod, functions.PythonMod], GuardOp.MOD),
+    **dict.fromkeys([sympy.Min, functions.Min], GuardOp.MINIMUM),
+    **dict.fromkeys([sympy.Max, functions.Max], GuardOp.MAXIMUM),
+    sympy.Eq: GuardOp.EQ,
+    sympy.Ne: GuardOp.NE,
+    sympy.Lt: GuardOp.LT,
+    sympy.Le: GuardOp.LE,
+    sympy.And: GuardOp.AND,
+    sympy.Or: GuardOp.OR,
+}
+# A condition that has no stack program, on so few sizes, is tried on each of them instead.
+_MOST_SIZES_TRIED = 100_000
+
+
+def size_ranges(rules: SizeRules) -> list[SizeRange]:
+    return [SizeRange(*axis, *map(int, rules.bounds(size))) for axis, size in rules.axes.items()]
+
+
+def guards(rules: SizeRules, signature: Signature, strip: bool) -> list[Guard]:
+    names = [f"input {index}" if strip else name for index, name in enumerate(signature.input_names)]
+    symbols = {axis: sympy.Symbol(axis_name(names[axis[0]], axis[1]), integer=True) for axis in rules.axes}
+    loads = {
+        symbol: GuardStep(GuardOp.INPUT_VALUE, index) if axis < 0 else GuardStep(GuardOp.INPUT_SIZE, index, axis)
+        for (index, axis), symbol in symbols.items()
+    }
+    definitions = rules.in_terms_of(symbols)
+    sizes = {symbols[axis]: size.xreplace(definitions) for axis, size in rules.axes.items()}
+    conditions = [sympy.Eq(symbol, size) for symbol, size in sizes.items() if not same_size(symbol, size)]
+    conditions += [_in_integers(condition, rules, signature).xreplace(definitions) for condition in rules.conditions]
+    return [Guard(readable(condition), _steps(condition, loads)) for condition in conditions if condition != sympy.true]
+
+
+def readable(condition: sympy.Basic) -> str:
+    if isinstance(condition, sympy.And | sympy.Or):
+        word = " and " if isinstance(condition, sympy.And) else " or "
+        return word.join(f"({readable(item)})" for item in condition.args)
+    if isinstance(condition, sympy.Not):
+        return f"not ({readable(condition.args[0])})"
+    if isinstance(condition, sympy.core.relational.Relational):
+        return f"{condition.lhs} {condition.rel_op} {condition.rhs}"
+    return str(condition)
+
+
+def _in_integers(condition: sympy.Basic, rules: SizeRules, signature: Signature) -> sympy.Basic:
+    """Resizing by a scale factor, for one, leaves conditions in floating point."""
+    try:
+        _steps(condition, dict.fromkeys(condition.free_symbols, GuardStep()))
+    except NotImplementedError:
+        symbol, *others = condition.free_symbols
+        least, greatest = map(int, rules.bounds(symbol))
+        if others or greatest - least > _MOST_SIZES_TRIED:
+            text = rules.describe(condition, signature)
+            raise ExportError(f"the model is only right where {text}, which a file can't check") from None
+        failing = [size for size in range(least, greatest + 1) if condition in rules.violated({symbol: size})]
+        return sympy.And(*(sympy.Ne(symbol, size) for size in failing))
+    return condition
+
+
+def _steps(expression: sympy.Basic, loads: dict[sympy.Basic, GuardStep]) -> Steps:
+    if expression in loads:
+        return [loads[expression]]
+    if isinstance(expression, sympy.Integer | sympy.logic.boolalg.BooleanAtom):
+        return [GuardStep(GuardOp.CONSTANT, int(expression) if expression.is_Integer else int(bool(expression)))]
+    if isinstance(expression, sympy.Not):
+        return [*_steps(expression.args[0], loads), GuardStep(GuardOp.NOT)]
+    if isinstance(expression, sympy.Gt | sympy.Ge):
+        return _steps(expression.reversed, loads)
+    operation, operands = _BINARY.get(type(expression)), list(expression.args)
+    if isinstance(expression, sympy.Pow | functions.PowByNatural) and operands[1].is_Integer and operands[1] > 0:
+        operation, operands = GuardOp.MUL, [operands[0]] * int(operands[1])
+    if operation is None:
+        raise NotImplementedError(type(expression))
+    return functools.reduce(lambda a, b: [*a, *b, GuardStep(operation)], (_steps(item, loads) for item in operands))

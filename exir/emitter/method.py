@@ -1,0 +1,128 @@
+"""Turns one lowered method into an execution plan."""
+
+import operator
+from typing import Any
+
+from torch import fx
+from torch._ops import OpOverload
+
+from rushlight.exir.backends.kernels import Style, select_kernel
+from rushlight.exir.emitter.code import Code, Step
+from rushlight.exir.emitter.control_flow import CONTROL_FLOW
+from rushlight.exir.emitter.storage import Storage
+from rushlight.exir.emitter.structure import container_metadata
+from rushlight.exir.emitter.values import Ref, Values, literal
+from rushlight.exir.ir.interpreter import delegate
+from rushlight.exir.ir.nodes import dim_order_of, is_tensor, origin_of, placeholders, results, tensor_type, type_of
+from rushlight.exir.lowering import Lowered
+from rushlight.schema import program as schema
+
+
+class MethodEmitter:
+    def __init__(self, name: str, lowered: Lowered, storage: Storage, plans_io: bool) -> None:
+        self.name, self.lowered, self.storage = name, lowered, storage
+        self.values = Values(lowered._rules)
+        self.code = Code(self.values)
+        self.delegates: list[schema.BackendDelegate] = []
+        self.weights: dict[Ref, fx.Node] = {}
+        self._unplanned = set() if plans_io else {*placeholders(lowered._method.graph), *results(lowered._method.graph)}
+        self.plan = self._emit()
+
+    def _emit(self) -> schema.ExecutionPlan:
+        slots = placeholders(self.lowered._method.graph)
+        inputs = [self._input(slot, example) for slot, example in zip(slots, self.lowered._signature.examples, strict=False)]
+        states = [self._state(slot) for slot in slots[len(inputs) :]]
+        outputs = [self.values.argument(value) for value in self._block(self.lowered._method.graph, inputs + states)]
+        # Inputs stay intact, so that a method can run again without being given them again.
+        self.values.keep([*inputs, *outputs], self.code.position)
+        arenas = [0, self.values.plan_memory(self.storage.alignment)]
+        input_indices, output_indices = ([ref.index for ref in refs] for refs in (inputs, outputs))
+        return schema.ExecutionPlan(
+            name=self.name,
+            container_meta_type=container_metadata(self.lowered),
+            values=self.values.items,
+            inputs=input_indices,
+            outputs=output_indices,
+            chains=[schema.Chain(input_indices, output_indices, self.code.instructions)],
+            operators=[schema.Operator(*name.partition(".")[::2]) for name in self.code.operators],
+            delegates=self.delegates,
+            non_const_buffer_sizes=arenas,
+        )
+
+    def _input(self, slot: fx.Node, example: Any) -> Ref:
+        ref: Ref = self._result(slot) if is_tensor(slot) else self.values.add(literal(example))
+        return ref
+
+    def _state(self, slot: fx.Node) -> Ref:
+        ref = self._weight(slot)
+        # ExecuTorch does not clear its arenas.
+        self.storage.store_state(self.values.tensor(ref), slot.meta["state"], self.lowered._target.strided)
+        return ref
+
+    def _constant(self, node: fx.Node) -> Ref:
+        ref = self._weight(node)
+        self.storage.store_constant(self.values.tensor(ref), node.meta["constant"], node.meta.get("name", ""))
+        return ref
+
+    def _weight(self, node: fx.Node) -> Ref:
+        ref = self.values.add_tensor(tensor_type(node), origin_of(node), dim_order_of(node))
+        self.weights[ref] = node
+        return ref
+
+    def _result(self, node: fx.Node) -> Any:
+        if node in self._unplanned:
+            return self.values.add_tensor(tensor_type(node), origin_of(node))
+        return self.code.new_result(type_of(node), node)
+
+    def _block(self, graph: fx.Graph, operands: list[Any]) -> list[Any]:
+        known = dict(zip(placeholders(graph), operands, strict=True))
+
+        def resolve(arguments: Any) -> Any:
+            return fx.node.map_arg(arguments, known.__getitem__)
+
+        for node in graph.nodes:
+            if node.op == "get_attr" and node.users:
+                known[node] = node.meta["block"] if "block" in node.meta else self._constant(node)
+            elif node.target is operator.getitem:
+                known[node] = operator.getitem(*resolve(node.args))
+            elif node.target is delegate:
+                known[node] = self._delegate_call(node, resolve(node.args[1]))
+            elif node.target in CONTROL_FLOW:
+                step = Step(node, computes=False)
+                known[node] = CONTROL_FLOW[node.target](self.code, self._block, step, *resolve(node.args))
+            elif node.op == "call_function":
+                known[node] = self._kernel_call(node, resolve)
+        return list(resolve(results(graph)))
+
+    def _kernel_call(self, node: fx.Node, resolve: Any) -> Any:
+        kernel = select_kernel(node, self.lowered._target)
+        assert kernel is not None
+        args, types = list(resolve(kernel.args)), list(kernel.types or [""] * len(kernel.args))
+        result: Any = None
+        if kernel.style is Style.IN_PLACE:
+            result = args[0]
+        elif kernel.style is Style.VIEW:
+            result = self.values.add_tensor(tensor_type(node), origin_of(node))
+            if args[0] in self.values.buffers:
+                self.values.buffers[result] = self.values.buffers[args[0]]
+        elif type_of(node) is not None:
+            result = self._result(node)
+        places = [] if result is None else [result]
+        if kernel.style is Style.OUT:
+            assert isinstance(node.target, OpOverload)
+            places = [*result, result] if len(node.target._schema.returns) > 1 else [result, result]
+        self.code.call(Step(node, computes=True), kernel.name, [*args, *places], types + ["Tensor"] * len(places))
+        return result
+
+    def _delegate_call(self, node: fx.Node, operands: list[Any]) -> list[Ref]:
+        backend_id, compiled = node.meta["compiled"]
+        self.storage.named_data.update(compiled.named_data)
+        # The file's layout decides later where payload n goes.
+        payload = schema.BackendDelegateDataReference(index=self.storage.payloads.add(compiled.payload) - 1)
+        specs = [schema.CompileSpec(key, value) for key, value in compiled.compile_specs.items()]
+        self.delegates.append(schema.BackendDelegate(backend_id, payload, specs))
+        outputs: list[Ref] = self._result(node)
+        refs = [self.values.argument(value) for value in (*operands, *outputs)]
+        call = schema.DelegateCall(len(self.delegates) - 1, [ref.index for ref in refs])
+        self.code.append(call, Step(node, computes=True), refs)
+        return outputs

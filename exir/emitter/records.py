@@ -1,0 +1,55 @@
+"""What a file says beyond ExecuTorch's format: our metadata, and debug data."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from rushlight.exir.emitter.guards import guards, size_ranges
+from rushlight.exir.emitter.method import MethodEmitter
+from rushlight.exir.ir.nodes import origin_of
+from rushlight.exir.ir.origin import Origin
+from rushlight.schema import codec, debug, metadata
+
+# The first release that reads metadata.VERSION.
+_RELEASE = "0.1.0"
+
+
+def metadata_record(
+    methods: Sequence[MethodEmitter], shared_arena: int, entries: Mapping[str, str], strip: bool
+) -> bytes | None:
+    records = [_method_record(method, strip) for method in methods]
+    is_blank = all(record == metadata.MethodRecord(record.name) for record in records)
+    # A native file always states its version, which covers the meaning of its operators.
+    if is_blank and not shared_arena and not entries and not methods[0].lowered._target.strided:
+        return None
+    user_entries = [metadata.Entry(key, value) for key, value in entries.items()]
+    record = metadata.Metadata(metadata.VERSION, _RELEASE, records, shared_arena, user_entries)
+    return codec.encode(record, metadata.IDENTIFIER)
+
+
+def _method_record(method: MethodEmitter, strip: bool) -> metadata.MethodRecord:
+    lowered = method.lowered
+    return metadata.MethodRecord(
+        method.name,
+        input_names=[] if strip else lowered._signature.input_names,
+        parameter_names=[] if strip else lowered._signature.parameter_names,
+        ranges=size_ranges(lowered._rules),
+        guards=guards(lowered._rules, lowered._signature, strip),
+        changed_inputs=lowered._method.changed_inputs,
+    )
+
+
+def debug_record(methods: Sequence[MethodEmitter]) -> bytes:
+    origins: dict[Origin, int] = {}
+
+    def number(origin: Origin) -> int:
+        return -1 if origin == Origin() else origins.setdefault(origin, len(origins))
+
+    records = []
+    for method in methods:
+        record = debug.MethodDebug(method.name, [number(origin_of(step.node)) for step in method.code.steps])
+        for ref, node in method.weights.items():
+            name = node.meta["state"].name if "state" in node.meta else node.meta.get("name", "")
+            record.weights.append(debug.NamedValue(ref.index, name, number(origin_of(node))))
+        records.append(record)
+    table = [debug.Origin(**dataclasses.asdict(origin)) for origin in origins]
+    return codec.encode(debug.DebugData(table, records), debug.IDENTIFIER)

@@ -1,0 +1,84 @@
+"""The bytes that the methods of one file share: constants, state, and what delegates keep."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+
+from rushlight.exir.ir.nodes import State, TensorKey
+from rushlight.schema.program import AllocationDetails, Tensor
+
+ACTIVATION_ARENA = 1
+STATE_ARENA = 2
+
+
+def allocation(arena: int, offset: int) -> AllocationDetails:
+    return AllocationDetails(arena, offset & 0xFFFFFFFF, offset >> 32)
+
+
+def bytes_of(tensor: torch.Tensor, dim_order: Sequence[int] | None = None) -> memoryview:
+    """A copy, so that the program stays as it is when the model goes on training."""
+    stored = tensor.detach().resolve_conj().resolve_neg()
+    stored = stored.permute(*dim_order) if dim_order else stored
+    flat = torch.empty(stored.shape, dtype=stored.dtype).copy_(stored).view(-1)
+    return memoryview(flat.view(torch.uint8).numpy()) if flat.numel() else memoryview(b"")
+
+
+@dataclass
+class Blobs:
+    """Numbered from 1, as the format has it. Equal ones are stored once."""
+
+    items: list[memoryview] = field(default_factory=list)
+    _numbers: dict[bytes, int] = field(default_factory=dict)
+
+    def add(self, data: bytes | memoryview) -> int:
+        number = self._numbers.setdefault(hashlib.sha256(data).digest(), len(self.items) + 1)
+        if number > len(self.items):
+            self.items.append(memoryview(data))
+        return number
+
+    def joined(self, alignment: int) -> tuple[list[int], list[bytes | memoryview]]:
+        """Their offsets, after the dummy one, and the chunks of a segment that holds them."""
+        offsets, end = [0], 0
+        chunks: list[bytes | memoryview] = []
+        for item in self.items:
+            chunks += [bytes(-end % alignment), item]
+            offsets.append(end + -end % alignment)
+            end = offsets[-1] + len(item)
+        return offsets, chunks
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A value of a method whose bytes are in the file."""
+
+    tensor: Tensor
+    name: str
+    data: memoryview
+
+
+@dataclass
+class Storage:
+    alignment: int
+    constants: Blobs = field(default_factory=Blobs)
+    initial_states: Blobs = field(default_factory=Blobs)
+    payloads: Blobs = field(default_factory=Blobs)
+    named_data: dict[str, bytes | memoryview] = field(default_factory=dict)
+    weights: list[Weight] = field(default_factory=list)
+    state_size: int = 0
+    _states: dict[TensorKey, tuple[int, int]] = field(default_factory=dict)
+
+    def store_constant(self, tensor: Tensor, value: torch.Tensor, name: str) -> None:
+        tensor.data_buffer_idx = self.constants.add(bytes_of(value, tensor.dim_order))
+        self.weights.append(Weight(tensor, name, self.constants.items[tensor.data_buffer_idx - 1]))
+
+    def store_state(self, tensor: Tensor, state: State, starts_zeroed: bool) -> None:
+        """State has one place for all methods. `starts_zeroed` says that the runtime clears that place."""
+        if state.key not in self._states:
+            data = bytes_of(state.initial)
+            is_blank = starts_zeroed and not torch.frombuffer(data, dtype=torch.uint8).any() if data else True
+            self._states[state.key] = self.state_size, 0 if is_blank else self.initial_states.add(data)
+            self.state_size += len(data) + -len(data) % self.alignment
+        offset, tensor.data_buffer_idx = self._states[state.key]
+        tensor.allocation_info = allocation(STATE_ARENA, offset)

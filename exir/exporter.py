@@ -1,0 +1,86 @@
+"""`rushlight.export`: the three stages, and the check of their result."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from rushlight import runtime
+from rushlight.errors import ExportError
+from rushlight.exir.backends.choice import Backend, choose_target
+from rushlight.exir.capture.tracing import Model, capture
+from rushlight.exir.emitter.assemble import assemble, checked_metadata
+from rushlight.exir.emitter.program import Layout, Program
+from rushlight.exir.ir.graph import Graph
+from rushlight.exir.lowering import lower_methods
+from rushlight.exir.verify import check
+
+
+def export(
+    model: Model | Mapping[str, Model],
+    inputs: Any = (),
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    max_sizes: Mapping[Any, Any] | None = None,
+    backend: Backend = "native",
+    verify: bool = True,
+    strip: bool = False,
+    metadata: Mapping[str, str] | None = None,
+) -> Program:
+    """Turn a model into a program that runs without PyTorch, or raise an `ExportError` that says why not.
+
+    The model is captured in eval mode, and it and the examples are left as they were. For several methods in one
+    file, `inputs`, `kwargs` and the sizes are dicts by method name, and `model` has those methods or is a dict too.
+
+    Args:
+        model: An `nn.Module` or a `torch.export.ExportedProgram`.
+        inputs: An example tensor, or a tuple of examples.
+        kwargs: Examples of keyword arguments, such as a tokenizer's output.
+        dynamic_shapes: As for `torch.export.export`, with finite upper bounds.
+        max_sizes: Its short form: `{0: 64, 1: 512}` lets those axes of every input run from 1 to the bound.
+        backend: `"native"`, `"portable"` for a file that ExecuTorch runs too, or a partitioner.
+        verify: Run the file, on the example and on other values and sizes, and compare it with eager PyTorch.
+        strip: Leave out the names of modules and inputs, and source lines.
+        metadata: Strings of your own, which `Module.metadata` gives back.
+    """
+    operators = runtime.operators()
+    # Refuse a wrong option before the slow part.
+    choose_target(backend, operators)
+    checked_metadata(metadata)
+    graphs = _capture_methods(model, inputs, {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes})
+    program, methods = assemble(lower_methods(graphs, backend, operators), strip, metadata, Layout())
+    if verify:
+        check.verify(program, methods)
+    return program
+
+
+def _capture_methods(model: Any, inputs: Any, options: dict[str, Any]) -> dict[str, Graph]:
+    if isinstance(model, Mapping | nn.ModuleDict) and not (isinstance(model, nn.Module) and _has_forward(model)):
+        methods = dict(model.items())
+    elif isinstance(inputs, Mapping):
+        methods = {name: _method_of(model, name) for name in inputs}
+    else:
+        return {"forward": capture(model, inputs, **options)}
+    given = {"inputs": {} if isinstance(inputs, tuple) and not inputs else inputs, **options}
+    for option, values in given.items():
+        if values is not None and not (isinstance(values, Mapping) and values.keys() <= methods.keys()):
+            raise ExportError(f"with several methods, {option} must be a dict whose keys are among {list(methods)}")
+    return {
+        name: capture(method, given["inputs"].get(name, ()), **{key: (options[key] or {}).get(name) for key in options})
+        for name, method in methods.items()
+    }
+
+
+def _has_forward(module: nn.Module) -> bool:
+    return type(module).forward is not nn.Module.forward
+
+
+def _method_of(model: Any, name: object) -> Any:
+    method = model if name == "forward" else getattr(model, name, None) if isinstance(name, str) else None
+    if not callable(method):
+        raise ExportError(
+            f"a dict as `inputs` names methods, but the model has no method {name!r}: "
+            "pass keyword arguments as kwargs=, and a dict that is one argument as (your_dict,)"
+        )
+    return method

@@ -1,0 +1,98 @@
+"""Runs a graph with PyTorch's own kernels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+from rushlight.exir.ir.nodes import aten, placeholders
+
+higher_order = torch.ops.higher_order
+
+
+def widened(value: Any) -> Any:
+    """A floating-point tensor or dtype in the widest of its kind, and anything else as it is."""
+    if isinstance(value, torch.Tensor):
+        return value.to(widened(value.dtype))
+    if isinstance(value, torch.dtype) and (value.is_floating_point or value.is_complex):
+        return torch.complex128 if value.is_complex else torch.float64
+    return value
+
+
+def call_operator(target: Any, args: Sequence[Any]) -> Any:
+    if not isinstance(target, OpOverload):
+        return target(*args)
+    if target is aten.view.default:
+        # Passes choose layouts that PyTorch's kernels do not, so whether this needs a copy may differ.
+        return args[0].reshape(args[1])
+    pairs = list(zip(target._schema.arguments, args, strict=True))
+    positional = [value for argument, value in pairs if not argument.kwarg_only]
+    return target(*positional, **{argument.name: value for argument, value in pairs if argument.kwarg_only})
+
+
+@dataclass
+class Interpreter:
+    wide: bool = False  # Compute in float64, to tell rounding from error.
+
+    def run(self, graph: fx.Graph, inputs: Sequence[Any]) -> list[Any]:
+        values = dict(zip(placeholders(graph), map(self._convert, inputs), strict=True))
+        last_user = {used: node for node in graph.nodes for used in node.all_input_nodes}
+        for node in graph.nodes:
+            if node.op == "get_attr":
+                values[node] = node.meta["block"] if "block" in node.meta else self._convert(node.meta["constant"])
+            elif node.op == "call_function":
+                values[node] = self.call(node, fx.node.map_arg(node.args, values.__getitem__))
+                for used in node.all_input_nodes:
+                    if last_user[used] is node:
+                        del values[used]
+        return list(fx.node.map_arg(graph.output_node().args, values.__getitem__)[0])  # type: ignore[arg-type]
+
+    def call(self, node: fx.Node, args: Any) -> Any:
+        """Apply one node to the values of its arguments."""
+        if node.target in _CONTROL_FLOW:
+            return _CONTROL_FLOW[node.target](self, *args)
+        if self.wide and node.target is aten.view.dtype:
+            return widened(args[0].to(node.all_input_nodes[0].meta["type"].dtype).view(args[1]))
+        return self._convert(call_operator(node.target, fx.node.map_aggregate(args, self._convert)))
+
+    def _convert(self, value: Any) -> Any:
+        return widened(value) if self.wide else value
+
+
+def delegate(block: fx.Graph, operands: Sequence[Any]) -> list[Any]:
+    """The operator that stands for a partition which a backend has compiled."""
+    return Interpreter().run(block, operands)
+
+
+def _cond(interpreter: Interpreter, predicate: Any, if_true: fx.Graph, if_false: fx.Graph, operands: Any) -> Any:
+    return interpreter.run(if_true if predicate else if_false, operands)
+
+
+def _while_loop(interpreter: Interpreter, condition: fx.Graph, body: fx.Graph, carried: Any, operands: Any) -> Any:
+    while interpreter.run(condition, [*carried, *operands])[0]:
+        carried = interpreter.run(body, [*carried, *operands])
+    return carried
+
+
+def _scan(interpreter: Interpreter, body: fx.Graph, carried: Any, sequences: Any, operands: Any) -> Any:
+    steps = []
+    for items in zip(*sequences, strict=True):
+        outputs = interpreter.run(body, [*carried, *items, *operands])
+        carried = outputs[: len(carried)]
+        steps.append(outputs[len(carried) :])
+    return [*carried, *map(torch.stack, zip(*steps, strict=True))]
+
+
+_CONTROL_FLOW: dict[object, Callable[..., Any]] = {
+    higher_order.cond: _cond,
+    higher_order.while_loop: _while_loop,
+    higher_order.scan: _scan,
+    delegate: Interpreter.run,
+}
+
+
+def has_blocks(node: fx.Node) -> bool:
+    return node.op == "call_function" and node.target in _CONTROL_FLOW

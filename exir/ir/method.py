@@ -1,0 +1,31 @@
+"""A method as a graph that stands alone."""
+
+from dataclasses import dataclass
+
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from rushlight.exir.ir.nodes import State, placeholders
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """The graph's placeholders are the flat inputs and then the state.
+
+    While it is functional, its results are the model's flat outputs, the gradients, and the new values of the
+    `written` placeholders.
+    """
+
+    graph: fx.Graph
+    output_structure: pytree.TreeSpec
+    written: list[int]
+    trainable: list[int]  # The placeholder that each gradient belongs to.
+
+    @property
+    def states(self) -> list[State]:
+        return [node.meta["state"] for node in placeholders(self.graph) if "state" in node.meta]
+
+    @property
+    def changed_inputs(self) -> list[int]:
+        nodes = placeholders(self.graph)
+        return [index for index in self.written if "state" not in nodes[index].meta]

@@ -1,0 +1,96 @@
+"""The second stage: from a captured graph to the calls that a backend's runtime will make."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import fx
+from torch.export import ExportedProgram
+
+from rushlight.errors import ExportError
+from rushlight.exir.backends.choice import Backend, choose_target
+from rushlight.exir.backends.target import Operators, Target
+from rushlight.exir.capture.oracle import agrees_with_model
+from rushlight.exir.ir.graph import Graph
+from rushlight.exir.ir.method import Method
+from rushlight.exir.ir.nodes import TensorKey, blocks, copy_graph, own_blocks
+from rushlight.exir.passes.decompose import decompose, has_reference
+from rushlight.exir.passes.fold import fold_constants
+from rushlight.exir.passes.layout import choose_layouts
+from rushlight.exir.passes.lift import changing_weights, lift
+from rushlight.exir.passes.numbers import lower_numbers
+from rushlight.exir.passes.simplify import simplify
+from rushlight.exir.passes.state import write_back
+from rushlight.exir.passes.support import refusal, unsupported_calls
+from rushlight.exir.sizes.edges import settle_edges
+from rushlight.exir.sizes.rules import SizeRules, bound_by_inputs, read_rules
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lowered(Graph):
+    """One method, ready for `emit`."""
+
+    _target: Target
+    _method: Method
+    _reference: Method  # The same before any optimization, and still functional.
+    _rules: SizeRules
+
+    def _blocks(self) -> list[fx.Graph]:
+        return blocks(self._method.graph)
+
+
+def lower_methods(graphs: Mapping[str, Graph], backend: Backend, operators: Operators | None) -> dict[str, Lowered]:
+    """Lower the methods of one file together, since a buffer that one of them changes is no constant to the others."""
+    for graph in graphs.values():
+        if not isinstance(graph, Graph) or isinstance(graph, Lowered):
+            raise ExportError(f"expected a Graph from `trace`, got {type(graph).__name__}")
+    target = choose_target(backend, operators)
+    programs = {name: decompose(graph, target) for name, graph in graphs.items()}
+    changing = set().union(*map(changing_weights, programs.values()))
+    return {name: _lower(graph, programs[name], target, changing) for name, graph in graphs.items()}
+
+
+def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Collection[TensorKey]) -> Lowered:
+    reference = lift(program, changing)
+    method = _optimized(reference, target, fuses=not graph._trains)
+    first_refused = refused = unsupported_calls(method.graph, target)
+    dissolved: set[object] = set()
+    while refused:
+        more = {node.target for node in refused} - dissolved
+        if not more or not all(map(has_reference, more)):
+            raise refusal(first_refused, target)
+        dissolved |= more
+        try:
+            program = decompose(graph, target, also=dissolved)
+        except ExportError:
+            raise refusal(first_refused, target) from None
+        reference = lift(program, changing)
+        method = _optimized(reference, target, fuses=not graph._trains)
+        refused = unsupported_calls(method.graph, target)
+
+    rules = read_rules(program, graph._signature)
+    settle_edges(rules, graph._signature, functools.partial(agrees_with_model, graph, reference))
+    bound_by_inputs(rules, reference.graph)
+    captured: dict[str, Any] = {field.name: getattr(graph, field.name) for field in dataclasses.fields(graph)}
+    return Lowered(**captured, _target=target, _method=method, _reference=reference, _rules=rules)
+
+
+def _optimized(reference: Method, target: Target, fuses: bool) -> Method:
+    method = dataclasses.replace(reference, graph=copy_graph(reference.graph))
+    for block in blocks(method.graph):
+        _tidy(block)
+        if fuses:
+            target.optimize(block)
+            _tidy(block)
+    write_back(method, target)
+    for block in own_blocks(method.graph):
+        lower_numbers(block, target)
+        choose_layouts(block, target)
+    return method
+
+
+def _tidy(graph: fx.Graph) -> None:
+    simplify(graph)
+    fold_constants(graph)

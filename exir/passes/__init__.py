@@ -1,0 +1,1 @@
+"""Rewrites of graphs that do not depend on the backend."""

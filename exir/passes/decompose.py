@@ -1,0 +1,52 @@
+"""Has PyTorch make a captured program functional, and spell it with the operators that a backend has."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+from torch.export.experimental import _export_forward_backward
+
+from rushlight.exir.backends.kernels import has_kernel
+from rushlight.exir.backends.target import Target
+from rushlight.exir.capture.torch_export import torch_export_settings
+from rushlight.exir.ir.graph import Graph
+from rushlight.exir.passes.decompositions import REWRITES
+
+Table = dict[Any, Callable[..., Any]]
+
+
+def decompose(graph: Graph, target: Target, also: Collection[object] = ()) -> ExportedProgram:
+    """`also` names operators to dissolve with PyTorch's reference implementations, as a last resort."""
+    table = _table(target, fuses=not graph._trains)
+    table |= {op: decomposition_table[op] for op in also if has_reference(op)}  # type: ignore[index]
+    with torch_export_settings("decomposing the model's operators"):
+        exported = graph.exported
+        if graph._trains:
+            exported = _export_forward_backward(exported)
+        return exported.run_decompositions(table)
+
+
+def has_reference(op: object) -> bool:
+    return op in decomposition_table
+
+
+def _table(target: Target, fuses: bool) -> Table:
+    def has_own_kernel(op: object) -> bool:
+        return isinstance(op, OpOverload) and not op.is_view and has_kernel(op, target.operators)
+
+    table: Table = torch.export.default_decompositions().materialize()
+    if target.strided:
+        table = {op: function for op, function in table.items() if not has_own_kernel(op)}
+    table |= {op: function for op, function in REWRITES.items() if not has_own_kernel(op)}
+    table |= target.rewrites
+    for op, keeps in target.preserved.items() if fuses else ():
+        if op in table:
+            table[op] = _unless(keeps, table[op])
+    return table
+
+
+def _unless(keeps: Callable[..., bool], decomposition: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: NotImplemented if keeps(*args, **kwargs) else decomposition(*args, **kwargs)

@@ -1,0 +1,122 @@
+"""Chooses each result's order in memory, and copies where a call can't take a tensor as it lies."""
+
+import torch
+from torch import fx
+
+from rushlight.exir.backends.kernels import is_view
+from rushlight.exir.backends.target import Target
+from rushlight.exir.ir.interpreter import has_blocks
+from rushlight.exir.ir.nodes import (
+    args_of,
+    aten,
+    changes_argument,
+    constant_of,
+    dim_order_of,
+    insert_constant,
+    insert_copy,
+    is_tensor,
+    tensor_type,
+)
+from rushlight.exir.passes.strides import Strides, dense_strides, is_dense, view_strides
+
+DimOrder = tuple[int, ...]
+
+# Like element-wise operators, these are quickest if their result lies as their input does.
+_KEEP_ORDER = {
+    aten._native_batch_norm_legit_no_training.default,
+    aten._adaptive_avg_pool2d.default,
+    aten._to_copy.default,
+    aten.avg_pool2d.default,
+    aten.cat.default,
+    aten.constant_pad_nd.default,
+    aten.hardswish.default,
+    aten.reflection_pad2d.default,
+    aten.replication_pad2d.default,
+    aten.upsample_bilinear2d.vec,
+    aten.upsample_nearest2d.vec,
+}
+
+
+def choose_layouts(graph: fx.Graph, target: Target) -> None:
+    _Layouts(target).run(graph)
+
+
+class _Layouts:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.strides: dict[fx.Node, Strides | None] = {}
+        self.copies: dict[tuple[fx.Node, DimOrder], fx.Node] = {}
+
+    def run(self, graph: fx.Graph) -> None:
+        for node in list(graph.nodes):
+            for index, order in node.meta.get("needs", {}).items():
+                if node.args[index] is not None:
+                    node.update_arg(index, self._dense(args_of(node)[index], order, node))
+            if node.op == "output" or has_blocks(node):
+                for item in filter(is_tensor, node.all_input_nodes):
+                    node.replace_input_with(item, self._plain(item, node))
+            if changes_argument(node):
+                self.copies.clear()
+            if node.op != "output" and is_tensor(node):
+                self._place(node)
+
+    def _place(self, node: fx.Node) -> None:
+        if not is_view(node, self.target):
+            keeps_order = node.target in _KEEP_ORDER or torch.Tag.pointwise in getattr(node.target, "tags", ())
+            if self.target.strided and keeps_order and "dim_order" not in node.meta:
+                node.meta["dim_order"] = self._order_of_inputs(node)
+            self._record_dense(node)
+            return
+        source = args_of(node)[0]
+        if node.target is aten.view.default and view_strides(node, self.strides[source]) is None:
+            source = self._dense(source, _contiguous(source), node)
+            node.update_arg(0, source)
+        self.strides[node] = view_strides(node, self.strides[source])
+
+    def _record_dense(self, node: fx.Node) -> fx.Node:
+        self.strides[node] = dense_strides(tensor_type(node).shape, dim_order_of(node))
+        return node
+
+    def _order_of_inputs(self, node: fx.Node) -> DimOrder | None:
+        rank = tensor_type(node).rank
+        inputs = [item for item in node.all_input_nodes if is_tensor(item) and tensor_type(item).rank == rank]
+        inputs = [item for item in inputs if constant_of(item) is None and 0 not in (self.strides[item] or (0,))]
+        # The input that is broadcast least decides.
+        leader = min(inputs, key=lambda item: tensor_type(item).shape.count(1), default=None)
+        if leader is None or rank < 3:
+            return None
+        shape, strides = tensor_type(leader).shape, self.strides[leader] or ()
+        steps = {axis: _typical(strides[axis]) for axis in range(rank) if shape[axis] != 1}
+        moved = iter(sorted(steps, key=lambda axis: -steps[axis]))
+        return tuple(next(moved) if axis in steps else axis for axis in range(rank))
+
+    def _dense(self, node: fx.Node, order: DimOrder, user: fx.Node) -> fx.Node:
+        if is_dense(tensor_type(node).shape, self.strides[node], order):
+            return node
+        if (node, order) not in self.copies:
+            constant = constant_of(node)
+            copy = insert_copy(user, node) if constant is None else insert_constant(user, constant, node.meta["name"])
+            copy.meta["dim_order"] = order
+            self.copies[node, order] = self._record_dense(copy)
+        return self.copies[node, order]
+
+    def _plain(self, node: fx.Node, user: fx.Node) -> fx.Node:
+        """What leaves a block is contiguous, and has memory of its own."""
+        if not is_view(node, self.target):
+            if dim_order_of(node) == _contiguous(node):
+                return node
+            if is_dense(tensor_type(node).shape, self.strides[node], _contiguous(node)):
+                node.meta["dim_order"] = None
+                return node
+        return self._record_dense(insert_copy(user, node))
+
+
+def _contiguous(node: fx.Node) -> DimOrder:
+    return tuple(range(tensor_type(node).rank))
+
+
+def _typical(stride: object) -> int:
+    """Dense strides are products of sizes, so any size above 1 puts them in the right order."""
+    if isinstance(stride, int):
+        return stride
+    return int(stride.subs(dict.fromkeys(stride.free_symbols, 1024)))  # type: ignore[attr-defined]

@@ -1,0 +1,199 @@
+"""From PyTorch's functional program to a graph that stands alone, as `ir.nodes` describes it."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind
+
+from rushlight.errors import ExportError
+from rushlight.exir.ir.method import Method
+from rushlight.exir.ir.nodes import (
+    State,
+    TensorKey,
+    all_arguments,
+    args_of,
+    aten,
+    constant_of,
+    insert,
+    insert_permute,
+    origin_of,
+    placeholders,
+    results,
+    set_results,
+    tensor_key,
+    tensor_type,
+)
+from rushlight.exir.ir.origin import read_origin, user_path
+from rushlight.exir.ir.types import type_of_value
+
+higher_order = torch.ops.higher_order
+
+_WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
+_WRITES_WEIGHT = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+_MODEL_OUTPUTS = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
+
+
+def _weight(exported: ExportedProgram, name: str | None) -> torch.Tensor:
+    assert name is not None
+    tensor: Any = exported.state_dict[name] if name in exported.state_dict else exported.constants[name]
+    if type(tensor.data) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_quantized:
+        raise ExportError(f"{user_path(name)} is a {tensor.layout} {type(tensor).__name__}; weights must be plain and dense")
+    return tensor.detach()  # type: ignore[no-any-return]
+
+
+def changing_weights(exported: ExportedProgram) -> set[TensorKey]:
+    """The weights that the program writes or trains. No method of the same file may take them for constants."""
+    kinds = (*_WRITES_WEIGHT, OutputKind.GRADIENT_TO_PARAMETER)
+    specs = exported.graph_signature.output_specs
+    return {tensor_key(_weight(exported, spec.target)) for spec in specs if spec.kind in kinds}
+
+
+def lift(exported: ExportedProgram, changing: Collection[TensorKey]) -> Method:
+    graph = fx.Graph()
+    specs = dict(zip(placeholders(exported.graph), exported.graph_signature.input_specs, strict=True))
+    values = {
+        node: _placeholder(graph, node) for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT
+    }
+    by_name = {spec.arg.name: values[node] for node, spec in specs.items() if node in values}
+    outputs = exported.graph_signature.output_specs
+    weights: dict[TensorKey, fx.Node] = {}
+    # State comes first, since placeholders lead a graph.
+    for node, spec in sorted(specs.items(), key=lambda item: _key(exported, item[1]) not in changing):
+        if spec.kind in _WEIGHTS and (node.users or any(output.target == spec.target for output in outputs)):
+            key = tensor_key(_weight(exported, spec.target))
+            if key not in weights:
+                weights[key] = _lift_weight(graph, node, str(spec.target), _weight(exported, spec.target), changing)
+            values[node] = by_name[str(spec.target)] = weights[key]
+        elif node not in values and node.users:
+            raise ExportError(f"the model uses {spec.target or node.name}, which is not a tensor ({spec.kind.name})")
+    _copy_body(exported.graph_module, graph, values)
+
+    pairs = list(zip(outputs, results(graph), strict=True))
+    gradients = _by_placeholder([p for p in pairs if p[0].kind is OutputKind.GRADIENT_TO_PARAMETER], by_name, graph)
+    writes = [pair for pair in pairs if pair[0].kind in (*_WRITES_WEIGHT, OutputKind.USER_INPUT_MUTATION)]
+    written = _by_placeholder(writes, by_name, graph)
+    own = [value for spec, value in pairs if spec.kind in _MODEL_OUTPUTS]
+    set_results(graph, [*own, *gradients.values(), *written.values()])
+    return Method(graph, exported.call_spec.out_spec, list(written), list(gradients))
+
+
+def _key(exported: ExportedProgram, spec: InputSpec) -> TensorKey | None:
+    return tensor_key(_weight(exported, spec.target)) if spec.kind in _WEIGHTS else None
+
+
+def _by_placeholder(pairs: list[tuple[Any, Any]], by_name: dict[str, fx.Node], graph: fx.Graph) -> dict[int, Any]:
+    indices = {node: index for index, node in enumerate(placeholders(graph))}
+    values: dict[int, Any] = {}
+    for spec, value in pairs:
+        if values.setdefault(indices[by_name[spec.target]], value) is not value:
+            raise ExportError(f"the model changes one tensor under two names, one of them {user_path(spec.target)}")
+    return values
+
+
+def _placeholder(graph: fx.Graph, original: fx.Node) -> fx.Node:
+    node = graph.placeholder(original.name)
+    node.meta["type"] = type_of_value(original.meta.get("val"))
+    return node
+
+
+def _lift_weight(
+    graph: fx.Graph, original: fx.Node, path: str, tensor: torch.Tensor, changing: Collection[TensorKey]
+) -> fx.Node:
+    key, name = tensor_key(tensor), user_path(path)
+    if any(other[0] == key[0] and other != key and _overlap(other, key) for other in changing):
+        raise ExportError(f"{name} shares memory with a tensor that the model changes: give it its own, with .clone()")
+    if key in changing:
+        node = _placeholder(graph, original)
+        node.meta["state"] = State(name, tensor)
+    else:
+        node = graph.create_node("get_attr", "constant", name=original.name)
+        node.meta.update(type=type_of_value(tensor), constant=tensor, name=name)
+    node.meta["origin"] = read_origin(next(iter(original.users), original))
+    return node
+
+
+def _overlap(*keys: Any) -> bool:
+    spans = [
+        (offset * dtype.itemsize, (offset + 1 + sum((n - 1) * step for n, step in zip(shape, strides))) * dtype.itemsize)
+        for _, offset, shape, strides, dtype in keys
+    ]
+    return bool(max(start for start, _ in spans) < min(end for _, end in spans))
+
+
+def _copy_body(module: fx.GraphModule, graph: fx.Graph, values: dict[fx.Node, fx.Node]) -> None:
+    for node in module.graph.nodes:
+        if node.op == "output":
+            outputs = fx.node.map_arg(node.args, values.__getitem__)[0]  # type: ignore[index]
+            graph.output(list(outputs) if isinstance(outputs, tuple | list) else [outputs])
+        elif node.op == "get_attr":
+            attribute = operator.attrgetter(str(node.target))(module)
+            values[node] = graph.create_node("get_attr", "block", name=node.name)
+            values[node].meta["type"] = type_of_value(attribute)
+            if isinstance(attribute, fx.GraphModule):
+                values[node].meta["block"] = _lift_block(attribute)
+            elif isinstance(attribute, torch.Tensor):
+                values[node].meta["constant"] = attribute
+        elif node.op == "call_function":
+            values[node] = _copy_call(node, graph, values)
+
+
+def _lift_block(module: fx.GraphModule) -> fx.Graph:
+    block = fx.Graph()
+    _copy_body(module, block, {node: _placeholder(block, node) for node in placeholders(module.graph)})
+    return block
+
+
+def _copy_call(node: fx.Node, graph: fx.Graph, values: dict[fx.Node, fx.Node]) -> fx.Node:
+    args: Any = fx.node.map_arg(node.args, values.__getitem__)
+    target: Any = node.target
+    if isinstance(target, OpOverload):
+        args = all_arguments(target, args, fx.node.map_arg(node.kwargs, values.__getitem__))  # type: ignore[arg-type]
+    elif target is higher_order.map_impl:
+        target, args = higher_order.scan, (args[0], [], args[1], args[2])
+    copy = graph.create_node("call_function", target, tuple(args), name=node.name)
+    copy.meta.update(type=type_of_value(node.meta.get("val")), origin=read_origin(node))
+    if target is operator.getitem:
+        copy.meta["origin"] = origin_of(args[0])
+    if target in (higher_order.cond, higher_order.while_loop, higher_order.scan):
+        _move_constants_inside(copy)
+    if target is aten.as_strided.default:
+        _read_from_storage(copy, node.all_input_nodes[0], values)
+    return copy
+
+
+def _read_from_storage(node: fx.Node, original: fx.Node, values: dict[fx.Node, fx.Node]) -> None:
+    """as_strided looks at memory, so hand it the elements in the order in which PyTorch would have stored them."""
+    _, sizes, strides, offset = args_of(node)
+    offset = original.meta["val"].storage_offset() if offset is None else offset
+    if isinstance(offset, torch.SymInt):
+        raise ExportError(f"as_strided needs an explicit storage_offset on a dynamic view, in {origin_of(node)}")
+    while getattr(original.target, "is_view", False) or (
+        original.target is operator.getitem and getattr(original.all_input_nodes[0].target, "is_view", False)
+    ):
+        original = original.all_input_nodes[0]
+    stored = insert_permute(node, values[original], list(original.meta["val"].dim_order()))
+    flat = insert(node, tensor_type(stored).reshaped(tensor_type(stored).numel), aten.view.default, stored, [-1])
+    node.args = (flat, sizes, strides, offset)
+    node.meta["needs"] = {0: (0,)}
+
+
+def _move_constants_inside(node: fx.Node) -> None:
+    """A block that holds its weights can have them folded and packed. Operands are a call's last argument."""
+    *leading, operands = args_of(node)
+    for block in (item.meta["block"] for item in leading if isinstance(item, fx.Node) and "block" in item.meta):
+        nodes = placeholders(block)
+        for placeholder, operand in zip(nodes[len(nodes) - len(operands) :], operands, strict=True):
+            if constant_of(operand) is not None:
+                with block.inserting_after(nodes[-1]):
+                    constant = block.create_node("get_attr", "constant")
+                constant.meta.update(operand.meta)
+                placeholder.replace_all_uses_with(constant)
+        for placeholder, operand in zip(nodes[len(nodes) - len(operands) :], operands, strict=True):
+            if constant_of(operand) is not None:
+                block.erase_node(placeholder)
+    node.args = (*leading, [operand for operand in operands if constant_of(operand) is None])

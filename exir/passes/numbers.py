@@ -1,0 +1,107 @@
+"""Spells Python's numbers, and arithmetic on sizes, with the operators that the format has."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+from rushlight.exir.backends.kernels import has_kernel, require, select_kernel
+from rushlight.exir.backends.target import Target
+from rushlight.exir.ir.nodes import (
+    args_of,
+    aten,
+    calls,
+    insert,
+    insert_constant,
+    is_tensor,
+    replace,
+    rewrite,
+    tensor_type,
+    type_of,
+)
+from rushlight.exir.ir.types import NumberType, TensorType
+
+
+def lower_numbers(graph: fx.Graph, target: Target) -> None:
+    for node in calls(graph):
+        if node.target in _ARITHMETIC:
+            replace(node, _ARITHMETIC[node.target](functools.partial(_call, node), *node.args))
+        elif node.target in (aten._assert_scalar.default, aten._assert_async.msg):
+            _lower_assertion(node, target)
+        elif isinstance(node.target, OpOverload):
+            _lower_operands(node, node.target, target)
+
+
+def _call(before: fx.Node, function: Callable[..., Any], *args: Any) -> fx.Node:
+    return insert(before, type_of(before), function, *args)
+
+
+_ARITHMETIC: dict[object, Callable[..., fx.Node]] = {
+    operator.ne: lambda call, a, b: call(torch.sym_not, call(operator.eq, a, b)),
+    operator.and_: lambda call, a, b: call(torch.sym_ite, a, b, False),
+    operator.or_: lambda call, a, b: call(torch.sym_ite, a, True, b),
+    operator.pos: lambda call, a: a,
+    operator.abs: lambda call, a: call(torch.sym_max, a, call(operator.neg, a)),
+    math.floor: lambda call, a: call(operator.neg, call(math.ceil, call(operator.neg, a))),
+    # The format's own remainder is C's.
+    operator.mod: lambda call, a, b: call(operator.sub, a, call(operator.mul, call(operator.floordiv, a, b), b)),
+    torch.sym_sum: lambda call, items: functools.reduce(functools.partial(call, operator.add), items),
+}
+
+
+def _lower_assertion(node: fx.Node, target: Target) -> None:
+    condition, message = args_of(node)
+    if is_tensor(condition):
+        value = insert(node, NumberType(bool), aten._local_scalar_dense.default, condition)
+        is_bool = tensor_type(condition).dtype is torch.bool
+        condition = value if is_bool else _ARITHMETIC[operator.ne](functools.partial(_call, value.next), value, 0)
+    check = rewrite(node, require, condition, message.partition(" on node '")[0])
+    if select_kernel(check, target) is None:
+        # ExecuTorch has no assertion, but fails on an index that is out of range.
+        index = insert(check, NumberType(int), torch.sym_ite, condition, 0, 1)
+        probe = rewrite(check, aten.select_copy.int, insert_constant(check, torch.zeros(1)), 0, index)
+        probe.meta.update(type=TensorType(torch.float32, ()), effect=True)
+
+
+def _lower_operands(node: fx.Node, op: OpOverload, target: Target) -> None:
+    """A number in the place of a tensor takes less part in type promotion than any tensor would."""
+    numbers = [
+        index
+        for index, (argument, value) in enumerate(zip(op._schema.arguments, node.args, strict=True))
+        if argument.type == torch.TensorType.get() and value is not None and not is_tensor(value)
+    ]
+    if not numbers:
+        return
+    scalar_op = _scalar_overload(op, tuple(numbers))
+    if scalar_op is not None and has_kernel(scalar_op, target.operators):
+        node.target = scalar_op
+        return
+    operands = [_stand_in(value) for value in node.args[:2]]
+    dtype = torch.result_type(operands[0], operands[-1])
+    for index in numbers:
+        value = args_of(node)[index]
+        if isinstance(value, fx.Node):
+            tensor = insert(node, TensorType(dtype, ()), aten.scalar_tensor.default, value, dtype)
+        else:
+            exact = torch.complex128 if isinstance(value, complex) else torch.float64 if isinstance(value, float) else None
+            tensor = insert_constant(node, torch.tensor(value, dtype=exact).to(dtype))
+        node.update_arg(index, tensor)
+
+
+def _stand_in(value: Any) -> Any:
+    type_ = type_of(value)
+    if isinstance(type_, TensorType):
+        return torch.empty([1] * type_.rank, dtype=type_.dtype)
+    return type_.kind() if isinstance(type_, NumberType) else value
+
+
+@functools.cache
+def _scalar_overload(op: OpOverload, numbers: tuple[int, ...]) -> OpOverload | None:
+    wanted = ["number" if index in numbers else str(item.type) for index, item in enumerate(op._schema.arguments)]
+    overloads = [getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()]
+    return next((other for other in overloads if [str(item.type) for item in other._schema.arguments] == wanted), None)

@@ -1,0 +1,68 @@
+"""The strides of views, worked out for all input sizes at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import fx
+
+from rushlight.exir.ir.nodes import args_of, aten, tensor_type
+from rushlight.exir.ir.types import Size, same_size
+
+Strides = tuple[Size, ...]
+
+
+def dense_strides(shape: Sequence[Size], dim_order: Sequence[int]) -> Strides:
+    strides: dict[int, Size] = {}
+    step: Size = 1
+    for axis in reversed(dim_order):
+        strides[axis], step = step, step * shape[axis]
+    return tuple(strides[axis] for axis in range(len(shape)))
+
+
+def is_dense(shape: Sequence[Size], strides: Strides | None, dim_order: Sequence[int]) -> bool:
+    if strides is None:
+        return False
+    triples = zip(shape, strides, dense_strides(shape, dim_order), strict=True)
+    return all(size == 1 or same_size(stride, dense) for size, stride, dense in triples)
+
+
+def view_strides(node: fx.Node, strides: Strides | None) -> Strides | None:
+    """The strides of a view of a tensor with `strides`. None if they are unknown, or if there is no such view."""
+    if strides is None:
+        return None
+    source, *rest = args_of(node)
+    old, new = tensor_type(source).shape, tensor_type(node).shape
+    if node.target is aten.permute.default:
+        return tuple(strides[axis] for axis in rest[0])
+    if node.target in (aten.view.default, aten.unsqueeze.default, aten.squeeze.dims):
+        return _reshaped(old, strides, new)
+    if node.target is aten.select.int:
+        return tuple(stride for axis, stride in enumerate(strides) if axis != rest[0] % len(old))
+    if node.target is aten.slice.Tensor and isinstance(rest[3], int):
+        return tuple(stride * rest[3] if axis == rest[0] % len(old) else stride for axis, stride in enumerate(strides))
+    if node.target is aten.expand.default:
+        kept = zip(old, strides, new[len(new) - len(old) :], strict=True)
+        return (0,) * (len(new) - len(old)) + tuple(stride if same_size(a, b) else 0 for a, stride, b in kept)
+    return None
+
+
+def _reshaped(old: Sequence[Size], strides: Strides, new: Sequence[Size]) -> Strides | None:
+    # Neighbouring axes that step through memory as one form a run. New axes must divide each run among them.
+    runs: list[list[Any]] = []
+    for size, stride in zip(old, strides, strict=True):
+        if size != 1 and runs and same_size(runs[-1][1], size * stride):
+            runs[-1] = [runs[-1][0] * size, stride]
+        elif size != 1:
+            runs.append([size, stride])
+    if len(runs) <= 1:
+        step = runs[0][1] if runs else 1
+        return tuple(stride * step for stride in dense_strides(new, range(len(new))))
+    result: list[Size] = []
+    covered: Size = 1
+    for size in reversed(new):
+        result.append(covered * runs[-1][1] if runs else 1)
+        covered *= size
+        if runs and same_size(covered, runs[-1][0]):
+            runs.pop()
+            covered = 1
+    return None if runs else tuple(reversed(result))

@@ -1,0 +1,1 @@
+"""The input sizes for which a graph is the model."""

@@ -1,0 +1,148 @@
+"""The ranges and conditions that torch assumed of dynamic sizes while it traced."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.utils._sympy.functions import FloorDiv
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from rushlight.errors import ExportError
+from rushlight.exir.capture.examples import resized, size_along
+from rushlight.exir.ir.graph import Axis, Signature
+from rushlight.exir.ir.nodes import blocks, calls, operator_name, tensor_type, type_of
+from rushlight.exir.ir.types import Size, size_of, tensors_in
+
+# A value for each symbol of the inputs.
+Point = dict[sympy.Symbol, int]
+
+_SELECTIONS = {
+    "aten::slice",
+    "aten::masked_select",
+    "aten::_unique2",
+    "aten::unique_consecutive",
+    "aten::unique_dim",
+    "torchvision::nms",
+}
+
+
+def _fake_inputs(exported: ExportedProgram) -> list[Any]:
+    nodes = exported.graph.find_nodes(op="placeholder")
+    pairs = zip(nodes, exported.graph_signature.input_specs, strict=True)
+    return [node.meta.get("val") for node, spec in pairs if spec.kind is InputKind.USER_INPUT]
+
+
+def dynamic_axes(exported: ExportedProgram) -> dict[Axis, sympy.Expr]:
+    sizes = {}
+    for index, value in enumerate(_fake_inputs(exported)):
+        if isinstance(value, torch.Tensor):
+            sizes |= {(index, axis): size_of(size) for axis, size in enumerate(value.shape)}
+        elif isinstance(value, torch.SymInt):
+            sizes[index, -1] = size_of(value)
+    return {axis: size for axis, size in sizes.items() if not isinstance(size, int)}
+
+
+@dataclass
+class SizeRules:
+    axes: dict[Axis, sympy.Expr]
+    # Both ends included; also for the sizes that depend on data, which may have no upper end.
+    ranges: dict[sympy.Symbol, ValueRanges[sympy.Expr]]
+    conditions: list[sympy.Basic]
+    # For each symbol of the inputs, the axis from which it is read: size = scale * symbol + offset.
+    definitions: dict[sympy.Symbol, tuple[Axis, int, int]] = field(default_factory=dict)
+
+    def bounds(self, size: Size) -> tuple[Any, Any]:
+        """The least and the greatest that `size` can be; infinite where nothing limits it."""
+        if isinstance(size, int):
+            return size, size
+        bounds = bound_sympy(size, self.ranges)
+        return bounds.lower, bounds.upper
+
+    def upper_bound(self, size: Size) -> int | None:
+        upper = self.bounds(size)[1]
+        return None if upper >= 2**62 else int(upper)
+
+    def violated(self, point: Point) -> list[sympy.Basic]:
+        values = {symbol: sympy.Integer(value) for symbol, value in point.items()}
+        return [condition for condition in self.conditions if not _holds(condition, values)]
+
+    def admits(self, point: Point) -> bool:
+        return all(value in self.ranges[symbol] for symbol, value in point.items()) and not self.violated(point)
+
+    def in_terms_of(self, sizes: dict[Axis, Any]) -> dict[sympy.Symbol, Any]:
+        """Each symbol of the inputs, worked out from the sizes of their axes."""
+        return {
+            symbol: FloorDiv(sympy.sympify(sizes[axis] - offset), sympy.Integer(scale))
+            for symbol, (axis, scale, offset) in self.definitions.items()
+        }
+
+    def point_of(self, inputs: list[Any]) -> Point:
+        sizes = {axis: size_along(inputs[axis[0]], axis[1]) for axis in self.axes}
+        return {symbol: int(value) for symbol, value in self.in_terms_of(sizes).items()}
+
+    def inputs_at(self, point: Point, examples: list[Any]) -> list[Any]:
+        inputs = list(examples)
+        for (index, axis), size in self.axes.items():
+            inputs[index] = resized(inputs[index], axis, max(int(size.subs(point)), 0))
+        return inputs
+
+    def describe(self, expression: sympy.Basic, signature: Signature) -> str:
+        symbols = {axis: sympy.Symbol(signature.describe(axis), integer=True) for axis in self.axes}
+        return str(expression.xreplace(self.in_terms_of(symbols)))
+
+
+def _holds(condition: sympy.Basic, values: dict[sympy.Symbol, sympy.Integer]) -> bool:
+    try:
+        return bool(condition.xreplace(values))
+    except ZeroDivisionError:
+        return False
+
+
+def read_rules(exported: ExportedProgram, signature: Signature) -> SizeRules:
+    """Call this after the last use of torch's tracer, each of which may assume more."""
+    rules = SizeRules(dynamic_axes(exported), {}, [])
+    mode = torch._guards.detect_fake_mode([node.meta.get("val") for node in exported.graph.nodes])
+    if mode is None or mode.shape_env is None:
+        return rules
+    env = mode.shape_env
+    rules.ranges = dict(env.var_to_range)
+    for axis, size in sorted(rules.axes.items(), key=lambda item: not item[1].is_Symbol):
+        _define(rules, axis, size, signature)
+    for axis, size in rules.axes.items():
+        if not size.free_symbols <= rules.definitions.keys():
+            raise ExportError(f"{signature.describe(axis)} was traced as {size}, which can't be worked out from the inputs")
+    assumed = [guard.expr for guard in env.guards]
+    assumed += [check.expr for checks in env.deferred_runtime_asserts.values() for check in checks]
+    conditions = dict.fromkeys(env.replace(condition) for condition in assumed)
+    rules.conditions = [c for c in conditions if c.free_symbols and c.free_symbols <= rules.definitions.keys()]
+    return rules
+
+
+def _define(rules: SizeRules, axis: Axis, size: sympy.Expr, signature: Signature) -> None:
+    offset, rest = size.as_coeff_Add()
+    scale, symbol = rest.as_coeff_Mul()
+    if not (symbol.is_Symbol and scale.is_Integer and scale > 0):
+        return
+    rules.definitions.setdefault(symbol, (axis, int(scale), int(offset)))
+    request = signature.requests.get(axis)
+    least, greatest = (-((offset - request.min) // scale), (request.max - offset) // scale) if request else (0, int_oo)
+    rules.ranges[symbol] &= ValueRanges(least, greatest)
+
+
+def bound_by_inputs(rules: SizeRules, graph: fx.Graph) -> None:
+    """Some sizes that depend on data can't pass the input's own, though torch records no bound for them."""
+    for node in (node for block in blocks(graph) for node in calls(block)):
+        name = operator_name(node.target).partition(".")[0]
+        if name not in _SELECTIONS:
+            continue
+        source = tensor_type(node.args[0])
+        for tensor in tensors_in(type_of(node)):
+            for axis, size in enumerate(tensor.shape):
+                limit = rules.upper_bound(source.shape[axis] if name == "aten::slice" else source.numel)
+                if isinstance(size, sympy.Symbol) and size not in rules.definitions and limit is not None:
+                    rules.ranges[size] &= ValueRanges(0, limit)

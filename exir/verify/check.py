@@ -1,0 +1,164 @@
+"""Decides whether a file's results are the model's, and says where they are not."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from rushlight import runtime
+from rushlight.errors import ExportError, LoadError, RunError
+from rushlight.exir.capture.eager import copies_of
+from rushlight.exir.capture.oracle import Memory, Outcome, run_graph, run_model
+from rushlight.exir.emitter.method import MethodEmitter
+from rushlight.exir.emitter.program import Program
+from rushlight.exir.ir.closeness import as_tensor, distance, is_as_accurate, is_inexact, is_near, magnitude, same_type
+from rushlight.exir.ir.interpreter import Interpreter
+from rushlight.exir.ir.nodes import calls, is_random, operator_name, origin_of
+from rushlight.exir.ir.types import type_of_value
+from rushlight.exir.verify.replay import Recording, replay
+from rushlight.exir.verify.trials import Trial, trials
+
+
+def verify(program: Program, methods: Sequence[MethodEmitter]) -> None:
+    try:
+        module = runtime.load(program.buffer)
+    except LoadError as error:
+        raise ExportError(f"the exported file does not load: {error}") from error
+    # The model's state goes from trial to trial as the file's does, so that each checks the writes before it.
+    memory: Memory = {}
+    for method in methods:
+        for trial in trials(method.lowered):
+            memory = _Check(module, method, trial, memory).run()
+
+
+class _Check:
+    def __init__(self, module: runtime.Module, method: MethodEmitter, trial: Trial, memory: Memory) -> None:
+        self.module, self.method, self.trial = module, method, trial
+        self.reference = method.lowered._reference
+        self.is_random = any(map(is_random, calls(self.reference.graph)))
+        self.run_model = functools.partial(run_model, method.lowered, self.reference, trial.inputs, memory)
+        self.run_graph = functools.partial(run_graph, self.reference, trial.inputs, memory)
+        self.memory = memory
+
+    def run(self) -> Memory:
+        try:
+            expected = self.run_model()
+        except Exception as error:
+            if self.trial.is_example:
+                raise self._failure(f"the model itself fails: {type(error).__name__}: {error}") from error
+            return self.memory
+        before = self.module.snapshot()
+        try:
+            values = self._run_file()
+        except RunError as error:
+            raise self._failure(str(error)) from error
+        if len(values) != len(expected.values):
+            raise self._failure(f"the model gave {len(expected.values)} values, but {len(values)} when it was traced")
+        if all(map(is_near, values, expected.values)) or self._is_accurate(values, expected):
+            return expected.memory
+        self.module.restore(before)
+        replayed = self._check_operators()
+        self._check_capture(values, expected)
+        # The file took another turn at a near-tie or a random number, and its state with it.
+        return replayed.memory
+
+    def _run_file(self, recording: Recording | None = None) -> list[Any]:
+        inputs = copies_of(self.trial.inputs)
+        if recording is None:
+            outputs = self.module.run(self.method.name, inputs)
+        else:
+            outputs = self.module._run_traced(
+                self.method.name, inputs, lambda index, written: recording.add(index, list(map(_from_numpy, written)))
+            )
+        return [*map(_from_numpy, outputs), *(inputs[index] for index in self.reference.changed_inputs)]
+
+    @functools.cached_property
+    def truth(self) -> Outcome | None:
+        """The model's results in float64, unless its code can't run in that."""
+        try:
+            return self.run_model(wide=True)
+        except Exception:
+            return None
+
+    def _is_accurate(self, values: list[Any], expected: Outcome) -> bool:
+        if self.is_random or self.truth is None:
+            return False
+        if not all(map(is_near, self.run_model().values, expected.values)):
+            raise self._failure("the model gives other results each time, in a way that tracing can't see")
+        triples = zip(values, expected.values, self.truth.values, strict=True)
+        return all(is_near(value, wanted) or is_as_accurate(value, wanted, truth) for value, wanted, truth in triples)
+
+    def _check_operators(self) -> Outcome:
+        recording = Recording(self.method.code.steps)
+        values = self._run_file(recording)
+        divergence, outcome = replay(recording, self.run_graph)
+        if divergence is not None:
+            node = divergence.node
+            name = node.meta["compiled"][0] if "compiled" in node.meta else operator_name(node.target)
+            difference = _describe(divergence.value, divergence.expected)
+            raise self._failure(f"the first operator that diverges is {name}, in {origin_of(node)}\n  {difference}")
+        if outcome is None:
+            raise self._failure("PyTorch can't run the traced graph on the file's intermediate values")
+        self._require(values, outcome.values, "each operator agrees with PyTorch, but")
+        return outcome
+
+    def _check_capture(self, values: list[Any], expected: Outcome) -> None:
+        """The file is the traced graph, up to rounding. That graph must also be the model."""
+        pairs = list(zip(values, expected.values, strict=True))
+        for index, (value, wanted) in enumerate(pairs):
+            if getattr(value, "dtype", type(value)) != getattr(wanted, "dtype", type(wanted)):
+                raise self._failure(f"output {index} {_describe(value, wanted)}")
+        if self.is_random:
+            return
+        traced = self.run_graph(Interpreter()).values
+        if all(map(is_near, traced, expected.values)):
+            return
+        if self.truth is not None and not any(_overflows(value, wanted) for value, wanted in pairs):
+            # Near-ties all but vanish in float64. Constants keep float32's error.
+            pairs = list(zip(self.run_graph(Interpreter(wide=True)).values, self.truth.values, strict=True))
+            if all(is_near(_narrowed(value), _narrowed(wanted)) for value, wanted in pairs):
+                return
+        self._require(
+            traced,
+            expected.values,
+            "the traced graph is not the model, which may depend on something that tracing can't see "
+            "(NumPy, Python state, a branch on torch.compiler.is_exporting):",
+        )
+
+    def _require(self, values: list[Any], expected: list[Any], preamble: str) -> None:
+        for index, (value, wanted) in enumerate(zip(values, expected, strict=True)):
+            if not is_near(value, wanted):
+                raise self._failure(f"{preamble} output {index} {_describe(value, wanted)}")
+
+    def _failure(self, reason: str) -> ExportError:
+        return ExportError(f"{self.method.name} does not match eager PyTorch on {self.trial.description}: {reason}")
+
+
+def _from_numpy(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.dtype.name == "bfloat16":
+        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(value)
+
+
+def _narrowed(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and is_inexact(value):
+        return value.to(torch.complex64 if value.is_complex() else torch.float32)
+    return value
+
+
+def _overflows(value: Any, expected: Any) -> bool:
+    if not same_type(value, expected) or not is_inexact(value):
+        return False
+    return bool((as_tensor(expected).isfinite() & ~as_tensor(value).isfinite()).any())
+
+
+def _describe(value: Any, expected: Any) -> str:
+    if not same_type(value, expected):
+        return f"is a {type_of_value(value)}, where PyTorch has a {type_of_value(expected)}"
+    if not isinstance(value, torch.Tensor):
+        return f"is {value!r}, where PyTorch has {expected!r}"
+    return f"is off by up to {distance(value, expected):.3g}, where PyTorch's values reach {magnitude(expected):.3g}"

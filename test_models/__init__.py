@@ -1,0 +1,1 @@
+"""Small seeded models, which the build exports as fixtures for tests."""
