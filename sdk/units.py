@@ -5,13 +5,15 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
+_Units = Mapping[str, int | str]  # fractions are text, so that they are exact
+
 _BYTES = {"": 1, "b": 1, "byte": 1, "bytes": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in [("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024)]
 }
-_MILLISECONDS = {"ns": "1e-6", "us": "1e-3", "μs": "1e-3", "ms": 1, "s": 1000, "sec": 1000, "min": 60_000}
-_RATIOS = {"": 1, "%": "0.01"}
+_MILLISECONDS: _Units = {"ns": "1e-6", "us": "1e-3", "μs": "1e-3", "ms": 1, "s": 1000, "sec": 1000, "min": 60_000}
+_RATIOS: _Units = {"": 1, "%": "0.01"}
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(\S*)\s*")
 
 
@@ -34,7 +36,7 @@ def parse_axes(text: str) -> dict[int, int]:
     return {int(pair[1]): int(pair[2]) for pair in pairs if pair}
 
 
-def _parse(text: str, units: Mapping[str, int | str], expected: str) -> Decimal:
+def _parse(text: str, units: _Units, expected: str) -> Decimal:
     match = _QUANTITY.fullmatch(text.casefold())  # which also makes the micro sign a mu
     if not match or match[2] not in units:
         raise ValueError(f"expected {expected}, got {text!r}")

@@ -85,7 +85,7 @@ def _buffered_tensor(tensor: current.Tensor, buffer: memoryview | None) -> Array
 
 
 def _from_early(dump: early.ETDump) -> Dump:
-    runs = []
+    runs: list[Run] = []
     for run in dump.run_data:
         blocks: dict[str, Run] = {}
         for profile in run.profile_blocks:

@@ -1,0 +1,1 @@
+"""The reports behind the command line, each a dict that JSON can hold."""

@@ -1,0 +1,183 @@
+"""A method's inputs, read from NumPy's files or made up."""
+
+import dataclasses
+import io
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rushlight.errors import LoadError, RunError
+from rushlight.schema import dtypes
+from rushlight.schema import program as p
+from rushlight.schema.container import view_of
+from rushlight.sdk.analysis.model import Model
+from rushlight.sdk.analysis.signature import actual, input_names, stored_value
+from rushlight.sdk.arrays import Array, numpy_dtype
+from rushlight.sdk.instructions import value_of
+from rushlight.sdk.modules import Record
+
+_NPY_MAGIC = b"\x93NUMPY"
+_ZIP_MAGIC = b"PK"
+# All that NumPy and zipfile raise for a damaged file.
+_DAMAGE = (ValueError, OSError, EOFError, RuntimeError, TypeError, OverflowError, MemoryError, SyntaxError)
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+
+
+class Inputs(NamedTuple):
+    by_name: dict[str, Any]
+    origin: str  # "given", "bundled" or "made up"
+
+    def copies(self) -> list[Any]:
+        """The flat inputs of a run, which may change them in place."""
+        return [value.copy() if isinstance(value, np.ndarray) else value for value in self.by_name.values()]
+
+    def fields(self) -> Record:
+        return {"inputs": [actual(*item) for item in self.by_name.items()], "inputs_are": self.origin}
+
+
+def find_inputs(model: Model, paths: Sequence[Path], sizes: Mapping[int, int]) -> Inputs:
+    """Those in `paths`; with none, a bundle's first case, or else made-up ones. `sizes` sets their dynamic axes."""
+    if paths and sizes:
+        raise RunError("sizes are for made-up inputs, and cannot be given together with files of inputs")
+    if paths:
+        return read_inputs(model, paths)
+    slots = _slots(model)
+    cases = (model.cases or {}).get(model.plan.name)
+    if cases and len(cases[0].inputs) == len(slots) and not sizes:
+        return Inputs(dict(zip(slots, cases[0].inputs, strict=True)), "bundled")
+    random = np.random.default_rng(0)
+    return Inputs({name: _made_up(slot, random) for name, slot in _resized(model, slots, sizes).items()}, "made up")
+
+
+def is_dynamic(model: Model) -> bool:
+    return any(isinstance(slot, p.Tensor) and slot.shape_dynamism for slot in _slots(model).values())
+
+
+def read_inputs(model: Model, paths: Sequence[Path]) -> Inputs:
+    """From a .npy file for each input, or one .npz. What is not a tensor may be left out, and is then as exported."""
+    slots = _slots(model)
+    loaded = [_read(path) for path in paths]
+    if len(loaded) == 1 and isinstance(archive := loaded[0], dict):
+        given = _from_archive(archive, slots, named=bool(model.record(model.plan).input_names))
+    else:
+        arrays = [array for array in loaded if not isinstance(array, dict)]
+        if len(arrays) < len(loaded):
+            raise RunError("give the inputs as one .npz file or as several .npy files, not as both")
+        given = _by_position(arrays, slots)
+    by_name = {n: _fitted(n, given[n], slot) if n in given else stored_value(slot) for n, slot in slots.items()}
+    return Inputs(by_name, "given")
+
+
+_Slots = Mapping[str, p.KernelTypes | None]
+
+
+def _slots(model: Model) -> _Slots:
+    plan = model.plan
+    return {name: value_of(plan, index) for name, index in zip(input_names(model, plan), plan.inputs, strict=True)}
+
+
+def _tensor_names(slots: _Slots) -> list[str]:
+    return [name for name, slot in slots.items() if isinstance(slot, p.Tensor)]
+
+
+def _resized(model: Model, slots: _Slots, sizes: Mapping[int, int]) -> _Slots:
+    """A file with no ranges does not say which axes of a dynamic tensor vary, so there each is taken to."""
+    ranges = {(limits.input, limits.axis) for limits in model.record(model.plan).ranges}
+    resized, unused = dict(slots), set(sizes)
+    for position, (name, slot) in enumerate(slots.items()):
+        if isinstance(slot, p.Tensor) and slot.shape_dynamism:
+            varying = {axis for axis in range(len(slot.sizes)) if (position, axis) in ranges or not ranges}
+            shape = [sizes.get(axis, bound) if axis in varying else bound for axis, bound in enumerate(slot.sizes)]
+            if any(size > bound for size, bound in zip(shape, slot.sizes, strict=True)):
+                raise RunError(f"input {name} has sizes of at most {slot.sizes}, so it cannot be {shape}")
+            resized[name], unused = dataclasses.replace(slot, sizes=shape), unused - varying
+    if unused:
+        raise RunError(f"axis {min(unused)} does not vary in any input of {model.plan.name}")
+    return resized
+
+
+def _made_up(slot: p.KernelTypes | None, random: np.random.Generator) -> Any:
+    """Ones are the integers most likely to be valid, as indices, masks and divisors alike."""
+    if not isinstance(slot, p.Tensor):
+        return stored_value(slot)
+    dtype = numpy_dtype(slot.scalar_type)
+    try:
+        if dtype.kind in "biu":
+            return np.ones(slot.sizes, dtype)
+        return random.standard_normal(slot.sizes, np.float32).astype(dtype, copy=False)
+    except (MemoryError, ValueError):
+        raise RunError(f"cannot make up an input of {dtype}{slot.sizes}: it is too large") from None
+
+
+def _read(path: Path) -> Array | dict[str, Array]:
+    start = bytes(view_of(path)[:8])
+    if not start.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
+        raise LoadError(f"{path}: expected a .npy or .npz file, as numpy.save writes, found the bytes {start!r}")
+    try:
+        with path.open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            loaded: Array | dict[str, Array] = content if isinstance(content, np.ndarray) else dict(content)
+    except (*_DAMAGE, *_DAMAGED_ARCHIVE) as error:
+        raise LoadError(f"cannot read {path}: {error}") from None
+    if isinstance(loaded, dict) and not all(isinstance(array, np.ndarray) for array in loaded.values()):
+        raise LoadError(f"{path}: expected a .npz file, found an archive of other things than arrays")
+    return loaded
+
+
+def _by_position(arrays: Sequence[Array], slots: _Slots) -> dict[str, Array]:
+    names = list(slots) if len(arrays) == len(slots) else _tensor_names(slots)
+    if len(arrays) != len(names):
+        raise RunError(f"expected {len(names)} inputs ({', '.join(names)}), got {len(arrays)}")
+    return dict(zip(names, arrays, strict=True))
+
+
+def _from_archive(archive: dict[str, Array], slots: _Slots, *, named: bool) -> dict[str, Array]:
+    tensors = _tensor_names(slots)
+    if set(tensors) <= archive.keys() <= slots.keys():
+        return archive
+    numbered = {int(match[1]): key for key in archive if (match := re.fullmatch(r"(?:arr|in|input)?_?(\d{1,6})", key))}
+    if sorted(numbered) == list(range(len(archive))):
+        return _by_position([archive[numbered[position]] for position in range(len(archive))], slots)
+    # Names that the program does not know are a mistake if it has names of its own, unless no order is in doubt.
+    if named and not len(archive) == len(tensors) == 1:
+        expected, found = ", ".join(tensors), ", ".join(archive)
+        raise RunError(f"expected the arrays {expected} (or arr_0, arr_1... by position), found {found}")
+    return _by_position(list(archive.values()), slots)
+
+
+def _fitted(name: str, array: Array, slot: p.KernelTypes | None) -> Any:
+    """Undoes what NumPy's files do to a value. The runtime checks the rest."""
+    if not isinstance(slot, p.Tensor):
+        if array.size != 1:
+            raise RunError(f"input {name} is a single value, not a tensor: got {array.dtype}{list(array.shape)}")
+        return array.item()
+    if dtypes.NAME[slot.scalar_type] == "bfloat16":  # which NumPy's files cannot name
+        if array.dtype == np.dtype("V2"):
+            return array.view(numpy_dtype(slot.scalar_type))
+        if array.dtype == np.float32:
+            return array.astype(numpy_dtype(slot.scalar_type))
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def pack_arrays(values: Mapping[str, Any], *, archive: bool) -> bytes:
+    """A .npz file, or a .npy file of the only value. None is left out, and bfloat16 widens to float32."""
+    arrays = {name: np.asarray(value) for name, value in values.items() if value is not None}
+    arrays = {name: array.astype(np.float32) if array.dtype.kind == "V" else array for name, array in arrays.items()}
+    out = io.BytesIO()
+    if archive:
+        # numpy.savez would take a value named "file" for its own argument.
+        with zipfile.ZipFile(out, "w") as members:
+            for name, array in arrays.items():
+                with members.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    elif len(arrays) == 1:
+        np.save(out, next(iter(arrays.values())))
+    else:
+        raise RunError(f"a .npy file holds one array, and there are {len(arrays)} outputs: write a .npz file")
+    return out.getvalue()

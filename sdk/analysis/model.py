@@ -1,0 +1,98 @@
+"""The file that a report is about."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from rushlight import runtime
+from rushlight.errors import LoadError
+from rushlight.runtime import structure
+from rushlight.schema import bundled_program, etdump, flat_tensor
+from rushlight.schema.container import read_program, view_of
+from rushlight.schema.metadata import Metadata, MethodRecord
+from rushlight.schema.program import ExecutionPlan
+from rushlight.sdk.bundled import Case, read_bundle
+from rushlight.sdk.instructions import find_plan
+from rushlight.sdk.origins import Origins
+from rushlight.sdk.size.parts import Part, find_parts
+
+
+class Model:
+    """A .pte or .bpte file, one of its methods, and how to load it. Its weights are not read."""
+
+    def __init__(
+        self, path: Path, *, method: str | None = None, data: Path | None = None, threads: int | None = None
+    ) -> None:
+        self.path, self.method, self.threads = path, method, threads
+        self._given_data = data
+        self.cases: dict[str, list[Case]] | None = None  # None unless it is a bundle
+        self._source: Path | memoryview = path
+        buffer = view_of(path)
+        try:
+            _refuse_relatives(buffer)
+            if buffer[4:8] == bundled_program.IDENTIFIER:
+                buffer, self.cases = read_bundle(buffer)
+                self._source = buffer
+            self.file = read_program(buffer)
+            self.metadata = self.file.read_metadata() or Metadata()
+            self.origins = Origins(self.file)
+        except LoadError as error:
+            raise LoadError(f"{path}: {error}") from None
+
+    @cached_property
+    def plan(self) -> ExecutionPlan:
+        return find_plan(self.file.program, self.method)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return find_parts(self.file)
+
+    @cached_property
+    def data(self) -> Path | None:
+        """The .ptd file: the one given, or else one of the same name, if the program has weights elsewhere."""
+        if self._given_data or not self.needs_data:
+            return self._given_data
+        beside = self.path.with_suffix(".ptd")
+        return beside if os.path.isfile(beside) else None  # noqa: PTH113 (Path.is_file can raise)
+
+    @property
+    def needs_data(self) -> bool:
+        keys = {weight.named_key for part in self.parts for weight in part.weights if weight.named_key}
+        return any(part.kind == "external" for part in self.parts) or not keys <= self.file.named_data.keys()
+
+    def load(self) -> runtime.Module:
+        return runtime.load(self._source, threads=self.threads, data=self.data)
+
+    def record(self, plan: ExecutionPlan) -> MethodRecord:
+        return next((record for record in self.metadata.methods if record.name == plan.name), MethodRecord())
+
+    def results(self, plan: ExecutionPlan) -> dict[str, int]:
+        """The values that a run returns, each under its key if the model returns a dict, and else as output<i>."""
+        values = plan.outputs[len(self.record(plan).changed_inputs) :]
+        names = _output_paths(plan)
+        if len(set(names)) != len(names) or len(names) != len(values) or any(not n or n[0].isdigit() for n in names):
+            names = [f"output{position}" for position in range(len(values))]
+        return dict(zip(names, values, strict=True))
+
+
+def _refuse_relatives(buffer: memoryview) -> None:
+    if etdump.IDENTIFIER in (buffer[4:8], buffer[8:12]):
+        raise LoadError("expected a program, got an ETDump. Read it with: rushlight profile model.pte --from FILE")
+    if buffer[4:8] == flat_tensor.IDENTIFIER:
+        raise LoadError("expected a program, got a file of weights. Give it with its program, as --data FILE")
+
+
+def _output_paths(plan: ExecutionPlan) -> list[str]:
+    try:
+        return [*_leaves(structure.parse(plan.container_meta_type.encoded_out_str if plan.container_meta_type else ""))]
+    except ValueError:
+        return []
+
+
+def _leaves(node: structure.Structure, *path: object) -> Iterator[str]:
+    if node.kind is None:
+        yield ".".join(map(str, path))
+    for key, child in zip(node.keys or itertools.count(), node.children, strict=False):
+        yield from _leaves(child, *path, key)

@@ -1,0 +1,5 @@
+import sys
+
+from rushlight.sdk.cli import main
+
+sys.exit(main())

@@ -1,0 +1,278 @@
+"""The commands' arguments and help. Each imports its work when it is called, so that --help is quick."""
+
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import rushlight
+from rushlight.sdk.cli import options as o
+from rushlight.sdk.cli.messages import say
+
+_TOP = 10
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 1 for a failure or a budget that was passed, and 2 for a mistake in the command."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        return typer.main.get_command(app).main(arguments or ["--help"], "rushlight", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        say(f"error: {error.format_message()}")
+        return error.exit_code
+    except (rushlight.Error, OSError) as error:
+        say(f"error: {error}")
+    except MemoryError:
+        say("error: out of memory")
+    return 1
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rushlight {rushlight.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Export PyTorch models, run them, and see where their time, bytes, memory and error go.
+
+    \b
+    Examples:
+      rushlight export model.py:build -o model.pte
+      rushlight run model.pte x.npy -o out.npz
+      rushlight profile model.pte --html report.html
+    """
+
+
+@app.command()
+def export(
+    source: Annotated[str, Argument(metavar="SOURCE", help="A .pt2 file, or file.py:function.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .pte file to write.")],
+    backend: Annotated[str, Option(metavar="NAME", help="native, portable or xnnpack.")] = "native",
+    max_sizes: o.MaxSizes = None,
+    quantize: Annotated[str | None, Option(metavar="MODE", help="As for rushlight.export.")] = None,
+    strip: Annotated[bool, Option("--strip", help="Leave out names and source lines.")] = False,
+    verify: Annotated[bool, Option(help="Check the file against eager PyTorch.")] = True,
+    data: Annotated[Path | None, Option(metavar="FILE", help="Write the weights to this .ptd file.")] = None,
+    json: o.Json = False,
+) -> None:
+    """Turn a PyTorch model into a .pte file.
+
+    The function takes no arguments and returns (model, inputs) or (model, inputs, kwargs). Both kinds of source can
+    run code, so use only those that you trust.
+
+    \b
+    Examples:
+      rushlight export model.pt2 -o model.pte
+      rushlight export model.py:build -o model.pte --max-sizes 0=64,1=512
+    """
+    from rushlight.sdk.cli import exporting
+
+    options = {"backend": backend, "max_sizes": max_sizes, "quantize": quantize, "strip": strip, "verify": verify}
+    exporting.export(source, output, data, options, json=json)
+
+
+@app.command()
+def run(
+    model: o.Program,
+    inputs: Annotated[
+        list[Path] | None, Argument(metavar="INPUTS", help="A .npy file for each input, or one .npz.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="A .npz or .npy file to write.")
+    ] = None,
+    method: o.Method = None,
+    data: o.Data = None,
+    threads: o.Threads = None,
+    timeout: o.Timeout = None,
+    rtol: Annotated[float, Option(min=0, metavar="X", help="The relative tolerance of test cases.")] = 1e-4,
+    atol: Annotated[float, Option(min=0, metavar="X", help="The absolute tolerance of test cases.")] = 1e-5,
+    max_error: o.MaxError = None,
+    json: o.Json = False,
+) -> None:
+    """Run a model, or check the test cases of a bundled one.
+
+    The arrays of a .npz file go to the inputs of the same names, or by position if they are arr_0, arr_1...
+
+    \b
+    Examples:
+      rushlight run model.pte a.npy b.npy -o out.npz
+      rushlight run model.pte inputs.npz --method encode
+      rushlight run model.bpte
+    """
+    from rushlight.sdk.cli import commands as c
+
+    subject, seconds = c.open_model(model, method, data, threads), None if timeout is None else timeout / 1000
+    if subject.cases is not None and not inputs and not output:
+        c.check(subject, rtol, atol, seconds, c.Limits(error=max_error), c.Output(json, _TOP))
+    elif max_error is not None:
+        raise typer.BadParameter("only a .bpte file's test cases have expected outputs", param_hint="'--max-error'")
+    else:
+        c.run(subject, inputs or [], output, seconds, c.Output(json))
+
+
+@app.command()
+def inspect(
+    model: o.Program,
+    method: Annotated[str | None, Option(metavar="NAME", help="Show only this method.")] = None,
+    data: o.Data = None,
+    max_size: o.MaxSize = None,
+    max_memory: o.MaxPlanned = None,
+    top: o.Top = _TOP,
+    json: o.Json = False,
+) -> None:
+    """Show methods, operators, delegates and the memory plan.
+
+    Takes any ExecuTorch program, and says why if it cannot run here.
+
+    \b
+    Examples:
+      rushlight inspect model.pte
+      rushlight inspect model.pte --json
+    """
+    from rushlight.sdk.cli import commands as c
+
+    c.inspect(c.open_model(model, method, data), c.Limits(max_size, max_memory), c.Output(json, top))
+
+
+@app.command()
+def size(
+    model: o.Program,
+    html: o.Html = None,
+    max_size: o.MaxSize = None,
+    max_memory: o.MaxPlanned = None,
+    top: o.Top = _TOP,
+    json: o.Json = False,
+) -> None:
+    """Show bytes by module, dtype and segment.
+
+    Only --html runs the model, for its timeline.
+
+    \b
+    Examples:
+      rushlight size model.pte --html report.html
+      rushlight size model.pte --max-size 12MB
+    """
+    from rushlight.sdk.cli import commands as c
+
+    c.size(c.Model(model), html, c.Limits(max_size, max_memory), c.Output(json, top))
+
+
+@app.command()
+def profile(
+    model: o.Program,
+    inputs: o.Inputs = None,
+    sizes: o.Sizes = None,
+    method: o.Method = None,
+    data: o.Data = None,
+    threads: o.Threads = None,
+    runs: o.Runs = None,
+    html: o.Html = None,
+    perfetto: Annotated[Path | None, Option(metavar="FILE", help="Write a JSON trace for Perfetto.")] = None,
+    etdump: Annotated[Path | None, Option(metavar="FILE", help="Write an ETDump.")] = None,
+    debug_buffer: Annotated[
+        Path | None, Option(metavar="FILE", help="With --etdump: record one run, and write its tensors here.")
+    ] = None,
+    recorded: Annotated[Path | None, Option("--from", metavar="FILE", help="Read this ETDump and run nothing.")] = None,
+    max_size: o.MaxSize = None,
+    max_memory: o.MaxPlanned = None,
+    max_latency: o.MaxLatency = None,
+    top: o.Top = _TOP,
+    json: o.Json = False,
+) -> None:
+    """Show time by module and operator.
+
+    \b
+    Examples:
+      rushlight profile model.pte --html report.html
+      rushlight profile model.pte x.npy --perfetto trace.json
+      rushlight profile model.pte --from phone.etdp
+    """
+    if recorded and (inputs or sizes or etdump or runs or threads):
+        raise typer.BadParameter("it takes no inputs, --sizes, --etdump, --runs or --threads", param_hint="'--from'")
+    if debug_buffer and not etdump:
+        raise typer.BadParameter("it needs --etdump too", param_hint="'--debug-buffer'")
+    from rushlight.sdk.cli import commands as c
+
+    subject, files = c.open_model(model, method, data, threads), c.ProfileFiles(html, perfetto, etdump, debug_buffer)
+    limits = c.Limits(max_size, max_memory, max_latency)
+    c.profile(subject, recorded or c.Workload(inputs or [], sizes, runs), files, limits, c.Output(json, top))
+
+
+@app.command()
+def compare(
+    a: Annotated[Path, Argument(metavar="A", help="The reference program.")],
+    b: Annotated[Path, Argument(metavar="B", help="The changed program, which budgets apply to.")],
+    inputs: o.Inputs = None,
+    sizes: o.Sizes = None,
+    method: o.Method = None,
+    data: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights: once for both, or once for each.")
+    ] = None,
+    threads: o.Threads = None,
+    runs: o.Runs = None,
+    html: o.Html = None,
+    max_size: o.MaxSize = None,
+    max_memory: o.MaxPlanned = None,
+    max_latency: o.MaxLatency = None,
+    max_error: o.MaxError = None,
+    top: o.Top = _TOP,
+    json: o.Json = False,
+) -> None:
+    """Show the change in size, memory, time and output.
+
+    Goes module by module, and says where error first grows.
+
+    \b
+    Examples:
+      rushlight compare before.pte after.pte x.npy --html report.html
+      rushlight compare before.pte after.pte --max-error 1e-4
+    """
+    if data and len(data) > 2:
+        raise typer.BadParameter(f"expected one or two files, got {len(data)}", param_hint="'--data'")
+    from rushlight.sdk.cli import commands as c
+
+    first = c.open_model(a, method, data[0] if data else None, threads)
+    second = c.open_model(b, method, data[-1] if data else None, threads)
+    limits = c.Limits(max_size, max_memory, max_latency, max_error)
+    c.compare(first, second, c.Workload(inputs or [], sizes, runs), html, limits, c.Output(json, top))
+
+
+@app.command()
+def bench(
+    model: o.Program,
+    inputs: o.Inputs = None,
+    sizes: o.Sizes = None,
+    method: o.Method = None,
+    data: o.Data = None,
+    threads: o.Threads = None,
+    runs: o.Runs = None,
+    max_size: o.MaxSize = None,
+    max_memory: o.MaxPeak = None,
+    max_latency: o.MaxLatency = None,
+    json: o.Json = False,
+) -> None:
+    """Measure latency, time to first result and peak memory.
+
+    \b
+    Examples:
+      rushlight bench model.pte --threads 1
+      rushlight bench model.pte x.npy --max-latency 5ms --max-memory "64 MiB"
+    """
+    from rushlight.sdk.cli import commands as c
+
+    limits = c.Limits(max_size, max_memory, max_latency)
+    c.bench(c.open_model(model, method, data, threads), c.Workload(inputs or [], sizes, runs), limits, c.Output(json))

@@ -1,0 +1,101 @@
+"""`rushlight export`: finds the model that the user named, and exports it."""
+
+import contextlib
+import importlib.util
+import logging
+import sys
+import traceback
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import rushlight
+from rushlight.errors import ExportError
+from rushlight.schema.container import view_of
+from rushlight.sdk.analysis.model import Model
+from rushlight.sdk.analysis.signature import declared_inputs, declared_outputs
+from rushlight.sdk.cli.messages import progress
+from rushlight.sdk.cli.output import Output, check_targets
+from rushlight.sdk.report.sections import of_export
+
+
+def export(source: str, target: Path, data: Path | None, options: dict[str, Any], *, json: bool) -> None:
+    script, _, function = source.rpartition(":")
+    path = Path(script if script.endswith(".py") else source)
+    if path.suffix == ".py" and not (script and function):
+        raise typer.BadParameter(f"name a function that returns the model and its inputs, as in {path}:build")
+    view_of(path)
+    check_targets([target, data], [path])
+    if importlib.util.find_spec("torch") is None:
+        rushlight.export({})  # says what to install
+    with progress("Exporting", measured=False), contextlib.redirect_stdout(sys.stderr):
+        arguments = _call(path, function) if path.suffix == ".py" else {"model": _load_program(path)}
+        rushlight.export(**arguments, **options).save(target, data)
+    model = Model(target)
+    methods = [
+        {"name": plan.name, "inputs": declared_inputs(model, plan), "outputs": declared_outputs(model, plan)}
+        for plan in model.file.program.execution_plan
+    ]
+    report = {"path": str(target), "bytes": len(model.file.buffer), "methods": methods}
+    Output(json).show(report | {"backend": options["backend"], "verified": options["verify"]}, of_export)
+
+
+def _load_program(path: Path) -> Any:
+    if not zipfile.is_zipfile(path):
+        raise ExportError(f"expected a .pt2 file from torch.export.save, or file.py:function: {path} is neither")
+    import torch
+
+    logging.disable(logging.WARNING)  # torch logs a traceback before it raises
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except Exception as error:
+        raise ExportError(f"{path} is not a program that torch.export.save wrote for this torch: {error}") from None
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _call(path: Path, function: str) -> dict[str, Any]:
+    """The arguments for `rushlight.export`. As for `python file.py`, modules beside the file can be imported."""
+    name = path.stem if path.stem not in sys.modules else f"_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.resolve().parent))
+    with _blaming(path):
+        spec.loader.exec_module(module)
+    if not callable(build := getattr(module, function, None)):
+        raise ExportError(f"{path} has no function {function!r}")
+    with _blaming(path):
+        result = build()
+    match result:
+        case (model, Mapping() as inputs) if not _names_methods(model, inputs):
+            return {"model": model, "kwargs": inputs}
+        case (model, inputs):
+            return {"model": model, "inputs": inputs}
+        case (model, inputs, Mapping() as kwargs):
+            return {"model": model, "inputs": inputs, "kwargs": kwargs}
+    if type(result).__name__ == "ExportedProgram":
+        return {"model": result}
+    raise ExportError(f"expected {function}() to return (model, inputs), got a {type(result).__name__}")
+
+
+def _names_methods(model: object, inputs: Mapping[Any, Any]) -> bool:
+    """Whether the keys are those of several methods, and not keyword arguments, as a tokenizer's are."""
+    return isinstance(model, Mapping) or all(callable(getattr(type(model), str(key), None)) for key in inputs)
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Turns a failure of the user's code into one line that says where it was."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).name == path.name
+        ]
+        where = f"{path}:{frames[-1].lineno}" if frames else path
+        raise ExportError(f"{where}: {type(error).__name__}: {error}") from None

@@ -1,0 +1,122 @@
+"""Every command on every file that ExecuTorch wrote."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rushlight
+from rushlight.schema.tests.support import damaged, quick
+
+CORPUS = Path(os.environ["CORPUS"]).absolute()
+CASES = sorted(path.parent.name for path in CORPUS.glob("*/model.pte"))
+
+
+def model(case):
+    return CORPUS / case / "model.pte"
+
+
+def facts(case):
+    return json.loads((CORPUS / case / "case.json").read_text())
+
+
+def load_error(case):
+    data = model(case).with_suffix(".ptd")
+    try:
+        rushlight.load(model(case), data=data if data.exists() else None)
+    except rushlight.LoadError as error:
+        return str(error)
+
+
+RUNNABLE = [case for case in CASES if not load_error(case)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_inspect(cli, case):
+    report, expected = cli.json("inspect", model(case)), facts(case)
+    assert (report["runnable"], report["why_not"]) == (case in RUNNABLE, load_error(case))
+    assert report["runnable"] or expected["delegates"]
+    methods = {method["name"]: method for method in report["methods"]}
+    assert {row["operator"] for m in methods.values() for row in m["operators"]} == set(expected["operators"])
+    assert sum(row["calls"] for m in methods.values() for row in m["delegates"]) == len(expected["delegates"])
+    for name, method in expected["methods"].items():
+        for side in ("inputs", "outputs"):
+            assert [row["shape"] for row in methods[name][side]] == [row.get("sizes") for row in method[side]]
+    text = cli("inspect", model(case)).out
+    assert all(name in text for name in [*methods, *expected["operators"], *expected["delegates"]])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_size(cli, case):
+    report = cli.json("size", model(case))
+    assert report["bytes"] == model(case).stat().st_size == sum(row["bytes"] for row in report["kinds"])
+    assert report["bytes"] == sum(row["bytes"] + row["padding"] for row in report["segments"])
+    assert len({sum(row["bytes"] for row in report[view]) for view in ("modules", "dtypes", "contents")}) == 1
+    assert "By segment" in cli("size", model(case)).out
+
+
+@pytest.mark.parametrize("case", RUNNABLE)
+def test_run(cli, case):
+    expected, arrays = facts(case), np.load(CORPUS / case / "io.npz")
+    for name, method in expected["methods"].items():
+        np.savez("in.npz", *(arrays[f"{name}/0/in{i}"] for i in range(len(method["inputs"]))))
+        cli("run", model(case), "in.npz", "--method", name, "-o", "out.npz")
+        outputs = list(np.load("out.npz").values())
+        assert len(outputs) == len(method["outputs"])
+        for i, output in enumerate(outputs):
+            wanted = arrays[f"{name}/0/out{i}"]
+            if wanted.dtype.kind == "f":
+                np.testing.assert_allclose(output, wanted, expected["rtol"], expected["atol"], strict=True)
+            else:
+                np.testing.assert_array_equal(output, wanted, strict=True)
+
+
+@pytest.mark.parametrize("case", RUNNABLE)
+def test_profile_compare_and_bench_with_made_up_inputs(cli, case):
+    for name in facts(case)["methods"]:
+        options = ["--method", name, "--runs", 2]
+        profile = cli.json("profile", model(case), *options, "--html", "report.html", "--etdump", "run.etdp")
+        assert profile["runs"] == 2
+        recorded = cli.json("profile", model(case), "--method", name, "--from", "run.etdp")
+        assert recorded["instructions"] == profile["instructions"]
+        comparison = cli.json("compare", model(case), model(case), *options, "--max-error", 0, "--html", "report.html")
+        assert (comparison["error"], comparison["first_growth"]) == (0, None)
+        assert "p99" in cli("bench", model(case), *options).out
+
+
+def test_executorchs_dump_and_bundle(cli):
+    report = cli.json("profile", model("etdump_mixed"), "--from", CORPUS / "etdump_mixed/run.etdp")
+    assert [row["operator"] for row in report["operators"]] == ["XnnpackBackend", "aten::cumsum.out"]
+    bundle = CORPUS / "bundled_mlp/model.bpte"
+    assert [row["passed"] for row in cli.json("run", bundle)["cases"]] == [True, True]
+    assert cli.json("inspect", bundle)["methods"][0]["test_cases"] == 2
+    assert cli.json("profile", bundle, "--runs", 1)["inputs_are"] == "bundled"
+
+
+def test_weights_beside_the_program_are_used_and_mentioned(cli):
+    assert "using the weights in" in cli("bench", model("external_constants"), "--runs", 1).err
+    Path("alone.pte").write_bytes(model("external_constants").read_bytes())
+    assert ".ptd" in cli.json("inspect", "alone.pte")["why_not"]
+    assert cli.json("inspect", "alone.pte", "--data", CORPUS / "external_constants/model.ptd")["runnable"]
+
+
+def test_a_program_for_another_backend_is_still_described(cli):
+    Path("other.pte").write_bytes(model("etdump_mixed").read_bytes().replace(b"XnnpackBackend", b"AnotherBackend"))
+    assert "AnotherBackend" in cli.json("inspect", "other.pte")["why_not"]
+    assert "AnotherBackend" in cli.error("profile", "other.pte")
+    cli("size", "other.pte", "--html", "report.html")
+    assert "The program did not run" in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("case", ["cond", "etdump_mixed", "train_linear"])
+@quick
+@given(data=st.data())
+def test_a_damaged_program_gives_a_report_or_one_line(cli, case, data):
+    Path("damaged.pte").unlink(missing_ok=True)
+    Path("damaged.pte").write_bytes(data.draw(damaged(model(case).read_bytes())))
+    result = cli(data.draw(st.sampled_from(["inspect", "size"])), "damaged.pte", status=None)
+    assert (result.status, bool(result.out), result.err.count("\n")) in [(0, True, 0), (1, False, 1)]

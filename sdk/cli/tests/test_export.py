@@ -1,0 +1,74 @@
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import rushlight
+
+MODELS = Path(os.environ["MODELS"]).absolute() / "models.py"
+
+
+@pytest.fixture(autouse=True)
+def imports_undone(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def test_a_function_with_keyword_inputs_and_dynamic_sizes(cli):
+    report = cli.json("export", f"{MODELS}:text", "-o", "text.pte", "--max-sizes", "0=3,1=9")
+    assert [(row["name"], row["shape"]) for row in report["methods"][0]["inputs"]] == [
+        ("ids", [3, 9]),
+        ("mask", [3, 9]),
+    ]
+    model, _ = runpy.run_path(MODELS)["text"]()
+    ids = torch.arange(7)[None]
+    np.testing.assert_allclose(
+        rushlight.load("text.pte")(ids=ids, mask=ids)["file"], model(ids, ids)["file"].detach(), atol=1e-4
+    )
+
+
+def test_a_pt2_file_with_external_weights(cli):
+    model, x = torch.nn.Linear(3, 2), torch.ones(4, 3)
+    torch.export.save(torch.export.export(model, (x,)), "linear.pt2")
+    assert "float32[4, 2]" in cli("export", "linear.pt2", "-o", "linear.pte", "--data", "linear.ptd").out
+    np.testing.assert_allclose(rushlight.load("linear.pte", data="linear.ptd")(x), model(x).detach(), atol=1e-6)
+
+
+def test_a_script_may_print_import_its_neighbours_and_have_several_methods(cli):
+    Path("project").mkdir()
+    Path("project/neighbour.py").write_text(
+        "import torch\nclass Two(torch.nn.Module):\n  def double(self, x): return 2 * x"
+    )
+    Path("project/json.py").write_text(
+        "import torch, neighbour\n"
+        "def build(): print('building'); return neighbour.Two(), {'double': (torch.ones(2),)}\n"
+        "if __name__ == '__main__': raise SystemExit('not as a script')"
+    )
+    assert [method["name"] for method in cli.json("export", "project/json.py:build", "-o", "two.pte")["methods"]] == [
+        "double"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def other(): pass", "faulty.py has no function 'build'"),
+        ("def build():\n    return 1 / 0", "faulty.py:2: ZeroDivisionError: division by zero"),
+        ("import no_such_package", "faulty.py:1: ModuleNotFoundError"),
+        ("def build(:", "SyntaxError"),
+        ("import torch\ndef build(): return torch.nn.ReLU()", "expected build() to return (model, inputs), got a ReLU"),
+        ("import torch\ndef build(): return torch.nn.Linear(3, 2), torch.ones(5)", "cannot be multiplied"),
+    ],
+)
+def test_a_faulty_script_is_one_line(cli, code, message):
+    Path("faulty.py").write_text(code)
+    assert message in cli.error("export", "faulty.py:build", "-o", "model.pte")
+    assert not Path("model.pte").exists()
+
+
+def test_a_checkpoint_is_not_a_program(cli):
+    torch.save(torch.nn.Linear(3, 2).state_dict(), "weights.pt")
+    assert "torch.export.save" in cli.error("export", "weights.pt", "-o", "model.pte")

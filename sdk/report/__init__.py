@@ -1,0 +1,1 @@
+"""Shows reports to people, in a terminal or as a web page."""
