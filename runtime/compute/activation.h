@@ -14,6 +14,7 @@ struct Activation {
     LeakyRelu,  // With slope alpha.
     Gelu,
     GeluTanh,
+    QuickGelu,  // x * sigmoid(1.702 x)
     Silu,
     Sigmoid,
     Tanh,

@@ -1,6 +1,7 @@
 #include "runtime/compute/attention.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "runtime/compute/matmul.h"
 #include "runtime/compute/rows.h"
@@ -114,6 +115,7 @@ class Block {
       float* row = scratch_ + layout_.scores + i * layout_.score_stride;
       const int64_t seen = keys_seen_by(queries_.begin + i);
       shares[i] = exponentiate_scores(row, seen, tops[i]);
+      if (shares[i] == 0 && seen > 0 && !a_.safe) shares[i] = std::numeric_limits<float>::quiet_NaN();
       std::fill(row + seen, row + keys_, 0.0F);
     }
   }

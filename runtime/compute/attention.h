@@ -20,7 +20,7 @@ struct Heads {
   }
 };
 
-// out = softmax(scale * query * key^T + mask) * value. A query whose keys are all masked gives zeros.
+// out = softmax(scale * query * key^T + mask) * value.
 struct Attention {
   int64_t batches = 1;
   int64_t heads = 1;
@@ -40,6 +40,7 @@ struct Attention {
   Heads<const float> added;
   Heads<const uint8_t> allowed;
   bool causal = false;  // Query i sees keys 0 to i.
+  bool safe = true;     // A query whose keys are all masked gives zeros, where a plain softmax gives NaN.
 };
 
 // Enough for any attention that is no larger.

@@ -2,15 +2,17 @@
 
 #include "runtime/compute/matmul.h"
 #include "runtime/compute/patches.h"
+#include "runtime/compute/winograd.h"
 
 namespace rushlight::compute {
 
 Scratch convolution_scratch(const Geometry& geometry) {
-  return product_scratch(geometry.out_pixels(), geometry.patch_size());
+  return product_scratch(geometry.out_pixels(), geometry.patch_size()).max(winograd_scratch(geometry));
 }
 
 void convolve(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue, float* out,
               const Workspace& workspace) {
+  if (suits_winograd(geometry) && convolve_winograd(geometry, in, panels, epilogue, out, workspace)) return;
   const Patches patches(geometry, in);
   Product product;
   product.batches = geometry.groups;

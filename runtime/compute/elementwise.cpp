@@ -86,6 +86,8 @@ void activate(Activation activation, const float* x, float* out, int64_t stride,
       return map([](Vector v) RL_SIMD { return gelu(v); });
     case Activation::Kind::GeluTanh:
       return map([](Vector v) RL_SIMD { return gelu_tanh(v); });
+    case Activation::Kind::QuickGelu:
+      return map([](Vector v) RL_SIMD { return times_sigmoid(v, hn::Mul(v, splat(1.702F))); });
     case Activation::Kind::Silu:
       return map([](Vector v) RL_SIMD { return times_sigmoid(v, v); });
     case Activation::Kind::Sigmoid:

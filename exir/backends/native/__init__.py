@@ -1,12 +1,29 @@
-"""Rushlight's own fused operators."""
+"""Rushlight's own fused operators, and the passes that find work for them."""
 
 from collections.abc import Callable
 
 from torch import fx
 from torch._ops import OpOverload
 
-PRESERVED: dict[OpOverload, Callable[..., bool]] = {}
+from rushlight.exir.backends.native.activations import respell_activations
+from rushlight.exir.backends.native.attention import fuse_attention, is_fusable_attention
+from rushlight.exir.backends.native.convolution import fuse_convolutions, fuse_pooling
+from rushlight.exir.backends.native.linear import fuse_linear_layers, is_fusable_linear
+from rushlight.exir.backends.native.norms import fuse_norms
+from rushlight.exir.ir.nodes import aten
+
+# Operators that stay whole for `fuse`, if the function says so of their arguments.
+PRESERVED: dict[OpOverload, Callable[..., bool]] = {
+    aten.linear.default: is_fusable_linear,
+    aten.scaled_dot_product_attention.default: is_fusable_attention,
+}
 
 
 def fuse(graph: fx.Graph) -> None:
     """Replace patterns of ATen operators with fused ones."""
+    respell_activations(graph)
+    fuse_attention(graph)
+    fuse_norms(graph)
+    fuse_linear_layers(graph)
+    fuse_convolutions(graph)
+    fuse_pooling(graph)

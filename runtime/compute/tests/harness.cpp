@@ -54,6 +54,11 @@ Guarded::~Guarded() {
   munmap(mapping_, mapped_);
 }
 
+double activated(Activation activation, double x) {
+  if (activation.kind == Activation::Kind::Tanh) return std::tanh(x);
+  return std::clamp<double>(x, activation.bounds().low, activation.bounds().high);
+}
+
 void on_every_target(const std::function<void()>& body) {
   for (int i = 0; i <= static_cast<int>(widest_instruction_set()); ++i) {
     force_target(static_cast<InstructionSet>(i));

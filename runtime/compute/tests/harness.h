@@ -6,6 +6,7 @@
 #include <functional>
 #include <vector>
 
+#include "runtime/compute/activation.h"
 #include "runtime/core/workspace.h"
 
 namespace rushlight::compute {
@@ -31,6 +32,13 @@ class Guarded {
   unsigned char* mapping_;
   float* data_;
 };
+
+// The activation in float64, if it is Tanh or only clamps.
+double activated(Activation activation, double x);
+
+// For a float32 sum of that many products of numbers in [-1, 1]. Each partial sum is about sqrt(terms) and is rounded
+// once, and the errors add as a random walk does.
+inline double sum_tolerance(int64_t terms) { return 0x1p-24 * static_cast<double>(terms + 16); }
 
 // Calls `body` with each target that this machine has made active in turn.
 void on_every_target(const std::function<void()>& body);

@@ -69,6 +69,7 @@ TEST(Bounds, Roots) {
 TEST(Bounds, Sigmoids) {
   expect_bound(row_of({Kind::Sigmoid}), [](double x) { return times_sigmoid(1, x); }, 4);
   expect_bound(row_of({Kind::Silu}), [](double x) { return times_sigmoid(x, x); }, 4);
+  expect_bound(row_of({Kind::QuickGelu}), [](double x) { return times_sigmoid(x, static_cast<float>(x * 1.702F)); }, 4);
   expect_bound(row_of({Kind::Tanh}), std::tanh, 2);
 }
 TEST(Bounds, Gelus) {

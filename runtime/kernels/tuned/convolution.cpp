@@ -1,4 +1,5 @@
 #include "runtime/kernels/loops/strides.h"
+#include "runtime/kernels/selection.h"
 #include "runtime/kernels/tuned/convolver.h"
 #include "runtime/kernels/tuned/tables.h"
 #include "runtime/kernels/tuned/windows.h"
@@ -100,6 +101,6 @@ constexpr Operator kOps[] = {
 
 }  // namespace
 
-constexpr Span<const Operator> kConvolutionOps = kOps;
+constexpr Span<const Operator> kConvolutionOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

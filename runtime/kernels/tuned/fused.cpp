@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/compute/strip.h"
+#include "runtime/kernels/selection.h"
 #include "runtime/kernels/tuned/tables.h"
 
 namespace rushlight::kernels {
@@ -17,6 +18,7 @@ constexpr std::pair<std::string_view, Activation::Kind> kActivations[] = {
     {"leaky_relu", Activation::Kind::LeakyRelu},
     {"gelu", Activation::Kind::Gelu},
     {"gelu_tanh", Activation::Kind::GeluTanh},
+    {"quick_gelu", Activation::Kind::QuickGelu},
     {"silu", Activation::Kind::Silu},
     {"sigmoid", Activation::Kind::Sigmoid},
     {"tanh", Activation::Kind::Tanh},
@@ -40,14 +42,14 @@ constexpr Operator kOps[] = {
     tuned_op<fused_conv2d>("rushlight::conv2d.out", "TTnDDDDT?T?snnO"),
     tuned_op<fused_depthwise_conv2d>("rushlight::depthwise_conv2d.out", "TTDDDT?T?snnO"),
     tuned_op<fused_max_pool2d>("rushlight::max_pool2d.out", "TDDDDnO"),
-    tuned_op<fused_attention>("rushlight::attention.out", "TTTT?nnO"),
+    tuned_op<fused_attention>("rushlight::attention.out", "TTTT?nnnO"),
     tuned_op<fused_layer_norm>("rushlight::layer_norm.out", "TT?T?nO"),
     tuned_op<fused_rms_norm>("rushlight::rms_norm.out", "TT?nO"),
 };
 
 }  // namespace
 
-constexpr Span<const Operator> kFusedOps = kOps;
+constexpr Span<const Operator> kFusedOps = selected<kOps>();
 
 Status check_floats(const TunedJob& job, const char* name, const Tensor& x, const Dims& dim_order) {
   RL_CHECK(x.dtype() == DType::Float32 && x.rank() == dim_order.size(), "{} must be float32 with {} dimensions, got {}",

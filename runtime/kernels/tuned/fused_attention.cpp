@@ -57,6 +57,7 @@ Status fused_attention(TunedJob& job) {
   attention.out = heads_of<float>(job.out());
   attention.causal = job.boolean(4);
   attention.scale = static_cast<float>(job.real(5));
+  attention.safe = job.boolean(6);
   compute::attend(attention, *threads);
   return {};
 }

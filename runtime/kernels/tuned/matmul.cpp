@@ -1,6 +1,7 @@
 #include "runtime/compute/matmul.h"
 
 #include "runtime/kernels/loops/strides.h"
+#include "runtime/kernels/selection.h"
 #include "runtime/kernels/tuned/tables.h"
 #include "runtime/kernels/tuned/tuned_job.h"
 
@@ -135,6 +136,6 @@ constexpr Operator kOps[] = {
 
 }  // namespace
 
-constexpr Span<const Operator> kMatmulOps = kOps;
+constexpr Span<const Operator> kMatmulOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

@@ -1,0 +1,114 @@
+"""The fused operators, each defined by what it computes in PyTorch. Their kernels are in runtime/kernels/tuned.
+
+Files hold these names and layouts, so neither may change: a new layout gets a new name.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._ops import OpOverload
+
+from rushlight.exir.backends.native.panels import unpack_panels
+
+_library = torch.library.Library("rushlight", "FRAGMENT")
+
+_ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
+    "none": lambda x, alpha, beta: x,
+    "relu": lambda x, alpha, beta: F.relu(x),
+    "clamp": lambda x, alpha, beta: x.clamp(alpha, beta),
+    "leaky_relu": lambda x, alpha, beta: F.leaky_relu(x, alpha),
+    "gelu": lambda x, alpha, beta: F.gelu(x),
+    "gelu_tanh": lambda x, alpha, beta: F.gelu(x, approximate="tanh"),
+    "quick_gelu": lambda x, alpha, beta: x * torch.sigmoid(1.702 * x),
+    "silu": lambda x, alpha, beta: F.silu(x),
+    "sigmoid": lambda x, alpha, beta: x.sigmoid(),
+    "tanh": lambda x, alpha, beta: x.tanh(),
+    "hardswish": lambda x, alpha, beta: F.hardswish(x),
+    "hardsigmoid": lambda x, alpha, beta: F.hardsigmoid(x),
+}
+
+_EPILOGUE = "Tensor? bias, Tensor? residual, str activation, float alpha, float beta"
+# Padding is [top, left, bottom, right].
+_WINDOWS = "int[] stride, int[] padding, int[] dilation"
+
+
+def _define(parameters: str) -> Callable[[Callable[..., Tensor]], OpOverload]:
+    def define(reference: Callable[..., Tensor]) -> OpOverload:
+        name = reference.__name__
+        _library.define(f"{name}({parameters}) -> Tensor")
+        _library.impl(name, reference, "CompositeExplicitAutograd")
+        op: OpOverload = getattr(torch.ops.rushlight, name).default
+        return op
+
+    return define
+
+
+def _finish(x: Tensor, residual: Tensor | None, activation: str, alpha: float, beta: float) -> Tensor:
+    return _ACTIVATIONS[activation](x if residual is None else x + residual, alpha, beta)
+
+
+def _convolve(
+    x: Tensor, weight: Tensor, stride: list[int], padding: list[int], dilation: list[int], bias: Any, *rest: Any
+) -> Tensor:
+    top, left, bottom, right = padding
+    padded = F.pad(x, [left, right, top, bottom])
+    return _finish(F.conv2d(padded, weight, bias, stride, 0, dilation, x.shape[1] // weight.shape[1]), *rest)
+
+
+@_define(f"Tensor input, Tensor panels, int features, {_EPILOGUE}")
+def linear(x: Tensor, panels: Tensor, features: int, bias: Tensor | None, *rest: Any) -> Tensor:
+    return _finish(F.linear(x, unpack_panels(panels, features), bias), *rest)
+
+
+@_define("Tensor panels, int rows, Tensor indices")
+def embedding(panels: Tensor, rows: int, indices: Tensor) -> Tensor:
+    """Looks up rows of a linear layer's weight, so that a tied table is stored once."""
+    return F.embedding(indices, unpack_panels(panels, rows))
+
+
+@_define(f"Tensor input, Tensor panels, int features, int[] kernel, {_WINDOWS}, {_EPILOGUE}")
+def conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
+    """The panels' depth runs over (height, width, channel)."""
+    return _convolve(x, unpack_panels(panels, features).unflatten(1, [*kernel, -1]).permute(0, 3, 1, 2), *rest)
+
+
+@_define(f"Tensor input, Tensor weight, {_WINDOWS}, {_EPILOGUE}")
+def depthwise_conv2d(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    """The weight is [height, width, channels]."""
+    return _convolve(x, weight.permute(2, 0, 1).unsqueeze(1), *rest)
+
+
+@_define("Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode")
+def max_pool2d(x: Tensor, *windows: Any) -> Tensor:
+    return torch.max_pool2d(x, *windows)
+
+
+@_define("Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe")
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float, safe: bool
+) -> Tensor:
+    """Of [batch, heads, length, size]. A query whose keys are all masked gives zeros if `safe`, and otherwise NaN."""
+    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
+    scores = query @ key.mT * scale
+    if mask is not None:
+        scores = scores + (torch.where(mask, 0.0, -math.inf) if mask.dtype is torch.bool else mask)
+    if causal:
+        scores = scores.masked_fill(torch.ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
+    weights = scores.softmax(-1)
+    if safe:
+        weights = weights.masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
+    return weights @ value
+
+
+@_define("Tensor input, Tensor? weight, Tensor? bias, float eps")
+def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+
+@_define("Tensor input, Tensor? weight, float eps")
+def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+    return F.rms_norm(x, list(x.shape[-1:]), weight, eps)

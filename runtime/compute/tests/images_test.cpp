@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/compute/convolution.h"
+#include "runtime/compute/matmul.h"
+#include "runtime/compute/pooling.h"
+#include "runtime/compute/tests/harness.h"
+#include "runtime/compute/winograd.h"
+
+namespace rushlight::compute {
+namespace {
+
+using Kind = Activation::Kind;
+
+Axis axis(int64_t in, int64_t kernel, int64_t stride = 1, int64_t padding = 0, int64_t dilation = 1) {
+  return {in, (in + 2 * padding - (kernel - 1) * dilation - 1) / stride + 1, kernel, stride, padding, dilation};
+}
+
+// A convolution's three tensors. The weight is [groups, out_channels, patch_size].
+struct Case {
+  explicit Case(const Geometry& geometry)
+      : g(geometry),
+        features(g.groups * g.out_channels),
+        in(g.in_pixels() * g.groups * g.in_channels, 1),
+        weight(features * g.patch_size(), 2),
+        out(g.out_pixels() * features, 3) {}
+
+  // Calls body(in, weight, out) with the offsets of each term.
+  template <class Body>
+  void for_each_term(const Body& body) const {
+    const int64_t taps = g.taps();
+    for (int64_t pixel = 0; pixel < g.out_pixels(); ++pixel) {
+      const int64_t plane = pixel / g.width.out / g.height.out;
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const int64_t z = g.depth.source(plane % g.depth.out, tap / g.width.kernel / g.height.kernel);
+        const int64_t y = g.height.source(pixel / g.width.out % g.height.out, tap / g.width.kernel % g.height.kernel);
+        const int64_t x = g.width.source(pixel % g.width.out, tap % g.width.kernel);
+        if (!g.depth.contains(z) || !g.height.contains(y) || !g.width.contains(x)) continue;
+        const int64_t source = ((plane / g.depth.out * g.depth.in + z) * g.height.in + y) * g.width.in + x;
+        for (int64_t f = 0; f < features; ++f) {
+          const int64_t first = (source * g.groups + f / g.out_channels) * g.in_channels;
+          for (int64_t c = 0; c < g.in_channels; ++c)
+            body(first + c, (f * taps + tap) * g.in_channels + c, pixel * features + f);
+        }
+      }
+    }
+  }
+
+  // With `out` as the residual.
+  void expect_convolution(Activation activation, bool depthwise = false) const {
+    const Guarded bias(features, 4), result(out.size());
+    std::vector<double> expected(out.size());
+    for_each_term([&](int64_t i, int64_t w, int64_t o) { expected[o] += 1.0 * in[i] * weight[w]; });
+    for (int64_t o = 0; o < out.size(); ++o)
+      expected[o] = activated(activation, expected[o] + bias[o % features] + out[o]);
+
+    const int64_t depth = g.patch_size();
+    const Guarded packed(depthwise ? weight.size() : g.groups * packed_size(depth, g.out_channels));
+    if (depthwise) copy_matrix({weight.data(), 1, depth}, depth, features, packed.data(), features);
+    for (int64_t group = 0; group < g.groups && !depthwise; ++group) {
+      pack_panels({weight.data() + group * g.out_channels * depth, 1, depth}, depth, g.out_channels,
+                  packed.data() + group * packed_size(depth, g.out_channels));
+    }
+    // Winograd's transforms may cost one more digit.
+    const double tolerance = sum_tolerance(depth) * (suits_winograd(g) ? 10 : 1);
+    expect_computes(expected, tolerance, result, convolution_scratch(g), [&](const Workspace& workspace) {
+      (depthwise ? convolve_depthwise : convolve)(g, in.data(), packed.data(), {bias.data(), out.data(), activation},
+                                                  result.data(), workspace);
+    });
+  }
+
+  Geometry g;
+  int64_t features;
+  Guarded in, weight, out;
+};
+
+const Geometry kGeometries[] = {
+    {2, {}, axis(9, 1), axis(11, 1), 2, 20, 24},
+    {1, {}, axis(9, 1, 2), axis(12, 1, 2), 1, 17, 33},
+    {1, {}, axis(40, 7, 2, 3), axis(38, 7, 2, 3), 1, 3, 20},
+    {2, {}, axis(7, 3, 1, 2, 2), axis(9, 2, 3, 4, 3), 3, 2, 5},
+    {2, {}, {}, axis(300, 3, 1, 1), 1, 6, 18},
+    {2, axis(5, 3, 2, 1), axis(4, 2), axis(6, 3, 1, 1), 2, 3, 4},
+    {1, {}, axis(1, 5, 1, 2), axis(2, 5, 1, 2), 1, 4, 3},
+    {1, {}, axis(3, 3, 2, 1), axis(4, 3, 2, 1), 1, 950, 2},
+    {2, {}, axis(21, 2), axis(21, 2), 2, 1, 2},
+    {0, {}, axis(4, 3), axis(4, 3), 1, 2, 2},
+};
+
+TEST(Convolution, MatchesPlainLoops) {
+  for (const Geometry& geometry : kGeometries) {
+    SCOPED_TRACE(&geometry - kGeometries);
+    Case(geometry).expect_convolution({Kind::Relu});
+  }
+}
+
+TEST(Convolution, Transposed) {
+  for (const Geometry& g : kGeometries) {
+    SCOPED_TRACE(&g - kGeometries);
+    const Case c(g);
+    const Guarded bias(g.groups * g.in_channels, 4), result(c.in.size());
+    const Guarded patches(g.depth.out * g.height.out * g.width.out * g.groups * g.patch_size());
+    std::vector<double> expected;
+    for (int64_t i = 0; i < result.size(); ++i) expected.push_back(bias[i % bias.size()]);
+    c.for_each_term([&](int64_t i, int64_t w, int64_t o) { expected[i] += 1.0 * c.out[o] * c.weight[w]; });
+    const double tolerance = sum_tolerance(g.taps() * g.out_channels);
+    expect_computes(expected, tolerance, result, transposed_scratch(g), [&](const Workspace& workspace) {
+      convolve_transposed(g, c.out.data(), c.weight.data(), bias.data(), patches.data(), result.data(), workspace);
+    });
+  }
+}
+
+TEST(Convolution, WeightGradient) {
+  for (const Geometry& g : kGeometries) {
+    SCOPED_TRACE(&g - kGeometries);
+    const Case c(g);
+    const Guarded result(c.weight.size()), patches(g.groups * kGradientPixels * g.patch_size());
+    std::vector<double> expected(result.size());
+    c.for_each_term([&](int64_t i, int64_t w, int64_t o) { expected[w] += 1.0 * c.in[i] * c.out[o]; });
+    const double tolerance = sum_tolerance(g.out_pixels());
+    expect_computes(expected, tolerance, result, weight_gradient_scratch(g), [&](const Workspace& workspace) {
+      weight_gradient(g, c.in.data(), c.out.data(), patches.data(), result.data(), workspace);
+    });
+  }
+}
+
+TEST(Winograd, MatchesPlainLoops) {
+  const Geometry geometries[] = {
+      {1, {}, axis(7, 3, 1, 1), axis(7, 3, 1, 1), 1, 150, 70},
+      {1, {}, axis(8, 3, 1, 1), axis(12, 3, 1, 1), 1, 64, 48},
+      {2, {}, axis(23, 3), axis(21, 3, 1, 3), 1, 17, 19},
+      {1, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 1, 70, 33},
+  };
+  for (const Geometry& geometry : geometries) {
+    SCOPED_TRACE(&geometry - geometries);
+    ASSERT_TRUE(suits_winograd(geometry));
+    Case(geometry).expect_convolution({geometry.images == 1 ? Kind::Relu : Kind::Tanh});
+  }
+}
+
+TEST(Winograd, NanAndInfinityReachOnlyTheirOwnWindows) {
+  for (float special : {NAN, INFINITY}) {
+    const Case c({1, {}, axis(12, 3, 1, 1), axis(12, 3, 1, 1), 1, 16, 16});
+    ASSERT_TRUE(suits_winograd(c.g));
+    c.in[c.in.size() / 2 + 70] = special;
+    c.expect_convolution({Kind::Relu});
+  }
+}
+
+TEST(Depthwise, EveryKernelMatchesPlainLoops) {
+  for (int64_t kernel : {1, 3, 4, 5, 7}) {
+    for (int64_t stride : {1, 2, 3}) {
+      for (int64_t channels : {3, 37}) {
+        SCOPED_TRACE(testing::Message() << kernel << " by " << stride << " on " << channels);
+        Case({2, {}, axis(6, kernel, stride, kernel / 2), axis(23, kernel, stride, kernel / 2), channels})
+            .expect_convolution({Kind::Clamp, -1, 1}, true);
+      }
+    }
+  }
+  Case({1, {}, axis(9, 3, 1, 7, 2), axis(9, 3, 1, 7, 3), 16}).expect_convolution({Kind::Tanh}, true);
+  Case({1, {}, {}, axis(500, 3, 1, 9), 70}).expect_convolution({Kind::Tanh}, true);
+}
+
+TEST(Pooling, MaximumKeepsNanAndIgnoresPadding) {
+  for (int64_t channels : {3, 70}) {
+    const Case c({2, {}, axis(21, 3, 2, 1), axis(30, 3, 2, 1, 2), channels});
+    c.in[c.in.size() / 3] = c.in[channels] = NAN;
+    std::vector<double> expected(c.out.size(), -INFINITY);
+    c.for_each_term([&](int64_t i, int64_t, int64_t o) {
+      if (std::isnan(c.in[i]) || c.in[i] > expected[o]) expected[o] = c.in[i];
+    });
+    expect_computes(expected, 0, c.out, {},
+                    [&](const Workspace& workspace) { max_pool(c.g, c.in.data(), c.out.data(), workspace); });
+  }
+}
+
+}  // namespace
+}  // namespace rushlight::compute

@@ -1,0 +1,204 @@
+#include "runtime/compute/winograd.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "runtime/compute/rows.h"
+#include "runtime/compute/winograd_transforms.h"
+
+namespace rushlight::compute {
+namespace {
+
+// Each point of the tiles is a matrix product: [tiles, in_channels] by [in_channels, out_channels]. These cut it so
+// that a line of transformed weights stays near L1, and a block's inputs and sums in L2.
+constexpr int64_t kSliceChannels = 64;
+constexpr int64_t kStripChannels = 2 * kPanel;
+constexpr int64_t kBlockTiles = 56;
+constexpr int64_t kBlockFloats = 16 * 1024;  // At each point.
+constexpr int64_t kMostChannels = 2048;
+
+bool applies(const Geometry& geometry) {
+  const auto is_plain = [](const Axis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
+  return is_plain(geometry.height) && is_plain(geometry.width) && geometry.depth.is_identity() &&
+         geometry.depth.in == 1 && geometry.groups == 1 && geometry.in_channels <= kMostChannels &&
+         std::min(geometry.in_channels, geometry.out_channels) >= kPanel;
+}
+
+int64_t count_tiles(const Geometry& geometry) {
+  return geometry.images * divide_up(geometry.height.out, kTileSide) * divide_up(geometry.width.out, kTileSide);
+}
+
+// Where things lie in a thread's scratch, in floats. The extra line keeps the points in different sets of the cache.
+struct Layout {
+  explicit Layout(const Geometry& geometry)
+      : slices(divide_up(geometry.in_channels, kSliceChannels)),
+        tiles(std::min({count_tiles(geometry), kBlockTiles, kBlockFloats / (slices * kSliceChannels)})),
+        input_stride(tiles * kSliceChannels + kPanel),
+        sum_stride(tiles * kStripChannels + kPanel),
+        sums(kPointsSide * kWeightStride),
+        inputs(sums + kPoints * sum_stride),
+        end(inputs + slices * kPoints * input_stride) {}
+
+  static constexpr int64_t kWeightStride = kSliceChannels * kStripChannels + kPanel;
+  int64_t slices;
+  int64_t tiles;  // The most in a block.
+  int64_t input_stride;
+  int64_t sum_stride;
+  int64_t sums;  // The weights come before them.
+  int64_t inputs;
+  int64_t end;
+};
+
+// A task is one strip of output channels in one block of tiles. Consecutive tasks share their tiles.
+class Winograd {
+ public:
+  Winograd(const Geometry& geometry, const float* panels, int workers)
+      : geometry_(geometry),
+        layout_(geometry),
+        panels_(panels),
+        tiles_(count_tiles(geometry)),
+        strips_(divide_up(geometry.out_channels, kStripChannels)),
+        blocks_(divide_up(tiles_, layout_.tiles)) {
+    // Threads that split the tiles each transform all the weights, and those that split the strips all the inputs.
+    if (blocks_ > 1 || strips_ < workers) blocks_ = std::min(round_up(blocks_, workers), tiles_);
+  }
+
+  int64_t tasks() const { return blocks_ * strips_; }
+  int64_t block_of(int64_t task) const { return task / strips_; }
+
+  void transform_inputs(int64_t task, const float* in, float* scratch) const {
+    const Range tiles = tiles_of(task);
+    for (int64_t tile = 0; tile < tiles.size(); ++tile) {
+      const Corner corner = corner_of(tiles.begin + tile);
+      for (int64_t slice = 0; slice < layout_.slices; ++slice) {
+        transform_input(geometry_, in, corner, inputs_of(slice), input_points(scratch, slice) + tile * kSliceChannels,
+                        layout_.input_stride);
+      }
+    }
+  }
+
+  void multiply(int64_t task, float* scratch) const {
+    Strip strip;
+    strip.rows = tiles_of(task).size();
+    strip.left_stride = kSliceChannels;
+    strip.out_stride = kStripChannels;
+    for (int64_t slice = 0; slice < layout_.slices; ++slice) {
+      const Panels taps = taps_of(task, slice);
+      const Panels upcoming = slice + 1 < layout_.slices ? taps_of(task, slice + 1) : taps_of(task + 1, 0);
+      strip.depth = inputs_of(slice).size();
+      for (int64_t point = 0; point < kPoints; ++point) {
+        if (point % kPointsSide == 0) transform_line(point / kPointsSide, taps, strip.depth, scratch);
+        strip.left = input_points(scratch, slice) + point * layout_.input_stride;
+        strip.right = {scratch + point % kPointsSide * Layout::kWeightStride, kSliceChannels * kPanel, taps.columns};
+        strip.out = scratch + layout_.sums + point * layout_.sum_stride;
+        strip.epilogue.residual = slice > 0 ? strip.out : nullptr;
+        strip.upcoming = share_of(upcoming, point);
+        multiply_strip(strip);
+      }
+    }
+  }
+
+  bool transform_outputs(int64_t task, const float* scratch, const Epilogue& epilogue, float* out) const {
+    const Range tiles = tiles_of(task);
+    const Range channels = outputs_of(task);
+    for (int64_t tile = 0; tile < tiles.size(); ++tile) {
+      const Corner corner = corner_of(tiles.begin + tile);
+      const float* sums = scratch + layout_.sums + tile * kStripChannels;
+      if (!transform_output(geometry_, sums, layout_.sum_stride, corner, channels, epilogue, out)) return false;
+      if (!epilogue.activation.only_clamps()) activate_tile(epilogue.activation, corner, channels, out);
+    }
+    return true;
+  }
+
+ private:
+  Range tiles_of(int64_t task) const { return part_of(tiles_, blocks_, block_of(task)); }
+
+  Range inputs_of(int64_t slice) const {
+    return {slice * kSliceChannels, std::min((slice + 1) * kSliceChannels, geometry_.in_channels)};
+  }
+
+  Range outputs_of(int64_t task) const {
+    const int64_t first = task % strips_ * kStripChannels;
+    return {first, std::min(first + kStripChannels, geometry_.out_channels)};
+  }
+
+  Corner corner_of(int64_t tile) const {
+    const int64_t across = divide_up(geometry_.width.out, kTileSide);
+    const int64_t down = divide_up(geometry_.height.out, kTileSide);
+    return {tile / across / down, tile / across % down * kTileSide, tile % across * kTileSide};
+  }
+
+  float* input_points(float* scratch, int64_t slice) const {
+    return scratch + layout_.inputs + slice * kPoints * layout_.input_stride;
+  }
+
+  int64_t tap_stride() const { return geometry_.in_channels * kPanel; }
+
+  // The weights of the first tap.
+  Panels taps_of(int64_t task, int64_t slice) const {
+    if (task == tasks()) return {};
+    const Range channels = outputs_of(task);
+    return {panels_ + channels.begin * geometry_.patch_size() + inputs_of(slice).begin * kPanel,
+            geometry_.patch_size() * kPanel, channels.size()};
+  }
+
+  // What one point's product prefetches of the next weights: every other point takes one panel of one tap.
+  Panels share_of(const Panels& taps, int64_t point) const {
+    const int64_t panel = point / 2 % 2;
+    if (point % 2 != 0 || panel * kPanel >= taps.columns) return {};
+    return {taps.data + panel * taps.stride + point / 4 * tap_stride(), 0, kPanel};
+  }
+
+  void transform_line(int64_t line, const Panels& taps, int64_t depth, float* points) const {
+    for (int64_t panel = 0; panel * kPanel < taps.columns; ++panel) {
+      transform_weights(line, taps.data + panel * taps.stride, tap_stride(), depth * kPanel,
+                        points + panel * kSliceChannels * kPanel, Layout::kWeightStride);
+    }
+  }
+
+  void activate_tile(Activation activation, Corner corner, Range channels, float* out) const {
+    const int64_t stride = geometry_.out_channels;
+    for (int64_t y = corner.y; y < std::min(corner.y + kTileSide, geometry_.height.out); ++y) {
+      const int64_t pixel = (corner.image * geometry_.height.out + y) * geometry_.width.out + corner.x;
+      activate_rows(activation, out + pixel * stride + channels.begin, stride,
+                    std::min(kTileSide, geometry_.width.out - corner.x), channels.size());
+    }
+  }
+
+  const Geometry& geometry_;
+  Layout layout_;
+  const float* panels_;
+  int64_t tiles_;
+  int64_t strips_;
+  int64_t blocks_;
+};
+
+}  // namespace
+
+bool suits_winograd(const Geometry& geometry) {
+  // Transforming the weights takes about as long as multiplying them by this many tiles, on a Zen 5.
+  constexpr int64_t kWeightCost = 5;
+  return applies(geometry) && (count_tiles(geometry) + kWeightCost) * kPoints < geometry.out_pixels() * geometry.taps();
+}
+
+Scratch winograd_scratch(const Geometry& geometry) {
+  return {0, applies(geometry) ? float_bytes(Layout(geometry).end) : 0};
+}
+
+bool convolve_winograd(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
+                       float* out, const Workspace& workspace) {
+  const double work = static_cast<double>(count_tiles(geometry) * kPoints) *
+                      static_cast<double>(geometry.in_channels * geometry.out_channels);
+  const int workers = useful_workers(workspace, work);
+  const Winograd winograd(geometry, panels, workers);
+  std::atomic<bool> is_finite = true;
+  share_out(workspace, workers, winograd.tasks(), [&](int64_t task, float* scratch, int64_t& transformed_block) {
+    if (transformed_block != winograd.block_of(task)) winograd.transform_inputs(task, in, scratch);
+    transformed_block = winograd.block_of(task);
+    winograd.multiply(task, scratch);
+    if (!winograd.transform_outputs(task, scratch, epilogue, out)) is_finite = false;
+  });
+  return is_finite;
+}
+
+}  // namespace rushlight::compute
