@@ -32,7 +32,8 @@ def view_of(value: Any) -> Array:
         # NumPy's DLPack has no bfloat16.
         is_bfloat16 = tensor.dtype == torch.bfloat16
         array: Array = tensor.view(torch.int16).numpy().view(dtype_named("bfloat16")) if is_bfloat16 else tensor.numpy()
-        array.flags.writeable = not (value.is_conj() or value.is_neg())  # Those two were copied.
+        if value.is_conj() or value.is_neg():
+            array.flags.writeable = False  # It is a copy, so a change would not reach the caller.
         return array
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; pass its .filled()")

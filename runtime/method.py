@@ -34,10 +34,7 @@ class Method:
         views = self._view_inputs(inputs)
         ready = [arrays.readable(view) if isinstance(view, np.ndarray) else view for view in views]
         self._check_changed_inputs(inputs, views)
-        try:
-            outputs: list[Any] = self.execute(ready, _seconds(timeout), tracer)
-        except MemoryError as error:
-            raise RunError(f"{self.name}: there is no memory for the outputs") from error
+        outputs: list[Any] = self.execute(ready, _seconds(timeout), tracer)
         if outputs is NotImplemented:
             raise RunError(f"{self.name}: an input has more than 16 axes, or is not valid text")
         for index, changed in zip(self.changed_inputs or self._foreign_changed_inputs, outputs, strict=False):

@@ -10,6 +10,7 @@ from rushlight.errors import LoadError, RunError
 
 from . import _native
 from .method import Method
+from .tracing import Trace
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -33,7 +34,12 @@ class Module:
         return self._instance.metadata()
 
     def run(
-        self, method: str = "forward", inputs: Sequence[Any] = (), timeout: float | None = None, *, trace: Any = None
+        self,
+        method: str = "forward",
+        inputs: Sequence[Any] = (),
+        timeout: float | None = None,
+        *,
+        trace: Trace | None = None,
     ) -> list[Any]:
         """Runs a method on flat inputs, and returns its flat outputs as new arrays and Python scalars.
 
@@ -47,6 +53,8 @@ class Module:
             outputs: list[Any] = found.execute(inputs)
             if outputs is not NotImplemented:
                 return outputs
+        if not isinstance(trace, Trace | None):
+            raise RunError(f"expected a rushlight.runtime.Trace, got {type(trace).__name__}")
         return found.run(inputs, timeout, None if trace is None else trace._tracer)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,6 +72,12 @@ class Module:
     def reset(self) -> None:
         """Gives the model's buffers the values that they had when it was loaded."""
         self._instance.reset()
+
+    def seed(self, number: int) -> None:
+        """Starts the model's random numbers as torch.manual_seed(number) does. A new module has the seed 0."""
+        if not isinstance(number, SupportsIndex):
+            raise RunError(f"expected a whole number as the seed, got {number!r}")
+        self._instance.seed(operator.index(number) % 2**64)
 
     def snapshot(self) -> bytes:
         """A copy of the model's buffers, which `restore` takes in any module of the same file."""
@@ -108,8 +122,14 @@ def load(
             None if data is None else _source(data),
             0 if threads is None else min(_count(threads, "threads", least=1), 2**16),
             sys.maxsize if memory_limit is None else _count(memory_limit, "memory_limit", least=0),
+            False,
         )
     )
+
+
+def check(path_or_bytes: Source, data: Source | None = None) -> None:
+    """Raises the LoadError that `load` would, without the time and memory that preparing the weights can take."""
+    _native.load(_source(path_or_bytes), None if data is None else _source(data), 1, sys.maxsize, True)
 
 
 def _source(source: Source) -> bytes | memoryview:

@@ -67,9 +67,9 @@ std::optional<int64_t> apply(GuardOp op, int64_t a, int64_t b) {
       const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
       return op == GuardOp::MOD ? a % b + (rounded_up ? b : 0) : a / b - (rounded_up ? 1 : 0);
     }
-    case GuardOp::MIN:
+    case GuardOp::MINIMUM:
       return std::min(a, b);
-    case GuardOp::MAX:
+    case GuardOp::MAXIMUM:
       return std::max(a, b);
     case GuardOp::EQ:
       return a == b;

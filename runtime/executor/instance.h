@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/core/generator.h"
 #include "runtime/executor/method.h"
 #include "runtime/executor/program_file.h"
 #include "runtime/platform/heap.h"
@@ -18,6 +19,7 @@ struct InstanceOptions {
   Span<const Backend> backends;
   int threads = 0;                 // The most that a run uses; 0 for as many as the process can keep busy.
   size_t memory_limit = SIZE_MAX;  // For everything but the file's own bytes.
+  bool only_check = false;         // As in Environment.
 };
 
 // All methods of a program, loaded, with the memory that they run in and the state that they keep.
@@ -33,6 +35,7 @@ class Instance {
   Span<Method> methods() { return methods_; }
   // Fails with InvalidArgument, and lists the methods that there are.
   Result<Method*> method(std::string_view name);
+  Generator& generator() { return generator_; }
   Lock& lock() { return lock_; }
 
   // The state is the memory whose contents carry over from one run to the next.
@@ -53,6 +56,7 @@ class Instance {
   HeapAllocator heap_;
   std::vector<Method> methods_;
   std::vector<Span<std::byte>> state_;
+  Generator generator_;
   Lock lock_;
 };
 

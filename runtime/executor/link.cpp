@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "runtime/executor/executable.h"
@@ -9,20 +10,36 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-Result<Span<const Operator*>> find_operators(const MethodMeta& method, OperatorTables tables, Allocator& allocator) {
-  const Tables<fb::Operator> names = items(method.plan().operators());
-  RL_ASSIGN(const Span<const Operator*> operators, allocator.make_array<const Operator*>(names.size()));
-  Status missing;
-  for (size_t i = 0; i < names.size(); ++i) {
-    const std::string_view name = text(names[i].name());
-    const std::string_view overload = text(names[i].overload());
-    operators[i] = find_operator(tables, name, overload);
-    if (operators[i] != nullptr) continue;
-    if (missing.ok())
-      missing = fail(Error::OperatorMissing, "{} needs operators that this runtime lacks:", method.name());
-    missing = Message::append(missing, " {}{}{}", {name, overload.empty() ? "" : ".", overload});
+// Lists what all the methods lack, each operator once, so that one attempt tells the whole story.
+Status list_missing(const Program& program, OperatorTables tables) {
+  Status failure = fail(Error::OperatorMissing, "the program needs operators that this runtime lacks:");
+  constexpr size_t kMostListed = 200;
+  const fb::Operator* listed[kMostListed];
+  size_t count = 0;
+  for (const fb::ExecutionPlan& plan : items(program.root().execution_plan())) {
+    for (const fb::Operator& op : items(plan.operators())) {
+      const std::string_view name = text(op.name());
+      const std::string_view overload = text(op.overload());
+      const auto is_same = [&](const fb::Operator* other) {
+        return text(other->name()) == name && text(other->overload()) == overload;
+      };
+      if (find_operator(tables, name, overload) != nullptr || std::any_of(listed, listed + count, is_same)) continue;
+      if (count == kMostListed) return failure;
+      listed[count++] = &op;
+      failure = Message::append(failure, " {}{}{}", {name, overload.empty() ? "" : ".", overload});
+    }
   }
-  RL_TRY(missing);
+  return failure;
+}
+
+Result<Span<const Operator*>> find_operators(const Executable& executable, OperatorTables tables,
+                                             Allocator& allocator) {
+  const Tables<fb::Operator> names = items(executable.meta.plan().operators());
+  RL_ASSIGN(const Span<const Operator*> operators, allocator.make_array<const Operator*>(names.size()));
+  for (size_t i = 0; i < names.size(); ++i) {
+    operators[i] = find_operator(tables, text(names[i].name()), text(names[i].overload()));
+    if (operators[i] == nullptr) return list_missing(executable.program, tables);
+  }
   return operators;
 }
 
@@ -97,7 +114,7 @@ class Linker {
 }  // namespace
 
 Status link_instructions(Executable& executable, const Environment& environment, Allocator& allocator) {
-  RL_ASSIGN(const Span<const Operator*> operators, find_operators(executable.meta, environment.operators, allocator));
+  RL_ASSIGN(const Span<const Operator*> operators, find_operators(executable, environment.operators, allocator));
   const Tables<fb::Chain> chains = items(executable.meta.plan().chains());
   size_t num_instructions = 0;
   size_t num_arguments = 0;

@@ -70,7 +70,7 @@ Result<Method> Method::load(const Program& program, std::string_view name, const
   RL_TRY(load_values(*executable, memory));
   RL_TRY(link_instructions(*executable, environment, memory.allocator));
   RL_TRY(prepare_instructions(*executable, environment, memory));
-  RL_TRY(method.load_initial_state());
+  if (!environment.only_check) RL_TRY(method.load_initial_state());
   return method;
 }
 

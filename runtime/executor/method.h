@@ -18,6 +18,9 @@ struct Environment {
   Span<const Backend> backends;
   TaskRunner* runner = nullptr;  // With none, all work is done by the thread that calls.
   int workers = 1;
+  Generator* generator = nullptr;  // For random operators.
+  // To learn cheaply whether a method loads: no weight is repacked or copied, so its state is not initialized.
+  bool only_check = false;
 };
 
 // All the memory that a method uses. It must outlast the method.

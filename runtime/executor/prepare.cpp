@@ -34,7 +34,7 @@ class Preparer final : public Preparation {
         facts_(facts) {}
 
   Allocator& allocator() override { return allocator_; }
-  bool is_constant(const Tensor& tensor) const override { return tensor.is_read_only(); }
+  bool is_constant(const Tensor& tensor) const override { return tensor.is_read_only() && !environment_.only_check; }
   void release(const Tensor& constant) override {
     // For a view with gaps these are not quite its bytes, which is harmless in a hint.
     executable_.program.release({constant.data(), constant.nbytes()});
@@ -51,6 +51,7 @@ class Preparer final : public Preparation {
     empty_unmade_views();
     RL_TRY(list_counters());
     RL_ASSIGN(executable_.workspace, make_workspace(scratch_, environment_.runner, environment_.workers, sparse_));
+    executable_.workspace.generator = environment_.generator;
     return {};
   }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "runtime/core/kernel.h"
+#include "runtime/executor/method.h"
 
 namespace rushlight {
 
 // Takes one operator through all its steps, outside any program. Outputs that are Tensor::unsized() get their memory
 // from `allocator`.
-Status call_once(const Operator& op, Span<Value* const> args, Allocator& allocator, TaskRunner* runner = nullptr,
-                 int workers = 1);
+Status call_once(const Operator& op, Span<Value* const> args, const Environment& environment, Allocator& allocator);
 
 }  // namespace rushlight

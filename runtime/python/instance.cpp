@@ -7,6 +7,7 @@
 #include "runtime/backends/registry.h"
 #include "runtime/kernels/registry.h"
 #include "runtime/python/bindings.h"
+#include "runtime/python/gil.h"
 #include "runtime/python/run.h"
 
 namespace rushlight::python {
@@ -22,15 +23,16 @@ Source to_source(const py::object& source) {
   return Bytes(static_cast<const std::byte*>(buffer->buf), buffer->len);
 }
 
-SharedInstance load(const py::object& program, const py::object& data, int threads, size_t memory_limit) {
+SharedInstance load(const py::object& program, const py::object& data, int threads, size_t memory_limit,
+                    bool only_check) {
   const Source source = to_source(program);
   const std::optional<Source> weights = data.is_none() ? std::nullopt : std::optional(to_source(data));
-  return check(without_gil([&]() -> Result<std::unique_ptr<Instance>> {
-                 RL_ASSIGN(auto file, ProgramFile::open(source, weights));
-                 return Instance::load(std::move(file),
-                                       {builtin_operators(), builtin_backends(), threads, memory_limit});
-               }),
-               "LoadError");
+  const InstanceOptions options = {builtin_operators(), builtin_backends(), threads, memory_limit, only_check};
+  const auto open = [&]() -> Result<std::unique_ptr<Instance>> {
+    RL_ASSIGN(auto file, ProgramFile::open(source, weights));
+    return Instance::load(std::move(file), options);
+  };
+  return check(without_gil(open), "LoadError");
 }
 
 template <class Item>
@@ -65,7 +67,7 @@ py::dict describe_method(const MethodMeta& meta) {
   return facts;
 }
 
-// Python calls this without pybind11's dispatch, which would be a third of a small model's run.
+// Python calls this without pybind11's dispatch, since a small model's whole run takes about a microsecond.
 // `self` is a capsule, and the arguments are the inputs, the timeout and the tracer.
 struct Runner {
   static PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count) {
@@ -123,6 +125,11 @@ void reset(Instance& instance) {
   check(instance.reset_state());
 }
 
+void seed(Instance& instance, uint64_t number) {
+  const Turn turn = wait_for_turn(instance);
+  instance.generator() = Generator(number);
+}
+
 py::bytes snapshot(Instance& instance) {
   py::bytes saved(nullptr, instance.state_size());
   const Turn turn = wait_for_turn(instance);
@@ -143,6 +150,7 @@ void bind_instance(py::module_& module) {
       .def("methods", list_methods)
       .def("metadata", user_metadata)
       .def("reset", reset)
+      .def("seed", seed)
       .def("snapshot", snapshot)
       .def("restore", restore)
       .def("spawn", [](const Instance& instance) { return SharedInstance(check(instance.spawn(), "LoadError")); });

@@ -2,13 +2,14 @@
 #include <deque>
 #include <vector>
 
+#include "runtime/core/generator.h"
 #include "runtime/executor/single_call.h"
 #include "runtime/kernels/registry.h"
 #include "runtime/platform/heap.h"
 #include "runtime/platform/thread_count.h"
 #include "runtime/platform/thread_pool.h"
 #include "runtime/python/bindings.h"
-#include "runtime/python/run.h"
+#include "runtime/python/gil.h"
 #include "runtime/python/values.h"
 
 namespace rushlight::python {
@@ -78,16 +79,19 @@ class Arguments {
 };
 
 // Returns copies of the arguments that the operator writes.
-py::list call(const std::string& name, const py::tuple& objects) {
+py::list call(const std::string& name, const py::tuple& objects, int threads, uint64_t seed) {
   const Operator* op = find_operator(builtin_operators(), name, "");
   if (op == nullptr || objects.size() != parameter_count(*op)) throw py::value_error("no such operator and arguments");
   Arguments storage;
   std::vector<Value*> args;
   for (const py::handle object : objects) args.push_back(storage.read(object, parameter_letter(*op, args.size())));
-  static const int threads = std::min(default_thread_count(), kMaxWorkers);
+  static const int default_threads = default_thread_count();
+  Generator generator(seed);
+  const Environment environment = {
+      {}, {}, &process_pool(), std::min(threads > 0 ? threads : default_threads, kMaxWorkers), &generator};
   HeapAllocator heap;
-  check(without_gil(
-      [&] { return with_context(call_once(*op, args, heap.sparse(), &process_pool(), threads), "{}", op->name); }));
+  const Status status = without_gil([&] { return call_once(*op, args, environment, heap.sparse()); });
+  check(with_context(status, "{}", op->name));
   py::list written;
   for (size_t i = 0; i < args.size(); ++i) {
     if (is_written(parameter_letter(*op, i))) written.append(to_python(*args[i]));

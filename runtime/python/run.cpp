@@ -4,19 +4,11 @@
 #include <vector>
 
 #include "runtime/platform/clock.h"
+#include "runtime/python/gil.h"
 #include "runtime/python/values.h"
 
 namespace rushlight::python {
 namespace {
-
-// `body` returns false when it has set a Python exception, which stays set for check() to raise.
-template <class Body>
-Status with_gil(const Body& body) {
-  const PyGILState_STATE state = PyGILState_Ensure();
-  const bool ok = body();
-  PyGILState_Release(state);
-  return ok ? Status() : fail(Error::Cancelled, "a Python exception was raised");
-}
 
 // Ends a run at its timeout, or when a signal's handler raises, as that of Ctrl-C does.
 class Interrupts final : public Watchdog {

@@ -43,8 +43,18 @@ std::optional<Value> describe_array(const py::array& array, Tensor& slot) {
   return Value::of_tensor(&slot);
 }
 
+py::array new_array(const Tensor& like) {
+  try {
+    return {numpy_dtype(like.dtype()), py::array::ShapeContainer(like.sizes().begin(), like.sizes().end())};
+  } catch (const py::error_already_set& error) {
+    if (error.matches(PyExc_MemoryError))
+      check(fail(Error::OutOfMemory, "there is no memory for an array of {}", like));
+    throw;
+  }
+}
+
 py::array copy_to_array(const Tensor& tensor) {
-  py::array array(numpy_dtype(tensor.dtype()), py::array::ShapeContainer(tensor.sizes().begin(), tensor.sizes().end()));
+  py::array array = new_array(tensor);
   copy_elements(Tensor::contiguous(tensor.dtype(), tensor.sizes(), array.mutable_data()), tensor);
   return array;
 }
