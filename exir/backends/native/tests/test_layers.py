@@ -1,0 +1,125 @@
+"""Linear layers and convolutions take in what follows them, and leave alone what they can't."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, randn
+
+import rushlight
+from rushlight.exir.backends.native.tests.fusion import Formula, kernels_of, without_copies
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+ACTIVATIONS = {
+    "relu": F.relu,
+    "relu6": F.relu6,
+    "clamp": lambda x: x.clamp(max=0.25),
+    "leaky_relu": lambda x: F.leaky_relu(x, 0.2),
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "silu": F.silu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "hardswish": F.hardswish,
+    "hardsigmoid": F.hardsigmoid,
+    "spelled gelu": lambda x: x * 0.5 * (1.0 + torch.erf(x / math.sqrt(2.0))),
+    "spelled gelu_tanh": lambda x: 0.5 * x * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (x + 0.044715 * x**3.0))),
+    "factored gelu_tanh": lambda x: 0.5 * x * (1.0 + torch.tanh(x * 0.7978845608 * (1.0 + 0.044715 * x * x))),
+    "spelled quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "spelled silu": lambda x: x.sigmoid() * x,
+    "spelled hardswish": lambda x: x * F.relu6(x + 3) / 6,
+    "spelled hardsigmoid": lambda x: F.relu6(x + 3) / 6,
+}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_joins_its_linear_layer(name):
+    model = Formula(lambda layer, x: ACTIVATIONS[name](layer(x)), nn.Linear(12, 19))
+    assert kernels_of(model, 3 * randn(2, 5, 12)) == ["linear"]
+
+
+def test_a_formula_that_is_nearly_an_activation_stays():
+    model = Formula(lambda x: x * 0.5 * (1.0 + torch.erf(x / 1.414)))
+    assert "gelu" not in kernels_of(model, randn(50))
+
+
+def test_a_value_with_another_use_is_not_fused_away():
+    model = Formula(lambda layer, x: (y := layer(x)).relu() - y, nn.Linear(4, 4))
+    assert kernels_of(model, randn(3, 4)) == ["linear", "relu", "sub"]
+
+
+def test_scales_shifts_and_a_residual_join_a_linear_layer_at_every_size():
+    model = Formula(lambda layer, gain, x: ((layer(x) - 1) * gain / 3 + gain + x).relu(), nn.Linear(20, 20), randn(20))
+    assert kernels_of(model, randn(2, 7, 20), other_inputs=(randn(1, 1, 20),), max_sizes={0: 4, 1: 9}) == ["linear"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda w, b, x: x @ w + b, lambda w, b, x: torch.addmm(b, x.view(-1, 6), w).view(2, 3, 5).tanh()],
+    ids=["matmul", "addmm"],
+)
+def test_a_product_with_a_constant_is_a_linear_layer(function):
+    assert kernels_of(Formula(function, randn(6, 5), randn(5)), randn(2, 3, 6)) == ["linear"]
+
+
+def test_a_weight_that_is_an_input_is_multiplied_as_it_is():
+    assert without_copies(kernels_of(Formula(F.linear), randn(2, 3, 6), randn(5, 6), randn(5))) == ["addmm"]
+
+
+def test_a_tied_table_is_stored_once():
+    model = Formula(lambda table, ids: F.linear(F.embedding(ids, table), table) * 2, randn(1001, 64))
+    ids = torch.tensor([[0, 17, 1000]])
+    assert kernels_of(model, ids) == ["embedding", "linear", "mul"]
+    program = rushlight.export(model, ids)
+    assert len(program.buffer) < 1.1 * model.parts[0].nbytes
+    with pytest.raises(rushlight.RunError, match="index 1001 is outside a table of 1001 rows"):
+        rushlight.load(program.buffer)(ids + 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ({"kernel_size": 3}, "conv2d"),
+        ({"kernel_size": 1, "bias": False}, "conv2d"),
+        ({"kernel_size": (2, 5), "dilation": (3, 1), "groups": 4}, "conv2d"),
+        ({"kernel_size": 5, "groups": 20}, "depthwise_conv2d"),
+        ({"kernel_size": 4, "groups": 20}, "depthwise_conv2d"),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_a_residual_block_is_one_call(options, kernel):
+    conv = nn.Conv2d(20, 20, padding="same", **options)
+    model = Formula(lambda conv, norm, x: (norm(conv(x)) + x).relu(), conv, nn.BatchNorm2d(20))
+    sizes = {"other_inputs": (randn(3, 20, 30, 6),), "max_sizes": {0: 3, 2: 30, 3: 30}}
+    assert without_copies(kernels_of(model, randn(2, 20, 13, 11), **sizes)) == [kernel]
+
+
+@pytest.mark.parametrize(("groups", "kernel"), [(1, "conv2d"), (6, "depthwise_conv2d")])
+def test_a_padded_convolution_of_one_axis_is_one_call(groups, kernel):
+    model = Formula(lambda conv, x: F.gelu(conv(F.pad(x, [3, 0])) + x), nn.Conv1d(6, 6, 4, groups=groups))
+    assert without_copies(kernels_of(model, randn(2, 6, 31))) == [kernel]
+
+
+def test_images_stay_channels_last_from_layer_to_layer():
+    layers = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.Conv2d(8, 16, 3, groups=8))
+    kernels = kernels_of(Formula(lambda layers, x: layers(x), layers), randn(1, 3, 33, 30))
+    assert kernels == ["clone", "conv2d", "max_pool2d", "conv2d", "clone"]
+
+
+def test_an_epilogue_reaches_through_a_permutation():
+    def block(layer, gain, x):
+        return layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) * gain + x
+
+    assert without_copies(kernels_of(Formula(block, nn.Linear(5, 5), randn(5, 1, 1)), randn(2, 5, 5, 5))) == ["linear"]
+
+
+def test_a_factor_along_another_axis_stays():
+    model = Formula(lambda conv, gain, x: conv(x) * gain, nn.Conv2d(5, 5, 1), randn(5))
+    assert without_copies(kernels_of(model, randn(1, 5, 5, 5))) == ["conv2d", "mul"]
