@@ -27,6 +27,7 @@ from typing import Annotated, Any
 # The annotation is the scalar's `struct` code.
 I8 = Annotated[int, "b"]
 U8 = Annotated[int, "B"]
+U16 = Annotated[int, "H"]
 I32 = Annotated[int, "i"]
 U32 = Annotated[int, "I"]
 I64 = Annotated[int, "q"]
@@ -34,6 +35,10 @@ U64 = Annotated[int, "Q"]
 F32 = Annotated[float, "f"]
 
 Blob = bytes | memoryview
+
+
+class ShortEnum(IntEnum):
+    """An enum over shorts."""
 
 
 @dataclass(frozen=True)
@@ -125,4 +130,6 @@ def _kind_of(hint: Any) -> Kind:
         return Union(members) if len(members) > 1 else _kind_of(members[0])
     if dataclasses.is_dataclass(hint):
         return Table(typing.cast(type, hint))
-    return Scalar("b", hint) if issubclass(hint, IntEnum) else _PLAIN[hint]
+    if issubclass(hint, IntEnum):
+        return Scalar("h" if issubclass(hint, ShortEnum) else "b", hint)
+    return _PLAIN[hint]

@@ -64,6 +64,7 @@ _SCALARS = {
     "?": "bool",
     "b": "byte",
     "B": "ubyte",
+    "H": "ushort",
     "i": "int",
     "I": "uint",
     "q": "long",
@@ -80,7 +81,7 @@ def declared_in_fbs(module):
     for keyword, name, base, body in re.findall(r"\b(table|enum|union) (\w+)([^{]*)\{([^}]*)\}", text):
         members = [m for m in re.split("[,;]", re.sub(r"\s", "", body)) if m]
         if keyword == "enum":
-            assert base == " : byte "
+            assert base == (" : short " if issubclass(getattr(module, name), fields.ShortEnum) else " : byte ")
             members = [m if "=" in m else f"{m}={code}" for code, m in enumerate(members)]
         found[name] = members
     return found, *re.search(r'file_identifier "(.*)";[\s\S]*root_type (\w+);', text).groups()
@@ -92,15 +93,20 @@ def declared_in_python(module):
     for name, thing in vars(module).items():
         members = getattr(thing, "__args__", ())
         if members and all(map(dataclasses.is_dataclass, members)):
-            found[name], unions[members] = [member.__name__ for member in members], name
+            found[name], unions[members] = list(map(_member, members)), name
         elif isinstance(thing, type) and issubclass(thing, IntEnum) and len(thing):
             found[name] = [f"{member.name}={member.value}" for member in thing]
-        elif isinstance(thing, type) and dataclasses.is_dataclass(thing) and thing is not fields.Align:
+        elif isinstance(thing, type) and "__dataclass_fields__" in vars(thing) and thing is not fields.Align:
             found[name] = [
                 f"{field.name}:{_spelled(field.kind, unions)}" + (f"={field.default}" if field.default else "")
                 for field in fields.fields_of(thing)
             ]
     return found
+
+
+def _member(cls):
+    """A subclass of a table is another tag for that table."""
+    return cls.__name__ if cls.__base__ is object else f"{cls.__name__}:{cls.__base__.__name__}"
 
 
 def _spelled(kind, unions):

@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from rushlight.schema import bundled_program, debug, dtypes, etdump, flat_tensor, metadata, program
+from rushlight.schema import bundled_program, debug, dtypes, etdump, flat_tensor, metadata, program, xnnpack
 from rushlight.schema.tests.support import declared_in_fbs, declared_in_python
 
-MODULES = [bundled_program, debug, etdump, flat_tensor, metadata, program]
+MODULES = [bundled_program, debug, etdump, flat_tensor, metadata, program, xnnpack]
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
