@@ -2,23 +2,16 @@
 
 #include <algorithm>
 
+#include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/lane.h"
+#include "runtime/kernels/loops/map.h"
 #include "runtime/kernels/loops/strides.h"
+#include "runtime/kernels/ops/sort_key.h"
+#include "runtime/kernels/ops/staging.h"
 #include "runtime/kernels/ops/tables.h"
 
 namespace rushlight::kernels {
 namespace {
-
-// An integer that sorts as the number does, with NaN last, so that one sort serves every dtype.
-template <class T>
-int64_t key_of(T x) {
-  if constexpr (kIsFloat<T>) {
-    const auto magnitude = bit_cast<int64_t>(std::abs(static_cast<double>(x)));
-    return is_nan(x) ? kTop<int64_t> : (x < 0 ? -magnitude : magnitude);
-  } else {
-    return x;
-  }
-}
 
 struct Entry {
   int64_t key;
@@ -42,7 +35,7 @@ Status arrange_lanes(const Job& job, int axis, int64_t count, bool descending,
       const auto* elements = lane.of<decltype(zero)>(0);
       auto* entries = static_cast<Entry*>(lane.spare);
       for (int64_t i = 0; i < lane.lengths[0]; ++i)
-        entries[i] = {descending ? ~key_of(elements[i]) : key_of(elements[i]), i};
+        entries[i] = {descending ? ~sort_key(elements[i]) : sort_key(elements[i]), i};
       arrange(entries, entries + lane.lengths[0]);
       for (int64_t i = 0; i < lane.lengths[1]; ++i) {
         lane.of<decltype(zero)>(1)[i] = elements[entries[i].place];
@@ -79,7 +72,76 @@ Status topk(Job& job) {
   });
 }
 
+// How many of `n` sorted numbers belong before `x`. NaN goes last. It selects where it could branch, since a
+// processor cannot predict a search.
+template <bool kAfterEquals, class T>
+int64_t place_of(T x, const T* sorted, int64_t n) {
+  const auto precedes = [&](T y) { return kAfterEquals ? !(y > x) : !(y >= x); };
+  int64_t first = 0;
+  for (; n > 0; n /= 2) first += precedes(sorted[first + n / 2]) ? n - n / 2 : 0;
+  return first;
+}
+
+// Each row of `sequence` serves one row of `wanted`, or its only row serves them all.
+Status search(const Job& job, const Tensor& sequence, const Tensor& wanted, bool after_equals, const Tensor* sorter) {
+  RL_TRY(check_dtype(sequence, kReals));
+  RL_TRY(check_dtype(wanted, kReals));
+  RL_TRY(check_rank(sequence, 1));
+  const int last = sequence.rank() - 1;
+  RL_CHECK(
+      last == 0 || (wanted.rank() == last + 1 && slice(wanted.sizes(), 0, last) == slice(sequence.sizes(), 0, last)),
+      "{} and {} may differ in their last dimension only", sequence, wanted);
+  if (sorter != nullptr) RL_TRY(check_sizes(*sorter, sequence.sizes()));
+  RL_TRY(job.shape(job.out(), job.boolean(2) ? DType::Int32 : DType::Int64, wanted.sizes()));
+  if (job.is_rehearsal() || wanted.numel() == 0) return {};
+
+  const Operand operands[] = {sequence, wanted};
+  const DType computed = computed_as(result_type(operands));
+  const int64_t length = sequence.size(last);
+  Stage stage(job);
+  RL_ASSIGN(Tensor sorted, stage.copy_of(sequence, computed));
+  RL_ASSIGN(const Tensor numbers, stage.copy_of(wanted, computed));
+  RL_ASSIGN(const Tensor places, stage.make(DType::Int64, wanted.sizes()));
+  if (sorter != nullptr) {
+    RL_ASSIGN(const Tensor order, stage.copy_of(*sorter, DType::Int64));
+    RL_ASSIGN(const Tensor unsorted, stage.copy_of(sorted, computed));
+    const size_t width = element_size(computed);
+    for (int64_t i = 0; i < order.numel(); ++i) {
+      const int64_t index = order.data<int64_t>()[i];
+      RL_CHECK(0 <= index && index < length, "the sorter's index {} is outside [0, {})", index, length);
+      std::copy_n(unsorted.data() + (i - i % length + index) * width, width, sorted.data() + i * width);
+    }
+  }
+  const int64_t per_row = last == 0 ? wanted.numel() : wanted.size(last);
+  dispatch<kComputedReals>(computed, [&](auto zero) {
+    using T = decltype(zero);
+    const auto find = after_equals ? place_of<true, T> : place_of<false, T>;
+    job.parallel_for(wanted.numel(), 32, [&](int64_t begin, int64_t end, int /*worker*/) {
+      for (int64_t i = begin; i < end; ++i) {
+        places.data<int64_t>()[i] = find(numbers.data<T>()[i], sorted.data<T>() + i / per_row * length, length);
+      }
+    });
+  });
+  copy(job, job.out(), places);
+  return {};
+}
+
+Status search_sorted(Job& job) {
+  const bool right = job.boolean(3);
+  const std::string_view side = job.has(4) ? job.string(4) : (right ? "right" : "left");
+  RL_CHECK(side == "right" || (side == "left" && !right),
+           "side must be 'left' or 'right', and agree with `right`; got '{}'", side);
+  return search(job, job.tensor(0), job.tensor(1), side == "right", job.optional_tensor(5));
+}
+
+Status bucketize(Job& job) {
+  RL_TRY(check_rank(job.tensor(1), 1, 1));
+  return search(job, job.tensor(1), job.tensor(0), job.boolean(3), nullptr);
+}
+
 constexpr Operator kRows[] = {
+    op<bucketize>("aten::bucketize.Tensor_out", "TTnnO", kReals, prepare_stage),
+    op<search_sorted>("aten::searchsorted.Tensor_out", "TTnns?T?O", kReals, prepare_stage<2>),
     op<sort<1>>("aten::sort.values", "TnnOO", kReals, prepare_lanes<sizeof(Entry)>),
     op<sort<2>>("aten::sort.values_stable", "Tn?nnOO", kReals, prepare_lanes<sizeof(Entry)>),
     op<topk>("aten::topk.values", "TnnnnOO", kReals, prepare_lanes<sizeof(Entry)>),
