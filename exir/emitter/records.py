@@ -49,7 +49,9 @@ def debug_record(methods: Sequence[MethodEmitter]) -> bytes:
         record = debug.MethodDebug(method.name, [number(origin_of(step.node)) for step in method.code.steps])
         for ref, node in method.weights.items():
             name = node.meta["state"].name if "state" in node.meta else node.meta.get("name", "")
-            record.weights.append(debug.NamedValue(ref.index, name, number(origin_of(node))))
+            # A packed weight's own origin is that of wherever a pass inserted it.
+            reader = next(iter(node.users), node)
+            record.weights.append(debug.NamedValue(ref.index, name, number(origin_of(reader))))
         records.append(record)
     table = [debug.Origin(**dataclasses.asdict(origin)) for origin in origins]
     return codec.encode(debug.DebugData(table, records), debug.IDENTIFIER)
