@@ -28,7 +28,7 @@ def describe(model: Model) -> Record:
 
 def _why_it_cannot_run(model: Model) -> str | None:
     try:
-        model.load()
+        model.check()
     except Error as error:
         return str(error)
     return None

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from rushlight.schema import dtypes
 from rushlight.schema import program as p
-from rushlight.sdk.instructions import steps_of, tensors_in, value_of
+from rushlight.sdk.instructions import Step, steps_of, tensors_in, value_of
 from rushlight.sdk.modules import Record
 from rushlight.sdk.origins import Origins, origin_fields
+
+_PLANNED_VIEW = "executorch_prim::et_view.default"
 
 
 @dataclass
@@ -74,20 +76,28 @@ class _Lifetimes:
         for index in tensors_in(plan, plan.inputs):
             self._start(index, None, 0, 0)
         for time, step in enumerate(steps):
-            used = tensors_in(plan, step.args)
-            results = [] if isinstance(step.call, p.JumpFalseCall | p.FreeCall) else tensors_in(plan, step.args[-1:])
-            if isinstance(step.call, p.DelegateCall):  # which does not say how many of its arguments are results
-                results += [index for index in used if self._place(index) not in self._latest]
-            for index in used:
-                if index not in results or index in self._of_value:
-                    self._read(index, time)
-            for index in results:
-                if used[0] in self._of_value and (isinstance(step.call, p.MoveCall) or not self._place(index)):
-                    self._of_value[index] = self._of_value[used[0]]  # a view
-                elif index not in self._of_value:
-                    self._start(index, time, time, time)
+            self._follow(step, time)
         for index in tensors_in(plan, plan.outputs):
             self._read(index, self._end)
+
+    def _follow(self, step: Step, time: int) -> None:
+        used = tensors_in(self._plan, step.args)
+        # A trailing underscore is PyTorch's mark of an operator that changes its argument in place.
+        writes = not isinstance(step.call, p.JumpFalseCall | p.FreeCall) and not step.name.endswith("_")
+        results = tensors_in(self._plan, step.args[-1:]) if writes else []
+        if isinstance(step.call, p.DelegateCall):  # which does not say how many of its arguments are results
+            results += [i for i in used if i not in self._of_value and self._place(i) not in self._latest]
+        for index in used:
+            if index not in results:
+                self._read(index, time)
+        for index in results:
+            is_alias = isinstance(step.call, p.MoveCall) or step.name == _PLANNED_VIEW or not self._place(index)
+            if is_alias and not isinstance(step.call, p.DelegateCall) and used[0] in self._of_value:
+                self._of_value[index] = self._of_value[used[0]]
+            elif index in self._of_value:
+                self._read(index, time)
+            else:
+                self._start(index, time, time, time)
 
     def _place(self, index: int) -> tuple[int, int] | None:
         tensor = value_of(self._plan, index)

@@ -9,6 +9,7 @@ from pathlib import Path
 from rushlight import runtime
 from rushlight.errors import LoadError
 from rushlight.runtime import structure
+from rushlight.runtime.module import check
 from rushlight.schema import bundled_program, etdump, flat_tensor
 from rushlight.schema.container import read_program, view_of
 from rushlight.schema.metadata import Metadata, MethodRecord
@@ -64,6 +65,10 @@ class Model:
 
     def load(self) -> runtime.Module:
         return runtime.load(self._source, threads=self.threads, data=self.data)
+
+    def check(self) -> None:
+        """Raises what `load` would, without reading the weights."""
+        check(self._source, self.data)
 
     def record(self, plan: ExecutionPlan) -> MethodRecord:
         return next((record for record in self.metadata.methods if record.name == plan.name), MethodRecord())

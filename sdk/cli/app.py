@@ -63,7 +63,6 @@ def export(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .pte file to write.")],
     backend: Annotated[str, Option(metavar="NAME", help="native, portable or xnnpack.")] = "native",
     max_sizes: o.MaxSizes = None,
-    quantize: Annotated[str | None, Option(metavar="MODE", help="As for rushlight.export.")] = None,
     strip: Annotated[bool, Option("--strip", help="Leave out names and source lines.")] = False,
     verify: Annotated[bool, Option(help="Check the file against eager PyTorch.")] = True,
     data: Annotated[Path | None, Option(metavar="FILE", help="Write the weights to this .ptd file.")] = None,
@@ -81,7 +80,7 @@ def export(
     """
     from rushlight.sdk.cli import exporting
 
-    options = {"backend": backend, "max_sizes": max_sizes, "quantize": quantize, "strip": strip, "verify": verify}
+    options = {"backend": backend, "max_sizes": max_sizes, "strip": strip, "verify": verify}
     exporting.export(source, output, data, options, json=json)
 
 

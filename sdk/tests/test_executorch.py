@@ -53,8 +53,7 @@ def test_it_verifies_our_bundle():
     def verify(data):
         assert deserialize_from_flatbuffer_to_bundled_program(data).method_test_suites[0].method_name == "forward"
         bundled = portable_lib._load_bundled_program_from_buffer(data)
-        module = portable_lib._load_for_executorch_from_bundled_program(bundled)
-        module.verify_result_with_bundled_expected_output("forward", 0, rtol=1e-4, atol=1e-5)
+        bundled.verify_result_with_bundled_expected_output("forward", 0, rtol=1e-4, atol=1e-5)
 
     verify(BUNDLE.read_bytes())
     program, cases = read_bundle(BUNDLE)

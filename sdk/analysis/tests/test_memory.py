@@ -27,6 +27,12 @@ def test_tensors_that_live_together_lie_apart(path):
             assert not (together and overlap and a["arena"] == b["arena"]), (a, b)
 
 
+def test_state_lives_throughout():
+    [plan] = plans(Path(os.environ["CORPUS"]) / "state_kv_cache/model.pte")
+    lasting = [t for t in plan["tensors"] if (t["first"], t["last"]) == (0, plan["instructions"] - 1)]
+    assert lasting != [] == [tensor for tensor in lasting if tensor["operator"]]
+
+
 def test_a_residual_lives_through_its_block():
     [plan] = plans(Path(os.environ["PROGRAMS"]) / "portable.pte")
     [stem] = [tensor for tensor in plan["tensors"] if tensor["module"] == "stem"]

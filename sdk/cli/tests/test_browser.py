@@ -55,6 +55,7 @@ def test_the_charts_show_the_model(report, command):
     share = area(largest) / area(page.locator(".treemap"))
     assert share == pytest.approx(4 * 256 * 1024 / PLANTED.stat().st_size, rel=0.01)
     assert largest.get_by_text("1.05 MB").is_visible()
+    assert 'self.head["wide"]' in largest.get_attribute("title")
     for chart in ("timeline", "memory"):
         assert area(page.locator(f'.{chart} .box[title*="self.conv(x)"]').first) > 0
 
@@ -65,7 +66,7 @@ def test_the_table_sorts_by_value(report):
     first = table.locator("tbody tr").first
     table.get_by_role("button", name="Size").click()
     assert re.search(r"^head.wide\s.*1.05 MB\s.*models.py:\d+", first.inner_text())
-    assert table.locator("tbody tr").nth(1).inner_text().startswith("blocks.1.conv")
+    assert table.locator("tbody tr").nth(1).inner_text().startswith("head.out")
     table.get_by_role("button", name="Size").press("Enter")
     assert table.locator("tbody tr").last.inner_text().startswith("head.wide")
     table.get_by_role("button", name="Module").click()
@@ -93,6 +94,6 @@ def test_text_stands_out_in_both_schemes(report, scheme):
 def test_names_stay_text_and_fit_a_phone(report):
     page = report("profile", TEXT, "--runs=1")
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
-    assert page.locator("td.module", has_text='</script><img src=x onerror="alert(1)">').is_visible()
+    assert page.locator("td.module", has_text="</script><img src=x onerror=alert(1)>").is_visible()
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390

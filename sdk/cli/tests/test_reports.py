@@ -133,5 +133,5 @@ def test_inspect_shows_names_and_ranges(cli):
 @pytest.mark.parametrize("command", ["inspect", "size", "profile"])
 def test_names_stay_text_in_the_terminal(cli, command):
     text = cli(command, TEXT, *["--runs=1"] * (command == "profile")).out
-    assert r'</script><img src=x onerror="alert(1)">[bold]:smile:\x1b[2J' in text
+    assert r"</script><img src=x onerror=alert(1)>[bold]:smile:\x1b[2J" in text
     assert "\x1b" not in text + cli.error("size", TEXT, "--max-size", 1)

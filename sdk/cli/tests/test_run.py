@@ -154,5 +154,5 @@ def test_help_has_examples(cli, command):
 )
 def test_only_what_is_needed_is_imported(arguments, unwanted):
     code = "import sys; from rushlight.sdk.cli import main; assert main() == 0; print(*sys.modules)"
-    output = subprocess.check_output([sys.executable, "-S", "-c", code, *arguments], text=True)
+    output = subprocess.check_output([sys.executable, *["-S"] * sys.flags.no_site, "-c", code, *arguments], text=True)
     assert not unwanted & set(output.splitlines()[-1].split())
