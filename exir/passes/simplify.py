@@ -51,10 +51,19 @@ def _bypass_if_type_stays(node: fx.Node) -> None:
 
 
 def _view(node: fx.Node) -> None:
-    inner = args_of(node)[0]
-    if is_call(inner, aten.view.default, aten.unsqueeze.default, aten.squeeze.dims):
+    while _is_reshape(inner := args_of(node)[0]):
         node.update_arg(0, inner.args[0])
+        if not inner.users:
+            erase(inner)
     _bypass_if_type_stays(node)
+
+
+def _is_reshape(node: fx.Node) -> bool:
+    if is_call(node, aten.permute.default):
+        source, order = args_of(node)
+        moved = [axis for axis in order if tensor_type(source).shape[axis] != 1]
+        return moved == sorted(moved)
+    return is_call(node, aten.view.default, aten.unsqueeze.default, aten.squeeze.dims)
 
 
 def _permute(node: fx.Node) -> None:
