@@ -9,10 +9,7 @@
 namespace rushlight::compute {
 namespace {
 
-// Each point of the tiles is a matrix product: [tiles, in_channels] by [in_channels, out_channels]. These cut it so
-// that a line of transformed weights stays near L1, and a block's inputs and sums in L2.
-constexpr int64_t kSliceChannels = 64;
-constexpr int64_t kStripChannels = 2 * kPanel;
+// A block's inputs and sums should stay in L2.
 constexpr int64_t kBlockTiles = 56;
 constexpr int64_t kBlockFloats = 16 * 1024;  // At each point.
 constexpr int64_t kMostChannels = 2048;
@@ -28,16 +25,19 @@ int64_t count_tiles(const Geometry& geometry) {
   return geometry.images * divide_up(geometry.height.out, kTileSide) * divide_up(geometry.width.out, kTileSide);
 }
 
+bool has_few_tiles(const Geometry& geometry) { return count_tiles(geometry) <= kFewTiles && has_few_tiles_kernel(); }
+
 // Where things lie in a thread's scratch, in floats. The extra line keeps the points in different sets of the cache.
 struct Layout {
   explicit Layout(const Geometry& geometry)
       : slices(divide_up(geometry.in_channels, kSliceChannels)),
-        tiles(std::min({count_tiles(geometry), kBlockTiles, kBlockFloats / (slices * kSliceChannels)})),
-        input_stride(tiles * kSliceChannels + kPanel),
+        tiles(round_up(std::min({count_tiles(geometry), kBlockTiles, kBlockFloats / (slices * kSliceChannels)}),
+                       kTileGroup)),
+        input_stride(has_few_tiles(geometry) ? kFewTilesStride : tiles * kSliceChannels + kPanel),
         sum_stride(tiles * kStripChannels + kPanel),
         sums(kPointsSide * kWeightStride),
         inputs(sums + kPoints * sum_stride),
-        end(inputs + slices * kPoints * input_stride) {}
+        end(inputs + slices * kPoints * std::max(input_stride, kFewTilesStride)) {}
 
   static constexpr int64_t kWeightStride = kSliceChannels * kStripChannels + kPanel;
   int64_t slices;
@@ -68,8 +68,9 @@ class Winograd {
 
   void transform_inputs(int64_t task, const float* in, float* scratch) const {
     const Range tiles = tiles_of(task);
-    for (int64_t tile = 0; tile < tiles.size(); ++tile) {
-      const Corner corner = corner_of(tiles.begin + tile);
+    // Copies of the last tile fill up the last group.
+    for (int64_t tile = 0; tile < round_up(tiles.size(), has_few_tiles(geometry_) ? kTileGroup : 1); ++tile) {
+      const Corner corner = corner_of(std::min(tiles.begin + tile, tiles.end - 1));
       for (int64_t slice = 0; slice < layout_.slices; ++slice) {
         transform_input(geometry_, in, corner, inputs_of(slice), input_points(scratch, slice) + tile * kSliceChannels,
                         layout_.input_stride);
@@ -78,22 +79,14 @@ class Winograd {
   }
 
   void multiply(int64_t task, float* scratch) const {
-    Strip strip;
-    strip.rows = tiles_of(task).size();
-    strip.left_stride = kSliceChannels;
-    strip.out_stride = kStripChannels;
+    const int64_t tiles = tiles_of(task).size();
     for (int64_t slice = 0; slice < layout_.slices; ++slice) {
       const Panels taps = taps_of(task, slice);
       const Panels upcoming = slice + 1 < layout_.slices ? taps_of(task, slice + 1) : taps_of(task + 1, 0);
-      strip.depth = inputs_of(slice).size();
-      for (int64_t point = 0; point < kPoints; ++point) {
-        if (point % kPointsSide == 0) transform_line(point / kPointsSide, taps, strip.depth, scratch);
-        strip.left = input_points(scratch, slice) + point * layout_.input_stride;
-        strip.right = {scratch + point % kPointsSide * Layout::kWeightStride, kSliceChannels * kPanel, taps.columns};
-        strip.out = scratch + layout_.sums + point * layout_.sum_stride;
-        strip.epilogue.residual = slice > 0 ? strip.out : nullptr;
-        strip.upcoming = share_of(upcoming, point);
-        multiply_strip(strip);
+      if (has_few_tiles(geometry_)) {
+        multiply_in_registers(tiles, slice, taps, upcoming, scratch);
+      } else {
+        multiply_in_strips(tiles, slice, taps, upcoming, scratch);
       }
     }
   }
@@ -142,6 +135,31 @@ class Winograd {
             geometry_.patch_size() * kPanel, channels.size()};
   }
 
+  void multiply_in_registers(int64_t tiles, int64_t slice, const Panels& taps, const Panels& upcoming,
+                             float* scratch) const {
+    for (int64_t panel = 0; panel * kPanel < taps.columns; ++panel) {
+      const float* weights = taps.data + panel * taps.stride;
+      const float* next = (panel + 1) * kPanel < taps.columns ? weights + taps.stride : upcoming.data;
+      multiply_few_tiles({round_up(tiles, kTileGroup), inputs_of(slice).size(), weights,
+                          next != nullptr ? next : weights, tap_stride(), input_points(scratch, slice),
+                          scratch + layout_.sums + panel * kPanel, layout_.sum_stride, slice > 0});
+    }
+  }
+
+  void multiply_in_strips(int64_t tiles, int64_t slice, const Panels& taps, const Panels& upcoming,
+                          float* scratch) const {
+    Strip strip{tiles, inputs_of(slice).size(), nullptr, kSliceChannels, {}, nullptr, kStripChannels, {}, {}};
+    for (int64_t point = 0; point < kPoints; ++point) {
+      if (point % kPointsSide == 0) transform_line(point / kPointsSide, taps, strip.depth, scratch);
+      strip.left = input_points(scratch, slice) + point * layout_.input_stride;
+      strip.right = {scratch + point % kPointsSide * Layout::kWeightStride, kSliceChannels * kPanel, taps.columns};
+      strip.out = scratch + layout_.sums + point * layout_.sum_stride;
+      strip.epilogue.residual = slice > 0 ? strip.out : nullptr;
+      strip.upcoming = share_of(upcoming, point);
+      multiply_strip(strip);
+    }
+  }
+
   // What one point's product prefetches of the next weights: every other point takes one panel of one tap.
   Panels share_of(const Panels& taps, int64_t point) const {
     const int64_t panel = point / 2 % 2;
@@ -176,9 +194,11 @@ class Winograd {
 }  // namespace
 
 bool suits_winograd(const Geometry& geometry) {
-  // Transforming the weights takes about as long as multiplying them by this many tiles, on a Zen 5.
-  constexpr int64_t kWeightCost = 5;
-  return applies(geometry) && (count_tiles(geometry) + kWeightCost) * kPoints < geometry.out_pixels() * geometry.taps();
+  if (!applies(geometry)) return false;
+  // On a Zen 5, transforming the weights takes as long as multiplying by ten tiles, or by two for each group of a few.
+  const int64_t tiles = count_tiles(geometry);
+  const int64_t cost = has_few_tiles(geometry) ? divide_up(tiles, kTileGroup) * (kTileGroup + 2) : tiles + 10;
+  return cost * kPoints < geometry.out_pixels() * geometry.taps();
 }
 
 Scratch winograd_scratch(const Geometry& geometry) {

@@ -15,12 +15,16 @@ namespace {
 constexpr double kA = 2.0 / 3;
 constexpr double kB = 1 / kA;
 // Lagrange's denominators. The output takes them, so that the weights, which are transformed most often, need not.
+// It also takes a factor of b * b, without which the weights need only the constants a and a * a.
 constexpr double kShareA = 1 / (2 * kA * kA * (kA * kA - kB * kB));
-constexpr double kShareB = 1 / (2 * kB * kB * (kB * kB - kA * kA));
+constexpr double kShareB = 1 / (2 * (kB * kB - kA * kA));
 
 HWY_INLINE Vector times(double factor, Vector x) { return hn::Mul(splat(static_cast<float>(factor)), x); }
 HWY_INLINE Vector plus(Vector sum, double factor, Vector x) {
   return hn::MulAdd(splat(static_cast<float>(factor)), x, sum);
+}
+HWY_INLINE Vector minus(Vector sum, double factor, Vector x) {
+  return hn::NegMulAdd(splat(static_cast<float>(factor)), x, sum);
 }
 
 // The three transforms along one axis. Each calls emit(index, value) for its results.
@@ -42,12 +46,12 @@ HWY_INLINE void input_to_points(const Vector* d, const Emit& emit) {
 template <class Emit>
 HWY_INLINE void taps_to_points(const Vector* g, const Emit& emit) {
   const Vector even_a = plus(g[0], kA * kA, g[2]);
-  const Vector even_b = plus(g[0], kB * kB, g[2]);
+  const Vector even_b = plus(g[2], kA * kA, g[0]);
   emit(0, g[0]);
   emit(1, plus(even_a, kA, g[1]));
-  emit(2, plus(even_a, -kA, g[1]));
-  emit(3, plus(even_b, kB, g[1]));
-  emit(4, plus(even_b, -kB, g[1]));
+  emit(2, minus(even_a, kA, g[1]));
+  emit(3, plus(even_b, kA, g[1]));
+  emit(4, minus(even_b, kA, g[1]));
   emit(5, g[2]);
 }
 
@@ -90,23 +94,74 @@ void transform_input(const Geometry& geometry, const float* in, Corner corner, R
   });
 }
 
+// Calls body(down_column), where down_column(top) is one line's point of the column of taps that starts at `top`.
+template <class Body>
+HWY_INLINE void for_line(int64_t line, int64_t tap_stride, const Body& body) {
+  const int64_t near = line <= 2 ? 0 : 6 * tap_stride;
+  const int64_t far = 6 * tap_stride - near;
+  if (line == 0 || line == kPointsSide - 1) return body([=](const float* top) RL_SIMD { return load(top + near); });
+  const double at = line % 2 == 1 ? kA : -kA;
+  body([=](const float* top)
+           RL_SIMD { return plus(plus(load(top + near), kA * kA, load(top + far)), at, load(top + 3 * tap_stride)); });
+}
+
 void transform_weights(int64_t line, const float* taps, int64_t tap_stride, int64_t count, float* points,
                        int64_t point_stride) {
-  const auto transform = [=](auto down_column) RL_SIMD {
+  for_line(line, tap_stride, [=](auto down_column) RL_SIMD {
     for (int64_t i = 0; i < count; i += kLanes) {
       Vector g[3];
       RL_UNROLL for (int x = 0; x < 3; ++x) g[x] = down_column(taps + x * tap_stride + i);
       taps_to_points(g, [&](int x, Vector v) RL_SIMD { store(v, points + x * point_stride + i); });
     }
-  };
-  if (line == 0 || line == kPointsSide - 1) {
-    const int64_t offset = line == 0 ? 0 : 6 * tap_stride;
-    return transform([=](const float* top) RL_SIMD { return load(top + offset); });
-  }
-  const double at = (line <= 2 ? kA : kB) * (line % 2 == 1 ? 1 : -1);
-  transform([=](const float* top) RL_SIMD {
-    return plus(plus(load(top), at * at, load(top + 6 * tap_stride)), at, load(top + 3 * tap_stride));
   });
+}
+
+bool has_few_tiles_kernel() { return kRegisters == 32; }
+
+HWY_INLINE void multiply_line(const FewTiles& few, int64_t line, int64_t tile, int64_t lane) {
+  const int64_t tap_stride = few.tap_stride;
+  const int64_t sum_stride = few.sum_stride;
+  float* out = few.sums + line * kPointsSide * sum_stride + tile * kStripChannels + lane;
+  // Each line fetches one and a half of the nine upcoming taps, and each of its calls a share of those.
+  const int64_t step = kPanel * kTileGroup / few.tiles;
+  const float* whole = few.upcoming + line * tap_stride + tile * few.depth * kPanel / few.tiles;
+  const float* half =
+      few.upcoming + (6 + line / 2) * tap_stride + (line % 2 * few.tiles + tile) * few.depth * kPanel / (2 * few.tiles);
+
+  for_line(line, tap_stride, [&](auto down_column) RL_SIMD {
+    Vector sums[kPointsSide][kTileGroup];
+    RL_UNROLL for (int x = 0; x < kPointsSide; ++x) {
+      RL_UNROLL for (int i = 0; i < kTileGroup; ++i) {
+        sums[x][i] = few.accumulates ? load(out + x * sum_stride + i * kStripChannels) : splat(0);
+      }
+    }
+    const float* taps = few.taps + lane;
+    const float* inputs = few.inputs + line * kPointsSide * kFewTilesStride + tile * kSliceChannels;
+    for (const float* end = inputs + few.depth; inputs != end; ++inputs, taps += kPanel) {
+      __builtin_prefetch(whole += step, 0, 2);
+      __builtin_prefetch(half += (step + 1) / 2, 0, 2);
+      Vector g[3];
+      RL_UNROLL for (int x = 0; x < 3; ++x) g[x] = down_column(taps + x * tap_stride);
+      taps_to_points(g, [&](int x, Vector weight) RL_SIMD {
+        RL_UNROLL for (int i = 0; i < kTileGroup; ++i) {
+          sums[x][i] = hn::MulAdd(splat(inputs[x * kFewTilesStride + i * kSliceChannels]), weight, sums[x][i]);
+        }
+      });
+    }
+    RL_UNROLL for (int x = 0; x < kPointsSide; ++x) {
+      RL_UNROLL for (int i = 0; i < kTileGroup; ++i) store(sums[x][i], out + x * sum_stride + i * kStripChannels);
+    }
+  });
+}
+
+void multiply_few_tiles(const FewTiles& few) {
+  if constexpr (kRegisters == 32) {
+    for (int64_t line = 0; line < kPointsSide; ++line) {
+      for (int64_t tile = 0; tile < few.tiles; tile += kTileGroup) {
+        for (int64_t lane = 0; lane < kPanel; lane += kLanes) multiply_line(few, line, tile, lane);
+      }
+    }
+  }
 }
 
 bool transform_output(const Geometry& geometry, const float* points, int64_t point_stride, Corner corner,
@@ -162,6 +217,9 @@ bool transform_output(const Geometry& geometry, const float* points, int64_t poi
                       Range channels, const Epilogue& epilogue, float* out) {
   return RL_DISPATCH(transform_output)(geometry, points, point_stride, corner, channels, epilogue, out);
 }
+
+bool has_few_tiles_kernel() { return RL_DISPATCH(has_few_tiles_kernel)(); }
+void multiply_few_tiles(const FewTiles& few) { RL_DISPATCH(multiply_few_tiles)(few); }
 
 }  // namespace rushlight::compute
 #endif

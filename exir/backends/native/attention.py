@@ -25,6 +25,7 @@ from rushlight.exir.ir.nodes import (
     tensor_type,
     type_of,
 )
+from rushlight.exir.ir.types import NumberType
 
 # Models go on to merge the heads, which this order makes a view.
 _HEADS_INSIDE = (0, 2, 1, 3)
@@ -231,6 +232,13 @@ def _is_flat(mask: fx.Node, heads: fx.Node) -> bool:
     return len(shape) == 3 and shape[0] not in (1, _heads(heads))
 
 
+def _size(before: fx.Node, x: fx.Node, axis: int) -> fx.Node | int:
+    """Takes a dynamic size from an earlier node if it can, so that nothing computes `x` for its size alone."""
+    wanted = NumberType(int, tensor_type(x).shape[axis])
+    known = (node for node in calls(before.graph, aten.sym_size.int) if node < before and type_of(node) == wanted)
+    return next(known, None) or insert_size(before, x, axis)
+
+
 def _split_heads(before: fx.Node, x: Any, like: fx.Node | None) -> Any:
     """Undoes the flattening of batches and heads that `bmm` needs."""
     if like is None:
@@ -238,5 +246,5 @@ def _split_heads(before: fx.Node, x: Any, like: fx.Node | None) -> Any:
     type_ = tensor_type(x).reshaped(*tensor_type(like).shape[:2], *tensor_type(x).shape[1:])
     if is_call(x, aten.view.default) and type_of(x.args[0]) == type_:
         return x.args[0]
-    sizes = [*args_of(like)[1][:2], *(insert_size(before, x, axis) for axis in (1, 2))]
+    sizes = [*args_of(like)[1][:2], *(_size(before, x, axis) for axis in (1, 2))]
     return insert(before, type_, aten.view.default, x, sizes)

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <functional>
 #include <memory>
 #include <string>
@@ -16,7 +17,6 @@
 #include "runtime/compute/pooling.h"
 #include "runtime/compute/rows.h"
 #include "runtime/compute/target.h"
-#include "runtime/platform/clock.h"
 #include "runtime/platform/thread_pool.h"
 
 namespace rushlight::compute {
@@ -34,13 +34,21 @@ Buffer filled(int64_t count) {
   return buffer;
 }
 
+// One thread is timed by the processor time that it takes, which other programs disturb less.
+int64_t nanoseconds_now(int threads) {
+  timespec now{};
+  clock_gettime(threads == 1 ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
 // The least, since anything else on the machine can only add to it.
-double best_nanoseconds(const std::function<void()>& body) {
+double best_nanoseconds(int threads, int64_t budget, const std::function<void()>& body) {
   int64_t best = INT64_MAX;
-  for (const int64_t end = monotonic_nanoseconds() + 150'000'000; monotonic_nanoseconds() < end;) {
-    const int64_t start = monotonic_nanoseconds();
+  for (int64_t start = nanoseconds_now(threads), end = start + budget; start < end;) {
     body();
-    best = std::min(best, monotonic_nanoseconds() - start);
+    const int64_t stop = nanoseconds_now(threads);
+    best = std::min(best, stop - start);
+    start = stop;
   }
   return static_cast<double>(best);
 }
@@ -51,9 +59,7 @@ class Benchmark {
       : filter_(std::move(filter)),
         scratch_(filled(static_cast<int64_t>(threads * kWorkerBytes / sizeof(float)))),
         workspace_{&process_pool(), threads, {0, kWorkerBytes}, nullptr, reinterpret_cast<std::byte*>(scratch_.get())} {
-    const Strip strip{96, 256, in_.get(), 0, {weights_.get(), 0, 64}, out_.get(), 0, {}, {}};
-    peak_ = threads * 2.0 * 96 * 256 * 64 / best_nanoseconds([&] { multiply_strip(strip); });
-    std::printf("%s, %d threads, peak %.0f GFLOP/s\n", target_name(active_target()), threads, peak_);
+    std::printf("%s, %d threads, peak %.0f GFLOP/s\n", target_name(active_target()), threads, peak());
   }
 
   void linear(int64_t rows, int64_t depth, int64_t columns, Activation::Kind kind = Activation::Kind::None) {
@@ -126,6 +132,12 @@ class Benchmark {
     return name;
   }
 
+  // Measured beside each kernel, because the clock drifts.
+  double peak() const {
+    const Strip strip{480, 256, in_.get(), 0, {weights_.get(), 0, 64}, out_.get(), 0, {}, {}};
+    return workspace_.workers * 2.0 * 480 * 256 * 64 / best_nanoseconds(1, 10'000'000, [&] { multiply_strip(strip); });
+  }
+
   const float* cold(int64_t count) {
     next_weight_ = (next_weight_ + count <= kWeightFloats ? next_weight_ : 0) + count;
     return weights_.get() + next_weight_ - count;
@@ -133,9 +145,9 @@ class Benchmark {
 
   void time(const std::string& name, int64_t multiply_adds, int64_t floats, const std::function<void()>& body) const {
     if (name.find(filter_) == std::string::npos) return;
-    const double nanoseconds = best_nanoseconds(body);
+    const double nanoseconds = best_nanoseconds(workspace_.workers, 100'000'000, body);
     std::printf("%-36s %9.1f us %5.0f%% of peak %5.0f GB/s\n", name.c_str(), nanoseconds / 1000,
-                200 * static_cast<double>(multiply_adds) / nanoseconds / peak_,
+                200 * static_cast<double>(multiply_adds) / nanoseconds / peak(),
                 4 * static_cast<double>(floats) / nanoseconds);
   }
 
@@ -146,7 +158,6 @@ class Benchmark {
   Buffer scratch_;
   Workspace workspace_;
   int64_t next_weight_ = 0;
-  double peak_ = 0;
 };
 
 void run_transformer_layers(Benchmark& benchmark) {

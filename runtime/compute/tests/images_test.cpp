@@ -126,7 +126,7 @@ TEST(Convolution, WeightGradient) {
 
 TEST(Winograd, MatchesPlainLoops) {
   const Geometry geometries[] = {
-      {1, {}, axis(7, 3, 1, 1), axis(7, 3, 1, 1), 1, 150, 70},
+      {1, {}, axis(7, 3, 1, 1), axis(11, 3, 1, 1), 1, 150, 70},
       {1, {}, axis(8, 3, 1, 1), axis(12, 3, 1, 1), 1, 64, 48},
       {2, {}, axis(23, 3), axis(21, 3, 1, 3), 1, 17, 19},
       {1, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 1, 70, 33},
