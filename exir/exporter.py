@@ -48,7 +48,9 @@ def export(
     # Refuse a wrong option before the slow part.
     choose_target(backend, operators)
     checked_metadata(metadata)
-    graphs = _capture_methods(model, inputs, {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes})
+    graphs = _capture_methods(
+        model, inputs, {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}
+    )
     program, methods = assemble(lower_methods(graphs, backend, operators), strip, metadata, Layout())
     if verify:
         check.verify(program, methods)
@@ -62,12 +64,12 @@ def _capture_methods(model: Any, inputs: Any, options: dict[str, Any]) -> dict[s
         methods = {name: _method_of(model, name) for name in inputs}
     else:
         return {"forward": capture(model, inputs, **options)}
-    given = {"inputs": {} if isinstance(inputs, tuple) and not inputs else inputs, **options}
+    given: dict[str, Any] = {"inputs": {} if isinstance(inputs, tuple) and not inputs else inputs, **options}
     for option, values in given.items():
         if values is not None and not (isinstance(values, Mapping) and values.keys() <= methods.keys()):
             raise ExportError(f"with several methods, {option} must be a dict whose keys are among {list(methods)}")
     return {
-        name: capture(method, given["inputs"].get(name, ()), **{key: (options[key] or {}).get(name) for key in options})
+        name: capture(method, given["inputs"].get(name, ()), **{key: (given[key] or {}).get(name) for key in options})
         for name, method in methods.items()
     }
 

@@ -1,5 +1,6 @@
 """Files that ExecuTorch 1.5.1 runs too: its operators, less the cases that it fails on or gets wrong."""
 
+from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
@@ -37,7 +38,14 @@ def _remainder(x: Tensor, y: Any) -> Any:
 
 
 def _convolution(
-    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, transposed: bool, *rest: Any
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: bool,
+    *rest: Any,
 ) -> Any:
     """ExecuTorch has no 3-D convolution: sum a 2-D one over the kernel's depth."""
     if x.dim() != 5 or transposed:
@@ -49,7 +57,13 @@ def _convolution(
     for tap in range(weight.shape[2]):
         planes = x[:, tap * dilation[0] : tap * dilation[0] + reach : stride[0]]
         part = torch.conv2d(
-            planes.flatten(0, 1), weight[:, :, tap], None if tap else bias, stride[1:], padding[1:], dilation[1:], rest[1]
+            planes.flatten(0, 1),
+            weight[:, :, tap],
+            None if tap else bias,
+            stride[1:],
+            padding[1:],
+            dilation[1:],
+            rest[1],
         ).unflatten(0, planes.shape[:2])
         total = part if total is None else total + part
     assert total is not None
@@ -67,7 +81,7 @@ def _constant_pad(x: Tensor, pad: list[Any], value: float = 0) -> Any:
     return x.contiguous()
 
 
-_REWRITES = {
+_REWRITES: dict[Any, Callable[..., Any]] = {
     aten.remainder.Tensor: _remainder,
     aten.remainder.Scalar: _remainder,
     aten.convolution.default: _convolution,
@@ -76,9 +90,9 @@ _REWRITES = {
 
 
 def _objection(node: fx.Node) -> str | None:
-    if node.target in (aten.convolution.default, aten.convolution_backward.default):
-        if tensor_type(named_args(node)["weight"]).rank > 4:
-            return "ExecuTorch has no 3-D form of it"
+    convolves = node.target in (aten.convolution.default, aten.convolution_backward.default)
+    if convolves and tensor_type(named_args(node)["weight"]).rank > 4:
+        return "ExecuTorch has no 3-D form of it"
     if node.target is torch.ops.higher_order.scan:
         stacked = tensors_in(type_of(node))[len(args_of(node)[1]) :]
         if not all(tensor.reshaped(*tensor.shape[1:]).is_static for tensor in stacked):

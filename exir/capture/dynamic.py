@@ -38,7 +38,7 @@ def resolve_collections(model: torch.nn.Module, inputs: Any, kwargs: Any, dynami
 def read_max_sizes(signature: Signature, max_sizes: Mapping[int, int]) -> dict[Axis, Any]:
     if not isinstance(max_sizes, Mapping) or not all(type(n) is int for pair in max_sizes.items() for n in pair):
         raise ExportError(f"max_sizes must map axes to their largest sizes, as in {{0: 64, 1: 512}}, got {max_sizes!r}")
-    dims = {}
+    dims: dict[Axis, Any] = {}
     for axis, largest in max_sizes.items():
         ranks = {i: x.dim() for i, x in enumerate(signature.examples) if isinstance(x, torch.Tensor)}
         axes = [(index, axis % rank) for index, rank in ranks.items() if -rank <= axis < rank]

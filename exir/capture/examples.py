@@ -78,19 +78,19 @@ def size_along(example: Any, axis: int) -> Any:
 
 
 def name_inputs(model: torch.nn.Module, examples: list[Any], structure: pytree.TreeSpec) -> tuple[list[str], list[str]]:
-    """Names for the flat inputs, and for the positional parameters."""
+    """Names for the flat inputs, and for the parameters that can be given by position."""
     args, kwargs = pytree.tree_unflatten(examples, structure)
     signature = inspect.signature(model.forward)
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
         raise ExportError(f"the examples do not fit the model's parameters {signature}: {error}") from None
-    parameters = []
+    parameters: list[str] = []
     for parameter in signature.parameters.values():
         if parameter.kind is parameter.VAR_POSITIONAL:
-            parameters += [f"{parameter.name}[{index}]" for index in range(len(args))]
-        parameters.append(parameter.name)
-    parameters = parameters[: len(args)]
-    named = [*zip(parameters, args, strict=True), *kwargs.items()]
+            parameters += [f"{parameter.name}[{index}]" for index in range(len(args) - len(parameters))]
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            parameters.append(parameter.name)
+    named = [*zip(parameters, args, strict=False), *kwargs.items()]
     paths = [(name, path) for name, value in named for path, _ in pytree.tree_flatten_with_path(value)[0]]
     return [name + pytree.keystr(path) for name, path in paths], parameters

@@ -1,11 +1,14 @@
 """Runs the model, and the graph that was captured from it, on the same inputs."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
+from torch import fx
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -14,7 +17,7 @@ from rushlight.exir.ir.closeness import is_near
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import Interpreter, widened
 from rushlight.exir.ir.method import Method
-from rushlight.exir.ir.nodes import TensorKey
+from rushlight.exir.ir.nodes import TensorKey, tensor_type
 
 # The current value of each piece of state that is no longer at its initial one.
 Memory = dict[TensorKey, torch.Tensor]
@@ -60,11 +63,27 @@ def run_graph(method: Method, inputs: list[Any], memory: Memory, interpreter: In
     return Outcome([*values[:count], *(written[index] for index in method.changed_inputs)], memory | states)
 
 
-def agrees_with_model(graph: Graph, method: Method, inputs: list[Any]) -> bool:
+class _HoldingToTypes(Interpreter):
+    """Passes rely on the traced shapes, which a size of 1 can upset: `squeeze` then drops one more axis."""
+
+    def __init__(self, point: dict[sympy.Symbol, int]) -> None:
+        super().__init__()
+        self._evaluate = functools.cache(lambda size: sympy.sympify(size).subs(point))
+
+    def call(self, node: fx.Node, args: Any) -> Any:
+        value = super().call(node, args)
+        if isinstance(value, torch.Tensor):
+            for size, traced in zip(value.shape, map(self._evaluate, tensor_type(node).shape), strict=True):
+                if traced.is_number and traced != size:
+                    raise ValueError(f"{node} is not a {tensor_type(node)}")
+        return value
+
+
+def agrees_with_model(graph: Graph, method: Method, inputs: list[Any], point: dict[sympy.Symbol, int]) -> bool:
     """Whether both take the same path on these inputs. Another path is another function, not another rounding."""
     try:
         expected = run_model(graph, method, inputs, {})
-        got = run_graph(method, inputs, {}, Interpreter())
+        got = run_graph(method, inputs, {}, _HoldingToTypes(point))
     except Exception:  # Whatever the model's own code raises.
         return False
     count = method.output_structure.num_leaves

@@ -19,6 +19,8 @@ def torch_export_settings(action: str) -> Iterator[None]:
     # Without the patch torch assumes that no dynamic size is 0 or 1, and freezes an example's size of 1.
     with _config.patch(backed_size_oblivious=True), warnings.catch_warnings():  # type: ignore[attr-defined]
         warnings.filterwarnings("ignore", category=FutureWarning)
+        # Recurrent layers cache their own parameters in a list.
+        warnings.filterwarnings("ignore", message=r"The tensor attributes? \S*_flat_weights")
         try:
             yield
         except Error:

@@ -134,7 +134,9 @@ def _check_not_frozen(exported: ExportedProgram, signature: Signature) -> None:
     for axis, request in signature.requests.items():
         if request not in free and request.max > 1:
             size = size_along(signature.examples[axis[0]], axis[1])
-            raise ExportError(f"max_sizes asks for a dynamic {signature.describe(axis)}, but the model fixes it at {size}")
+            raise ExportError(
+                f"max_sizes asks for a dynamic {signature.describe(axis)}, but the model fixes it at {size}"
+            )
 
 
 def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | None, trains: bool) -> Graph:

@@ -43,7 +43,9 @@ def checked_metadata(entries: object) -> Mapping[str, str]:
         raise ExportError(f"metadata must be a mapping of strings to strings, got {type(entries).__name__}")
     for key, value in entries.items():
         if not isinstance(key, str) or not isinstance(value, str):
-            raise ExportError(f"metadata holds strings only, got {key!r}: {value!r:.60}; use json.dumps for other values")
+            raise ExportError(
+                f"metadata holds strings only, got {key!r}: {value!r:.60}; use json.dumps for other values"
+            )
         try:
             (key + value).encode()
         except UnicodeEncodeError as error:
@@ -56,7 +58,9 @@ def _check_methods(methods: Mapping[str, Lowered]) -> None:
         raise ExportError("a program needs at least one method")
     for name, lowered in methods.items():
         if not isinstance(name, str) or not isinstance(lowered, Lowered):
-            raise ExportError(f"expected a method's name and a Graph from `lower`, got {name!r} and {type(lowered).__name__}")
+            raise ExportError(
+                f"expected a method's name and a Graph from `lower`, got {name!r} and {type(lowered).__name__}"
+            )
     states = {state.key: state for lowered in methods.values() for state in lowered._method.states}
     users = Counter(state.key for lowered in methods.values() for state in lowered._method.states)
     for name, lowered in methods.items():

@@ -7,7 +7,7 @@ from typing import Any
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.emitter.values import Ref, Values
+from rushlight.exir.emitter.values import Ref, Values, literal
 from rushlight.exir.ir.nodes import dim_order_of, origin_of
 from rushlight.exir.ir.types import NumberType, TensorType, Type
 from rushlight.schema import program as schema
@@ -55,7 +55,7 @@ class Code:
             order = dim_order_of(node) if type_ is node.meta["type"] else None
             return self.values.allocate(self.values.add_tensor(type_, origin_of(node), order), self.position)
         if isinstance(type_, NumberType):
-            return self.values.add({bool: schema.Bool, int: schema.Int, float: schema.Double}[type_.kind]())
+            return self.values.add(literal(type_.kind()))
         # A result that was not asked for, such as the gradient of a missing bias.
         return self.values.allocate(self.values.add(schema.Tensor(schema.ScalarType.FLOAT, 0, [0], [0])), self.position)
 

@@ -30,7 +30,9 @@ class MethodEmitter:
 
     def _emit(self) -> schema.ExecutionPlan:
         slots = placeholders(self.lowered._method.graph)
-        inputs = [self._input(slot, example) for slot, example in zip(slots, self.lowered._signature.examples, strict=False)]
+        inputs = [
+            self._input(slot, example) for slot, example in zip(slots, self.lowered._signature.examples, strict=False)
+        ]
         states = [self._state(slot) for slot in slots[len(inputs) :]]
         outputs = [self.values.argument(value) for value in self._block(self.lowered._method.graph, inputs + states)]
         # Inputs stay intact, so that a method can run again without being given them again.

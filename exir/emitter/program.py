@@ -63,7 +63,9 @@ class Program:
             key = hashlib.sha256(hashlib.sha256(weight.data).digest() + repr(layout).encode()).hexdigest()[:32]
             entries[key] = flat_tensor.NamedData(key, blobs.add(weight.data) - 1, layout)
             where = schema.ExtraTensorInfo(fully_qualified_name=key, location=schema.TensorDataLocation.EXTERNAL)
-            replacements[id(weight.tensor)] = dataclasses.replace(weight.tensor, data_buffer_idx=0, extra_tensor_info=where)
+            replacements[id(weight.tensor)] = dataclasses.replace(
+                weight.tensor, data_buffer_idx=0, extra_tensor_info=where
+            )
         records = {key: blob for key, blob in self._storage.named_data.items() if key in (metadata.KEY, debug.KEY)}
         for key, blob in self._storage.named_data.items():
             if key not in records:
@@ -92,7 +94,9 @@ def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -
         program.mutable_data_segments = [schema.SubsegmentOffsets(len(segments), offsets)]
         segments.append(chunks)
 
-    location, first = (schema.DataLocation.INLINE, 0) if layout.inline_delegates else (schema.DataLocation.SEGMENT, len(segments))
+    location, first = (
+        (schema.DataLocation.INLINE, 0) if layout.inline_delegates else (schema.DataLocation.SEGMENT, len(segments))
+    )
     if layout.inline_delegates:
         program.backend_delegate_data = list(map(schema.BackendDelegateInlineData, storage.payloads.items))
     else:

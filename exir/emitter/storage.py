@@ -22,7 +22,7 @@ def bytes_of(tensor: torch.Tensor, dim_order: Sequence[int] | None = None) -> me
     stored = tensor.detach().resolve_conj().resolve_neg()
     stored = stored.permute(*dim_order) if dim_order else stored
     flat = torch.empty(stored.shape, dtype=stored.dtype).copy_(stored).view(-1)
-    return memoryview(flat.view(torch.uint8).numpy()) if flat.numel() else memoryview(b"")
+    return flat.view(torch.uint8).numpy().data if flat.numel() else memoryview(b"")
 
 
 @dataclass

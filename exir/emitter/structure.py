@@ -17,7 +17,9 @@ def container_metadata(lowered: Lowered) -> ContainerMetadata:
     if lowered._trains:
         count = method.output_structure.num_leaves + 2 * len(method.trainable)
         outputs = _encode(pytree.tree_structure((0,) * count))
-    return ContainerMetadata(*(json.dumps([_PYTREE_PROTOCOL, tree]) for tree in (_encode(lowered._signature.structure), outputs)))
+    return ContainerMetadata(
+        *(json.dumps([_PYTREE_PROTOCOL, tree]) for tree in (_encode(lowered._signature.structure), outputs))
+    )
 
 
 def _encode(structure: pytree.TreeSpec) -> dict[str, Any]:

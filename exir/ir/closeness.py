@@ -37,7 +37,8 @@ def _as_real(value: Any) -> torch.Tensor:
 def differences(a: Any, b: Any) -> torch.Tensor:
     """Element by element. A NaN or an infinity is infinitely far from all but itself."""
     a, b = _as_real(a), _as_real(b)
-    return (a - b).abs().nan_to_num(math.inf, math.inf).masked_fill((a == b) | (a.isnan() & b.isnan()), 0)
+    gaps: torch.Tensor = (a - b).abs().nan_to_num(math.inf, math.inf)
+    return gaps.masked_fill((a == b) | (a.isnan() & b.isnan()), 0)
 
 
 def distance(a: Any, b: Any) -> float:

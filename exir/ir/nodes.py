@@ -138,12 +138,14 @@ def own_blocks(graph: fx.Graph) -> list[fx.Graph]:
 
 def operator_name(target: object) -> str:
     if isinstance(target, OpOverload):
-        return target.name()
+        return str(target.name())
     return str(getattr(target, "__name__", target))
 
 
 def is_random(node: fx.Node) -> bool:
-    if any(is_random(inner) for item in node.all_input_nodes if "block" in item.meta for inner in item.meta["block"].nodes):
+    if any(
+        is_random(inner) for item in node.all_input_nodes if "block" in item.meta for inner in item.meta["block"].nodes
+    ):
         return True
     if node.target is aten.scaled_dot_product_attention.default:
         return bool(named_args(node)["dropout_p"])
@@ -164,7 +166,8 @@ def all_arguments(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any])
     for index, argument in enumerate(op._schema.arguments):
         value = args[index] if index < len(args) else kwargs.get(argument.name, argument.default_value)
         # A schema's int[2] also takes one number for both.
-        filled.append([value] * argument.N if argument.N and isinstance(value, int) else value)
+        length = argument.N  # type: ignore[attr-defined]
+        filled.append([value] * length if length and isinstance(value, int) else value)
     return tuple(filled)
 
 

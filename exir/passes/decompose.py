@@ -26,7 +26,8 @@ def decompose(graph: Graph, target: Target, also: Collection[object] = ()) -> Ex
         exported = graph.exported
         if graph._trains:
             exported = _export_forward_backward(exported)
-        return exported.run_decompositions(table)
+        decomposed: ExportedProgram = exported.run_decompositions(table)
+    return decomposed
 
 
 def has_reference(op: object) -> bool:

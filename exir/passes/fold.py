@@ -19,7 +19,7 @@ def fold_constants(graph: fx.Graph) -> None:
         inputs = {item: tensor for item in node.all_input_nodes if (tensor := constant_of(item)) is not None}
         if len(inputs) < len(node.all_input_nodes) or not _is_worth_folding(node, inputs):
             continue
-        value = call_operator(node.target, fx.node.map_arg(node.args, inputs.__getitem__))  # type: ignore[arg-type]
+        value = call_operator(node.target, fx.node.map_arg(node.args, inputs.__getitem__))
         name = max(inputs, key=lambda item: inputs[item].nbytes).meta.get("name", "") if inputs else ""
         if isinstance(value, torch.Tensor):
             replace(node, insert_constant(node, value, name))

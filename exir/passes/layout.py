@@ -80,7 +80,7 @@ class _Layouts:
     def _order_of_inputs(self, node: fx.Node) -> DimOrder | None:
         rank = tensor_type(node).rank
         inputs = [item for item in node.all_input_nodes if is_tensor(item) and tensor_type(item).rank == rank]
-        inputs = [item for item in inputs if constant_of(item) is None and 0 not in (self.strides[item] or (0,))]
+        inputs = [item for item in inputs if constant_of(item) is None and self._spreads(item)]
         # The input that is broadcast least decides.
         leader = min(inputs, key=lambda item: tensor_type(item).shape.count(1), default=None)
         if leader is None or rank < 3:
@@ -89,6 +89,13 @@ class _Layouts:
         steps = {axis: _typical(strides[axis]) for axis in range(rank) if shape[axis] != 1}
         moved = iter(sorted(steps, key=lambda axis: -steps[axis]))
         return tuple(next(moved) if axis in steps else axis for axis in range(rank))
+
+    def _spreads(self, node: fx.Node) -> bool:
+        """Whether its strides are known, and it repeats no element."""
+        strides = self.strides[node]
+        return strides is not None and all(
+            s != 0 or n == 1 for s, n in zip(strides, tensor_type(node).shape, strict=True)
+        )
 
     def _dense(self, node: fx.Node, order: DimOrder, user: fx.Node) -> fx.Node:
         if is_dense(tensor_type(node).shape, self.strides[node], order):

@@ -42,7 +42,9 @@ def _weight(exported: ExportedProgram, name: str | None) -> torch.Tensor:
     assert name is not None
     tensor: Any = exported.state_dict[name] if name in exported.state_dict else exported.constants[name]
     if type(tensor.data) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_quantized:
-        raise ExportError(f"{user_path(name)} is a {tensor.layout} {type(tensor).__name__}; weights must be plain and dense")
+        raise ExportError(
+            f"{user_path(name)} is a {tensor.layout} {type(tensor).__name__}; weights must be plain and dense"
+        )
     return tensor.detach()  # type: ignore[no-any-return]
 
 
@@ -56,9 +58,7 @@ def changing_weights(exported: ExportedProgram) -> set[TensorKey]:
 def lift(exported: ExportedProgram, changing: Collection[TensorKey]) -> Method:
     graph = fx.Graph()
     specs = dict(zip(placeholders(exported.graph), exported.graph_signature.input_specs, strict=True))
-    values = {
-        node: _placeholder(graph, node) for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT
-    }
+    values = {node: _placeholder(graph, node) for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT}
     by_name = {spec.arg.name: values[node] for node, spec in specs.items() if node in values}
     outputs = exported.graph_signature.output_specs
     weights: dict[TensorKey, fx.Node] = {}
@@ -117,18 +117,21 @@ def _lift_weight(
     return node
 
 
-def _overlap(*keys: Any) -> bool:
-    spans = [
-        (offset * dtype.itemsize, (offset + 1 + sum((n - 1) * step for n, step in zip(shape, strides))) * dtype.itemsize)
-        for _, offset, shape, strides, dtype in keys
-    ]
-    return bool(max(start for start, _ in spans) < min(end for _, end in spans))
+def _overlap(*keys: TensorKey) -> bool:
+    starts, ends = zip(*map(_byte_span, keys), strict=True)
+    return bool(max(starts) < min(ends))
+
+
+def _byte_span(key: Any) -> tuple[int, int]:
+    _, offset, shape, strides, dtype = key
+    last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return offset * dtype.itemsize, (last + 1) * dtype.itemsize
 
 
 def _copy_body(module: fx.GraphModule, graph: fx.Graph, values: dict[fx.Node, fx.Node]) -> None:
     for node in module.graph.nodes:
         if node.op == "output":
-            outputs = fx.node.map_arg(node.args, values.__getitem__)[0]  # type: ignore[index]
+            outputs = fx.node.map_arg(node.args, values.__getitem__)[0]
             graph.output(list(outputs) if isinstance(outputs, tuple | list) else [outputs])
         elif node.op == "get_attr":
             attribute = operator.attrgetter(str(node.target))(module)
@@ -152,7 +155,7 @@ def _copy_call(node: fx.Node, graph: fx.Graph, values: dict[fx.Node, fx.Node]) -
     args: Any = fx.node.map_arg(node.args, values.__getitem__)
     target: Any = node.target
     if isinstance(target, OpOverload):
-        args = all_arguments(target, args, fx.node.map_arg(node.kwargs, values.__getitem__))  # type: ignore[arg-type]
+        args = all_arguments(target, args, fx.node.map_arg(node.kwargs, values.__getitem__))
     elif target is higher_order.map_impl:
         target, args = higher_order.scan, (args[0], [], args[1], args[2])
     copy = graph.create_node("call_function", target, tuple(args), name=node.name)

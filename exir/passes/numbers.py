@@ -88,7 +88,9 @@ def _lower_operands(node: fx.Node, op: OpOverload, target: Target) -> None:
         if isinstance(value, fx.Node):
             tensor = insert(node, TensorType(dtype, ()), aten.scalar_tensor.default, value, dtype)
         else:
-            exact = torch.complex128 if isinstance(value, complex) else torch.float64 if isinstance(value, float) else None
+            exact = (
+                torch.complex128 if isinstance(value, complex) else torch.float64 if isinstance(value, float) else None
+            )
             tensor = insert_constant(node, torch.tensor(value, dtype=exact).to(dtype))
         node.update_arg(index, tensor)
 

@@ -102,7 +102,7 @@ def _empty(node: fx.Node) -> None:
 
 def _replace_with_number(node: fx.Node, number: float) -> None:
     for user in list(node.users):
-        user.args = fx.node.map_arg(user.args, lambda item: number if item is node else item)  # type: ignore[assignment]
+        user.args = fx.node.map_arg(user.args, lambda item: number if item is node else item)
 
 
 _RULES: dict[object, Callable[[fx.Node], None]] = {

@@ -20,7 +20,10 @@ from rushlight.exir.ir.nodes import (
     type_of,
 )
 
-_VIEW_OF_SCATTER = {aten.slice_scatter.default: aten.slice.Tensor, aten.select_scatter.default: aten.select.int}
+_VIEW_OF_SCATTER: dict[object, Any] = {
+    aten.slice_scatter.default: aten.slice.Tensor,
+    aten.select_scatter.default: aten.select.int,
+}
 _UPDATES = (aten.index_put.default, *_VIEW_OF_SCATTER)
 
 

@@ -35,18 +35,18 @@ def view_strides(node: fx.Node, strides: Strides | None) -> Strides | None:
     if node.target is aten.permute.default:
         return tuple(strides[axis] for axis in rest[0])
     if node.target in (aten.view.default, aten.unsqueeze.default, aten.squeeze.dims):
-        return _reshaped(old, strides, new)
+        return reshaped_strides(old, strides, new)
     if node.target is aten.select.int:
         return tuple(stride for axis, stride in enumerate(strides) if axis != rest[0] % len(old))
     if node.target is aten.slice.Tensor and isinstance(rest[3], int):
         return tuple(stride * rest[3] if axis == rest[0] % len(old) else stride for axis, stride in enumerate(strides))
     if node.target is aten.expand.default:
-        kept = zip(old, strides, new[len(new) - len(old) :], strict=True)
-        return (0,) * (len(new) - len(old)) + tuple(stride if same_size(a, b) else 0 for a, stride, b in kept)
+        kept = tuple(0 if size == 1 else stride for size, stride in zip(old, strides, strict=True))
+        return (0,) * (len(new) - len(old)) + kept
     return None
 
 
-def _reshaped(old: Sequence[Size], strides: Strides, new: Sequence[Size]) -> Strides | None:
+def reshaped_strides(old: Sequence[Size], strides: Strides, new: Sequence[Size]) -> Strides | None:
     # Neighbouring axes that step through memory as one form a run. New axes must divide each run among them.
     runs: list[list[Any]] = []
     for size, stride in zip(old, strides, strict=True):

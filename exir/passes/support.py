@@ -52,6 +52,8 @@ def _type_objection(node: fx.Node, kernel: Kernel, target: Target) -> str | None
         return f"a tensor has at most {_MOST_AXES} axes"
     if kernel.style is Style.NUMBER:
         return None
-    used = {tensor.dtype for index, tensor in enumerate(tensors) if index == 0 or tensor.dtype not in _INDICES_AND_MASKS}
+    used = {
+        tensor.dtype for index, tensor in enumerate(tensors) if index == 0 or tensor.dtype not in _INDICES_AND_MASKS
+    }
     missing = set(map(dtype_name, used)) - target.operators[kernel.name]
     return f"its kernel does not take {', '.join(sorted(missing))}" if missing else None

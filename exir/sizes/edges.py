@@ -22,15 +22,15 @@ from rushlight.exir.sizes.rules import Point, SizeRules
 _MOST_COMBINED = 3
 
 
-def settle_edges(rules: SizeRules, signature: Signature, agrees: Callable[[list[Any]], bool]) -> None:
-    """Change `rules`. `agrees` says whether the graph and the model give the same results on some inputs."""
+def settle_edges(rules: SizeRules, signature: Signature, agrees: Callable[[list[Any], Point], bool]) -> None:
+    """Change `rules`. `agrees` says whether the graph and the model give the same results at a point."""
     example = rules.point_of(signature.examples)
     wanted = _wanted(rules, signature)
     inside = _inner_point(rules, example)
     symbols = [symbol for symbol, (axis, _, _) in rules.definitions.items() if axis[1] >= 0]
 
     def agrees_at(edge: Point) -> bool:
-        return agrees(rules.inputs_at(inside | edge, signature.examples))
+        return agrees(rules.inputs_at(inside | edge, signature.examples), inside | edge)
 
     def settle(edge: Point) -> None:
         if any(not wanted[symbol][0] <= value <= wanted[symbol][1] for symbol, value in edge.items()):
@@ -54,11 +54,17 @@ def settle_edges(rules: SizeRules, signature: Signature, agrees: Callable[[list[
 
 
 def _wanted(rules: SizeRules, signature: Signature) -> dict[sympy.Symbol, tuple[int, int]]:
-    wanted = {symbol: (int(rules.ranges[symbol].lower), int(rules.ranges[symbol].upper)) for symbol in rules.definitions}
-    for symbol in wanted:
-        requests = [signature.requests[a] for a, size in rules.axes.items() if size == symbol and a in signature.requests]
-        if requests:
-            wanted[symbol] = max(request.min for request in requests), min(request.max for request in requests)
+    """The values of each symbol that give the sizes which the user asked for."""
+    wanted = {}
+    for symbol, (axis, scale, offset) in rules.definitions.items():
+        alike = [
+            signature.requests[a]
+            for a, size in rules.axes.items()
+            if size == rules.axes[axis] and a in signature.requests
+        ]
+        least, greatest = rules.bounds(rules.axes[axis])
+        least, greatest = max((r.min for r in alike), default=least), min((r.max for r in alike), default=greatest)
+        wanted[symbol] = int(-((offset - least) // scale)), int((greatest - offset) // scale)
     return wanted
 
 

@@ -38,7 +38,7 @@ def _fake_inputs(exported: ExportedProgram) -> list[Any]:
 
 
 def dynamic_axes(exported: ExportedProgram) -> dict[Axis, sympy.Expr]:
-    sizes = {}
+    sizes: dict[Axis, Size] = {}
     for index, value in enumerate(_fake_inputs(exported)):
         if isinstance(value, torch.Tensor):
             sizes |= {(index, axis): size_of(size) for axis, size in enumerate(value.shape)}
@@ -115,7 +115,9 @@ def read_rules(exported: ExportedProgram, signature: Signature) -> SizeRules:
         _define(rules, axis, size, signature)
     for axis, size in rules.axes.items():
         if not size.free_symbols <= rules.definitions.keys():
-            raise ExportError(f"{signature.describe(axis)} was traced as {size}, which can't be worked out from the inputs")
+            raise ExportError(
+                f"{signature.describe(axis)} was traced as {size}, which can't be worked out from the inputs"
+            )
     assumed = [guard.expr for guard in env.guards]
     assumed += [check.expr for checks in env.deferred_runtime_asserts.values() for check in checks]
     conditions = dict.fromkeys(env.replace(condition) for condition in assumed)

@@ -87,7 +87,9 @@ def replay(recording: Recording, run: Callable[[Interpreter], Outcome]) -> tuple
             suspects[node, round_] = expected
 
     def convict(node: fx.Node, round_: int, value: Any, truth: Any, operands: Any) -> None:
-        if (node, round_) in suspects and not is_as_accurate(value, suspects[node, round_], truth, _terms(value, operands)):
+        if (node, round_) in suspects and not is_as_accurate(
+            value, suspects[node, round_], truth, _terms(value, operands)
+        ):
             raise _Found(Divergence(recording.producers[node].node, value, suspects[node, round_]))
 
     try:

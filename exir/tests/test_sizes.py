@@ -1,0 +1,115 @@
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional
+
+import rushlight
+from rushlight import ExportError, RunError
+from rushlight.exir.tests.matching import BACKENDS, Function, matches_eager
+
+pytestmark = pytest.mark.parametrize("backend", BACKENDS)
+
+
+def runs(*shapes):
+    return [(torch.randn(shape),) for shape in shapes]
+
+
+@pytest.mark.parametrize("example", [(1, 1, 8), (2, 3, 8), (4, 6, 8)], ids=str)
+def test_max_sizes_cover_one_to_the_bound_from_any_example(backend, example):
+    model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    sizes = runs((1, 1, 8), (1, 6, 8), (4, 1, 8), (3, 3, 8), (4, 6, 8))
+    program = matches_eager(model, *runs(example), *sizes, max_sizes={0: 4, 1: 6}, backend=backend)
+    with pytest.raises(RunError, match=r"src.*7"):
+        rushlight.load(program.buffer)(torch.randn(1, 7, 8))
+
+
+def test_dynamic_images(backend):
+    model = nn.Sequential(nn.Conv2d(2, 4, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Upsample(scale_factor=2))
+    shapes = ({2: Dim.AUTO(min=8, max=20), 3: Dim.AUTO(min=8, max=20)},)
+    images = runs((1, 2, 12, 14), (1, 2, 8, 20), (1, 2, 19, 9))
+    matches_eager(model, images[0], *images, dynamic_shapes=shapes, backend=backend)
+
+
+def test_sizes_that_must_be_equal_are_checked(backend):
+    n = Dim("n", max=8)
+    example = torch.randn(3), torch.randn(3)
+    program = matches_eager(torch.add, example, dynamic_shapes=(({0: n}, {0: n}),), backend=backend)
+    with pytest.raises(RunError, match=r"shape\[0\] == .*shape\[0\]"):
+        rushlight.load(program.buffer)(torch.randn(1), torch.randn(4))
+
+
+def test_a_derived_size_is_checked(backend):
+    shapes = (({0: 2 * Dim("pairs", min=1, max=8)},),)
+    program = matches_eager(lambda x: x.view(-1, 2).sum(1), *runs(6, 2, 16), dynamic_shapes=shapes, backend=backend)
+    with pytest.raises(RunError, match=r"shape\[0\]"):
+        rushlight.load(program.buffer)(torch.randn(7))
+
+
+def test_a_branch_on_a_size_is_never_taken_wrongly(backend):
+    model = Function(lambda x: x * 2 if x.shape[0] > 4 else x * 3)
+    with pytest.warns(UserWarning, match="only from 5 to 10"):
+        program = matches_eager(model, *runs(6, 5, 10), max_sizes={0: 10}, backend=backend)
+    with pytest.raises(RunError):
+        rushlight.load(program.buffer)(torch.randn(4))
+    with pytest.raises(ExportError, match="only from 5 to 10"):
+        rushlight.export(model, torch.randn(6), dynamic_shapes=(({0: Dim("n", max=10)},),), backend=backend)
+
+
+def test_a_size_of_one_that_behaves_otherwise_is_refused(backend):
+    program = matches_eager(lambda x: x.squeeze(0) + 1, *runs((3, 2), (2, 2)), max_sizes={0: 4}, backend=backend)
+    with pytest.raises(RunError):
+        rushlight.load(program.buffer)(torch.randn(1, 2))
+
+
+def test_arithmetic_on_sizes(backend):
+    def model(x):
+        n = x.shape[0]
+        padded = functional.pad(x, (0, -n % 4)).view(-1, 4)
+        return padded.sum(1), x[: n // 2] / n**0.5 if backend == "native" else x[: n // 2] / n, torch.arange(n) + n, n
+
+    matches_eager(model, *runs(6, 8, 9, 13), dynamic_shapes=(({0: Dim.AUTO(min=6, max=13)},),), backend=backend)
+
+
+def test_a_dynamic_integer(backend):
+    x = torch.randn(8)
+    shapes = ((None, Dim.DYNAMIC(min=2, max=7)),)
+    program = matches_eager(lambda x, k: x[:k] * k, (x, 3), (x, 2), (x, 7), dynamic_shapes=shapes, backend=backend)
+    with pytest.raises(RunError):
+        rushlight.load(program.buffer)(x, 9)
+
+
+def test_sizes_that_depend_on_data(backend):
+    inputs = [*runs(9), (-torch.ones(9),), (torch.ones(9),)]
+    matches_eager(
+        lambda x: (x[x > 0] * 2, (x > 0).nonzero(), x.masked_select(x < 0)), inputs[0], *inputs, backend=backend
+    )
+
+
+def test_a_size_read_from_a_tensor_is_checked_at_run_time(backend):
+    def model(x, count):
+        n = count.item()
+        torch._check(n >= 0)
+        torch._check(n <= 4)
+        return x[:n] + torch.ones(n)
+
+    x = torch.randn(6)
+    program = matches_eager(model, *[(x, torch.tensor(n)) for n in (2, 0, 4)], backend=backend)
+    with pytest.raises(RunError):
+        rushlight.load(program.buffer)(x, torch.tensor(5))
+
+
+def test_sizes_without_bounds_are_refused(backend):
+    with pytest.raises(ExportError, match="needs an upper bound"):
+        rushlight.export(nn.ReLU(), torch.randn(3), dynamic_shapes=({0: Dim("n")},), backend=backend)
+    with pytest.raises(ExportError, match=r"no bound.*torch._check"):
+        rushlight.export(Function(lambda n: torch.ones(n.item())), torch.tensor(3), backend=backend)
+
+
+@pytest.mark.parametrize(
+    ("max_sizes", "message"),
+    [({0: 2}, r"is 3, outside \[1, 2\]"), ({4: 2}, "no input has it"), ({1: 9}, "fixes it at 2"), ([4], "must map")],
+)
+def test_wrong_max_sizes(backend, max_sizes, message):
+    with pytest.raises(ExportError, match=message):
+        rushlight.export(nn.Linear(2, 2), torch.randn(3, 2), max_sizes=max_sizes, backend=backend)

@@ -1,0 +1,138 @@
+"""Faults are planted in the file's own numbers, in passes and in the choice of kernels."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import rushlight
+from rushlight import ExportError
+from rushlight.exir import lowering
+from rushlight.exir.backends.kernels import select_kernel
+from rushlight.exir.emitter import method, values
+from rushlight.exir.ir.nodes import aten, calls
+from rushlight.exir.memory.planner import plan
+from rushlight.exir.tests.matching import BACKENDS, Function
+
+
+class Mixer(nn.Module):
+    def forward(self, x, y):
+        return torch.sub(x, y, alpha=2.0)
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.mixer, self.last = nn.Linear(16, 16), Mixer(), nn.Linear(16, 4)
+
+    def forward(self, x):
+        return self.last(self.mixer(x.sin(), self.first(x)).softmax(-1))
+
+
+def plant_in_kernel(monkeypatch, op, change):
+    def faulty(node, target):
+        kernel = select_kernel(node, target)
+        return dataclasses.replace(kernel, **change(kernel)) if node.target is op else kernel
+
+    monkeypatch.setattr(method, "select_kernel", faulty)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_error_of_a_thousandth_in_one_kernel_is_named(monkeypatch, backend):
+    torch.manual_seed(0)
+    plant_in_kernel(monkeypatch, aten.sub.Tensor, lambda kernel: {"args": (*kernel.args[:2], 2.002)})
+    with pytest.raises(ExportError, match=r"aten::sub.Tensor, in mixer \(Mixer\), test_verify.py:22: return torch.sub"):
+        rushlight.export(Net(), torch.randn(3, 16), backend=backend)
+    rushlight.export(Net(), torch.randn(3, 16), backend=backend, verify=False)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_wrongly_stored_weight_is_named(monkeypatch, backend):
+    original = lowering.choose_layouts
+
+    def faulty(graph, target):
+        for node in graph.nodes:
+            if node.meta.get("name") == "first.weight":
+                node.meta["constant"] = node.meta["constant"] * 1.001
+        original(graph, target)
+
+    torch.manual_seed(0)
+    monkeypatch.setattr(lowering, "choose_layouts", faulty)
+    with pytest.raises(ExportError, match=r"in first \(Linear\)"):
+        rushlight.export(Net(), torch.randn(3, 16), backend=backend)
+
+
+def test_a_fault_inside_a_loop_is_named(monkeypatch):
+    plant_in_kernel(monkeypatch, aten.sin.default, lambda kernel: {"name": "aten::tanh.out"})
+    model = Function(lambda x: torch.while_loop(lambda x: x.max() > 0.6, lambda x: (x.sin(),), (x,)))
+    with pytest.raises(ExportError, match="diverges is aten::sin"):
+        rushlight.export(model, torch.ones(3))
+
+
+def test_a_bad_memory_plan_is_caught(monkeypatch):
+    def overlapping(buffers, alignment):
+        size = plan(buffers, alignment)
+        buffers[2].offset = buffers[1].offset
+        return size
+
+    monkeypatch.setattr(values, "plan", overlapping)
+    with pytest.raises(ExportError, match="aten::mul"):
+        rushlight.export(Function(lambda x: x.sin() * x.cos()), torch.randn(8))
+
+
+def test_a_fault_that_the_example_hides_shows_on_other_values(monkeypatch):
+    plant_in_kernel(monkeypatch, aten.sqrt.default, lambda kernel: {"name": "aten::abs.out"})
+    with pytest.raises(ExportError, match="other values.*aten::sqrt"):
+        rushlight.export(Function(torch.sqrt), torch.ones(8))
+
+
+def test_a_fault_that_the_example_hides_shows_at_other_sizes(monkeypatch):
+    original = lowering.choose_layouts
+
+    def frozen_size(graph, target):
+        for node in calls(graph, aten.div.Scalar):
+            node.update_arg(1, 4)
+        original(graph, target)
+
+    monkeypatch.setattr(lowering, "choose_layouts", frozen_size)
+    with pytest.raises(ExportError, match=r"inputs of sizes \[1\].*aten::div"):
+        rushlight.export(Function(lambda x: x / x.shape[0]), torch.randn(4), max_sizes={0: 9})
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x * (2 if torch.compiler.is_exporting() else 3), "the traced graph is not the model"),
+        (lambda x: x * float(np.random.default_rng().random()), "other results each time"),
+    ],
+)
+def test_what_tracing_cannot_see_is_caught(function, message):
+    with pytest.raises(ExportError, match=message):
+        rushlight.export(Function(function), torch.randn(4))
+
+
+def near_ties(x):
+    """Equal in exact arithmetic, so that rounding alone decides."""
+    sums = torch.stack([x.roll(shift, -1).exp().sum(-1) for shift in range(6)], -1)
+    return sums.argmax(-1), sums.topk(2).indices, torch.where(sums[:, :1] > sums, 1.0, -1.0).cumsum(-1)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "function",
+    [
+        near_ties,
+        lambda x: (x - x.mean()).sum(),
+        lambda x: (x.exp().log() - x) * 1e6,
+        lambda x: (x.exp() * 1e4).sin(),
+        lambda x: x.round().topk(40),
+        lambda x: x + torch.randn_like(x),
+        lambda x: x.half().exp().softmax(-1) @ x.half().T,
+    ],
+    ids=["near_ties", "cancellation", "pure_rounding", "ill_conditioned", "exact_ties", "random", "float16"],
+)
+def test_a_correct_model_passes_however_it_rounds(function, backend):
+    torch.manual_seed(0)
+    assert rushlight.export(Function(function), torch.randn(32, 100), backend=backend).buffer
