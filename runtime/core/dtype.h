@@ -24,6 +24,7 @@ enum class DType : int8_t {
 
 class DTypeSet {
  public:
+  constexpr DTypeSet() = default;
   constexpr DTypeSet(std::initializer_list<DType> dtypes) {
     for (DType dtype : dtypes) bits_ |= 1U << static_cast<int>(dtype);
   }

@@ -87,6 +87,9 @@ struct Operator {
 
   // Set if `run` sizes the outputs, because their sizes depend on elements.
   bool sizes_follow_data = false;
+
+  // What each call's `state` starts as, for rows that are made at run time and share their functions.
+  void* context = nullptr;
 };
 
 // The operators that a method may call: tables of rows, searched in order.

@@ -112,6 +112,8 @@ class Message::Writer {
 
 const char* Status::message() const { return ok() ? "" : message_text; }
 
+const char* Message::text() { return message_text; }
+
 Status Message::fail(Error error, const char* format, std::initializer_list<Printable> args) {
   Writer().write(format, args).publish();
   return Status(error);

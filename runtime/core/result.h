@@ -75,6 +75,7 @@ class Message {
   [[gnu::cold]] static Status fail(Error error, const char* format, std::initializer_list<Printable> args);
   [[gnu::cold]] static Status prepend(Status failure, const char* format, std::initializer_list<Printable> args);
   [[gnu::cold]] static Status append(Status failure, const char* format, std::initializer_list<Printable> args);
+  static const char* text();
 
  private:
   class Writer;

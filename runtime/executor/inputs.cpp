@@ -132,6 +132,13 @@ Result<Span<Input>> describe_inputs(const MethodMeta& method, Span<Value> values
   return inputs;
 }
 
+Status check_input_count(const MethodMeta& method, size_t count) {
+  const size_t expected = method.num_inputs();
+  RL_REQUIRE(count == expected, InvalidArgument, "{}: expected {} input{}, got {}", method.name(), expected,
+             expected == 1 ? "" : "s", count);
+  return {};
+}
+
 Status assign(Input& input, const Value& given) {
   input.is_set = false;
   if (input.value->is_tensor()) {

@@ -21,6 +21,8 @@ struct Input {
 
 Result<Span<Input>> describe_inputs(const MethodMeta& method, Span<Value> values, Allocator& allocator);
 
+Status check_input_count(const MethodMeta& method, size_t count);
+
 // Checks `given`, and copies it into the input's value.
 Status assign(Input& input, const Value& given);
 

@@ -94,6 +94,7 @@ class Linker {
     if (indices.size() == parameter_count(op) + 1) indices = indices.subspan(0, indices.size() - 1);
     instruction.op = &op;
     bind(instruction, std::strchr(op.signature, 'V') != nullptr ? Kind::View : Kind::Kernel, op.name, indices);
+    instruction.call.state = op.context;
     const Status fit = check_signature(op, instruction.call.args());
     RL_REQUIRE(fit.ok(), InvalidProgram, "{}", fit.message());
     return {};

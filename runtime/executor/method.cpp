@@ -91,10 +91,8 @@ Status Method::set_input(size_t index, const Value& value) {
 
 Status Method::set_inputs(Span<const Value> values) {
   RL_TRY(require_loaded());
-  const size_t count = executable_->inputs.size();
-  RL_REQUIRE(values.size() == count, InvalidArgument, "{}: expected {} input{}, got {}", meta().name(), count,
-             count == 1 ? "" : "s", values.size());
-  for (size_t i = 0; i < count; ++i) RL_TRY(set_input(i, values[i]));
+  RL_TRY(check_input_count(meta(), values.size()));
+  for (size_t i = 0; i < values.size(); ++i) RL_TRY(set_input(i, values[i]));
   return {};
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 Status name_source(Status status, Source source) {
   const auto* path = std::get_if<const char*>(&source);
-  return path == nullptr ? status : with_context(status, "{}", *path);
+  return path == nullptr || *path == nullptr ? status : with_context(status, "{}", *path);
 }
 
 }  // namespace
@@ -26,6 +26,7 @@ Result<std::shared_ptr<const ProgramFile>> ProgramFile::open(Source source, std:
 
 Result<DataLoader*> ProgramFile::attach(Source source, Loader& loader) {
   if (const auto* path = std::get_if<const char*>(&source)) {
+    RL_REQUIRE(*path != nullptr, InvalidArgument, "expected a path, got NULL");
     RL_ASSIGN(loader.mapped, MmapLoader::open(*path));
     return &*loader.mapped;
   }

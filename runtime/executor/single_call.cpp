@@ -34,6 +34,7 @@ Status call_once(const Operator& op, Span<Value* const> args, const Environment&
   RL_TRY(check_signature(op, args));
   Workspace workspace;
   Call call(args, &workspace);
+  call.state = op.context;
   if (op.infer != nullptr) RL_TRY(op.infer(call));
   for (const Value* arg : args) RL_TRY(give_memory(*arg, allocator));
   Once preparation(allocator);

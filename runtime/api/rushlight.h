@@ -1,0 +1,161 @@
+/* Runs .pte files from C. The ABI is stable: later releases add functions, and fields at the end of the options. */
+#ifndef RUSHLIGHT_H
+#define RUSHLIGHT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define RUSHLIGHT_API extern "C" __attribute__((visibility("default")))
+#else
+#define RUSHLIGHT_API __attribute__((visibility("default")))
+#endif
+
+#define RUSHLIGHT_MAX_RANK 16
+
+/* ---- Errors ---- */
+
+typedef enum rushlight_status {
+  RUSHLIGHT_OK = 0,
+  RUSHLIGHT_INTERNAL = 1,
+  RUSHLIGHT_INVALID_STATE = 2,
+  RUSHLIGHT_NOT_SUPPORTED = 3,
+  RUSHLIGHT_INVALID_ARGUMENT = 4,
+  RUSHLIGHT_OPERATOR_MISSING = 5,
+  RUSHLIGHT_NOT_FOUND = 6,
+  RUSHLIGHT_OUT_OF_MEMORY = 7,
+  RUSHLIGHT_ACCESS_FAILED = 8,
+  RUSHLIGHT_INVALID_PROGRAM = 9,
+  RUSHLIGHT_INVALID_DATA_FILE = 10,
+  RUSHLIGHT_TIMED_OUT = 11
+} rushlight_status;
+
+/* What went wrong in this thread's last call, if that failed. It lasts until the thread's next call. */
+RUSHLIGHT_API const char* rushlight_error(void);
+
+/* ---- Values ---- */
+
+typedef enum rushlight_kind {
+  RUSHLIGHT_TENSOR = 0,
+  RUSHLIGHT_INTEGER = 1,
+  RUSHLIGHT_REAL = 2,
+  RUSHLIGHT_BOOLEAN = 3,
+  RUSHLIGHT_STRING = 4,
+  RUSHLIGHT_NONE = 5
+} rushlight_kind;
+
+typedef enum rushlight_dtype {
+  RUSHLIGHT_UINT8 = 0,
+  RUSHLIGHT_INT8 = 1,
+  RUSHLIGHT_INT16 = 2,
+  RUSHLIGHT_INT32 = 3,
+  RUSHLIGHT_INT64 = 4,
+  RUSHLIGHT_FLOAT16 = 5,
+  RUSHLIGHT_FLOAT32 = 6,
+  RUSHLIGHT_FLOAT64 = 7,
+  RUSHLIGHT_COMPLEX64 = 9,
+  RUSHLIGHT_COMPLEX128 = 10,
+  RUSHLIGHT_BOOL = 11,
+  RUSHLIGHT_BFLOAT16 = 15
+} rushlight_dtype;
+
+/* An input, an output or a kernel's argument. It owns nothing. Leave the fields that its kind does not use zero. */
+typedef struct rushlight_value {
+  int32_t kind;  /* A rushlight_kind. */
+  int32_t dtype; /* A rushlight_dtype. */
+  int32_t rank;
+  int64_t sizes[RUSHLIGHT_MAX_RANK];
+  void* data;             /* A tensor's elements, or a string that ends in a zero. */
+  const int64_t* strides; /* In elements; NULL for row-major order. */
+  int64_t integer;        /* Also a boolean. In a number that comes from rushlight, both of these are set. */
+  double real;
+} rushlight_value;
+
+/* A tensor's number of elements, and the bytes that they take in row-major order. 0 if it is not a sound tensor. */
+RUSHLIGHT_API size_t rushlight_numel(const rushlight_value* tensor);
+RUSHLIGHT_API size_t rushlight_nbytes(const rushlight_value* tensor);
+
+/* ---- Kernels for an app's own operators ---- */
+
+/* Gets the operator's arguments in its schema's order, with the outputs last. Every tensor is in row-major order.
+ * Returns NULL, or a message that says what is wrong. It may not throw. */
+typedef const char* (*rushlight_kernel_step)(rushlight_value* args, void* user);
+
+typedef struct rushlight_kernel {
+  const char* name; /* With its overload: "myapp::scale.out". It takes the place of a built-in one of that name. */
+  /* A letter for each argument: T tensor, n number, s string, D up to 16 ints (as an int64 tensor), O output.
+   * A ? after a letter allows None. */
+  const char* signature;
+  /* Checks the arguments, dtypes included, and sets each output's rank and sizes. Tensors have no data yet. */
+  rushlight_kernel_step infer;
+  rushlight_kernel_step run;
+  void* user;
+} rushlight_kernel;
+
+/* ---- Modules ---- */
+
+/* Start from RUSHLIGHT_DEFAULT_OPTIONS, or pass NULL. */
+typedef struct rushlight_options {
+  size_t size;                     /* Of this struct, which tells a later release which fields the caller knows. */
+  int32_t threads;                 /* The most that a run uses; 0 for the cores that the process may use. */
+  size_t memory_limit;             /* In bytes, apart from the files themselves; 0 for none. */
+  const char* data_path;           /* The .ptd file of a program that was saved without its weights. */
+  const rushlight_kernel* kernels; /* These must outlast the module. */
+  size_t num_kernels;
+} rushlight_options;
+
+#define RUSHLIGHT_DEFAULT_OPTIONS {sizeof(rushlight_options), 0, 0, NULL, NULL, 0}
+
+/* A loaded program and its state. Any thread may use it; they take turns. */
+typedef struct rushlight_module rushlight_module;
+/* The results of one run. They belong to the caller, and may outlast the module. */
+typedef struct rushlight_outputs rushlight_outputs;
+
+RUSHLIGHT_API rushlight_status rushlight_load(const char* path, const rushlight_options* options,
+                                              rushlight_module** module);
+/* Copies the bytes. */
+RUSHLIGHT_API rushlight_status rushlight_load_bytes(const void* bytes, size_t size, const rushlight_options* options,
+                                                    rushlight_module** module);
+/* Another module that shares the weights and can run at the same time. Its state starts afresh. */
+RUSHLIGHT_API rushlight_status rushlight_spawn(const rushlight_module* module, rushlight_module** other);
+RUSHLIGHT_API void rushlight_free(rushlight_module* module);
+
+/* These two return NULL past the last method, and for a key that `export` was not given. */
+RUSHLIGHT_API const char* rushlight_method_name(const rushlight_module* module, size_t index);
+RUSHLIGHT_API const char* rushlight_metadata(const rushlight_module* module, const char* key);
+/* An input's kind and, for a tensor, its dtype and largest sizes. Fails past the last input. */
+RUSHLIGHT_API rushlight_status rushlight_describe_input(const rushlight_module* module, const char* method,
+                                                        size_t index, rushlight_value* input);
+
+/* Inputs are only read, unless the model changes them in place. `timeout` is in seconds; 0 for none. */
+RUSHLIGHT_API rushlight_status rushlight_run(rushlight_module* module, const char* method,
+                                             const rushlight_value* inputs, size_t num_inputs, double timeout,
+                                             rushlight_outputs** outputs);
+RUSHLIGHT_API size_t rushlight_num_outputs(const rushlight_outputs* outputs);
+/* NULL past the last one. A tensor is in row-major order. */
+RUSHLIGHT_API const rushlight_value* rushlight_output(const rushlight_outputs* outputs, size_t index);
+RUSHLIGHT_API void rushlight_free_outputs(rushlight_outputs* outputs);
+
+/* The state is what the model keeps from one run to the next. A snapshot takes exactly rushlight_state_size() bytes. */
+RUSHLIGHT_API rushlight_status rushlight_reset(rushlight_module* module);
+RUSHLIGHT_API size_t rushlight_state_size(const rushlight_module* module);
+RUSHLIGHT_API rushlight_status rushlight_snapshot(rushlight_module* module, void* buffer, size_t size);
+RUSHLIGHT_API rushlight_status rushlight_restore(rushlight_module* module, const void* buffer, size_t size);
+/* Starts the model's random numbers as torch.manual_seed does. A new module has the seed 0. */
+RUSHLIGHT_API rushlight_status rushlight_seed(rushlight_module* module, uint64_t seed);
+
+/* ---- With no heap, threads or file system ---- */
+
+/* One method, which lives in the caller's memory and needs no freeing. It serves one thread at a time. */
+typedef struct rushlight_bare rushlight_bare;
+
+/* Uses `bytes` where they are, on a multiple of 16 (64 is faster). They and `memory` must outlast the method.
+ * `*memory_size` is how much there is, and becomes how much was taken. Of the options, only the kernels apply. */
+RUSHLIGHT_API rushlight_status rushlight_bare_load(const void* bytes, size_t size, const char* method,
+                                                   const rushlight_options* options, void* memory, size_t* memory_size,
+                                                   rushlight_bare** bare);
+/* Tensors among the outputs point into the method's memory until its next run, so copy one to make it an input. */
+RUSHLIGHT_API rushlight_status rushlight_bare_run(rushlight_bare* bare, const rushlight_value* inputs,
+                                                  size_t num_inputs, rushlight_value* outputs, size_t num_outputs);
+
+#endif

@@ -1,0 +1,174 @@
+// Runs .pte files from C++. This wraps rushlight.h, so it has that stable ABI, and reports failures by throwing.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "rushlight.h"
+
+// The inline namespace keeps these names apart from the library's inner ones.
+namespace rushlight {
+inline namespace v1 {
+
+class Error : public std::runtime_error {
+ public:
+  Error(rushlight_status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  rushlight_status status() const { return status_; }
+
+ private:
+  rushlight_status status_;
+};
+
+inline void check(rushlight_status status) {
+  if (status != RUSHLIGHT_OK) throw Error(status, rushlight_error());
+}
+
+// C++ has no float16 or bfloat16; for those, fill in a rushlight_value.
+template <class T>
+constexpr rushlight_dtype dtype_of() {
+  if constexpr (std::is_same_v<T, bool>)
+    return RUSHLIGHT_BOOL;
+  else if constexpr (std::is_same_v<T, uint8_t>)
+    return RUSHLIGHT_UINT8;
+  else if constexpr (std::is_same_v<T, float>)
+    return RUSHLIGHT_FLOAT32;
+  else if constexpr (std::is_same_v<T, double>)
+    return RUSHLIGHT_FLOAT64;
+  else if constexpr (std::is_same_v<T, std::complex<float>>)
+    return RUSHLIGHT_COMPLEX64;
+  else if constexpr (std::is_same_v<T, std::complex<double>>)
+    return RUSHLIGHT_COMPLEX128;
+  else {
+    static_assert(std::is_integral_v<T> && std::is_signed_v<T>, "no tensor has elements of this type");
+    return sizeof(T) == 8   ? RUSHLIGHT_INT64
+           : sizeof(T) == 4 ? RUSHLIGHT_INT32
+           : sizeof(T) == 2 ? RUSHLIGHT_INT16
+                            : RUSHLIGHT_INT8;
+  }
+}
+
+// An input or an output. An input refers to the caller's memory; an output keeps its own alive.
+class Value {
+ public:
+  // A tensor in row-major order. A model that changes its input in place writes to `data`.
+  template <class T>
+  Value(const T* data, const std::vector<int64_t>& sizes) {
+    require(sizes.size() <= RUSHLIGHT_MAX_RANK, "a tensor has at most 16 axes");
+    raw_.dtype = dtype_of<T>();
+    for (const int64_t size : sizes) raw_.sizes[raw_.rank++] = size;
+    raw_.data = const_cast<T*>(data);
+  }
+  template <class T>
+  Value(const std::vector<T>& elements, const std::vector<int64_t>& sizes) : Value(elements.data(), sizes) {
+    require(numel() == elements.size(), "the sizes do not match the vector's length");
+  }
+  template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  Value(T number) {
+    if constexpr (std::is_floating_point_v<T>) {
+      raw_.kind = RUSHLIGHT_REAL;
+      raw_.real = number;
+    } else {
+      raw_.kind = std::is_same_v<T, bool> ? RUSHLIGHT_BOOLEAN : RUSHLIGHT_INTEGER;
+      raw_.integer = static_cast<int64_t>(number);
+    }
+  }
+  Value(const rushlight_value& raw, std::shared_ptr<const void> owner = nullptr)
+      : raw_(raw), owner_(std::move(owner)) {}
+
+  std::vector<int64_t> sizes() const { return {raw_.sizes, raw_.sizes + raw_.rank}; }
+  size_t numel() const { return rushlight_numel(&raw_); }
+  // Throws unless this is a tensor of T.
+  template <class T>
+  const T* data() const {
+    require(raw_.kind == RUSHLIGHT_TENSOR && raw_.dtype == dtype_of<T>(), "the value is not a tensor of that type");
+    return static_cast<const T*>(raw_.data);
+  }
+  // For the kind, the dtype, and values that are not tensors.
+  const rushlight_value& raw() const { return raw_; }
+
+ private:
+  static void require(bool condition, const char* message) {
+    if (!condition) throw Error(RUSHLIGHT_INVALID_ARGUMENT, message);
+  }
+
+  rushlight_value raw_ = {};
+  std::shared_ptr<const void> owner_;
+};
+
+struct Options : rushlight_options {
+  Options() : rushlight_options RUSHLIGHT_DEFAULT_OPTIONS {}
+};
+
+// A loaded program and its state. Any thread may use it; they take turns.
+class Module {
+ public:
+  explicit Module(const std::string& path, const Options& options = {})
+      : Module([&](rushlight_module** made) { return rushlight_load(path.c_str(), &options, made); }, nullptr) {}
+  // Copies the bytes.
+  Module(const void* bytes, size_t size, const Options& options = {})
+      : Module([&](rushlight_module** made) { return rushlight_load_bytes(bytes, size, &options, made); }, nullptr) {}
+
+  // `timeout` is in seconds; 0 for none.
+  std::vector<Value> run(const std::string& method, const std::vector<Value>& inputs = {}, double timeout = 0) {
+    std::vector<rushlight_value> raw;
+    raw.reserve(inputs.size());
+    for (const Value& input : inputs) raw.push_back(input.raw());
+    rushlight_outputs* results = nullptr;
+    check(rushlight_run(get(), method.c_str(), raw.data(), raw.size(), timeout, &results));
+    const std::shared_ptr<rushlight_outputs> owner(results, rushlight_free_outputs);
+    std::vector<Value> outputs;
+    while (const rushlight_value* output = rushlight_output(results, outputs.size()))
+      outputs.emplace_back(*output, owner);
+    return outputs;
+  }
+
+  std::vector<std::string> methods() const {
+    std::vector<std::string> names;
+    while (const char* name = rushlight_method_name(get(), names.size())) names.emplace_back(name);
+    return names;
+  }
+  // An input's kind and, for a tensor, its dtype and largest sizes. It has no data.
+  Value describe_input(const std::string& method, size_t index) const {
+    rushlight_value input;
+    check(rushlight_describe_input(get(), method.c_str(), index, &input));
+    return input;
+  }
+  std::optional<std::string> metadata(const std::string& key) const {
+    const char* value = rushlight_metadata(get(), key.c_str());
+    return value == nullptr ? std::nullopt : std::optional<std::string>(value);
+  }
+
+  void seed(uint64_t number) { check(rushlight_seed(get(), number)); }
+  void reset() { check(rushlight_reset(get())); }
+  std::vector<uint8_t> snapshot() {
+    std::vector<uint8_t> saved(rushlight_state_size(get()));
+    check(rushlight_snapshot(get(), saved.data(), saved.size()));
+    return saved;
+  }
+  void restore(const std::vector<uint8_t>& saved) { check(rushlight_restore(get(), saved.data(), saved.size())); }
+  // Another module that shares the weights and can run at the same time. Its state starts afresh.
+  Module spawn() const {
+    return {[&](rushlight_module** made) { return rushlight_spawn(get(), made); }, nullptr};
+  }
+
+  rushlight_module* get() const { return module_.get(); }
+
+ private:
+  template <class Make>
+  Module(const Make& make, std::nullptr_t) {
+    rushlight_module* made = nullptr;
+    check(make(&made));
+    module_.reset(made);
+  }
+
+  std::unique_ptr<rushlight_module, void (*)(rushlight_module*)> module_{nullptr, rushlight_free};
+};
+
+}  // namespace v1
+}  // namespace rushlight

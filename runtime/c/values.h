@@ -1,0 +1,35 @@
+#pragma once
+
+#include "runtime/api/rushlight.h"
+#include "runtime/executor/method.h"
+
+// Between the C API's types and the runtime's.
+namespace rushlight::c {
+
+inline rushlight_status to_c(Status status) { return static_cast<rushlight_status>(status.error()); }
+
+// A tensor is described in `slot`.
+Result<Value> from_c(const rushlight_value& value, Tensor& slot);
+// Both fail for a list.
+Result<rushlight_kind> to_c(Value::Kind kind);
+// The result points into the value's memory and, for strides, into its Tensor.
+Result<rushlight_value> to_c(const Value& value);
+
+// With the defaults for null, and for fields that the caller's release lacked.
+Result<rushlight_options> read_options(const rushlight_options* options);
+
+// Sets the inputs, executes, and writes the inputs that the model changed back to the caller's memory.
+Status run(Method& method, Span<const rushlight_value> inputs, Watchdog* watchdog);
+
+// The model's own outputs, which follow the changed inputs.
+inline size_t num_results(const Method& method) {
+  return method.meta().num_outputs() - method.meta().changed_inputs().size();
+}
+inline const Value& result(const Method& method, size_t index) {
+  return method.output(method.meta().changed_inputs().size() + index);
+}
+
+}  // namespace rushlight::c
+
+// Fails with InvalidArgument, and names the parameter.
+#define RL_NOT_NULL(pointer) RL_REQUIRE((pointer) != nullptr, InvalidArgument, "`{}` is NULL", #pointer)
