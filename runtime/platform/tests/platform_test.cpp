@@ -1,0 +1,110 @@
+#include <atomic>
+#include <climits>
+#include <filesystem>
+#include <thread>
+
+#include "runtime/platform/heap.h"
+#include "runtime/platform/lock.h"
+#include "runtime/platform/thread_count.h"
+#include "runtime/platform/thread_pool.h"
+#include "runtime/tests/support.h"
+
+namespace rushlight::test {
+namespace {
+
+// The counts are plain ints, so that ThreadSanitizer sees any missing order.
+void expect_each_task_runs_once(int workers, int64_t tasks) {
+  Workspace workspace;
+  workspace.runner = &process_pool();
+  workspace.workers = workers;
+  std::vector<int> runs(tasks);
+  std::vector<int64_t> by_worker(workers);
+  workspace.parallel_for(tasks, [&](int64_t task, int worker) {
+    ++runs[task];
+    ++by_worker.at(worker);
+  });
+  EXPECT_EQ(runs, std::vector<int>(tasks, 1));
+  int64_t total = 0;
+  for (const int64_t count : by_worker) total += count;
+  EXPECT_EQ(total, tasks);
+}
+
+TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
+  std::vector<std::thread> callers;
+  for (int caller = 0; caller < 3; ++caller) {
+    callers.emplace_back([] {
+      for (int round = 0; round < 300; ++round) expect_each_task_runs_once(1 + round % 5, round % 37);
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+}
+
+TEST(ThreadPool, WakesWorkersThatHaveGoneToSleep) {
+  Workspace workspace;
+  workspace.runner = &process_pool();
+  workspace.workers = 3;
+  for (int round = 0; round < 3; ++round) {
+    // This ends only if three threads hold a task at once.
+    std::atomic<int> arrived = 0;
+    std::atomic<int> seen = 0;
+    workspace.parallel_for(3, [&](int64_t, int worker) {
+      seen |= 1 << worker;
+      for (++arrived; arrived < 3;) std::this_thread::yield();
+    });
+    EXPECT_EQ(seen, 0b111);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
+TEST(Lock, AdmitsOneThreadAndKnowsWhich) {
+  Lock lock;
+  lock.lock();
+  EXPECT_TRUE(lock.is_held_by_this_thread());
+  std::thread([&] { EXPECT_FALSE(lock.is_held_by_this_thread() || lock.try_lock_for(1'000'000)); }).join();
+  lock.unlock();
+
+  int count = 0;
+  const auto add = [&] {
+    for (int i = 0; i < 2000; ++i) {
+      const std::lock_guard guard(lock);
+      ++count;
+    }
+  };
+  std::thread other(add);
+  add();
+  other.join();
+  EXPECT_EQ(count, 4000);
+}
+
+TEST(HeapAllocator, KeepsToItsLimit) {
+  HeapAllocator heap(1 << 20);
+  EXPECT_TRUE(is_aligned(must(heap.allocate(10, 256)), 256));
+  must(heap.sparse().allocate(1 << 19, 64));
+  EXPECT_FAILURE(heap.allocate(1 << 19, 64), OutOfMemory, "over the memory limit of 1048576");
+  EXPECT_FAILURE(HeapAllocator().allocate(SIZE_MAX / 2, 64), OutOfMemory, "no room");
+}
+
+int quota_with(const std::string& membership, const std::vector<std::pair<std::string, std::string>>& files) {
+  const std::filesystem::path root = std::filesystem::path(testing::TempDir()) / "groups";
+  std::filesystem::create_directories(root);
+  std::ofstream(root / "membership") << membership;
+  for (const auto& [name, text] : files) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text;
+  }
+  const int quota = cgroup_cpu_quota((root / "membership").c_str(), root.c_str());
+  std::filesystem::remove_all(root);
+  return quota;
+}
+
+TEST(ThreadCount, FollowsTheTightestQuota) {
+  EXPECT_EQ(quota_with("0::/a/b\n", {{"a/b/cpu.max", "max 100000\n"}}), INT_MAX);
+  EXPECT_EQ(quota_with("0::/a/b\n", {{"a/b/cpu.max", "800000 100000\n"}, {"a/cpu.max", "350000 100000\n"}}), 3);
+  EXPECT_EQ(quota_with("0::/\n", {{"cpu.max", "50000 100000\n"}}), 1);
+  EXPECT_EQ(quota_with("4:cpu,cpuacct:/docker/x\n",
+                       {{"cpu/cpu.cfs_quota_us", "200000\n"}, {"cpu/cpu.cfs_period_us", "100000\n"}}),
+            2);
+}
+
+}  // namespace
+}  // namespace rushlight::test

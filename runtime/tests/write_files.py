@@ -1,0 +1,44 @@
+"""Writes the hand-made programs that C++ tests load, and that the fuzzer starts from, into a folder."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from rushlight.runtime.tests.programs import Builder, accumulator, spinner
+from rushlight.schema import metadata
+
+
+def custom():
+    """myapp::scale(x, 2.0)."""
+    b = Builder()
+    return b.output(b.call("myapp::scale.out", b.input(b.tensor(3)), 2.0, b.tensor(3)))
+
+
+def custom_strided():
+    """myapp::scale(x.T, 2.0) for up to 4 rows of 2, into column-major memory."""
+    b = Builder()
+    x = b.input(b.tensor(4, 2, dynamic=True))
+    b.record.ranges.append(metadata.SizeRange(0, 0, 1, 4))
+    turned = b.call("aten::permute", x, [1, 0], b.tensor(2, 4, arena=None, dynamic=True))
+    return b.output(b.call("myapp::scale.out", turned, 2.0, b.tensor(2, 4, dynamic=True, order=[1, 0])))
+
+
+def changer():
+    """x += an external weight, for x of an even length up to 4. Returns values of the other kinds."""
+    b = Builder()
+    x = b.input(b.tensor(4, dynamic=True), "x")
+    b.record.ranges.append(metadata.SizeRange(0, 0, 1, 4))
+    op, step = metadata.GuardOp, metadata.GuardStep
+    even = [step(op.INPUT_SIZE, 0, 0), step(op.CONSTANT, 2), step(op.MOD), step(op.NOT)]
+    b.record.guards.append(metadata.Guard("len(x) % 2 == 0", even))
+    b.record.changed_inputs.append(0)
+    b.metadata.entries.append(metadata.Entry("labels", "cat,dog"))
+    return b.output(b.add(x, b.constant(np.float32([10]), "w"), b.tensor(4, dynamic=True)), 3, 0.5, True, "text", None)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    for write in [accumulator, changer, custom, custom_strided, spinner]:
+        (folder / f"{write.__name__}.pte").write_bytes(write().build())
+    (folder / "changer.ptd").write_bytes(changer().build_data())
