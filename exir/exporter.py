@@ -68,10 +68,8 @@ def _capture_methods(model: Any, inputs: Any, options: dict[str, Any]) -> dict[s
     for option, values in given.items():
         if values is not None and not (isinstance(values, Mapping) and values.keys() <= methods.keys()):
             raise ExportError(f"with several methods, {option} must be a dict whose keys are among {list(methods)}")
-    return {
-        name: capture(method, given["inputs"].get(name, ()), **{key: (given[key] or {}).get(name) for key in options})
-        for name, method in methods.items()
-    }
+    own: dict[str, Any] = {name: {key: part[name] for key, part in given.items() if name in (part or ())} for name in methods}
+    return {name: capture(method, **own[name]) for name, method in methods.items()}
 
 
 def _has_forward(module: nn.Module) -> bool:

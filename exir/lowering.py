@@ -81,6 +81,7 @@ def _optimized(reference: Method, target: Target, fuses: bool) -> Method:
     method = dataclasses.replace(reference, graph=copy_graph(reference.graph))
     for block in blocks(method.graph):
         _tidy(block)
+        target.correct(block)
         if fuses:
             target.optimize(block)
             _tidy(block)

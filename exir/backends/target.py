@@ -23,6 +23,8 @@ class Target:
     preserved: Mapping[OpOverload, Callable[..., bool]] = field(default_factory=dict)
     # Decompositions of operators that it has, but gets wrong.
     rewrites: Mapping[OpOverload, Callable[..., object]] = field(default_factory=dict)
+    # Works around faults of its kernels. Unlike `optimize`, it also runs on a training graph.
+    correct: Callable[[fx.Graph], None] = lambda graph: None
     optimize: Callable[[fx.Graph], None] = lambda graph: None
     # Why a call can't be in the file, although its kernel is listed.
     objection: Callable[[fx.Node], str | None] = lambda node: None

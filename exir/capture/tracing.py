@@ -41,7 +41,7 @@ def trace(
 
 def capture(
     model: Model,
-    inputs: Any,
+    inputs: Any = (),
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     max_sizes: Mapping[int, int] | None = None,

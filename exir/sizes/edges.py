@@ -27,29 +27,32 @@ def settle_edges(rules: SizeRules, signature: Signature, agrees: Callable[[list[
     example = rules.point_of(signature.examples)
     wanted = _wanted(rules, signature)
     inside = _inner_point(rules, example)
-    symbols = [symbol for symbol, (axis, _, _) in rules.definitions.items() if axis[1] >= 0]
+    families = [family for family in rules.families(example) if rules.definitions[family[0]][0][1] >= 0]
 
     def agrees_at(edge: Point) -> bool:
         return agrees(rules.inputs_at(inside | edge, signature.examples), inside | edge)
 
-    def settle(edge: Point) -> None:
+    def settle(edge: Point, spared: Point | None = None) -> None:
         if any(not wanted[symbol][0] <= value <= wanted[symbol][1] for symbol, value in edge.items()):
             return
         if any(not condition.free_symbols <= edge.keys() for condition in rules.violated(inside | edge)):
             return
         if rules.admits(inside | edge):
             if min(edge.values()) <= 1 and not agrees_at(edge):
-                _exclude(rules, edge)
+                _exclude(rules, edge, spared)
         elif _touches_ranges(rules, edge) and agrees_at(edge):
             _include(rules, edge, inside)
 
-    for symbol in symbols:
-        for value in dict.fromkeys([1, 0, wanted[symbol][0], wanted[symbol][1]]):
-            settle({symbol: value})
-    ones = [symbol for symbol in symbols if rules.admits(inside | {symbol: 1})]
+    for family in families:
+        for value in dict.fromkeys([1, 0, *wanted[family[0]]]):
+            together = dict.fromkeys(family, value)
+            settle(together)
+            for symbol in family if len(family) > 1 else ():
+                settle({symbol: value}, together if rules.admits(inside | together) else None)
+    ones = [family for family in families if rules.admits(inside | dict.fromkeys(family, 1))]
     for count in range(2, len(ones) + 1) if len(ones) <= _MOST_COMBINED else [len(ones)]:
         for group in itertools.combinations(ones, count):
-            settle(dict.fromkeys(group, 1))
+            settle(dict.fromkeys(itertools.chain(*group), 1))
     _check_coverage(rules, signature, example)
 
 
@@ -94,10 +97,12 @@ def _include(rules: SizeRules, edge: Point, inside: Point) -> None:
         rules.ranges[symbol] |= ValueRanges(value, value)
 
 
-def _exclude(rules: SizeRules, edge: Point) -> None:
+def _exclude(rules: SizeRules, edge: Point, spared: Point | None) -> None:
     (symbol, value), *others = edge.items()
     bounds = rules.ranges[symbol]
-    if others or value == bounds.upper:
+    if spared is not None:
+        rules.conditions.append(sympy.Or(sympy.Not(_at(edge)), _at(spared)))
+    elif others or value == bounds.upper:
         rules.conditions.append(sympy.Not(_at(edge)))
     else:
         rules.ranges[symbol] = ValueRanges(value + 1, bounds.upper)

@@ -1,5 +1,6 @@
 """The ranges and conditions that torch assumed of dynamic sizes while it traced."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,6 +85,13 @@ class SizeRules:
     def point_of(self, inputs: list[Any]) -> Point:
         sizes = {axis: size_along(inputs[axis[0]], axis[1]) for axis in self.axes}
         return {symbol: int(value) for symbol, value in self.in_terms_of(sizes).items()}
+
+    def families(self, example: Point) -> list[list[sympy.Symbol]]:
+        """Symbols that users are likely to move together, such as the batch of some tokens and that of their mask."""
+        families = defaultdict(list)
+        for symbol, ((_, axis), _, _) in self.definitions.items():
+            families[axis, example[symbol]].append(symbol)
+        return list(families.values())
 
     def inputs_at(self, point: Point, examples: list[Any]) -> list[Any]:
         inputs = list(examples)

@@ -24,6 +24,16 @@ def test_max_sizes_cover_one_to_the_bound_from_any_example(backend, example):
         rushlight.load(program.buffer)(torch.randn(1, 7, 8))
 
 
+def test_axes_that_reach_one_only_together(backend):
+    def model(x, mask):
+        return x * mask[torch.arange(x.shape[0])]
+
+    inputs = [(torch.randn(rows, 2), torch.randn(rows, 2)) for rows in (1, 3, 4)]
+    program = matches_eager(model, inputs[0], *inputs, max_sizes={0: 4}, backend=backend)
+    with pytest.raises(RunError):
+        rushlight.load(program.buffer)(torch.randn(2, 2), torch.randn(1, 2))
+
+
 def test_dynamic_images(backend):
     model = nn.Sequential(nn.Conv2d(2, 4, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(2), nn.Upsample(scale_factor=2))
     shapes = ({2: Dim.AUTO(min=8, max=20), 3: Dim.AUTO(min=8, max=20)},)

@@ -53,7 +53,11 @@ class _Check:
         try:
             values = self._run_file()
         except RunError as error:
-            raise self._failure(str(error)) from error
+            if self.trial.is_example or self._graph_runs():
+                raise self._failure(str(error)) from error
+            # The traced graph holds an assumption that these made-up inputs break, and the file says so.
+            self.module.restore(before)
+            return self.memory
         if len(values) != len(expected.values):
             raise self._failure(f"the model gave {len(expected.values)} values, but {len(values)} when it was traced")
         if all(map(is_near, values, expected.values)) or self._is_accurate(values, expected):
@@ -63,6 +67,13 @@ class _Check:
         self._check_capture(values, expected)
         # The file took another turn at a near-tie or a random number, and its state with it.
         return replayed.memory
+
+    def _graph_runs(self) -> bool:
+        try:
+            self.run_graph(Interpreter())
+        except (RuntimeError, IndexError):
+            return False
+        return True
 
     def _run_file(self, recording: Recording | None = None) -> list[Any]:
         inputs = copies_of(self.trial.inputs)

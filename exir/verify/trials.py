@@ -68,8 +68,8 @@ def _other_points(lowered: Lowered) -> list[Point]:
                 shapes[index][axis] = int(size.subs(point))
         return sum(torch.Size(shape).numel() for shape in shapes)
 
-    # Each axis moves by another amount, so that sizes which happen to be equal in the example come apart.
-    nearby = {symbol: size + 1 + index for index, (symbol, size) in enumerate(example.items())}
+    # Each moves by another amount, so that a batch and a length that happen to be equal in the example come apart.
+    nearby = {s: example[s] + step for step, family in enumerate(rules.families(example), 1) for s in family}
     points = [first_admitted(dict.fromkeys(example, 1), 1), first_admitted(nearby, 1)]
     largest = first_admitted({symbol: high for symbol, (_, high) in bounds.items()}, -1)
     if elements(largest) <= max(_CHEAP_ELEMENTS, 4 * elements(example)):
