@@ -16,7 +16,7 @@ _SUBPACKAGES = ("exir", "runtime", "schema", "sdk")
 
 def _export_without_torch(*args: object, **kwargs: object) -> None:
     raise ExportError(
-        "rushlight.export needs PyTorch, which is not installed. Install rushlight with its `export` extra: "
+        "Exporting needs PyTorch, which is not installed. Install rushlight with its `export` extra: "
         'pip install ".[export]" in a checkout.'
     )
 
@@ -36,7 +36,7 @@ else:
         if name not in _HOME_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         # The call fails, not the look-up: `from rushlight import *` must work in an install that only runs models.
-        if name == "export" and importlib.util.find_spec("torch") is None:
+        if _HOME_OF[name] == "exir" and importlib.util.find_spec("torch") is None:
             return _export_without_torch
         value = globals()[name] = getattr(__getattr__(_HOME_OF[name]), name)
         return value

@@ -16,6 +16,8 @@ from .selection import Job
 # Bazel hides the environment from tests. Slow ones need these to reach the model hub and the package registries,
 # and to build as the user would.
 _INHERITED = ("HF_*", "PIP_*", "SSL_*", "*_CA_BUNDLE", "*_PROXY", "CMAKE_*", "CCACHE_*", "RUSHLIGHT_*", "HOME", "PATH")
+# The program, and Debian package, that a test with each of these labels needs.
+_PROGRAMS = {"browser": "chromium", "cmake": "cmake", "pkg-config": "pkg-config"}
 
 
 def _slow_options() -> list[str]:
@@ -31,8 +33,9 @@ def _options_for(labels: Collection[str]) -> list[str]:
     for environment in (PEERS, BUILDGRID):
         if environment.name in labels:
             environment.install()
-    if "browser" in labels:
-        debian_program("chromium", "chromium")
+    for label, package in _PROGRAMS.items():
+        if label in labels:
+            debian_program(package, package)
     return _slow_options() if "slow" in labels else []
 
 

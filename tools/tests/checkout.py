@@ -32,3 +32,16 @@ def clone(folder):
     run("git", "add", "--all", cwd=folder)
     run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Test", cwd=folder)
     return folder
+
+
+def build_with_cmake(source, folder, *options, targets=("all",)):
+    run("cmake", "-S", source, "-B", folder, *options)
+    run("cmake", "--build", folder, "--parallel", str(len(os.sched_getaffinity(0))), "--target", *targets)
+    return folder
+
+
+def stripped_size(binary, folder):
+    run("strip", "-o", folder / "stripped", binary)
+    size = (folder / "stripped").stat().st_size
+    print(f"{binary.name}: {size} bytes")
+    return size

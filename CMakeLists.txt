@@ -1,0 +1,33 @@
+# Builds the libraries and the runner for C and C++ programs (docs/embedding.md), and the wheel's extension.
+# Development and tests use the BUCK files (docs/contributing.md).
+cmake_minimum_required(VERSION 3.25)
+file(STRINGS src/rushlight/__init__.py version REGEX "^__version__")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version}")
+project(rushlight VERSION ${version} LANGUAGES CXX DESCRIPTION "Runs exported PyTorch models on a CPU")
+
+set(RUSHLIGHT_PROGRAMS "" CACHE STRING "Keep only the operators that these .pte files use")
+set(RUSHLIGHT_SIMD "" CACHE STRING "On x86-64, compile for this instruction set alone: SSE2, SSE4, AVX2 or AVX3")
+option(RUSHLIGHT_INSTALL "Install the libraries, their headers and the runner" ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+find_package(Threads REQUIRED)
+include(third_party/dependencies.cmake)
+include(tools/cmake/objects.cmake)
+
+if(SKBUILD_PROJECT_NAME STREQUAL "rushlight")
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS runtime/python/*.cpp)
+  pybind11_add_module(_native NO_EXTRAS ${binding_sources})
+  target_compile_options(_native PRIVATE ${common_flags})
+  target_link_libraries(_native PRIVATE rushlight_objects ${drop_unused_code})
+  install(TARGETS _native DESTINATION rushlight/runtime)
+else()
+  include(tools/cmake/libraries.cmake)
+  if(RUSHLIGHT_INSTALL)
+    include(tools/cmake/install.cmake)
+  endif()
+endif()

@@ -1,0 +1,59 @@
+# rushlight_objects: the runtime, compiled once for the libraries and the extension. Sources are found by folder.
+
+# Sets `result` to the named group of compiler flags, which the BUCK files' rules read from the same file.
+function(rushlight_flags result group)
+  set(path ${PROJECT_SOURCE_DIR}/tools/rules/flags.json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} groups)
+  string(JSON flags GET "${groups}" ${group})
+  string(REGEX MATCHALL "-[^\"]+" flags "${flags}")
+  set(${result} "${flags}" PARENT_SCOPE)
+endfunction()
+rushlight_flags(common_flags common)
+rushlight_flags(runtime_flags runtime)
+if(APPLE)
+  set(drop_unused_code -Wl,-dead_strip)
+else()
+  set(drop_unused_code -Wl,--gc-sections)
+endif()
+
+file(GLOB schemas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} schema/*.fbs)
+list(TRANSFORM schemas REPLACE "(.*)\\.fbs" "${generated}/\\1_generated.h" OUTPUT_VARIABLE schema_headers)
+add_custom_command(
+  OUTPUT ${schema_headers}
+  COMMAND ${RUSHLIGHT_FLATC} --cpp --scoped-enums -o ${generated}/schema ${schemas}
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  DEPENDS ${schemas}
+  VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} runtime/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/(tests|benchmarks|python|runner)/")
+add_library(rushlight_objects OBJECT ${sources} ${schema_headers})
+target_compile_features(rushlight_objects PUBLIC cxx_std_17)
+target_compile_options(rushlight_objects PRIVATE ${common_flags} ${runtime_flags})
+target_include_directories(rushlight_objects PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(rushlight_objects SYSTEM PUBLIC ${generated})
+target_link_libraries(rushlight_objects PUBLIC Threads::Threads)
+
+if(RUSHLIGHT_SIMD)
+  if(NOT RUSHLIGHT_SIMD MATCHES "^(SSE2|SSE4|AVX2|AVX3)$")
+    message(FATAL_ERROR "RUSHLIGHT_SIMD must be SSE2, SSE4, AVX2 or AVX3, not ${RUSHLIGHT_SIMD}")
+  endif()
+  target_compile_definitions(rushlight_objects PUBLIC RUSHLIGHT_SIMD=${RUSHLIGHT_SIMD})
+endif()
+
+if(RUSHLIGHT_PROGRAMS)
+  set(programs "")
+  foreach(program IN LISTS RUSHLIGHT_PROGRAMS)
+    cmake_path(ABSOLUTE_PATH program BASE_DIRECTORY ${CMAKE_SOURCE_DIR})
+    list(APPEND programs ${program})
+  endforeach()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${programs})
+  execute_process(
+    COMMAND sh ${PROJECT_SOURCE_DIR}/tools/list_operators ${RUSHLIGHT_FLATC} ${programs}
+    OUTPUT_VARIABLE operators
+    COMMAND_ERROR_IS_FATAL ANY)
+  # Written only when the list changes, so that new weights rebuild nothing.
+  file(CONFIGURE OUTPUT ${generated}/operators.inc CONTENT "@operators@" @ONLY)
+  target_compile_definitions(rushlight_objects PRIVATE RUSHLIGHT_OPERATOR_LIST="operators.inc")
+endif()
