@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the float8 types)
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,10 +14,13 @@ Array = NDArray[Any]
 
 
 def numpy_dtype(scalar_type: ScalarType) -> np.dtype[Any]:
+    name = dtypes.NAME[scalar_type]
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401 (it teaches NumPy these names, and takes as long to import as NumPy does)
     try:
-        return np.dtype(dtypes.NAME[scalar_type])
+        return np.dtype(name)
     except TypeError:
-        raise LoadError(f"NumPy has no type for {dtypes.NAME[scalar_type]} tensors") from None
+        raise LoadError(f"NumPy has no type for {name} tensors") from None
 
 
 def strides_of(sizes: Sequence[int], dim_order: Sequence[int]) -> list[int]:

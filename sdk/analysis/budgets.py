@@ -39,7 +39,8 @@ def check_latency(latency_ms: float, limit: float | None, profile: Callable[[], 
 
 
 def check_compared_error(comparison: Record, limit: float | None) -> list[Record]:
-    growths = [(module_label(row["place"]), row["growth"]) for row in comparison["error_path"] if row["growth"]]
+    """Error compounds, so the modules to blame are those where it jumps, and not those where it is largest."""
+    growths = [(module_label(row["place"]), row["error"]) for row in comparison["error_path"] if row["grows"]][:_NAMED]
     outputs = [(row["name"], row["error"]) for row in comparison["outputs"]]
     return _check("error", comparison["error"], limit, lambda: growths or outputs)
 

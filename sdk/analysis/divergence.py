@@ -26,8 +26,7 @@ class _Place(NamedTuple):
 def follow_error(reference: Sequence[Record], other: Sequence[Record]) -> list[Record]:
     """The error at the end of each call of a module that both runs have, in the order of the other's execution.
 
-    Takes each run's `Inspector.values()`. Without modules, operators are compared in their place. `growth` is what a
-    row adds to the largest error before it.
+    Takes each run's `Inspector.values()`. Without modules, operators are compared in their place.
     """
     runs = [_results(reference), _results(other)]
     by_module = all(any(record["module"] is not None for record in run) for run in runs)
@@ -44,7 +43,6 @@ def follow_error(reference: Sequence[Record], other: Sequence[Record]) -> list[R
                     "module": in_other.name if by_module else None,
                     **{key: record[key] if own else None for key in ("module_type", "source", "code")},
                     "error": error,
-                    "growth": error - before if error > before else 0.0,
                     "grows": error > max(_NOISE, _GROWTH * before),
                 }
             )

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from rushlight.sdk.modules import Record, lineage
 
+_SHOWN = ("instruction", "module", "source", "code")
+
 
 @dataclass
 class Span:
@@ -45,9 +47,7 @@ def perfetto_trace(timeline: Sequence[Record]) -> bytes:
             "dur": round(1000 * (span.end_ms - span.start_ms), 3),
             "pid": 1,
             "tid": 1,
-            "args": {key: span.instruction[key] for key in ("instruction", "module", "source", "code")}
-            if span.instruction
-            else {},
+            "args": {key: value for key, value in (span.instruction or {}).items() if key in _SHOWN},
         }
         for span in nest(timeline)
     ]

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from functools import cached_property
 
 from rushlight.errors import LoadError
 from rushlight.schema import program as p
@@ -28,6 +29,7 @@ _TRANSPOSED_ARGUMENT = 6  # of aten::convolution
 _NS_PER_MS = 1e6
 
 _Span = tuple[str, ProfileEvent]  # the most telling name among an instruction's events, and the outermost of them
+_Totals = dict[tuple[int | None, str], tuple[int, int]]  # the calls and nanoseconds of each instruction and name
 
 
 class Inspector:
@@ -97,9 +99,8 @@ class Inspector:
         return [(event.end_time - event.start_time) / _NS_PER_MS for event in wholes]
 
     def timeline(self) -> list[Record]:
-        """The instructions of the run that took the median time, in order, with `start_ms` counted from the first."""
-        runs = sorted(filter(None, (_spans(run) for run in self._runs)), key=_duration)
-        spans = runs[len(runs) // 2] if runs else []
+        """The instructions of the fastest run, which other processes disturbed least. `start_ms` begins at 0."""
+        spans = min(self._spans, key=_duration, default=[])
         return [
             {
                 **self._describe(_instruction(event), name),
@@ -111,8 +112,7 @@ class Inspector:
 
     def by_instruction(self) -> list[Record]:
         """In the order of first execution. `time_ms` and `calls` are for one run: the median over the runs."""
-        runs = [totals for totals in map(_totals, self._runs) if totals]
-        shapes = self._logged_shapes()
+        runs, shapes = self._totals, self._logged_shapes()
         records = []
         for key in {key: None for totals in runs for key in totals}:
             index, name = key
@@ -140,6 +140,14 @@ class Inspector:
     def by_module(self) -> list[Record]:
         """The slowest first, by the time of its own instructions; `total_time_ms` includes its submodules."""
         return _with_rates(by_module(self.by_instruction(), "time_ms", "calls", "flops"))
+
+    @cached_property
+    def _spans(self) -> list[list[_Span]]:
+        return [spans for spans in map(_spans_of, self._runs) if spans]
+
+    @cached_property
+    def _totals(self) -> list[_Totals]:
+        return [_totals_of(spans) for spans in self._spans]
 
     def _describe(self, index: int | None, event_name: str) -> Record:
         operator = self._steps[index].name if index in self._steps else event_name.removeprefix(_KERNEL_PREFIX)
@@ -190,7 +198,7 @@ def _instruction(event: ProfileEvent) -> int | None:
     return event.instruction_id if event.chain_index >= 0 and event.instruction_id >= 0 else None
 
 
-def _spans(run: Run) -> list[_Span]:
+def _spans_of(run: Run) -> list[_Span]:
     """One event for each executed instruction, so that nothing counts twice."""
     spans: list[_Span] = []
     for event in run.timings:
@@ -209,10 +217,9 @@ def _duration(spans: list[_Span]) -> int:
     return spans[-1][1].end_time - spans[0][1].start_time
 
 
-def _totals(run: Run) -> dict[tuple[int | None, str], tuple[int, int]]:
-    """The calls and nanoseconds of each instruction and name."""
-    totals: dict[tuple[int | None, str], tuple[int, int]] = {}
-    for name, event in _spans(run):
+def _totals_of(spans: list[_Span]) -> _Totals:
+    totals: _Totals = {}
+    for name, event in spans:
         key = (_instruction(event), name)
         calls, time = totals.get(key, (0, 0))
         totals[key] = (calls + 1, time + event.end_time - event.start_time)

@@ -87,8 +87,11 @@ def timeline(records: Sequence[Record], palette: Palette) -> Chart:
         time = span.end_ms - span.start_ms
         place = Rectangle(span.start_ms / total, span.depth / rows, time / total, 1 / rows)
         amount = f"{format_milliseconds(time)}, {format_share(time / total)}"
-        details = _origin(span.instruction) if span.instruction else []
-        boxes.append(Box(place, palette.of(span.module, span.name), span.name, amount, details, not span.instruction))
+        if span.instruction:
+            label, details = span.name.rpartition("::")[2], _origin(span.instruction)
+        else:
+            label, details = _last_name(span.name), [span.name]
+        boxes.append(Box(place, palette.of(span.module, span.name), label, amount, details, not span.instruction))
     return Chart(_visible(boxes), _ticks(total, format_milliseconds), rows)
 
 
@@ -105,6 +108,12 @@ def memory_map(memory: Record, palette: Palette) -> Chart:
         colour = palette.of(row["module"], row["operator"])
         boxes.append(Box(place, colour, label, format_bytes(row["bytes"]), details))
     return Chart(_visible(boxes), _ticks(steps, "{:.0f}".format, least_step=1))
+
+
+def _last_name(module: str) -> str:
+    """Such as "attention" or "layer.3": the spans above it give the rest."""
+    names = module.split(".")
+    return ".".join(names[-2:] if names[-1].isdigit() else names[-1:])
 
 
 def _origin(row: Record) -> list[str | None]:

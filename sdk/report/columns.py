@@ -35,9 +35,10 @@ def share_of(key: str, total: float) -> Column:
 
 MODULE = Column("Module", lambda row: module_label(row["module"]))
 OWNER = Column("Module", lambda row: None if row["module"] is None else module_label(row["module"]))
-MODULE_TYPE = Column("Type", "module_type")
+MODULE_TYPE = Column("Type", "module_type", spare=2)
 SOURCE = Column("Source", "source")
-CODE = Column("Code", "code")
+SHORT_SOURCE = Column("Source", lambda row: row["source"] and row["source"].rpartition("/")[2], spare=1)
+CODE = Column("Code", "code", spare=2)
 NAME = Column("Name", "name")
 TENSOR = Column("Type", tensor_type)
 OPERATOR = Column("Operator", "operator")

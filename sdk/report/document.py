@@ -12,6 +12,7 @@ class Column:
     heading: str
     key: str | Callable[[Record], Any]
     format: Callable[[Any], str] | None = None  # numbers have one, and text has none
+    spare: int = 0  # a narrow terminal loses columns in the order of this, highest first, but none with 0
 
     def value(self, row: Record) -> Any:
         return row[self.key] if isinstance(self.key, str) else self.key(row)

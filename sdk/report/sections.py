@@ -61,7 +61,7 @@ def _method(method: Record) -> Section:
         ("Planned memory", " + ".join(map(format_bytes, memory["arenas"])) or "none"),
         *([("Test cases", str(method["test_cases"]))] if method["test_cases"] else []),
     ]
-    live = [c.TENSOR, c.BYTES, Column("Written by", "operator"), c.OWNER, c.SOURCE]
+    live = [c.TENSOR, c.BYTES, Column("Written by", "operator"), c.OWNER, c.SHORT_SOURCE]
     tables = [
         Table("Delegates", [Column("Backend", "backend"), c.CALLS], method["delegates"], ranked=False),
         Table("Operators", [c.OPERATOR, c.CALLS], method["operators"], ranked=False),
@@ -74,7 +74,7 @@ def of_size(report: Record) -> list[Section]:
     facts = [("Size", format_bytes(report["bytes"])), ("Planned memory", format_bytes(report["planned_bytes"]))]
     if report["external"]:
         facts.append(("Weights in a .ptd file", format_bytes(sum(row["bytes"] for row in report["external"]))))
-    columns = [c.MODULE, c.MODULE_TYPE, c.BYTES, c.share_of("bytes", report["bytes"]), c.SOURCE]
+    columns = [c.MODULE, c.MODULE_TYPE, c.BYTES, c.share_of("bytes", report["bytes"]), c.SHORT_SOURCE]
     modules = [row for row in report["modules"] if row["bytes"]] if c.names_modules(report["modules"]) else []
     return [Section(report["path"], facts, [Table("By module", columns, modules), *size_tables(report)])]
 
@@ -99,7 +99,7 @@ def of_profile(report: Record) -> list[Section]:
     facts = [c.inputs_fact(report)] if "inputs" in report else []
     facts.append(("Latency", f"{format_milliseconds(report['latency_ms'])}, the median of {_runs(report)}"))
     if c.names_modules(report["modules"]):
-        columns = [c.MODULE, c.MODULE_TYPE, c.TIME, c.TIME_SHARE, c.GFLOPS, c.SOURCE]
+        columns = [c.MODULE, c.MODULE_TYPE, c.TIME, c.TIME_SHARE, c.GFLOPS, c.SHORT_SOURCE]
         first = Table("By module", columns, [row for row in report["modules"] if row["calls"]])
     else:
         columns = [Column("Instruction", "instruction", str), c.OPERATOR, c.TIME, c.TIME_SHARE, c.GFLOPS]
@@ -130,13 +130,13 @@ def of_comparison(report: Record) -> list[Section]:
     modules = [
         c.MODULE,
         Column("Size change", "bytes_change", c.signed(format_bytes)),
-        Column("Memory change", "memory_bytes_change", c.signed(format_bytes)),
-        Column("Time", "b_time_ms", format_milliseconds),
+        Column("Memory change", "memory_bytes_change", c.signed(format_bytes), spare=2),
+        Column("Time", "b_time_ms", format_milliseconds, spare=2),
         Column("Time change", "time_ms_change", c.signed(format_milliseconds)),
         c.ERROR,
-        c.SOURCE,
+        c.SHORT_SOURCE,
     ]
-    growths = [Column("After", lambda row: module_label(row["place"])), c.ERROR, c.SOURCE, c.CODE]
+    growths = [Column("After", lambda row: module_label(row["place"])), c.ERROR, c.SHORT_SOURCE, c.CODE]
     tables = [
         Table("By module", modules, report["modules"] if c.names_modules(report["modules"]) else []),
         Table("Where error grows", growths, [row for row in report["error_path"] if row["grows"]]),

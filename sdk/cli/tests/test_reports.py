@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +124,14 @@ def test_memory_and_bench_budgets(cli):
     assert [budget["passed"] for budget in report["budgets"]] == [True, True]
     assert list(report["latency_ms"].values()) == sorted(report["latency_ms"].values())
     assert report["load_ms"] < report["first_result_ms"]
+
+
+def test_a_narrow_terminal_drops_columns_before_it_wraps_names(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "52")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    lines = re.sub(r"\x1b\[[\d;]*m", "", cli("size", PLANTED).out).split("By module")[1].splitlines()
+    assert lines[1].split() == ["Module", "Size", "Share", "Source"]
+    assert max(map(len, lines)) <= 52
 
 
 def test_inspect_shows_names_and_ranges(cli):
