@@ -19,6 +19,25 @@ class ETDumpWriter:
     def etdump(self) -> bytes: ...
     def debug_buffer(self) -> bytes: ...
 
+class Optimizer:
+    @staticmethod
+    def sgd(*settings: float) -> Optimizer:
+        """lr, momentum, dampening, weight_decay, nesterov, maximize."""
+    @staticmethod
+    def adamw(*settings: float) -> Optimizer:
+        """lr, beta1, beta2, eps, weight_decay, amsgrad, maximize."""
+
+class Trainer:
+    def __init__(self, instance: Instance, optimizer: Optimizer, max_grad_norm: float, /) -> None: ...
+    def step(self, batch: object, timeout: float, tracer: object, /) -> Any:
+        """See runtime/python/run.h."""
+    def progress(self) -> tuple[int, float, float]:
+        """The count of steps, the learning rate, and the last gradients' norm."""
+    def set_lr(self, lr: float, /) -> None: ...
+    def weights(self) -> dict[str, Any]: ...
+    def save(self, path: bytes, /) -> None: ...
+    def restore(self, path: bytes, weights_only: bool, /) -> None: ...
+
 def load(
     program: bytes | memoryview, data: bytes | memoryview | None, threads: int, memory_limit: int, only_check: bool, /
 ) -> Instance:

@@ -65,11 +65,15 @@ class Method:
         return self._outputs.build(iter(outputs[len(outputs) - self._num_results :]))
 
     @cached_property
-    def plain_arity(self) -> int:
-        """How many arguments a call has if they are the flat inputs and it returns the one output; otherwise -1."""
+    def flat_arity(self) -> int:
+        """How many arguments a call has if they are the flat inputs, and it changes none; otherwise -1."""
         count = len(self.input_dtypes)
-        is_plain = self._inputs == _positional(count) and self._outputs == LEAF and self.num_outputs == 1
-        return count if is_plain and self.is_direct else -1
+        return count if self._inputs == _positional(count) and self.is_direct else -1
+
+    @cached_property
+    def plain_arity(self) -> int:
+        """The same, if the call also returns the one output."""
+        return self.flat_arity if self._outputs == LEAF and self.num_outputs == 1 else -1
 
     @cached_property
     def _inputs(self) -> Structure:

@@ -28,6 +28,7 @@ enum class Error : uint8_t {
   InvalidProgram,
   InvalidExternalData,
   Cancelled,
+  NotFinite,
 };
 
 // Success, or a failure whose message lasts until this thread's next failure. Failing allocates nothing.

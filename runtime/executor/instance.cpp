@@ -18,8 +18,8 @@ Result<std::unique_ptr<Instance>> Instance::load(std::shared_ptr<const ProgramFi
 }
 
 Status Instance::load_methods() {
-  const int threads = std::min(options_.threads == 0 ? default_thread_count() : options_.threads, kMaxWorkers);
-  const Environment environment = {options_.operators, options_.backends,  &process_pool(), threads,
+  threads_ = std::min(options_.threads == 0 ? default_thread_count() : options_.threads, kMaxWorkers);
+  const Environment environment = {options_.operators, options_.backends,  &process_pool(), threads_,
                                    &generator_,        options_.only_check};
   std::vector<MethodMeta> metas(program().num_methods());
   for (size_t i = 0; i < metas.size(); ++i) metas[i] = *program().method_meta(i);

@@ -37,6 +37,8 @@ class Instance {
   Result<Method*> method(std::string_view name);
   Generator& generator() { return generator_; }
   Lock& lock() { return lock_; }
+  int threads() const { return threads_; }
+  size_t memory_left() const { return options_.memory_limit - heap_.used(); }
 
   // The state is the memory whose contents carry over from one run to the next.
   Status reset_state();
@@ -53,6 +55,7 @@ class Instance {
 
   std::shared_ptr<const ProgramFile> file_;
   InstanceOptions options_;
+  int threads_ = 1;
   HeapAllocator heap_;
   std::vector<Method> methods_;
   std::vector<Span<std::byte>> state_;

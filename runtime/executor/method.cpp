@@ -134,6 +134,8 @@ const Value& Method::input(size_t index) const { return *executable_->inputs[ind
 
 const Value& Method::output(size_t index) const { return *executable_->outputs[index].value; }
 
+const Value& Method::value(size_t index) const { return executable_->values[index]; }
+
 Span<const Instruction> Method::instructions() const { return executable_->instructions; }
 
 Status Method::require_loaded() const {

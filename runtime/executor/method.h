@@ -62,6 +62,7 @@ class Method {
   const Value& input(size_t index) const;
   // A tensor may have any strides, and lasts until an input is set in a method that shares its arena.
   const Value& output(size_t index) const;
+  const Value& value(size_t index) const;  // As the file numbers them.
   Span<const Instruction> instructions() const;
 
  private:

@@ -8,5 +8,6 @@ namespace rushlight::python {
 void bind_instance(py::module_& module);
 void bind_operators(py::module_& module);
 void bind_trace(py::module_& module);
+void bind_trainer(py::module_& module);
 
 }  // namespace rushlight::python

@@ -63,7 +63,8 @@ class FunctionTracer final : public Tracer {
 
 }  // namespace
 
-py::object run(Instance& instance, Method& method, py::handle inputs, double timeout, py::handle tracer) {
+py::object run(Instance& instance, Method& method, py::handle inputs, double timeout, py::handle tracer,
+               Trainer* trainer) {
   const auto declined = [] { return py::reinterpret_borrow<py::object>(Py_NotImplemented); };
   if (!PyList_Check(inputs.ptr()) && !PyTuple_Check(inputs.ptr())) return declined();
   const py::tuple objects(py::reinterpret_borrow<py::object>(inputs));  // Another thread may change a list.
@@ -85,10 +86,11 @@ py::object run(Instance& instance, Method& method, py::handle inputs, double tim
   const Turn turn = check(without_gil([&]() -> Result<Turn> {
     RL_ASSIGN(Turn taken, Turn::take(instance, interrupts));
     RL_TRY(method.set_inputs(values));
-    RL_TRY(method.execute(chosen, &interrupts));
+    const auto execute = [&] { return method.execute(chosen, &interrupts); };
+    RL_TRY(trainer == nullptr ? execute() : trainer->step(execute).status());
     return taken;
   }));
-  const size_t num_outputs = method.meta().num_outputs();
+  const size_t num_outputs = trainer == nullptr ? method.meta().num_outputs() : trainer->joint().loss_output + 1;
   py::list outputs(num_outputs);
   for (size_t i = 0; i < num_outputs; ++i)
     PyList_SET_ITEM(outputs.ptr(), i, to_python(method.output(i)).release().ptr());

@@ -25,7 +25,7 @@ def recorded(name, method, run, role):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case["delegates"]])
+@pytest.mark.parametrize("name", CASES)
 def test_gives_the_recorded_outputs(name, threads):
     case, module = CASES[name], load(name, threads=threads)
     assert set(module.methods) == set(case["methods"])

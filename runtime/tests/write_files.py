@@ -37,8 +37,10 @@ def changer():
     return b.output(b.add(x, b.constant(np.float32([10]), "w"), b.tensor(4, dynamic=True)), 3, 0.5, True, "text", None)
 
 
+PROGRAMS = [accumulator, changer, custom, custom_strided, spinner]
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    for write in [accumulator, changer, custom, custom_strided, spinner]:
+    for write in PROGRAMS:
         (folder / f"{write.__name__}.pte").write_bytes(write().build())
     (folder / "changer.ptd").write_bytes(changer().build_data())

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+#include "runtime/core/result.h"
+#include "runtime/core/span.h"
+
+namespace rushlight {
+
+// Writes the chunks to `path` in one step: after a failure, a kill or a power cut, the file is the old one or the new.
+// A symbolic link is followed, and an existing file's permissions are kept.
+Status replace_file(const char* path, Span<const Span<const std::byte>> chunks);
+
+}  // namespace rushlight

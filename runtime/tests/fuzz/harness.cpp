@@ -1,0 +1,132 @@
+#include "runtime/tests/fuzz/harness.h"
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+#include <vector>
+
+#include "runtime/backends/registry.h"
+#include "runtime/core/generator.h"
+#include "runtime/executor/method.h"
+#include "runtime/kernels/registry.h"
+#include "runtime/loader/flatbuffer.h"
+#include "runtime/tests/fuzz/exact_allocator.h"
+#include "schema/program_generated.h"
+
+namespace rushlight::fuzz {
+namespace {
+
+struct Budget final : Watchdog {
+  Status poll() override { return --instructions > 0 ? Status() : fail(Error::Cancelled, "over the fuzzer's limit"); }
+  int instructions = 500;
+};
+
+size_t program_size(Bytes input) {
+  for (size_t at = 64; at + 12 <= input.size(); at += 64) {
+    if (std::memcmp(&input[at + 4], "FT01FH01", 8) == 0) return at;
+  }
+  return input.size();
+}
+
+// Round 0 gives zeros at the upper bounds. Round 1 gives other elements, and shortens a dynamic first axis.
+Status set_inputs(Method& method, int round, Allocator& allocator) {
+  for (size_t i = 0; i < method.meta().num_inputs(); ++i) {
+    if (!method.input(i).is_tensor()) {
+      RL_TRY(method.set_input(i, Value(method.input(i))));
+      continue;
+    }
+    RL_ASSIGN(TensorInfo info, method.meta().input_tensor(i));
+    RL_ASSIGN(std::byte * data, allocator.allocate(info.nbytes, 1));
+    const size_t item = element_size(info.dtype);
+    for (size_t at = 0; round == 1 && at < info.nbytes; at += item) {
+      const bool is_float = (kFloats | kComplex).has(info.dtype);
+      data[is_float ? at + item - 1 : at] = static_cast<std::byte>(is_float ? 0x3d + at / item * 67 : at / item % 2);
+    }
+    Tensor tensor = Tensor::contiguous(info.dtype, info.sizes, data);
+    if (round == 1 && info.is_dynamic && !info.sizes.empty()) {
+      info.sizes[0] /= 2;
+      Tensor shorter = Tensor::contiguous(info.dtype, info.sizes, data);
+      if (method.set_input(i, Value::of_tensor(&shorter)).ok()) continue;
+    }
+    RL_TRY(method.set_input(i, Value::of_tensor(&tensor)));
+  }
+  return {};
+}
+
+Status run(Method& method, int round) {
+  ExactAllocator allocator;
+  Budget budget;
+  RL_TRY(set_inputs(method, round, allocator));
+  RL_TRY(method.execute(nullptr, &budget));
+  for (size_t i = 0; i < method.meta().num_outputs(); ++i) {
+    if (!method.output(i).is_tensor()) continue;
+    const Tensor& output = method.output(i).tensor();
+    RL_ASSIGN(std::byte * copy, allocator.allocate(output.nbytes(), 1));
+    copy_elements(Tensor::contiguous(output.dtype(), output.sizes(), copy), output);
+  }
+  return {};
+}
+
+size_t table_size(Bytes input) {
+  const bool has_header = input.size() >= Program::kHeaderSize && tag_at(input, 8) == "eh00";
+  return has_header ? std::min<uint64_t>(number_at<uint64_t>(input, 16), input.size()) : input.size();
+}
+
+template <class Word>
+void change_word(Span<std::byte> bytes, size_t at, std::minstd_rand& random) {
+  constexpr int64_t kEdges[] = {0,         1,        -1, 2, 16, 17, 255, 65536, INT32_MAX, INT32_MIN, int64_t{1} << 32,
+                                INT64_MAX, INT64_MIN};
+  at -= at % sizeof(Word);
+  if (at + sizeof(Word) > bytes.size()) return;
+  const uint64_t choices[] = {number_at<Word>(bytes, at) + random() % 9 - 4, number_at<Word>(bytes, at) * uint64_t{2},
+                              random() % 40, static_cast<uint64_t>(kEdges[random() % std::size(kEdges)])};
+  const auto word = static_cast<Word>(choices[random() % std::size(choices)]);
+  std::memcpy(&bytes[at], &word, sizeof word);
+}
+
+}  // namespace
+
+Outcome exercise(Bytes input) {
+  ExactAllocator files;
+  const size_t size = program_size(input);
+  BufferLoader program_loader(files.copy(input.subspan(0, size)));
+  BufferLoader data_loader(files.copy(input.subspan(size, input.size() - size)));
+  const Result<DataFile> data = DataFile::load(data_loader);
+  const Result<Program> program =
+      Program::load(program_loader, Verification::Minimal, data.ok() ? std::optional(*data) : std::nullopt);
+  if (!program.ok()) return Outcome::NotAProgram;
+
+  Outcome outcome = Outcome::NoMethodLoaded;
+  for (size_t i = 0; i < program->num_methods(); ++i) {
+    ExactAllocator allocator;
+    Generator generator;
+    const Environment environment = {builtin_operators(), builtin_backends(), nullptr, 1, &generator};
+    Result<Method> method = Method::load(*program, program->method_meta(i)->name(), environment, {allocator});
+    for (int round = 0; method.ok() && round < 2; ++round) {
+      outcome = std::max(outcome, run(*method, round).ok() ? Outcome::Ran : Outcome::NoRunSucceeded);
+    }
+  }
+  return outcome;
+}
+
+void mutate(Span<std::byte> input, uint32_t seed) {
+  if (input.size() < Program::kHeaderSize) return;
+  std::minstd_rand random(seed);
+  random.discard(2);  // Near seeds start alike.
+  const size_t tables = std::max<size_t>(table_size(input), 1);
+  for (int changes = 1 + random() % 3, attempts = 50; changes > 0 && attempts > 0; --attempts) {
+    // The segments hold payloads and records, but mostly weights.
+    const size_t at = random() % (random() % 3 == 0 ? input.size() : tables);
+    const Span<std::byte> word = input.subspan(at / 8 * 8, std::min<size_t>(8, input.size() - at / 8 * 8));
+    const std::vector<std::byte> before(word.begin(), word.end());
+    const auto changers = {change_word<uint8_t>, change_word<uint32_t>, change_word<uint32_t>, change_word<uint64_t>};
+    changers.begin()[random() % changers.size()](input, at, random);
+    if (at >= tables || random() % 64 == 0 || verified_root<fb::Program>(input.subspan(0, tables), "ET12") != nullptr) {
+      --changes;
+    } else {
+      std::copy(before.begin(), before.end(), word.begin());
+    }
+  }
+}
+
+}  // namespace rushlight::fuzz
