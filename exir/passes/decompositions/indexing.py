@@ -1,0 +1,152 @@
+"""Operators that pick, place or pool elements by position."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rushlight.exir.passes.decompositions.table import aten, rewrite
+
+
+@rewrite(aten.split_with_sizes.default)
+def _split_with_sizes(x: Tensor, sizes: list[int], dim: int = 0) -> list[Tensor]:
+    parts, start = [], 0
+    for size in sizes:
+        parts.append(x.narrow(dim, start, size))
+        start += size
+    return parts
+
+
+@rewrite(aten.take.default)
+def _take(x: Tensor, index: Tensor) -> Tensor:
+    return x.flatten()[index.flatten()].view(index.shape)
+
+
+@rewrite(aten.put.default)
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    return x.flatten().index_put([index.flatten()], source.flatten(), accumulate).view(x.shape)
+
+
+def _is_all_its_storage(x: Tensor) -> bool:
+    return x.is_contiguous() and x.storage_offset() == 0
+
+
+@rewrite(aten.as_strided_scatter.default)
+def _as_strided_scatter(
+    x: Tensor, source: Tensor, size: list[int], stride: list[int], storage_offset: int | None = None
+) -> Any:
+    if not _is_all_its_storage(x):
+        return NotImplemented
+    offsets = torch.full((), storage_offset or 0)
+    for count, step in zip(size, stride, strict=True):
+        offsets = offsets.unsqueeze(-1) + torch.arange(count) * step
+    return _put(x, offsets, source)
+
+
+@rewrite(aten.resize.default)
+def _resize(x: Tensor, size: list[int], *, memory_format: torch.memory_format | None = None) -> Any:
+    # Any elements that it gained would be undefined.
+    if (
+        not _is_all_its_storage(x)
+        or math.prod(size) > x.numel()
+        or memory_format not in (None, torch.contiguous_format)
+    ):
+        return NotImplemented
+    return x.flatten()[: math.prod(size)].view(size).clone()
+
+
+@rewrite(aten.resize_as.default)
+def _resize_as(x: Tensor, template: Tensor, *, memory_format: torch.memory_format | None = None) -> Any:
+    return _resize(x, list(template.shape), memory_format=memory_format)
+
+
+def _spread(index: Tensor, like: Tensor, axis: int) -> Tensor:
+    """Has an index whose last axis stands for `axis` of `like` run along the later axes too."""
+    return index.reshape(*index.shape, *[1] * (like.ndim - 1 - axis)).expand(like.shape)
+
+
+@rewrite(aten.index_reduce.default)
+def _index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    source = torch.atleast_1d(source)
+    places = _spread(index.flatten().long(), source, dim % source.ndim)
+    return x.scatter_reduce(dim, places, source, reduce, include_self=include_self)
+
+
+def _segment_of(starts: Tensor, count: int) -> Tensor:
+    """For each of `count` positions, the last segment that starts there or before; -1 if none does."""
+    positions = torch.arange(count).expand(*starts.shape[:-1], count)
+    return torch.searchsorted(starts.long(), positions.contiguous(), right=True) - 1
+
+
+@rewrite(aten.segment_reduce.default)
+def _segment_reduce(
+    data: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    indices: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Any:
+    if offsets is None and lengths is not None:
+        offsets = torch.nn.functional.pad(lengths.cumsum(-1), (1, 0))
+    if offsets is None:
+        return NotImplemented
+    axis %= data.ndim
+    segments = offsets.shape[-1] - 1
+    # Elements before the first segment or after the last go to two more, which are then cut off.
+    places = _spread(_segment_of(offsets, data.shape[axis]) + 1, data, axis)
+    start = {"max": -math.inf, "min": math.inf, "prod": 1}.get(reduce, 0) if initial is None else initial
+    totals = data.new_full([*data.shape[:axis], segments + 2, *data.shape[axis + 1 :]], start)
+    how = {"max": "amax", "min": "amin", "mean": "sum"}.get(reduce, reduce)
+    totals = totals.scatter_reduce(axis, places, data, how).narrow(axis, 1, segments)
+    if reduce != "mean":
+        return totals.contiguous()
+    return totals / _spread(offsets.diff().clamp(min=int(initial is not None)), totals, axis)
+
+
+@rewrite(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+def _embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> tuple[Tensor, ...]:
+    """The last three results only serve the gradient, which has no kernel."""
+    bags = offsets.shape[0] - include_last_offset
+    rows = torch.nn.functional.embedding(indices, weight)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.unsqueeze(1)
+    bag_of = _segment_of(offsets, indices.shape[0])
+    # Padding goes to one more bag, which is then cut off.
+    places = _spread(torch.where(indices == padding_idx, bags, bag_of), rows, 0)
+    pooled = weight.new_zeros(bags + 1, weight.shape[1])
+    pooled = pooled.scatter_reduce(0, places, rows, ["sum", "mean", "amax"][mode], include_self=False)
+    return pooled[:bags], bag_of, offsets.new_zeros(bags), offsets.new_zeros(bags)
+
+
+@rewrite(aten.embedding_renorm.default)
+def _embedding_renorm(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    rows = weight[indices.flatten()]
+    norms = torch.linalg.vector_norm(rows, norm_type, dim=1, keepdim=True)
+    return weight.index_put(
+        [indices.flatten()], torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    )
+
+
+@rewrite(aten.nonzero_static.default)
+def _nonzero_static(x: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    # The nth element that is not zero is where their running count reaches n.
+    places = torch.searchsorted((x != 0).flatten().cumsum(0), torch.arange(1, size + 1)).unsqueeze(1)
+    coordinates = [places // max(math.prod(x.shape[axis + 1 :]), 1) % max(side, 1) for axis, side in enumerate(x.shape)]
+    return torch.where(places < x.numel(), torch.cat([places[:, :0], *coordinates], 1), fill_value)
