@@ -1,7 +1,7 @@
 """FlatBuffers to and from the dataclasses that `fields` describes.
 
 The `flatbuffers` package checks nothing that it reads, and makes several Python calls for each field. Here a table
-is one `struct` call, through a layout that is worked out once for each combination of present fields.
+is written with one `struct` call, through a layout that is worked out once for each combination of present fields.
 """
 
 import functools
@@ -22,14 +22,12 @@ from rushlight.schema.fields import (
     fields_of,
     size_of,
 )
+from rushlight.schema.reader import MalformedError, Reader
 
 T = TypeVar("T")
 
 _MAX_SIZE = 2**31 - 1
-_MAX_LAYOUTS = 4096  # real files have dozens
 _U32 = struct.Struct("<I")
-_I32 = struct.Struct("<i")
-_U16 = struct.Struct("<H")
 
 
 def encode(root: object, identifier: bytes, *, reserve: int = 0, alignments: Mapping[type, int] | None = None) -> bytes:
@@ -51,17 +49,13 @@ def decode(cls: type[T], buffer: bytes | bytearray | memoryview, identifier: byt
     collecting = gc.isenabled()
     gc.disable()
     try:
-        root: T = _Reader(view).table(cls)(_U32.unpack_from(view)[0])
-    except struct.error:
-        problem = f"it points past its {len(view)} bytes"
-    except (UnicodeDecodeError, _MalformedError) as error:
-        problem = str(error)
-    else:
-        return root
+        root: T = Reader(view).root(cls)
+    except (UnicodeDecodeError, MalformedError) as error:
+        raise LoadError(f"the {cls.__name__} is truncated or damaged: {error}") from None
     finally:
         if collecting:
             gc.enable()
-    raise LoadError(f"the {cls.__name__} is truncated or damaged: {problem}")
+    return root
 
 
 def check_identifier(buffer: memoryview, identifier: bytes, what: str) -> None:
@@ -200,146 +194,3 @@ class _Writer:
             at = position + 4 * number
             _U32.pack_into(self.out, at, write(item) - at)
         return position
-
-
-class _MalformedError(Exception):
-    pass
-
-
-_Read = Callable[[int], Any]  # returns the value at a position
-
-
-class _Reader:
-    def __init__(self, view: memoryview) -> None:
-        self._view = view
-        # Offsets may share a target, so a small buffer can describe a huge tree. Each vector's bytes are paid from
-        # this whenever it is built. Strings and byte vectors are built once.
-        self._budget = 4 * len(view) + 65536
-        self._layouts = 0
-        self._text = functools.cache(self._read_text)
-        self._bytes = functools.cache(self._read_bytes)
-        self._tables: dict[type, _Read] = {}
-
-    def table(self, cls: type) -> _Read:
-        if cls in self._tables:
-            return self._tables[cls]
-        view, distance = self._view, _I32.unpack_from
-        by_offsets = functools.cache(functools.partial(self._layout, cls))
-        by_position: dict[int, _Read] = {}
-
-        def read(position: int) -> Any:
-            vtable = position - distance(view, position)[0]
-            if vtable not in by_position:
-                by_position[vtable] = by_offsets(self._field_offsets(cls, vtable))
-            return by_position[vtable](position)
-
-        self._tables[cls] = read
-        return read
-
-    def _field_offsets(self, cls: type, vtable: int) -> tuple[int, ...]:
-        if vtable < 0:
-            raise _MalformedError(f"the vtable of a {cls.__name__} is at {vtable}")
-        fields = fields_of(cls)
-        known = fields[-1].slot + 1 if fields else 0
-        stored = min(known, max(0, _U16.unpack_from(self._view, vtable)[0] // 2 - 2))
-        return struct.unpack_from(f"<{stored}H", self._view, vtable + 4) + (0,) * (known - stored)
-
-    def _layout(self, cls: type, offsets: tuple[int, ...]) -> _Read:
-        """A reader for the tables of `cls` that have their slots at `offsets`.
-
-        It is compiled, as a dataclass's methods are, which saves a third over a loop over the fields. Nothing from
-        the buffer enters its source but those integers.
-        """
-        self._layouts += 1
-        if self._layouts > _MAX_LAYOUTS:
-            raise _MalformedError(f"its tables have more than {_MAX_LAYOUTS} different layouts")
-        scope: dict[str, Any] = {"cls": cls, "view": self._view}
-        cells, arguments = [], []
-        for field in fields_of(cls):
-            kind, at, value, helper = field.kind, offsets[field.slot], f"v{field.slot}", f"f{field.slot}"
-            if not at or (isinstance(kind, Union) and not offsets[field.slot - 1]):
-                scope[helper] = field.default_factory or field.default
-                arguments.append(f"{helper}()" if field.default_factory else helper)
-                continue
-            cells.append((at, field.code, value))
-            if isinstance(kind, Union):
-                cells.append((offsets[field.slot - 1], "B", f"tag{field.slot}"))
-                scope[helper] = self._union(field.name, kind)
-                arguments.append(f"{helper}(tag{field.slot}, position + {at} + {value})")
-            elif not isinstance(kind, Scalar):
-                scope[helper] = self._child(kind)
-                arguments.append(f"{helper}(position + {at} + {value})")
-            elif kind.enum:
-                scope[helper] = _enum_reader(kind.enum)
-                arguments.append(f"{helper}({value})")
-            else:
-                arguments.append(value)
-        cells.sort()
-        codes = ""
-        for at, code, _ in cells:
-            if at < size_of(codes):
-                raise _MalformedError(f"two fields of a {cls.__name__} overlap")
-            codes += f"{at - size_of(codes)}x{code}"
-        scope["unpack"] = struct.Struct("<" + codes).unpack_from
-        stored = ", ".join(name for _, _, name in cells)
-        exec(f"def read(position): [{stored}] = unpack(view, position); return cls({', '.join(arguments)})", scope)
-        read: _Read = scope["read"]
-        return read
-
-    def _child(self, kind: Kind) -> _Read:
-        match kind:
-            case Text():
-                return self._text
-            case Bytes(_, copied):
-                return functools.partial(self._bytes, copied)
-            case Table(cls):
-                return self.table(cls)
-            case Vector(Scalar(code)):
-                return functools.partial(self._scalars, code, size_of(code))
-            case Vector(element):
-                return functools.partial(self._objects, self._child(element))
-        raise AssertionError(kind)
-
-    def _union(self, name: str, union: Union) -> Callable[[int, int], Any]:
-        readers = [self.table(member) for member in union.members]
-
-        def read(tag: int, position: int) -> Any:
-            if tag > len(readers):
-                raise _MalformedError(f"`{name}` has the tag {tag}, and the last known one is {len(readers)}")
-            return readers[tag - 1](position) if tag else None
-
-        return read
-
-    def _count(self, position: int, element_size: int) -> int:
-        count: int = _U32.unpack_from(self._view, position)[0]
-        if position + 4 + count * element_size > len(self._view):
-            raise _MalformedError(f"the vector of {count} items at byte {position} ends past {len(self._view)} bytes")
-        self._budget -= count * element_size
-        if self._budget < 0:
-            raise _MalformedError(f"its {len(self._view)} bytes refer to the same objects too many times")
-        return count
-
-    def _read_bytes(self, copied: bool, position: int) -> bytes | memoryview:
-        data = self._view[position + 4 : position + 4 + self._count(position, 1)]
-        return bytes(data) if copied else data
-
-    def _read_text(self, position: int) -> str:
-        return str(self._read_bytes(False, position), "utf-8")
-
-    def _scalars(self, code: str, size: int, position: int) -> list[Any]:
-        return [*struct.unpack_from(f"<{self._count(position, size)}{code}", self._view, position + 4)]
-
-    def _objects(self, read: _Read, position: int) -> list[Any]:
-        offsets = self._scalars("I", 4, position)
-        return [read(position + 4 * number + offset) for number, offset in enumerate(offsets, 1)]
-
-
-def _enum_reader(enum: Any) -> Callable[[int], Any]:
-    members = {member.value: member for member in enum}
-
-    def read(code: int) -> Any:
-        if code not in members:
-            raise _MalformedError(f"{code} is not a known {enum.__name__}")
-        return members[code]
-
-    return read
