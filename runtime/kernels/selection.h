@@ -8,21 +8,25 @@
 // Selective build. If RUSHLIGHT_OPERATOR_LIST names a file of string literals, each followed by a comma, the tables
 // hold those operators only. Nothing then refers to the other kernels, so the linker drops them.
 namespace rushlight::kernels {
-namespace selection_internal {
 
-constexpr bool is_wanted([[maybe_unused]] const Operator& row) {
+// Whether this build includes the operator, or the backend, of that name.
+constexpr bool is_selected([[maybe_unused]] std::string_view name) {
 #ifdef RUSHLIGHT_OPERATOR_LIST
   constexpr std::string_view kListed[] = {
 #include RUSHLIGHT_OPERATOR_LIST
       ""};
-  for (const std::string_view name : kListed) {
-    if (name == row.name) return true;
+  for (const std::string_view listed : kListed) {
+    if (listed == name) return true;
   }
   return false;
 #else
   return true;
 #endif
 }
+
+namespace selection_internal {
+
+constexpr bool is_wanted(const Operator& row) { return is_selected(row.name); }
 
 constexpr size_t count_wanted(Span<const Operator> rows) {
   size_t count = 0;

@@ -19,6 +19,8 @@ extern const Span<const Operator> kNormOps;
 extern const Span<const Operator> kNumberOps;
 extern const Span<const Operator> kPaddingOps;
 extern const Span<const Operator> kPoolingOps;
+extern const Span<const Operator> kQuantizedOps;
+extern const Span<const Operator> kQuantizedWeightOps;
 extern const Span<const Operator> kRandomOps;
 extern const Span<const Operator> kReductionOps;
 extern const Span<const Operator> kResizingOps;

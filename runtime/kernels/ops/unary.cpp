@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/kernels/ops/functors.h"
+#include "runtime/kernels/ops/rounding.h"
 #include "runtime/kernels/ops/tables.h"
 
 namespace rushlight::kernels {
@@ -249,18 +250,6 @@ struct Conjugate : Elementwise {
     }
   }
 };
-
-// Ties go to even. Unlike std::nearbyint, this vectorizes on every processor.
-template <class T>
-T nearest_whole(T x) {
-  if constexpr (kIsFloat<T>) {
-    constexpr T kAllWhole = 1 / std::numeric_limits<T>::epsilon();
-    const T size = std::abs(x);
-    return std::copysign(size < kAllWhole ? size + kAllWhole - kAllWhole : size, x);
-  } else {
-    return x;
-  }
-}
 
 template <class T>
 T whole_below(T x) {
