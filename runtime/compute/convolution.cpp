@@ -1,7 +1,6 @@
 #include "runtime/compute/convolution.h"
 
 #include "runtime/compute/matmul.h"
-#include "runtime/compute/patches.h"
 #include "runtime/compute/winograd.h"
 
 namespace rushlight::compute {
@@ -10,10 +9,8 @@ Scratch convolution_scratch(const Geometry& geometry) {
   return product_scratch(geometry.out_pixels(), geometry.patch_size()).max(winograd_scratch(geometry));
 }
 
-void convolve(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue, float* out,
-              const Workspace& workspace) {
-  if (suits_winograd(geometry) && convolve_winograd(geometry, in, panels, epilogue, out, workspace)) return;
-  const Patches patches(geometry, in);
+Product as_product(const Geometry& geometry, const float* in, const Patches& patches, const Epilogue& epilogue,
+                   float* out) {
   Product product;
   product.batches = geometry.groups;
   product.rows = geometry.out_pixels();
@@ -24,11 +21,19 @@ void convolve(const Geometry& geometry, const float* in, const float* panels, co
   } else {
     product.left_source = &patches;
   }
-  product.right_panels = panels;
   product.out = out;
   product.out_row_stride = geometry.groups * geometry.out_channels;
   product.out_batch_stride = geometry.out_channels;
   product.epilogue = epilogue;
+  return product;
+}
+
+void convolve(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue, float* out,
+              const Workspace& workspace) {
+  if (suits_winograd(geometry) && convolve_winograd(geometry, in, panels, epilogue, out, workspace)) return;
+  const Patches patches(geometry, in);
+  Product product = as_product(geometry, in, patches, epilogue, out);
+  product.right_panels = panels;
   multiply(product, workspace);
 }
 

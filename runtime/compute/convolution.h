@@ -2,6 +2,7 @@
 
 #include "runtime/compute/activation.h"
 #include "runtime/compute/geometry.h"
+#include "runtime/compute/patches.h"
 
 // Convolutions of channels-last images. No output may overlap an input, and the scratch that a geometry asks for is
 // enough for any with fewer or smaller images.
@@ -11,6 +12,9 @@ namespace rushlight::compute {
 Scratch convolution_scratch(const Geometry& geometry);
 void convolve(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue, float* out,
               const Workspace& workspace);
+// That convolution as a matrix product, all but its right side. `patches` are those of `in`.
+Product as_product(const Geometry& geometry, const float* in, const Patches& patches, const Epilogue& epilogue,
+                   float* out);
 
 // For flat images with one channel in each group. `weights` is [taps, groups].
 void convolve_depthwise(const Geometry& geometry, const float* in, const float* weights, const Epilogue& epilogue,

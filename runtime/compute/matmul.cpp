@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/compute/rows.h"
+#include "runtime/compute/tiling.h"
 
 namespace rushlight::compute {
 namespace {
@@ -22,7 +23,6 @@ int64_t gathered_stride(int64_t depth) { return round_up(depth, kPanel) | kPanel
 
 int64_t packed_floats(int64_t depth) { return std::min(depth, kSliceDepth) * kStripPanels * kPanel; }
 
-// A task is one strip of one block of rows. Consecutive tasks share their rows.
 class Multiplication {
  public:
   Multiplication(const Product& product, int workers)
@@ -30,33 +30,29 @@ class Multiplication {
         gathers_(product.left_source != nullptr || (product.left.column_stride != 1 && product.depth > 1)),
         keeps_rows_(product.depth <= kKeptDepth),
         gathered_stride_(gathered_stride(keeps_rows_ ? product.depth : kSliceDepth)),
-        panels_(divide_up(product.columns, kPanel)),
-        strips_(divide_up(panels_, kStripPanels)),
         slices_(std::max<int64_t>(divide_up(product.depth, kSliceDepth), 1)),
-        blocks_(count_blocks(workers)) {}
+        tiling_(product, gathers_ ? std::min(kBlockRows, kGatheredFloats / gathered_stride_) : kBlockRows, workers) {}
 
-  int64_t tasks() const { return product_.batches * blocks_ * strips_; }
+  int64_t tasks() const { return tiling_.tasks(); }
 
   void run(int64_t task, float* scratch, int64_t& gathered_block) const {
-    const int64_t block = task / strips_;
-    const int64_t batch = block / blocks_;
-    const Range rows = part_of(product_.rows, blocks_, block % blocks_);
-    const Range columns = columns_of(task);
+    const int64_t block = tiling_.block_of(task);
+    const int64_t batch = tiling_.batch_of(task);
+    const Range rows = tiling_.rows_of(task);
+    const Range columns = tiling_.columns_of(task);
     float* gathered = scratch + packed_floats(product_.depth);
     if (gathers_ && keeps_rows_ && gathered_block != block) {
       gather(batch, rows, {0, product_.depth}, gathered);
       gathered_block = block;
     }
 
-    const int64_t offset = batch * product_.out_batch_stride + rows.begin * product_.out_row_stride + columns.begin;
     Strip strip;
     strip.rows = rows.size();
     strip.left_stride = gathers_ ? gathered_stride_ : product_.left.row_stride;
-    strip.out = product_.out + offset;
+    strip.out = product_.out + tiling_.offset_of(task);
     strip.out_stride = product_.out_row_stride;
-    const Epilogue& epilogue = product_.epilogue;
-    if (epilogue.bias != nullptr) strip.epilogue.bias = epilogue.bias + batch * product_.columns + columns.begin;
-    if (epilogue.residual != nullptr) strip.epilogue.residual = epilogue.residual + offset;
+    const Epilogue epilogue = tiling_.epilogue_of(task);
+    strip.epilogue = {epilogue.bias, epilogue.residual, {}};
 
     for (int64_t slice = 0; slice < slices_; ++slice) {
       const Range depth = part_of(product_.depth, slices_, slice);
@@ -86,31 +82,10 @@ class Multiplication {
   }
 
  private:
-  int64_t count_blocks(int workers) const {
-    const int64_t most_rows = gathers_ ? std::min(kBlockRows, kGatheredFloats / gathered_stride_) : kBlockRows;
-    int64_t blocks = divide_up(product_.rows, most_rows);
-    // Threads that split the rows each read all of the right side, and those that split the columns all of the left.
-    if (product_.batches == 1 && product_.rows > product_.columns) blocks = round_up(blocks, workers);
-    const auto is_uneven = [&] {
-      const int64_t tasks = product_.batches * blocks * strips_;
-      return tasks % workers != 0 && tasks < int64_t{6} * workers;
-    };
-    constexpr int64_t kFewestRows = 16;
-    while (is_uneven() && product_.rows >= (blocks + 1) * kFewestRows) ++blocks;
-    return std::min(blocks, product_.rows);
-  }
-
-  Range columns_of(int64_t task) const {
-    const Range panels = part_of(panels_, strips_, task % strips_);
-    return {panels.begin * kPanel, std::min(panels.end * kPanel, product_.columns)};
-  }
-
   Panels stored_panels(int64_t task, int64_t first_row) const {
     if (task == tasks()) return {};
-    const Range columns = columns_of(task);
-    const int64_t first_column = task / (blocks_ * strips_) * panels_ * kPanel + columns.begin;
-    return {product_.right_panels + first_column * product_.depth + first_row * kPanel, product_.depth * kPanel,
-            columns.size()};
+    return {product_.right_panels + (tiling_.first_panel_of(task) * product_.depth + first_row) * kPanel,
+            product_.depth * kPanel, tiling_.columns_of(task).size()};
   }
 
   void gather(int64_t batch, Range rows, Range depth, float* out) const {
@@ -124,10 +99,8 @@ class Multiplication {
   bool gathers_;
   bool keeps_rows_;
   int64_t gathered_stride_;
-  int64_t panels_;
-  int64_t strips_;
   int64_t slices_;
-  int64_t blocks_;
+  Tiling tiling_;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "runtime/compute/strip.cpp"
 #include <hwy/foreach_target.h>
 // These must follow foreach_target.h.
-#include "runtime/compute/vector_math.h"
+#include "runtime/compute/tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
@@ -26,17 +26,6 @@ struct Prefetch {
   const char* address;
   int64_t step;
 };
-
-template <int Vectors, class Body>
-HWY_INLINE void for_each_place(int64_t columns, const Body& body) {
-  RL_UNROLL for (int v = 0; v < Vectors - 1; ++v) body(v, Whole{v * kLanes});
-  constexpr int64_t kLast = (Vectors - 1) * kLanes;
-  if (columns >= Vectors * kLanes) {
-    body(Vectors - 1, Whole{kLast});
-  } else {
-    body(Vectors - 1, Partial{kLast, static_cast<size_t>(columns - kLast)});
-  }
-}
 
 template <int Rows, int Vectors>
 void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch prefetch) {
@@ -65,19 +54,7 @@ void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch pre
     }
   }
 
-  const int64_t out_stride = strip.out_stride;
-  if (strip.epilogue.residual != nullptr) {
-    const float* residual = strip.epilogue.residual + row * out_stride + column;
-    for_each_place<Vectors>(columns, [&](int v, auto place) RL_SIMD {
-      RL_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = hn::Add(sums[r][v], place.read(residual + r * out_stride));
-    });
-  }
-  const Activation::Bounds bounds = strip.epilogue.activation.bounds();
-  float* out = strip.out + row * out_stride + column;
-  for_each_place<Vectors>(columns, [&](int v, auto place) RL_SIMD {
-    RL_UNROLL for (int r = 0; r < Rows; ++r)
-        place.write(clamp(sums[r][v], bounds.low, bounds.high), out + r * out_stride);
-  });
+  finish_tile(sums, strip.epilogue, columns, strip.out, row * strip.out_stride + column, strip.out_stride);
 }
 
 using TileFunction = void (*)(const Strip&, int64_t, int64_t, Prefetch);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/compute/activation.h"
+#include "runtime/compute/geometry.h"
 #include "runtime/kernels/tuned/tuned_job.h"
 
 // The kernels of the rushlight:: operators. exir/backends/native/operators.py says what each computes.
@@ -22,6 +23,11 @@ Result<const float*> optional_vector(const TunedJob& job, const char* name, size
 // Checks that `weight` holds `groups` matrices of [depth, columns] as panels.
 Status check_panels(const TunedJob& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns);
 Status size_float_output(const TunedJob& job, const Dims& sizes, const Dims& dim_order);
+
+// From the arguments that a convolution starts with: input, weight, features, kernel, stride, padding and dilation.
+Result<compute::Geometry> read_convolution(const TunedJob& job, int64_t groups);
+// Sizes the output of an embedding, and calls fetch(row, out) for each index in the argument before it.
+Status look_up_rows(TunedJob& job, int64_t rows, int64_t width, FunctionRef<void(int64_t, float*)> fetch);
 
 // Sizes the output, and reads the five arguments before it: bias, residual, activation, alpha and beta. The channels
 // are the last axis of `dim_order`.

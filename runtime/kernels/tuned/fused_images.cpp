@@ -24,19 +24,25 @@ Result<Geometry> read_windows(const TunedJob& job, const Dims& kernel, size_t fi
 
 }  // namespace
 
+Result<Geometry> read_convolution(const TunedJob& job, int64_t groups) {
+  const Tensor& input = job.tensor(0);
+  const int64_t features = job.integer(2);
+  RL_ASSIGN(Geometry geometry, read_windows(job, job.dims(3), 4));
+  RL_CHECK(groups > 0 && input.size(1) % groups == 0 && features % groups == 0,
+           "{} channels and {} features cannot be split into {} groups", input.size(1), features, groups);
+  geometry.groups = groups;
+  geometry.in_channels = input.size(1) / groups;
+  geometry.out_channels = features / groups;
+  RL_TRY(checked_numel({geometry.taps(), geometry.in_channels}));
+  return geometry;
+}
+
 Status fused_conv2d(TunedJob& job) {
   const Tensor& input = job.tensor(0);
   const Tensor& weight = job.tensor(1);
-  const int64_t features = job.integer(2);
-  RL_ASSIGN(Geometry geometry, read_windows(job, job.dims(3), 4));
   RL_TRY(check_rank(weight, 4, 4));
-  geometry.groups = weight.size(0);
-  RL_CHECK(geometry.groups > 0 && input.size(1) % geometry.groups == 0 && features % geometry.groups == 0,
-           "{} channels and {} features cannot be split into {} groups", input.size(1), features, geometry.groups);
-  geometry.in_channels = input.size(1) / geometry.groups;
-  geometry.out_channels = features / geometry.groups;
-  RL_ASSIGN(const int64_t depth, checked_numel({geometry.taps(), geometry.in_channels}));
-  RL_TRY(check_panels(job, weight, geometry.groups, depth, geometry.out_channels));
+  RL_ASSIGN(const Geometry geometry, read_convolution(job, weight.size(0)));
+  RL_TRY(check_panels(job, weight, geometry.groups, geometry.patch_size(), geometry.out_channels));
   RL_ASSIGN(const compute::Epilogue epilogue, read_epilogue(job, feature_sizes(geometry, 4), pixel_order()));
   RL_ASSIGN(const Workspace* threads, job.threads(compute::convolution_scratch(geometry)));
   if (job.is_rehearsal()) return {};

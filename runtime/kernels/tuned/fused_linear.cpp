@@ -29,13 +29,8 @@ Status fused_linear(TunedJob& job) {
   return {};
 }
 
-Status fused_embedding(TunedJob& job) {
-  const Tensor& weight = job.tensor(0);
-  const int64_t rows = job.integer(1);
-  const Tensor& indices = job.tensor(2);
-  RL_TRY(check_rank(weight, 4, 4));
-  const int64_t width = weight.size(2);
-  RL_TRY(check_panels(job, weight, 1, width, rows));
+Status look_up_rows(TunedJob& job, int64_t rows, int64_t width, FunctionRef<void(int64_t, float*)> fetch) {
+  const Tensor& indices = job.tensor(job.size() - 2);
   RL_TRY(check_dtype(indices, kIndices));
   RL_TRY(check_rank(indices, 0, kMaxRank - 1));
   Dims sizes = indices.sizes();
@@ -47,10 +42,21 @@ Status fused_embedding(TunedJob& job) {
   for (int64_t i = 0; i < flat.numel(); ++i) {
     const int64_t row = flat.data<int64_t>()[i];
     RL_CHECK(0 <= row && row < rows, "index {} is outside a table of {} rows", row, rows);
-    const float* column = weight.data<float>() + row / kPanel * width * kPanel + row % kPanel;
-    compute::copy_matrix({column, 0, kPanel}, 1, width, job.out().data<float>() + i * width, width);
+    fetch(row, job.out().data<float>() + i * width);
   }
   return {};
+}
+
+Status fused_embedding(TunedJob& job) {
+  const Tensor& weight = job.tensor(0);
+  const int64_t rows = job.integer(1);
+  RL_TRY(check_rank(weight, 4, 4));
+  const int64_t width = weight.size(2);
+  RL_TRY(check_panels(job, weight, 1, width, rows));
+  return look_up_rows(job, rows, width, [&](int64_t row, float* out) {
+    const float* column = weight.data<float>() + row / kPanel * width * kPanel + row % kPanel;
+    compute::copy_matrix({column, 0, kPanel}, 1, width, out, width);
+  });
 }
 
 }  // namespace rushlight::kernels

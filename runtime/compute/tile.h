@@ -1,0 +1,48 @@
+// What the float and the integer tiles of a matrix product have in common. Included once for each target.
+#if defined(RUSHLIGHT_COMPUTE_TILE_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RUSHLIGHT_COMPUTE_TILE_H
+#undef RUSHLIGHT_COMPUTE_TILE_H
+#else
+#define RUSHLIGHT_COMPUTE_TILE_H
+#endif
+
+#include "runtime/compute/activation.h"
+#include "runtime/compute/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::compute::HWY_NAMESPACE {
+
+// Calls body(v, place) for each vector of a tile's row, of which `columns` floats exist.
+template <int Vectors, class Body>
+HWY_INLINE void for_each_place(int64_t columns, const Body& body) {
+  RL_UNROLL for (int v = 0; v < Vectors - 1; ++v) body(v, Whole{v * kLanes});
+  constexpr int64_t kLast = (Vectors - 1) * kLanes;
+  if (columns >= Vectors * kLanes) {
+    body(Vectors - 1, Whole{kLast});
+  } else {
+    body(Vectors - 1, Partial{kLast, static_cast<size_t>(columns - kLast)});
+  }
+}
+
+// Adds the residual to sums that have their bias, clamps them, and stores them `offset` floats into `out`.
+template <int Rows, int Vectors>
+HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const Epilogue& epilogue, int64_t columns, float* out,
+                            int64_t offset, int64_t stride) {
+  if (epilogue.residual != nullptr) {
+    const float* residual = epilogue.residual + offset;
+    for_each_place<Vectors>(columns, [&](int v, auto place) RL_SIMD {
+      RL_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = hn::Add(sums[r][v], place.read(residual + r * stride));
+    });
+  }
+  const Activation::Bounds bounds = epilogue.activation.bounds();
+  for_each_place<Vectors>(columns, [&](int v, auto place) RL_SIMD {
+    RL_UNROLL for (int r = 0; r < Rows; ++r) {
+      place.write(clamp(sums[r][v], bounds.low, bounds.high), out + offset + r * stride);
+    }
+  });
+}
+
+}  // namespace rushlight::compute::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "runtime/compute/matmul.h"
+
+namespace rushlight::compute {
+
+// Cuts a product into tasks, each one strip of one block of rows. Consecutive tasks share their rows.
+class Tiling {
+ public:
+  Tiling(const Product& product, int64_t most_rows, int workers)
+      : product_(product),
+        panels_(divide_up(product.columns, kPanel)),
+        strips_(divide_up(panels_, kStripPanels)),
+        blocks_(count_blocks(most_rows, workers)) {}
+
+  int64_t tasks() const { return product_.batches * blocks_ * strips_; }
+  int64_t block_of(int64_t task) const { return task / strips_; }
+  int64_t batch_of(int64_t task) const { return block_of(task) / blocks_; }
+  Range rows_of(int64_t task) const { return part_of(product_.rows, blocks_, block_of(task) % blocks_); }
+
+  Range columns_of(int64_t task) const {
+    const Range panels = part_of(panels_, strips_, task % strips_);
+    return {panels.begin * kPanel, std::min(panels.end * kPanel, product_.columns)};
+  }
+
+  // Counted through the whole batch.
+  int64_t first_panel_of(int64_t task) const { return batch_of(task) * panels_ + columns_of(task).begin / kPanel; }
+
+  // Where the task's part of the output starts.
+  int64_t offset_of(int64_t task) const {
+    return batch_of(task) * product_.out_batch_stride + rows_of(task).begin * product_.out_row_stride +
+           columns_of(task).begin;
+  }
+
+  Epilogue epilogue_of(int64_t task) const {
+    Epilogue epilogue = product_.epilogue;
+    if (epilogue.bias != nullptr) epilogue.bias += batch_of(task) * product_.columns + columns_of(task).begin;
+    if (epilogue.residual != nullptr) epilogue.residual += offset_of(task);
+    return epilogue;
+  }
+
+ private:
+  int64_t count_blocks(int64_t most_rows, int workers) const {
+    int64_t blocks = divide_up(product_.rows, most_rows);
+    // Threads that split the rows each read all of the right side, and those that split the columns all of the left.
+    if (product_.batches == 1 && product_.rows > product_.columns) blocks = round_up(blocks, workers);
+    const auto is_uneven = [&] {
+      const int64_t tasks = product_.batches * blocks * strips_;
+      return tasks % workers != 0 && tasks < int64_t{6} * workers;
+    };
+    constexpr int64_t kFewestRows = 16;
+    while (is_uneven() && product_.rows >= (blocks + 1) * kFewestRows) ++blocks;
+    return std::min(blocks, product_.rows);
+  }
+
+  const Product& product_;
+  int64_t panels_;
+  int64_t strips_;
+  int64_t blocks_;
+};
+
+}  // namespace rushlight::compute
