@@ -25,6 +25,13 @@ class NamedValue:
 
 
 @dataclass(slots=True)
+class KeyedWeight:
+    key: str = ""
+    name: str = ""
+    origin: I32 = -1
+
+
+@dataclass(slots=True)
 class MethodDebug:
     name: str = ""
     instruction_origins: list[I32] = field(default_factory=list)
@@ -35,3 +42,4 @@ class MethodDebug:
 class DebugData:
     origins: list[Origin] = field(default_factory=list)
     methods: list[MethodDebug] = field(default_factory=list)
+    keyed_weights: list[KeyedWeight] = field(default_factory=list)

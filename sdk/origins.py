@@ -5,13 +5,14 @@ from rushlight.schema.debug import DebugData, Origin
 
 
 class Origins:
-    """Every answer is None for a file without the record."""
+    """A file without the record has no origins."""
 
     def __init__(self, file: ProgramFile) -> None:
         record = file.read_debug() or DebugData()
         self._origins = dict(enumerate(record.origins))
         self._instructions = {method.name: method.instruction_origins for method in record.methods}
         self._weights = {(method.name, weight.value): weight for method in record.methods for weight in method.weights}
+        self._keyed = {weight.key: weight for weight in record.keyed_weights}
 
     def of_instruction(self, method: str, index: int) -> Origin | None:
         origins = self._instructions.get(method, [])
@@ -20,6 +21,11 @@ class Origins:
     def of_weight(self, method: str, value: int) -> Origin | None:
         weight = self._weights.get((method, value))
         return self._origins.get(weight.origin) if weight else None
+
+    def of_key(self, key: str) -> tuple[str, Origin | None]:
+        """The name and origin of a delegate's weight. The name is the key if the record has no better one."""
+        weight = self._keyed.get(key)
+        return (weight.name or key, self._origins.get(weight.origin)) if weight else (key, None)
 
     def weight_name(self, method: str, value: int) -> str | None:
         weight = self._weights.get((method, value))

@@ -19,6 +19,8 @@ class Compiled:
     payload: bytes
     named_data: Mapping[str, bytes | memoryview] = field(default_factory=dict)
     compile_specs: Mapping[str, bytes] = field(default_factory=dict)
+    # For reports: the constant that each key of `named_data` was made from.
+    sources: Mapping[str, fx.Node] = field(default_factory=dict)
 
 
 class DelegateBackend(abc.ABC):

@@ -1,5 +1,6 @@
 """Divides a .pte file into the tensors, delegate payloads and named data that it stores."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from rushlight.errors import LoadError
-from rushlight.schema import debug, dtypes, metadata
+from rushlight.schema import debug, dtypes, metadata, xnnpack, xnnpack_payload
 from rushlight.schema.container import ProgramFile
 from rushlight.schema.debug import Origin
 from rushlight.schema.program import (
@@ -20,7 +21,6 @@ from rushlight.schema.program import (
 )
 from rushlight.sdk.instructions import item, steps_of, value_of
 from rushlight.sdk.origins import Origins
-from rushlight.sdk.size import xnnpack
 
 # A "record" is our metadata or debug entry. An "external" tensor is in a .ptd file, and has no bytes here.
 Kind = Literal["constant", "mutable", "external", "delegate", "named data", "record"]
@@ -36,7 +36,7 @@ class Part:
     origin: Origin | None = None
     tensor: Tensor | None = None
     backend_id: str | None = None
-    weights: list[xnnpack.Constant] = field(default_factory=list)  # a delegate's
+    weights: list[xnnpack.ConstantData] = field(default_factory=list)  # a delegate's
     users: list[str] = field(default_factory=list)  # the delegates that name this data
     aliases: list[str] = field(default_factory=list)  # the other names of these bytes
     offset: int = 0  # in the file
@@ -47,7 +47,7 @@ def find_parts(file: ProgramFile) -> list[Part]:
     """Each stored thing once, in file order. What their `counted` bytes leave is tables and padding."""
     origins = Origins(file)
     found = [*_tensors(file, origins), *_delegates(file, origins)]
-    found += _named_data(file, [part for part in found if part.kind == "delegate"])
+    found += _named_data(file, origins, [part for part in found if part.kind == "delegate"])
 
     start = _address(file.buffer)
     merged: dict[tuple[Kind, int | str], Part] = {}
@@ -132,7 +132,8 @@ def _delegates(file: ProgramFile, origins: Origins) -> Iterator[Part]:
             part = Part("delegate", f"lowered_module_{number}", payload, segment, backend_id=delegate.id)
             part.module, part.origin = origin.module if origin else None, origin
             if delegate.id == xnnpack.BACKEND_ID and _address(payload) not in seen:
-                part.weights = xnnpack.constants(payload)
+                with contextlib.suppress(LoadError):  # then it is just a payload; loading says what is wrong with it
+                    part.weights = xnnpack_payload.constants(payload)
                 seen.add(_address(payload))
             number += 1
             yield part
@@ -148,15 +149,17 @@ def _payload(file: ProgramFile, delegate: BackendDelegate) -> tuple[memoryview, 
     return memoryview(item(file.program.backend_delegate_data, place.index, "inline payload").data), None
 
 
-def _named_data(file: ProgramFile, delegates: list[Part]) -> Iterator[Part]:
-    users: dict[str, list[Part]] = {}
+def _named_data(file: ProgramFile, origins: Origins, delegates: list[Part]) -> Iterator[Part]:
+    users: dict[str | None, list[Part]] = {}
     for delegate in delegates:
         for weight in delegate.weights:
             users.setdefault(weight.named_key, []).append(delegate)
     for entry in file.program.named_data:
         kind: Kind = "record" if entry.key in (metadata.KEY, debug.KEY) else "named data"
-        part = Part(kind, entry.key, file.segments[entry.segment_index], entry.segment_index)
+        name, origin = origins.of_key(entry.key)
+        part = Part(kind, name, file.segments[entry.segment_index], entry.segment_index, origin=origin)
         if entry.key in users:
             part.users = [user.name for user in users[entry.key]]
-            part.module, part.origin = users[entry.key][0].module, users[entry.key][0].origin
+            part.origin = origin or users[entry.key][0].origin
+        part.module = part.origin.module if part.origin else None
         yield part

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rushlight.errors import LoadError
-from rushlight.schema import codec, container, debug
+from rushlight.schema import codec, container, debug, xnnpack, xnnpack_payload
 from rushlight.schema import program as p
 from rushlight.schema.tests.support import damaged, quick
 from rushlight.sdk.size import generate_model_size_information as size_of
@@ -68,6 +68,21 @@ def test_weights_inside_delegates_are_told_from_those_outside():
     assert (convolutions["weight_bytes"], sigmoid["weight_bytes"]) == (360 + 128 + 16 + 8, 0)
     assert [entry["num_bytes"] for entry in info["named_data"]] == [360, 128, 16, 8]
     assert all(entry["delegates"] == [convolutions["name"]] for entry in info["named_data"])
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        xnnpack.Graph(constant_data=[xnnpack.ConstantData(), xnnpack.ConstantData(0, 24), xnnpack.ConstantData(32, 8)]),
+        xnnpack.Graph(constant_buffer=[xnnpack.Buffer(), xnnpack.Buffer(bytes(24)), xnnpack.Buffer(bytes(8))]),
+    ],
+    ids=["after the graph", "in the graph"],
+)
+def test_weights_within_a_payload_count_as_the_payload(graph):
+    payload = xnnpack_payload.pack(graph, bytes(40))
+    delegate = p.BackendDelegate(xnnpack.BACKEND_ID, p.BackendDelegateDataReference(p.DataLocation.SEGMENT, 0))
+    [entry] = size_of(pack([p.ExecutionPlan(delegates=[delegate])], [payload]))["delegate_blob_data"]
+    assert (entry["num_bytes"], entry["weight_bytes"]) == (len(payload), 32)
 
 
 def test_deserializers_get_their_own_backends_payloads():
