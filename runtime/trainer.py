@@ -1,5 +1,7 @@
 """Trains the parameters of a file from `export_training`."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 import os

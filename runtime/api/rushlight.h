@@ -27,7 +27,8 @@ typedef enum rushlight_status {
   RUSHLIGHT_ACCESS_FAILED = 8,
   RUSHLIGHT_INVALID_PROGRAM = 9,
   RUSHLIGHT_INVALID_DATA_FILE = 10,
-  RUSHLIGHT_TIMED_OUT = 11
+  RUSHLIGHT_TIMED_OUT = 11,
+  RUSHLIGHT_NOT_FINITE = 12
 } rushlight_status;
 
 /* What went wrong in this thread's last call, if that failed. It lasts until the thread's next call. */
@@ -143,6 +144,54 @@ RUSHLIGHT_API rushlight_status rushlight_snapshot(rushlight_module* module, void
 RUSHLIGHT_API rushlight_status rushlight_restore(rushlight_module* module, const void* buffer, size_t size);
 /* Starts the model's random numbers as torch.manual_seed does. A new module has the seed 0. */
 RUSHLIGHT_API rushlight_status rushlight_seed(rushlight_module* module, uint64_t seed);
+
+/* ---- Training ---- */
+
+typedef enum rushlight_optimizer_kind { RUSHLIGHT_SGD = 0, RUSHLIGHT_ADAMW = 1 } rushlight_optimizer_kind;
+
+/* torch.optim's arguments. Start from RUSHLIGHT_DEFAULT_SGD or RUSHLIGHT_DEFAULT_ADAMW, which have its defaults. */
+typedef struct rushlight_optimizer {
+  size_t size;  /* Of this struct. */
+  int32_t kind; /* A rushlight_optimizer_kind. */
+  int32_t maximize;
+  double lr;
+  double weight_decay;
+  double max_grad_norm; /* Clips as torch.nn.utils.clip_grad_norm_ does; 0 for no clipping. */
+  /* SGD's own. */
+  double momentum;
+  double dampening;
+  int32_t nesterov;
+  /* AdamW's own. */
+  int32_t amsgrad;
+  double beta1;
+  double beta2;
+  double eps;
+} rushlight_optimizer;
+
+#define RUSHLIGHT_DEFAULT_SGD {sizeof(rushlight_optimizer), RUSHLIGHT_SGD, 0, 1e-3, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+#define RUSHLIGHT_DEFAULT_ADAMW \
+  {sizeof(rushlight_optimizer), RUSHLIGHT_ADAMW, 0, 1e-3, 1e-2, 0, 0, 0, 0, 0, 0.9, 0.999, 1e-8}
+
+/* Trains a module's `forward`, from export_training, in place: the module's other methods see each update at once.
+ * Any thread may use it, and it may outlast the module. */
+typedef struct rushlight_trainer rushlight_trainer;
+
+RUSHLIGHT_API rushlight_status rushlight_trainer_create(rushlight_module* module, const rushlight_optimizer* optimizer,
+                                                        rushlight_trainer** trainer);
+RUSHLIGHT_API void rushlight_trainer_free(rushlight_trainer* trainer);
+/* Gives the loss from before the update. A step that fails changes no weight; it fails with RUSHLIGHT_NOT_FINITE if
+ * the loss or a gradient is not finite. `timeout` is in seconds; 0 for none. */
+RUSHLIGHT_API rushlight_status rushlight_trainer_step(rushlight_trainer* trainer, const rushlight_value* inputs,
+                                                      size_t num_inputs, double timeout, double* loss);
+RUSHLIGHT_API rushlight_status rushlight_trainer_set_lr(rushlight_trainer* trainer, double lr);
+/* Any of the three may be NULL. `grad_norm` is that of the last step, before clipping. */
+RUSHLIGHT_API rushlight_status rushlight_trainer_progress(rushlight_trainer* trainer, int64_t* steps, double* lr,
+                                                          double* grad_norm);
+/* Writes a checkpoint in one step, so that a failure leaves the old file whole. */
+RUSHLIGHT_API rushlight_status rushlight_trainer_save(rushlight_trainer* trainer, const char* path);
+/* Goes on from a checkpoint bit for bit, with its settings. With `weights_only` the optimizer starts afresh instead. */
+RUSHLIGHT_API rushlight_status rushlight_trainer_restore(rushlight_trainer* trainer, const char* path,
+                                                         int weights_only);
 
 /* ---- With no heap, threads or file system ---- */
 

@@ -91,6 +91,12 @@ class Value {
   }
   // For the kind, the dtype, and values that are not tensors.
   const rushlight_value& raw() const { return raw_; }
+  static std::vector<rushlight_value> raw(const std::vector<Value>& values) {
+    std::vector<rushlight_value> all;
+    all.reserve(values.size());
+    for (const Value& value : values) all.push_back(value.raw());
+    return all;
+  }
 
  private:
   static void require(bool condition, const char* message) {
@@ -116,9 +122,7 @@ class Module {
 
   // `timeout` is in seconds; 0 for none.
   std::vector<Value> run(const std::string& method, const std::vector<Value>& inputs = {}, double timeout = 0) {
-    std::vector<rushlight_value> raw;
-    raw.reserve(inputs.size());
-    for (const Value& input : inputs) raw.push_back(input.raw());
+    const std::vector<rushlight_value> raw = Value::raw(inputs);
     rushlight_outputs* results = nullptr;
     check(rushlight_run(get(), method.c_str(), raw.data(), raw.size(), timeout, &results));
     const std::shared_ptr<rushlight_outputs> owner(results, rushlight_free_outputs);
@@ -168,6 +172,55 @@ class Module {
   }
 
   std::unique_ptr<rushlight_module, void (*)(rushlight_module*)> module_{nullptr, rushlight_free};
+};
+
+struct SGD : rushlight_optimizer {
+  explicit SGD(double rate = 1e-3) : rushlight_optimizer RUSHLIGHT_DEFAULT_SGD { lr = rate; }
+};
+
+struct AdamW : rushlight_optimizer {
+  explicit AdamW(double rate = 1e-3) : rushlight_optimizer RUSHLIGHT_DEFAULT_ADAMW { lr = rate; }
+};
+
+// Trains a module's `forward` in place, so that its other methods see each update at once. It may outlast the module.
+class Trainer {
+ public:
+  Trainer(const Module& module, const rushlight_optimizer& optimizer) {
+    rushlight_trainer* made = nullptr;
+    check(rushlight_trainer_create(module.get(), &optimizer, &made));
+    trainer_.reset(made);
+  }
+
+  // Returns the loss from before the update. A step that throws changes no weight.
+  double step(const std::vector<Value>& batch, double timeout = 0) {
+    const std::vector<rushlight_value> raw = Value::raw(batch);
+    double loss = 0;
+    check(rushlight_trainer_step(get(), raw.data(), raw.size(), timeout, &loss));
+    return loss;
+  }
+
+  void set_lr(double lr) { check(rushlight_trainer_set_lr(get(), lr)); }
+  struct Progress {
+    int64_t steps;
+    double lr;
+    double grad_norm;  // Of the last step, before clipping.
+  };
+  Progress progress() const {
+    Progress now = {};
+    check(rushlight_trainer_progress(get(), &now.steps, &now.lr, &now.grad_norm));
+    return now;
+  }
+
+  void save(const std::string& path) const { check(rushlight_trainer_save(get(), path.c_str())); }
+  // With `weights_only` the optimizer starts afresh, and keeps its own settings.
+  void restore(const std::string& path, bool weights_only = false) {
+    check(rushlight_trainer_restore(get(), path.c_str(), weights_only ? 1 : 0));
+  }
+
+  rushlight_trainer* get() const { return trainer_.get(); }
+
+ private:
+  std::unique_ptr<rushlight_trainer, void (*)(rushlight_trainer*)> trainer_{nullptr, rushlight_trainer_free};
 };
 
 }  // namespace v1
