@@ -1,5 +1,6 @@
 """The exporter. `export` is `trace`, `lower` and `emit`, and then a check of the file against eager PyTorch."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from rushlight.exir.capture.tracing import trace
@@ -7,16 +8,17 @@ from rushlight.exir.emitter.program import Program
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.stages import emit, lower
 
-__all__ = ["Graph", "Program", "emit", "export", "lower", "trace"]
+__all__ = ["Graph", "Program", "emit", "export", "export_training", "load_checkpoint", "lower", "trace"]
+
+# Only these names need the compiled runtime.
+_HOME_OF = {"export": "exporter", "export_training": "training", "load_checkpoint": "training"}
 
 if TYPE_CHECKING:
     from rushlight.exir.exporter import export
+    from rushlight.exir.training import export_training, load_checkpoint
 else:
 
     def __getattr__(name: str) -> object:
-        # Only this name needs the compiled runtime.
-        if name != "export":
+        if name not in _HOME_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from rushlight.exir.exporter import export
-
-        return export
+        return getattr(importlib.import_module(f"{__name__}.{_HOME_OF[name]}"), name)

@@ -44,32 +44,47 @@ def export(
         strip: Leave out the names of modules and inputs, and source lines.
         metadata: Strings of your own, which `Module.metadata` gives back.
     """
+    options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}
+    return export_methods(model, inputs, options, backend, verify, strip, metadata, trains=False)
+
+
+def export_methods(
+    model: Any,
+    inputs: Any,
+    options: dict[str, Any],
+    backend: Backend,
+    verify: bool,
+    strip: bool,
+    metadata: Mapping[str, str] | None,
+    trains: bool,
+) -> Program:
+    """`options` go to `capture`. With `trains`, `forward` also computes gradients."""
     operators = runtime.operators()
     # Refuse a wrong option before the slow part.
     choose_target(backend, operators)
     checked_metadata(metadata)
-    graphs = _capture_methods(
-        model, inputs, {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}
-    )
+    graphs = _capture_methods(model, inputs, options, trains)
     program, methods = assemble(lower_methods(graphs, backend, operators), strip, metadata, Layout())
     if verify:
         check.verify(program, methods)
     return program
 
 
-def _capture_methods(model: Any, inputs: Any, options: dict[str, Any]) -> dict[str, Graph]:
+def _capture_methods(model: Any, inputs: Any, options: dict[str, Any], trains: bool) -> dict[str, Graph]:
     if isinstance(model, Mapping | nn.ModuleDict) and not (isinstance(model, nn.Module) and _has_forward(model)):
         methods = dict(model.items())
     elif isinstance(inputs, Mapping):
         methods = {name: _method_of(model, name) for name in inputs}
     else:
-        return {"forward": capture(model, inputs, **options)}
+        return {"forward": capture(model, inputs, **options, trains=trains)}
+    if trains and "forward" not in methods:
+        raise ExportError(f'the method that is trained must be named "forward", got {list(methods)}')
     given: dict[str, Any] = {"inputs": {} if isinstance(inputs, tuple) and not inputs else inputs, **options}
     for option, values in given.items():
         if values is not None and not (isinstance(values, Mapping) and values.keys() <= methods.keys()):
             raise ExportError(f"with several methods, {option} must be a dict whose keys are among {list(methods)}")
     own: dict[str, Any] = {name: {key: part[name] for key, part in given.items() if name in (part or ())} for name in methods}
-    return {name: capture(method, **own[name]) for name, method in methods.items()}
+    return {name: capture(method, **own[name], trains=trains and name == "forward") for name, method in methods.items()}
 
 
 def _has_forward(module: nn.Module) -> bool:

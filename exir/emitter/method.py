@@ -25,6 +25,7 @@ class MethodEmitter:
         self.code = Code(self.values)
         self.delegates: list[schema.BackendDelegate] = []
         self.weights: dict[Ref, fx.Node] = {}
+        self.keyed_weights: dict[str, fx.Node] = {}  # by their keys in named data
         self._unplanned = set() if plans_io else {*placeholders(lowered._method.graph), *results(lowered._method.graph)}
         self.plan = self._emit()
 
@@ -59,6 +60,10 @@ class MethodEmitter:
         ref = self._weight(slot)
         # ExecuTorch does not clear its arenas.
         self.storage.store_state(self.values.tensor(ref), slot.meta["state"], self.lowered._target.strided)
+        if self.lowered._trains:
+            # A checkpoint holds the state by name.
+            name = slot.meta["state"].name
+            self.values.tensor(ref).extra_tensor_info = schema.ExtraTensorInfo(fully_qualified_name=name)
         return ref
 
     def _constant(self, node: fx.Node) -> Ref:
@@ -119,6 +124,7 @@ class MethodEmitter:
     def _delegate_call(self, node: fx.Node, operands: list[Any]) -> list[Ref]:
         backend_id, compiled = node.meta["compiled"]
         self.storage.named_data.update(compiled.named_data)
+        self.keyed_weights.update(compiled.sources)
         # The file's layout decides later where payload n goes.
         payload = schema.BackendDelegateDataReference(index=self.storage.payloads.add(compiled.payload) - 1)
         specs = [schema.CompileSpec(key, value) for key, value in compiled.compile_specs.items()]

@@ -15,7 +15,7 @@ def container_metadata(lowered: Lowered) -> ContainerMetadata:
     method = lowered._method
     outputs = _encode(method.output_structure)
     if lowered._trains:
-        count = method.output_structure.num_leaves + 2 * len(method.trainable)
+        count = method.output_structure.num_leaves + len(method.trainable)
         outputs = _encode(pytree.tree_structure((0,) * count))
     return ContainerMetadata(
         *(json.dumps([_PYTREE_PROTOCOL, tree]) for tree in (_encode(lowered._signature.structure), outputs))

@@ -1,7 +1,9 @@
 """A method as a graph that stands alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
@@ -17,7 +19,7 @@ class Method:
     """
 
     graph: fx.Graph
-    output_structure: pytree.TreeSpec
+    output_structure: pytree.TreeSpec  # Of the outputs and the gradients.
     written: list[int]
     trainable: list[int]  # The placeholder that each gradient belongs to.
 
@@ -29,3 +31,9 @@ class Method:
     def changed_inputs(self) -> list[int]:
         nodes = placeholders(self.graph)
         return [index for index in self.written if "state" not in nodes[index].meta]
+
+    def comparable(self, outputs: list[Any]) -> list[Any]:
+        """The flat outputs, with all gradients as one. Alone, a gradient that cancels out is just rounding noise."""
+        count = self.output_structure.num_leaves - len(self.trainable)
+        gradients = [gradient.flatten() for gradient in outputs[count:][: len(self.trainable)]]
+        return [*outputs[:count], torch.cat(gradients)] if gradients else outputs

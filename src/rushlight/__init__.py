@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 from rushlight.errors import Error, ExportError, LoadError, RunError
 
 __version__ = "0.1.0"
-__all__ = ["Error", "ExportError", "LoadError", "Module", "RunError", "export", "load"]
+__all__ = ["SGD", "AdamW", "Error", "ExportError", "LoadError", "Module", "RunError", "Trainer", "export", "export_training", "load", "load_checkpoint"]
 
 # Names are imported on first use, so that a process which only runs models never imports torch.
-_HOME_OF = {"Module": "runtime", "export": "exir", "load": "runtime"}
+_HOME_OF = {
+    **dict.fromkeys(["export", "export_training", "load_checkpoint"], "exir"),
+    **dict.fromkeys(["SGD", "AdamW", "Module", "Trainer", "load"], "runtime"),
+}
 _SUBPACKAGES = ("exir", "runtime", "schema", "sdk")
 
 
@@ -26,8 +29,8 @@ if TYPE_CHECKING:
     from rushlight import runtime as runtime
     from rushlight import schema as schema
     from rushlight import sdk as sdk
-    from rushlight.exir import export
-    from rushlight.runtime import Module, load
+    from rushlight.exir import export, export_training, load_checkpoint
+    from rushlight.runtime import SGD, AdamW, Module, Trainer, load
 else:
 
     def __getattr__(name: str) -> object:
