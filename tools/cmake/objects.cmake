@@ -35,6 +35,10 @@ target_include_directories(rushlight_objects PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(rushlight_objects SYSTEM PUBLIC ${generated})
 target_link_libraries(rushlight_objects PUBLIC Threads::Threads)
 
+# Checking a file takes much of the core's code, and almost none of its time.
+list(FILTER sources INCLUDE REGEX "^runtime/loader/")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Os)
+
 if(RUSHLIGHT_SIMD)
   if(NOT RUSHLIGHT_SIMD MATCHES "^(SSE2|SSE4|AVX2|AVX3)$")
     message(FATAL_ERROR "RUSHLIGHT_SIMD must be SSE2, SSE4, AVX2 or AVX3, not ${RUSHLIGHT_SIMD}")

@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 
 from . import bazel
 from .affected import affected_tests
+from .fuzz import fuzz
 from .host import CACHE, ROOT, DevError, say
 from .lint import lint
 from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
@@ -112,6 +113,13 @@ def _lint(arguments: list[str]) -> int:
     return lint(options.paths, fix=options.fix)
 
 
+def _fuzz(arguments: list[str]) -> int:
+    """Fuzz the loader, the executor and the kernels with libFuzzer, under ASan and UBSan."""
+    parser = _parser("fuzz")
+    parser.add_argument("--seconds", type=int, default=1800, help="how long to go on; 0 is for ever (default: 1800)")
+    return fuzz(parser.parse_args(arguments).seconds)
+
+
 def _bench(arguments: list[str]) -> int:
     """Race rushlight against ExecuTorch, ONNX Runtime and OpenVINO."""
     command = ["-m", "tools.bench", f"--cache={CACHE}/bench", *arguments]
@@ -163,6 +171,7 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "merge": _merge,
     "regenerate": _regenerate,
     "lint": _lint,
+    "fuzz": _fuzz,
     "bench": _bench,
     "python": _python,
     "build": _build,

@@ -1,6 +1,6 @@
 """Other ways to build the quick tests and run them: with sanitizers, another compiler, processor or torch."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,6 +46,10 @@ def _googletest_built_with(cxx: str) -> dict[str, str]:
     return {"GTEST_CFLAGS": f"-I{source}/include", "GTEST_LIBS": " ".join(map(str, objects.values()))}
 
 
+def clang() -> dict[str, str]:
+    return compiler_settings(debian_program("clang++", "clang"))
+
+
 def _aarch64() -> dict[str, str]:
     cxx = debian_program("aarch64-linux-gnu-g++", "g++-aarch64-linux-gnu")
     # A processor with nothing beyond the first NEON, so that a newer instruction is an error.
@@ -64,14 +68,16 @@ VARIANTS = {
     "tsan": Variant(_runs_threads, lambda: {"SANITIZE": "thread"}, in_slow_tier=True),
     "newest-torch": Variant(_exports, _newest_torch, in_slow_tier=True),
     # These two install Debian packages, so they run only on request.
-    "clang": Variant(_runs_cxx, lambda: compiler_settings(debian_program("clang++", "clang")), in_slow_tier=False),
+    "clang": Variant(_runs_cxx, clang, in_slow_tier=False),
     "aarch64": Variant(_runs_cxx, _aarch64, in_slow_tier=False),
 }
 
 
-def bazel_options(name: str) -> list[str]:
-    if name == DEFAULT:
-        return []
+def options_for(name: str, settings: Mapping[str, str]) -> list[str]:
     # A folder of its own, so that the usual build's outputs and the links to them stay as they are.
     apart = [f"--platform_suffix={name}", "--experimental_convenience_symlinks=ignore"]
-    return [*apart, *(f"--define={key}={value}" for key, value in VARIANTS[name].settings().items())]
+    return [*apart, *(f"--define={key}={value}" for key, value in settings.items())]
+
+
+def bazel_options(name: str) -> list[str]:
+    return [] if name == DEFAULT else options_for(name, VARIANTS[name].settings())
