@@ -22,6 +22,7 @@ class Module:
         """Use `load`."""
         self._instance = instance
         self._methods = {facts["name"]: Method(**facts) for facts in instance.methods()}
+        self._plain_arity = -1  # The first call finds out whether later ones can go straight to C++.
 
     @property
     def methods(self) -> list[str]:
@@ -59,14 +60,15 @@ class Module:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs `forward` with the model's own arguments, and nests the outputs as the model does."""
-        try:
-            forward = self._methods["forward"]
-        except KeyError:
-            raise self._no_such_method("forward") from None
-        if len(args) == forward.plain_arity and not kwargs:
-            outputs = forward.execute(args)
+        if len(args) == self._plain_arity and not kwargs:
+            outputs = self._execute_forward(args)
             if outputs is not NotImplemented:
                 return outputs[0]
+        forward = self._methods.get("forward")
+        if forward is None:
+            raise self._no_such_method("forward")
+        self._execute_forward: Callable[..., Any] = forward.execute
+        self._plain_arity = forward.plain_arity
         return forward.nest(self.run("forward", forward.flatten(args, kwargs)))
 
     def reset(self) -> None:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 
 namespace rushlight {
@@ -12,8 +13,12 @@ inline constexpr int kMaxRank = 16;  // The format's limit.
 // One number for each axis of a tensor: sizes, strides or an order of axes.
 class Dims {
  public:
-  Dims() = default;
-  Dims(std::initializer_list<int64_t> items) {
+  // In halves, because GCC clears a longer block with `rep stos`, which took 16 ns instead of 2 on Zen 5.
+  Dims() {
+    std::memset(items_, 0, sizeof items_ / 2);
+    std::memset(items_ + kMaxRank / 2, 0, sizeof items_ / 2);
+  }
+  Dims(std::initializer_list<int64_t> items) : Dims() {
     for (int64_t item : items) push_back(item);
   }
   static Dims filled(int size, int64_t item) {
@@ -34,7 +39,10 @@ class Dims {
   int64_t back() const { return items_[size_ - 1]; }
 
   // The caller checks size() against kMaxRank before it adds an item.
-  void push_back(int64_t item) { insert(size_, item); }
+  void push_back(int64_t item) {
+    assert(size_ < kMaxRank);
+    items_[size_++] = item;
+  }
   void insert(int at, int64_t item) {
     assert(size_ < kMaxRank);
     std::copy_backward(begin() + at, end(), end() + 1);
@@ -46,11 +54,14 @@ class Dims {
     --size_;
   }
 
-  bool operator==(const Dims& other) const { return std::equal(begin(), end(), other.begin(), other.end()); }
+  bool operator==(const Dims& other) const {
+    // With a predicate this stays a short loop, and does not become a call of memcmp.
+    return std::equal(begin(), end(), other.begin(), other.end(), [](int64_t a, int64_t b) { return a == b; });
+  }
   bool operator!=(const Dims& other) const { return !(*this == other); }
 
  private:
-  int64_t items_[kMaxRank] = {};
+  int64_t items_[kMaxRank];
   int size_ = 0;
 };
 

@@ -57,10 +57,9 @@ bool is_key_of(std::string_view key, std::string_view name, std::string_view ove
 }  // namespace
 
 Dims Call::dims(size_t i) const {
-  if (!has(i)) return {};
-  const Span<const Value* const> items = args_[i]->items();
-  Dims dims = Dims::filled(static_cast<int>(items.size()), 0);
-  std::transform(items.begin(), items.end(), dims.begin(), [](const Value* item) { return item->to_int(); });
+  Dims dims;
+  if (!has(i)) return dims;
+  for (const Value* item : args_[i]->items()) dims.push_back(item->to_int());
   return dims;
 }
 

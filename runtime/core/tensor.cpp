@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 namespace rushlight {
 namespace {
@@ -11,8 +10,8 @@ namespace {
 constexpr int64_t kMaxNumel = int64_t{1} << 58;
 
 Dims identity_order(int rank) {
-  Dims order = Dims::filled(rank, 0);
-  std::iota(order.begin(), order.end(), 0);
+  Dims order;
+  while (order.size() < rank) order.push_back(order.size());
   return order;
 }
 
@@ -62,8 +61,8 @@ Tensor Tensor::unsized(DType dtype) {
 }
 
 Dims Tensor::dim_order() const {
-  Dims order = Dims::filled(rank(), 0);
-  std::copy_n(dim_order_, rank(), order.begin());
+  Dims order;
+  for (int i = 0; i < rank(); ++i) order.push_back(dim_order_[i]);
   return order;
 }
 

@@ -5,6 +5,9 @@
 namespace rushlight {
 namespace {
 
+// A smaller file has little to share, and a copy is safe from whatever is later written to the file.
+constexpr size_t kMappedSize = 1'000'000;
+
 Status name_source(Status status, Source source) {
   const auto* path = std::get_if<const char*>(&source);
   return path == nullptr || *path == nullptr ? status : with_context(status, "{}", *path);
@@ -25,15 +28,27 @@ Result<std::shared_ptr<const ProgramFile>> ProgramFile::open(Source source, std:
 }
 
 Result<DataLoader*> ProgramFile::attach(Source source, Loader& loader) {
-  if (const auto* path = std::get_if<const char*>(&source)) {
-    RL_REQUIRE(*path != nullptr, InvalidArgument, "expected a path, got NULL");
-    RL_ASSIGN(loader.mapped, MmapLoader::open(*path));
+  if (const auto* bytes = std::get_if<Bytes>(&source)) {
+    RL_ASSIGN(const Span<std::byte> copy, make_room(bytes->size(), loader));
+    std::copy(bytes->begin(), bytes->end(), copy.begin());
+    return &*loader.copied;
+  }
+  const char* path = *std::get_if<const char*>(&source);
+  RL_REQUIRE(path != nullptr, InvalidArgument, "expected a path, got NULL");
+  RL_ASSIGN(const File file, File::open(path));
+  if (file.size() >= kMappedSize) {
+    RL_ASSIGN(loader.mapped, MmapLoader::of(file));
     return &*loader.mapped;
   }
-  const Bytes bytes = *std::get_if<Bytes>(&source);
-  RL_ASSIGN(std::byte * copy, copies_.allocate(bytes.size(), Allocator::kAlignment));
-  std::copy(bytes.begin(), bytes.end(), copy);
-  return &loader.copied.emplace(Bytes(copy, bytes.size()));
+  RL_ASSIGN(const Span<std::byte> copy, make_room(file.size(), loader));
+  RL_TRY(file.read(0, copy));
+  return &*loader.copied;
+}
+
+Result<Span<std::byte>> ProgramFile::make_room(size_t size, Loader& loader) {
+  RL_ASSIGN(std::byte * start, copies_.allocate(size, Allocator::kAlignment));
+  loader.copied.emplace(Bytes(start, size));
+  return Span<std::byte>(start, size);
 }
 
 Result<DataFile> ProgramFile::load_data(Source source) {

@@ -10,7 +10,7 @@
 
 namespace rushlight {
 
-// A file to map, by its path, or a file's bytes, which are copied.
+// A file's path, or its bytes, which are copied.
 using Source = std::variant<const char*, Bytes>;
 
 // A program together with the memory that it is read from. Instances share one, and so share their weights.
@@ -28,6 +28,7 @@ class ProgramFile {
   };
 
   Result<DataLoader*> attach(Source source, Loader& loader);
+  Result<Span<std::byte>> make_room(size_t size, Loader& loader);
   Result<DataFile> load_data(Source source);
   Status load_program(Source source, std::optional<DataFile> data);
 

@@ -11,6 +11,10 @@ constexpr size_t kBlockSize = size_t{256} << 10;
 
 Result<MmapLoader> MmapLoader::open(const char* path) {
   RL_ASSIGN(const File file, File::open(path));
+  return of(file);
+}
+
+Result<MmapLoader> MmapLoader::of(const File& file) {
   RL_ASSIGN(Mapping mapping, file.map());
   return MmapLoader(std::move(mapping));
 }

@@ -15,6 +15,7 @@ namespace rushlight {
 class MmapLoader final : public DataLoader {
  public:
   static Result<MmapLoader> open(const char* path);
+  static Result<MmapLoader> of(const File& file);
 
   size_t size() const override { return mapping_.bytes().size(); }
   void release(Bytes bytes) override { mapping_.evict(bytes); }

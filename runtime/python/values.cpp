@@ -32,12 +32,12 @@ std::optional<Value> describe_array(const py::array& array, Tensor& slot) {
   const std::optional<DType> dtype = to_dtype(array.dtype());
   if (!dtype || array.ndim() > kMaxRank) return std::nullopt;
   const auto item = static_cast<py::ssize_t>(element_size(*dtype));
-  Dims sizes = Dims::filled(static_cast<int>(array.ndim()), 0);
-  Dims strides = sizes;
-  for (int axis = 0; axis < sizes.size(); ++axis) {
+  Dims sizes;
+  Dims strides;
+  for (py::ssize_t axis = 0; axis < array.ndim(); ++axis) {
     if (array.strides()[axis] % item != 0) return std::nullopt;
-    sizes[axis] = array.shape()[axis];
-    strides[axis] = array.strides()[axis] / item;
+    sizes.push_back(array.shape()[axis]);
+    strides.push_back(array.strides()[axis] / item);
   }
   slot = Tensor::strided(*dtype, sizes, strides, const_cast<void*>(array.data()));
   return Value::of_tensor(&slot);

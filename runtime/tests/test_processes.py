@@ -114,8 +114,16 @@ for attempt in [lambda: rushlight.load(sys.argv[1]), lambda: module(x)]:
     assert run_script(script, tmp_path / "m.pte").stdout.split() == ["LoadError", "True", "RunError", "True"]
 
 
-def test_outputs_outlive_their_module_and_a_module_its_file(tmp_path):
+def test_a_small_file_may_be_overwritten_while_it_is_loaded(tmp_path):
     (tmp_path / "m.pte").write_bytes(accumulator().build())
+    module = load(tmp_path / "m.pte")
+    (tmp_path / "m.pte").write_bytes(b"")
+    module.reset()
+    assert module([1, 1]).tolist() == [11, 21]
+
+
+def test_outputs_outlive_their_module_and_a_module_its_mapped_file(tmp_path):
+    (tmp_path / "m.pte").write_bytes(accumulator().build() + bytes(2**20))
     module = load(tmp_path / "m.pte")
     (tmp_path / "m.pte").unlink()
     module.reset()
@@ -135,7 +143,7 @@ def test_memory_follows_the_sizes_that_are_used():
 
 
 def test_runs_and_loads_leave_nothing_behind(tmp_path):
-    (tmp_path / "m.pte").write_bytes(doubler(2**16).build())
+    (tmp_path / "m.pte").write_bytes(doubler(2**16).build() + bytes(2**20))
     small, x, large = load(doubler(2).build()), np.ones(2, np.float32), np.ones(2**16, np.float32)
 
     def usage_after(rounds):
