@@ -47,7 +47,8 @@ class Reader:
 
     def _gather(self, code: str, positions: _Positions) -> NDArray[Any]:
         places = len(self._view) - size_of(code) + 1
-        if len(positions) and (positions.min() < 0 or positions.max() >= places):
+        # As unsigned numbers, negative positions are too large as well.
+        if len(positions) and positions.view(np.uint64).max() >= max(places, 0):
             raise MalformedError(f"it points outside its {len(self._view)} bytes")
         # A scalar starts at every byte of this view, so that positions index it.
         scalars = np.ndarray(max(places, 0), "B" if code == "?" else "<" + code, self._view, strides=1)[positions]
@@ -57,39 +58,47 @@ class Reader:
         return cells + self._gather("I", cells)
 
     def _tables(self, cls: type, positions: _Positions) -> list[Any]:
-        vtables = positions - self._gather("i", positions)
-        # The slots follow the vtable's own size and the table's.
-        slot_counts = self._gather("H", vtables).astype(np.int64) // 2 - 2
-
-        def offsets_of(slot: int) -> _Positions:
-            stored = slot_counts > slot
-            offsets = np.zeros(len(positions), np.int64)
-            offsets[stored] = self._gather("H", vtables[stored] + 4 + 2 * slot)
-            return offsets
-
+        fields = fields_of(cls)
+        vtables, which = np.unique(positions - self._gather("i", positions), return_inverse=True)
+        slots = self._slots(vtables, fields[-1].slot + 1 if fields else 0)
+        used = slots.any(axis=0).tolist()
         columns: list[Iterable[Any]] = []
-        for field in fields_of(cls):
-            offsets = offsets_of(field.slot)
+        for field in fields:
+            if not used[field.slot]:
+                columns.append(itertools.islice(_defaults(field), len(positions)))
+                continue
+            offsets = slots[which, field.slot]
+            present = offsets != 0
             if isinstance(field.kind, Union):
-                tag_offsets = offsets_of(field.slot - 1)
-                tags = np.where(tag_offsets != 0, self._gather("B", positions + tag_offsets), 0)
-                columns.append(self._unions(field, np.where(offsets != 0, tags, 0), positions + offsets))
+                tag_offsets = slots[which, field.slot - 1]
+                tags = np.where(present & (tag_offsets != 0), self._gather("B", positions + tag_offsets), 0)
+                columns.append(self._unions(field, tags, positions + offsets))
             else:
-                present = offsets != 0
-                values = self._values(field.kind, (positions + offsets)[present]) if present.any() else []
-                columns.append(_merged([_defaults(field), iter(values)], present))
+                values = self._values(field.kind, (positions + offsets)[present])
+                columns.append(
+                    values
+                    if len(values) == len(positions)
+                    else _merged({0: _defaults(field), 1: iter(values)}, present)
+                )
         return list(map(cls, *columns)) if columns else [cls() for _ in positions]
+
+    def _slots(self, vtables: _Positions, count: int) -> _Positions:
+        """For each vtable, the offsets of a table's first `count` fields: 0 for one that is absent."""
+        cells = 4 + 2 * np.arange(count)  # after the vtable's own size and the table's
+        stored = cells + 2 <= self._gather("H", vtables)[:, None]
+        slots = np.zeros(stored.shape, np.int64)
+        slots[stored] = self._gather("H", (vtables[:, None] + cells)[stored])
+        return slots
 
     def _unions(self, field: Field, tags: NDArray[Any], cells: _Positions) -> Iterable[Any]:
         assert isinstance(field.kind, Union)
         members = field.kind.members
         if tags.max() > len(members):
             raise MalformedError(f"`{field.name}` has the tag {tags.max()}, and the last known one is {len(members)}")
-        sources = [_defaults(field)]
-        for tag, member in enumerate(members, 1):
-            chosen = cells[tags == tag]
-            sources.append(iter(self._values(Table(member), chosen) if len(chosen) else []))
-        return _merged(sources, tags)
+        found = {
+            tag: iter(self._values(Table(members[tag - 1]), cells[tags == tag])) for tag in set(tags.tolist()) - {0}
+        }
+        return _merged({0: _defaults(field), **found}, tags)
 
     def _counts(self, positions: _Positions, element_size: int) -> _Positions:
         counts = self._gather("I", positions).astype(np.int64)
@@ -129,10 +138,8 @@ def _defaults(field: Field) -> Iterator[Any]:
     return itertools.repeat(field.default)
 
 
-def _merged(sources: list[Iterator[Any]], choices: NDArray[Any]) -> Iterator[Any]:
+def _merged(sources: dict[int, Iterator[Any]], choices: NDArray[Any]) -> Iterator[Any]:
     """For each choice, the next item of the source that it names."""
-    if choices.min() == choices.max():
-        return itertools.islice(sources[int(choices[0])], len(choices))
     return map(next, map(sources.__getitem__, choices.tolist()))
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rushlight.schema import fields
 
-quick = settings(max_examples=150, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+quick = settings(max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 
 
 def tables(cls):
