@@ -10,19 +10,25 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Self
+from unittest import mock
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+from torch._decomp import decomposition_table
 from torch.export import ExportedProgram
 from torch.export._trace import _export
 from torch.export.graph_signature import OutputKind, OutputSpec
+from torch.fx.proxy import TracerBase
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from rushlight.errors import ExportError
-from rushlight.exir.ir.nodes import TensorKey, tensor_key
+from rushlight.exir.ir.nodes import TensorKey, aten, calls, tensor_key
 from rushlight.exir.ir.origin import WRAPPED, user_path
 from rushlight.exir.ir.types import type_of_value
+
+# These are composite and have a kernel too, so torch takes no decomposition of them from a table.
+_NEVER_DECOMPOSED = (aten.silu_backward.default, aten.mish_backward.default)
 
 
 class WithGradients(nn.Module):
@@ -103,7 +109,32 @@ def _loss_of(outputs: Any) -> Tensor:
 
 def export_with_gradients(model: WithGradients, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
     """The public tracer records operators before autograd sees them, and so misses what they save for it."""
-    return _export(model, args, kwargs, dynamic_shapes, strict=False, pre_dispatch=False)
+    with _recording_autograd_nodes():
+        exported = _export(model, args, kwargs, dynamic_shapes, strict=False, pre_dispatch=False)
+    origins: dict[int, dict[str, Any]] = {}
+    for node in calls(exported.graph):
+        if "seq_nr" in node.meta:
+            own = {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+            node.meta.update(origins.setdefault(node.meta["seq_nr"], own))
+        if node.target in _NEVER_DECOMPOSED:
+            node.target = decomposition_table[node.target]
+    exported.graph_module.recompile()
+    return exported
+
+
+@contextlib.contextmanager
+def _recording_autograd_nodes() -> Iterator[None]:
+    """A backward operator gets the number of the forward one that it is for, and through that its module and line."""
+    original = TracerBase.create_node
+
+    def create_node(*args: Any, **kwargs: Any) -> fx.Node:
+        node = original(*args, **kwargs)
+        running = torch._C._current_autograd_node()
+        node.meta["seq_nr"] = torch.autograd._get_sequence_nr() - 1 if running is None else running._sequence_nr()
+        return node
+
+    with mock.patch.object(TracerBase, "create_node", create_node):
+        yield
 
 
 def label_gradients(exported: ExportedProgram) -> None:

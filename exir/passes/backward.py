@@ -1,5 +1,6 @@
 """Rewrites for the operators that only a training graph has."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,7 +31,26 @@ def _bernoulli(x: Tensor, p: float = 0.5, *, generator: None = None) -> Tensor:
     return (torch.rand(x.permute(order).shape, dtype=torch.float64) < p).to(x.dtype).permute(back)
 
 
+def _adaptive_max_pool_backward(gradient: Tensor, x: Tensor, indices: Tensor, axes: int) -> Tensor:
+    flat = torch.zeros_like(x).flatten(-axes)
+    return flat.scatter_add(-1, indices.flatten(-axes), gradient.flatten(-axes)).view(x.shape)
+
+
+def _replication_pad_backward(gradient: Tensor, x: Tensor, padding: list[int]) -> Tensor:
+    for count, before in enumerate(padding[::2], 1):
+        axis = x.ndim - count
+        sources = (torch.arange(gradient.shape[axis]) - before).clamp(0, x.shape[axis] - 1)
+        sums = gradient.new_zeros([*gradient.shape[:axis], *x.shape[axis:]])
+        gradient = aten.index_put(sums, [*[None] * axis, sources], gradient, True)
+    return gradient
+
+
 TRAINING_REWRITES: dict[OpOverload, Callable[..., Any]] = {
+    aten.adaptive_max_pool2d_backward.default: functools.partial(_adaptive_max_pool_backward, axes=2),
+    aten.adaptive_max_pool3d_backward.default: functools.partial(_adaptive_max_pool_backward, axes=3),
     aten.native_dropout.default: _dropout,
     aten.bernoulli.p: _bernoulli,
+    aten.replication_pad1d_backward.default: _replication_pad_backward,
+    aten.replication_pad2d_backward.default: _replication_pad_backward,
+    aten.replication_pad3d_backward.default: _replication_pad_backward,
 }
