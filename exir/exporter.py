@@ -1,6 +1,7 @@
 """`rushlight.export`: the three stages, and the check of their result."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torch import nn
@@ -13,6 +14,8 @@ from rushlight.exir.emitter.assemble import assemble, checked_metadata
 from rushlight.exir.emitter.program import Layout, Program
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.lowering import lower_methods
+from rushlight.exir.quantize.options import Options, read_options
+from rushlight.exir.quantize.pipeline import quantize_methods
 from rushlight.exir.verify import check
 
 
@@ -24,6 +27,9 @@ def export(
     dynamic_shapes: Any = None,
     max_sizes: Mapping[Any, Any] | None = None,
     backend: Backend = "native",
+    quantize: str | None = None,
+    calibration: Iterable[Any] | None = None,
+    keep_float: Iterable[str] = (),
     verify: bool = True,
     strip: bool = False,
     metadata: Mapping[str, str] | None = None,
@@ -39,13 +45,18 @@ def export(
         kwargs: Examples of keyword arguments, such as a tokenizer's output.
         dynamic_shapes: As for `torch.export.export`, with finite upper bounds.
         max_sizes: Its short form: `{0: 64, 1: 512}` lets those axes of every input run from 1 to the bound.
-        backend: `"native"`, `"portable"` for a file that ExecuTorch runs too, or a partitioner.
+        backend: `"native"`, `"portable"` or `"xnnpack"` for a file that ExecuTorch runs too, or a partitioner.
+        quantize: `"int16"`, `"int8"`, `"int8-static"` or `"int4"`. What that saves and costs is logged, and is in
+            `Program.quantization`.
+        calibration: For `"int8-static"`, tuples of real inputs.
+        keep_float: Glob patterns of the modules that `quantize` leaves alone.
         verify: Run the file, on the example and on other values and sizes, and compare it with eager PyTorch.
         strip: Leave out the names of modules and inputs, and source lines.
         metadata: Strings of your own, which `Module.metadata` gives back.
     """
     options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}
-    return export_methods(model, inputs, options, backend, verify, strip, metadata, trains=False)
+    quantization = read_options(quantize, calibration, keep_float, choose_target(backend, runtime.operators()))
+    return export_methods(model, inputs, options, backend, verify, strip, metadata, False, quantization)
 
 
 def export_methods(
@@ -57,6 +68,7 @@ def export_methods(
     strip: bool,
     metadata: Mapping[str, str] | None,
     trains: bool,
+    quantization: Options | None = None,
 ) -> Program:
     """`options` go to `capture`. With `trains`, `forward` also computes gradients."""
     operators = runtime.operators()
@@ -64,9 +76,16 @@ def export_methods(
     choose_target(backend, operators)
     checked_metadata(metadata)
     graphs = _capture_methods(model, inputs, options, trains)
-    program, methods = assemble(lower_methods(graphs, backend, operators), strip, metadata, Layout())
+    exact = lower_methods(graphs, backend, operators)
+    lowered = exact if quantization is None else quantize_methods(exact, quantization)
+    if verify and quantization is not None:
+        # The quantized file answers to the quantized graph. The float one shows that this is made from the model.
+        check.verify(*assemble(exact, strip, metadata, Layout()))
+    program, methods = assemble(lowered, strip, metadata, Layout())
     if verify:
         check.verify(program, methods)
+    if program.quantization is not None:
+        logging.getLogger("rushlight").warning("quantized to %s", program.quantization)
     return program
 
 

@@ -16,7 +16,7 @@ from rushlight.exir.capture.oracle import agrees_with_model
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import TensorKey, blocks, copy_graph, own_blocks
-from rushlight.exir.passes.decompose import decompose, has_reference
+from rushlight.exir.passes.decompose import can_dissolve, decompose
 from rushlight.exir.passes.fold import fold_constants
 from rushlight.exir.passes.layout import choose_layouts
 from rushlight.exir.passes.lift import changing_weights, lift
@@ -24,6 +24,7 @@ from rushlight.exir.passes.numbers import lower_numbers
 from rushlight.exir.passes.simplify import simplify
 from rushlight.exir.passes.state import write_back
 from rushlight.exir.passes.support import refusal, unsupported_calls
+from rushlight.exir.quantize.report import Report
 from rushlight.exir.sizes.edges import settle_edges
 from rushlight.exir.sizes.rules import SizeRules, bound_by_inputs, read_rules
 
@@ -36,6 +37,7 @@ class Lowered(Graph):
     _method: Method
     _reference: Method  # The same before any optimization, and still functional.
     _rules: SizeRules
+    _quantization: Report | None = None  # If there is one, the reference is the quantized graph.
 
     def _blocks(self) -> list[fx.Graph]:
         return blocks(self._method.graph)
@@ -54,12 +56,12 @@ def lower_methods(graphs: Mapping[str, Graph], backend: Backend, operators: Oper
 
 def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Collection[TensorKey]) -> Lowered:
     reference = lift(program, changing)
-    method = _optimized(reference, target, fuses=not graph._trains)
+    method = optimized(reference, target)
     first_refused = refused = unsupported_calls(method.graph, target)
     dissolved: set[object] = set()
     while refused:
         more = {node.target for node in refused} - dissolved
-        if not more or not all(map(has_reference, more)):
+        if not more or not all(can_dissolve(op, target) for op in more):
             raise refusal(first_refused, target)
         dissolved |= more
         try:
@@ -67,7 +69,7 @@ def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Col
         except ExportError:
             raise refusal(first_refused, target) from None
         reference = lift(program, changing)
-        method = _optimized(reference, target, fuses=not graph._trains)
+        method = optimized(reference, target)
         refused = unsupported_calls(method.graph, target)
 
     rules = read_rules(program, graph._signature)
@@ -77,14 +79,13 @@ def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Col
     return Lowered(**captured, _target=target, _method=method, _reference=reference, _rules=rules)
 
 
-def _optimized(reference: Method, target: Target, fuses: bool) -> Method:
+def optimized(reference: Method, target: Target) -> Method:
     method = dataclasses.replace(reference, graph=copy_graph(reference.graph))
     for block in blocks(method.graph):
-        _tidy(block)
+        tidy(block)
         target.correct(block)
-        if fuses:
-            target.optimize(block)
-            _tidy(block)
+        target.optimize(block)
+        tidy(block)
     write_back(method, target)
     for block in own_blocks(method.graph):
         lower_numbers(block, target)
@@ -92,6 +93,6 @@ def _optimized(reference: Method, target: Target, fuses: bool) -> Method:
     return method
 
 
-def _tidy(graph: fx.Graph) -> None:
+def tidy(graph: fx.Graph) -> None:
     simplify(graph)
     fold_constants(graph)

@@ -7,6 +7,8 @@ from rushlight.exir.backends import native
 from rushlight.exir.backends.partition import Partitioner, partition
 from rushlight.exir.backends.portable import executorch_operators, portable_target
 from rushlight.exir.backends.target import Operators, Target
+from rushlight.exir.backends.xnnpack import XnnpackPartitioner
+from rushlight.exir.quantize.native import NativeQuantizer
 
 Backend = str | Partitioner
 
@@ -15,11 +17,27 @@ def choose_target(backend: Backend, operators: Operators | None) -> Target:
     """`operators` are the runtime's. Without them only ExecuTorch's are known."""
     if isinstance(backend, Partitioner):
         plain = Target(type(backend).__name__, executorch_operators() if operators is None else operators)
-        return dataclasses.replace(plain, optimize=lambda graph: partition(graph, backend))
+        return _delegating(plain, backend)
+    if backend == "xnnpack":
+        return _delegating(portable_target(operators, "xnnpack"), XnnpackPartitioner())
     if backend == "portable":
         return portable_target(operators)
     if backend == "native":
         assert operators is not None
         # Weights are read straight from the mapping, a cache line at a time.
-        return Target("native", operators, strided=True, alignment=64, preserved=native.PRESERVED, optimize=native.fuse)
-    raise ExportError(f'backend must be "native", "portable" or a Partitioner, got {backend!r}')
+        return Target(
+            "native",
+            operators,
+            strided=True,
+            alignment=64,
+            preserved=native.PRESERVED,
+            optimize=native.fuse,
+            quantizer=NativeQuantizer(),
+        )
+    raise ExportError(f'backend must be "native", "portable", "xnnpack" or a Partitioner, got {backend!r}')
+
+
+def _delegating(rest: Target, partitioner: Partitioner) -> Target:
+    """`rest` runs what the partitioner leaves."""
+    preserved = {**rest.preserved, **partitioner.preserved}
+    return dataclasses.replace(rest, preserved=preserved, optimize=lambda graph: partition(graph, partitioner))

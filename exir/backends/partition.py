@@ -1,15 +1,26 @@
 """Hands parts of a graph to a delegate: the interface that a new accelerator implements, and the pass behind it."""
 
 import abc
+import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 from torch import fx
+from torch._ops import OpOverload
 
+from rushlight.errors import ExportError
+from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import delegate, has_blocks
-from rushlight.exir.ir.nodes import calls, constant_of, erase, insert, origin_of, type_of
+from rushlight.exir.ir.nodes import calls, constant_of, erase, insert, operator_name, origin_of, own_blocks, type_of
+from rushlight.exir.ir.origin import Origin
+from rushlight.exir.ir.types import Size
+
+__all__ = ["Compiled", "DelegateBackend", "LeftOutside", "Partitioner", "explain"]
+
+_ADDED_LATER = "the exporter added it after partitioning, to keep state, to copy or to compute sizes"
 
 
 @dataclass(frozen=True)
@@ -29,18 +40,50 @@ class DelegateBackend(abc.ABC):
     id: str
 
     @abc.abstractmethod
-    def compile(self, graph: fx.Graph) -> Compiled:
-        """The graph's placeholders and results are the delegate's inputs and outputs. It holds its constants."""
+    def compile(self, graph: fx.Graph, upper_bound: Callable[[Size], int]) -> Compiled:
+        """The graph's placeholders and results are the delegate's inputs and outputs. It holds its constants.
+
+        `upper_bound` gives the most that a size in a node's type can be.
+        """
 
 
 class Partitioner(abc.ABC):
     """Chooses the nodes that `backend` gets."""
 
     backend: DelegateBackend
+    # Composite operators that stay whole if the function, called with their arguments, says so.
+    preserved: Mapping[OpOverload, Callable[..., bool]] = MappingProxyType({})
+
+    def prepare(self, graph: fx.Graph) -> None:  # noqa: B027 (most partitioners have nothing to do)
+        """Rewrite the graph before its nodes are chosen."""
 
     @abc.abstractmethod
     def objection(self, node: fx.Node) -> str | None:
         """Why the backend can't take this call, or None if it can."""
+
+
+@dataclass(frozen=True)
+class LeftOutside:
+    """A call that no delegate took."""
+
+    operator: str
+    source: Origin
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.operator} in {self.source}: {self.reason}"
+
+
+def explain(graph: Graph) -> list[LeftOutside]:
+    """Why each call of a lowered graph that is not in a delegate was left outside, in the order that they run."""
+    nodes = [node for block in own_blocks(graph._blocks()[0]) for node in calls(block)]
+    if not any("objection" in node.meta or node.target is delegate for node in nodes) and nodes:
+        raise ExportError('explain takes what `lower` returns for backend="xnnpack" or a partitioner')
+    return [
+        LeftOutside(operator_name(node.target), origin_of(node), node.meta.get("objection") or _ADDED_LATER)
+        for node in nodes
+        if node.target not in (delegate, operator.getitem)
+    ]
 
 
 def partition(graph: fx.Graph, partitioner: Partitioner) -> None:
@@ -49,6 +92,7 @@ def partition(graph: fx.Graph, partitioner: Partitioner) -> None:
     A node's level is the most times that a path to it leaves the accepted nodes. No path between two accepted nodes
     of one level leaves them, so each level is a partition, and any two levels together would form a cycle.
     """
+    partitioner.prepare(graph)
     accepted: set[fx.Node] = set()
     levels: dict[fx.Node, int] = defaultdict(int)
     for node in calls(graph):
@@ -88,10 +132,20 @@ def _outline(nodes: list[fx.Node], backend: DelegateBackend) -> None:
         reference = first.graph.create_node("get_attr", "partition")
     reference.meta.update(type=None, block=block)
     call = insert(first, tuple(map(type_of, outputs)), delegate, reference, operands)
-    call.meta["compiled"] = backend.id, backend.compile(block)
+    call.meta.update(backend=backend, origin=_common_origin(nodes))
     for index, node in enumerate(outputs):
         item = insert(first, type_of(node), operator.getitem, call, index)
         item.meta.update(source=node.meta.get("source"), origin=origin_of(node))
         node.replace_all_uses_with(item, delete_user_cb=lambda user: user not in inside)
     for node in reversed(nodes):
         erase(node)
+
+
+def _common_origin(nodes: list[fx.Node]) -> Origin:
+    """As much of an origin as the nodes share."""
+    origins = {origin_of(node) for node in nodes}
+    if len(origins) == 1:
+        return origins.pop()
+    depths = map(set, zip(*(origin.module.split(".") for origin in origins), strict=False))
+    module = ".".join(names.pop() for names in itertools.takewhile(lambda names: len(names) == 1, depths))
+    return Origin(module, next((origin.module_type for origin in origins if origin.module == module), ""))

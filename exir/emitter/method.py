@@ -13,7 +13,16 @@ from rushlight.exir.emitter.storage import Storage
 from rushlight.exir.emitter.structure import container_metadata
 from rushlight.exir.emitter.values import Ref, Values, literal
 from rushlight.exir.ir.interpreter import delegate
-from rushlight.exir.ir.nodes import dim_order_of, is_tensor, origin_of, placeholders, results, tensor_type, type_of
+from rushlight.exir.ir.nodes import (
+    args_of,
+    dim_order_of,
+    is_tensor,
+    origin_of,
+    placeholders,
+    results,
+    tensor_type,
+    type_of,
+)
 from rushlight.exir.lowering import Lowered
 from rushlight.schema import program as schema
 
@@ -122,13 +131,14 @@ class MethodEmitter:
         return result
 
     def _delegate_call(self, node: fx.Node, operands: list[Any]) -> list[Ref]:
-        backend_id, compiled = node.meta["compiled"]
+        backend, origin = node.meta["backend"], origin_of(node)
+        compiled = backend.compile(args_of(node)[0].meta["block"], lambda size: self.values.upper_bound(size, origin))
         self.storage.named_data.update(compiled.named_data)
         self.keyed_weights.update(compiled.sources)
         # The file's layout decides later where payload n goes.
         payload = schema.BackendDelegateDataReference(index=self.storage.payloads.add(compiled.payload) - 1)
         specs = [schema.CompileSpec(key, value) for key, value in compiled.compile_specs.items()]
-        self.delegates.append(schema.BackendDelegate(backend_id, payload, specs))
+        self.delegates.append(schema.BackendDelegate(backend.id, payload, specs))
         outputs: list[Ref] = self._result(node)
         refs = [self.values.argument(value) for value in (*operands, *outputs)]
         call = schema.DelegateCall(len(self.delegates) - 1, [ref.index for ref in refs])

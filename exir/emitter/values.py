@@ -9,7 +9,7 @@ import torch
 from rushlight.errors import ExportError
 from rushlight.exir.emitter.storage import ACTIVATION_ARENA, allocation
 from rushlight.exir.ir.origin import Origin
-from rushlight.exir.ir.types import TensorType, dtype_name
+from rushlight.exir.ir.types import Size, TensorType, dtype_name
 from rushlight.exir.memory.planner import Buffer, plan
 from rushlight.exir.sizes.rules import SizeRules
 from rushlight.schema import dtypes
@@ -46,18 +46,19 @@ class Values:
 
     def add_tensor(self, type_: TensorType, origin: Origin, dim_order: Sequence[int] | None = None) -> Ref:
         """A tensor at the upper bounds of its sizes, with no memory yet."""
-        sizes = []
-        for size in type_.shape:
-            bound = self.rules.upper_bound(size)
-            if bound is None or bound > _LARGEST_SIZE:
-                raise ExportError(
-                    f"memory is planned at export, but a {type_} in {origin} has no bound below 2**31 on its size "
-                    f"{size}; if that size depends on data, state one with torch._check(size <= bound)"
-                )
-            sizes.append(max(bound, 0))
+        sizes = [self.upper_bound(size, origin, f"a {type_}") for size in type_.shape]
         dynamism = schema.TensorShapeDynamism.STATIC if type_.is_static else schema.TensorShapeDynamism.DYNAMIC_BOUND
         order = list(dim_order or range(type_.rank))
         return self.add(schema.Tensor(_scalar_type(type_.dtype), sizes=sizes, dim_order=order, shape_dynamism=dynamism))
+
+    def upper_bound(self, size: Size, origin: Origin, owner: str = "a tensor") -> int:
+        bound = self.rules.upper_bound(size)
+        if bound is None or bound > _LARGEST_SIZE:
+            raise ExportError(
+                f"memory is planned at export, but {owner} in {origin} has no bound below 2**31 on its size "
+                f"{size}; if that size depends on data, state one with torch._check(size <= bound)"
+            )
+        return max(bound, 0)
 
     def allocate(self, ref: Ref, instruction: int) -> Ref:
         self.buffers[ref] = Buffer(dtypes.num_bytes(self.tensor(ref)), instruction, instruction)

@@ -12,7 +12,8 @@ A `get_attr` node is a constant or a block of control flow. The rest is in `node
     dim_order  the order of a result's axes in memory, if it is not contiguous
     needs      for some arguments, by index, the order in which they must be dense
     effect     set on a call that is there because it may fail
-    compiled   what a backend made of a delegate's block
+    backend    the DelegateBackend that compiles a delegate's block
+    objection  why a partitioner left the call outside
 """
 
 import operator
@@ -132,7 +133,7 @@ def blocks(graph: fx.Graph) -> list[fx.Graph]:
 def own_blocks(graph: fx.Graph) -> list[fx.Graph]:
     """As `blocks`, but without those that a delegate runs."""
     references = [node for node in graph.nodes if "block" in node.meta]
-    nested = [node.meta["block"] for node in references if not any("compiled" in user.meta for user in node.users)]
+    nested = [node.meta["block"] for node in references if not any("backend" in user.meta for user in node.users)]
     return [graph, *(block for child in nested for block in own_blocks(child))]
 
 

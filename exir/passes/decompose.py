@@ -7,12 +7,13 @@ import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
-from torch.export.experimental import _export_forward_backward
 
 from rushlight.exir.backends.kernels import has_kernel
 from rushlight.exir.backends.target import Target
-from rushlight.exir.capture.torch_export import torch_export_settings
+from rushlight.exir.capture.gradients import label_gradients
+from rushlight.exir.capture.torch_export import grad_mode_for, torch_export_settings
 from rushlight.exir.ir.graph import Graph
+from rushlight.exir.passes.backward import TRAINING_REWRITES
 from rushlight.exir.passes.decompositions import REWRITES
 
 Table = dict[Any, Callable[..., Any]]
@@ -20,21 +21,20 @@ Table = dict[Any, Callable[..., Any]]
 
 def decompose(graph: Graph, target: Target, also: Collection[object] = ()) -> ExportedProgram:
     """`also` names operators to dissolve with PyTorch's reference implementations, as a last resort."""
-    table = _table(target, fuses=not graph._trains)
-    table |= {op: decomposition_table[op] for op in also if has_reference(op)}  # type: ignore[index]
-    with torch_export_settings("decomposing the model's operators"):
-        exported = graph.exported
-        if graph._trains:
-            exported = _export_forward_backward(exported)
-        decomposed: ExportedProgram = exported.run_decompositions(table)
+    table = _table(target, also) | (TRAINING_REWRITES if graph._trains else {})
+    table |= {op: decomposition_table[op] for op in also if op in decomposition_table}  # type: ignore[index]
+    with torch_export_settings("decomposing the model's operators"), grad_mode_for(graph._model):
+        decomposed: ExportedProgram = graph.exported.run_decompositions(table)
+    if graph._trains:
+        label_gradients(decomposed)
     return decomposed
 
 
-def has_reference(op: object) -> bool:
-    return op in decomposition_table
+def can_dissolve(op: object, target: Target) -> bool:
+    return op in decomposition_table or op in target.preserved
 
 
-def _table(target: Target, fuses: bool) -> Table:
+def _table(target: Target, dissolved: Collection[object]) -> Table:
     def has_own_kernel(op: object) -> bool:
         return isinstance(op, OpOverload) and not op.is_view and has_kernel(op, target.operators)
 
@@ -43,8 +43,8 @@ def _table(target: Target, fuses: bool) -> Table:
         table = {op: function for op, function in table.items() if not has_own_kernel(op)}
     table |= {op: function for op, function in REWRITES.items() if not has_own_kernel(op)}
     table |= target.rewrites
-    for op, keeps in target.preserved.items() if fuses else ():
-        if op in table:
+    for op, keeps in target.preserved.items():
+        if op in table and op not in dissolved:
             table[op] = _unless(keeps, table[op])
     return table
 

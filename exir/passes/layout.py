@@ -52,7 +52,7 @@ class _Layouts:
             for index, order in node.meta.get("needs", {}).items():
                 if node.args[index] is not None:
                     node.update_arg(index, self._dense(args_of(node)[index], order, node))
-            if node.op == "output" or has_blocks(node):
+            if node.op == "output" or (has_blocks(node) and "backend" not in node.meta):
                 for item in filter(is_tensor, node.all_input_nodes):
                     node.replace_input_with(item, self._plain(item, node))
             if changes_argument(node):

@@ -10,7 +10,7 @@ import torch
 from rushlight import runtime
 from rushlight.errors import ExportError, LoadError, RunError
 from rushlight.exir.capture.eager import copies_of
-from rushlight.exir.capture.oracle import Memory, Outcome, run_graph, run_model
+from rushlight.exir.capture.oracle import Memory, Outcome, run_graph, run_model, untraced_state
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.program import Program
 from rushlight.exir.ir.closeness import as_tensor, distance, is_as_accurate, is_inexact, is_near, magnitude, same_type
@@ -45,10 +45,18 @@ class _Check:
     def run(self) -> Memory:
         try:
             expected = self.run_model()
+            lost = (
+                untraced_state(self.method.lowered, self.reference, self.trial.inputs) if self.trial.is_example else []
+            )
         except Exception as error:
             if self.trial.is_example:
                 raise self._failure(f"the model itself fails: {type(error).__name__}: {error}") from error
             return self.memory
+        if lost:
+            raise self._failure(
+                f"the model keeps state in plain attributes ({', '.join(lost)}), which a file would forget after "
+                "each run; hold it in a buffer, with nn.Buffer"
+            )
         before = self.module.snapshot()
         try:
             values = self._run_file()
@@ -60,6 +68,10 @@ class _Check:
             return self.memory
         if len(values) != len(expected.values):
             raise self._failure(f"the model gave {len(expected.values)} values, but {len(values)} when it was traced")
+        if self.method.lowered._quantization is not None:
+            # A value that rounds the other way moves all that follows, so only single operators can be compared.
+            self.module.restore(before)
+            return self._check_operators().memory
         if all(map(is_near, values, expected.values)) or self._is_accurate(values, expected):
             return expected.memory
         self.module.restore(before)
@@ -77,13 +89,15 @@ class _Check:
 
     def _run_file(self, recording: Recording | None = None) -> list[Any]:
         inputs = copies_of(self.trial.inputs)
+        self.module.seed(0)
         if recording is None:
             outputs = self.module.run(self.method.name, inputs)
         else:
             outputs = self.module._run_traced(
                 self.method.name, inputs, lambda index, written: recording.add(index, list(map(_from_numpy, written)))
             )
-        return [*map(_from_numpy, outputs), *(inputs[index] for index in self.reference.changed_inputs)]
+        outputs = self.reference.comparable(list(map(_from_numpy, outputs)))
+        return [*outputs, *(inputs[index] for index in self.reference.changed_inputs)]
 
     @functools.cached_property
     def truth(self) -> Outcome | None:
@@ -107,7 +121,7 @@ class _Check:
         divergence, outcome = replay(recording, self.run_graph)
         if divergence is not None:
             node = divergence.node
-            name = node.meta["compiled"][0] if "compiled" in node.meta else operator_name(node.target)
+            name = node.meta["backend"].id if "backend" in node.meta else operator_name(node.target)
             difference = _describe(divergence.value, divergence.expected)
             raise self._failure(f"the first operator that diverges is {name}, in {origin_of(node)}\n  {difference}")
         if outcome is None:

@@ -1,0 +1,165 @@
+"""Collects the values and the nodes of one payload.
+
+A payload's tensors are contiguous, and its images NHWC. So each value of the fx graph is held with its axes in some
+order, and is transposed only when a reader needs another. A permute thus costs nothing by itself.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from rushlight.exir.backends.partition import Compiled
+from rushlight.exir.emitter.storage import bytes_of
+from rushlight.exir.ir.nodes import constant_of, tensor_type, type_of
+from rushlight.exir.ir.types import Size, TensorType, type_of_value
+from rushlight.schema import xnnpack, xnnpack_payload
+
+# The logical axes, from the outermost in memory to the innermost.
+Order = tuple[int, ...]
+
+MOST_AXES = 6
+DATATYPES = {torch.float32: xnnpack.Datatype.FP32, torch.float16: xnnpack.Datatype.FP16}
+_NOT_IN_THE_PAYLOAD = 2**64 - 1
+
+
+class UnsupportedError(Exception):
+    """Says why XNNPACK can't take a call."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise UnsupportedError(reason)
+
+
+def check_tensor(value: object) -> TensorType:
+    type_ = type_of(value)
+    if not isinstance(type_, TensorType):
+        raise UnsupportedError("one of its operands is a number that is computed at run time")
+    require(type_.dtype in DATATYPES, f"XNNPACK takes float32 and float16, and this has a {type_}")
+    require(1 <= type_.rank <= MOST_AXES, f"XNNPACK takes 1 to {MOST_AXES} axes, and this has a {type_}")
+    require(type_.numel != 0, "XNNPACK takes no empty tensor")
+    return type_
+
+
+def plain_order(node: fx.Node) -> Order:
+    return tuple(range(tensor_type(node).rank))
+
+
+@dataclass(frozen=True)
+class Quantized:
+    datatype: xnnpack.Datatype
+    parameters: xnnpack.QuantParams
+
+
+@dataclass
+class _Value:
+    type: TensorType  # With its axes in memory order.
+    quantized: Quantized | None = None
+    constant: int = 0
+    argument: fx.Node | None = None
+    flags: int = 0
+
+
+class Builder:
+    def __init__(self) -> None:
+        self._values: list[_Value] = []
+        self._nodes: list[xnnpack.Node] = []
+        self._constants: list[tuple[Tensor, fx.Node | None]] = []
+        self._forms: dict[fx.Node, dict[Order, int]] = {}
+
+    def order_of(self, node: fx.Node) -> Order:
+        """The order in which the node can be read with no transpose."""
+        return next(iter(self._forms.get(node, [plain_order(node)])))
+
+    def read(self, node: fx.Node, order: Order | None = None) -> int:
+        """The value that holds the node in that order. A node that has not been written is an input."""
+        type_ = check_tensor(node)
+        order = order or plain_order(node)
+        if (constant := constant_of(node)) is not None:
+            forms = self._forms.setdefault(node, {})
+            if order not in forms:
+                forms[order] = self.constant(constant.permute(order), node)
+            return forms[order]
+        if node not in self._forms:
+            self._forms[node] = {plain_order(node): self._define(_Value(type_, argument=node, flags=xnnpack.INPUT))}
+        forms = self._forms[node]
+        if order not in forms:
+            held = self.order_of(node)
+            transpose = xnnpack.StaticTranspose(len(order), [held.index(axis) for axis in order], forms[held])
+            forms[order] = self.add(transpose, type_.permuted(order))
+        return forms[order]
+
+    def constant(self, tensor: Tensor, source: fx.Node | None = None, quantized: Quantized | None = None) -> int:
+        type_ = type_of_value(tensor)
+        assert isinstance(type_, TensorType)
+        self._constants.append((tensor, source))
+        return self._define(_Value(type_, quantized, constant=len(self._constants)))
+
+    def add(
+        self, kind: Any, type_: TensorType, bounds: xnnpack.Bounds | None = None, quantized: Quantized | None = None
+    ) -> int:
+        """Append a node, and give it a new value to write."""
+        output = kind.output_id = self._define(_Value(type_, quantized))
+        self._nodes.append(xnnpack.Node(kind, bounds=bounds))
+        return output
+
+    def write(self, node: fx.Node, kind: Any, order: Order | None = None, bounds: xnnpack.Bounds | None = None) -> None:
+        """Append a node that computes `node` in that order."""
+        order = order or plain_order(node)
+        self.hold(node, self.add(kind, check_tensor(node).permuted(order), bounds), order)
+
+    def hold(self, node: fx.Node, value: int, order: Order | None = None) -> None:
+        check_tensor(node)
+        self._forms[node] = {order or plain_order(node): value}
+
+    def reshape(self, value: int, shape: Sequence[Size]) -> int:
+        inferred = sum(not isinstance(size, int) for size in shape)
+        require(inferred <= 1, f"a reshape in XNNPACK has at most one dynamic size, and this has {inferred}")
+        sizes = [size if isinstance(size, int) else 0 for size in shape]
+        source = self._values[value]
+        reshape = xnnpack.StaticReshape(len(sizes), sizes, value)
+        return self.add(reshape, source.type.reshaped(*shape), quantized=source.quantized)
+
+    def type_of(self, value: int) -> TensorType:
+        return self._values[value].type
+
+    def finish(self, inputs: list[fx.Node], outputs: list[fx.Node], upper_bound: Callable[[Size], int]) -> Compiled:
+        for node in outputs:
+            value = self.read(node)
+            if self._values[value].flags or self._values[value].constant:
+                value = self.add(xnnpack.Copy(value), tensor_type(node))
+            self._values[value].argument, self._values[value].flags = node, xnnpack.OUTPUT
+        arguments = {node: index for index, node in enumerate([*inputs, *outputs])}
+        graph = xnnpack.Graph("0", self._nodes, num_externs=len(arguments), constant_data=[xnnpack.ConstantData()])
+        for index, item in enumerate(self._values):
+            tensor = xnnpack.TensorValue(
+                item.quantized.datatype if item.quantized else DATATYPES[item.type.dtype],
+                item.type.rank,
+                list(map(upper_bound, item.type.shape)),
+                item.constant,
+                xnnpack.NO_VALUE if item.argument is None else arguments[item.argument],
+                item.flags,
+                index,
+            )
+            quantized = item.quantized and xnnpack.QuantizedTensorValue(tensor, item.quantized.parameters)
+            graph.values.append(xnnpack.Value(quantized or tensor))
+            if item.flags:
+                (graph.input_ids if item.flags == xnnpack.INPUT else graph.output_ids).append(index)
+
+        named_data, sources = {}, {}
+        for constant, source in self._constants:
+            data = bytes_of(constant)
+            key = hashlib.sha256(data).hexdigest()
+            graph.constant_data.append(xnnpack.ConstantData(_NOT_IN_THE_PAYLOAD, len(data), key))
+            named_data[key] = data
+            if source is not None:
+                sources[key] = source
+        return Compiled(xnnpack_payload.pack(graph), named_data, sources=sources)
+
+    def _define(self, value: _Value) -> int:
+        self._values.append(value)
+        return len(self._values) - 1
