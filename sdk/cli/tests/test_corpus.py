@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import rushlight
 from rushlight.schema.tests.support import damaged, quick
 
 CORPUS = Path(os.environ["CORPUS"]).absolute()
@@ -24,22 +23,10 @@ def facts(case):
     return json.loads((CORPUS / case / "case.json").read_text())
 
 
-def load_error(case):
-    data = model(case).with_suffix(".ptd")
-    try:
-        rushlight.load(model(case), data=data if data.exists() else None)
-    except rushlight.LoadError as error:
-        return str(error)
-
-
-RUNNABLE = [case for case in CASES if not load_error(case)]
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_inspect(cli, case):
     report, expected = cli.json("inspect", model(case)), facts(case)
-    assert (report["runnable"], report["why_not"]) == (case in RUNNABLE, load_error(case))
-    assert report["runnable"] or expected["delegates"]
+    assert (report["runnable"], report["why_not"]) == (True, None)
     methods = {method["name"]: method for method in report["methods"]}
     assert {row["operator"] for m in methods.values() for row in m["operators"]} == set(expected["operators"])
     assert sum(row["calls"] for m in methods.values() for row in m["delegates"]) == len(expected["delegates"])
@@ -59,7 +46,7 @@ def test_size(cli, case):
     assert "By segment" in cli("size", model(case)).out
 
 
-@pytest.mark.parametrize("case", RUNNABLE)
+@pytest.mark.parametrize("case", CASES)
 def test_run(cli, case):
     expected, arrays = facts(case), np.load(CORPUS / case / "io.npz")
     for name, method in expected["methods"].items():
@@ -75,7 +62,7 @@ def test_run(cli, case):
                 np.testing.assert_array_equal(output, wanted, strict=True)
 
 
-@pytest.mark.parametrize("case", RUNNABLE)
+@pytest.mark.parametrize("case", CASES)
 def test_profile_compare_and_bench_with_made_up_inputs(cli, case):
     for name in facts(case)["methods"]:
         options = ["--method", name, "--runs", 2]
