@@ -43,6 +43,11 @@ struct Epilogue {
   const float* bias = nullptr;      // One for each output channel.
   const float* residual = nullptr;  // Laid out as the output is.
   Activation activation;
+
+  // For the part of the output that starts at that channel, and that many floats in.
+  Epilogue at(int64_t channel, int64_t offset) const {
+    return {bias != nullptr ? bias + channel : nullptr, residual != nullptr ? residual + offset : nullptr, activation};
+  }
 };
 
 }  // namespace rushlight::compute

@@ -1,12 +1,15 @@
 #include "runtime/compute/convolution.h"
 
+#include "runtime/compute/direct.h"
 #include "runtime/compute/matmul.h"
 #include "runtime/compute/winograd.h"
 
 namespace rushlight::compute {
 
 Scratch convolution_scratch(const Geometry& geometry) {
-  return product_scratch(geometry.out_pixels(), geometry.patch_size()).max(winograd_scratch(geometry));
+  return product_scratch(geometry.out_pixels(), geometry.patch_size())
+      .max(winograd_scratch(geometry))
+      .max(direct_scratch(geometry));
 }
 
 Product as_product(const Geometry& geometry, const float* in, const Patches& patches, const Epilogue& epilogue,
@@ -31,6 +34,7 @@ Product as_product(const Geometry& geometry, const float* in, const Patches& pat
 void convolve(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue, float* out,
               const Workspace& workspace) {
   if (suits_winograd(geometry) && convolve_winograd(geometry, in, panels, epilogue, out, workspace)) return;
+  if (suits_direct(geometry)) return convolve_directly(geometry, in, panels, epilogue, out, workspace);
   const Patches patches(geometry, in);
   Product product = as_product(geometry, in, patches, epilogue, out);
   product.right_panels = panels;

@@ -28,7 +28,16 @@ HWY_INLINE void transpose_square(const float* x, int64_t x_stride, float* out, i
   RL_UNROLL for (int i = 0; i < kLanes; ++i) store(rows[i], out + i * out_stride);
 }
 
+// From three planes of colour to pixels, which is how most image models begin.
+void interleave_three(const float* x, int64_t x_stride, float* out, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const int64_t c = HWY_MIN(column, columns - kLanes);
+    hn::StoreInterleaved3(load(x + c), load(x + x_stride + c), load(x + 2 * x_stride + c), kFloatTag, out + 3 * c);
+  }
+}
+
 void transpose(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {
+  if (rows == 3 && out_stride == 3 && columns >= kLanes) return interleave_three(x, x_stride, out, columns);
   constexpr int64_t kBand = 32;  // Rows: whole cache lines of `out`, from few enough streams of `x`.
   const bool has_square = rows >= kLanes && columns >= kLanes;
   for (int64_t band = 0; band < rows; band += kBand) {

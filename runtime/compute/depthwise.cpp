@@ -11,119 +11,142 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
 
-// Seven sums, a line of seven weights and one input fit in sixteen registers.
-constexpr int kRunPixels = 7;
-
-// Up to kRunPixels neighbouring output pixels.
-struct Run {
-  const float* image;
-  const float* weights;
-  Epilogue epilogue;  // Its residual starts at the run, as `out` does.
+// Part of one line of the output.
+struct Line {
+  const float* in;       // The first line of the image that its windows see,
+  const float* weights;  // and the line of the kernel for that.
+  int64_t kernel_lines;  // How many there are.
+  Epilogue epilogue;     // Its residual starts at the line's first pixel, as `out` does.
   float* out;
-  int64_t y;
   Range x;
 };
 
-// Sums one vector of channels. add_line(sums, input line, weights) adds one line of the kernel.
-template <class Place, class AddLine>
-HWY_INLINE void convolve_channels(const Geometry& geometry, const Run& run, Range lines, Place place,
-                                  const AddLine& add_line) {
-  const int64_t channels = geometry.groups;
-  Vector sums[kRunPixels];
-  const Vector start = run.epilogue.bias != nullptr ? place.read(run.epilogue.bias) : splat(0);
-  RL_UNROLL for (Vector& sum : sums) sum = start;
-  for (int64_t line = lines.begin; line < lines.end; ++line) {
-    add_line(sums, run.image + geometry.height.source(run.y, line) * geometry.width.in * channels,
-             run.weights + line * geometry.width.kernel * channels);
+// Adds the residual to one vector of channels in `count` pixels from `offset`, clamps them and stores them.
+template <int Pixels, class Place>
+HWY_INLINE void finish(Vector (&sums)[Pixels], int64_t count, const Line& line, Activation::Bounds bounds,
+                       int64_t offset, int64_t channels, Place place) {
+  if (line.epilogue.residual != nullptr) {
+    RL_UNROLL for (int i = 0; i < Pixels; ++i) {
+      if (i < count) sums[i] = hn::Add(sums[i], place.read(line.epilogue.residual + offset + i * channels));
+    }
   }
-  const Activation::Bounds bounds = run.epilogue.activation.bounds();
-  RL_UNROLL for (int i = 0; i < kRunPixels; ++i) {
-    if (i >= run.x.size()) break;
-    if (run.epilogue.residual != nullptr) sums[i] = hn::Add(sums[i], place.read(run.epilogue.residual + i * channels));
-    place.write(clamp(sums[i], bounds.low, bounds.high), run.out + i * channels);
+  RL_UNROLL for (int i = 0; i < Pixels; ++i) {
+    if (i < count) place.write(clamp(sums[i], bounds.low, bounds.high), line.out + offset + i * channels);
   }
 }
 
-// Loads each input once for all the windows that share it. Needs a whole vector of channels and no dilation.
-template <int Kernel, int Stride>
-void convolve_fixed(const Geometry& shared_geometry, const Run& shared_run) {
+// Takes runs of `Pixels`, and loads each input once for all the windows that share it. The last run and the last vector
+// of channels overlap the ones before them.
+template <int Kernel, int Stride, int Pixels>
+void convolve_fixed(const Geometry& geometry, const Line& shared_line) {
   // The compiler must assume that a vector store changes anything but a local.
-  const Geometry geometry = shared_geometry;
-  const Run run = shared_run;
-  const int64_t channels = geometry.groups;
-  const Range lines = geometry.height.taps_inside(run.y);
-  const int64_t first = geometry.width.source(run.x.begin, 0);
-  constexpr int kSpan = (kRunPixels - 1) * Stride + Kernel;
-  uint32_t inside = 0;
-  for (int i = 0; i < kSpan; ++i) inside |= static_cast<uint32_t>(geometry.width.contains(first + i)) << i;
-
-  for (int64_t channel = 0; channel < channels; channel += kLanes) {
-    const Whole place{HWY_MIN(channel, channels - kLanes)};  // The last vector overlaps the one before it.
-    convolve_channels(geometry, run, lines, place, [&](Vector* sums, const float* line, const float* weights) RL_SIMD {
-      Vector taps[Kernel];
-      RL_UNROLL for (int tap = 0; tap < Kernel; ++tap) taps[tap] = place.read(weights + tap * channels);
-      int64_t offset = first * channels;
-      RL_UNROLL for (int i = 0; i < kSpan; ++i, offset += channels) {
-        if (HWY_UNLIKELY((inside >> i & 1U) == 0)) continue;
-        const Vector x = place.read(line + offset);
-        RL_UNROLL for (int pixel = 0; pixel < kRunPixels; ++pixel) {
-          const int tap = i - pixel * Stride;
-          if (0 <= tap && tap < Kernel) sums[pixel] = hn::MulAdd(x, taps[tap], sums[pixel]);
-        }
-      }
-    });
-  }
-}
-
-void convolve_any(const Geometry& geometry, const Run& run) {
+  const Line line = shared_line;
   const Axis width = geometry.width;
   const int64_t channels = geometry.groups;
-  const Range lines = geometry.height.taps_inside(run.y);
-  for_each_vector(channels, [&](auto place) RL_SIMD {
-    convolve_channels(geometry, run, lines, place, [&](Vector* sums, const float* line, const float* weights) RL_SIMD {
-      for (int64_t tap = 0; tap < width.kernel; ++tap) {
-        const Vector weight = place.read(weights + tap * channels);
-        int64_t x = width.source(run.x.begin, tap);
-        RL_UNROLL for (int pixel = 0; pixel < kRunPixels; ++pixel, x += width.stride) {
-          if (width.contains(x)) sums[pixel] = hn::MulAdd(place.read(line + x * channels), weight, sums[pixel]);
+  const int64_t line_stride = geometry.height.dilation * width.in * channels;
+  const Activation::Bounds bounds = line.epilogue.activation.bounds();
+  constexpr int kSpan = (Pixels - 1) * Stride + Kernel;
+
+  for (int64_t run = line.x.begin; run < line.x.end; run += Pixels) {
+    const int64_t x = HWY_MIN(run, line.x.end - Pixels);
+    const int64_t first = x * Stride - width.padding;
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      const Whole place{HWY_MIN(channel, channels - kLanes)};
+      Vector sums[Pixels];
+      const Vector bias = line.epilogue.bias != nullptr ? place.read(line.epilogue.bias) : splat(0);
+      RL_UNROLL for (Vector& sum : sums) sum = bias;
+      const float* in = line.in + first * channels + place.offset;
+      const float* weights = line.weights + place.offset;
+      for (int64_t y = 0; y < line.kernel_lines; ++y, in += line_stride, weights += Kernel * channels) {
+        Vector taps[Kernel];
+        RL_UNROLL for (int tap = 0; tap < Kernel; ++tap) taps[tap] = load(weights + tap * channels);
+        RL_UNROLL for (int i = 0; i < kSpan; ++i) {
+          if (i < Kernel / 2 ? first + i < 0 : i >= kSpan - Kernel / 2 && first + i >= width.in) continue;
+          const Vector input = load_once(in + i * channels);
+          RL_UNROLL for (int pixel = 0; pixel < Pixels; ++pixel) {
+            const int tap = i - pixel * Stride;
+            if (0 <= tap && tap < Kernel) sums[pixel] = hn::MulAdd(input, taps[tap], sums[pixel]);
+          }
         }
       }
+      finish(sums, Pixels, line, bounds, x * channels, channels, place);
+    }
+  }
+}
+
+void convolve_any(const Geometry& geometry, const Line& shared_line) {
+  constexpr int kPixels = 8;
+  const Line line = shared_line;
+  const Axis width = geometry.width;
+  const int64_t channels = geometry.groups;
+  const int64_t line_stride = geometry.height.dilation * width.in * channels;
+  const Activation::Bounds bounds = line.epilogue.activation.bounds();
+  for (int64_t run = line.x.begin; run < line.x.end; run += kPixels) {
+    for_each_vector(channels, [&](auto place) RL_SIMD {
+      Vector sums[kPixels];
+      const Vector bias = line.epilogue.bias != nullptr ? place.read(line.epilogue.bias) : splat(0);
+      RL_UNROLL for (Vector& sum : sums) sum = bias;
+      for (int64_t y = 0; y < line.kernel_lines; ++y) {
+        const float* in = line.in + y * line_stride;
+        for (int64_t tap = 0; tap < width.kernel; ++tap) {
+          const Vector weight = place.read(line.weights + (y * width.kernel + tap) * channels);
+          int64_t x = width.source(run, tap);
+          RL_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel, x += width.stride) {
+            if (width.contains(x)) sums[pixel] = hn::MulAdd(place.read(in + x * channels), weight, sums[pixel]);
+          }
+        }
+      }
+      finish(sums, line.x.end - run, line, bounds, run * channels, channels, place);
     });
-  });
+  }
+}
+
+// Eight sums, a line of seven weights and one input fit in sixteen registers. Most widths divide by seven or by eight.
+template <int Kernel, int Stride>
+auto fixed_kernel(int64_t width) {
+  return round_up(width, 7) < round_up(width, 8) ? &convolve_fixed<Kernel, Stride, 7>
+                                                 : &convolve_fixed<Kernel, Stride, 8>;
 }
 
 auto choose_kernel(const Geometry& geometry) {
   const Axis& width = geometry.width;
-  if (geometry.groups < kLanes || width.dilation != 1 || width.stride > 2) return &convolve_any;
-  if (width.kernel == 3) return width.stride == 1 ? &convolve_fixed<3, 1> : &convolve_fixed<3, 2>;
-  if (width.kernel == 5) return width.stride == 1 ? &convolve_fixed<5, 1> : &convolve_fixed<5, 2>;
-  return width.kernel == 7 && width.stride == 1 ? &convolve_fixed<7, 1> : &convolve_any;
+  const int64_t overhang = HWY_MAX(width.padding, width.source(width.out - 1, width.kernel - 1) + 1 - width.in);
+  if (geometry.groups < kLanes || width.out < 7 || width.dilation != 1 || width.stride > 2 ||
+      overhang > width.kernel / 2) {
+    return &convolve_any;
+  }
+  if (width.kernel == 3) return width.stride == 1 ? fixed_kernel<3, 1>(width.out) : fixed_kernel<3, 2>(width.out);
+  if (width.kernel == 5) return width.stride == 1 ? fixed_kernel<5, 1>(width.out) : fixed_kernel<5, 2>(width.out);
+  return width.kernel == 7 && width.stride == 1 ? fixed_kernel<7, 1>(width.out) : &convolve_any;
 }
 
 void convolve_depthwise(const Geometry& geometry, const float* in, const float* weights, const Epilogue& epilogue,
                         float* out, const Workspace& workspace) {
   const auto kernel = choose_kernel(geometry);
+  const Axis& height = geometry.height;
+  const Axis& width = geometry.width;
   const int64_t channels = geometry.groups;
-  const int64_t width = geometry.width.out;
-  constexpr int64_t kTaskPixels = int64_t{16} * kRunPixels;
-  const int64_t pieces = divide_up(width, kTaskPixels);
+  constexpr int64_t kTaskPixels = 128;
+  const int64_t pieces = divide_up(width.out, kTaskPixels);
   const double work = 4 * static_cast<double>(geometry.out_pixels() * channels) * static_cast<double>(geometry.taps());
-  const int64_t tasks = geometry.images * geometry.height.out * pieces;
-  share_out(workspace, useful_workers(workspace, work), tasks, [&](int64_t task, float*, int64_t&) {
-    const int64_t line = task / pieces;
-    const float* image = in + line / geometry.height.out * geometry.height.in * geometry.width.in * channels;
-    Run run{image, weights, epilogue, nullptr, line % geometry.height.out, {}};
-    const int64_t begin = task % pieces * kTaskPixels;
-    for (int64_t x = begin; x < HWY_MIN(begin + kTaskPixels, width); x += kRunPixels) {
-      const int64_t offset = (line * width + x) * channels;
-      run.x = {x, HWY_MIN(x + kRunPixels, width)};
-      run.out = out + offset;
-      if (epilogue.residual != nullptr) run.epilogue.residual = epilogue.residual + offset;
-      kernel(geometry, run);
-      if (!epilogue.activation.only_clamps())
-        activate_row(epilogue.activation, run.out, run.out, run.x.size() * channels);
-    }
-  });
+  share_out(workspace, useful_workers(workspace, work), geometry.images * height.out * pieces,
+            [&](int64_t task, float*, int64_t&) {
+              const int64_t image = task / pieces / height.out;
+              const int64_t y = task / pieces % height.out;
+              const Range taps = height.taps_inside(y);
+              const int64_t first_line = image * height.in + (taps.size() > 0 ? height.source(y, taps.begin) : 0);
+              const int64_t offset = task / pieces * width.out * channels;
+              const Line line{in + first_line * width.in * channels,
+                              weights + taps.begin * width.kernel * channels,
+                              taps.size(),
+                              epilogue.at(0, offset),
+                              out + offset,
+                              part_of(width.out, pieces, task % pieces)};
+              kernel(geometry, line);
+              float* results = line.out + line.x.begin * channels;
+              if (!epilogue.activation.only_clamps())
+                activate_row(epilogue.activation, results, results, line.x.size() * channels);
+            });
 }
 
 }  // namespace

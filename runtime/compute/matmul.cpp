@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/compute/matvec.h"
 #include "runtime/compute/rows.h"
 #include "runtime/compute/tiling.h"
 
@@ -16,7 +17,9 @@ constexpr int64_t kBlockRows = 256;
 // Gathered rows are kept for all the strips that need them, if they are no deeper than this,
 constexpr int64_t kKeptDepth = 8192;
 // and a block of them takes no more floats than this.
-constexpr int64_t kGatheredFloats = 256 * 1024;
+constexpr int64_t kGatheredFloats = int64_t{256} * 1024;
+// An output of more floats than this does not stay in L2, and processors do not foresee the strips of it.
+constexpr int64_t kNearFloats = int64_t{128} * 1024;
 
 // An odd number of cache lines, so that rows do not compete for one set of the cache.
 int64_t gathered_stride(int64_t depth) { return round_up(depth, kPanel) | kPanel; }
@@ -51,8 +54,8 @@ class Multiplication {
     strip.left_stride = gathers_ ? gathered_stride_ : product_.left.row_stride;
     strip.out = product_.out + tiling_.offset_of(task);
     strip.out_stride = product_.out_row_stride;
-    const Epilogue epilogue = tiling_.epilogue_of(task);
-    strip.epilogue = {epilogue.bias, epilogue.residual, {}};
+    strip.is_far = product_.columns > columns.size() && product_.rows * product_.columns > kNearFloats;
+    strip.epilogue = tiling_.epilogue_of(task);
 
     for (int64_t slice = 0; slice < slices_; ++slice) {
       const Range depth = part_of(product_.depth, slices_, slice);
@@ -75,9 +78,10 @@ class Multiplication {
         pack_panels(right, depth.size(), columns.size(), scratch);
         strip.right = {scratch, depth.size() * kPanel, columns.size()};
       }
-      if (is_last) strip.epilogue.activation = epilogue.activation;
+      strip.epilogue.activation = is_last ? product_.epilogue.activation : Activation();
       multiply_strip(strip);
       strip.epilogue = {nullptr, strip.out, {}};
+      strip.is_far = false;
     }
   }
 
@@ -112,6 +116,7 @@ Scratch product_scratch(int64_t rows, int64_t depth) {
 
 void multiply(const Product& product, const Workspace& workspace) {
   if (product.batches == 0 || product.rows == 0 || product.columns == 0) return;
+  if (multiply_if_vector(product, workspace)) return;
   // With few rows, the time goes on reading the right side.
   const double work = static_cast<double>(product.batches * product.columns) * static_cast<double>(product.depth) *
                       static_cast<double>(product.rows + 8);

@@ -32,12 +32,48 @@ void max_pool_line(const Geometry& geometry, const float* image, int64_t y, floa
   }
 }
 
+// Sums short runs of pixels first, so that the rounding error grows slowly.
+void sum_pixels(const float* in, int64_t pixels, int64_t channels, float scale, float* out) {
+  constexpr int64_t kRun = 32;
+  for (int64_t first = 0; first < pixels; first += kRun) {
+    const int64_t end = HWY_MIN(first + kRun, pixels);
+    for_each_vector(channels, [=](auto place) RL_SIMD {
+      Vector sum = splat(0);
+      for (int64_t pixel = first; pixel < end; ++pixel) sum = hn::Add(sum, place.read(in + pixel * channels));
+      place.write(hn::MulAdd(sum, splat(scale), first == 0 ? splat(0) : place.read(out)), out);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace rushlight::compute::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace rushlight::compute {
+namespace {
+
+// Each image is summed in at most this many parts, whatever the threads.
+constexpr int64_t kMostParts = 16;
+
+}  // namespace
+
+Scratch mean_scratch(int64_t images, int64_t channels) { return {float_bytes(images * kMostParts * channels), 0}; }
+
+void average_pixels(int64_t images, int64_t pixels, int64_t channels, const float* in, float* out,
+                    const Workspace& workspace) {
+  const int64_t parts = std::min(divide_up(pixels, 100), kMostParts);
+  auto* sums = reinterpret_cast<float*>(workspace.shared);
+  const int workers = useful_workers(workspace, 8 * static_cast<double>(images * pixels * channels));
+  share_out(workspace, workers, images * parts, [&](int64_t task, float*, int64_t&) {
+    const Range part = part_of(pixels, parts, task % parts).shifted(task / parts * pixels);
+    RL_DISPATCH(sum_pixels)(in + part.begin * channels, part.size(), channels, 1, sums + task * channels);
+  });
+  for (int64_t image = 0; image < images; ++image) {
+    RL_DISPATCH(sum_pixels)(sums + image * parts * channels, parts, channels, 1 / static_cast<float>(pixels),
+                            out + image * channels);
+  }
+}
 
 void max_pool(const Geometry& geometry, const float* in, float* out, const Workspace& workspace) {
   const int64_t channels = geometry.groups;

@@ -2,10 +2,15 @@
 
 #include "runtime/compute/geometry.h"
 
-// Pooling of flat channels-last images, whose channels are the geometry's groups.
+// Pooling of channels-last images.
 namespace rushlight::compute {
 
-// A window that holds NaN gives NaN.
+// The images are flat, and their channels are the geometry's groups. A window that holds NaN gives NaN.
 void max_pool(const Geometry& geometry, const float* in, float* out, const Workspace& workspace);
+
+// The mean of each channel of each image, from [images, pixels, channels] to [images, channels].
+Scratch mean_scratch(int64_t images, int64_t channels);
+void average_pixels(int64_t images, int64_t pixels, int64_t channels, const float* in, float* out,
+                    const Workspace& workspace);
 
 }  // namespace rushlight::compute

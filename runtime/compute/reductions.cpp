@@ -110,6 +110,27 @@ void log_softmax(const float* x, float* out, int64_t n) {
   normalize(x, top, 1, static_cast<float>(-std::log(total)), nullptr, nullptr, out, n);
 }
 
+void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
+  for (int64_t row = 0; row < rows; ++row, matrix += stride) {
+    out[row] =
+        static_cast<float>(sum_of(n, [=](auto place) RL_SIMD { return hn::Mul(place.read(x), place.read(matrix)); }));
+  }
+}
+
+// Takes a few rows at a time, each from end to end, which suits the prefetcher and keeps the rounding error down.
+void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
+  constexpr int64_t kTogether = 16;
+  for (int64_t first = 0; first == 0 || first < rows; first += kTogether) {
+    const int64_t end = HWY_MIN(first + kTogether, rows);
+    for_each_vector(n, [=](auto place) RL_SIMD {
+      Vector sum = splat(0);
+      for (int64_t row = first; row < end; ++row)
+        sum = hn::MulAdd(splat(weights[row]), place.read(matrix + row * stride), sum);
+      place.write(first == 0 ? sum : hn::Add(sum, place.read(out)), out);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace rushlight::compute::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -140,6 +161,13 @@ void layer_norm_row(const float* x, const float* weight, const float* bias, floa
 }
 void rms_norm_row(const float* x, const float* weight, float eps, float* out, int64_t n) {
   RL_DISPATCH(rms_norm)(x, weight, eps, out, n);
+}
+
+void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
+  RL_DISPATCH(dot_rows)(x, matrix, stride, rows, n, out);
+}
+void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
+  RL_DISPATCH(mix_rows)(weights, matrix, stride, rows, n, out);
 }
 
 }  // namespace rushlight::compute

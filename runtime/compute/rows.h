@@ -49,6 +49,11 @@ void log_softmax_row(const float* x, float* out, int64_t n);
 void layer_norm_row(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t n);
 void rms_norm_row(const float* x, const float* weight, float eps, float* out, int64_t n);
 
+// A vector times `rows` rows that lie `stride` apart: out[row] = dot(x, matrix[row]), or out = the sum of
+// weights[row] * matrix[row].
+void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out);
+void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out);
+
 // out[c * out_stride + r] = x[r * x_stride + c], in blocks that suit the cache. It only moves bits, so it serves any
 // type of four bytes. The two may not overlap.
 void transpose(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns);

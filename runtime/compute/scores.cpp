@@ -56,35 +56,6 @@ void scale_rows(float* x, int64_t stride, int64_t rows, int64_t n, const float* 
   }
 }
 
-void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
-  for (int64_t row = 0; row < rows; ++row, matrix += stride) {
-    Vector sums = splat(0);
-    for_each_vector(n, [&](auto place) RL_SIMD { sums = hn::MulAdd(place.read(x), place.read(matrix), sums); });
-    out[row] = hn::ReduceSum(kFloatTag, sums);
-  }
-}
-
-void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
-  constexpr int kVectors = 4;  // Independent sums, to hide the latency.
-  int64_t column = 0;
-  for (; column + kVectors * kLanes <= n; column += kVectors * kLanes) {
-    Vector sums[kVectors] = {splat(0), splat(0), splat(0), splat(0)};
-    for (int64_t row = 0; row < rows; ++row) {
-      RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[v] = hn::MulAdd(splat(weights[row]), load(matrix + row * stride + column + v * kLanes), sums[v]);
-      }
-    }
-    RL_UNROLL for (int v = 0; v < kVectors; ++v) store(sums[v], out + column + v * kLanes);
-  }
-  for_each_vector(n - column, [&](auto place) RL_SIMD {
-    Vector sum = splat(0);
-    for (int64_t row = 0; row < rows; ++row) {
-      sum = hn::MulAdd(splat(weights[row]), place.read(matrix + row * stride + column), sum);
-    }
-    place.write(sum, out + column);
-  });
-}
-
 }  // namespace
 }  // namespace rushlight::compute::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -103,12 +74,6 @@ float exponentiate_scores(float* scores, int64_t n, float top) {
 }
 void scale_rows(float* x, int64_t stride, int64_t rows, int64_t n, const float* factors) {
   RL_DISPATCH(scale_rows)(x, stride, rows, n, factors);
-}
-void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
-  RL_DISPATCH(dot_rows)(x, matrix, stride, rows, n, out);
-}
-void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
-  RL_DISPATCH(mix_rows)(weights, matrix, stride, rows, n, out);
 }
 
 }  // namespace rushlight::compute

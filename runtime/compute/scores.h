@@ -16,9 +16,4 @@ float exponentiate_scores(float* scores, int64_t n, float top);
 // x[row] *= factors[row]
 void scale_rows(float* x, int64_t stride, int64_t rows, int64_t n, const float* factors);
 
-// The two products for one query, straight from rows of `n` floats that lie `stride` apart:
-// out[row] = dot(x, matrix[row]), and out = the sum of weights[row] * matrix[row].
-void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out);
-void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out);
-
 }  // namespace rushlight::compute

@@ -41,16 +41,18 @@ void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch pre
   const int64_t panel_stride = strip.right.stride;
   const float* left = strip.left + row * left_stride;
   const float* right = strip.right.data + column / kPanel * panel_stride + column % kPanel;
-  for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
-    __builtin_prefetch(prefetch.address, 0, 2);
-    prefetch.address += prefetch.step;
-    Vector weights[Vectors];
-    RL_UNROLL for (int v = 0; v < Vectors; ++v) {
-      weights[v] = load(right + v * kLanes / kPanel * panel_stride + v * kLanes % kPanel);
-    }
-    RL_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Vector x = splat(left[r * left_stride]);
-      RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+  for (int64_t run = strip.runs; run > 0; --run, left += strip.run_stride - strip.depth) {
+    for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
+      __builtin_prefetch(prefetch.address, 0, 2);
+      prefetch.address += prefetch.step;
+      Vector weights[Vectors];
+      RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+        weights[v] = load(right + v * kLanes / kPanel * panel_stride + v * kLanes % kPanel);
+      }
+      RL_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Vector x = splat(left[r * left_stride]);
+        RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+      }
     }
   }
 
@@ -96,6 +98,14 @@ class Lookahead {
   int64_t fetched_ = 0;  // Of each panel, in bytes for each of its rows.
 };
 
+HWY_INLINE void prefetch_rows(const Strip& strip, const float* matrix, int64_t first, int64_t count) {
+  for (int64_t row = first; row < first + count; ++row) {
+    RL_UNROLL for (int64_t panel = 0; panel < kStripPanels; ++panel) {
+      if (panel * kPanel < strip.right.columns) __builtin_prefetch(matrix + row * strip.out_stride + panel * kPanel);
+    }
+  }
+}
+
 void multiply_strip(const Strip& strip) {
   const int64_t vectors = (strip.right.columns + kLanes - 1) / kLanes;
   const auto rows = static_cast<int>(strip.rows);
@@ -108,6 +118,10 @@ void multiply_strip(const Strip& strip) {
   Lookahead lookahead(strip, bands * static_cast<int>((vectors + kTileVectors - 1) / kTileVectors));
   for (int64_t band = 0, row = 0; band < bands; ++band) {
     const int count = height + (band < taller ? 1 : 0);
+    if (strip.is_far && band + 1 < bands) {
+      prefetch_rows(strip, strip.out, row + count, count);
+      if (strip.epilogue.residual != nullptr) prefetch_rows(strip, strip.epilogue.residual, row + count, count);
+    }
     for (int64_t v = 0; v < vectors; v += kTileVectors) {
       kTiles[(HWY_MIN(vectors - v, kTileVectors) - 1) * kMostRows + count - 1](strip, row, v * kLanes,
                                                                                lookahead.next());

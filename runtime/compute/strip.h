@@ -28,8 +28,12 @@ struct Strip {
   Panels right;
   float* out = nullptr;
   int64_t out_stride = 0;
-  Epilogue epilogue;  // Its residual may be `out` itself.
-  Panels upcoming;    // Fetched into the cache meanwhile, to the same depth.
+  Epilogue epilogue;    // Its residual may be `out` itself.
+  Panels upcoming;      // Fetched into the cache meanwhile, to the same depth.
+  bool is_far = false;  // The output and the residual are not in the cache, and so are worth prefetching.
+  // A row of the left side may be several runs of `depth` numbers, `run_stride` apart, as an image's patch is.
+  int64_t runs = 1;
+  int64_t run_stride = 0;
 };
 
 // On the calling thread. Each sum runs in the order of its terms, so its bits do not depend on how a product is cut

@@ -21,6 +21,7 @@ struct Range {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
+  Range shifted(int64_t by) const { return {begin + by, end + by}; }
 };
 
 // One of `parts` ranges that cover [0, count), and differ in size by at most one.

@@ -33,10 +33,7 @@ class Tiling {
   }
 
   Epilogue epilogue_of(int64_t task) const {
-    Epilogue epilogue = product_.epilogue;
-    if (epilogue.bias != nullptr) epilogue.bias += batch_of(task) * product_.columns + columns_of(task).begin;
-    if (epilogue.residual != nullptr) epilogue.residual += offset_of(task);
-    return epilogue;
+    return product_.epilogue.at(batch_of(task) * product_.columns + columns_of(task).begin, offset_of(task));
   }
 
  private:

@@ -29,6 +29,15 @@ HWY_INLINE Vector splat(float x) { return hn::Set(kFloatTag, x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloatTag, from); }
 HWY_INLINE void store(Vector v, float* to) { hn::StoreU(v, kFloatTag, to); }
 
+// For a vector with several uses. GCC would rather load it again for each, and loads are the scarcer resource.
+HWY_INLINE Vector load_once(const float* from) {
+  Vector v = load(from);
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 // A place in a row at which a whole vector fits.
 struct Whole {
   int64_t offset;

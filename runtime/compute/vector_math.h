@@ -59,21 +59,29 @@ HWY_INLINE Vector exp(Vector x) {
   const Vector r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
   // On |r| <= ln(2) / 2.
   const Vector e = polynomial(r, 0.0013819824F, 0.008368687F, 0.041668277F, 0.16666521F, 0.49999994F, 1.0F, 1.0F);
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return hn::MulByFloorPow2(e, n);  // One instruction.
+#else
   // 2^n itself may not be a normal float, but its two halves are.
   const auto exponent = hn::Sub(hn::BitCast(kIntTag, shifted), hn::BitCast(kIntTag, splat(kRounder)));
   const auto half = hn::ShiftRight<1>(exponent);
   return hn::Mul(hn::Mul(e, power_of_two(half)), power_of_two(hn::Sub(exponent, half)));
+#endif
 }
 
-// 2^x for x <= 0, within 3 ulp, in half the steps of exp(). Gives 0 below 2^-100, so that sums of products of its
-// results meet no denormals, which are slow on some processors.
-HWY_INLINE Vector exp2_of_negative(Vector x) {
-  const Vector shifted = hn::Add(x, splat(kRounder));
-  const Vector r = hn::Sub(x, hn::Sub(shifted, splat(kRounder)));
+// 2^x for x in [-126, 0], within 3 ulp, in half the steps of exp().
+HWY_INLINE Vector exp2_of_small(Vector x) {
+  const Vector rounder = splat(kRounder + 127);  // The sum's low bits are then an exponent with its bias.
+  const Vector shifted = hn::Add(x, rounder);
+  const Vector r = hn::Sub(x, hn::Sub(shifted, rounder));
   // On |r| <= 1/2.
   const Vector e = polynomial(r, 0.0013269406F, 0.009671294F, 0.055507112F, 0.24022247F, 0.693147F, 1.0F);
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-100)), hn::Mul(e, power_of_two(hn::BitCast(kIntTag, shifted))));
+  return hn::Mul(e, hn::BitCast(kFloatTag, hn::ShiftLeft<23>(hn::BitCast(kIntTag, shifted))));
 }
+
+// The same for any x <= 0. Gives 0 below 2^-100, so that sums of products of its results meet no denormals, which are
+// slow on some processors.
+HWY_INLINE Vector exp2_of_negative(Vector x) { return hn::IfThenZeroElse(hn::Lt(x, splat(-100)), exp2_of_small(x)); }
 
 // Within 1.5 ulp.
 HWY_INLINE Vector log(Vector x) {
@@ -112,7 +120,7 @@ HWY_INLINE Vector erf(Vector x) {
   // log2(1 - erf(a)), on [1, 4].
   const Vector q =
       polynomial(a, 0.00026772486F, -0.004240953F, 0.03145844F, -0.14865157F, -0.9207649F, -1.6259751F, -0.0005102941F);
-  const Vector y = hn::IfThenElse(hn::Lt(a, splat(1)), hn::MulAdd(a, p, a), hn::Sub(splat(1), exp2_of_negative(q)));
+  const Vector y = hn::IfThenElse(hn::Lt(a, splat(1)), hn::MulAdd(a, p, a), hn::Sub(splat(1), exp2_of_small(q)));
   return hn::CopySignToAbs(y, x);
 }
 
@@ -121,12 +129,12 @@ HWY_INLINE Vector times_sigmoid(Vector x, Vector t) { return hn::Div(x, hn::Add(
 
 // Within 2e-7 * |x|. PyTorch's 1 + erf(x / sqrt(2)) keeps no more of the negative tail.
 HWY_INLINE Vector gelu(Vector x) {
-  const Vector a = hn::Abs(x);
+  const Vector a = hn::Abs(at_most(x, splat(6)));
   // log2 of the normal distribution's tail beyond a, on [0, 6].
   const Vector q = polynomial(a, 6.4552514e-06F, -3.605827e-05F, -0.00047996585F, 0.0074785072F, -0.052753855F,
                               -0.45913586F, -1.1511117F, -1.0F);
-  const Vector tail = hn::IfThenElseZero(hn::Lt(a, splat(6)), exp2_of_negative(q));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail)));
+  const Vector tail = hn::IfThenElseZero(hn::Lt(a, splat(6)), exp2_of_small(q));
+  return hn::NegMulAdd(a, tail, at_least(x, splat(0)));
 }
 
 // Within 2e-7 * |x|. (1 + tanh(u)) / 2 is sigmoid(2u).

@@ -7,7 +7,8 @@ from torch._ops import OpOverload
 
 from rushlight.exir.backends.native.activations import respell_activations
 from rushlight.exir.backends.native.attention import fuse_attention, is_fusable_attention
-from rushlight.exir.backends.native.convolution import fuse_convolutions, fuse_pooling
+from rushlight.exir.backends.native.convolution import fuse_convolutions
+from rushlight.exir.backends.native.images import fuse_image_operators
 from rushlight.exir.backends.native.linear import fuse_linear_layers, is_fusable_linear
 from rushlight.exir.backends.native.norms import fuse_norms
 from rushlight.exir.ir.nodes import aten
@@ -26,4 +27,4 @@ def fuse(graph: fx.Graph) -> None:
     fuse_norms(graph)
     fuse_linear_layers(graph)
     fuse_convolutions(graph)
-    fuse_pooling(graph)
+    fuse_image_operators(graph)

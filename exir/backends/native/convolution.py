@@ -1,4 +1,4 @@
-"""Fuses convolutions whose weight is a constant, and pooling. Both work on channels-last images."""
+"""Fuses convolutions whose weight is a constant. They work on channels-last images."""
 
 from typing import Any
 
@@ -13,11 +13,9 @@ from rushlight.exir.ir.nodes import (
     aten,
     calls,
     constant_of,
-    first_result_alone,
     insert,
     insert_constant,
     is_call,
-    rewrite,
     tensor_type,
 )
 from rushlight.exir.ir.types import TensorType
@@ -33,15 +31,6 @@ def fuse_convolutions(graph: fx.Graph) -> None:
         is_packable = constant is not None and constant.ndim <= 4 and constant.numel() > 0
         if is_packable and is_float32(node) and has_plain_options(options) and not transposed:
             _fuse(node, may_scale=weight not in shared)
-
-
-def fuse_pooling(graph: fx.Graph) -> None:
-    for node in calls(graph, aten.max_pool2d_with_indices.default):
-        x, *windows = args_of(node)
-        values = first_result_alone(node)
-        if values is not None and is_float32(x) and tensor_type(x).rank == 4 and has_plain_options(windows):
-            fused = rewrite(values, operators.max_pool2d, x, windows[0], windows[1] or windows[0], *windows[2:])
-            fused.meta.update(dim_order=CHANNELS_LAST, needs={0: CHANNELS_LAST})
 
 
 def _fuse(node: fx.Node, may_scale: bool) -> None:

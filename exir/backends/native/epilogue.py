@@ -106,7 +106,7 @@ class Epilogue:
             return per_channel(value, tensor_type(self.last), axis)
 
         if is_call(user, aten._native_batch_norm_legit_no_training.default) and axis == 1:
-            return _batch_norm_as_affine(*user.args[1:])
+            return batch_norm_as_affine(*user.args[1:])
         if (sides := operands(user, *SUB)) and (term := along_channels(sides[1])) is not None:
             return None, -term
         if (sides := operands(user, *DIV)) and (divisor := along_channels(sides[1])) is not None:
@@ -122,7 +122,7 @@ class Epilogue:
             self.last = user
 
 
-def _batch_norm_as_affine(*arguments: Any) -> tuple[Tensor | None, Tensor | None]:
+def batch_norm_as_affine(*arguments: Any) -> tuple[Tensor | None, Tensor | None]:
     *tensors, _, eps = arguments
     if any(tensor is not None and constant_of(tensor) is None for tensor in tensors):
         return None, None

@@ -31,12 +31,12 @@ _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
     "hardsigmoid": lambda x, alpha, beta: F.hardsigmoid(x),
 }
 
-_EPILOGUE = "Tensor? bias, Tensor? residual, str activation, float alpha, float beta"
+EPILOGUE = "Tensor? bias, Tensor? residual, str activation, float alpha, float beta"
 # Padding is [top, left, bottom, right].
-_WINDOWS = "int[] stride, int[] padding, int[] dilation"
+WINDOWS = "int[] stride, int[] padding, int[] dilation"
 
 
-def _define(parameters: str) -> Callable[[Callable[..., Tensor]], OpOverload]:
+def define(parameters: str) -> Callable[[Callable[..., Tensor]], OpOverload]:
     def define(reference: Callable[..., Tensor]) -> OpOverload:
         name = reference.__name__
         _library.define(f"{name}({parameters}) -> Tensor")
@@ -47,7 +47,7 @@ def _define(parameters: str) -> Callable[[Callable[..., Tensor]], OpOverload]:
     return define
 
 
-def _finish(x: Tensor, residual: Tensor | None, activation: str, alpha: float, beta: float) -> Tensor:
+def finish(x: Tensor, residual: Tensor | None, activation: str, alpha: float, beta: float) -> Tensor:
     return _ACTIVATIONS[activation](x if residual is None else x + residual, alpha, beta)
 
 
@@ -56,38 +56,48 @@ def _convolve(
 ) -> Tensor:
     top, left, bottom, right = padding
     padded = F.pad(x, [left, right, top, bottom])
-    return _finish(F.conv2d(padded, weight, bias, stride, 0, dilation, x.shape[1] // weight.shape[1]), *rest)
+    return finish(F.conv2d(padded, weight, bias, stride, 0, dilation, x.shape[1] // weight.shape[1]), *rest)
 
 
-@_define(f"Tensor input, Tensor panels, int features, {_EPILOGUE}")
+@define(f"Tensor input, Tensor panels, int features, {EPILOGUE}")
 def linear(x: Tensor, panels: Tensor, features: int, bias: Tensor | None, *rest: Any) -> Tensor:
-    return _finish(F.linear(x, unpack_panels(panels, features), bias), *rest)
+    return finish(F.linear(x, unpack_panels(panels, features), bias), *rest)
 
 
-@_define("Tensor panels, int rows, Tensor indices")
+@define("Tensor panels, int rows, Tensor indices")
 def embedding(panels: Tensor, rows: int, indices: Tensor) -> Tensor:
     """Looks up rows of a linear layer's weight, so that a tied table is stored once."""
     return F.embedding(indices, unpack_panels(panels, rows))
 
 
-@_define(f"Tensor input, Tensor panels, int features, int[] kernel, {_WINDOWS}, {_EPILOGUE}")
+@define(f"Tensor input, Tensor panels, int features, int[] kernel, {WINDOWS}, {EPILOGUE}")
 def conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
     """The panels' depth runs over (height, width, channel)."""
     return _convolve(x, unpack_panels(panels, features).unflatten(1, [*kernel, -1]).permute(0, 3, 1, 2), *rest)
 
 
-@_define(f"Tensor input, Tensor weight, {_WINDOWS}, {_EPILOGUE}")
+@define(f"Tensor input, Tensor weight, {WINDOWS}, {EPILOGUE}")
 def depthwise_conv2d(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     """The weight is [height, width, channels]."""
     return _convolve(x, weight.permute(2, 0, 1).unsqueeze(1), *rest)
 
 
-@_define("Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode")
+@define("Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode")
 def max_pool2d(x: Tensor, *windows: Any) -> Tensor:
     return torch.max_pool2d(x, *windows)
 
 
-@_define("Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe")
+@define("Tensor input")
+def spatial_mean(x: Tensor) -> Tensor:
+    return x.mean([2, 3], keepdim=True)
+
+
+@define("Tensor input, Tensor scale, Tensor shift, str activation, float alpha, float beta")
+def channel_affine(x: Tensor, scale: Tensor, shift: Tensor, *activation: Any) -> Tensor:
+    return finish(x * scale[:, None, None] + shift[:, None, None], None, *activation)
+
+
+@define("Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe")
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float, safe: bool
 ) -> Tensor:
@@ -104,11 +114,11 @@ def attention(
     return weights @ value
 
 
-@_define("Tensor input, Tensor? weight, Tensor? bias, float eps")
+@define("Tensor input, Tensor? weight, Tensor? bias, float eps")
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
 
-@_define("Tensor input, Tensor? weight, float eps")
+@define("Tensor input, Tensor? weight, float eps")
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     return F.rms_norm(x, list(x.shape[-1:]), weight, eps)

@@ -71,11 +71,12 @@ class Benchmark {
     });
   }
 
-  void convolution(int64_t side, int64_t kernel, int64_t stride, int64_t channels, int64_t features) {
-    const Geometry g = square(side, kernel, stride, 1, channels, features);
-    const int64_t weights = packed_size(g.patch_size(), features);
-    time(label("convolution", {side, kernel, stride, channels, features}), g.out_pixels() * g.patch_size() * features,
-         g.in_pixels() * channels + g.out_pixels() * features + weights,
+  void convolution(int64_t side, int64_t kernel, int64_t stride, int64_t channels, int64_t features,
+                   int64_t groups = 1) {
+    const Geometry g = square(side, kernel, stride, groups, channels / groups, features / groups);
+    const int64_t weights = groups * packed_size(g.patch_size(), g.out_channels);
+    time(label(groups == 1 ? "convolution" : "32 groups", {side, kernel, stride, channels, features}),
+         g.out_pixels() * g.patch_size() * features, g.in_pixels() * channels + g.out_pixels() * features + weights,
          [&] { convolve(g, in_.get(), cold(weights), {in_.get(), nullptr, {}}, out_.get(), workspace_); });
   }
 
@@ -118,6 +119,13 @@ class Benchmark {
     time(label("layer norm, one thread", {rows, n}), 0, 2 * rows * n, [&] {
       for (int64_t i = 0; i < rows * n; i += n)
         layer_norm_row(in_.get() + i, in_.get(), in_.get(), 1e-5F, out_.get() + i, n);
+    });
+  }
+
+  void activation(const char* name, Activation::Kind kind) {
+    constexpr int64_t kFloats = 4096;
+    time(label(name, {16, kFloats}), 0, 32 * kFloats, [&] {
+      for (int i = 0; i < 16; ++i) activate_row({kind}, in_.get(), out_.get(), kFloats);
     });
   }
 
@@ -168,6 +176,8 @@ void run_transformer_layers(Benchmark& benchmark) {
     benchmark.attention(heads, tokens, tokens, width / heads);
     benchmark.layer_norm(tokens, width);
   }
+  benchmark.activation("activation: gelu", Activation::Kind::Gelu);
+  benchmark.activation("activation: silu", Activation::Kind::Silu);
   benchmark.linear(1, 2048, 2048);
   benchmark.attention(16, 1, 1024, 64);
 }
@@ -187,6 +197,9 @@ void run_image_layers(Benchmark& benchmark) {
     benchmark.depthwise(side, 3, side == 112 ? 2 : 1, 6 * channels);
     benchmark.convolution(side, 1, 1, 6 * channels, channels);
   }
+  benchmark.convolution(56, 3, 1, 128, 128, 32);
+  benchmark.convolution(14, 3, 1, 512, 512, 32);
+  benchmark.convolution(28, 3, 2, 512, 512, 32);
   benchmark.depthwise(28, 5, 1, 240);
   benchmark.depthwise(56, 7, 1, 96);
 }

@@ -84,6 +84,7 @@ const Geometry kGeometries[] = {
     {1, {}, axis(1, 5, 1, 2), axis(2, 5, 1, 2), 1, 4, 3},
     {1, {}, axis(3, 3, 2, 1), axis(4, 3, 2, 1), 1, 950, 2},
     {2, {}, axis(21, 2), axis(21, 2), 2, 1, 2},
+    {2, {}, axis(29, 3, 2, 4, 2), axis(50, 3, 3, 4), 3, 5, 7},
     {0, {}, axis(4, 3), axis(4, 3), 1, 2, 2},
 };
 
@@ -130,6 +131,8 @@ TEST(Winograd, MatchesPlainLoops) {
       {1, {}, axis(8, 3, 1, 1), axis(12, 3, 1, 1), 1, 64, 48},
       {2, {}, axis(23, 3), axis(21, 3, 1, 3), 1, 17, 19},
       {1, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 1, 70, 33},
+      {1, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 8, 4, 4},
+      {1, {}, axis(20, 3, 1, 1), axis(20, 3, 1, 1), 2, 17, 35},
   };
   for (const Geometry& geometry : geometries) {
     SCOPED_TRACE(&geometry - geometries);
@@ -140,7 +143,7 @@ TEST(Winograd, MatchesPlainLoops) {
 
 TEST(Winograd, NanAndInfinityReachOnlyTheirOwnWindows) {
   for (float special : {NAN, INFINITY}) {
-    const Case c({1, {}, axis(12, 3, 1, 1), axis(12, 3, 1, 1), 1, 16, 16});
+    const Case c({1, {}, axis(12, 3, 1, 1), axis(12, 3, 1, 1), 2, 8, 8});
     ASSERT_TRUE(suits_winograd(c.g));
     c.in[c.in.size() / 2 + 70] = special;
     c.expect_convolution({Kind::Relu});
@@ -157,6 +160,9 @@ TEST(Depthwise, EveryKernelMatchesPlainLoops) {
       }
     }
   }
+  for (int64_t width : {7, 8, 9, 130}) {
+    Case({1, {}, axis(4, 3, 1, 5, 2), axis(width, 3, 1, 1), 20}).expect_convolution({Kind::Tanh}, true);
+  }
   Case({1, {}, axis(9, 3, 1, 7, 2), axis(9, 3, 1, 7, 3), 16}).expect_convolution({Kind::Tanh}, true);
   Case({1, {}, {}, axis(500, 3, 1, 9), 70}).expect_convolution({Kind::Tanh}, true);
 }
@@ -171,6 +177,20 @@ TEST(Pooling, MaximumKeepsNanAndIgnoresPadding) {
     });
     expect_computes(expected, 0, c.out, {},
                     [&](const Workspace& workspace) { max_pool(c.g, c.in.data(), c.out.data(), workspace); });
+  }
+}
+
+TEST(Pooling, MeanOfEachChannel) {
+  for (int64_t pixels : {1, 49, 3000}) {
+    constexpr int64_t kChannels = 21;
+    const Guarded in(2 * pixels * kChannels, 1), out(2 * kChannels);
+    std::vector<double> expected(out.size());
+    for (int64_t i = 0; i < in.size(); ++i) {
+      expected[i / kChannels / pixels * kChannels + i % kChannels] += 1.0 * (in[i] += 3) / pixels;
+    }
+    expect_computes(expected, 1e-6, out, mean_scratch(2, kChannels), [&](const Workspace& workspace) {
+      average_pixels(2, pixels, kChannels, in.data(), out.data(), workspace);
+    });
   }
 }
 

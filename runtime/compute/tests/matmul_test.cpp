@@ -16,7 +16,7 @@ Matrices view(const Guarded& x, Form form, int64_t rows, int64_t columns) {
 }
 
 void expect_product(int64_t batches, int64_t rows, int64_t depth, int64_t columns, Form left_form, Form right_form,
-                    Activation activation = {}) {
+                    Activation activation = {}, bool has_residual = true) {
   SCOPED_TRACE(testing::Message() << rows << " x " << depth << " x " << columns);
   const Guarded left(batches * rows * depth * (left_form == Form::Spread ? 2 : 1), 1);
   const Guarded right(batches * depth * columns * (right_form == Form::Spread ? 2 : 1), 2);
@@ -33,13 +33,14 @@ void expect_product(int64_t batches, int64_t rows, int64_t depth, int64_t column
                   out.data(),
                   columns,
                   rows * columns,
-                  {bias.data(), residual.data(), activation}};
+                  {bias.data(), has_residual ? residual.data() : nullptr, activation}};
   std::vector<double> expected;
   for (int64_t batch = 0; batch < batches; ++batch) {
     pack_panels({product.right.at(batch, 0, 0), product.right.row_stride, product.right.column_stride}, depth, columns,
                 panels.data() + batch * packed_size(depth, columns));
     for (int64_t i = 0; i < rows * columns; ++i) {
-      double sum = 1.0 * bias[batch * columns + i % columns] + residual[batch * rows * columns + i];
+      double sum =
+          1.0 * bias[batch * columns + i % columns] + (has_residual ? residual[batch * rows * columns + i] : 0);
       for (int64_t k = 0; k < depth; ++k) {
         sum += 1.0 * *product.left.at(batch, i / columns, k) * *product.right.at(batch, k, i % columns);
       }
@@ -63,8 +64,10 @@ TEST(Matmul, EveryLayoutOfEitherSide) {
   for (Form left : {Form::RowMajor, Form::ColumnMajor, Form::Spread}) {
     for (Form right : {Form::RowMajor, Form::ColumnMajor, Form::Spread, Form::Packed}) {
       expect_product(2, 37, 45, 70, left, right);
-      expect_product(2, 1, 300, 530, left, right);
-      expect_product(2, 530, 300, 1, left, right);
+      for (bool has_residual : {true, false}) {
+        expect_product(2, 1, 150, 530, left, right, {Activation::Kind::Relu}, has_residual);
+        expect_product(2, 530, 150, 1, left, right, {Activation::Kind::Relu}, has_residual);
+      }
     }
   }
 }

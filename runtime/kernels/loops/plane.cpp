@@ -56,7 +56,8 @@ void convert(Plane to, Plane from, Extent extent) {
   if (to.row_stride == to.stride * extent.columns && from.row_stride == from.stride * extent.columns) {
     extent = {1, extent.count()};
   }
-  if (extent.columns < kShortRow && extent.rows > extent.columns) turn();
+  const bool is_rgb = to.stride == 1 && to.row_stride == 3 && from.row_stride == 1;  // `transpose` has a loop for it.
+  if (extent.columns < kShortRow && extent.rows > extent.columns && !is_rgb) turn();
 
   if (to.dtype != from.dtype) {
     dispatch<kAllDTypes>(to.dtype, [&](auto to_zero) {

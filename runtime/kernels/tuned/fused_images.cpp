@@ -1,5 +1,6 @@
 #include "runtime/compute/convolution.h"
 #include "runtime/compute/pooling.h"
+#include "runtime/compute/rows.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/loops/window.h"
 #include "runtime/kernels/tuned/fused.h"
@@ -81,6 +82,37 @@ Status fused_max_pool2d(TunedJob& job) {
   };
   compute::max_pool({input.size(0), {}, along(2), along(3), input.size(1)}, input.data<float>(),
                     job.out().data<float>(), *threads);
+  return {};
+}
+
+Status fused_spatial_mean(TunedJob& job) {
+  const Tensor& input = job.tensor(0);
+  RL_TRY(check_floats(job, "the input", input, pixel_order()));
+  RL_TRY(check_images(input, 2));
+  RL_TRY(size_float_output(job, {input.size(0), input.size(1), 1, 1}, pixel_order()));
+  RL_ASSIGN(const Workspace* threads, job.threads(compute::mean_scratch(input.size(0), input.size(1))));
+  if (job.is_rehearsal()) return {};
+  compute::average_pixels(input.size(0), input.size(2) * input.size(3), input.size(1), input.data<float>(),
+                          job.out().data<float>(), *threads);
+  return {};
+}
+
+Status fused_channel_affine(TunedJob& job) {
+  const Tensor& input = job.tensor(0);
+  RL_TRY(check_floats(job, "the input", input, pixel_order()));
+  const int64_t channels = input.size(1);
+  RL_ASSIGN(const float* scale, optional_vector(job, "the scale", 1, channels));
+  RL_ASSIGN(const float* shift, optional_vector(job, "the shift", 2, channels));
+  RL_ASSIGN(const compute::Activation activation, read_activation(job));
+  RL_TRY(size_float_output(job, input.sizes(), pixel_order()));
+  if (channels == 0) return {};
+  job.parallel_for(input.numel() / channels, channels, [&](int64_t begin, int64_t end, int /*worker*/) {
+    for (int64_t pixel = begin; pixel < end; ++pixel) {
+      float* out = job.out().data<float>() + pixel * channels;
+      compute::scale_shift_row(input.data<float>() + pixel * channels, scale, shift, out, channels);
+      compute::activate_row(activation, out, out, channels);
+    }
+  });
   return {};
 }
 

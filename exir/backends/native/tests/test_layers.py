@@ -113,6 +113,16 @@ def test_images_stay_channels_last_from_layer_to_layer():
     assert kernels == ["clone", "conv2d", "max_pool2d", "conv2d", "clone"]
 
 
+def test_a_dense_block_and_its_pooling_change_no_layout():
+    def block(first, norm, second, x):
+        y = first(x)
+        return F.silu(norm(torch.cat([y, second(y)], 1))).mean([-1, -2])
+
+    model = Formula(block, nn.Conv2d(3, 5, 1), nn.BatchNorm2d(9), nn.Conv2d(5, 4, 1))
+    kernels = kernels_of(model, randn(2, 3, 20, 21), other_inputs=(randn(1, 3, 2, 21),), max_sizes={0: 2, 2: 20})
+    assert kernels[:6] == ["clone", "conv2d", "conv2d", "cat", "channel_affine", "spatial_mean"]
+
+
 def test_an_epilogue_reaches_through_a_permutation():
     def block(layer, gain, x):
         return layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) * gain + x
