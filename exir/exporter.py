@@ -102,7 +102,9 @@ def _capture_methods(model: Any, inputs: Any, options: dict[str, Any], trains: b
     for option, values in given.items():
         if values is not None and not (isinstance(values, Mapping) and values.keys() <= methods.keys()):
             raise ExportError(f"with several methods, {option} must be a dict whose keys are among {list(methods)}")
-    own: dict[str, Any] = {name: {key: part[name] for key, part in given.items() if name in (part or ())} for name in methods}
+    own: dict[str, Any] = {
+        name: {key: part[name] for key, part in given.items() if name in (part or ())} for name in methods
+    }
     return {name: capture(method, **own[name], trains=trains and name == "forward") for name, method in methods.items()}
 
 

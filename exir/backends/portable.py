@@ -6,9 +6,20 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._ops import OpOverload
 
 from rushlight.exir.backends.target import Operators, Target
-from rushlight.exir.ir.nodes import args_of, aten, named_args, tensor_type, type_of
+from rushlight.exir.ir.nodes import (
+    args_of,
+    aten,
+    calls,
+    first_result_alone,
+    insert,
+    is_tensor,
+    named_args,
+    tensor_type,
+    type_of,
+)
 from rushlight.exir.ir.types import tensors_in
 
 _REAL = frozenset({"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"})
@@ -26,14 +37,14 @@ def portable_target(operators: Operators | None, name: str = "portable") -> Targ
     theirs = executorch_operators()
     ours = theirs if operators is None else operators
     shared = {kernel: dtypes & ours[kernel] for kernel, dtypes in theirs.items() if kernel in ours}
-    return Target(name, shared, rewrites=_REWRITES, objection=_objection, shares_state=False)
+    return Target(name, shared, rewrites=_REWRITES, correct=_centre_norms, objection=_objection, shares_state=False)
 
 
-def _remainder(x: Tensor, y: Any) -> Any:
+def _remainder(x: Any, y: Any) -> Any:
     """ExecuTorch gives an integer remainder the dividend's sign."""
     if torch.result_type(x, y).is_floating_point:
         return NotImplemented
-    truncated = torch.fmod(x, y)
+    truncated = torch.fmod(x if isinstance(x, Tensor) else torch.full_like(y, x, dtype=torch.result_type(x, y)), y)
     return torch.where((truncated != 0) & ((truncated < 0) != (y < 0)), truncated + y, truncated)
 
 
@@ -81,15 +92,49 @@ def _constant_pad(x: Tensor, pad: list[Any], value: float = 0) -> Any:
     return x.contiguous()
 
 
+def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Any:
+    """ExecuTorch's takes no float64."""
+    if x.dtype is not torch.float64 or x.numel() == 0:
+        return NotImplemented
+    shifted = x - x.amax(dim, keepdim=True)
+    return shifted - shifted.exp().sum(dim, keepdim=True).log()
+
+
 _REWRITES: dict[Any, Callable[..., Any]] = {
     aten.remainder.Tensor: _remainder,
     aten.remainder.Scalar: _remainder,
+    aten.remainder.Scalar_Tensor: _remainder,
+    aten._log_softmax.default: _log_softmax,
     aten.convolution.default: _convolution,
+    # ExecuTorch's takes no negative axis.
+    aten.narrow_copy.default: lambda *args: torch.narrow(*args).clone(),
     aten.constant_pad_nd.default: _constant_pad,
 }
 
 
+def _centre_norms(graph: fx.Graph) -> None:
+    """ExecuTorch subtracts the squared mean from the mean square, which loses a small variance around a large mean."""
+    for node in calls(graph, aten.native_layer_norm.default):
+        x, normalized_shape, *_ = args_of(node)
+        type_, count = tensor_type(x), len(normalized_shape)
+        # In 16 bits the subtraction would add more error than it saves.
+        if first_result_alone(node) is not None and type_.dtype.itemsize >= 4:
+            means = type_.reshaped(*type_.shape[:-count], *[1] * count)
+            mean = insert(node, means, aten.mean.dim, x, list(range(type_.rank - count, type_.rank)), True)
+            node.update_arg(0, insert(node, type_, aten.sub.Tensor, x, mean))
+
+
 def _objection(node: fx.Node) -> str | None:
+    arguments = named_args(node) if isinstance(node.target, OpOverload) else {}
+    takes_axis = arguments.get("dim") not in (None, []) and node.target is not aten.unsqueeze.default
+    if takes_axis and is_tensor(node.args[0]) and tensor_type(node.args[0]).rank == 0:
+        return "ExecuTorch takes no axis of a 0-d tensor"
+    if is_tensor(index := arguments.get("index")) and tensor_type(index).dtype is not torch.int64:
+        return None if node.target is aten.index_select.default else "ExecuTorch takes only int64 indices here"
+    if node.target is aten._fft_r2c.default and not arguments["onesided"]:
+        return "ExecuTorch computes only the one-sided transform, as rfft does"
+    if node.target is aten.max_pool2d_with_indices_backward.default:
+        return "ExecuTorch leaves the gradient unset where no maximum lies"
     convolves = node.target in (aten.convolution.default, aten.convolution_backward.default)
     if convolves and tensor_type(named_args(node)["weight"]).rank > 4:
         return "ExecuTorch has no 3-D form of it"

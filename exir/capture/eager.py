@@ -84,6 +84,17 @@ def _like(original: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     return nn.Parameter(value, original.requires_grad) if isinstance(original, nn.Parameter) else value
 
 
+@contextlib.contextmanager
+def _without_fast_path() -> Iterator[None]:
+    """Unlike the code that is traced, nn.TransformerEncoder's fast path writes zeros at padded positions."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
+
+
 def copies_of(inputs: Iterable[Any]) -> list[Any]:
     return [value.clone() if isinstance(value, torch.Tensor) else value for value in inputs]
 
@@ -92,6 +103,6 @@ def run_eagerly(graph: Graph, inputs: list[Any]) -> tuple[list[Any], list[Any]]:
     """The model's flat outputs, and its inputs as it left them. Call this within `with_private_state`."""
     inputs = copies_of(inputs)
     args, kwargs = pytree.tree_unflatten(inputs, graph._signature.structure)
-    with in_eval_mode(graph._model), without_cache(graph._model, kwargs), torch.no_grad():
+    with in_eval_mode(graph._model), without_cache(graph._model, kwargs), torch.no_grad(), _without_fast_path():
         # An output may be a buffer, which the next run changes.
         return copies_of(pytree.tree_leaves(graph._model(*args, **kwargs))), inputs

@@ -18,6 +18,7 @@ from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import Interpreter, widened
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import TensorKey, tensor_type
+from rushlight.exir.ir.origin import user_path
 
 # The current value of each piece of state that is no longer at its initial one.
 Memory = dict[TensorKey, torch.Tensor]
@@ -48,7 +49,30 @@ def run_model(graph: Graph, method: Method, inputs: list[Any], memory: Memory, w
         torch.manual_seed(0)
         with _InFloat64() if wide else contextlib.nullcontext():
             outputs, changed = run_eagerly(graph, inputs)
+        outputs = method.comparable(outputs)
         return Outcome([*outputs, *(changed[index] for index in method.changed_inputs)], memory | read_state())
+
+
+def untraced_state(graph: Graph, method: Method, inputs: list[Any]) -> list[str]:
+    """The plain attributes that a run changes, if the next run then gives other results. A cache does not count."""
+
+    def attributes() -> dict[str, Any]:
+        modules = graph._model.named_modules()
+        return {
+            user_path(f"{path}.{name}").lstrip("."): value for path, m in modules for name, value in vars(m).items()
+        }
+
+    initial = {state.key: state.initial for state in method.states}
+    with with_private_state(graph._model, initial) as read_state, torch.random.fork_rng():
+        before = attributes()
+        run_eagerly(graph, inputs)
+        changed = [name for name, value in attributes().items() if name not in before or before[name] is not value]
+        if not changed:
+            return []
+        memory = {key: value.clone() for key, value in read_state().items()}
+        torch.manual_seed(0)
+        second = method.comparable(run_eagerly(graph, inputs)[0])
+    return [] if all(map(is_near, second, run_model(graph, method, inputs, memory).values)) else changed
 
 
 def run_graph(method: Method, inputs: list[Any], memory: Memory, interpreter: Interpreter) -> Outcome:
@@ -60,7 +84,8 @@ def run_graph(method: Method, inputs: list[Any], memory: Memory, interpreter: In
     count = len(values) - len(method.written)
     written = dict(zip(method.written, values[count:], strict=True))
     states = {state.key: written[slot] for slot, state in enumerate(method.states, len(inputs)) if slot in written}
-    return Outcome([*values[:count], *(written[index] for index in method.changed_inputs)], memory | states)
+    outputs = method.comparable(values[:count])
+    return Outcome([*outputs, *(written[index] for index in method.changed_inputs)], memory | states)
 
 
 class _HoldingToTypes(Interpreter):
@@ -86,8 +111,8 @@ def agrees_with_model(graph: Graph, method: Method, inputs: list[Any], point: di
         got = run_graph(method, inputs, {}, _HoldingToTypes(point))
     except Exception:  # Whatever the model's own code raises.
         return False
-    count = method.output_structure.num_leaves
+    count = len(got.values) - len(method.changed_inputs)
     pairs = [*zip(got.values[:count], expected.values, strict=False)]
     pairs += [(value, expected.memory[key]) for key, value in got.memory.items()]
-    same_count = len(expected.values) == count + len(method.changed_inputs)
+    same_count = len(expected.values) == len(got.values)
     return same_count and all(is_near(value, wanted, slack=8) for value, wanted in pairs)

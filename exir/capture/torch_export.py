@@ -1,13 +1,16 @@
 """The settings under which torch traces and decomposes, and its failures as ours."""
 
 import contextlib
+import functools
 import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import PurePath
+from unittest import mock
 
 import torch
 from torch.fx.experimental import _config
+from torch.fx.proxy import TracerBase
 
 from rushlight.errors import Error, ExportError
 
@@ -19,8 +22,8 @@ def torch_export_settings(action: str) -> Iterator[None]:
     # Without the patch torch assumes that no dynamic size is 0 or 1, and freezes an example's size of 1.
     with _config.patch(backed_size_oblivious=True), warnings.catch_warnings():  # type: ignore[attr-defined]
         warnings.filterwarnings("ignore", category=FutureWarning)
-        # Recurrent layers cache their own parameters in a list.
-        warnings.filterwarnings("ignore", message=r"The tensor attributes? \S*_flat_weights")
+        # Most such attributes are caches. Verification finds those that are not.
+        warnings.filterwarnings("ignore", message="The tensor attributes? .* assigned during export")
         try:
             yield
         except Error:
@@ -29,9 +32,39 @@ def torch_export_settings(action: str) -> Iterator[None]:
             raise ExportError(f"{action} failed{_model_line(error)}: {type(error).__name__}: {error}") from error
 
 
+def grad_mode_for(model: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
+    """Weights that were made under inference_mode can only be traced under it."""
+    is_inference = any(weight.is_inference() for weight in model.parameters())
+    return torch.inference_mode() if is_inference else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def recording_innermost_lines() -> Iterator[None]:
+    """Torch keeps only the frames of methods named `forward`, and so loses the line in a helper function."""
+    original = TracerBase._filter_traceback_frames
+
+    def innermost(tracer: TracerBase, frames: traceback.StackSummary) -> traceback.StackSummary:
+        frame = _innermost_of_model(frames)
+        return original(tracer, frames) if frame is None else traceback.StackSummary.from_list([frame])
+
+    with mock.patch.object(TracerBase, "_filter_traceback_frames", innermost):
+        yield
+
+
+def _innermost_of_model(frames: traceback.StackSummary) -> traceback.FrameSummary | None:
+    for frame in reversed(frames):
+        if frame.filename == torch.export.__file__:
+            break
+        if _is_the_models(frame.filename):
+            return frame
+    return None
+
+
+@functools.cache
+def _is_the_models(file: str) -> bool:
+    return not file.startswith("<") and not any(map(PurePath(file).is_relative_to, _NOT_THE_MODEL))
+
+
 def _model_line(error: Exception) -> str:
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = PurePath(frame.filename)
-        if not frame.filename.startswith("<") and not any(map(path.is_relative_to, _NOT_THE_MODEL)):
-            return f" at {path.name}:{frame.lineno} ({frame.line})"
-    return ""
+    frame = _innermost_of_model(traceback.extract_tb(error.__traceback__))
+    return "" if frame is None else f" at {PurePath(frame.filename).name}:{frame.lineno} ({frame.line})"

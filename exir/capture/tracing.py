@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,10 +14,13 @@ from torch.utils._sympy.value_ranges import bound_sympy
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture import dynamic
-from rushlight.exir.capture.eager import Function, copies_of, in_eval_mode, without_cache
+from rushlight.exir.capture.eager import Function, copies_of, in_eval_mode, with_private_state, without_cache
 from rushlight.exir.capture.examples import examples_from_shapes, flatten_examples, name_inputs, resized, size_along
-from rushlight.exir.capture.torch_export import torch_export_settings
+from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
+from rushlight.exir.capture.substitutes import Substitutes
+from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermost_lines, torch_export_settings
 from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
+from rushlight.exir.ir.nodes import all_arguments, aten, calls, operator_name
 from rushlight.exir.sizes.rules import dynamic_axes
 
 Model = nn.Module | ExportedProgram | Callable[..., Any]
@@ -50,15 +54,18 @@ def capture(
 ) -> Graph:
     """As `trace`, but a list of ints is that many inputs. With `trains`, the first output is a loss."""
     if isinstance(model, ExportedProgram):
+        if trains:
+            raise ExportError("an ExportedProgram has lost what autograd needs: train the nn.Module that it came from")
         if dynamic_shapes is not None or max_sizes is not None:
             raise ExportError("an ExportedProgram has its sizes already: give dynamic_shapes to torch.export.export")
-        return _adopt(model, inputs, kwargs, trains)
+        return _adopt(model, inputs, kwargs)
     if isinstance(model, type) or not callable(model):
         raise ExportError(f"expected an nn.Module or an ExportedProgram as the model, got {model!r:.80}")
     if dynamic_shapes is not None and max_sizes is not None:
         raise ExportError("give dynamic_shapes or its short form max_sizes, not both")
     module = getattr(model, "_orig_mod", model) if isinstance(model, nn.Module) else Function(model)
     _check_weights(module)
+    module = WithGradients(module) if trains else module
     signature = _signature(module, inputs, kwargs)
     with torch_export_settings("reading dynamic_shapes"):
         dims = {} if max_sizes is None else dynamic.read_max_sizes(signature, max_sizes)
@@ -67,7 +74,8 @@ def capture(
             dims = dynamic.read_dynamic_shapes(module, signature, dynamic_shapes)
     signature = dataclasses.replace(signature, requests=dynamic.requests_of(signature, dims))
     _check_example_sizes(signature, every_input=max_sizes is not None)
-    return Graph(_export(module, signature, dims, every_input=max_sizes is not None), module, signature, trains)
+    with grad_mode_for(module):
+        return Graph(_export(module, signature, dims, every_input=max_sizes is not None), module, signature, trains)
 
 
 def _signature(module: nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None) -> Signature:
@@ -100,17 +108,33 @@ def _export(module: nn.Module, signature: Signature, dims: dict[Axis, Any], ever
     specs = [dims] if dims == dynamic.relaxed(dims) else [dims, dynamic.relaxed(dims)]
     failures = []
     for leaves, spec in itertools.product(examples, specs):
-        args, kwargs = pytree.tree_unflatten(copies_of(leaves), signature.structure)
         try:
-            with in_eval_mode(module), without_cache(module, kwargs), torch_export_settings("tracing the model"):
-                shapes = dynamic.as_dynamic_shapes(module, signature.structure, spec)
-                exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+            exported = _export_once(module, signature.structure, leaves, spec)
             if every_input:
                 _check_not_frozen(exported, signature)
             return exported
         except ExportError as failure:
             failures.append(failure)
     raise failures[-len(specs)]
+
+
+def _export_once(
+    module: nn.Module, structure: pytree.TreeSpec, leaves: list[Any], dims: dict[Axis, Any]
+) -> ExportedProgram:
+    args, kwargs = pytree.tree_unflatten(copies_of(leaves), structure)
+    with (
+        in_eval_mode(module),
+        without_cache(module, kwargs),
+        # What the model caches now would be a fake tensor.
+        with_private_state(module, {}),
+        torch_export_settings("tracing the model"),
+        recording_innermost_lines(),
+        Substitutes(),
+    ):
+        shapes = dynamic.as_dynamic_shapes(module, structure, dims)
+        if isinstance(module, WithGradients):
+            return export_with_gradients(module, args, kwargs, shapes)
+        return torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
 
 
 def _away_from_edges(signature: Signature, every_input: bool) -> list[Any] | None:
@@ -139,11 +163,12 @@ def _check_not_frozen(exported: ExportedProgram, signature: Signature) -> None:
             )
 
 
-def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | None, trains: bool) -> Graph:
+def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | None) -> Graph:
     if isinstance(inputs, tuple) and not inputs and not kwargs:
         if exported.example_inputs is None:
             raise ExportError("this ExportedProgram holds no example inputs: pass some")
         inputs, kwargs = exported.example_inputs
+    _warn_of_training_mode(exported)
     with torch_export_settings("reading the ExportedProgram"):
         module = exported.module()
     # Flat inputs follow the program's order of keywords.
@@ -158,4 +183,14 @@ def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | N
         bounds = bound_sympy(size, exported.range_constraints)
         dims[axis] = torch.export.Dim.AUTO(min=int(bounds.lower), max=bounds.upper)
     requests: dict[Axis, Request] = dynamic.requests_of(signature, dims)
-    return Graph(exported, module, dataclasses.replace(signature, requests=requests), trains)
+    return Graph(exported, module, dataclasses.replace(signature, requests=requests), False)
+
+
+def _warn_of_training_mode(exported: ExportedProgram) -> None:
+    """A model can be put in eval mode, but a program can't."""
+    for node in calls(exported.graph, aten.dropout.default, aten.batch_norm.default):
+        args = all_arguments(node.target, node.args, dict(node.kwargs))  # type: ignore[arg-type]
+        if (args[1] and args[2]) if node.target is aten.dropout.default else (args[3] is not None and args[5]):
+            message = f"this ExportedProgram has {operator_name(node.target)} in training mode, and so will the file"
+            warnings.warn(f"{message}: call model.eval() before torch.export.export", stacklevel=2)
+            return

@@ -8,7 +8,7 @@ from torch.utils._sympy import functions
 from rushlight.errors import ExportError
 from rushlight.exir.ir.graph import Signature, axis_name
 from rushlight.exir.ir.types import same_size
-from rushlight.exir.sizes.rules import SizeRules
+from rushlight.exir.sizes.rules import SizeRules, readable
 from rushlight.schema.metadata import Guard, GuardOp, GuardStep, SizeRange
 
 Steps = list[GuardStep]
@@ -48,17 +48,6 @@ def guards(rules: SizeRules, signature: Signature, strip: bool) -> list[Guard]:
     conditions = [sympy.Eq(symbol, size) for symbol, size in sizes.items() if not same_size(symbol, size)]
     conditions += [_in_integers(condition, rules, signature).xreplace(definitions) for condition in rules.conditions]
     return [Guard(readable(condition), _steps(condition, loads)) for condition in conditions if condition != sympy.true]
-
-
-def readable(condition: sympy.Basic) -> str:
-    if isinstance(condition, sympy.And | sympy.Or):
-        word = " and " if isinstance(condition, sympy.And) else " or "
-        return word.join(f"({readable(item)})" for item in condition.args)
-    if isinstance(condition, sympy.Not):
-        return f"not ({readable(condition.args[0])})"
-    if isinstance(condition, sympy.core.relational.Relational):
-        return f"{condition.lhs} {condition.rel_op} {condition.rhs}"
-    return str(condition)
 
 
 def _in_integers(condition: sympy.Basic, rules: SizeRules, signature: Signature) -> sympy.Basic:

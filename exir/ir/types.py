@@ -66,7 +66,7 @@ def type_of_value(value: object) -> Type:
         return TensorType(value.dtype, tuple(map(size_of, value.shape)))
     if isinstance(value, list | tuple):
         return tuple(map(type_of_value, value))
-    if isinstance(value, bool | int | float):
+    if isinstance(value, bool | int | float | complex):
         return NumberType(type(value), value)
     if isinstance(value, torch.SymInt):
         return NumberType(int, size_of(value))

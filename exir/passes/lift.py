@@ -35,7 +35,6 @@ higher_order = torch.ops.higher_order
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _WRITES_WEIGHT = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
-_MODEL_OUTPUTS = (OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT)
 
 
 def _weight(exported: ExportedProgram, name: str | None) -> torch.Tensor:
@@ -77,7 +76,7 @@ def lift(exported: ExportedProgram, changing: Collection[TensorKey]) -> Method:
     gradients = _by_placeholder([p for p in pairs if p[0].kind is OutputKind.GRADIENT_TO_PARAMETER], by_name, graph)
     writes = [pair for pair in pairs if pair[0].kind in (*_WRITES_WEIGHT, OutputKind.USER_INPUT_MUTATION)]
     written = _by_placeholder(writes, by_name, graph)
-    own = [value for spec, value in pairs if spec.kind in _MODEL_OUTPUTS]
+    own = [value for spec, value in pairs if spec.kind is OutputKind.USER_OUTPUT]
     set_results(graph, [*own, *gradients.values(), *written.values()])
     return Method(graph, exported.call_spec.out_spec, list(written), list(gradients))
 

@@ -69,18 +69,27 @@ def _lower_assertion(node: fx.Node, target: Target) -> None:
 
 
 def _lower_operands(node: fx.Node, op: OpOverload, target: Target) -> None:
-    """A number in the place of a tensor takes less part in type promotion than any tensor would."""
-    numbers = [
+    """Give each number that is an operand to the overload that takes numbers, or else make it a tensor."""
+    numbers = tuple(
         index
         for index, (argument, value) in enumerate(zip(op._schema.arguments, node.args, strict=True))
-        if argument.type == torch.TensorType.get() and value is not None and not is_tensor(value)
-    ]
+        if (str(argument.type) == "Tensor" or (str(argument.type) == "number" and index < 2))
+        and isinstance(type_of(value), NumberType)
+    )
     if not numbers:
         return
-    scalar_op = _scalar_overload(op, tuple(numbers))
-    if scalar_op is not None and has_kernel(scalar_op, target.operators):
+    scalar_op, tensor_op = _overload(op, numbers, "number"), _overload(op, numbers, "Tensor")
+    # The format has no complex number.
+    is_real = not any(isinstance(node.args[index], complex) for index in numbers)
+    if scalar_op is not None and is_real and has_kernel(scalar_op, target.operators):
         node.target = scalar_op
-        return
+    elif tensor_op is not None and has_kernel(tensor_op, target.operators):
+        node.target = tensor_op
+        _make_tensors(node, numbers)
+
+
+def _make_tensors(node: fx.Node, numbers: tuple[int, ...]) -> None:
+    """A number takes less part in type promotion than a tensor would, so it gets the promoted type."""
     operands = [_stand_in(value) for value in node.args[:2]]
     dtype = torch.result_type(operands[0], operands[-1])
     for index in numbers:
@@ -103,7 +112,7 @@ def _stand_in(value: Any) -> Any:
 
 
 @functools.cache
-def _scalar_overload(op: OpOverload, numbers: tuple[int, ...]) -> OpOverload | None:
-    wanted = ["number" if index in numbers else str(item.type) for index, item in enumerate(op._schema.arguments)]
-    overloads = [getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()]
+def _overload(op: OpOverload, positions: tuple[int, ...], kind: str) -> OpOverload | None:
+    wanted = [kind if index in positions else str(item.type) for index, item in enumerate(op._schema.arguments)]
+    overloads = [op] + [getattr(op.overloadpacket, name) for name in op.overloadpacket.overloads()]
     return next((other for other in overloads if [str(item.type) for item in other._schema.arguments] == wanted), None)

@@ -26,12 +26,15 @@ from rushlight.exir.ir.types import NumberType, TensorType
 _IDENTITIES = (aten.clone.default, aten.alias.default, aten.detach.default, aten.lift_fresh_copy.default)
 _IDENTITIES_IF_TYPE_STAYS = (aten.view.default, aten.expand.default, aten._to_copy.default, aten.squeeze.dims)
 _CHECKS_OF_TRACING = (aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default)
+_PRODUCTS = (aten.mm.default, aten.bmm.default)
 _EMPTY = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
 
 
 def simplify(graph: fx.Graph) -> None:
     for node in calls(graph):
-        if node.target in _RULES:
+        if _is_all_zeros(node):
+            rewrite(node, aten.full.default, list(tensor_type(node).shape), 0, tensor_type(node).dtype)
+        elif node.target in _RULES:
             _RULES[node.target](node)
         elif isinstance(type_ := type_of(node), NumberType) and isinstance(type_.value, int | float):
             _replace_with_number(node, type_.value)
@@ -39,6 +42,14 @@ def simplify(graph: fx.Graph) -> None:
     for node in reversed(graph.nodes):
         if node.op in ("call_function", "get_attr") and not node.users and not has_effect(node):
             graph.erase_node(node)
+
+
+def _is_all_zeros(node: fx.Node) -> bool:
+    """A result with no elements, or a product over none."""
+    type_ = type_of(node)
+    if not isinstance(type_, TensorType) or not type_.is_static or not node.all_input_nodes:
+        return False
+    return type_.numel == 0 or (node.target in _PRODUCTS and tensor_type(node.args[0]).numel == 0)
 
 
 def _bypass(node: fx.Node) -> None:
@@ -73,6 +84,11 @@ def _permute(node: fx.Node) -> None:
         source, order = source.args[0], [source.args[1][axis] for axis in order]
     node.args = (source, order)
     if order == sorted(order):
+        _bypass(node)
+
+
+def _pad(node: fx.Node) -> None:
+    if all(amount == 0 for amount in args_of(node)[1]):
         _bypass(node)
 
 
@@ -112,6 +128,7 @@ _RULES: dict[object, Callable[[fx.Node], None]] = {
     **dict.fromkeys(_EMPTY, _empty),
     aten.view.default: _view,
     aten.permute.default: _permute,
+    aten.constant_pad_nd.default: _pad,
     aten.slice.Tensor: _bypass_if_type_stays,
     aten.slice_scatter.default: _slice_scatter,
     aten.copy.default: _copy,

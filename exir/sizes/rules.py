@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils._sympy.functions import FloorDiv
 from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from rushlight.errors import ExportError
@@ -25,6 +26,7 @@ Point = dict[sympy.Symbol, int]
 _SELECTIONS = {
     "aten::slice",
     "aten::masked_select",
+    "aten::nonzero",
     "aten::_unique2",
     "aten::unique_consecutive",
     "aten::unique_dim",
@@ -101,7 +103,11 @@ class SizeRules:
 
     def describe(self, expression: sympy.Basic, signature: Signature) -> str:
         symbols = {axis: sympy.Symbol(signature.describe(axis), integer=True) for axis in self.axes}
-        return str(expression.xreplace(self.in_terms_of(symbols)))
+        return readable(expression.xreplace(self.in_terms_of(symbols)))
+
+
+def readable(expression: sympy.Basic) -> str:
+    return str(PythonPrinter().doprint(expression))
 
 
 def _holds(condition: sympy.Basic, values: dict[sympy.Symbol, sympy.Integer]) -> bool:

@@ -134,6 +134,33 @@ def test_a_recurrent_layer_exports_without_warnings():
         matches_eager(nn.GRU(3, 4, bidirectional=True), (torch.randn(3, 2, 3),))
 
 
+def test_a_model_made_under_inference_mode():
+    with torch.inference_mode():
+        model, x = nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3)), torch.randn(2, 3)
+        expected = model(x)
+        assert_matches(loaded(model, x)(x), expected)
+    assert_matches(loaded(model, x)(x), expected)
+
+
+def test_an_exported_program_in_training_mode_gets_a_warning():
+    exported = torch.export.export(nn.BatchNorm1d(3), (torch.randn(4, 3),))
+    with pytest.warns(UserWarning, match="batch_norm in training mode"):
+        rushlight.export(exported)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_numbers_as_operands(backend):
+    def model(x, i):
+        exact = 1 - i, 7 // (i + 1), -7 % (i + 1), i > 0.5, (x > 0) + True, i.to(torch.uint8) + 300
+        return *exact, 2**x, i / 2, i * 1.5, x * x[0].item(), 0.1 % x, torch.where(x > 0, x, 0), x[1].item() * 2
+
+    matches_eager(model, (torch.randn(3, dtype=torch.float64), torch.arange(3)), backend=backend, share=1e-6)
+
+
+def test_complex_numbers_as_operands():
+    matches_eager(lambda x: (x * 2j).exp() + (1 + 1j), (torch.randn(4),))
+
+
 def test_the_program_keeps_the_weights_that_the_model_had():
     model, x = nn.Embedding(5, 4), torch.tensor([1, 3])
     expected = model(x).detach().clone()

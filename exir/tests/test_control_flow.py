@@ -65,3 +65,19 @@ def test_a_loop_that_counts_with_an_integer(backend):
         return torch.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, x * 2), (0, x))[1]
 
     matches_eager(model, (torch.randn(3),), (torch.randn(3),), (torch.randn(3),), backend=backend)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2),
+        lambda: nn.GRU(3, 4, bias=False, batch_first=True),
+        lambda: nn.RNN(3, 4, nonlinearity="relu"),
+    ],
+    ids=["lstm", "gru", "rnn"],
+)
+def test_recurrent_layers_of_any_length(backend, build):
+    model = build()
+    shapes = [(2, length, 3) if model.batch_first else (length, 2, 3) for length in (5, 1, 40)]
+    inputs = [(torch.randn(shape),) for shape in shapes]
+    matches_eager(model, inputs[0], *inputs, max_sizes={int(model.batch_first): 40}, backend=backend)

@@ -47,6 +47,8 @@ def test_all_that_is_missing_is_named_with_its_line(backend):
     [
         (nn.ConvTranspose3d(1, 1, 2), torch.ones(1, 1, 2, 2, 2), "ExecuTorch has no 3-D form"),
         (Function(lambda x: x.sort().values), torch.ones(3), "aten::sort"),
+        (Function(lambda x: x.cumsum(0)), torch.ones(()), "no axis of a 0-d tensor"),
+        (Function(lambda x: torch.view_as_real(torch.fft.fft(x))), torch.ones(4), "only the one-sided transform"),
     ],
 )
 def test_portable_refuses_what_only_we_run(model, x, message):

@@ -96,6 +96,12 @@ def test_sizes_that_depend_on_data(backend):
     )
 
 
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_mask_that_is_larger_than_its_tensor(backend, length):
+    x, mask = torch.randn(length), torch.ones(4, length, dtype=torch.bool)
+    matches_eager(torch.masked_select, (x, ~mask), (x, mask), backend=backend)
+
+
 def test_a_size_read_from_a_tensor_is_checked_at_run_time(backend):
     def model(x, count):
         n = count.item()

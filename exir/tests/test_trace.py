@@ -37,6 +37,14 @@ def test_a_graph_prints_its_operators_with_their_lines():
     assert "conv (Conv2d), test_trace.py:18: x = self.pool(" in text
 
 
+def test_the_line_is_the_innermost_outside_torch():
+    def helper(x):
+        return nn.functional.silu(x)
+
+    (op,) = exir.trace(Function(helper), [3]).block(0).ops
+    assert (op.source.file, op.source.code) == ("test_trace.py", "return nn.functional.silu(x)")
+
+
 def test_dtypes():
     graph = exir.trace(nn.Embedding(4, 2), [5], dtypes=torch.int64)
     assert graph.block(0).ops[0].output_shapes == ((5, 2),)

@@ -113,6 +113,28 @@ def test_what_tracing_cannot_see_is_caught(function, message):
         rushlight.export(Function(function), torch.randn(4))
 
 
+class Remembers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total, self.table = torch.zeros(3), None
+
+    def forward(self, x, accumulate):
+        if self.table is None:
+            self.table = torch.arange(3.0)
+        if accumulate:
+            self.total = self.total + x
+        return x * self.table + self.total
+
+
+def test_state_in_a_plain_attribute_is_refused_but_a_cache_is_not():
+    model = Remembers()
+    rushlight.export(model, (torch.randn(3), False))
+    with pytest.raises(ExportError, match=r"plain attributes \(total, table\)"):
+        rushlight.export(model, (torch.randn(3), True))
+    assert model.table is None
+    assert not model.total.any()
+
+
 def near_ties(x):
     """Equal in exact arithmetic, so that rounding alone decides."""
     sums = torch.stack([x.roll(shift, -1).exp().sum(-1) for shift in range(6)], -1)
