@@ -1,30 +1,57 @@
 """The public forms of the second and the third stage."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
-from rushlight.exir.backends.choice import Backend
+from rushlight.exir.backends.choice import Backend, choose_target
 from rushlight.exir.emitter.assemble import assemble
 from rushlight.exir.emitter.program import Layout, Program
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.lowering import lower_methods
+from rushlight.exir.quantize.options import read_options
+from rushlight.exir.quantize.pipeline import quantize_methods
 
 
 @overload
-def lower(graph: Graph, backend: Backend = "native") -> Graph: ...
+def lower(
+    graph: Graph,
+    backend: Backend = "native",
+    *,
+    quantize: str | None = None,
+    calibration: Iterable[Any] | None = None,
+    keep_float: Iterable[str] = (),
+) -> Graph: ...
 @overload
-def lower(graph: Mapping[str, Graph], backend: Backend = "native") -> dict[str, Graph]: ...
-def lower(graph: Graph | Mapping[str, Graph], backend: Backend = "native") -> Any:
+def lower(
+    graph: Mapping[str, Graph],
+    backend: Backend = "native",
+    *,
+    quantize: str | None = None,
+    calibration: Iterable[Any] | None = None,
+    keep_float: Iterable[str] = (),
+) -> dict[str, Graph]: ...
+def lower(
+    graph: Graph | Mapping[str, Graph],
+    backend: Backend = "native",
+    *,
+    quantize: str | None = None,
+    calibration: Iterable[Any] | None = None,
+    keep_float: Iterable[str] = (),
+) -> Any:
     """Spell a traced graph with the operators of `backend`, or refuse it and name all that it lacks.
 
-    Methods that share a changing buffer must be lowered together, as a dict from their names to their graphs.
+    Methods that share a changing buffer must be lowered together, as a dict from their names to their graphs. The
+    other options are those of `export`.
     """
     # Imported here, so that the rest of the exporter works without the compiled runtime.
     from rushlight import runtime
 
-    if isinstance(graph, Mapping):
-        return lower_methods(graph, backend, runtime.operators())
-    return lower_methods({"forward": graph}, backend, runtime.operators())["forward"]
+    operators = runtime.operators()
+    quantization = read_options(quantize, calibration, keep_float, choose_target(backend, operators))
+    methods = lower_methods(graph if isinstance(graph, Mapping) else {"forward": graph}, backend, operators)
+    if quantization is not None:
+        methods = quantize_methods(methods, quantization)
+    return methods if isinstance(graph, Mapping) else methods["forward"]
 
 
 def emit(

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from torch import fx
 from torch._ops import OpOverload
 
+from rushlight.exir.quantize.quantizer import Quantizer
+
 # Each kernel's name, such as "aten::add.out", and the names of the dtypes that it takes.
 Operators = Mapping[str, frozenset[str]]
 
@@ -26,5 +28,6 @@ class Target:
     # Works around faults of its kernels. Unlike `optimize`, it also runs on a training graph.
     correct: Callable[[fx.Graph], None] = lambda graph: None
     optimize: Callable[[fx.Graph], None] = lambda graph: None
+    quantizer: Quantizer | None = None
     # Why a call can't be in the file, although its kernel is listed.
     objection: Callable[[fx.Node], str | None] = lambda node: None

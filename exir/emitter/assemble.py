@@ -33,7 +33,9 @@ def assemble(
     if not strip:
         storage.named_data[debug.KEY] = debug_record(emitters)
     getters = [getter for emitter in emitters if emitter.lowered._trains for getter in _training_getters(emitter)]
-    return Program([*(emitter.plan for emitter in emitters), *getters], storage, layout), emitters
+    program = Program([*(emitter.plan for emitter in emitters), *getters], storage, layout)
+    program.quantization = next(filter(None, (lowered._quantization for lowered in methods.values())), None)
+    return program, emitters
 
 
 def checked_metadata(entries: object) -> Mapping[str, str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from rushlight.errors import ExportError
 from rushlight.exir.emitter.storage import Blobs, Storage
+from rushlight.exir.quantize.report import Report
 from rushlight.schema import container, debug, flat_tensor, metadata
 from rushlight.schema import program as schema
 
@@ -27,6 +28,8 @@ class Layout:
 
 class Program:
     """A model as a `.pte` file."""
+
+    quantization: Report | None = None  # What `quantize` saved and cost.
 
     def __init__(self, plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -> None:
         self._plans, self._storage, self._layout = plans, storage, layout

@@ -8,6 +8,7 @@ namespace {
 
 constexpr int kUnknown = -1;
 std::atomic<int> active = kUnknown;
+std::atomic<bool> dot_product = false;
 
 }  // namespace
 
@@ -16,8 +17,14 @@ InstructionSet active_target() {
   return static_cast<InstructionSet>(active.load(std::memory_order_relaxed));
 }
 
-void force_target(InstructionSet target) {
+bool uses_dot_product() {
+  active_target();  // Chooses one, the first time.
+  return dot_product.load(std::memory_order_relaxed);
+}
+
+void force_target(InstructionSet target, bool allows_dot_product) {
   assert(target <= widest_instruction_set());
+  dot_product.store(allows_dot_product && has_dot_product(target), std::memory_order_relaxed);
   active.store(static_cast<int>(target), std::memory_order_relaxed);
 }
 

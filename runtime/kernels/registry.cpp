@@ -8,11 +8,12 @@ namespace rushlight {
 OperatorTables builtin_operators() {
   using namespace kernels;
   static const Span<const Operator> tables[] = {
-      kConvolutionOps, kFusedOps,    kMatmulOps,   kActivationOps, kArithmeticOps,      kComparisonOps, kCopyOps,
-      kCreationOps,    kGeometryOps, kIndexingOps, kJoinOps,       kLogicOps,           kMaskOps,       kNormOps,
-      kNumberOps,      kPaddingOps,  kPoolingOps,  kQuantizedOps,  kQuantizedWeightOps, kRandomOps,     kReductionOps,
-      kResizingOps,    kSamplingOps, kScanOps,     kSortingOps,    kSpectrumOps,        kSubscriptOps,  kUnaryOps,
-      kViewOps};
+      kConvolutionOps, kQuantizedLayerOps, kFusedOps,     kMatmulOps,    kActivationOps,
+      kArithmeticOps,  kComparisonOps,     kCopyOps,      kCreationOps,  kGeometryOps,
+      kIndexingOps,    kJoinOps,           kLogicOps,     kMaskOps,      kNormOps,
+      kNumberOps,      kPaddingOps,        kPoolingOps,   kQuantizedOps, kQuantizedWeightOps,
+      kRandomOps,      kReductionOps,      kResizingOps,  kSamplingOps,  kScanOps,
+      kSortingOps,     kSpectrumOps,       kSubscriptOps, kUnaryOps,     kViewOps};
   return tables;
 }
 

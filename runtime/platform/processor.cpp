@@ -1,5 +1,11 @@
 #include "runtime/platform/processor.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace rushlight {
 
 InstructionSet widest_instruction_set() {
@@ -15,6 +21,24 @@ InstructionSet widest_instruction_set() {
   return avx512 ? InstructionSet::Avx512 : InstructionSet::Avx2;
 #else
   return InstructionSet::Baseline;
+#endif
+}
+
+bool has_dot_product([[maybe_unused]] InstructionSet set) {
+#ifdef __x86_64__
+  if (set == InstructionSet::Avx512) return __builtin_cpu_supports("avx512vnni");
+  // Older compilers have no name for AVX-VNNI.
+  constexpr unsigned kAvxVnni = 1U << 4;
+  unsigned eax = 0;
+  unsigned unused = 0;
+  return set == InstructionSet::Avx2 && __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 &&
+         (eax & kAvxVnni) != 0;
+#elif defined(__linux__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#elif defined(__ARM_FEATURE_DOTPROD)
+  return true;
+#else
+  return false;
 #endif
 }
 

@@ -15,4 +15,7 @@ enum class InstructionSet : uint8_t {
 // The widest that both the processor and the operating system support.
 InstructionSet widest_instruction_set();
 
+// Whether there are integer dot products for that set's vectors: VNNI on x86-64, and SDOT on aarch64.
+bool has_dot_product(InstructionSet set);
+
 }  // namespace rushlight

@@ -1,4 +1,3 @@
-#include "runtime/compute/matmul.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/tuned/fused.h"
 
@@ -6,7 +5,7 @@ namespace rushlight::kernels {
 
 using compute::kPanel;
 
-Status fused_linear(TunedJob& job) {
+Result<compute::Product> read_linear(const TunedJob& job) {
   const Tensor& input = job.tensor(0);
   RL_TRY(check_rank(input, 1, kMaxRank));
   const Dims order = row_major(input.rank());
@@ -15,16 +14,21 @@ Status fused_linear(TunedJob& job) {
   product.depth = input.sizes().back();
   product.columns = job.integer(2);
   RL_TRY(check_range("the input's last size", {product.depth}, 1));
-  RL_TRY(check_panels(job, job.tensor(1), 1, product.depth, product.columns));
+  RL_TRY(check_range("the number of features", {product.columns}, 1));
   RL_ASSIGN(product.epilogue, read_epilogue(job, with_size(input.sizes(), input.rank() - 1, product.columns), order));
-  if (job.is_rehearsal()) return {};
-
-  RL_ASSIGN(const Workspace* threads, job.threads());
   product.rows = input.numel() / product.depth;
   product.left = {input.data<float>(), product.depth};
-  product.right_panels = job.tensor(1).data<float>();
   product.out = job.out().data<float>();
   product.out_row_stride = product.columns;
+  return product;
+}
+
+Status fused_linear(TunedJob& job) {
+  RL_ASSIGN(compute::Product product, read_linear(job));
+  RL_TRY(check_panels(job, job.tensor(1), 1, product.depth, product.columns));
+  if (job.is_rehearsal()) return {};
+  RL_ASSIGN(const Workspace* threads, job.threads());
+  product.right_panels = job.tensor(1).data<float>();
   compute::multiply(product, *threads);
   return {};
 }

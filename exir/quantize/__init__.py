@@ -1,0 +1,1 @@
+"""Stores the weights of linear layers, convolutions and embeddings as integers."""

@@ -1,0 +1,101 @@
+"""Runs the float graph on the user's inputs, to see what each layer is given."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils import _pytree as pytree
+
+from rushlight.errors import ExportError
+from rushlight.exir.capture.examples import flatten_examples
+from rushlight.exir.capture.oracle import Memory, run_graph
+from rushlight.exir.ir.graph import Signature
+from rushlight.exir.ir.interpreter import Interpreter
+from rushlight.exir.ir.method import Method
+from rushlight.exir.ir.nodes import origin_of, placeholders, tensor_type
+from rushlight.exir.ir.types import type_of_value
+from rushlight.exir.quantize.quantizer import Ranges
+
+
+class _Observer(Interpreter):
+    def __init__(self, channel_axes: Mapping[fx.Node, int]) -> None:
+        super().__init__()
+        self._channel_axes = channel_axes
+        self.ranges: dict[fx.Node, Ranges] = {}
+
+    def call(self, node: fx.Node, args: Any) -> Any:
+        if node in self._channel_axes and args[0].numel():
+            x = args[0].detach().movedim(self._channel_axes[node], -1)
+            low, high = x.reshape(-1, x.shape[-1]).aminmax(dim=0)
+            if not (low.isfinite() & high.isfinite()).all():
+                raise ExportError(f"calibration gives a NaN or an infinity to {origin_of(node)}, so it has no range")
+            seen = self.ranges.get(node, Ranges(low, high))
+            self.ranges[node] = Ranges(torch.minimum(seen.low, low), torch.maximum(seen.high, high))
+        return super().call(node, args)
+
+
+def calibrate(
+    method: Method, signature: Signature, samples: object, channel_axes: Mapping[fx.Node, int]
+) -> dict[fx.Node, Ranges]:
+    """The ranges of the first arguments of those calls. State goes on from one sample to the next."""
+    if not isinstance(samples, Iterable) or isinstance(samples, str | bytes | Mapping):
+        raise ExportError(f"calibration must be an iterable of input tuples, got {type(samples).__name__}")
+    observer = _Observer(channel_axes)
+    memory: Memory = {}
+    count = 0
+    for count, sample in enumerate(samples, 1):
+        try:
+            for inputs in _in_batches(_flattened(sample, signature), method, signature):
+                memory = run_graph(method, inputs, memory, observer).memory
+        except (ExportError, RuntimeError, IndexError) as error:
+            raise ExportError(f"calibration sample {count - 1}: {error}") from error
+    if count == 0:
+        raise ExportError("calibration is empty: it needs at least one tuple of real inputs")
+    return observer.ranges
+
+
+def _flattened(sample: Any, signature: Signature) -> list[Any]:
+    """A sample holds the arguments by position, with those that were exported as keywords last, or by name."""
+    args, kwargs = pytree.tree_unflatten(signature.examples, signature.structure)
+    names = [*signature.parameter_names[: len(args)], *kwargs]
+    if isinstance(sample, Mapping) and all(name in sample for name in names):
+        sample = [sample[name] for name in names]
+    values = tuple(sample) if isinstance(sample, tuple | list) else (sample,)
+    if len(values) != len(names):
+        raise ExportError(f"expected a value for each of ({', '.join(names)}), got {len(values)}")
+    inputs, structure = flatten_examples(values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True)))
+    if structure != signature.structure:
+        raise ExportError("its lists and dicts are not nested as the example's are")
+    return inputs
+
+
+def _in_batches(inputs: list[Any], method: Method, signature: Signature) -> Iterator[list[Any]]:
+    """The inputs, cut into batches of the example's size if the graph takes no other."""
+    nodes = placeholders(method.graph)
+    tensors = [index for index, example in enumerate(signature.examples) if isinstance(example, Tensor)]
+    counts = {_batches_in(inputs[index], nodes[index]) for index in tensors}
+    count = counts.pop() if len(counts) == 1 else 1
+    for part in range(count):
+        batch = [value.chunk(count)[part] if count > 1 and isinstance(value, Tensor) else value for value in inputs]
+        for index in tensors:
+            if not _fits(batch[index], nodes[index]):
+                name, wanted = signature.input_names[index], tensor_type(nodes[index])
+                raise ExportError(f"{name} must be a {wanted}, as in the example, got {type_of_value(inputs[index])}")
+        yield batch
+
+
+def _batches_in(value: Any, node: fx.Node) -> int:
+    size = next(iter(tensor_type(node).shape), None)
+    if not isinstance(value, Tensor) or value.ndim == 0 or not isinstance(size, int) or size == 0 or len(value) % size:
+        return 1
+    return max(len(value) // size, 1)
+
+
+def _fits(value: Any, node: fx.Node) -> bool:
+    wanted = tensor_type(node)
+    if not isinstance(value, Tensor) or value.dtype != wanted.dtype or value.ndim != wanted.rank:
+        return False
+    return all(
+        not isinstance(size, int) or size == given for size, given in zip(wanted.shape, value.shape, strict=True)
+    )

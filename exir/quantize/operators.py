@@ -1,0 +1,75 @@
+"""The quantized operators, each defined by what it computes in PyTorch. Their kernels are in runtime/kernels/tuned.
+
+A layer takes and gives float32, and has the arguments of its float twin, with these before the epilogue:
+
+    scales, bits   of the weights, which are packed as packing.py says
+    group          how many consecutive terms share a scale
+    arithmetic     "dynamic": each group of an input row is rounded, to 16 bits if the weights are and otherwise to 8
+                   "static": the input is rounded with `multipliers` and `zero_point`, and those integers are summed
+                   "float": the input stays as it is
+"""
+
+import math
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from rushlight.exir.backends.native import operators as floats
+from rushlight.exir.backends.native.panels import unpack_panels
+from rushlight.exir.quantize.packing import unpack_integers
+from rushlight.exir.quantize.rounding import round_calibrated, round_groups, scaled
+
+_WEIGHTS = "Tensor scales, int bits, int group"
+_LAYER = f"{_WEIGHTS}, str arithmetic, Tensor? multipliers, int zero_point, {floats.EPILOGUE}"
+_CONVOLUTION = f"Tensor input, Tensor panels, int features, int[] kernel, {floats.WINDOWS}, {_LAYER}"
+
+
+def _dequantized(panels: Tensor, features: int, depth: int, scales: Tensor, bits: int, group: int) -> Tensor:
+    whole = unpack_integers(panels, bits, features, depth)
+    return scaled(whole, unpack_panels(scales, features).float(), group)
+
+
+def _multiply(rows: Tensor, panels: Tensor, features: int, arguments: tuple[Any, ...]) -> Tensor:
+    """From [..., groups, depth] to [..., features], with the bias."""
+    scales, bits, group, arithmetic, multipliers, zero_point, bias = arguments[:7]
+    groups, depth = rows.shape[-2:]
+    weight = _dequantized(panels, features, depth, scales, bits, group).to(rows.dtype).view(groups, -1, depth)
+    if arithmetic == "dynamic":
+        rows = scaled(*round_groups(rows.float(), max(bits, 8), group), group).to(rows.dtype)
+    elif arithmetic == "static":
+        rows = round_calibrated(rows.float(), multipliers.float().view(groups, depth), zero_point).to(rows.dtype)
+    sums = (rows.reshape(-1, groups, depth).transpose(0, 1) @ weight.mT).transpose(0, 1)
+    sums = sums.reshape(*rows.shape[:-2], features)
+    return sums if bias is None else sums + bias
+
+
+@floats.define(f"Tensor input, Tensor panels, int features, {_LAYER}")
+def quantized_linear(x: Tensor, panels: Tensor, features: int, *rest: Any) -> Tensor:
+    return floats.finish(_multiply(x.unsqueeze(-2), panels, features, rest), *rest[7:])
+
+
+@floats.define(_CONVOLUTION)
+def quantized_conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
+    """A row is the patch of one output pixel and one group of channels, over (height, width, channel)."""
+    stride, (top, left, bottom, right), dilation, *layer = rest
+    patches = F.pad(x, [left, right, top, bottom]).unflatten(1, [len(panels), -1])
+    for axis, (taps, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True), 3):
+        patches = patches.unfold(axis, (taps - 1) * gap + 1, step)[..., ::gap]
+    rows = patches.permute(0, 3, 4, 1, 5, 6, 2).flatten(4)
+    return floats.finish(_multiply(rows, panels, features, tuple(layer)).permute(0, 3, 1, 2), *layer[7:])
+
+
+@floats.define(_CONVOLUTION)
+def quantized_depthwise_conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
+    """The panels hold one matrix of [channels, taps], and the arithmetic is float."""
+    weight = _dequantized(panels, features, math.prod(kernel), *rest[3:6]).to(x.dtype)
+    result: Tensor = floats.depthwise_conv2d(x, weight.T.unflatten(0, kernel), *rest[:3], *rest[9:])
+    return result
+
+
+@floats.define(f"Tensor panels, int rows, int width, {_WEIGHTS}, Tensor indices")
+def quantized_embedding(panels: Tensor, rows: int, width: int, *rest: Any) -> Tensor:
+    """The table is packed as a linear layer's weight is, so that the two can be one."""
+    *weights, indices = rest
+    return F.embedding(indices, _dequantized(panels, rows, width, *weights))

@@ -1,0 +1,69 @@
+"""The arguments `quantize`, `calibration` and `keep_float`."""
+
+import fnmatch
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from rushlight.errors import ExportError
+from rushlight.exir.backends.target import Target
+
+MODES = ("int16", "int8", "int8-static", "int4")
+STATIC = "int8-static"
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: str
+    calibration: Any
+    keep_float: tuple[str, ...]
+
+    def keeps(self, *paths: str) -> bool:
+        return any(_covers(pattern, path) for pattern in self.keep_float for path in paths)
+
+    def check_patterns(self, paths: Collection[str]) -> None:
+        """A misspelt pattern would otherwise quantize what the user meant to protect."""
+        for pattern in self.keep_float:
+            if not any(_covers(pattern, path) for path in paths):
+                examples = ", ".join(sorted(filter(None, paths))[:5])
+                raise ExportError(f"the keep_float pattern {pattern!r} matches no module; there are {examples}, ...")
+
+
+def read_options(quantize: object, calibration: object, keep_float: object, target: Target) -> Options | None:
+    """None if the model is to stay as it is."""
+    patterns = (
+        tuple(keep_float) if isinstance(keep_float, Iterable) and not isinstance(keep_float, str) else (keep_float,)
+    )
+    if keep_float is None:
+        patterns = ()
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise ExportError(
+            f'keep_float holds patterns of module names, such as "encoder.*.output", got {keep_float!r:.80}'
+        )
+    if quantize is not None and (not isinstance(quantize, str) or quantize not in MODES):
+        raise ExportError(f"quantize must be one of {_listed(MODES)} or None, got {quantize!r}")
+    if calibration is not None and quantize != STATIC:
+        raise ExportError(f'only quantize="{STATIC}" uses calibration, but quantize is {quantize!r}')
+    if quantize is None:
+        if patterns:
+            raise ExportError("keep_float names modules that `quantize` leaves alone, but quantize is None")
+        return None
+    modes = target.quantizer.modes if target.quantizer else ()
+    if quantize not in modes:
+        others = f"it has {_listed(modes)}, and " if modes else ""
+        raise ExportError(
+            f'the "{target.name}" backend can\'t express quantize="{quantize}": {others}"native" has every mode'
+        )
+    if quantize == STATIC and calibration is None:
+        raise ExportError(f'quantize="{STATIC}" needs calibration: an iterable of tuples of real inputs')
+    return Options(quantize, calibration, patterns)
+
+
+def _listed(modes: Iterable[str]) -> str:
+    return ", ".join(f'"{mode}"' for mode in modes)
+
+
+def _covers(pattern: str, path: str) -> bool:
+    """Whether the pattern matches a module or a weight, or a module that holds it."""
+    parts = path.split(".")
+    return any(fnmatch.fnmatchcase(".".join(parts[:end]), pattern) for end in range(1, len(parts) + 1))

@@ -1,0 +1,139 @@
+"""From lowered float methods to quantized ones."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from torch import fx
+
+from rushlight.errors import ExportError
+from rushlight.exir.ir.method import Method
+from rushlight.exir.ir.nodes import aten, blocks, calls, constant_of, copy_graph, origin_of
+from rushlight.exir.lowering import Lowered, optimized, tidy
+from rushlight.exir.passes.support import refusal, unsupported_calls
+from rushlight.exir.quantize.calibration import calibrate
+from rushlight.exir.quantize.errors import measure
+from rushlight.exir.quantize.options import STATIC, Options
+from rushlight.exir.quantize.quantizer import Layer, Ranges
+from rushlight.exir.quantize.report import Report
+
+# Where a call that is no layer to the backend may still have a weight.
+_WEIGHT_ARGUMENT = {aten.convolution.default: 1, aten.mm.default: 1, aten.addmm.default: 2, aten.bmm.default: 1}
+
+
+def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[str, Lowered]:
+    """All together, so that a weight which they share is treated alike in each, and stored once."""
+    jobs = {name: _Job(lowered) for name, lowered in methods.items()}
+    options.check_patterns({path for job in jobs.values() for path in job.paths()})
+    sharers: dict[object, list[fx.Node]] = defaultdict(list)
+    kept = set()
+    for job in jobs.values():
+        for node, weight in job.weights.items():
+            sharers[_key(weight)].append(node)
+            if options.keeps(origin_of(node).module, _name(weight)) or not weight.meta["constant"].isfinite().all():
+                kept.add(_key(weight))
+
+    samples = _by_method(options.calibration, list(jobs)) if options.mode == STATIC else {}
+    for name, job in jobs.items():
+        job.weights = {node: weight for node, weight in job.weights.items() if _key(weight) not in kept}
+        job.rewrite(options.mode, job.calibrate(samples[name]) if samples else {}, sharers)
+    report = _report(options.mode, list(jobs.values()))
+    return {name: job.finish(report) for name, job in jobs.items()}
+
+
+class _Job:
+    def __init__(self, lowered: Lowered) -> None:
+        assert lowered._target.quantizer is not None
+        self.lowered, self.quantizer = lowered, lowered._target.quantizer
+        self.exact = _copy(lowered._reference)
+        for block in blocks(self.exact.graph):
+            tidy(block)
+            self.quantizer.prepare(block)
+            tidy(block)
+        self.rounded = _copy(self.exact)
+        self.layers = {node: weight for node in _all_calls(self.exact) if (weight := self.quantizer.weight_of(node))}
+        self.weights = self.layers
+        self.twins: dict[fx.Node, fx.Node] = {}
+
+    def paths(self) -> set[str]:
+        nodes = [node for block in blocks(self.lowered._reference.graph) for node in block.nodes]
+        modules = [name for name, _ in self.lowered._model.named_modules()]
+        return {*modules, *(origin_of(node).module for node in nodes), *map(_name, nodes)}
+
+    def calibrate(self, samples: object) -> dict[fx.Node, Ranges]:
+        axes = {node: axis for node in self.weights if (axis := self.quantizer.channel_axis(node)) is not None}
+        return calibrate(self.exact, self.lowered._signature, samples, axes)
+
+    def rewrite(self, mode: str, ranges: Mapping[fx.Node, Ranges], sharers: Mapping[object, list[fx.Node]]) -> None:
+        memos: dict[int, dict[Any, Any]] = defaultdict(dict)
+        for copy in _all_calls(self.rounded):
+            node = copy.meta["source"]
+            if (weight := self.weights.get(node)) is not None:
+                memo = memos[id(constant_of(weight))]
+                layer = Layer(copy, weight, mode, ranges.get(node), sharers[_key(weight)], memo)
+                self.twins[node] = self.quantizer.rewrite(layer)
+
+    def left_in_float(self) -> list[str]:
+        others = [node for node in _all_calls(self.exact) if node not in self.layers and _has_weight(node)]
+        return [_module(node) for node in [*self.layers, *others] if node not in self.twins]
+
+    def finish(self, report: Report) -> Lowered:
+        target = self.lowered._target
+        method = optimized(self.rounded, target)
+        if refused := unsupported_calls(method.graph, target):
+            raise refusal(refused, target)
+        return dataclasses.replace(self.lowered, _method=method, _reference=self.rounded, _quantization=report)
+
+
+def _report(mode: str, jobs: list[_Job]) -> Report:
+    before, after = {}, {}
+    worst = 0.0
+    losses: dict[str, float] = defaultdict(float)
+    for job in jobs:
+        for node, twin in job.twins.items():
+            weight = job.weights[node]
+            added = [constant_of(item) for item in twin.all_input_nodes if _name(item) == _name(weight)]
+            before[_key(weight)] = weight.meta["constant"].nbytes
+            after[_key(weight)] = sum(tensor.nbytes for tensor in added if tensor is not None)
+        error, by_layer = measure(job.exact, job.rounded, job.twins, job.lowered._signature.examples)
+        worst = max(worst, error)
+        for node, loss in by_layer.items():
+            losses[_module(node)] = max(losses[_module(node)], loss)
+    ranked = dict(sorted(losses.items(), key=lambda item: -item[1]))
+    left = dict.fromkeys(module for job in jobs for module in job.left_in_float())
+    return Report(mode, sum(before.values()), sum(after.values()), worst, ranked, list(left))
+
+
+def _by_method(calibration: Any, names: list[str]) -> Mapping[str, object]:
+    if isinstance(calibration, Mapping) and calibration.keys() == set(names):
+        return calibration
+    if len(names) > 1:
+        raise ExportError(f"with several methods, calibration must be a dict whose keys are {names}")
+    return {names[0]: calibration}
+
+
+def _copy(method: Method) -> Method:
+    return dataclasses.replace(method, graph=copy_graph(method.graph))
+
+
+def _all_calls(method: Method) -> list[fx.Node]:
+    return [node for block in blocks(method.graph) for node in calls(block)]
+
+
+def _has_weight(node: fx.Node) -> bool:
+    return node.target in _WEIGHT_ARGUMENT and constant_of(node.args[_WEIGHT_ARGUMENT[node.target]]) is not None
+
+
+def _name(weight: fx.Node) -> str:
+    return str(weight.meta.get("name", ""))
+
+
+def _key(weight: fx.Node) -> object:
+    """Each method packs its own copy of a weight, so only the name shows that they are one."""
+    return _name(weight) or weight
+
+
+def _module(node: fx.Node) -> str:
+    """A name for `keep_float`. A layer that the model itself computes goes by its weight's."""
+    return origin_of(node).module or next(filter(None, map(_name, node.all_input_nodes)), "the model")

@@ -1,0 +1,48 @@
+"""What a backend implements to take `quantize`."""
+
+import abc
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, fx
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The least and the greatest value that calibration saw in each channel of a layer's input."""
+
+    low: Tensor
+    high: Tensor
+
+
+@dataclass(frozen=True)
+class Layer:
+    node: fx.Node
+    weight: fx.Node
+    mode: str
+    ranges: Ranges | None  # For a static mode, unless calibration never got here or the input is indices.
+    sharers: list[fx.Node]  # The calls in any method that use this weight, this one included.
+    memo: dict[Any, Any] = field(default_factory=dict)  # One for all the layers of a graph that have this weight.
+
+
+class Quantizer(abc.ABC):
+    modes: tuple[str, ...]
+
+    @abc.abstractmethod
+    def prepare(self, graph: fx.Graph) -> None:
+        """Bring a functional float graph into the form in which each layer is one call, with its final weight."""
+
+    @abc.abstractmethod
+    def weight_of(self, node: fx.Node) -> fx.Node | None:
+        """The constant that would be quantized, if this call is a layer."""
+
+    def channel_axis(self, node: fx.Node) -> int | None:
+        """That of the layer's first argument, or None if it needs no calibration."""
+        return -1
+
+    @abc.abstractmethod
+    def rewrite(self, layer: Layer) -> fx.Node:
+        """Replace the layer with one call that takes new constants and its other arguments, and return that call.
+
+        The file is verified against what the new operator computes in PyTorch.
+        """

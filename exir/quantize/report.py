@@ -1,0 +1,35 @@
+"""What quantizing a model saved, and what it cost."""
+
+from dataclasses import dataclass
+
+_MODULES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Report:
+    """`Program.quantization`. Errors are against the float model, on the example inputs."""
+
+    mode: str
+    float_bytes: int  # Of the weights that were quantized, before
+    quantized_bytes: int  # and after.
+    error: float  # The largest difference in any output, as a share of that output's largest magnitude.
+    losses: dict[str, float]  # By module, worst first: the norm of the error that it adds, over the norm of its result.
+    left_in_float: list[str]  # Modules with a weight that `keep_float` covers, or that can't be quantized.
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.mode}: {self.float_bytes:,} bytes of weights became {self.quantized_bytes:,}",
+            f"error against the float model, on the example: {self.error:.2g} of the largest output",
+        ]
+        if self.losses:
+            lines.append(
+                f"modules that lose most: {_some([f'{name} ({loss:.2g})' for name, loss in self.losses.items()])}"
+            )
+        if self.left_in_float:
+            lines.append(f"left in float: {_some(self.left_in_float)}")
+        return "\n  ".join(lines)
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - _MODULES_SHOWN
+    return ", ".join(names[:_MODULES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

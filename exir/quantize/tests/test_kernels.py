@@ -1,0 +1,85 @@
+"""Rounding and packing in PyTorch, against the kernels that read their results."""
+
+import pytest
+import torch
+
+import rushlight
+from rushlight.exir.quantize import operators
+from rushlight.exir.quantize.packing import pack_integers, pack_scales, unpack_integers
+from rushlight.exir.quantize.rounding import round_groups, scaled
+from rushlight.runtime import ops
+
+GROUPS = {16: 128, 8: 128, 4: 32}
+NO_EPILOGUE = [None, None, "none", 0.0, 0.0]
+every_width = pytest.mark.parametrize("bits", GROUPS)
+
+
+def heavy_tailed(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)) ** 3
+
+
+def packed(weight, bits):
+    whole, scales = round_groups(weight, bits, weight.shape[1] if bits == 8 else GROUPS[bits])
+    return pack_integers(whole, bits), pack_scales(scales, bits)
+
+
+def linear_arguments(x, weight, bits):
+    panels, scales = packed(weight, bits)
+    return [x, panels, len(weight), scales, bits, GROUPS[bits], "dynamic", None, 0, *NO_EPILOGUE]
+
+
+def call_linear(arguments):
+    return torch.from_numpy(ops.call("rushlight::quantized_linear.out", *arguments))
+
+
+@every_width
+def test_packing_loses_nothing(bits):
+    whole, _ = round_groups(heavy_tailed(42, 77), bits, GROUPS[bits])
+    assert torch.equal(unpack_integers(pack_integers(whole, bits, groups=2), bits, 42, 77).float(), whole)
+
+
+@pytest.mark.parametrize("magnitude", [1e-30, 1, 3e38])
+def test_groups_of_16_bits_have_products_that_fit_int32(magnitude):
+    rows = torch.cat([torch.ones(1, 128), torch.eye(128)[:1], torch.ones(128, 128).tril(), heavy_tailed(50, 128)])
+    whole, _ = round_groups(rows / rows.abs().amax(1, keepdim=True) * magnitude, 16, 128)
+    assert whole.abs().max() == 32767
+    assert 0.99 * 2**31 < whole.double().square().sum(1).max() < 2**31
+
+
+def test_4_bits_lose_less_than_by_scaling_the_extreme():
+    groups = torch.randn(1000, 32, generator=torch.Generator().manual_seed(0))
+    plain = groups.gather(1, groups.abs().argmax(1, keepdim=True)) / -8
+    plain_error = ((groups / plain).round().clamp(-8, 7) * plain - groups).norm()
+    assert (scaled(*round_groups(groups, 4, 32), 32) - groups).norm() < 0.96 * plain_error
+
+
+@every_width
+def test_groups_of_zeros_stay_zeros(bits):
+    assert not scaled(*round_groups(torch.zeros(3, 70), bits, 32), 32).any()
+
+
+@every_width
+def test_the_kernel_rounds_every_activation_as_the_reference_does(bits):
+    x = heavy_tailed(2000, 150) * torch.logspace(-25, 25, 2000)[:, None]
+    arguments = linear_arguments(x, torch.eye(150), bits)
+    torch.testing.assert_close(call_linear(arguments), operators.quantized_linear(*arguments), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("index", "value", "message"),
+    [
+        (1, torch.zeros(1, 2, 9, 16, 4, dtype=torch.uint8), "expected the panels as"),
+        (2, 33, "expected the panels as"),
+        (3, torch.zeros(1, 2, 2, 16), "expected the scales as"),
+        (4, 5, "16, 8 or 4 bits"),
+        (5, 48, "a multiple of 32"),
+        (5, 1 << 20, "up to 16384"),
+        (6, "fuzzy", "no arithmetic called 'fuzzy'"),
+        (6, "static", "needs 8 bits and multipliers"),
+    ],
+)
+def test_the_kernel_refuses_arguments_that_do_not_fit(index, value, message):
+    arguments = linear_arguments(torch.ones(2, 40), heavy_tailed(20, 40), 8)
+    arguments[index] = value
+    with pytest.raises(rushlight.RunError, match=message):
+        call_linear(arguments)

@@ -1,0 +1,161 @@
+#include "runtime/compute/integer_product.h"
+
+#include <cstring>
+
+#include "runtime/compute/convolution.h"
+#include "runtime/compute/integer_strip.h"
+#include "runtime/compute/tiling.h"
+
+namespace rushlight::compute {
+namespace {
+
+// A block's integers stay in L2 with two strips of weights, and the floats that are gathered for them in L1.
+constexpr int64_t kBlockRows = 256;
+constexpr int64_t kBlockBytes = int64_t{400} * 1024;
+constexpr int64_t kGatheredFloats = int64_t{8} * 1024;
+// In the time of one float32 multiply-add.
+constexpr double kIntegerMultiplyAdds = 3;
+
+// Where things lie in a thread's scratch, in floats.
+struct Layout {
+  Layout(const QuantizedWeights& weights, int64_t all_rows)
+      // An odd number of cache lines, so that rows do not compete for one set of the cache.
+      : row_words(round_up(weights.steps() * (weights.bits == 4 ? 2 : 1), kPanel) | kPanel),
+        rows(std::clamp<int64_t>(std::min(all_rows, kBlockBytes / 4 / row_words), 1, kBlockRows)),
+        gathered_stride(round_up(weights.depth, kPanel)),
+        gathered_rows(std::clamp<int64_t>(kGatheredFloats / gathered_stride, 1, rows)),
+        scales(rows * row_words),
+        sums(scales + round_up(rows * weights.groups(), kPanel) + kPanel),
+        gathered(sums + (sums - scales)),
+        end(gathered + gathered_rows * gathered_stride) {}
+
+  IntegerRows integers(float* scratch) const {
+    return {reinterpret_cast<std::byte*>(scratch), row_words * 4, scratch + scales,
+            reinterpret_cast<int32_t*>(scratch + sums)};
+  }
+
+  int64_t row_words;
+  int64_t rows;  // The most in a block.
+  int64_t gathered_stride;
+  int64_t gathered_rows;
+  int64_t scales;  // The integers come before them.
+  int64_t sums;
+  int64_t gathered;
+  int64_t end;
+};
+
+class IntegerMultiplication {
+ public:
+  // With `is_rounded`, the product's source gives bytes, four for each of its floats.
+  IntegerMultiplication(const Product& product, const QuantizedLayer& layer, bool is_rounded, int workers)
+      : product_(product),
+        layer_(layer),
+        is_rounded_(is_rounded),
+        layout_(layer.weights, product.rows),
+        tiling_(product, layout_.rows, workers) {}
+
+  int64_t tasks() const { return tiling_.tasks(); }
+
+  void run(int64_t task, float* scratch, int64_t& quantized_block) const {
+    const Range rows = tiling_.rows_of(task);
+    if (quantized_block != tiling_.block_of(task)) quantize_block(tiling_.batch_of(task), rows, scratch);
+    quantized_block = tiling_.block_of(task);
+    multiply_strip(IntegerStrip{rows.size(), tiling_.columns_of(task).size(), layout_.integers(scratch),
+                                weights_of(task), product_.out + tiling_.offset_of(task), product_.out_row_stride,
+                                tiling_.epilogue_of(task), weights_of(std::min(task + 1, tasks() - 1))});
+  }
+
+ private:
+  QuantizedWeights weights_of(int64_t task) const { return layer_.weights.from_panel(tiling_.first_panel_of(task)); }
+
+  void quantize_block(int64_t batch, Range rows, float* scratch) const {
+    const IntegerRows out = layout_.integers(scratch);
+    const RowSource* source = product_.left_source;
+    if (is_rounded_) {
+      source->gather(batch, rows, {0, product_.depth / 4}, scratch, layout_.row_words);
+    } else if (source == nullptr) {
+      quantize(batch, product_.left.at(batch, rows.begin, 0), product_.left.row_stride, rows.size(), out);
+    } else {
+      for (int64_t row = rows.begin; row < rows.end; row += layout_.gathered_rows) {
+        const Range some{row, std::min(row + layout_.gathered_rows, rows.end)};
+        source->gather(batch, some, {0, product_.depth}, scratch + layout_.gathered, layout_.gathered_stride);
+        quantize(batch, scratch + layout_.gathered, layout_.gathered_stride, some.size(),
+                 out.from_row(row - rows.begin, layer_.weights.groups()));
+      }
+    }
+    if (layer_.calibration.multipliers != nullptr) sum_rows(layer_.weights, rows.size(), out);
+  }
+
+  void quantize(int64_t batch, const float* x, int64_t stride, int64_t rows, const IntegerRows& out) const {
+    const auto& [multipliers, zero_point] = layer_.calibration;
+    if (multipliers == nullptr) return quantize_rows(layer_.weights, x, stride, rows, out);
+    round_rows({multipliers + batch * product_.depth, zero_point}, x, stride, rows, product_.depth, out.data,
+               out.stride);
+  }
+
+  const Product& product_;
+  const QuantizedLayer& layer_;
+  bool is_rounded_;
+  Layout layout_;
+  Tiling tiling_;
+};
+
+void multiply(const Product& product, const QuantizedLayer& layer, bool is_rounded, const Workspace& workspace) {
+  if (product.rows == 0) return;
+  // With few rows, the time goes on reading the weights.
+  const double work = static_cast<double>(product.batches * product.columns) * static_cast<double>(product.depth) *
+                      static_cast<double>(product.rows + 16) / kIntegerMultiplyAdds;
+  const int workers = useful_workers(workspace, work);
+  const IntegerMultiplication multiplication(product, layer, is_rounded, workers);
+  share_out(workspace, workers, multiplication.tasks(),
+            [&](int64_t task, float* scratch, int64_t& memo) { multiplication.run(task, scratch, memo); });
+}
+
+// With fixed ranges a pixel is the same bytes in every patch, so it is rounded once, and the bytes are gathered.
+bool rounds_images(const Geometry& geometry, const QuantizedLayer& layer) {
+  return layer.calibration.multipliers != nullptr && geometry.taps() > 1 && geometry.groups == 1 &&
+         geometry.in_channels % 4 == 0;
+}
+
+void round_images(const Geometry& geometry, const float* in, const Calibration& calibration,
+                  const Workspace& workspace) {
+  const int64_t channels = geometry.in_channels;
+  const int parts = useful_workers(workspace, 8 * static_cast<double>(geometry.in_pixels() * channels));
+  share_out(workspace, parts, parts, [&](int64_t part, float*, int64_t&) {
+    const Range pixels = part_of(geometry.in_pixels(), parts, part);
+    round_rows(calibration, in + pixels.begin * channels, channels, pixels.size(), channels,
+               workspace.shared + pixels.begin * channels, channels);
+  });
+}
+
+}  // namespace
+
+Scratch product_scratch(const QuantizedLayer& layer, int64_t rows) {
+  return {0, float_bytes(Layout(layer.weights, rows).end)};
+}
+
+void multiply(const Product& product, const QuantizedLayer& layer, const Workspace& workspace) {
+  multiply(product, layer, false, workspace);
+}
+
+Scratch convolution_scratch(const Geometry& geometry, const QuantizedLayer& layer) {
+  const int64_t words = rounds_images(geometry, layer) ? geometry.in_pixels() * (geometry.in_channels / 4) : 0;
+  return product_scratch(layer, geometry.out_pixels()).max({float_bytes(words), 0});
+}
+
+void convolve(const Geometry& geometry, const float* in, const QuantizedLayer& layer, const Epilogue& epilogue,
+              float* out, const Workspace& workspace) {
+  if (!rounds_images(geometry, layer)) {
+    const Patches patches(geometry, in);
+    return multiply(as_product(geometry, in, patches, epilogue, out), layer, workspace);
+  }
+  round_images(geometry, in, layer.calibration, workspace);
+  Geometry in_words = geometry;
+  in_words.in_channels /= 4;
+  float padding = 0;
+  std::memset(&padding, layer.calibration.zero_point, sizeof(padding));
+  const Patches patches(in_words, reinterpret_cast<const float*>(workspace.shared), padding);
+  multiply(as_product(geometry, in, patches, epilogue, out), layer, true, workspace);
+}
+
+}  // namespace rushlight::compute

@@ -1,0 +1,192 @@
+#include "runtime/compute/integer_strip.h"
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "runtime/compute/dispatch.h"
+#include "runtime/compute/rows.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/compute/integer_strip.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include "runtime/compute/integer_steps.h"
+#include "runtime/compute/tile.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::compute::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kStepBytes = QuantizedWeights::kStepBytes;
+
+// What the tiles of a strip share, worked out once.
+struct Pass {
+  const IntegerStrip& strip;
+  int64_t steps;
+  int64_t group_steps;
+  int64_t groups;
+  int64_t panel_bytes;
+  int64_t panel_scale_bytes;
+  const float* bias;  // Whole vectors of it.
+  // The part of the upcoming weights that is still to be fetched, which the tiles take at an even pace.
+  const std::byte* fetch;
+  int64_t fetch_step;
+};
+
+// How many lines a tile fetches in each step. A short one must keep up with what it uses.
+constexpr int fetches(int rows, int vectors) { return HWY_MAX(vectors * kLanes / kPanel / (rows <= 3 ? 1 : 2), 1); }
+
+HWY_INLINE Ints load_ints(const std::byte* from) { return hn::LoadU(kIntTag, reinterpret_cast<const int32_t*>(from)); }
+
+HWY_INLINE Ints splat_word(const std::byte* from) {
+  int32_t word = 0;
+  std::memcpy(&word, from, sizeof(word));
+  return hn::Set(kIntTag, word);
+}
+
+template <int Bits>
+HWY_INLINE Vector load_scales(const std::byte* row, int64_t column) {
+  if constexpr (Bits != 4) return load(reinterpret_cast<const float*>(row) + column);
+  const auto halves = hn::LoadU(hn::Rebind<uint16_t, Floats>(), reinterpret_cast<const uint16_t*>(row) + column);
+  return hn::BitCast(kFloatTag, hn::ShiftLeft<16>(hn::PromoteTo(kIntTag, halves)));
+}
+
+template <class Step, int Rows, int Vectors>
+void multiply_tile(Pass& pass, int64_t row, int64_t column) {
+  const IntegerStrip& strip = pass.strip;
+  const int64_t groups = pass.groups;
+  const int64_t left_stride = strip.left.stride;
+  const int64_t panel_bytes = pass.panel_bytes;
+  const int64_t fetch_step = pass.fetch_step;
+  const std::byte* fetch = pass.fetch;
+  const std::byte* left = strip.left.data + row * left_stride;
+  const std::byte* right = strip.right.panels + column / kPanel * panel_bytes + column % kPanel * 4;
+  int64_t scale_offset = column / kPanel * pass.panel_scale_bytes;
+
+  // The integer sums take all the registers, so the floats wait in memory. At first every row reads the bias.
+  HWY_ALIGN float waiting[Rows * Vectors * kLanes];
+  const float* earlier = pass.bias + column;
+  int64_t earlier_stride = 0;
+  for (int64_t index = row * groups, remaining = pass.steps;; ++index) {
+    Ints sums[Rows][Vectors];
+    RL_UNROLL for (int r = 0; r < Rows; ++r) {
+      // A group with a NaN has any sum, so this may wrap.
+      const uint32_t start = Step::kExcess == 0 ? 0 : strip.left.sums[index + r * groups] * uint32_t(-Step::kExcess);
+      RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Set(kIntTag, static_cast<int32_t>(start));
+    }
+    const int64_t steps = HWY_MIN(remaining, pass.group_steps);
+    remaining -= steps;
+    const std::byte* end = right + steps * kStepBytes;
+    do {
+      RL_UNROLL for (int i = 0; i < fetches(Rows, Vectors); ++i, fetch += fetch_step) __builtin_prefetch(fetch, 0, 2);
+      RL_UNROLL for (int part = 0; part < Step::kParts; ++part, left += 4) {
+        Ints weights[Vectors];
+        RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+          weights[v] =
+              Step::weights(load_ints(right + v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * 4), part);
+        }
+        RL_UNROLL for (int r = 0; r < Rows; ++r) {
+          const Ints x = splat_word(left + r * left_stride);
+          RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Step::add_products(sums[r][v], weights[v], x);
+        }
+      }
+      right += kStepBytes;
+    } while (right != end);
+
+    Vector totals[Rows][Vectors];
+    RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const int64_t offset = scale_offset + v * kLanes / kPanel * pass.panel_scale_bytes;
+      __builtin_prefetch(strip.upcoming.scales + offset, 0, 2);
+      const Vector scale = load_scales<Step::kBits>(strip.right.scales + offset, (column + v * kLanes) % kPanel);
+      RL_UNROLL for (int r = 0; r < Rows; ++r) {
+        totals[r][v] =
+            hn::MulAdd(hn::Mul(hn::ConvertTo(kFloatTag, sums[r][v]), scale),
+                       splat(strip.left.scales[index + r * groups]), load(earlier + r * earlier_stride + v * kLanes));
+      }
+    }
+    if (remaining == 0) {
+      pass.fetch = fetch;
+      return finish_tile(totals, strip.epilogue, strip.columns - column, strip.out, row * strip.out_stride + column,
+                         strip.out_stride);
+    }
+    RL_UNROLL for (int r = 0; r < Rows; ++r) {
+      RL_UNROLL for (int v = 0; v < Vectors; ++v) store(totals[r][v], waiting + (r * Vectors + v) * kLanes);
+    }
+    earlier = waiting;
+    earlier_stride = Vectors * kLanes;
+    if (Step::kBits != 8) scale_offset += kPanel * (Step::kBits == 4 ? 2 : 4);
+  }
+}
+
+// The tiles for one kind of step. Entry (vectors - 1) * most_rows + rows - 1 has that shape.
+struct Tiles {
+  using Function = void (*)(Pass&, int64_t, int64_t);
+  static constexpr int kMostRows = 6;
+  static constexpr int kMostVectors = kRegisters / 8;
+
+  int most_rows;
+  int most_vectors;
+  std::array<Function, size_t{kMostRows} * kMostVectors> functions;
+};
+
+template <class Step, int Rows, int Vectors, int... I>
+constexpr Tiles list_tiles(std::integer_sequence<int, I...> /*entries*/) {
+  return {Rows, Vectors, {multiply_tile<Step, I % Rows + 1, I / Rows + 1>...}};
+}
+
+template <template <bool> class Kind, bool Dot>
+constexpr Tiles tiles_for() {
+  using Step = Kind<Dot && kMayHaveDot>;
+  // Without a dot product there is arithmetic enough to hide the loads of a narrow tile.
+  constexpr int kVectors = Dot && kMayHaveDot ? Tiles::kMostVectors : 2;
+  constexpr int kRows = HWY_MIN((kRegisters - Step::kRegistersSpared) / kVectors - 1, Tiles::kMostRows);
+  return list_tiles<Step, kRows, kVectors>(std::make_integer_sequence<int, kRows * kVectors>());
+}
+
+constexpr Tiles kTiles[2][3] = {
+    {tiles_for<Int4Step, false>(), tiles_for<Int8Step, false>(), tiles_for<Int16Step, false>()},
+    {tiles_for<Int4Step, true>(), tiles_for<Int8Step, true>(), tiles_for<Int16Step, true>()},
+};
+
+void multiply_strip(const IntegerStrip& strip) {
+  const QuantizedWeights& right = strip.right;
+  const Tiles& tiles = kTiles[uses_dot_product() ? 1 : 0][right.bits / 8];
+  HWY_ALIGN float bias[kStripPanels * kPanel] = {};
+  if (strip.epilogue.bias != nullptr) std::copy_n(strip.epilogue.bias, strip.columns, bias);
+  Pass pass{strip,          right.steps(),         right.group / right.step_depth(),
+            right.groups(), right.panel_bytes(),   right.panel_scale_bytes(),
+            bias,           strip.upcoming.panels, 0};
+
+  // Tiles of nearly equal height, as for floats.
+  const auto vectors = static_cast<int>(divide_up(strip.columns, kLanes));
+  const int64_t bands = divide_up(strip.rows, tiles.most_rows);
+  const auto height = static_cast<int>(strip.rows / bands);
+  const int64_t taller = strip.rows % bands;
+  const int64_t fetches_in_step =
+      bands * divide_up(vectors, tiles.most_vectors) * fetches(height, HWY_MIN(vectors, tiles.most_vectors));
+  pass.fetch_step = HWY_MIN(divide_up(divide_up(strip.columns, kPanel) * kStepBytes, fetches_in_step), kStepBytes);
+  for (int64_t band = 0, row = 0; band < bands; ++band) {
+    const int count = height + (band < taller ? 1 : 0);
+    for (int v = 0; v < vectors; v += tiles.most_vectors) {
+      tiles.functions[(HWY_MIN(vectors - v, tiles.most_vectors) - 1) * tiles.most_rows + count - 1](pass, row,
+                                                                                                    v * kLanes);
+    }
+    if (!strip.epilogue.activation.only_clamps()) {
+      activate_rows(strip.epilogue.activation, strip.out + row * strip.out_stride, strip.out_stride, count,
+                    strip.columns);
+    }
+    row += count;
+  }
+}
+
+}  // namespace
+}  // namespace rushlight::compute::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rushlight::compute {
+
+void multiply_strip(const IntegerStrip& strip) { RL_DISPATCH(multiply_strip)(strip); }
+
+}  // namespace rushlight::compute
+#endif

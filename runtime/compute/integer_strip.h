@@ -1,0 +1,24 @@
+#pragma once
+
+#include "runtime/compute/activation.h"
+#include "runtime/compute/quantize_rows.h"
+
+// The inner loop of every quantized product.
+namespace rushlight::compute {
+
+// out = epilogue(left * right), where the right side has at most kStripPanels panels.
+struct IntegerStrip {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  IntegerRows left;
+  QuantizedWeights right;
+  float* out = nullptr;
+  int64_t out_stride = 0;
+  Epilogue epilogue;
+  QuantizedWeights upcoming;  // Fetched into the cache meanwhile.
+};
+
+// On the calling thread. Each group is summed exactly, and the groups are added in order as floats.
+void multiply_strip(const IntegerStrip& strip);
+
+}  // namespace rushlight::compute

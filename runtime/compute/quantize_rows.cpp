@@ -1,0 +1,227 @@
+#include "runtime/compute/quantize_rows.h"
+
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "runtime/compute/dispatch.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/compute/quantize_rows.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include "runtime/compute/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::compute::HWY_NAMESPACE {
+namespace {
+
+using Ints = hn::Vec<decltype(kIntTag)>;
+
+// A smaller group is scaled as if it were this large, so that its scale has a finite inverse.
+constexpr float kLeastMagnitude = 0x1p-110F;
+// For the norm, magnitudes are rounded up to this many levels. Their squares then add up exactly, and can neither
+// overflow nor vanish.
+constexpr float kNormLevels = 256;
+// Rounding to integers adds at most sqrt(128) / 2 to this.
+constexpr double kLargestNorm = 46300;
+
+// To the nearest, for magnitudes below 2^22.
+HWY_INLINE Ints to_ints(Vector x) {
+  const Vector rounder = splat(0x1.8p23F);
+  return hn::Sub(hn::BitCast(kIntTag, hn::Add(x, rounder)), hn::BitCast(kIntTag, rounder));
+}
+
+template <class T, class Place>
+HWY_INLINE void write_narrowed(Ints values, Place place, std::byte* row) {
+  const hn::Rebind<T, Floats> tag;
+  T* out = reinterpret_cast<T*>(row) + place.offset;
+  if constexpr (std::is_same_v<Place, Whole>) {
+    hn::StoreU(hn::DemoteTo(tag, values), tag, out);
+  } else {
+    hn::StoreN(hn::DemoteTo(tag, values), tag, out, place.count);
+  }
+}
+
+// Lane i of the result combines all the lanes of vectors[i]: far cheaper than reducing each vector by itself.
+template <class V, class Combine>
+HWY_INLINE V reduce_each(V (&vectors)[kLanes], const Combine& combine) {
+  const hn::DFromV<V> tag;
+  RL_UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
+    RL_UNROLL for (int i = 0; i < count; ++i) {
+      const V low = vectors[2 * i];
+      const V high = vectors[2 * i + 1];
+      vectors[i] = combine(hn::ConcatEven(tag, high, low), hn::ConcatOdd(tag, high, low));
+    }
+  }
+  return vectors[0];
+}
+
+template <class V>
+HWY_INLINE V sum_each(V (&vectors)[kLanes]) {
+  return reduce_each(vectors, [](V a, V b) RL_SIMD { return hn::Add(a, b); });
+}
+
+// Groups go through each stage a vector's worth at a time, one in each lane. The lanes after the last are empty.
+struct Batch {
+  int64_t row[kLanes];
+  int64_t begin[kLanes];
+  int64_t size[kLanes];
+};
+
+// Calls body(batch, index of its first group).
+template <class Body>
+HWY_INLINE void for_each_batch(const QuantizedWeights weights, int64_t rows, const Body& body) {
+  for (int64_t first = 0, row = 0, begin = 0; row < rows; first += kLanes) {
+    Batch batch;
+    for (int i = 0; i < kLanes; ++i) {
+      batch.row[i] = HWY_MIN(row, rows - 1);
+      batch.begin[i] = begin;
+      batch.size[i] = row < rows ? HWY_MIN(weights.group, weights.depth - begin) : 0;
+      begin += weights.group;
+      if (begin >= weights.depth) {
+        begin = 0;
+        ++row;
+      }
+    }
+    body(batch, first);
+  }
+}
+
+// For each group, folds step(total, vector, lane) over its vectors, from zero.
+template <class V, class Step>
+HWY_INLINE void fold_each(const Batch& batch, const float* x, int64_t stride, V (&totals)[kLanes], const Step& step) {
+  for (int i = 0; i < kLanes; ++i) {
+    const float* group = x + batch.row[i] * stride + batch.begin[i];
+    V total = hn::Zero(hn::DFromV<V>());
+    for_each_vector(batch.size[i], [&](auto place) RL_SIMD { total = step(total, place.read(group), i); });
+    totals[i] = total;
+  }
+}
+
+// As integers, the magnitudes keep their order and NaN is the largest.
+HWY_INLINE Vector largest_magnitudes(const Batch& batch, const float* x, int64_t stride) {
+  const auto larger = [](Ints a, Ints b) RL_SIMD { return hn::Max(a, b); };
+  Ints largest[kLanes];
+  fold_each(batch, x, stride, largest, [&](Ints total, Vector v, int /*lane*/) RL_SIMD {
+    return larger(total, hn::BitCast(kIntTag, hn::Abs(v)));
+  });
+  return hn::BitCast(kFloatTag, larger(reduce_each(largest, larger), hn::BitCast(kIntTag, splat(kLeastMagnitude))));
+}
+
+// The scales for 16 bits, as shares of the largest magnitudes.
+HWY_INLINE Vector wide_shares(const Batch& batch, const float* x, int64_t stride, Vector largest) {
+  float to_levels[kLanes];
+  store(hn::Div(splat(kNormLevels), largest), to_levels);
+  Vector squares[kLanes];
+  fold_each(batch, x, stride, squares, [&](Vector total, Vector v, int lane) RL_SIMD {
+    const Vector level = hn::Ceil(hn::Mul(hn::Abs(v), splat(to_levels[lane])));
+    return hn::MulAdd(level, level, total);
+  });
+  const Vector by_norm =
+      hn::Mul(hn::Sqrt(sum_each(squares)), splat(static_cast<float>(1 / (kNormLevels * kLargestNorm))));
+  return hn::Max(by_norm, splat(1.0F / 32767));
+}
+
+void fill_last_step(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out) {
+  const int64_t size = weights.bits == 16 ? 2 : 1;
+  const int64_t missing = weights.steps() * weights.step_depth() - weights.depth;
+  if (missing == 0) return;
+  for (int64_t row = 0; row < rows; ++row)
+    std::memset(out.data + row * out.stride + weights.depth * size, 0, missing * size);
+}
+
+template <class T>
+void quantize_to(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows, const IntegerRows out) {
+  constexpr bool kIsWide = sizeof(T) == 2;
+  for_each_batch(weights, rows, [&](const Batch& batch, int64_t first) RL_SIMD {
+    const Vector largest = largest_magnitudes(batch, x, stride);
+    const Vector scales = hn::Mul(largest, kIsWide ? wide_shares(batch, x, stride, largest) : splat(1.0F / 127));
+    store(hn::IfThenElse(hn::IsFinite(largest), scales, splat(std::numeric_limits<float>::quiet_NaN())),
+          out.scales + first);
+    float inverses[kLanes];
+    store(hn::Div(splat(1), scales), inverses);
+    Ints sums[kLanes];
+    for (int i = 0; i < kLanes; ++i) {
+      const float* group = x + batch.row[i] * stride + batch.begin[i];
+      std::byte* integers = out.data + batch.row[i] * out.stride + batch.begin[i] * sizeof(T);
+      const Vector inverse = splat(inverses[i]);
+      Ints sum = hn::Zero(kIntTag);
+      for_each_vector(batch.size[i], [&](auto place) RL_SIMD {
+        const Ints values = to_ints(hn::Mul(place.read(group), inverse));
+        write_narrowed<T>(values, place, integers);
+        sum = hn::Add(sum, values);
+      });
+      sums[i] = sum;
+    }
+    if constexpr (!kIsWide) hn::StoreU(sum_each(sums), kIntTag, out.sums + first);
+  });
+}
+
+void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows,
+                   const IntegerRows& out) {
+  (weights.bits == 16 ? quantize_to<int16_t> : quantize_to<int8_t>)(weights, x, stride, rows, out);
+  fill_last_step(weights, rows, out);
+}
+
+void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
+                int64_t out_stride) {
+  const float* multipliers = calibration.multipliers;
+  const Ints zero_point = hn::Set(kIntTag, calibration.zero_point);
+  for (int64_t row = 0; row < rows; ++row, x += stride, out += out_stride) {
+    for_each_vector(n, [&](auto place) RL_SIMD {
+      const Vector scaled = hn::Mul(place.read(x), place.read(multipliers));
+      // Narrowing does the rest of the clamping. NaN becomes the least.
+      const Vector low = splat(-256);
+      const Vector bounded = hn::Min(hn::IfThenElse(hn::Gt(scaled, low), scaled, low), splat(256));
+      write_narrowed<int8_t>(hn::Add(to_ints(bounded), zero_point), place, out);
+    });
+  }
+}
+
+void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out) {
+  fill_last_step(weights, rows, out);
+  const hn::Repartition<int8_t, Floats> bytes;
+  const hn::Repartition<int16_t, Floats> pairs;
+  const auto ones = hn::Set(hn::RebindToUnsigned<decltype(bytes)>(), 1);
+  const auto sum_fours = [&](auto v) RL_SIMD {
+    return hn::WidenMulPairwiseAdd(kIntTag, hn::SatWidenMulPairwiseAdd(pairs, ones, v), hn::Set(pairs, 1));
+  };
+  for_each_batch(weights, rows, [&](const Batch& batch, int64_t first) RL_SIMD {
+    Ints sums[kLanes];
+    for (int i = 0; i < kLanes; ++i) {
+      const auto* group = reinterpret_cast<const int8_t*>(out.data + batch.row[i] * out.stride + batch.begin[i]);
+      Ints sum = hn::Zero(kIntTag);
+      int64_t k = 0;
+      for (; k + 4 * kLanes <= batch.size[i]; k += 4 * kLanes)
+        sum = hn::Add(sum, sum_fours(hn::LoadU(bytes, group + k)));
+      if (k < batch.size[i]) sum = hn::Add(sum, sum_fours(hn::LoadN(bytes, group + k, batch.size[i] - k)));
+      sums[i] = sum;
+    }
+    hn::StoreU(sum_each(sums), kIntTag, out.sums + first);
+    store(splat(1), out.scales + first);
+  });
+}
+
+}  // namespace
+}  // namespace rushlight::compute::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rushlight::compute {
+
+void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows,
+                   const IntegerRows& out) {
+  RL_DISPATCH(quantize_rows)(weights, x, stride, rows, out);
+}
+
+void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
+                int64_t out_stride) {
+  RL_DISPATCH(round_rows)(calibration, x, stride, rows, n, out, out_stride);
+}
+
+void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out) {
+  RL_DISPATCH(sum_rows)(weights, rows, out);
+}
+
+}  // namespace rushlight::compute
+#endif

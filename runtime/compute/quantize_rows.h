@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/compute/quantized_weights.h"
+
+// Turns the left side of a product into integers. Each step rounds as exir/quantize/rounding.py does and no sum depends
+// on its order, so the integers are the same on every processor.
+namespace rushlight::compute {
+
+// Rows of int16 for weights of 16 bits, and otherwise of int8, with zeros to fill the last step.
+struct IntegerRows {
+  std::byte* data = nullptr;
+  int64_t stride = 0;  // In bytes.
+  // These two have an element for each group of each row. Writing them may spoil the kPanel elements that follow.
+  float* scales = nullptr;
+  int32_t* sums = nullptr;  // Of a group's int8s.
+
+  IntegerRows from_row(int64_t row, int64_t groups) const {
+    return {data + row * stride, stride, scales + row * groups, sums + row * groups};
+  }
+};
+
+// Gives each group a scale of its own, which is NaN if an element is not finite. With 8 bits the largest element
+// becomes 127. With 16 the scale also keeps the group's norm below 46,340, the root of 2^31, as that of the weights
+// is, so by Cauchy-Schwarz their product fits int32.
+void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows,
+                   const IntegerRows& out);
+
+// Ranges that were fixed at export: x becomes round(x * multiplier) + zero_point, clamped to int8.
+struct Calibration {
+  const float* multipliers = nullptr;  // One for each element of a row.
+  int zero_point = 0;
+};
+
+// Rounds rows of `n` floats to rows of `n` bytes.
+void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
+                int64_t out_stride);
+// Completes rows that hold such bytes: fills the last step, and writes the sums and scales of 1.
+void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out);
+
+}  // namespace rushlight::compute
