@@ -62,7 +62,7 @@ def is_dynamic(model: Model) -> bool:
 def read_inputs(model: Model, paths: Sequence[Path]) -> Inputs:
     """From a .npy file for each input, or one .npz. What is not a tensor may be left out, and is then as exported."""
     slots = _slots(model)
-    loaded = [_read(path) for path in paths]
+    loaded = [read_arrays(path) for path in paths]
     if len(loaded) == 1 and isinstance(archive := loaded[0], dict):
         given = _from_archive(archive, slots, named=bool(model.record(model.plan).input_names))
     else:
@@ -115,7 +115,7 @@ def _made_up(slot: p.KernelTypes | None, random: np.random.Generator) -> Any:
         raise RunError(f"cannot make up an input of {dtype}{slot.sizes}: it is too large") from None
 
 
-def _read(path: Path) -> Array | dict[str, Array]:
+def read_arrays(path: Path) -> Array | dict[str, Array]:
     start = bytes(view_of(path)[:8])
     if not start.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
         raise LoadError(f"{path}: expected a .npy or .npz file, as numpy.save writes, found the bytes {start!r}")

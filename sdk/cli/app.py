@@ -63,6 +63,14 @@ def export(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .pte file to write.")],
     backend: Annotated[str, Option(metavar="NAME", help="native, portable or xnnpack.")] = "native",
     max_sizes: o.MaxSizes = None,
+    quantize: Annotated[str | None, Option(metavar="MODE", help="int16, int8, int8-static or int4.")] = None,
+    keep_float: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Modules that --quantize leaves alone. May be repeated.")
+    ] = None,
+    calibration: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="For int8-static: real inputs, in an .npy or .npz file. May be repeated."),
+    ] = None,
     strip: Annotated[bool, Option("--strip", help="Leave out names and source lines.")] = False,
     verify: Annotated[bool, Option(help="Check the file against eager PyTorch.")] = True,
     data: Annotated[Path | None, Option(metavar="FILE", help="Write the weights to this .ptd file.")] = None,
@@ -77,11 +85,13 @@ def export(
     Examples:
       rushlight export model.pt2 -o model.pte
       rushlight export model.py:build -o model.pte --max-sizes 0=64,1=512
+      rushlight export model.py:build -o model.pte --quantize int8-static --calibration images.npy
     """
     from rushlight.sdk.cli import exporting
 
     options = {"backend": backend, "max_sizes": max_sizes, "strip": strip, "verify": verify}
-    exporting.export(source, output, data, options, json=json)
+    options |= {"quantize": quantize, "keep_float": keep_float or ()}
+    exporting.export(source, output, data, calibration or [], options, json=json)
 
 
 @app.command()

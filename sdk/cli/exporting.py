@@ -1,6 +1,7 @@
 """`rushlight export`: finds the model that the user named, and exports it."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import logging
 import sys
@@ -15,6 +16,7 @@ import typer
 import rushlight
 from rushlight.errors import ExportError
 from rushlight.schema.container import view_of
+from rushlight.sdk.analysis.inputs import read_arrays
 from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.signature import declared_inputs, declared_outputs
 from rushlight.sdk.cli.messages import progress
@@ -22,25 +24,38 @@ from rushlight.sdk.cli.output import Output, check_targets
 from rushlight.sdk.report.sections import of_export
 
 
-def export(source: str, target: Path, data: Path | None, options: dict[str, Any], *, json: bool) -> None:
+def export(
+    source: str, target: Path, data: Path | None, calibration: list[Path], options: dict[str, Any], *, json: bool
+) -> None:
     script, _, function = source.rpartition(":")
     path = Path(script if script.endswith(".py") else source)
     if path.suffix == ".py" and not (script and function):
         raise typer.BadParameter(f"name a function that returns the model and its inputs, as in {path}:build")
     view_of(path)
-    check_targets([target, data], [path])
+    check_targets([target, data], [path, *calibration])
+    samples = [_as_sample(read_arrays(file)) for file in calibration] or None
     if importlib.util.find_spec("torch") is None:
         rushlight.export({})  # says what to install
     with progress("Exporting", measured=False), contextlib.redirect_stdout(sys.stderr):
         arguments = _call(path, function) if path.suffix == ".py" else {"model": _load_program(path)}
-        rushlight.export(**arguments, **options).save(target, data)
+        program = rushlight.export(**arguments, **options, calibration=samples)
+        program.save(target, data)
     model = Model(target)
     methods = [
         {"name": plan.name, "inputs": declared_inputs(model, plan), "outputs": declared_outputs(model, plan)}
         for plan in model.file.program.execution_plan
     ]
     report = {"path": str(target), "bytes": len(model.file.buffer), "methods": methods}
+    if program.quantization is not None:
+        report["quantization"] = dataclasses.asdict(program.quantization)
     Output(json).show(report | {"backend": options["backend"], "verified": options["verify"]}, of_export)
+
+
+def _as_sample(arrays: Any) -> Any:
+    """An archive goes by name, unless numpy.savez numbered its arrays."""
+    if isinstance(arrays, dict) and list(arrays) == [f"arr_{index}" for index in range(len(arrays))]:
+        return tuple(arrays.values())
+    return arrays
 
 
 def _load_program(path: Path) -> Any:

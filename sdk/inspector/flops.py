@@ -23,6 +23,13 @@ def _transposed_convolution(tensors: Shapes, out: Shape) -> int:
     return _convolution(tensors, tensors[0])
 
 
+def _quantized_product(tensors: Shapes, out: Shape) -> int:
+    """The panels do not say whether a byte holds one weight or two, but only 4 bits have scales along the depth."""
+    _, _, steps, _, items = tensors[1]
+    has_nibbles = items == 4 and tensors[2][2] > 1
+    return math.prod(out) * steps * items * (2 if has_nibbles else 1)
+
+
 _MULTIPLY_ADDS: dict[str, _Count] = {
     "aten::mm.out": lambda tensors, out: math.prod(out) * tensors[1][-2],
     "aten::bmm.out": lambda tensors, out: math.prod(out) * tensors[1][-2],
@@ -31,6 +38,8 @@ _MULTIPLY_ADDS: dict[str, _Count] = {
     "rushlight::linear.out": lambda tensors, out: math.prod(out) * tensors[1][2],
     "rushlight::conv2d.out": lambda tensors, out: math.prod(out) * tensors[1][2],
     "rushlight::depthwise_conv2d.out": lambda tensors, out: math.prod(out) * math.prod(tensors[1][:2]),
+    "rushlight::quantized_linear.out": _quantized_product,
+    "rushlight::quantized_conv2d.out": _quantized_product,
     "rushlight::attention.out": _attention,
 }
 

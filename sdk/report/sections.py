@@ -29,6 +29,8 @@ def of_cases(report: Record) -> list[Section]:
 def of_export(report: Record) -> list[Section]:
     checked = "against eager PyTorch" if report["verified"] else "no"
     facts = [("Size", format_bytes(report["bytes"])), ("Backend", report["backend"]), ("Verified", checked)]
+    if quantization := report.get("quantization"):
+        facts.append(("Quantized", f"{quantization['mode']}, off by {quantization['error']:.2g} of the largest output"))
     return [Section(report["path"], facts + [(method["name"], _signature(method)) for method in report["methods"]])]
 
 
