@@ -7,7 +7,20 @@ from typing import TYPE_CHECKING
 from rushlight.errors import Error, ExportError, LoadError, RunError
 
 __version__ = "0.1.0"
-__all__ = ["SGD", "AdamW", "Error", "ExportError", "LoadError", "Module", "RunError", "Trainer", "export", "export_training", "load", "load_checkpoint"]
+__all__ = [
+    "SGD",
+    "AdamW",
+    "Error",
+    "ExportError",
+    "LoadError",
+    "Module",
+    "RunError",
+    "Trainer",
+    "export",
+    "export_training",
+    "load",
+    "load_checkpoint",
+]
 
 # Names are imported on first use, so that a process which only runs models never imports torch.
 _HOME_OF = {
