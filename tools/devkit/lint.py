@@ -18,6 +18,10 @@ def _files_under(paths: Sequence[Path]) -> list[Path]:
     return [file for file in source_files() if any((ROOT / file).is_relative_to(root) for root in roots)]
 
 
+def _is_test(file: Path) -> bool:
+    return "tests" in file.parts or file.name.startswith("test_")
+
+
 def _tool(name: str, *arguments: Argument) -> Callable[[Sequence[Path]], int]:
     return lambda files: subprocess.run([DEV.folder / "bin" / name, *arguments, *files], cwd=ROOT).returncode
 
@@ -48,8 +52,8 @@ def lint(paths: Sequence[Path], *, fix: bool) -> int:
         ("ruff format", _tool("ruff", "format", "--quiet", *([] if fix else ["--diff"])), python),
         ("ruff check", _tool("ruff", "check", "--quiet", *(["--fix"] if fix else [])), python),
         ("clang-format", _tool("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])), cxx),
-        ("mypy", _mypy, [file for file in python if "tests" not in file.parts]),
-        ("clang-tidy", _clang_tidy, [file for file in cxx if "tests" not in file.parts]),
+        ("mypy", _mypy, [file for file in python if not _is_test(file)]),
+        ("clang-tidy", _clang_tidy, [file for file in cxx if not _is_test(file)]),
         ("actionlint", _actionlint, [file for file in files if file.is_relative_to(".github/workflows")]),
     ]
     failed = [name for name, check, subjects in checks if subjects and check(subjects)]
