@@ -25,13 +25,12 @@ struct Layout {
         gathered_stride(round_up(weights.depth, kPanel)),
         gathered_rows(std::clamp<int64_t>(kGatheredFloats / gathered_stride, 1, rows)),
         scales(rows * row_words),
-        sums(scales + round_up(rows * weights.groups(), kPanel) + kPanel),
-        gathered(sums + (sums - scales)),
+        gathered(scales + round_up(rows * weights.groups() * 2, kPanel)),
         end(gathered + gathered_rows * gathered_stride) {}
 
   IntegerRows integers(float* scratch) const {
-    return {reinterpret_cast<std::byte*>(scratch), row_words * 4, scratch + scales,
-            reinterpret_cast<int32_t*>(scratch + sums)};
+    return {reinterpret_cast<std::byte*>(scratch), row_words * 4, reinterpret_cast<GroupScale*>(scratch + scales),
+            rows};
   }
 
   int64_t row_words;
@@ -39,7 +38,6 @@ struct Layout {
   int64_t gathered_stride;
   int64_t gathered_rows;
   int64_t scales;  // The integers come before them.
-  int64_t sums;
   int64_t gathered;
   int64_t end;
 };
@@ -62,7 +60,8 @@ class IntegerMultiplication {
     quantized_block = tiling_.block_of(task);
     multiply_strip(IntegerStrip{rows.size(), tiling_.columns_of(task).size(), layout_.integers(scratch),
                                 weights_of(task), product_.out + tiling_.offset_of(task), product_.out_row_stride,
-                                tiling_.epilogue_of(task), weights_of(std::min(task + 1, tasks() - 1))});
+                                tiling_.epilogue_of(task), weights_of(std::min(task + 1, tasks() - 1)),
+                                tiling_.is_far(task)});
   }
 
  private:
@@ -80,7 +79,7 @@ class IntegerMultiplication {
         const Range some{row, std::min(row + layout_.gathered_rows, rows.end)};
         source->gather(batch, some, {0, product_.depth}, scratch + layout_.gathered, layout_.gathered_stride);
         quantize(batch, scratch + layout_.gathered, layout_.gathered_stride, some.size(),
-                 out.from_row(row - rows.begin, layer_.weights.groups()));
+                 out.from_row(row - rows.begin));
       }
     }
     if (layer_.calibration.multipliers != nullptr) sum_rows(layer_.weights, rows.size(), out);

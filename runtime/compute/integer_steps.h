@@ -40,13 +40,13 @@ HWY_INLINE Ints add_small_products(Ints sum, Ints unsigned_bytes, Ints signed_by
 }
 
 // A step of weights has kParts parts, each of which meets four bytes of activations, copied to every lane. `weights`
-// takes out one part, in which each weight is kExcess too large. kRegistersSpared are not available for sums.
+// takes out one part, still unsigned if kNeedsOffset. kRegistersSpared are not available for sums.
 
 template <bool Dot>
 struct Int16Step {
   static constexpr int kBits = 16;
   static constexpr int kParts = 1;
-  static constexpr int kExcess = 0;
+  static constexpr bool kNeedsOffset = false;
   static constexpr bool kDot = Dot && HWY_ARCH_X86;
   static constexpr int kRegistersSpared = kDot ? 1 : 2;
 
@@ -64,11 +64,11 @@ template <bool Dot>
 struct Int8Step {
   static constexpr int kBits = 8;
   static constexpr int kParts = 1;
-  static constexpr int kExcess = Dot && HWY_ARCH_X86 ? 128 : 0;
+  static constexpr bool kNeedsOffset = Dot && HWY_ARCH_X86;
   static constexpr int kRegistersSpared = Dot ? 2 : 5;
 
   HWY_INLINE static Ints weights(Ints step, int /*part*/) {
-    return kExcess != 0 ? step : hn::Xor(step, hn::BitCast(kIntTag, hn::Set(kByteTag, 128)));
+    return kNeedsOffset ? step : hn::Xor(step, hn::BitCast(kIntTag, hn::Set(kByteTag, 128)));
   }
   HWY_INLINE static Ints add_products(Ints sum, Ints w, Ints x) {
     if constexpr (Dot) {
@@ -86,7 +86,7 @@ template <bool Dot>
 struct Int4Step {
   static constexpr int kBits = 4;
   static constexpr int kParts = 2;
-  static constexpr int kExcess = 8;
+  static constexpr bool kNeedsOffset = true;
   static constexpr int kRegistersSpared = Dot ? 2 : 4;
 
   HWY_INLINE static Ints weights(Ints step, int part) {

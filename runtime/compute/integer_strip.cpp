@@ -22,11 +22,10 @@ constexpr int64_t kStepBytes = QuantizedWeights::kStepBytes;
 // What the tiles of a strip share, worked out once.
 struct Pass {
   const IntegerStrip& strip;
-  int64_t steps;
-  int64_t group_steps;
-  int64_t groups;
+  int64_t group_bytes;  // In a panel.
   int64_t panel_bytes;
   int64_t panel_scale_bytes;
+  int64_t to_upcoming_scales;
   const float* bias;  // Whole vectors of it.
   // The part of the upcoming weights that is still to be fetched, which the tiles take at an even pace.
   const std::byte* fetch;
@@ -45,45 +44,52 @@ HWY_INLINE Ints splat_word(const std::byte* from) {
 }
 
 template <int Bits>
-HWY_INLINE Vector load_scales(const std::byte* row, int64_t column) {
-  if constexpr (Bits != 4) return load(reinterpret_cast<const float*>(row) + column);
-  const auto halves = hn::LoadU(hn::Rebind<uint16_t, Floats>(), reinterpret_cast<const uint16_t*>(row) + column);
+HWY_INLINE Vector load_scales(const std::byte* from) {
+  if constexpr (Bits != 4) return load(reinterpret_cast<const float*>(from));
+  const auto halves = hn::LoadU(hn::Rebind<uint16_t, Floats>(), reinterpret_cast<const uint16_t*>(from));
   return hn::BitCast(kFloatTag, hn::ShiftLeft<16>(hn::PromoteTo(kIntTag, halves)));
 }
 
+// Vector v of a tile lies that many bytes into a row of panels, whose columns have `size` bytes each.
+constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size) {
+  return v * kLanes / kPanel * panel_stride + v * kLanes % kPanel * size;
+}
+
 template <class Step, int Rows, int Vectors>
-void multiply_tile(Pass& pass, int64_t row, int64_t column) {
+void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
+  HWY_ASSUME(0 <= vector && vector < kStripPanels * kPanel);
+  constexpr int64_t kScaleSize = Step::kBits == 4 ? 2 : 4;
   const IntegerStrip& strip = pass.strip;
-  const int64_t groups = pass.groups;
+  const int64_t column = vector * kLanes;
   const int64_t left_stride = strip.left.stride;
   const int64_t panel_bytes = pass.panel_bytes;
   const int64_t fetch_step = pass.fetch_step;
   const std::byte* fetch = pass.fetch;
   const std::byte* left = strip.left.data + row * left_stride;
-  const std::byte* right = strip.right.panels + column / kPanel * panel_bytes + column % kPanel * 4;
-  int64_t scale_offset = column / kPanel * pass.panel_scale_bytes;
+  const GroupScale* left_scales = strip.left.scales + row;
+  const std::byte* right = strip.right.panels + place_of(vector, panel_bytes, 4);
+  const std::byte* right_scales = strip.right.scales + place_of(vector, pass.panel_scale_bytes, kScaleSize);
+  const std::byte* const last = right + panel_bytes;
 
-  // The integer sums take all the registers, so the floats wait in memory. At first every row reads the bias.
-  HWY_ALIGN float waiting[Rows * Vectors * kLanes];
-  const float* earlier = pass.bias + column;
-  int64_t earlier_stride = 0;
-  for (int64_t index = row * groups, remaining = pass.steps;; ++index) {
+  // The integer sums take all the registers, so the floats wait in memory.
+  HWY_ALIGN float waiting[Rows][Vectors][kLanes];
+  RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+    const Vector bias = load(pass.bias + column + v * kLanes);
+    RL_UNROLL for (int r = 0; r < Rows; ++r) store(bias, waiting[r][v]);
+  }
+  for (;;) {
+    if constexpr (Rows * Vectors > kRegisters / 4) asm("" : "+m"(waiting));
     Ints sums[Rows][Vectors];
     RL_UNROLL for (int r = 0; r < Rows; ++r) {
-      // A group with a NaN has any sum, so this may wrap.
-      const uint32_t start = Step::kExcess == 0 ? 0 : strip.left.sums[index + r * groups] * uint32_t(-Step::kExcess);
-      RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Set(kIntTag, static_cast<int32_t>(start));
+      RL_UNROLL for (Ints& sum : sums[r]) sum = hn::Set(kIntTag, Step::kNeedsOffset ? left_scales[r].offset : 0);
     }
-    const int64_t steps = HWY_MIN(remaining, pass.group_steps);
-    remaining -= steps;
-    const std::byte* end = right + steps * kStepBytes;
+    const std::byte* end = right + HWY_MIN(pass.group_bytes, last - right);
     do {
       RL_UNROLL for (int i = 0; i < fetches(Rows, Vectors); ++i, fetch += fetch_step) __builtin_prefetch(fetch, 0, 2);
       RL_UNROLL for (int part = 0; part < Step::kParts; ++part, left += 4) {
         Ints weights[Vectors];
         RL_UNROLL for (int v = 0; v < Vectors; ++v) {
-          weights[v] =
-              Step::weights(load_ints(right + v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * 4), part);
+          weights[v] = Step::weights(load_ints(right + place_of(v, panel_bytes, 4)), part);
         }
         RL_UNROLL for (int r = 0; r < Rows; ++r) {
           const Ints x = splat_word(left + r * left_stride);
@@ -95,26 +101,24 @@ void multiply_tile(Pass& pass, int64_t row, int64_t column) {
 
     Vector totals[Rows][Vectors];
     RL_UNROLL for (int v = 0; v < Vectors; ++v) {
-      const int64_t offset = scale_offset + v * kLanes / kPanel * pass.panel_scale_bytes;
-      __builtin_prefetch(strip.upcoming.scales + offset, 0, 2);
-      const Vector scale = load_scales<Step::kBits>(strip.right.scales + offset, (column + v * kLanes) % kPanel);
+      const std::byte* scales = right_scales + place_of(v, pass.panel_scale_bytes, kScaleSize);
+      if constexpr (Rows <= 3) __builtin_prefetch(scales + pass.to_upcoming_scales, 0, 2);
+      const Vector scale = load_scales<Step::kBits>(scales);
       RL_UNROLL for (int r = 0; r < Rows; ++r) {
-        totals[r][v] =
-            hn::MulAdd(hn::Mul(hn::ConvertTo(kFloatTag, sums[r][v]), scale),
-                       splat(strip.left.scales[index + r * groups]), load(earlier + r * earlier_stride + v * kLanes));
+        const Vector product = hn::Mul(hn::ConvertTo(kFloatTag, sums[r][v]), scale);
+        totals[r][v] = hn::MulAdd(product, splat(left_scales[r].scale), load(waiting[r][v]));
       }
     }
-    if (remaining == 0) {
+    if (right == last) {
       pass.fetch = fetch;
       return finish_tile(totals, strip.epilogue, strip.columns - column, strip.out, row * strip.out_stride + column,
                          strip.out_stride);
     }
     RL_UNROLL for (int r = 0; r < Rows; ++r) {
-      RL_UNROLL for (int v = 0; v < Vectors; ++v) store(totals[r][v], waiting + (r * Vectors + v) * kLanes);
+      RL_UNROLL for (int v = 0; v < Vectors; ++v) store(totals[r][v], waiting[r][v]);
     }
-    earlier = waiting;
-    earlier_stride = Vectors * kLanes;
-    if (Step::kBits != 8) scale_offset += kPanel * (Step::kBits == 4 ? 2 : 4);
+    left_scales += strip.left.scale_stride;
+    if constexpr (Step::kBits != 8) right_scales += kPanel * kScaleSize;
   }
 }
 
@@ -153,9 +157,14 @@ void multiply_strip(const IntegerStrip& strip) {
   const Tiles& tiles = kTiles[uses_dot_product() ? 1 : 0][right.bits / 8];
   HWY_ALIGN float bias[kStripPanels * kPanel] = {};
   if (strip.epilogue.bias != nullptr) std::copy_n(strip.epilogue.bias, strip.columns, bias);
-  Pass pass{strip,          right.steps(),         right.group / right.step_depth(),
-            right.groups(), right.panel_bytes(),   right.panel_scale_bytes(),
-            bias,           strip.upcoming.panels, 0};
+  Pass pass{strip,
+            right.group / right.step_depth() * kStepBytes,
+            right.panel_bytes(),
+            right.panel_scale_bytes(),
+            strip.upcoming.scales - right.scales,
+            bias,
+            strip.upcoming.panels,
+            0};
 
   // Tiles of nearly equal height, as for floats.
   const auto vectors = static_cast<int>(divide_up(strip.columns, kLanes));
@@ -167,9 +176,12 @@ void multiply_strip(const IntegerStrip& strip) {
   pass.fetch_step = HWY_MIN(divide_up(divide_up(strip.columns, kPanel) * kStepBytes, fetches_in_step), kStepBytes);
   for (int64_t band = 0, row = 0; band < bands; ++band) {
     const int count = height + (band < taller ? 1 : 0);
+    if (strip.is_far && band + 1 < bands) {
+      prefetch_rows(strip.epilogue, strip.out, (row + count) * strip.out_stride, strip.out_stride, count,
+                    strip.columns);
+    }
     for (int v = 0; v < vectors; v += tiles.most_vectors) {
-      tiles.functions[(HWY_MIN(vectors - v, tiles.most_vectors) - 1) * tiles.most_rows + count - 1](pass, row,
-                                                                                                    v * kLanes);
+      tiles.functions[(HWY_MIN(vectors - v, tiles.most_vectors) - 1) * tiles.most_rows + count - 1](pass, row, v);
     }
     if (!strip.epilogue.activation.only_clamps()) {
       activate_rows(strip.epilogue.activation, strip.out + row * strip.out_stride, strip.out_stride, count,

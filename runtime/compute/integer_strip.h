@@ -16,6 +16,7 @@ struct IntegerStrip {
   int64_t out_stride = 0;
   Epilogue epilogue;
   QuantizedWeights upcoming;  // Fetched into the cache meanwhile.
+  bool is_far = false;        // As in Strip.
 };
 
 // On the calling thread. Each group is summed exactly, and the groups are added in order as floats.

@@ -18,8 +18,6 @@ constexpr int64_t kBlockRows = 256;
 constexpr int64_t kKeptDepth = 8192;
 // and a block of them takes no more floats than this.
 constexpr int64_t kGatheredFloats = int64_t{256} * 1024;
-// An output of more floats than this does not stay in L2, and processors do not foresee the strips of it.
-constexpr int64_t kNearFloats = int64_t{128} * 1024;
 
 // An odd number of cache lines, so that rows do not compete for one set of the cache.
 int64_t gathered_stride(int64_t depth) { return round_up(depth, kPanel) | kPanel; }
@@ -54,7 +52,7 @@ class Multiplication {
     strip.left_stride = gathers_ ? gathered_stride_ : product_.left.row_stride;
     strip.out = product_.out + tiling_.offset_of(task);
     strip.out_stride = product_.out_row_stride;
-    strip.is_far = product_.columns > columns.size() && product_.rows * product_.columns > kNearFloats;
+    strip.is_far = tiling_.is_far(task);
     strip.epilogue = tiling_.epilogue_of(task);
 
     for (int64_t slice = 0; slice < slices_; ++slice) {

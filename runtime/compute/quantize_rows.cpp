@@ -61,41 +61,70 @@ HWY_INLINE V sum_each(V (&vectors)[kLanes]) {
   return reduce_each(vectors, [](V a, V b) RL_SIMD { return hn::Add(a, b); });
 }
 
-// Groups go through each stage a vector's worth at a time, one in each lane. The lanes after the last are empty.
+// Groups go through each stage a vector's worth at a time, one in each lane.
 struct Batch {
+  int count = 0;
   int64_t row[kLanes];
+  int64_t group[kLanes];
   int64_t begin[kLanes];
   int64_t size[kLanes];
 };
 
-// Calls body(batch, index of its first group).
 template <class Body>
 HWY_INLINE void for_each_batch(const QuantizedWeights weights, int64_t rows, const Body& body) {
-  for (int64_t first = 0, row = 0, begin = 0; row < rows; first += kLanes) {
+  for (int64_t row = 0, group = 0; row < rows;) {
     Batch batch;
-    for (int i = 0; i < kLanes; ++i) {
-      batch.row[i] = HWY_MIN(row, rows - 1);
-      batch.begin[i] = begin;
-      batch.size[i] = row < rows ? HWY_MIN(weights.group, weights.depth - begin) : 0;
-      begin += weights.group;
-      if (begin >= weights.depth) {
-        begin = 0;
+    for (int& i = batch.count; i < kLanes && row < rows; ++i) {
+      batch.row[i] = row;
+      batch.group[i] = group;
+      batch.begin[i] = group * weights.group;
+      batch.size[i] = HWY_MIN(weights.group, weights.depth - batch.begin[i]);
+      if (++group * weights.group >= weights.depth) {
+        group = 0;
         ++row;
       }
     }
-    body(batch, first);
+    body(batch);
   }
+}
+
+// A vector for each group, from total_of(lane).
+template <class V, class TotalOf>
+HWY_INLINE void total_each(const Batch& batch, V (&totals)[kLanes], const TotalOf& total_of) {
+  RL_UNROLL for (V& total : totals) total = hn::Zero(hn::DFromV<V>());
+  for (int i = 0; i < batch.count; ++i) totals[i] = total_of(i);
+}
+
+// As for_each_vector, four at a time while there is room.
+template <class Body>
+HWY_INLINE void for_each_in_group(int64_t n, const Body& body) {
+  int64_t offset = 0;
+  for (; offset + 4 * kLanes <= n; offset += 4 * kLanes) {
+    RL_UNROLL for (int i = 0; i < 4; ++i) body(Whole{offset + i * kLanes});
+  }
+  for (; offset + kLanes <= n; offset += kLanes) body(Whole{offset});
+  if (offset < n) body(Partial{offset, static_cast<size_t>(n - offset)});
 }
 
 // For each group, folds step(total, vector, lane) over its vectors, from zero.
 template <class V, class Step>
 HWY_INLINE void fold_each(const Batch& batch, const float* x, int64_t stride, V (&totals)[kLanes], const Step& step) {
-  for (int i = 0; i < kLanes; ++i) {
+  total_each(batch, totals, [&](int i) RL_SIMD {
     const float* group = x + batch.row[i] * stride + batch.begin[i];
     V total = hn::Zero(hn::DFromV<V>());
-    for_each_vector(batch.size[i], [&](auto place) RL_SIMD { total = step(total, place.read(group), i); });
-    totals[i] = total;
-  }
+    for_each_in_group(batch.size[i], [&](auto place) RL_SIMD { total = step(total, place.read(group), i); });
+    return total;
+  });
+}
+
+// `sums` are those of each group's integers. With a NaN they are anything, and may wrap.
+HWY_INLINE void write_scales(const Batch& batch, int bits, Vector scales, Ints sums, const IntegerRows& out) {
+  float scale[kLanes];
+  int32_t offset[kLanes];
+  store(scales, scale);
+  hn::StoreU(hn::Neg(hn::ShiftLeftSame(sums, bits - 1)), kIntTag, offset);
+  for (int i = 0; i < batch.count; ++i)
+    out.scales[batch.group[i] * out.scale_stride + batch.row[i]] = {scale[i], offset[i]};
 }
 
 // As integers, the magnitudes keep their order and NaN is the largest.
@@ -133,27 +162,28 @@ void fill_last_step(const QuantizedWeights& weights, int64_t rows, const Integer
 template <class T>
 void quantize_to(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows, const IntegerRows out) {
   constexpr bool kIsWide = sizeof(T) == 2;
-  for_each_batch(weights, rows, [&](const Batch& batch, int64_t first) RL_SIMD {
+  const int bits = weights.bits;
+  for_each_batch(weights, rows, [&](const Batch& batch) RL_SIMD {
     const Vector largest = largest_magnitudes(batch, x, stride);
     const Vector scales = hn::Mul(largest, kIsWide ? wide_shares(batch, x, stride, largest) : splat(1.0F / 127));
-    store(hn::IfThenElse(hn::IsFinite(largest), scales, splat(std::numeric_limits<float>::quiet_NaN())),
-          out.scales + first);
     float inverses[kLanes];
     store(hn::Div(splat(1), scales), inverses);
     Ints sums[kLanes];
-    for (int i = 0; i < kLanes; ++i) {
+    total_each(batch, sums, [&](int i) RL_SIMD {
       const float* group = x + batch.row[i] * stride + batch.begin[i];
       std::byte* integers = out.data + batch.row[i] * out.stride + batch.begin[i] * sizeof(T);
       const Vector inverse = splat(inverses[i]);
       Ints sum = hn::Zero(kIntTag);
-      for_each_vector(batch.size[i], [&](auto place) RL_SIMD {
+      for_each_in_group(batch.size[i], [&](auto place) RL_SIMD {
         const Ints values = to_ints(hn::Mul(place.read(group), inverse));
         write_narrowed<T>(values, place, integers);
-        sum = hn::Add(sum, values);
+        if constexpr (!kIsWide) sum = hn::Add(sum, values);
       });
-      sums[i] = sum;
-    }
-    if constexpr (!kIsWide) hn::StoreU(sum_each(sums), kIntTag, out.sums + first);
+      return sum;
+    });
+    const Vector not_a_number = splat(std::numeric_limits<float>::quiet_NaN());
+    write_scales(batch, bits, hn::IfThenElse(hn::IsFinite(largest), scales, not_a_number),
+                 kIsWide ? hn::Zero(kIntTag) : sum_each(sums), out);
   });
 }
 
@@ -168,7 +198,7 @@ void round_rows(const Calibration& calibration, const float* x, int64_t stride, 
   const float* multipliers = calibration.multipliers;
   const Ints zero_point = hn::Set(kIntTag, calibration.zero_point);
   for (int64_t row = 0; row < rows; ++row, x += stride, out += out_stride) {
-    for_each_vector(n, [&](auto place) RL_SIMD {
+    for_each_in_group(n, [&](auto place) RL_SIMD {
       const Vector scaled = hn::Mul(place.read(x), place.read(multipliers));
       // Narrowing does the rest of the clamping. NaN becomes the least.
       const Vector low = splat(-256);
@@ -186,19 +216,18 @@ void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& 
   const auto sum_fours = [&](auto v) RL_SIMD {
     return hn::WidenMulPairwiseAdd(kIntTag, hn::SatWidenMulPairwiseAdd(pairs, ones, v), hn::Set(pairs, 1));
   };
-  for_each_batch(weights, rows, [&](const Batch& batch, int64_t first) RL_SIMD {
+  for_each_batch(weights, rows, [&](const Batch& batch) RL_SIMD {
     Ints sums[kLanes];
-    for (int i = 0; i < kLanes; ++i) {
+    total_each(batch, sums, [&](int i) RL_SIMD {
       const auto* group = reinterpret_cast<const int8_t*>(out.data + batch.row[i] * out.stride + batch.begin[i]);
       Ints sum = hn::Zero(kIntTag);
       int64_t k = 0;
       for (; k + 4 * kLanes <= batch.size[i]; k += 4 * kLanes)
         sum = hn::Add(sum, sum_fours(hn::LoadU(bytes, group + k)));
       if (k < batch.size[i]) sum = hn::Add(sum, sum_fours(hn::LoadN(bytes, group + k, batch.size[i] - k)));
-      sums[i] = sum;
-    }
-    hn::StoreU(sum_each(sums), kIntTag, out.sums + first);
-    store(splat(1), out.scales + first);
+      return sum;
+    });
+    write_scales(batch, 8, splat(1), sum_each(sums), out);
   });
 }
 

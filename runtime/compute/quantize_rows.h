@@ -9,17 +9,20 @@
 // on its order, so the integers are the same on every processor.
 namespace rushlight::compute {
 
+// What a product needs to know of one group of one row.
+struct GroupScale {
+  float scale;
+  int32_t offset;  // Added to the group's product, it makes up for the 128 or the 8 in each weight.
+};
+
 // Rows of int16 for weights of 16 bits, and otherwise of int8, with zeros to fill the last step.
 struct IntegerRows {
   std::byte* data = nullptr;
-  int64_t stride = 0;  // In bytes.
-  // These two have an element for each group of each row. Writing them may spoil the kPanel elements that follow.
-  float* scales = nullptr;
-  int32_t* sums = nullptr;  // Of a group's int8s.
+  int64_t stride = 0;            // In bytes.
+  GroupScale* scales = nullptr;  // [groups, rows]
+  int64_t scale_stride = 0;      // From one group to the next.
 
-  IntegerRows from_row(int64_t row, int64_t groups) const {
-    return {data + row * stride, stride, scales + row * groups, sums + row * groups};
-  }
+  IntegerRows from_row(int64_t row) const { return {data + row * stride, stride, scales + row, scale_stride}; }
 };
 
 // Gives each group a scale of its own, which is NaN if an element is not finite. With 8 bits the largest element
@@ -37,7 +40,7 @@ struct Calibration {
 // Rounds rows of `n` floats to rows of `n` bytes.
 void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
                 int64_t out_stride);
-// Completes rows that hold such bytes: fills the last step, and writes the sums and scales of 1.
+// Completes rows that hold such bytes: fills the last step, and writes the offsets and scales of 1.
 void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out);
 
 }  // namespace rushlight::compute

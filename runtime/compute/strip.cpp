@@ -98,14 +98,6 @@ class Lookahead {
   int64_t fetched_ = 0;  // Of each panel, in bytes for each of its rows.
 };
 
-HWY_INLINE void prefetch_rows(const Strip& strip, const float* matrix, int64_t first, int64_t count) {
-  for (int64_t row = first; row < first + count; ++row) {
-    RL_UNROLL for (int64_t panel = 0; panel < kStripPanels; ++panel) {
-      if (panel * kPanel < strip.right.columns) __builtin_prefetch(matrix + row * strip.out_stride + panel * kPanel);
-    }
-  }
-}
-
 void multiply_strip(const Strip& strip) {
   const int64_t vectors = (strip.right.columns + kLanes - 1) / kLanes;
   const auto rows = static_cast<int>(strip.rows);
@@ -119,8 +111,8 @@ void multiply_strip(const Strip& strip) {
   for (int64_t band = 0, row = 0; band < bands; ++band) {
     const int count = height + (band < taller ? 1 : 0);
     if (strip.is_far && band + 1 < bands) {
-      prefetch_rows(strip, strip.out, row + count, count);
-      if (strip.epilogue.residual != nullptr) prefetch_rows(strip, strip.epilogue.residual, row + count, count);
+      prefetch_rows(strip.epilogue, strip.out, (row + count) * strip.out_stride, strip.out_stride, count,
+                    strip.right.columns);
     }
     for (int64_t v = 0; v < vectors; v += kTileVectors) {
       kTiles[(HWY_MIN(vectors - v, kTileVectors) - 1) * kMostRows + count - 1](strip, row, v * kLanes,

@@ -6,7 +6,7 @@
 #define RUSHLIGHT_COMPUTE_TILE_H
 #endif
 
-#include "runtime/compute/activation.h"
+#include "runtime/compute/strip.h"
 #include "runtime/compute/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -40,6 +40,18 @@ HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const Epilogue& epilo
       place.write(clamp(sums[r][v], bounds.low, bounds.high), out + offset + r * stride);
     }
   });
+}
+
+// Fetches the rows of a strip's output and residual that start `offset` floats in.
+HWY_INLINE void prefetch_rows(const Epilogue& epilogue, const float* out, int64_t offset, int64_t stride, int64_t rows,
+                              int64_t columns) {
+  for (const int64_t end = offset + rows * stride; offset < end; offset += stride) {
+    RL_UNROLL for (int64_t column = 0; column < kStripPanels * kPanel; column += kPanel) {
+      if (column >= columns) break;
+      __builtin_prefetch(out + offset + column);
+      if (epilogue.residual != nullptr) __builtin_prefetch(epilogue.residual + offset + column);
+    }
+  }
 }
 
 }  // namespace rushlight::compute::HWY_NAMESPACE

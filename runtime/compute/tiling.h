@@ -36,6 +36,13 @@ class Tiling {
     return product_.epilogue.at(batch_of(task) * product_.columns + columns_of(task).begin, offset_of(task));
   }
 
+  // Whether the task's part of the output is worth prefetching.
+  bool is_far(int64_t task) const {
+    // An output of more floats than this does not stay in L2, and processors do not foresee the strips of it.
+    constexpr int64_t kNearFloats = int64_t{128} * 1024;
+    return product_.columns > columns_of(task).size() && product_.rows * product_.columns > kNearFloats;
+  }
+
  private:
   int64_t count_blocks(int64_t most_rows, int workers) const {
     int64_t blocks = divide_up(product_.rows, most_rows);
