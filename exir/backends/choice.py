@@ -8,6 +8,7 @@ from rushlight.exir.backends.partition import Partitioner, partition
 from rushlight.exir.backends.portable import executorch_operators, portable_target
 from rushlight.exir.backends.target import Operators, Target
 from rushlight.exir.backends.xnnpack import XnnpackPartitioner
+from rushlight.exir.backends.xnnpack.quantizer import XnnpackQuantizer
 from rushlight.exir.quantize.native import NativeQuantizer
 
 Backend = str | Partitioner
@@ -19,7 +20,8 @@ def choose_target(backend: Backend, operators: Operators | None) -> Target:
         plain = Target(type(backend).__name__, executorch_operators() if operators is None else operators)
         return _delegating(plain, backend)
     if backend == "xnnpack":
-        return _delegating(portable_target(operators, "xnnpack"), XnnpackPartitioner())
+        target = _delegating(portable_target(operators, "xnnpack"), XnnpackPartitioner())
+        return dataclasses.replace(target, quantizer=XnnpackQuantizer())
     if backend == "portable":
         return portable_target(operators)
     if backend == "native":

@@ -25,14 +25,16 @@ class _Observer(Interpreter):
         self.ranges: dict[fx.Node, Ranges] = {}
 
     def call(self, node: fx.Node, args: Any) -> Any:
+        result = super().call(node, args)
         if node in self._channel_axes and args[0].numel():
             x = args[0].detach().movedim(self._channel_axes[node], -1)
             low, high = x.reshape(-1, x.shape[-1]).aminmax(dim=0)
             if not (low.isfinite() & high.isfinite()).all():
                 raise ExportError(f"calibration gives a NaN or an infinity to {origin_of(node)}, so it has no range")
             seen = self.ranges.get(node, Ranges(low, high))
-            self.ranges[node] = Ranges(torch.minimum(seen.low, low), torch.maximum(seen.high, high))
-        return super().call(node, args)
+            ends = min(seen.result[0], float(result.min())), max(seen.result[1], float(result.max()))
+            self.ranges[node] = Ranges(torch.minimum(seen.low, low), torch.maximum(seen.high, high), ends)
+        return result
 
 
 def calibrate(

@@ -13,6 +13,7 @@ class Ranges:
 
     low: Tensor
     high: Tensor
+    result: tuple[float, float] = (0.0, 0.0)  # The same of its whole result and 0.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ from rushlight.exir.ir.types import type_of_value
 from rushlight.exir.verify.replay import Recording, replay
 from rushlight.exir.verify.trials import Trial, trials
 
+# A few of them, as a share of the largest element.
+_STEPS_OF_INT8 = 4 / 127
+
 
 def verify(program: Program, methods: Sequence[MethodEmitter]) -> None:
     try:
@@ -118,7 +121,10 @@ class _Check:
     def _check_operators(self) -> Outcome:
         recording = Recording(self.method.code.steps)
         values = self._run_file(recording)
-        divergence, outcome = replay(recording, self.run_graph)
+        # Inside a quantized delegate, values that round the other way add up to about the error of quantizing.
+        report = self.method.lowered._quantization
+        delegate_error = 0 if report is None else max(4 * report.error, _STEPS_OF_INT8)
+        divergence, outcome = replay(recording, self.run_graph, delegate_error)
         if divergence is not None:
             node = divergence.node
             name = node.meta["backend"].id if "backend" in node.meta else operator_name(node.target)

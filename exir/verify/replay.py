@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 
 from rushlight.exir.capture.oracle import Outcome
 from rushlight.exir.emitter.code import Step
-from rushlight.exir.ir.closeness import is_as_accurate, is_inexact, is_near, magnitude
+from rushlight.exir.ir.closeness import distance, is_as_accurate, is_inexact, is_near, magnitude, same_type
 from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.nodes import aten, is_call, is_random, named_args
 
@@ -78,11 +78,19 @@ def _operator_of(node: fx.Node) -> fx.Node:
     return node.all_input_nodes[0] if node.target is operator.getitem else node
 
 
-def replay(recording: Recording, run: Callable[[Interpreter], Outcome]) -> tuple[Divergence | None, Outcome | None]:
-    """The first divergence, and otherwise what the outputs must be, given the recorded values."""
+def replay(
+    recording: Recording, run: Callable[[Interpreter], Outcome], delegate_error: float = 0
+) -> tuple[Divergence | None, Outcome | None]:
+    """The first divergence, and otherwise what the outputs must be, given the recorded values.
+
+    A delegate's result may be off by `delegate_error`, as a share of its largest element.
+    """
     suspects: dict[tuple[fx.Node, int], Any] = {}
 
     def suspect(node: fx.Node, round_: int, value: Any, expected: Any, operands: Any) -> None:
+        is_delegated = "backend" in recording.producers[node].node.meta and same_type(value, expected)
+        if is_delegated and distance(value, expected) <= delegate_error * magnitude(expected):
+            return
         if not is_near(value, expected) and not _is_another_order_of_ties(node, value, expected, operands):
             suspects[node, round_] = expected
 

@@ -5,6 +5,7 @@ order, and is transposed only when a reader needs another. A permute thus costs 
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from torch import Tensor, fx
 from rushlight.exir.backends.partition import Compiled
 from rushlight.exir.emitter.storage import bytes_of
 from rushlight.exir.ir.nodes import constant_of, tensor_type, type_of
-from rushlight.exir.ir.types import Size, TensorType, type_of_value
+from rushlight.exir.ir.types import Size, TensorType
 from rushlight.schema import xnnpack, xnnpack_payload
 
 # The logical axes, from the outermost in memory to the innermost.
@@ -70,13 +71,14 @@ class Builder:
         self._nodes: list[xnnpack.Node] = []
         self._constants: list[tuple[Tensor, fx.Node | None]] = []
         self._forms: dict[fx.Node, dict[Order, int]] = {}
+        self._quantized_forms: dict[tuple[fx.Node, Order], list[int]] = defaultdict(list)
 
     def order_of(self, node: fx.Node) -> Order:
         """The order in which the node can be read with no transpose."""
-        return next(iter(self._forms.get(node, [plain_order(node)])))
+        return next(iter(self._forms.get(node) or [plain_order(node)]))
 
     def read(self, node: fx.Node, order: Order | None = None) -> int:
-        """The value that holds the node in that order. A node that has not been written is an input."""
+        """The floating-point value that holds the node in that order. A node that has not been written is an input."""
         type_ = check_tensor(node)
         order = order or plain_order(node)
         if (constant := constant_of(node)) is not None:
@@ -87,17 +89,39 @@ class Builder:
         if node not in self._forms:
             self._forms[node] = {plain_order(node): self._define(_Value(type_, argument=node, flags=xnnpack.INPUT))}
         forms = self._forms[node]
+        held = self.order_of(node)
+        if self._values[forms[held]].quantized is not None:
+            forms[held] = self.convert(forms[held], None)
         if order not in forms:
-            held = self.order_of(node)
             transpose = xnnpack.StaticTranspose(len(order), [held.index(axis) for axis in order], forms[held])
             forms[order] = self.add(transpose, type_.permuted(order))
         return forms[order]
 
-    def constant(self, tensor: Tensor, source: fx.Node | None = None, quantized: Quantized | None = None) -> int:
-        type_ = type_of_value(tensor)
-        assert isinstance(type_, TensorType)
+    def read_quantized(self, node: fx.Node, order: Order, quantized: Quantized) -> int:
+        """As `read`. A result that is already quantized like that goes on with no conversion."""
+        forms = self._quantized_forms[node, order]
+        if not (found := [value for value in forms if self._values[value].quantized == quantized]):
+            forms.append(self.convert(self.read(node, order), quantized))
+        return found[0] if found else forms[-1]
+
+    def convert(self, value: int, quantized: Quantized | None) -> int:
+        return self.add(xnnpack.Convert(value), self.type_of(value), quantized=quantized)
+
+    def store(self, tensor: Tensor, source: fx.Node | None) -> int:
+        """Put the tensor's bytes in the file, and return their index in the payload."""
         self._constants.append((tensor, source))
-        return self._define(_Value(type_, quantized, constant=len(self._constants)))
+        return len(self._constants)
+
+    def constant(
+        self,
+        tensor: Tensor,
+        source: fx.Node | None = None,
+        quantized: Quantized | None = None,
+        shape: tuple[int, ...] | None = None,
+    ) -> int:
+        """`shape` is for numbers that the tensor holds several of in each element."""
+        type_ = TensorType(tensor.dtype, shape or tuple(tensor.shape))
+        return self._define(_Value(type_, quantized, constant=self.store(tensor, source)))
 
     def add(
         self, kind: Any, type_: TensorType, bounds: xnnpack.Bounds | None = None, quantized: Quantized | None = None
@@ -114,7 +138,10 @@ class Builder:
 
     def hold(self, node: fx.Node, value: int, order: Order | None = None) -> None:
         check_tensor(node)
-        self._forms[node] = {order or plain_order(node): value}
+        order = order or plain_order(node)
+        self._forms[node] = {order: value}
+        if self._values[value].quantized is not None:
+            self._quantized_forms[node, order].append(value)
 
     def reshape(self, value: int, shape: Sequence[Size]) -> int:
         inferred = sum(not isinstance(size, int) for size in shape)

@@ -1,11 +1,12 @@
 """Convolution, pooling and resizing, which XNNPACK does on NHWC images."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, fx
 
-from rushlight.exir.backends.xnnpack.builder import Builder, check_tensor, require
+from rushlight.exir.backends.xnnpack.builder import Builder, Order, check_tensor, require
 from rushlight.exir.backends.xnnpack.shapes import padded
 from rushlight.exir.backends.xnnpack.writers import require_fixed, writes
 from rushlight.exir.ir.nodes import aten, constant_of, first_result_alone, tensor_type
@@ -39,19 +40,22 @@ def _convolution(builder: Builder, node: fx.Node, x: fx.Node, weight: fx.Node, b
         layer.input_id = images
         return builder.add(layer, type_)
 
-    write_over_images(builder, node, x, convolve)
+    write_over_images(builder, node, functools.partial(builder.read, x), convolve)
 
 
-def write_over_images(builder: Builder, node: fx.Node, x: fx.Node, add: Callable[[int, TensorType], int]) -> None:
+def write_over_images(
+    builder: Builder, node: fx.Node, read: Callable[[Order], int], add: Callable[[int, TensorType], int]
+) -> None:
     """`add` appends what makes NHWC images of the given type. A 1-D signal is an image of one row to it."""
-    if check_tensor(x).rank == 4:
-        builder.hold(node, add(builder.read(x, _NHWC), check_tensor(node).permuted(_NHWC)), _NHWC)
+    type_ = check_tensor(node)
+    if type_.rank == 4:
+        builder.hold(node, add(read(_NHWC), type_.permuted(_NHWC)), _NHWC)
         return
-    (batch, *rest), result = tensor_type(x).permuted(_NWC).shape, check_tensor(node).permuted(_NWC)
-    images = add(
-        builder.reshape(builder.read(x, _NWC), [batch, 1, *rest]), result.reshaped(batch, 1, *result.shape[1:])
-    )
-    builder.hold(node, builder.reshape(images, result.shape), _NWC)
+    signals = read(_NWC)
+    batch, *rest = builder.type_of(signals).shape
+    _, features, length = type_.shape
+    images = add(builder.reshape(signals, [batch, 1, *rest]), type_.reshaped(batch, 1, length, features))
+    builder.hold(node, builder.reshape(images, [batch, length, features]), _NWC)
 
 
 def describe_convolution(weight: Tensor, *options: Any) -> tuple[xnnpack.Convolution, Tensor]:

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from torch import fx
 
 from rushlight.exir.backends.partition import Compiled, DelegateBackend, Partitioner
-from rushlight.exir.backends.xnnpack import elementwise, images, rows, shapes  # noqa: F401 (they fill the table)
+from rushlight.exir.backends.xnnpack import elementwise, images, layers, rows, shapes  # noqa: F401 (they fill the table)
 from rushlight.exir.backends.xnnpack.builder import Builder, UnsupportedError
 from rushlight.exir.backends.xnnpack.prepare import prepare
 from rushlight.exir.backends.xnnpack.writers import write

@@ -8,6 +8,17 @@ import torch.nn.functional as F
 from torch import nn
 
 from rushlight.exir.tests.matching import Function
+from rushlight.schema import container, xnnpack_payload
+
+
+def graphs_of(program):
+    file = container.read_program(program.buffer)
+    delegates = file.program.execution_plan[0].delegates
+    return [xnnpack_payload.unpack(file.segments[delegate.processed.index]) for delegate in delegates]
+
+
+def nodes_of(program):
+    return [[type(node.kind).__name__ for node in graph.nodes] for graph in graphs_of(program)]
 
 
 @dataclass(frozen=True)
@@ -148,7 +159,13 @@ CASES = {
         dtype=torch.float16,
     ),
     "dynamic images": layers(
-        lambda: [nn.Conv2d(4, 6, 3, padding=1), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(6, 2)],
+        lambda: [
+            nn.Conv2d(4, 6, 3, padding=1),
+            nn.MaxPool2d(2),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(6, 2),
+        ],
         (3, 4, 12, 10),
         smaller=[(1, 4, 7, 6)],
     ),
@@ -172,5 +189,15 @@ CASES = {
         (3, 4, 6),
         smaller=[(2, 2, 6)],
         outside={"sym_size": "no such", "view": "at most one dynamic size"},
+    ),
+}
+
+# Those with enough weights to quantize.
+QUANTIZED = {
+    **{name: CASES[name] for name in ["convolutions", "signals", "inverted residual", "attention", "dynamic images"]},
+    "wide rows": layers(
+        lambda: [nn.Linear(64, 96), nn.ReLU(), nn.Linear(96, 40, False), nn.Hardtanh(-0.1, 0.2), nn.Linear(40, 7)],
+        (3, 4, 64),
+        smaller=[(1, 4, 64)],
     ),
 }

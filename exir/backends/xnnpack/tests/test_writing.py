@@ -8,19 +8,9 @@ import rushlight
 from rushlight import exir
 from rushlight.exir.backends.partition import explain
 from rushlight.exir.backends.xnnpack import XnnpackFloatingPointPartitioner, XnnpackPartitioner
-from rushlight.exir.backends.xnnpack.tests.cases import CASES
+from rushlight.exir.backends.xnnpack.tests.cases import CASES, graphs_of, nodes_of
 from rushlight.exir.tests.matching import assert_matches, kernels_of, matches_eager
-from rushlight.schema import container, xnnpack, xnnpack_payload
-
-
-def graphs_of(program):
-    file = container.read_program(program.buffer)
-    delegates = file.program.execution_plan[0].delegates
-    return [xnnpack_payload.unpack(file.segments[delegate.processed.index]) for delegate in delegates]
-
-
-def nodes_of(program):
-    return [[type(node.kind).__name__ for node in graph.nodes] for graph in graphs_of(program)]
+from rushlight.schema import xnnpack
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -1,0 +1,135 @@
+"""Linear layers and convolutions with constant weights and a clamp, in float32 and quantized.
+
+These two operators live only between `quantize` and the payload. What they compute in PyTorch is XNNPACK's arithmetic.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+
+from rushlight.exir.backends.native.operators import define
+from rushlight.exir.backends.xnnpack.builder import Builder, Order, Quantized, check_tensor
+from rushlight.exir.backends.xnnpack.images import describe_convolution, write_over_images
+from rushlight.exir.backends.xnnpack.rows import ending_in
+from rushlight.exir.backends.xnnpack.writers import writes
+from rushlight.exir.ir.nodes import constant_of
+from rushlight.exir.ir.types import TensorType
+from rushlight.schema import xnnpack
+from rushlight.schema.xnnpack import Datatype
+
+# The lists are empty for a linear layer.
+_LAYER = "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups"
+_LAYER += ", float low, float high"
+GROUP = 32  # How many 4-bit weights share a scale.
+
+
+class Grid(NamedTuple):
+    """The values of an int8 tensor: scale * (stored - zero_point)."""
+
+    scale: Any
+    zero_point: Any
+
+    def nearest(self, x: Tensor) -> Tensor:
+        stored = ((x * (1 / self.scale)).round() + self.zero_point).clamp(-128, 127)
+        result: Tensor = (stored - self.zero_point) * self.scale
+        return result
+
+    def as_datatype(self) -> Quantized:
+        return Quantized(Datatype.QINT8, xnnpack.PerTensorQuant(self.scale, int(self.zero_point)))
+
+
+def _grids_of_slices(x: Tensor, axes: int) -> Grid:
+    """One for each slice over the last `axes`."""
+    dims = list(range(-axes, 0))
+    low, high = x.amin(dims, keepdim=True).clamp(max=0), x.amax(dims, keepdim=True).clamp(min=0)
+    scale = ((high - low) / 255).clamp(min=torch.finfo(torch.float32).eps)
+    return Grid(scale, (-128 - low / scale).round().clamp(-128, 127))
+
+
+def _apply(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    *windows, low, high = options
+    if weight.ndim == 2:
+        return F.linear(x, weight, bias).clamp(low, high)
+    return (F.conv1d if weight.ndim == 3 else F.conv2d)(x, weight, bias, *windows).clamp(low, high)
+
+
+@define(_LAYER)
+def xnnpack_layer(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    return _apply(x, weight, bias, *options)
+
+
+@define(f"{_LAYER}, Tensor scales, float[] grids")
+def xnnpack_quantized_layer(x: Tensor, stored: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    """`stored` is int8 with a scale for each feature, or uint8 that holds pairs of 4 bits, with a scale for each GROUP.
+
+    `grids` are the input's and then the output's. With none, the input's are chosen in each run.
+    """
+    *options_of_layer, scales, grids = options
+    if stored.dtype is torch.uint8:
+        whole = torch.stack([stored & 15, stored >> 4], -1).flatten(1).to(x.dtype) - 8
+        weight = whole * scales.to(x.dtype).repeat_interleave(GROUP, 1)
+    else:
+        weight = stored * scales.view(-1, *[1] * (stored.ndim - 1))
+    if not grids:
+        return _apply(_grids_of_slices(x, weight.ndim - 1).nearest(x), weight, bias, *options_of_layer)
+    before, after = Grid(*grids[:2]), Grid(*grids[2:])
+    offsets = None if bias is None else bias * (scales * before.scale)
+    return after.nearest(_apply(before.nearest(x), weight, offsets, *options_of_layer))
+
+
+@writes(xnnpack_layer, xnnpack_quantized_layer)
+def _layer(builder: Builder, node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | None, *options: Any) -> None:
+    stride, padding, dilation, groups, low, high, *quantization = options
+    scales, grids = quantization or (None, [])
+    filter_ = weight.meta["constant"]
+    is_linear = filter_.ndim == 2
+    kind: Any = xnnpack.FullyConnected()
+    if not is_linear:
+        kind, filter_ = describe_convolution(filter_, stride, padding, dilation, False, [], groups)
+    kind.filter_id = _filter(builder, kind, filter_, weight, scales)
+    kind.bias_id = _bias(builder, bias, scales, grids)
+    bounds = None if (low, high) == (-math.inf, math.inf) else xnnpack.Bounds(low, high)
+
+    def read(order: Order) -> int:
+        return builder.read_quantized(x, order, Grid(*grids[:2]).as_datatype()) if grids else builder.read(x, order)
+
+    def add(value: int, type_: TensorType) -> int:
+        if scales is not None and not grids:
+            slices = Quantized(Datatype.QDINT8, xnnpack.PerTokenDynamicQuant(1 if is_linear else 3))
+            value = builder.convert(value, slices)
+        kind.input_id = value
+        return builder.add(kind, type_, bounds, Grid(*grids[2:]).as_datatype() if grids else None)
+
+    if is_linear:
+        order = ending_in(builder, x, -1)
+        builder.hold(node, add(read(order), check_tensor(node).permuted(order)), order)
+    else:
+        write_over_images(builder, node, read, add)
+
+
+def _filter(builder: Builder, kind: Any, filter_: Tensor, weight: fx.Node, scales: fx.Node | None) -> int:
+    if scales is None:
+        return builder.constant(filter_, weight)
+    table = scales.meta["constant"]
+    index = builder.store(table, scales)
+    if filter_.dtype is torch.uint8:
+        groups = xnnpack.PerChannelGroupQuant(group_size=GROUP, scale_buffer_idx=index, num_scales=table.numel())
+        shape = len(filter_), 2 * filter_.shape[1]
+        return builder.constant(filter_, weight, Quantized(Datatype.QBINT4, groups), shape)
+    axis = 3 if isinstance(kind, xnnpack.DepthwiseConv2d) else 0
+    return builder.constant(
+        filter_, weight, Quantized(Datatype.QCINT8, xnnpack.PerChannelQuant([], axis, index, len(table)))
+    )
+
+
+def _bias(builder: Builder, bias: fx.Node | None, scales: fx.Node | None, grids: list[float]) -> int:
+    if bias is None:
+        return xnnpack.NO_VALUE
+    if not grids:
+        return builder.read(bias)
+    table = constant_of(scales) * grids[0]  # type: ignore[operator]
+    parameters = xnnpack.PerChannelQuant([], 0, builder.store(table, scales), len(table))
+    return builder.constant(bias.meta["constant"], bias, Quantized(Datatype.QCINT32, parameters))
