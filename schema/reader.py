@@ -55,13 +55,13 @@ class Reader:
         return scalars != 0 if code == "?" else scalars
 
     def _follow(self, cells: _Positions) -> _Positions:
-        return cells + self._gather("I", cells)
+        return cells + self._gather("I", cells).astype(np.int64)
 
     def _tables(self, cls: type, positions: _Positions) -> list[Any]:
         fields = fields_of(cls)
         vtables, which = np.unique(positions - self._gather("i", positions), return_inverse=True)
         slots = self._slots(vtables, fields[-1].slot + 1 if fields else 0)
-        used = slots.any(axis=0).tolist()
+        used = np.count_nonzero(slots, axis=0).tolist()
         columns: list[Iterable[Any]] = []
         for field in fields:
             if not used[field.slot]:

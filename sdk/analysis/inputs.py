@@ -133,7 +133,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
 def _by_position(arrays: Sequence[Array], slots: _Slots) -> dict[str, Array]:
     names = list(slots) if len(arrays) == len(slots) else _tensor_names(slots)
     if len(arrays) != len(names):
-        raise RunError(f"expected {len(names)} inputs ({', '.join(names)}), got {len(arrays)}")
+        raise RunError(f"expected {len(names)} input{'s' * (len(names) != 1)} ({', '.join(names)}), got {len(arrays)}")
     return dict(zip(names, arrays, strict=True))
 
 

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,8 @@ from rushlight.runtime import Trace
 from rushlight.schema import container
 from rushlight.schema import program as p
 
-COMMAND = "import sys; from rushlight.sdk.cli import main; sys.exit(main())"
+_LONG = 500  # instructions
+_COMMAND = "import sys; from rushlight.sdk.cli import main; sys.exit(main())"
 
 
 def write_products(path: Path, count: int, width: int, rows: int) -> None:
@@ -45,7 +48,7 @@ def write_products(path: Path, count: int, width: int, rows: int) -> None:
 
 def write_files(folder: Path) -> None:
     write_products(folder / "large.pte", count=64, width=2048, rows=64)
-    write_products(folder / "long.pte", count=500, width=4, rows=1)
+    write_products(folder / "long.pte", count=_LONG, width=4, rows=1)
     module, trace = rushlight.load(folder / "long.pte"), Trace()
     for _ in range(1000):  # each kernel call is two events
         module.run("forward", [np.ones((1, 4), np.float32)], trace=trace)
@@ -56,13 +59,22 @@ def measure(folder: str, arguments: str) -> None:
     times, peak = [], 0
     for _ in range(3):
         start = time.perf_counter()
-        command = [sys.executable, *["-S"] * sys.flags.no_site, "-c", COMMAND, *arguments.split()]
+        command = [sys.executable, *["-S"] * sys.flags.no_site, "-c", _COMMAND, *arguments.split()]
         _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
         if status:
             raise SystemExit(f"rushlight {arguments} failed")
         times.append(time.perf_counter() - start)
         peak = max(peak, usage.ru_maxrss)
     print(f"{statistics.median(times):6.2f} s {peak / 1000:5.0f} MB  rushlight {arguments}")
+
+
+def measure_tracing(program: Path) -> None:
+    module, inputs = rushlight.load(program), [np.ones((1, 4), np.float32)]
+    off, on = (
+        min(timeit.repeat(partial(module.run, "forward", inputs, trace=trace), number=1, repeat=1000)) / _LONG
+        for trace in (None, Trace())
+    )
+    print(f"a tiny instruction takes {1e9 * off:.0f} ns, and {1e9 * on:.0f} ns with its time traced")
 
 
 def main() -> None:
@@ -72,6 +84,7 @@ def main() -> None:
             pool.submit(write_files, Path(folder)).result()
         for arguments in ("--help", "size large.pte", "inspect large.pte", "profile long.pte --from long.etdp"):
             measure(folder, arguments)
+        measure_tracing(Path(folder, "long.pte"))
 
 
 if __name__ == "__main__":

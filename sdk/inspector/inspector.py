@@ -122,7 +122,7 @@ class Inspector:
                 {
                     **self._describe(index, name),
                     "calls": count,
-                    "time_ms": statistics.median_high(times) / _NS_PER_MS,
+                    "time_ms": statistics.median(times) / _NS_PER_MS,
                     "flops": count * self._flops(step, shapes) if step else 0,
                 }
             )

@@ -85,11 +85,10 @@ def size_tables(report: Record) -> list[Table]:
     share = c.share_of("bytes", report["bytes"])
     segment = [Column("Segment", "segment", str), Column("Holds", "holds"), c.BYTES]
     duplicate = [Column("Equal bytes", lambda row: ", ".join(row["names"]))]
-    external = sorted(report["external"], key=lambda row: -row["bytes"])
     segments = sorted(report["segments"], key=lambda row: -row["bytes"])
     return [
         Table("Largest contents", [c.NAME, c.TENSOR, c.BYTES, share], report["contents"]),
-        Table("In the .ptd file", [c.NAME, c.TENSOR, c.BYTES], external),
+        Table("In the .ptd file", [c.NAME, c.TENSOR, c.BYTES], report["external"]),
         Table("By dtype", [Column("Dtype", "dtype"), c.BYTES, share], [r for r in report["dtypes"] if r["bytes"]]),
         Table("By kind", [Column("Kind", "kind"), c.BYTES, share], [r for r in report["kinds"] if r["bytes"]]),
         Table("By segment", [*segment, Column("Padding", "padding", format_bytes)], segments),

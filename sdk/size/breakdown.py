@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from rushlight.schema import dtypes
 from rushlight.schema.container import ProgramFile
 from rushlight.sdk.modules import Record, by_module
-from rushlight.sdk.origins import origin_fields
+from rushlight.sdk.origins import Origins, origin_fields
 from rushlight.sdk.size.parts import Part
 
 _SAMPLE = 4096
@@ -18,7 +18,6 @@ _CHUNK = 16 << 20
 def break_down(file: ProgramFile, parts: list[Part]) -> Record:
     """`kinds` and `segments` each add up to the file; `modules`, `dtypes` and `contents` to what it stores."""
     stored = [part for part in parts if part.kind not in ("record", "external")]
-    external = [part for part in parts if part.kind == "external"]
     contents = sorted(map(_content, stored), key=lambda record: -record["bytes"])
     tables = file.flatbuffer_size - sum(part.counted for part in parts if part.offset < file.flatbuffer_size)
     kinds = _sum_by(parts, lambda part: part.kind) + Counter(tables=tables)
@@ -29,7 +28,7 @@ def break_down(file: ProgramFile, parts: list[Part]) -> Record:
         "dtypes": [{"dtype": dtype, "bytes": size} for dtype, size in _sum_by(stored, _dtype).most_common()],
         "segments": _segments(file, parts),
         "contents": contents,
-        "external": [_content(part) | {"bytes": dtypes.num_bytes(part.tensor)} for part in external if part.tensor],
+        "external": _external(file, parts),
         "duplicates": _duplicates(stored),
     }
 
@@ -49,6 +48,17 @@ def _content(part: Part) -> Record:
     shape = part.tensor.sizes if part.tensor else None
     record: Record = {"name": part.name, "dtype": _dtype(part), "shape": shape, "bytes": part.counted}
     return record | origin_fields(part.origin) | {"module": part.module}
+
+
+def _external(file: ProgramFile, parts: list[Part]) -> list[Record]:
+    """The weights that the program expects in a .ptd file: tensors, and those that delegates name."""
+    rows = [_content(p) | {"bytes": dtypes.num_bytes(p.tensor)} for p in parts if p.kind == "external" and p.tensor]
+    origins = Origins(file)
+    for key, size in {weight.named_key: weight.size for part in parts for weight in part.weights}.items():
+        if key and key not in file.named_data:
+            name, origin = origins.of_key(key)
+            rows.append({"name": name, "dtype": "named data", "shape": None, "bytes": size, **origin_fields(origin)})
+    return sorted(rows, key=lambda row: -row["bytes"])
 
 
 def _segments(file: ProgramFile, parts: list[Part]) -> list[Record]:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rushlight.schema.container import read_data
 from rushlight.schema.tests.support import damaged, quick
 
 CORPUS = Path(os.environ["CORPUS"]).absolute()
@@ -89,6 +90,13 @@ def test_weights_beside_the_program_are_used_and_mentioned(cli):
     Path("alone.pte").write_bytes(model("external_constants").read_bytes())
     assert ".ptd" in cli.json("inspect", "alone.pte")["why_not"]
     assert cli.json("inspect", "alone.pte", "--data", CORPUS / "external_constants/model.ptd")["runnable"]
+
+
+@pytest.mark.parametrize("case", ["external_constants", "xnn_external"])
+def test_size_lists_the_weights_outside_the_file(cli, case):
+    stored = read_data(model(case).with_suffix(".ptd")).named_data
+    external = cli.json("size", model(case))["external"]
+    assert {row["name"]: row["bytes"] for row in external} == {key: len(data) for key, data in stored.items()}
 
 
 def test_a_program_for_another_backend_is_still_described(cli):

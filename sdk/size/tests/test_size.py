@@ -14,6 +14,7 @@ from rushlight.schema import codec, container, debug, xnnpack, xnnpack_payload
 from rushlight.schema import program as p
 from rushlight.schema.tests.support import damaged, quick
 from rushlight.sdk.size import generate_model_size_information as size_of
+from rushlight.sdk.size.breakdown import break_down
 from rushlight.sdk.size.parts import find_parts
 
 CORPUS = Path(os.environ["CORPUS"])
@@ -134,6 +135,15 @@ def test_shared_bytes_count_once_and_keep_their_names():
     ]
     assert [(e["name"], e["aliases"]) for e in info["named_data"]] == [("x", ["y"])]
     assert list(info["overview"].values())[:3] == [24, 7, 5]
+
+
+def test_duplicates_are_equal_in_every_byte():
+    same, other = bytes(100_000), bytes(20_000) + b"x" + bytes(79_999)
+    named = [p.NamedData(key, index) for index, key in enumerate("abc")]
+    file = container.read_program(pack([], [same, other, same], named_data=named))
+    report = break_down(file, find_parts(file))
+    assert report["duplicates"] == [{"names": ["a", "c"], "wasted_bytes": 100_000}]
+    assert [row["padding"] for row in report["segments"][1:]] == [96, 96, 0]
 
 
 def test_overlapping_tensors_count_once():
