@@ -59,10 +59,15 @@ def _(
 
 @app.command()
 def export(
-    source: Annotated[str, Argument(metavar="SOURCE", help="A .pt2 file, or file.py:function.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="A .pt2 file, file.py:function, or a language model's name or folder.")
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .pte file to write.")],
     backend: Annotated[str, Option(metavar="NAME", help="native, portable or xnnpack.")] = "native",
     max_sizes: o.MaxSizes = None,
+    context: Annotated[
+        int | None, Option(min=2, metavar="N", help="The tokens that a language model's cache holds: 2048 by default.")
+    ] = None,
     quantize: Annotated[str | None, Option(metavar="MODE", help="int16, int8, int8-static or int4.")] = None,
     keep_float: Annotated[
         list[str] | None, Option(metavar="GLOB", help="Modules that --quantize leaves alone. May be repeated.")
@@ -78,7 +83,7 @@ def export(
 ) -> None:
     """Turn a PyTorch model into a .pte file.
 
-    The function takes no arguments and returns (model, inputs) or (model, inputs, kwargs). Both kinds of source can
+    The function takes no arguments and returns (model, inputs) or (model, inputs, kwargs). It and a .pt2 file can
     run code, so use only those that you trust.
 
     \b
@@ -86,12 +91,13 @@ def export(
       rushlight export model.pt2 -o model.pte
       rushlight export model.py:build -o model.pte --max-sizes 0=64,1=512
       rushlight export model.py:build -o model.pte --quantize int8-static --calibration images.npy
+      rushlight export HuggingFaceTB/SmolLM2-135M-Instruct --quantize int8 -o chat.pte
     """
     from rushlight.sdk.cli import exporting
 
     options = {"backend": backend, "max_sizes": max_sizes, "strip": strip, "verify": verify}
     options |= {"quantize": quantize, "keep_float": keep_float or ()}
-    exporting.export(source, output, data, calibration or [], options, json=json)
+    exporting.export(source, output, data, calibration or [], context, options, json=json)
 
 
 @app.command()
@@ -131,6 +137,40 @@ def run(
         raise typer.BadParameter("only a .bpte file's test cases have expected outputs", param_hint="'--max-error'")
     else:
         c.run(subject, inputs or [], output, seconds, c.Output(json))
+
+
+@app.command()
+def generate(
+    model: Annotated[Path, Argument(metavar="MODEL", help="The .pte file of a language model.")],
+    prompt: Annotated[str | None, Argument(metavar="PROMPT", help="Without one, each line of input is a turn.")] = None,
+    max_tokens: Annotated[int | None, Option(min=0, metavar="N", help="The longest that an answer may be.")] = None,
+    temperature: Annotated[float, Option(min=0, metavar="X", help="0 always takes the likeliest token.")] = 0.7,
+    top_k: Annotated[int | None, Option(min=0, metavar="N", help="Sample among the N likeliest tokens.")] = None,
+    top_p: Annotated[float, Option(metavar="X", help="Sample among the likeliest tokens that add up to X.")] = 0.95,
+    seed: Annotated[int | None, Option(min=0, metavar="N", help="Makes sampling repeatable.")] = None,
+    stop: Annotated[list[str] | None, Option(metavar="TOKEN", help="Also stop here. May be repeated.")] = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="The .ptd file of weights.")] = None,
+    threads: o.Threads = None,
+    json: Annotated[bool, Option("--json", help="Print the text, the token ids and the speeds as JSON.")] = False,
+) -> None:
+    """Generate text with a language model.
+
+    A model with no chat template continues the prompt.
+
+    \b
+    Examples:
+      rushlight generate chat.pte "Why is the sky blue?" --max-tokens 64 --temperature 0
+      rushlight generate chat.pte
+    """
+    from rushlight import text
+    from rushlight.sdk.cli import generating
+
+    options = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    loaded = text.load(model, threads=threads, data=data)
+    if prompt is None:
+        generating.converse(loaded, {**options, "stop": stop or ()}, json)
+    else:
+        generating.answer(loaded, prompt, {**options, "stop": stop or ()}, json)
 
 
 @app.command()

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import logging
+import re
 import sys
 import traceback
 import zipfile
@@ -25,20 +26,36 @@ from rushlight.sdk.report.sections import of_export
 
 
 def export(
-    source: str, target: Path, data: Path | None, calibration: list[Path], options: dict[str, Any], *, json: bool
+    source: str,
+    target: Path,
+    data: Path | None,
+    calibration: list[Path],
+    context: int | None,
+    options: dict[str, Any],
+    *,
+    json: bool,
 ) -> None:
     script, _, function = source.rpartition(":")
     path = Path(script if script.endswith(".py") else source)
     if path.suffix == ".py" and not (script and function):
         raise typer.BadParameter(f"name a function that returns the model and its inputs, as in {path}:build")
-    view_of(path)
+    is_language_model = path.is_dir() or (not path.exists() and _is_hub_name(source))
+    if is_language_model and (options["max_sizes"] or calibration):
+        raise typer.BadParameter("a language model takes --context, and neither --max-sizes nor --calibration")
+    if not is_language_model:
+        view_of(path)
+        if context is not None:
+            raise typer.BadParameter("only a language model's name or folder takes it", param_hint="'--context'")
     check_targets([target, data], [path, *calibration])
     samples = [_as_sample(read_arrays(file)) for file in calibration] or None
     if importlib.util.find_spec("torch") is None:
         rushlight.export({})  # says what to install
     with progress("Exporting", measured=False), contextlib.redirect_stdout(sys.stderr):
-        arguments = _call(path, function) if path.suffix == ".py" else {"model": _load_program(path)}
-        program = rushlight.export(**arguments, **options, calibration=samples)
+        if is_language_model:
+            program = _export_language_model(source, context, options)
+        else:
+            arguments = _call(path, function) if path.suffix == ".py" else {"model": _load_program(path)}
+            program = rushlight.export(**arguments, **options, calibration=samples)
         program.save(target, data)
     model = Model(target)
     methods = [
@@ -49,6 +66,22 @@ def export(
     if program.quantization is not None:
         report["quantization"] = dataclasses.asdict(program.quantization)
     Output(json).show(report | {"backend": options["backend"], "verified": options["verify"]}, of_export)
+
+
+def _is_hub_name(source: str) -> bool:
+    """Such as gpt2 or Qwen/Qwen2.5-0.5B, but not the name of a model's file that is missing."""
+    is_file_name = Path(source).suffix in (".py", ".pt2", ".pt", ".pth", ".pte", ".onnx")
+    return not is_file_name and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source) is not None
+
+
+def _export_language_model(source: str, context: int | None, options: dict[str, Any]) -> Any:
+    if importlib.util.find_spec("transformers") is None:
+        raise ExportError("a language model needs transformers: install rushlight with its `export` extra")
+    from transformers.utils import logging as transformers_logging
+
+    transformers_logging.disable_progress_bar()
+    transformers_logging.set_verbosity_error()
+    return rushlight.text.export(source, context=context, **{k: v for k, v in options.items() if k != "max_sizes"})
 
 
 def _as_sample(arrays: Any) -> Any:

@@ -1,0 +1,60 @@
+"""`rushlight generate`: one answer, or a conversation."""
+
+import json
+import sys
+from typing import Any
+
+from rushlight import text
+from rushlight.errors import RunError
+from rushlight.sdk.cli.messages import say
+from rushlight.sdk.report.document import printable
+
+
+def answer(model: text.LanguageModel, prompt: Any, options: dict[str, Any], as_json: bool) -> str:
+    generation = model.generate(prompt, **options)
+    for piece in generation:
+        if not as_json:
+            print(_for_terminal(piece) if sys.stdout.isatty() else piece, end="", flush=True)
+    print(json.dumps(_report(generation)) if as_json else "", flush=True)
+    if generation.finish_reason == "context":
+        say(f"the answer ends here, since the context of {model.context} tokens is full")
+    return generation.text
+
+
+def converse(model: text.LanguageModel, options: dict[str, Any], as_json: bool) -> None:
+    """Each line is a turn. A model with no chat template continues each line by itself."""
+    messages: list[dict[str, str]] = []
+    while (line := _read_line()) is not None:
+        if not line.strip():
+            continue
+        messages.append({"role": "user", "content": line})
+        reply = answer(model, messages if model.has_chat_template else line, options, as_json)
+        messages.append({"role": "assistant", "content": reply})
+
+
+def _read_line() -> str | None:
+    if sys.stdin.isatty():
+        print("> ", end="", file=sys.stderr, flush=True)
+    try:
+        return input().removesuffix("\r").removeprefix("\ufeff")
+    except EOFError:
+        return None
+    except UnicodeDecodeError as error:
+        raise RunError(f"the input is not {error.encoding} text: {error.reason}") from None
+
+
+def _for_terminal(piece: str) -> str:
+    """A model's words must not move the cursor or set the title."""
+    return "".join(character if character in "\n\t" else printable(character) for character in piece)
+
+
+def _report(generation: text.Generation) -> dict[str, Any]:
+    return {
+        "text": generation.text,
+        "token_ids": generation.token_ids,
+        "prompt_token_ids": generation.prompt_ids,
+        "reused_tokens": generation.reused_tokens,
+        "finish_reason": generation.finish_reason,
+        "prefill_tokens_per_second": generation.prefill_speed,
+        "decode_tokens_per_second": generation.decode_speed,
+    }

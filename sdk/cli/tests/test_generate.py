@@ -1,0 +1,28 @@
+import io
+import json
+
+import torch
+
+from rushlight.text.tests import tiny_models
+
+
+def test_from_a_folder_to_a_conversation(cli, monkeypatch):
+    model, _ = tiny_models.save("llama", "tiny chat", tiny_models.TEMPLATE)
+    cli("export", "tiny chat", "--context", 96, "-o", "chat.pte")
+    greedy = "--max-tokens", 6, "--temperature", 0
+
+    report = cli.json("generate", "chat.pte", "Hello", *greedy)
+    prompt = report["prompt_token_ids"]
+    expected = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=6)
+    assert prompt + report["token_ids"] == expected[0].tolist()
+    assert report["prefill_tokens_per_second"] > 0
+    assert report["decode_tokens_per_second"] > 0
+    assert cli("generate", "chat.pte", "Hello", *greedy).out == report["text"] + "\n"
+
+    monkeypatch.setattr("sys.stdin", io.StringIO("\ufeffHello\r\n\r\nAgain\r\n"))
+    first, second = map(json.loads, cli("generate", "chat.pte", *greedy, "--json").out.splitlines())
+    assert first["token_ids"] == report["token_ids"]
+    assert second["reused_tokens"] >= len(prompt)
+
+    assert "context holds 96" in cli.error("generate", "chat.pte", "long " * 20)
+    assert "takes --context" in cli.error("export", "tiny chat", "--max-sizes", "0=2", "-o", "x.pte", status=2)

@@ -1,0 +1,18 @@
+"""Language models. `export` needs torch and transformers; generating needs neither."""
+
+from typing import TYPE_CHECKING
+
+from rushlight.text.generation import Generation, LanguageModel, load
+
+__all__ = ["Generation", "LanguageModel", "load"]
+
+if TYPE_CHECKING:
+    from rushlight.text.exporting import export as export
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "export":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from rushlight.text.exporting import export
+
+        return export

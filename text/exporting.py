@@ -1,0 +1,122 @@
+"""Exports a Hugging Face causal language model through the ordinary exporter, with a cache and its tokenizer."""
+
+import os
+from numbers import Integral
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+
+from rushlight import exir
+from rushlight.errors import ExportError
+from rushlight.exir.ir.closeness import is_near
+from rushlight.text.cache import ATTENTION, KeyValueBuffers
+from rushlight.text.record import Record
+
+_DEFAULT_CONTEXT = 2048
+# Long enough to keep the matrix products at their peak, and short enough to keep activations in the caches.
+_CHUNK = 128
+_PROBE_LENGTH = 12
+
+
+class _Step(nn.Module):
+    def __init__(self, model: Any, cache: KeyValueBuffers) -> None:
+        super().__init__()
+        self.model, self.cache = model, cache
+
+    def forward(self, ids: Tensor, start: Tensor) -> Tensor:
+        cache = self.cache.filled_to(start, ids.shape[1])
+        positions = (torch.arange(ids.shape[1]) + start)[None]
+        logits: Tensor = self.model(
+            ids, position_ids=positions, past_key_values=cache, use_cache=True, logits_to_keep=1
+        ).logits
+        return logits[:, -1]
+
+
+def export(name_or_folder: str | os.PathLike[str], *, context: int | None = None, **options: Any) -> exir.Program:
+    """Export a causal language model, loaded in float32, as a program for `rushlight.text.load`.
+
+    Args:
+        name_or_folder: A model's name on the Hugging Face hub, or a folder that `save_pretrained` wrote.
+        context: How many tokens the cache holds. By default 2048, or the model's limit if that is less.
+        options: `quantize`, `keep_float`, `verify`, `strip` and `metadata`, as for `rushlight.export`.
+    """
+    model, tokenizer = _load(os.fspath(name_or_folder))
+    context = _checked_context(context, model.config)
+    record = _describe(model, tokenizer, context)
+    metadata = {**(options.pop("metadata", None) or {}), **record.to_metadata(tokenizer.backend_tokenizer.to_str())}
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(
+        model.get_input_embeddings().num_embeddings, (1, min(_PROBE_LENGTH, context)), generator=generator
+    )
+    step = _with_cache(model, ids, context)
+    sizes = {1: torch.export.Dim.AUTO(min=1, max=record.chunk)}, None
+    return exir.export(step, (ids, torch.tensor(0)), dynamic_shapes=sizes, metadata=metadata, **options)
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        architecture = (config.architectures or [config.model_type])[0]
+        causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+        if causal is None or config.is_encoder_decoder or (config.architectures and causal.__name__ != architecture):
+            raise ExportError(f"{architecture} is not a causal language model; export it with rushlight.export")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+    except ExportError:
+        raise
+    except Exception as error:  # The hub's client, safetensors and transformers each have their own.
+        raise ExportError(f"cannot load {name} as a Hugging Face model: {error}") from error
+    # For a folder with no tokenizer, transformers makes up an empty one.
+    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise ExportError(f"{name} has no tokenizer that the tokenizers library can run, such as a tokenizer.json")
+    return model.eval(), tokenizer
+
+
+def _checked_context(context: int | None, config: Any) -> int:
+    limit = getattr(config.get_text_config(), "max_position_embeddings", None)
+    if context is None:
+        return min(_DEFAULT_CONTEXT, limit or _DEFAULT_CONTEXT)
+    if not isinstance(context, Integral) or context < 2:
+        raise ExportError(f"expected a context of at least 2 tokens, got {context!r}")
+    if limit is not None and context > limit:
+        raise ExportError(f"a context of {context} tokens is more than the {limit} that the model was made for")
+    return int(context)
+
+
+def _describe(model: Any, tokenizer: Any, context: int) -> Record:
+    stops = model.generation_config.eos_token_id
+    stops = [*(stops if isinstance(stops, list) else [stops]), tokenizer.eos_token_id]
+    return Record(
+        context=context,
+        chunk=min(_CHUNK, context),
+        stop_tokens=sorted({token for token in stops if token is not None}),
+        chat_template=tokenizer.get_chat_template() if tokenizer.chat_template else "",
+        special_tokens={name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
+    )
+
+
+def _with_cache(model: Any, ids: Tensor, context: int) -> _Step:
+    """Export only compares a file with this module, so the module is first compared with the model's own way."""
+    refusal = f"{type(model).__name__} can't be exported for generation"
+    try:
+        with torch.no_grad():
+            ordinary = model(ids, use_cache=True)
+            layers = ordinary.past_key_values.layers
+            if any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers):
+                raise NotImplementedError("it keeps other state than keys and values")
+            model.set_attn_implementation(ATTENTION)
+            step = _Step(model, KeyValueBuffers(layers, context))
+            ends = sorted({ids.shape[1] // 2, ids.shape[1] - 1, ids.shape[1]})
+            logits = [
+                step(ids[:, start:end], torch.tensor(start)) for start, end in zip([0, *ends], ends, strict=False)
+            ]
+            for buffer in step.cache.buffers():
+                buffer.zero_()
+    except Exception as error:
+        raise ExportError(f"{refusal}: {error}") from error
+    if not is_near(torch.cat(logits), ordinary.logits[0, torch.tensor(ends) - 1], slack=8):
+        raise ExportError(f"{refusal}: with a cache of fixed size, its logits change")
+    return step

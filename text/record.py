@@ -1,0 +1,41 @@
+"""What a language model's file says of itself, among the strings of its metadata."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from rushlight.errors import LoadError
+
+KEY = "rushlight.text"
+TOKENIZER_KEY = "rushlight.tokenizer"
+
+
+@dataclass(frozen=True)
+class Record:
+    """The method `forward(ids, start)` reads `ids[1, n]` from position `start` on, and gives the last one's logits."""
+
+    context: int
+    chunk: int  # The largest n.
+    stop_tokens: list[int]
+    chat_template: str  # Empty if there is none.
+    special_tokens: dict[str, str]  # The template's variables, such as bos_token.
+
+    def to_metadata(self, tokenizer_json: str) -> dict[str, str]:
+        return {KEY: json.dumps(dataclasses.asdict(self)), TOKENIZER_KEY: tokenizer_json}
+
+
+def read_record(metadata: Mapping[str, str]) -> Record:
+    if KEY not in metadata or TOKENIZER_KEY not in metadata:
+        raise LoadError("the file has no tokenizer: make it with `rushlight export NAME_OR_FOLDER` of a language model")
+    try:
+        fields = json.loads(metadata[KEY])
+        return Record(
+            context=max(int(fields["context"]), 1),
+            chunk=max(int(fields["chunk"]), 1),
+            stop_tokens=list(map(int, fields["stop_tokens"])),
+            chat_template=str(fields["chat_template"]),
+            special_tokens={str(name): str(token) for name, token in dict(fields["special_tokens"]).items()},
+        )
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise LoadError(f"the file's {KEY} entry is damaged: {error!r}") from None

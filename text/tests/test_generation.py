@@ -1,0 +1,139 @@
+import dataclasses
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import rushlight
+from rushlight import ExportError, LoadError, RunError, text
+from rushlight.text import template
+from rushlight.text.record import read_record
+from rushlight.text.tests import tiny_models
+
+CONTEXT = 160
+
+
+def exported(kind, folder, **saving):
+    model, tokenizer = tiny_models.save(kind, folder, **saving)
+    text.export(folder, context=CONTEXT).save(folder / "model.pte")
+    return SimpleNamespace(model=model, tokenizer=tokenizer, path=folder / "model.pte")
+
+
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    return exported("llama", tmp_path_factory.mktemp("a chat model"), chat_template=tiny_models.TEMPLATE)
+
+
+def greedy(model, ids, count):
+    return model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=count)[0, len(ids) :].tolist()
+
+
+def finished(generation):
+    pieces = list(generation)
+    assert "".join(pieces) == generation.text
+    return generation
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "qwen2"])
+def test_a_plain_model_continues_as_transformers_does_up_to_the_last_slot(kind, tmp_path):
+    plain = exported(kind, tmp_path)
+    prompt = "Longer than one chunk. " * 6
+    generation = finished(text.load(plain.path).generate(prompt, temperature=0))
+    assert generation.prompt_ids == plain.tokenizer(prompt).input_ids
+    assert generation.token_ids == greedy(plain.model, generation.prompt_ids, CONTEXT - len(prompt) + 1)
+    assert generation.finish_reason == "context"
+    with pytest.raises(RunError, match="no chat template"):
+        text.load(plain.path).generate([{"role": "user", "content": "Hello"}])
+
+
+def test_a_conversation_reuses_its_cache(chat):
+    model, messages = text.load(chat.path), [{"role": "user", "content": "Grüße, 世界"}]
+    first = finished(model.generate(messages[0]["content"], max_tokens=8, temperature=0))
+    assert first.prompt_ids == chat.tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+    assert first.token_ids == greedy(chat.model, first.prompt_ids, 8)
+    assert (first.finish_reason, first.reused_tokens) == ("max_tokens", 0)
+    messages += [{"role": "assistant", "content": first.text}, {"role": "user", "content": "And?"}]
+    second = finished(model.generate(messages, max_tokens=8, temperature=0))
+    assert second.token_ids == greedy(chat.model, second.prompt_ids, 8)
+    assert second.reused_tokens >= len(first.prompt_ids)
+
+
+def test_two_generations_can_take_turns(chat):
+    model = text.load(chat.path)
+    generations = [model.generate(prompt, max_tokens=12, temperature=0) for prompt in ("one", "other")]
+    list(zip(*generations, strict=False))
+    for generation in generations:
+        list(generation)
+        assert generation.token_ids == greedy(chat.model, generation.prompt_ids, 12)
+
+
+def test_a_seed_repeats_and_a_stop_token_ends(chat):
+    model = text.load(chat.path)
+    a, b, c = (finished(model.generate("Hi", max_tokens=12, temperature=2, seed=seed)).token_ids for seed in (1, 1, 2))
+    assert a == b != c
+    stopped = finished(model.generate("Hi", temperature=2, seed=1, stop=[a[3]]))
+    assert (stopped.token_ids, stopped.finish_reason) == (a[: a.index(a[3]) + 1], "stop")
+
+
+def test_no_piece_splits_a_character(chat):
+    script = iter([*chat.tokenizer("a猫🙂").input_ids, tiny_models.END_ID])
+    logits = np.eye(tiny_models.END_ID + 1, dtype=np.float32)
+    scripted = SimpleNamespace(metadata=rushlight.load(chat.path).metadata, run=lambda *_: [logits[next(script)]])
+    assert list(text.LanguageModel(scripted).generate("Hi", temperature=0)) == ["a", "猫", "🙂"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "message"),
+    [
+        ([1] * (CONTEXT + 1), {}, f"has {CONTEXT + 1} tokens, but the file's context holds {CONTEXT}"),
+        ([], {}, "empty"),
+        ([999], {}, "999"),
+        (["a"], {}, "token id"),
+        ("\ud800", {}, "not valid text"),
+        ("Hi", {"max_tokens": -1}, "max_tokens"),
+        ("Hi", {"stop": ["ab"]}, "'ab' is 2"),
+    ],
+    ids=["long", "empty", "unknown_id", "strings", "surrogate", "max_tokens", "stop"],
+)
+def test_mistakes_are_named(chat, prompt, options, message):
+    with pytest.raises(RunError, match=message):
+        list(text.load(chat.path).generate(prompt, **options))
+
+
+def test_a_template_runs_in_a_sandbox(chat):
+    record = dataclasses.replace(
+        read_record(rushlight.load(chat.path).metadata), chat_template="{{ messages.__class__.__name__ }}"
+    )
+    with pytest.raises(RunError, match="unsafe"):
+        template.render(record, [])
+
+
+def test_generating_needs_no_torch(chat):
+    script = "import sys, rushlight; list(rushlight.text.load(sys.argv[1]).generate('Hi', max_tokens=2))"
+    script += "; print({'torch', 'transformers'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script, chat.path], text=True) == "set()\n"
+
+
+def test_an_ordinary_file_is_refused():
+    with pytest.raises(LoadError, match="no tokenizer"):
+        text.load(rushlight.export(torch.nn.ReLU(), torch.ones(1)).buffer)
+
+
+@pytest.mark.parametrize(("kind", "message"), [("gemma2", "Gemma2ForCausalLM.*softcap"), ("mamba", "MambaForCausalLM")])
+def test_other_architectures_are_refused_by_name(tmp_path, kind, message):
+    tiny_models.save(kind, tmp_path)
+    with pytest.raises(ExportError, match=message):
+        text.export(tmp_path)
+
+
+def test_what_is_no_causal_model_or_too_long_a_context_is_refused(tmp_path):
+    transformers.BertConfig(architectures=["BertForMaskedLM"]).save_pretrained(tmp_path)
+    with pytest.raises(ExportError, match="BertForMaskedLM is not a causal language model"):
+        text.export(tmp_path)
+    tiny_models.save("gpt2", tmp_path)
+    with pytest.raises(ExportError, match="161 tokens is more than the 160"):
+        text.export(tmp_path, context=161)
