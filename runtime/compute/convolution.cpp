@@ -65,38 +65,4 @@ void convolve_transposed(const Geometry& geometry, const float* in, const float*
   }
 }
 
-Scratch weight_gradient_scratch(const Geometry& geometry) {
-  return product_scratch(geometry.out_channels, kGradientPixels);
-}
-
-void weight_gradient(const Geometry& geometry, const float* in, const float* out_gradient, float* patches,
-                     float* gradient, const Workspace& workspace) {
-  const Patches source(geometry, in);
-  const int64_t size = geometry.patch_size();
-  const int64_t pixel_size = geometry.groups * geometry.out_channels;
-  Product product;
-  product.batches = geometry.groups;
-  product.rows = geometry.out_channels;
-  product.columns = size;
-  product.right = {patches, size, 1, kGradientPixels * size};
-  product.out = gradient;
-  product.out_row_stride = size;
-  product.out_batch_stride = geometry.out_channels * size;
-  const int64_t rounds = std::max<int64_t>(divide_up(geometry.out_pixels(), kGradientPixels), 1);
-  for (int64_t round = 0; round < rounds; ++round) {
-    const Range pixels = part_of(geometry.out_pixels(), rounds, round);
-    const int parts = useful_workers(workspace, 16 * static_cast<double>(pixels.size() * geometry.groups * size));
-    share_out(workspace, parts, geometry.groups * parts, [&](int64_t task, float*, int64_t&) {
-      const int64_t group = task / parts;
-      const Range rows = part_of(pixels.size(), parts, task % parts);
-      source.gather(group, {pixels.begin + rows.begin, pixels.begin + rows.end}, {0, size},
-                    patches + (group * kGradientPixels + rows.begin) * size, size);
-    });
-    product.depth = pixels.size();
-    product.left = {out_gradient + pixels.begin * pixel_size, 1, pixel_size, geometry.out_channels};
-    multiply(product, workspace);
-    product.epilogue.residual = gradient;
-  }
-}
-
 }  // namespace rushlight::compute

@@ -26,11 +26,4 @@ Scratch transposed_scratch(const Geometry& geometry);
 void convolve_transposed(const Geometry& geometry, const float* in, const float* weights, const float* bias,
                          float* patches, float* out, const Workspace& workspace);
 
-// The gradient of `convolve` for its weights, as [groups, out_channels, patch_size]. `patches` is room for those of
-// kGradientPixels pixels, in every group.
-inline constexpr int64_t kGradientPixels = 768;
-Scratch weight_gradient_scratch(const Geometry& geometry);
-void weight_gradient(const Geometry& geometry, const float* in, const float* out_gradient, float* patches,
-                     float* gradient, const Workspace& workspace);
-
 }  // namespace rushlight::compute

@@ -66,7 +66,8 @@ void Trainer::roll_back() {
 // Checks the run's results, and returns its loss.
 Result<double> Trainer::measure() {
   RL_ASSIGN(const double loss, joint_.loss());
-  RL_REQUIRE(std::isfinite(loss), NotFinite, "the loss is not finite ({}), so the weights were left as they were", loss);
+  RL_REQUIRE(std::isfinite(loss), NotFinite, "the loss is not finite ({}), so the weights were left as they were",
+             loss);
 
   for (size_t i = 0; i < gradients_.size(); ++i) {
     RL_ASSIGN(gradients_[i], joint_.gradient(i));

@@ -59,8 +59,8 @@ class Trainer {
 
   HeapAllocator heap_;
   Workspace threads_;
-  std::vector<Optimizer::Slots> slots_;   // For each parameter.
-  std::vector<const float*> gradients_;   // Likewise.
+  std::vector<Optimizer::Slots> slots_;  // For each parameter.
+  std::vector<const float*> gradients_;  // Likewise.
   std::vector<Piece> pieces_;
   std::vector<std::byte*> earlier_buffers_;
   Generator earlier_generator_;

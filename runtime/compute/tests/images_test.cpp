@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/compute/batch_norm.h"
 #include "runtime/compute/convolution.h"
+#include "runtime/compute/gradients.h"
 #include "runtime/compute/matmul.h"
 #include "runtime/compute/pooling.h"
 #include "runtime/compute/tests/harness.h"
@@ -85,6 +87,7 @@ const Geometry kGeometries[] = {
     {1, {}, axis(3, 3, 2, 1), axis(4, 3, 2, 1), 1, 950, 2},
     {2, {}, axis(21, 2), axis(21, 2), 2, 1, 2},
     {2, {}, axis(29, 3, 2, 4, 2), axis(50, 3, 3, 4), 3, 5, 7},
+    {3, {}, axis(27, 3, 1, 1), axis(26, 3, 1, 1), 1, 9, 5},
     {0, {}, axis(4, 3), axis(4, 3), 1, 2, 2},
 };
 
@@ -115,12 +118,13 @@ TEST(Convolution, WeightGradient) {
   for (const Geometry& g : kGeometries) {
     SCOPED_TRACE(&g - kGeometries);
     const Case c(g);
-    const Guarded result(c.weight.size()), patches(g.groups * kGradientPixels * g.patch_size());
+    const Guarded result(c.weight.size()), sums(gradient_parts(g) * c.weight.size());
     std::vector<double> expected(result.size());
     c.for_each_term([&](int64_t i, int64_t w, int64_t o) { expected[w] += 1.0 * c.in[i] * c.out[o]; });
     const double tolerance = sum_tolerance(g.out_pixels());
     expect_computes(expected, tolerance, result, weight_gradient_scratch(g), [&](const Workspace& workspace) {
-      weight_gradient(g, c.in.data(), c.out.data(), patches.data(), result.data(), workspace);
+      weight_gradient(g, c.in.data(), c.out.data(), sums.data(), workspace);
+      std::copy_n(sums.data(), result.size(), result.data());
     });
   }
 }
@@ -148,6 +152,60 @@ TEST(Winograd, NanAndInfinityReachOnlyTheirOwnWindows) {
     c.in[c.in.size() / 2 + 70] = special;
     c.expect_convolution({Kind::Relu});
   }
+}
+
+TEST(Depthwise, Gradients) {
+  for (const Geometry& g : {Geometry{2, {}, axis(7, 3, 2, 4, 2), axis(9, 2, 3, 1), 3},
+                            Geometry{3, {}, axis(20, 3, 1, 1), axis(41, 5, 2, 2), 37}}) {
+    const Case c(g);
+    const Guarded bias(g.groups, 4), taps(c.weight.size()), sums(gradient_parts(g) * c.weight.size());
+    const Guarded of_input(c.in.size()), of_weight(c.weight.size());
+    std::vector<double> input_terms, weight_terms(c.weight.size());
+    for (int64_t i = 0; i < c.in.size(); ++i) input_terms.push_back(bias[i % g.groups]);
+    c.for_each_term([&](int64_t i, int64_t w, int64_t o) {
+      input_terms[i] += 1.0 * c.out[o] * c.weight[w];
+      weight_terms[w % g.taps() * g.groups + w / g.taps()] += 1.0 * c.in[i] * c.out[o];
+    });
+    copy_matrix({c.weight.data(), 1, g.taps()}, g.taps(), g.groups, taps.data(), g.groups);
+    expect_computes(input_terms, sum_tolerance(g.taps()), of_input, {}, [&](const Workspace& workspace) {
+      convolve_depthwise_transposed(g, c.out.data(), taps.data(), bias.data(), of_input.data(), workspace);
+    });
+    expect_computes(weight_terms, sum_tolerance(g.out_pixels()), of_weight, {}, [&](const Workspace& workspace) {
+      depthwise_weight_gradient(g, c.in.data(), c.out.data(), sums.data(), workspace);
+      std::copy_n(sums.data(), of_weight.size(), of_weight.data());
+    });
+  }
+}
+
+TEST(BatchNorm, MatchesPlainLoops) {
+  constexpr int64_t kRows = 1001, kChannels = 21;
+  const Guarded x(kRows * kChannels, 1), slope(x.size(), 2), weight(kChannels, 3), bias(kChannels, 4), result(x.size());
+  const Guarded mean(kChannels), variance(kChannels), inverse(kChannels), factors(3 * kChannels), rest(2 * kChannels);
+  std::vector<double> sums(2 * kBatchNormParts * kChannels), out(x.size()), of_input(x.size());
+  for (int64_t c = 0; c < kChannels; ++c) {
+    const auto average = [&](const auto& term) {
+      double sum = 0;
+      for (int64_t i = c; i < x.size(); i += kChannels) sum += term(i);
+      return sum / kRows;
+    };
+    const double center = average([&](int64_t i) { return x[i]; });
+    const double scale = 1 / std::sqrt(average([&](int64_t i) { return std::pow(x[i] - center, 2); }) + 0.1);
+    const double mean_slope = average([&](int64_t i) { return slope[i]; });
+    const double trend = average([&](int64_t i) { return slope[i] * (x[i] - center) * scale; });
+    inverse.data()[c] = static_cast<float>(scale);
+    for (int64_t i = c; i < x.size(); i += kChannels) {
+      out[i] = (x[i] - center) * scale * weight[c] + bias[c];
+      of_input[i] = (slope[i] - mean_slope - (x[i] - center) * scale * trend) * scale * weight[c];
+    }
+  }
+  const BatchNorm norm{kRows, kChannels, x.data(), weight.data(), sums.data(), factors.data()};
+  expect_computes(out, sum_tolerance(16), result, batch_norm_scratch(kChannels), [&](const Workspace& workspace) {
+    batch_norm(norm, bias.data(), 0.1, result.data(), mean.data(), variance.data(), workspace);
+  });
+  expect_computes(of_input, sum_tolerance(16), result, batch_norm_scratch(kChannels), [&](const Workspace& workspace) {
+    batch_norm_gradients(norm, slope.data(), mean.data(), inverse.data(), result.data(), rest.data(),
+                         rest.data() + kChannels, workspace);
+  });
 }
 
 TEST(Depthwise, EveryKernelMatchesPlainLoops) {

@@ -84,6 +84,23 @@ struct Elu : Takes<kFloats> {
   }
 };
 
+// The gradients of relu and of relu6.
+struct ThresholdGradient : Takes<kFloats> {
+  static constexpr int kPromoted = 2;
+  template <class T>
+  T operator()(T gradient, T x, T threshold) const {
+    return x <= threshold ? T(0) : gradient;
+  }
+};
+
+struct HardTanhGradient : Takes<kFloats> {
+  static constexpr int kPromoted = 2;
+  template <class T>
+  T operator()(T gradient, T x, T low, T high) const {
+    return x <= low ? T(0) : (x >= high ? T(0) : gradient);
+  }
+};
+
 struct Gate : Takes<kFloats> {
   static void float_row(float* out, const float* const* in, int64_t n) {
     float opened[kBlockBytes / sizeof(float)];
@@ -106,11 +123,17 @@ Status glu(Job& job) {
 }
 
 constexpr Operator kRows[] = {
-    map_op<Elu>("aten::elu.out", "TnnnO"),          op<gelu>("aten::gelu.out", "TsO", kFloats),
-    op<glu>("aten::glu.out", "TnO", kFloats),       map_op<HardSigmoid>("aten::hardsigmoid.out", "TO"),
-    map_op<HardSwish>("aten::hardswish.out", "TO"), map_op<LeakyRelu>("aten::leaky_relu.out", "TnO"),
-    map_op<Relu>("aten::relu.out", "TO"),           map_op<Sigmoid>("aten::sigmoid.out", "TO"),
+    map_op<Elu>("aten::elu.out", "TnnnO"),
+    op<gelu>("aten::gelu.out", "TsO", kFloats),
+    op<glu>("aten::glu.out", "TnO", kFloats),
+    map_op<HardSigmoid>("aten::hardsigmoid.out", "TO"),
+    map_op<HardSwish>("aten::hardswish.out", "TO"),
+    map_op<HardTanhGradient>("aten::hardtanh_backward.grad_input", "TTnnO"),
+    map_op<LeakyRelu>("aten::leaky_relu.out", "TnO"),
+    map_op<Relu>("aten::relu.out", "TO"),
+    map_op<Sigmoid>("aten::sigmoid.out", "TO"),
     map_op<Silu>("aten::silu.out", "TO"),
+    map_op<ThresholdGradient>("aten::threshold_backward.grad_input", "TTnO"),
 };
 
 }  // namespace

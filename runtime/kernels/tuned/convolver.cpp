@@ -1,6 +1,7 @@
 #include "runtime/kernels/tuned/convolver.h"
 
 #include "runtime/compute/convolution.h"
+#include "runtime/compute/gradients.h"
 #include "runtime/compute/strip.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/strides.h"
@@ -49,51 +50,62 @@ Tensor move_axis(const Tensor& x, int from, int to) {
   return permute(x, order);
 }
 
+// With strides of 1, a convolution's transpose is another convolution, whose kernel is flipped.
+std::optional<Geometry> reversed(Geometry geometry) {
+  for (compute::Axis* axis : {&geometry.depth, &geometry.height, &geometry.width}) {
+    axis->padding = (axis->kernel - 1) * axis->dilation - axis->padding;
+    if (axis->stride != 1 || axis->padding < 0) return std::nullopt;
+    std::swap(axis->in, axis->out);
+  }
+  std::swap(geometry.in_channels, geometry.out_channels);
+  return geometry;
+}
+
 }  // namespace
 
 Status Convolver::to_features(const Tensor& images, const Tensor* bias, const Tensor& out) const {
   if (dtype_ != DType::Float32) return solve_plainly(Unknown::Features, images, weight_, bias, out);
-  compute::Epilogue epilogue;
-  RL_ASSIGN(epilogue.bias, float_bias(bias));
-  RL_ASSIGN(const Tensor features, job_.stand_in(out, dtype_, order_));
-  const Tensor matrices = move_axis(grouped_weight(), 1, weight_.rank());
-  const Tensor taps = move_axis(matrices, 0, weight_.rank());
-  const auto copy_taps = [&](const Job& job, const Tensor& to) { copy(job, to, taps); };
-  RL_ASSIGN(const Tensor weights, is_depthwise() ? job_.derived(weight_, taps.sizes(), copy_taps) : panels(matrices));
-  RL_ASSIGN(const Workspace* threads, job_.threads(compute::convolution_scratch(geometry_)));
-  if (job_.is_rehearsal()) return {};
-  const auto convolve = is_depthwise() ? compute::convolve_depthwise : compute::convolve;
-  convolve(geometry_, images.data<float>(), weights.data<float>(), epilogue, features.data<float>(), *threads);
-  job_.deliver(out, features);
-  return {};
+  return convolve(geometry_, move_axis(grouped_weight(), 1, weight_.rank()), images, bias, out);
 }
 
 Status Convolver::to_images(const Tensor& features, const Tensor* bias, const Tensor& out) const {
   if (dtype_ != DType::Float32) return solve_plainly(Unknown::Images, features, weight_, bias, out);
+  if (const std::optional<Geometry> backwards = reversed(geometry_)) {
+    Tensor matrices = move_axis(grouped_weight(), 1, weight_.rank() - 1);
+    for (int axis = 1; axis < weight_.rank() - 1; ++axis) matrices = flip(matrices, axis);
+    return convolve(*backwards, matrices, features, bias, out);
+  }
   RL_ASSIGN(const float* offsets, float_bias(bias));
   RL_ASSIGN(const Tensor images, job_.stand_in(out, dtype_, order_));
-  RL_ASSIGN(const Tensor weights, job_.converted(weight_, dtype_, order_));
-  const Dims patch_sizes{geometry_.depth.out, geometry_.height.out, geometry_.width.out, geometry_.groups,
-                         geometry_.patch_size()};
-  RL_ASSIGN(const Tensor patches, job_.temporary(dtype_, patch_sizes, row_major(patch_sizes.size())));
-  RL_ASSIGN(const Workspace* threads, job_.threads(compute::transposed_scratch(geometry_)));
-  if (job_.is_rehearsal()) return {};
-  compute::convolve_transposed(geometry_, features.data<float>(), weights.data<float>(), offsets, patches.data<float>(),
-                               images.data<float>(), *threads);
+  if (is_depthwise()) {
+    RL_ASSIGN(const Tensor weights, job_.converted(weight_, dtype_, taps_first()));
+    RL_ASSIGN(const Workspace* threads, job_.threads());
+    if (job_.is_rehearsal()) return {};
+    compute::convolve_depthwise_transposed(geometry_, features.data<float>(), weights.data<float>(), offsets,
+                                           images.data<float>(), *threads);
+  } else {
+    RL_ASSIGN(const Tensor weights, job_.converted(weight_, dtype_, order_));
+    const Dims patch_sizes{geometry_.depth.out, geometry_.height.out, geometry_.width.out, geometry_.groups,
+                           geometry_.patch_size()};
+    RL_ASSIGN(const Tensor patches, job_.temporary(dtype_, patch_sizes, row_major(patch_sizes.size())));
+    RL_ASSIGN(const Workspace* threads, job_.threads(compute::transposed_scratch(geometry_)));
+    if (job_.is_rehearsal()) return {};
+    compute::convolve_transposed(geometry_, features.data<float>(), weights.data<float>(), offsets,
+                                 patches.data<float>(), images.data<float>(), *threads);
+  }
   job_.deliver(out, images);
   return {};
 }
 
 Status Convolver::to_weight(const Tensor& images, const Tensor& features, const Tensor& out) const {
   if (dtype_ != DType::Float32) return solve_plainly(Unknown::Weight, images, features, nullptr, out);
-  RL_ASSIGN(const Tensor gradient, job_.stand_in(out, dtype_, order_));
-  const Dims patch_sizes{geometry_.groups, compute::kGradientPixels, geometry_.patch_size()};
-  RL_ASSIGN(const Tensor patches, job_.temporary(dtype_, patch_sizes, row_major(patch_sizes.size())));
+  RL_ASSIGN(const Tensor sums, job_.temporary(dtype_, {compute::gradient_parts(geometry_), weight_.numel()}, {0, 1}));
   RL_ASSIGN(const Workspace* threads, job_.threads(compute::weight_gradient_scratch(geometry_)));
   if (job_.is_rehearsal()) return {};
-  compute::weight_gradient(geometry_, images.data<float>(), features.data<float>(), patches.data<float>(),
-                           gradient.data<float>(), *threads);
-  job_.deliver(out, gradient);
+  const auto sum = is_depthwise() ? compute::depthwise_weight_gradient : compute::weight_gradient;
+  sum(geometry_, images.data<float>(), features.data<float>(), sums.data<float>(), *threads);
+  const Dims order = is_depthwise() ? taps_first() : order_;
+  copy(job_, out, Tensor::dense(dtype_, weight_.sizes(), order, sums.data(), sums.nbytes()));
   return {};
 }
 
@@ -104,11 +116,36 @@ Status Convolver::to_bias(const Tensor& x, const Tensor& out) const {
   fill_zeros(job_, sums);
   dispatch<kComputedFloats>(dtype_, [&](auto zero) {
     for (int64_t pixel = 0; pixel < x.numel(); pixel += channels) {
+#pragma omp simd
       for (int64_t i = 0; i < channels; ++i) sums.data<double>()[i] += x.data<decltype(zero)>()[pixel + i];
     }
   });
   job_.deliver(out, sums);
   return {};
+}
+
+// `matrices` is [groups, kernel..., in_channels, out_channels].
+Status Convolver::convolve(const Geometry& geometry, const Tensor& matrices, const Tensor& in, const Tensor* bias,
+                           const Tensor& out) const {
+  compute::Epilogue epilogue;
+  RL_ASSIGN(epilogue.bias, float_bias(bias));
+  RL_ASSIGN(const Tensor result, job_.stand_in(out, dtype_, order_));
+  const Tensor taps = move_axis(matrices, 0, weight_.rank());
+  const auto copy_taps = [&](const Job& job, const Tensor& to) { copy(job, to, taps); };
+  RL_ASSIGN(const Tensor weights, is_depthwise() ? job_.derived(weight_, taps.sizes(), copy_taps) : panels(matrices));
+  RL_ASSIGN(const Workspace* threads, job_.threads(compute::convolution_scratch(geometry)));
+  if (job_.is_rehearsal()) return {};
+  const auto kernel = is_depthwise() ? compute::convolve_depthwise : compute::convolve;
+  kernel(geometry, in.data<float>(), weights.data<float>(), epilogue, result.data<float>(), *threads);
+  job_.deliver(out, result);
+  return {};
+}
+
+// The dim order in which a depthwise weight lies as [taps, groups].
+Dims Convolver::taps_first() const {
+  Dims order = slice(order_, 1, order_.size());
+  order.push_back(0);
+  return order;
 }
 
 bool Convolver::is_depthwise() const {

@@ -28,6 +28,9 @@ class Convolver {
  private:
   enum class Unknown : uint8_t { Features, Images, Weight };
 
+  Status convolve(const compute::Geometry& geometry, const Tensor& matrices, const Tensor& in, const Tensor* bias,
+                  const Tensor& out) const;
+  Dims taps_first() const;
   bool is_depthwise() const;
   Tensor grouped_weight() const;
   Result<Tensor> panels(const Tensor& matrices) const;

@@ -10,5 +10,6 @@ extern const Span<const Operator> kFusedOps;           // The rushlight:: operat
 extern const Span<const Operator> kQuantizedLayerOps;  // Those whose weights are integers.
 extern const Span<const Operator> kMatmulOps;          // ATen's mm, addmm and bmm.
 extern const Span<const Operator> kConvolutionOps;     // ATen's convolution and its gradient.
+extern const Span<const Operator> kTrainingOps;        // The rushlight:: operators of training graphs.
 
 }  // namespace rushlight::kernels
