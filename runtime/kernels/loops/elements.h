@@ -182,17 +182,20 @@ constexpr int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 
 // Python's // and %, for b != 0.
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == -1) return minus<int64_t>(0, a);  // The least int64 would trap.
-  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+  return a / b - (int64_t{a % b != 0} & int64_t{(a ^ b) < 0});
 }
 inline int64_t floor_remainder(int64_t a, int64_t b) { return minus(a, times(floor_quotient(a, b), b)); }
 
-// Not floor(a / b), whose quotient may round up to a whole number: 1 // 0.1 is 9.
+// Not floor(a / b), whose quotient may round up to a whole number: 1 // 0.1 is 9. `rest` is fmod(a, b).
+template <class T>
+T floor_quotient_given(T a, T b, T rest) {
+  const T whole = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
+  const T rounded = whole == 0 ? std::copysign(T(0), a / b) : std::nearbyint(whole);
+  return b == 0 ? a / b : rounded;
+}
 template <class T, std::enable_if_t<kIsFloat<T>, int> = 0>
 T floor_quotient(T a, T b) {
-  if (b == 0) return a / b;
-  const T rest = std::fmod(a, b);
-  const T whole = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
-  return whole == 0 ? std::copysign(T(0), a / b) : std::nearbyint(whole);
+  return floor_quotient_given(a, b, std::fmod(a, b));
 }
 
 // C's / and %, for b != 0 if they are integers.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/kernels/loops/job.h"
+#include "runtime/kernels/loops/vectorized.h"
 
 // The element-wise loop. An operator is a functor over one element of each operand; the driver broadcasts,
 // promotes, converts and shares out the work, and hands the functor consecutive elements of a compute type.
@@ -98,11 +99,25 @@ inline constexpr bool kHasFloatRow<F, std::void_t<decltype(&F::float_row)>> = tr
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, Bool>, uint8_t, T>;
 
+template <class T>
+T loaded(T element) {
+  return element;
+}
+inline Bool loaded(uint8_t byte) { return byte != 0; }
+
 template <class F, class T, class... Inputs>
 void apply(void* out, int64_t n, const Inputs*... in) {
   auto* results = static_cast<Stored<typename Shape<F, T>::Result>*>(out);
+  const auto loop = [=] {
 #pragma omp simd
-  for (int64_t i = 0; i < n; ++i) results[i] = F()(in[i]...);
+    for (int64_t i = 0; i < n; ++i) results[i] = F()(loaded(in[i])...);
+  };
+  // The rarer types are not worth the bytes of a second loop.
+  if constexpr (std::is_same_v<T, float> || kIsInteger<T>) {
+    vectorized(loop);
+  } else {
+    loop();
+  }
 }
 
 template <class F, class T, size_t... kIndex>
@@ -111,7 +126,7 @@ void unpack(void* out, const void* const* in, int64_t n, std::index_sequence<kIn
     const float* const rows[] = {static_cast<const float*>(in[kIndex])...};
     F::float_row(static_cast<float*>(out), rows, n);
   } else {
-    apply<F, T>(out, n, static_cast<const Input<F, T, sizeof...(kIndex), kIndex>*>(in[kIndex])...);
+    apply<F, T>(out, n, static_cast<const Stored<Input<F, T, sizeof...(kIndex), kIndex>>*>(in[kIndex])...);
   }
 }
 

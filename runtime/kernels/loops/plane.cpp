@@ -2,8 +2,10 @@
 
 #include <cstring>
 
+#include "runtime/compute/halves.h"
 #include "runtime/compute/rows.h"
 #include "runtime/kernels/loops/elements.h"
+#include "runtime/kernels/loops/vectorized.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -22,15 +24,26 @@ void convert_row(To* to, int64_t to_stride, const From* from, int64_t from_strid
     }
     if (to_stride == 1 && from_stride == 0) {
       const To value = *from;
+      return vectorized([=] {
 #pragma omp simd
-      for (int64_t i = 0; i < n; ++i) to[i] = value;
+        for (int64_t i = 0; i < n; ++i) to[i] = value;
+      });
+    }
+    if (to_stride == 1 && from_stride == -1) {
+#pragma omp simd
+      for (int64_t i = 0; i < n; ++i) to[i] = from[-i];
       return;
     }
+  } else if constexpr (std::is_same_v<To, float> && std::is_same_v<From, Float16>) {
+    if (to_stride == 1 && from_stride == 1) return compute::widen_halves(&from->bits, to, n);
+  } else if constexpr (std::is_same_v<To, Float16> && std::is_same_v<From, float>) {
+    if (to_stride == 1 && from_stride == 1) return compute::narrow_to_halves(from, &to->bits, n);
   } else if constexpr (kCommon && !kIsComplex<To> && !kIsComplex<From>) {
     if (to_stride == 1 && from_stride == 1) {
+      return vectorized([=] {
 #pragma omp simd
-      for (int64_t i = 0; i < n; ++i) to[i] = cast<To>(from[i]);
-      return;
+        for (int64_t i = 0; i < n; ++i) to[i] = cast<To>(from[i]);
+      });
     }
   }
   for (int64_t i = 0; i < n; ++i) to[i * to_stride] = cast<To>(from[i * from_stride]);

@@ -4,6 +4,7 @@
 
 #include "runtime/kernels/loops/job.h"
 #include "runtime/kernels/loops/plane.h"
+#include "runtime/kernels/loops/vectorized.h"
 
 // The loop that folds some axes of a tensor away. The order in which elements meet depends on sizes and strides
 // alone, never on the number of threads.
@@ -85,28 +86,42 @@ struct Loops {
     for (int64_t i = 0; i < count; ++i) new (static_cast<A*>(states) + i) A();
   }
 
+  // Element i of each of `count` columns, which start `apart` apart, goes to state i.
+  [[gnu::noinline]] static void add_columns(A* states, int64_t rows, const T* x, int64_t apart, int64_t count,
+                                            int64_t position, const Folding& folding) {
+    vectorized([=, &folding] {
+      for (int64_t j = 0; j < count; ++j) {
+#pragma omp simd
+        for (int64_t i = 0; i < rows; ++i) states[i].add(x[j * apart + i], position + j, folding);
+      }
+    });
+  }
+
   static void add_row(A& state, const T* x, int64_t n, int64_t position, const Folding& folding) {
+    int64_t done = 0;
     if constexpr (std::is_same_v<T, float> && kAddsFloats<A>) {
       constexpr int64_t kLongRow = 16;
       if (n >= kLongRow) return state.add_floats(x, n, position, folding);
+    } else if constexpr (!A::kOrdered) {
+      // Several states take turns, so that no step waits for the one before it.
+      constexpr int64_t kTurns = 64;
+      if (n >= 4 * kTurns) {
+        A parts[kTurns];
+        add_columns(parts, kTurns, x, kTurns, n / kTurns, position, folding);
+        for (const A& part : parts) state.merge(part, folding);
+        done = n - n % kTurns;
+      }
     }
     A local = state;
-    for (int64_t i = 0; i < n; ++i) local.add(x[i], position + i, folding);
+    for (int64_t i = done; i < n; ++i) local.add(x[i], position + i, folding);
     state = local;
   }
 
   static void add(void* erased, const Plane& x, Extent extent, int64_t position, const Folding& folding) {
     A* states = static_cast<A*>(erased);
-    if (x.stride == 1) {
-      for (int64_t i = 0; i < extent.rows; ++i) add_row(states[i], x.row<T>(i), extent.columns, position, folding);
-      return;
-    }
-    const int64_t rows = extent.rows;
-    for (int64_t j = 0; j < extent.columns; ++j) {
-      const T* column = x.transposed().row<T>(j);
-#pragma omp simd
-      for (int64_t i = 0; i < rows; ++i) states[i].add(column[i], position + j, folding);
-    }
+    if (x.stride != 1)
+      return add_columns(states, extent.rows, x.row<T>(0), x.stride, extent.columns, position, folding);
+    for (int64_t i = 0; i < extent.rows; ++i) add_row(states[i], x.row<T>(i), extent.columns, position, folding);
   }
 
   static void merge(void* state, const void* later, const Folding& folding) {

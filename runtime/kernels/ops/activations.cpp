@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "runtime/kernels/loops/plane.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/ops/functors.h"
 #include "runtime/kernels/ops/tables.h"
@@ -82,6 +81,15 @@ struct Elu : Takes<kFloats> {
   T operator()(T x, T alpha, T scale, T input_scale) const {
     return x > 0 ? x * scale : std::expm1(x * input_scale) * alpha * scale;
   }
+  static void float_row(float* out, const float* const* in, int64_t n) {
+    FloatRow below;
+    fill_row(below, n, [x = in[0], input_scale = in[3][0]](int64_t i) { return x[i] > 0 ? 0 : x[i] * input_scale; });
+    compute::function_row(compute::Function::Expm1, below, below, n);
+    fill_row(out, n, [x = in[0], alpha = in[1][0], scale = in[2][0], &below](int64_t i) {
+      const float negative = below[i] * alpha;
+      return (x[i] > 0 ? x[i] : negative) * scale;
+    });
+  }
 };
 
 // The gradients of relu and of relu6.
@@ -103,7 +111,7 @@ struct HardTanhGradient : Takes<kFloats> {
 
 struct Gate : Takes<kFloats> {
   static void float_row(float* out, const float* const* in, int64_t n) {
-    float opened[kBlockBytes / sizeof(float)];
+    FloatRow opened;
     compute::activate_row({Kind::Sigmoid}, in[1], opened, n);
     compute::binary_row(compute::Binary::Mul, in[0], opened, out, n);
   }

@@ -9,6 +9,7 @@ namespace rushlight::kernels {
 namespace {
 
 using compute::Binary;
+using compute::PairFunction;
 
 struct Arithmetic : Elementwise {
   static constexpr int kPromoted = 2;
@@ -81,6 +82,11 @@ struct FloorDiv : Dividing {
   T operator()(T a, T b) const {
     return floor_quotient(a, b);
   }
+  static void float_row(float* out, const float* const* in, int64_t n) {
+    FloatRow rest;
+    compute::function_row(PairFunction::Fmod, in[0], in[1], rest, n);
+    fill_row(out, n, [a = in[0], b = in[1], &rest](int64_t i) { return floor_quotient_given(a[i], b[i], rest[i]); });
+  }
 };
 
 struct TruncDiv : Dividing {
@@ -95,10 +101,16 @@ Status divide_and_round(Job& job) {
   if (!job.has(2)) return map<Div>(job, job.out(), {job[0], job[1]});
   if (job.string(2) == "floor") return map<FloorDiv>(job, job.out(), {job[0], job[1]});
   RL_CHECK(job.string(2) == "trunc", "rounding_mode must be None, 'floor' or 'trunc', got '{}'", job.string(2));
-  return map<TruncDiv>(job, job.out(), {job[0], job[1]});
+  const Operand operands[] = {job[0], job[1]};
+  if (!kHalves.has(result_type(operands)) || !job[1].is_tensor() || job.tensor(1).rank() == 0) {
+    return map<TruncDiv>(job, job.out(), {job[0], job[1]});
+  }
+  // PyTorch rounds the quotient to 16 bits before it truncates.
+  RL_TRY(map<Div>(job, job.out(), {job[0], job[1]}));
+  return map<TruncDiv>(job, job.out(), {job.out(), 1.0});
 }
 
-struct Fmod : Dividing {
+struct Fmod : WithRow<PairFunction::Fmod, Dividing> {
   template <class T>
   T operator()(T a, T b) const {
     return truncated_remainder(a, b);
@@ -108,13 +120,21 @@ struct Fmod : Dividing {
 // Takes the sign of the divisor.
 struct Remainder : Dividing {
   template <class T>
+  static T turned(T rest, T b) {
+    return (int{rest != 0} & int{(rest < 0) != (b < 0)}) != 0 ? plus(rest, b) : rest;
+  }
+  template <class T>
   T operator()(T a, T b) const {
-    const T rest = truncated_remainder(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    return turned(truncated_remainder(a, b), b);
+  }
+  static void float_row(float* out, const float* const* in, int64_t n) {
+    FloatRow rest;
+    compute::function_row(PairFunction::Fmod, in[0], in[1], rest, n);
+    fill_row(out, n, [b = in[1], &rest](int64_t i) { return turned(rest[i], b[i]); });
   }
 };
 
-struct Pow : Elementwise {
+struct Pow : WithRow<PairFunction::Pow, Elementwise> {
   template <class T>
   T operator()(T base, T exponent) const {
     if constexpr (kIsInteger<T>) {
@@ -156,7 +176,7 @@ Status power_of_number(Job& job) {
   return map<Pow>(job, job.out(), operands);
 }
 
-struct Atan2 : ToFloat<kReals> {
+struct Atan2 : WithRow<PairFunction::Atan2, ToFloat<kReals>> {
   template <class T>
   T operator()(T a, T b) const {
     return std::atan2(a, b);
@@ -173,14 +193,24 @@ struct Copysign : ToFloat<kReals> {
 struct Hypot : ToFloat<kReals> {
   template <class T>
   T operator()(T a, T b) const {
-    return std::hypot(a, b);
+    if constexpr (std::is_same_v<T, float>) {
+      // In float64 the squares can neither overflow nor vanish. Infinity beats NaN.
+      const auto length = static_cast<T>(std::sqrt(double{a} * a + double{b} * b));
+      return (int{std::abs(a) == kTop<T>} | int{std::abs(b) == kTop<T>}) != 0 ? kTop<T> : length;
+    } else {
+      return std::hypot(a, b);
+    }
   }
 };
 
 struct Nextafter : Takes<kComputedFloats> {
   template <class T>
   T operator()(T a, T b) const {
-    return std::nextafter(a, b);
+    // Floats of one sign are in the order of their bits.
+    using Bits = std::conditional_t<std::is_same_v<T, float>, uint32_t, uint64_t>;
+    const T neighbour = bit_cast<T>((a < b) == (a > 0) ? bit_cast<Bits>(a) + 1 : bit_cast<Bits>(a) - 1);
+    const T next = a == 0 ? std::copysign(std::numeric_limits<T>::denorm_min(), b) : neighbour;
+    return (int{a < b} | int{a > b}) != 0 ? next : (a == b ? b : a + b);
   }
 };
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "runtime/compute/functions.h"
 #include "runtime/compute/rows.h"
 #include "runtime/kernels/loops/map.h"
+#include "runtime/kernels/loops/plane.h"
 
 // Bases for element-wise functors, by what they accept.
 namespace rushlight::kernels {
@@ -21,15 +23,30 @@ struct ToFloat : Takes<kAccepted> {
 template <auto kFunction, class Base>
 struct WithRow : Base {
   static void float_row(float* out, const float* const* in, int64_t n) {
-    using Function = decltype(kFunction);
-    if constexpr (std::is_same_v<Function, compute::Unary>) {
+    using Kind = decltype(kFunction);
+    if constexpr (std::is_same_v<Kind, compute::Unary>) {
       compute::unary_row(kFunction, in[0], out, n);
-    } else if constexpr (std::is_same_v<Function, compute::Binary>) {
+    } else if constexpr (std::is_same_v<Kind, compute::Binary>) {
       compute::binary_row(kFunction, in[0], in[1], out, n);
+    } else if constexpr (std::is_same_v<Kind, compute::Function>) {
+      compute::function_row(kFunction, in[0], out, n);
+    } else if constexpr (std::is_same_v<Kind, compute::PairFunction>) {
+      compute::function_row(kFunction, in[0], in[1], out, n);
     } else {
       compute::activate_row({kFunction}, in[0], out, n);
     }
   }
 };
+
+// Room for a step of a `float_row` that takes several.
+using FloatRow = float[kBlockBytes / sizeof(float)];
+
+template <class Element>
+void fill_row(float* out, int64_t n, const Element& element) {
+  vectorized([=] {
+#pragma omp simd
+    for (int64_t i = 0; i < n; ++i) out[i] = element(i);
+  });
+}
 
 }  // namespace rushlight::kernels

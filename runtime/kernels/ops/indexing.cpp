@@ -143,13 +143,17 @@ Status scatter_along(const Job& job, const Scattering& how) {
 Status scatter_replacing(Job& job) { return scatter_along(job, {}); }
 Status scatter_adding(Job& job) { return scatter_along(job, {Combine::Add}); }
 
-// The older overloads have no `include_self`, and their own names for a sum and a product.
+Status scatter_combining(Job& job) {
+  const std::string_view name = job.string(4);
+  RL_CHECK(name == "add" || name == "multiply", "reduce must be add or multiply, got '{}'", name);
+  return scatter_along(job, {name == "add" ? Combine::Add : Combine::Multiply});
+}
+
 Status scatter_reducing(Job& job) {
   const std::string_view name = job.string(4);
-  const bool includes_self = !job[5].is_number() || job.boolean(5);
-  if (name == "sum" || name == "add" || name == "mean")
-    return scatter_along(job, {Combine::Add, includes_self, name == "mean"});
-  if (name == "prod" || name == "multiply") return scatter_along(job, {Combine::Multiply, includes_self});
+  const bool includes_self = job.boolean(5);
+  if (name == "sum" || name == "mean") return scatter_along(job, {Combine::Add, includes_self, name == "mean"});
+  if (name == "prod") return scatter_along(job, {Combine::Multiply, includes_self});
   RL_CHECK(name == "amax" || name == "amin", "reduce must be sum, prod, mean, amax or amin, got '{}'", name);
   RL_TRY(check_dtype(job.tensor(0), kReals));
   return scatter_along(job, {name == "amax" ? Combine::Max : Combine::Min, includes_self});
@@ -164,10 +168,10 @@ constexpr Operator kRows[] = {
     op<embedding>("aten::embedding.out", "TTnnnO", kAllDTypes, prepare_offsets<1>),
     op<gather_elements>("aten::gather.out", "TnTnO", kAllDTypes, prepare_offsets<2>),
     op<index_select>("aten::index_select.out", "TnTO", kAllDTypes, prepare_offsets<2>),
-    op<scatter_reducing>("aten::scatter.reduce_out", "TnTTsO", kAllDTypes, prepare_offsets<2>),
+    op<scatter_combining>("aten::scatter.reduce_out", "TnTTsO", kAllDTypes, prepare_offsets<2>),
     op<scatter_replacing>("aten::scatter.src_out", "TnTTO", kAllDTypes, prepare_offsets<2>),
     op<scatter_replacing>("aten::scatter.value_out", "TnTnO", kAllDTypes, prepare_offsets<2>),
-    op<scatter_reducing>("aten::scatter.value_reduce_out", "TnTnsO", kAllDTypes, prepare_offsets<2>),
+    op<scatter_combining>("aten::scatter.value_reduce_out", "TnTnsO", kAllDTypes, prepare_offsets<2>),
     op<scatter_adding>("aten::scatter_add.out", "TnTTO", kAllDTypes, prepare_offsets<2>),
     op<scatter_reducing>("aten::scatter_reduce.two_out", "TnTTsnO", kAllDTypes, prepare_offsets_and_counts),
 };

@@ -91,21 +91,28 @@ Status repeat_positions(Job& job) {
   Tensor& out = job.out();
   RL_TRY(check_dtype(repeats, kIndices));
   RL_TRY(check_rank(repeats, 1, 1));
-  if (job.is_rehearsal()) return job.shape_by_data(out, repeats.dtype(), {job.has(1) ? job.integer(1) : -1});
-  RL_ASSIGN(const Tensor counts, start_offsets(job, repeats.sizes()));
-  copy(job, counts, repeats);
-  const Span<const int64_t> each(counts.data<int64_t>(), counts.numel());
+  // No bound follows from the sizes, so an output that has no memory yet needs the total itself.
+  if (job.is_rehearsal() && !out.is_unsized()) return check_same_dtype(repeats, out);
+  const auto count_at = [&](int64_t i) -> int64_t {
+    const int64_t offset = i * repeats.stride(0);
+    return repeats.dtype() == DType::Int64 ? repeats.data<int64_t>()[offset] : repeats.data<int32_t>()[offset];
+  };
   int64_t total = 0;
-  for (const int64_t count : each) {
-    RL_CHECK(0 <= count && count <= kMaxAmount, "an element cannot be repeated {} times", count);
-    total += count;
+  for (int64_t i = 0; i < repeats.numel(); ++i) {
+    RL_CHECK(0 <= count_at(i) && count_at(i) <= kMaxAmount, "an element cannot be repeated {} times", count_at(i));
+    total = plus(total, count_at(i));
   }
   RL_CHECK(!job.has(1) || job.integer(1) == total, "the repeats add up to {}, but output_size is {}", total,
            job.integer(1));
-  RL_TRY(job.shape_by_data(out, repeats.dtype(), {total}));
-  dispatch<kIndices>(out.dtype(), [&](auto position) {
-    auto* next = out.data<decltype(position)>();
-    for (const int64_t count : each) next = std::fill_n(next, count, position++);
+  RL_TRY(out.resize(repeats.dtype(), {total}));
+  if (job.is_rehearsal()) return {};
+  dispatch<kIndices>(out.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    T* next = out.data<T>();
+    T* const end = next + total;
+    // The counts are bounded again, in case the output overlaps them.
+    for (int64_t i = 0; i < repeats.numel(); ++i)
+      next = std::fill_n(next, std::min<int64_t>(count_at(i), end - next), static_cast<T>(i));
   });
   return {};
 }
@@ -114,7 +121,7 @@ constexpr Operator kRows[] = {
     op<masked_scatter>("aten::masked_scatter.out", "TTTO", kAllDTypes, prepare_masked),
     sized_by_data(op<masked_select>("aten::masked_select.out", "TTO", kAllDTypes, prepare_masked)),
     sized_by_data(op<nonzero>("aten::nonzero.out", "TO", kAllDTypes, prepare_nonzero)),
-    sized_by_data(op<repeat_positions>("aten::repeat_interleave.Tensor_out", "Tn?O", kIndices, prepare_offsets<0>)),
+    sized_by_data(op<repeat_positions>("aten::repeat_interleave.Tensor_out", "Tn?O", kIndices)),
 };
 
 }  // namespace

@@ -1,8 +1,9 @@
 // Random operators. They draw from the module's generator in the order that PyTorch draws from its own, so the same
-// seed gives the same numbers, apart from dropout.
+// seed gives the same numbers.
 
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "runtime/core/generator.h"
 #include "runtime/kernels/loops/copy.h"
@@ -132,8 +133,7 @@ Status dropout(Job& job) {
   const double kept = job.has(2) && !job.boolean(2) ? 1 : 1 - job.real(1);
   RL_TRY(job.shape(mask, DType::Bool, x.sizes()));
   RL_TRY(draw_into<Bool>(job, mask, [&](Generator& generator, Bool* flags, int64_t n) {
-    const auto limit = static_cast<uint64_t>(kept * 0x1p32);
-    for (int64_t i = 0; i < n; ++i) flags[i] = kept == 1 || generator.engine() < limit;
+    for (int64_t i = 0; i < n; ++i) flags[i] = kept == 1 || (kept > 0 && next_uniform<double>(generator) < kept);
   }));
   return map<Drop>(job, job.tensor(3), {x, mask, kept == 0 ? 0 : 1 / kept});
 }

@@ -136,20 +136,31 @@ void add_scaled(T* sums, const T* row, T weight, int64_t n, bool is_first) {
   }
 }
 
+// For one channel. A width that is known here, unlike 0, lets the inner loop unroll.
+template <int64_t kWidth, class T>
+void resize_line(T* out, const T* row, const Filter<T>& filter, int64_t length) {
+  const int64_t width = kWidth != 0 ? kWidth : filter.width();
+  const Tap<T>* taps = filter.taps(0);
+  for (int64_t w = 0; w < length; ++w, taps += width) {
+    T sum = row[taps[0].position] * taps[0].weight;
+#pragma GCC unroll 4
+    for (int64_t i = 1; i < width; ++i) sum += row[taps[i].position] * taps[i].weight;
+    out[w] = sum;
+  }
+}
+
 template <class T>
 void resize_row(T* out, const T* row, const Filter<T>& filter, Extent extent) {
   const int64_t width = filter.width();
-  const Tap<T>* taps = filter.taps(0);
-  for (int64_t w = 0; w < extent.rows; ++w, taps += width) {
-    if (extent.columns == 1) {
-      T sum = row[taps[0].position] * taps[0].weight;
-      for (int64_t i = 1; i < width; ++i) sum += row[taps[i].position] * taps[i].weight;
-      out[w] = sum;
-      continue;
-    }
+  if (extent.columns == 1) {
+    if (width == 1) return resize_line<1>(out, row, filter, extent.rows);
+    if (width == 2) return resize_line<2>(out, row, filter, extent.rows);
+    return width == 4 ? resize_line<4>(out, row, filter, extent.rows) : resize_line<0>(out, row, filter, extent.rows);
+  }
+  for (int64_t w = 0; w < extent.rows; ++w) {
     for (int64_t i = 0; i < width; ++i) {
-      add_scaled(out + w * extent.columns, row + taps[i].position * extent.columns, taps[i].weight, extent.columns,
-                 i == 0);
+      const Tap<T> tap = filter.taps(w)[i];
+      add_scaled(out + w * extent.columns, row + tap.position * extent.columns, tap.weight, extent.columns, i == 0);
     }
   }
 }

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/kernels/loops/window.h"
+#include "runtime/kernels/loops/job.h"
+#include "runtime/kernels/loops/vectorized.h"
 #include "runtime/kernels/ops/cubic.h"
 #include "runtime/kernels/ops/tables.h"
 
@@ -73,9 +74,9 @@ Taps<C> taps_along(const Sampling& how, C coordinate, int64_t length, int64_t st
 
 // `point` lists its coordinates from the last axis backwards, `apart` elements apart.
 template <class T>
-Taps<Computed<T>> taps_at(const Sampling& how, const Tensor& x, const T* point, int64_t apart) {
+void find_taps(Taps<Computed<T>>& taps, const Sampling& how, const Tensor& x, const T* point, int64_t apart) {
   using C = Computed<T>;
-  Taps<C> taps;
+  taps.count = 0;
   taps.add(0, 1);
   for (int axis = x.rank() - 1; axis >= 2; --axis, point += apart) {
     const Taps<C> along = taps_along<C>(how, *point, x.size(axis), x.stride(axis));
@@ -89,35 +90,52 @@ Taps<Computed<T>> taps_at(const Sampling& how, const Tensor& x, const T* point, 
     }
     taps.count *= along.count;
   }
-  return taps;
+}
+
+// Samples one row of the output. A run of points goes through one channel after another, which suits the cache.
+template <class T>
+void sample_row(const Sampling& how, const Tensor& x, const Tensor& grid, const Tensor& out, int64_t row) {
+  const int last = x.rank() - 1;
+  const T* points = grid.data<T>();
+  T* results = out.data<T>();
+  int64_t image = row;
+  for (int axis = last - 1; axis >= 2; image /= out.size(axis), --axis) {
+    points += image % out.size(axis) * grid.stride(axis - 1);
+    results += image % out.size(axis) * out.stride(axis);
+  }
+  points += image * grid.stride(0);
+  results += image * out.stride(0);
+  constexpr int64_t kRun = 32;
+  Taps<Computed<T>> taps[kRun];
+  for (int64_t first = 0; first < out.size(last); first += kRun) {
+    const int64_t count = std::min(kRun, out.size(last) - first);
+    for (int64_t w = 0; w < count; ++w)
+      find_taps(taps[w], how, x, points + (first + w) * grid.stride(last - 1), grid.stride(last));
+    for (int64_t c = 0; c < x.size(1); ++c) {
+      const T* channel = x.data<T>() + image * x.stride(0) + c * x.stride(1);
+      for (int64_t w = 0; w < count; ++w) {
+        Computed<T> sum = 0;
+        for (int i = 0; i < taps[w].count; ++i) sum += channel[taps[w].offsets[i]] * taps[w].weights[i];
+        results[c * out.stride(1) + (first + w) * out.stride(last)] = cast<T>(sum);
+      }
+    }
+  }
 }
 
 template <class T>
 void sample(const Job& job, const Sampling& how, const Tensor& x, const Tensor& grid, const Tensor& out) {
-  const int last = x.rank() - 1;
-  const int64_t width = out.size(last);
-  job.parallel_for(
-      out.numel() / (x.size(1) * width), width * (32 + 4 * x.size(1)), [&](int64_t begin, int64_t end, int /*worker*/) {
-        for (int64_t row = begin; row < end; ++row) {
-          const T* points = grid.data<T>();
-          T* results = out.data<T>();
-          int64_t image = row;
-          for (int axis = last - 1; axis >= 2; image /= out.size(axis), --axis) {
-            points += image % out.size(axis) * grid.stride(axis - 1);
-            results += image % out.size(axis) * out.stride(axis);
-          }
-          for (int64_t w = 0; w < width; ++w) {
-            const auto taps =
-                taps_at(how, x, points + image * grid.stride(0) + w * grid.stride(last - 1), grid.stride(last));
-            for (int64_t c = 0; c < x.size(1); ++c) {
-              const T* channel = x.data<T>() + image * x.stride(0) + c * x.stride(1);
-              Computed<T> sum = 0;
-              for (int i = 0; i < taps.count; ++i) sum += channel[taps.offsets[i]] * taps.weights[i];
-              results[image * out.stride(0) + c * out.stride(1) + w * out.stride(last)] = cast<T>(sum);
-            }
-          }
-        }
-      });
+  const int64_t width = out.sizes().back();
+  job.parallel_for(out.numel() / (x.size(1) * width), width * (32 + 4 * x.size(1)),
+                   [&](int64_t begin, int64_t end, int /*worker*/) {
+                     const auto rows = [&] {
+                       for (int64_t row = begin; row < end; ++row) sample_row<T>(how, x, grid, out, row);
+                     };
+                     if constexpr (std::is_same_v<T, float>) {
+                       vectorized(rows);
+                     } else {
+                       rows();
+                     }
+                   });
 }
 
 template <int kAxes>

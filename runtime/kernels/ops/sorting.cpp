@@ -78,7 +78,11 @@ template <bool kAfterEquals, class T>
 int64_t place_of(T x, const T* sorted, int64_t n) {
   const auto precedes = [&](T y) { return kAfterEquals ? !(y > x) : !(y >= x); };
   int64_t first = 0;
-  for (; n > 0; n /= 2) first += precedes(sorted[first + n / 2]) ? n - n / 2 : 0;
+  while (n > 0) {
+    const int64_t passed = precedes(sorted[first + n / 2]) ? 1 : 0;
+    first += passed * (n / 2 + 1);
+    n = (n - passed) / 2;
+  }
   return first;
 }
 

@@ -65,7 +65,7 @@ Status transform_complex(const Job& job, int axis, const Tensor& from, const Ten
 }
 
 // For even n: neighbouring reals become one complex number, and the spectra of the two halves are then told apart.
-Status transform_real(const Job& job, int axis, const Tensor& from, const Tensor& to) {
+Status transform_even_real(const Job& job, int axis, const Tensor& from, const Tensor& to) {
   const int64_t n = from.size(axis);
   const int64_t half = n / 2;
   RL_ASSIGN(Complex * roots, plan_memory(job, n));
@@ -82,6 +82,31 @@ Status transform_real(const Job& job, int axis, const Tensor& from, const Tensor
       lane.of<Complex>(1)[k] = (a + b + Complex(odd.imag(), -odd.real())) * scale;
     }
     lane.of<Complex>(1)[half].imag(0);
+  });
+}
+
+// The same steps backwards. Between two conjugations, the forward transform is the inverse.
+Status transform_to_even_real(const Job& job, int axis, const Tensor& from, const Tensor& to) {
+  const int64_t n = to.size(axis);
+  const int64_t half = n / 2;
+  RL_ASSIGN(Complex * roots, plan_memory(job, n));
+  fill_roots(roots, half, n);
+  const Fourier fourier(half, roots + half);
+  const double scale = scale_of(job, n);
+  return along(job, axis, n, from, to, [&](const Lane& lane) {
+    auto* work = static_cast<Complex*>(lane.spare);
+    const Complex* kept = lane.of<Complex>(0);
+    for (int64_t k = 0; k < half; ++k) {
+      const Complex a = k == 0 ? kept[0].real() : std::conj(kept[k]);
+      const Complex b = k == 0 ? kept[half].real() : kept[half - k];
+      const Complex odd = times(a - b, roots[k]);
+      work[k] = a + b + Complex(odd.imag(), -odd.real());
+    }
+    const Complex* pairs = fourier.transform(work);
+    for (int64_t i = 0; i < half; ++i) {
+      lane.of<double>(1)[2 * i] = pairs[i].real() * scale;
+      lane.of<double>(1)[2 * i + 1] = pairs[i].imag() * -scale;
+    }
   });
 }
 
@@ -118,7 +143,7 @@ Status real_to_complex(Job& job) {
   const int64_t n = x.size(last);
   RL_TRY(job.shape(job.out(), complex_type(x.dtype()), with_size(x.sizes(), last, job.boolean(3) ? n / 2 + 1 : n)));
   if (job.is_rehearsal()) return {};
-  RL_TRY(job.boolean(3) && n % 2 == 0 ? transform_real(job, last, x, job.out())
+  RL_TRY(job.boolean(3) && n % 2 == 0 ? transform_even_real(job, last, x, job.out())
                                       : transform_complex(job, last, x, job.out(), true));
   return transform_in_place(job, job.out(), slice(axes, 0, axes.size() - 1), true);
 }
@@ -138,7 +163,7 @@ Status complex_to_real(Job& job) {
     copy(job, x, job.tensor(0));
     RL_TRY(transform_in_place(job, x, slice(axes, 0, axes.size() - 1), false));
   }
-  return transform_to_real(job, last, x, job.out());
+  return (job.integer(3) % 2 == 0 ? transform_to_even_real : transform_to_real)(job, last, x, job.out());
 }
 
 template <bool kCopiesInput>

@@ -9,86 +9,87 @@
 namespace rushlight::kernels {
 namespace {
 
+using compute::Function;
 using compute::Unary;
 
-struct Acos : ToFloat<> {
+struct Acos : WithRow<Function::Acos, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::acos(x);
   }
 };
 
-struct Acosh : ToFloat<> {
+struct Acosh : WithRow<Function::Acosh, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::acosh(x);
   }
 };
 
-struct Asin : ToFloat<> {
+struct Asin : WithRow<Function::Asin, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::asin(x);
   }
 };
 
-struct Asinh : ToFloat<> {
+struct Asinh : WithRow<Function::Asinh, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::asinh(x);
   }
 };
 
-struct Atan : ToFloat<> {
+struct Atan : WithRow<Function::Atan, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::atan(x);
   }
 };
 
-struct Atanh : ToFloat<> {
+struct Atanh : WithRow<Function::Atanh, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::atanh(x);
   }
 };
 
-struct Cos : ToFloat<> {
+struct Cos : WithRow<Function::Cos, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::cos(x);
   }
 };
 
-struct Cosh : ToFloat<> {
+struct Cosh : WithRow<Function::Cosh, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::cosh(x);
   }
 };
 
-struct Sin : ToFloat<> {
+struct Sin : WithRow<Function::Sin, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::sin(x);
   }
 };
 
-struct Sinh : ToFloat<> {
+struct Sinh : WithRow<Function::Sinh, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::sinh(x);
   }
 };
 
-struct Tan : ToFloat<> {
+struct Tan : WithRow<Function::Tan, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::tan(x);
   }
 };
 
-struct Log10 : ToFloat<> {
+struct Log10 : WithRow<Function::Log10, ToFloat<>> {
   template <class T>
   T operator()(T x) const {
     return std::log10(x);
@@ -123,21 +124,21 @@ struct Tanh : WithRow<Unary::Tanh, ToFloat<>> {
   }
 };
 
-struct Erfc : ToFloat<kReals> {
+struct Erfc : WithRow<Function::Erfc, ToFloat<kReals>> {
   template <class T>
   T operator()(T x) const {
     return std::erfc(x);
   }
 };
 
-struct Exp2 : ToFloat<kReals> {
+struct Exp2 : WithRow<Function::Exp2, ToFloat<kReals>> {
   template <class T>
   T operator()(T x) const {
     return std::exp2(x);
   }
 };
 
-struct Expm1 : ToFloat<kReals> {
+struct Expm1 : WithRow<Function::Expm1, ToFloat<kReals>> {
   template <class T>
   T operator()(T x) const {
     return std::expm1(x);
@@ -151,7 +152,7 @@ struct Log1P : ToFloat<kReals> {
   }
 };
 
-struct Log2 : ToFloat<kReals> {
+struct Log2 : WithRow<Function::Log2, ToFloat<kReals>> {
   template <class T>
   T operator()(T x) const {
     return std::log2(x);
@@ -179,7 +180,7 @@ struct Reciprocal : ToFloat<> {
   }
 };
 
-struct Erfinv : ToFloat<kReals> {
+struct Erfinv : WithRow<Function::Erfinv, ToFloat<kReals>> {
   template <class T>
   T operator()(T x) const {
     const double y = std::abs(x);
@@ -189,7 +190,7 @@ struct Erfinv : ToFloat<kReals> {
     const double logarithm = std::log1p(-y * y);
     const double middle = 2 / (kPi * kShape) + logarithm / 2;
     double root = std::sqrt(std::sqrt(middle * middle - logarithm / kShape) - middle);
-    for (int step = 0; step < (std::is_same_v<T, float> ? 1 : 3); ++step) {
+    for (int step = 0; step < 3; ++step) {
       const double excess = y < 0.5 ? std::erf(root) - y : (1 - y) - std::erfc(root);
       const double newton = excess * std::sqrt(kPi) / 2 * std::exp(root * root);
       root -= newton / (1 + root * newton);
@@ -202,9 +203,18 @@ struct Erfinv : ToFloat<kReals> {
 struct Logit : ToFloat<kReals> {
   static constexpr int kPromoted = 1;
   template <class T>
+  static T odds(T x, T eps) {
+    const T bounded = x < eps ? eps : smaller(x, 1 - eps);
+    const T p = eps < 0 ? x : bounded;
+    return p / (1 - p);
+  }
+  template <class T>
   T operator()(T x, T eps) const {
-    const T p = eps < 0 ? x : (x < eps ? eps : (x > 1 - eps ? 1 - eps : x));
-    return std::log(p / (1 - p));
+    return std::log(odds(x, eps));
+  }
+  static void float_row(float* out, const float* const* in, int64_t n) {
+    fill_row(out, n, [x = in[0], eps = in[1][0]](int64_t i) { return odds(x[i], eps); });
+    compute::unary_row(Unary::Log, out, out, n);
   }
 };
 
@@ -215,6 +225,10 @@ struct Abs : Takes<kNumbers> {
   auto operator()(T x) const {
     if constexpr (kIsInteger<T>) {
       return x < 0 ? minus<T>(0, x) : x;
+    } else if constexpr (kIsComplex<T>) {
+      // std::abs is slow, and needed only where the squares overflow or vanish.
+      const double squares = x.real() * x.real() + x.imag() * x.imag();
+      return std::isnormal(squares) ? std::sqrt(squares) : std::abs(x);
     } else {
       return std::abs(x);
     }
@@ -251,46 +265,31 @@ struct Conjugate : Elementwise {
   }
 };
 
-template <class T>
-T whole_below(T x) {
-  const T nearest = nearest_whole(x);
-  return nearest > x ? minus<T>(nearest, 1) : nearest;
-}
-
-template <class T>
-T with_sign_of(T x, T whole) {
-  if constexpr (kIsFloat<T>) {
-    return std::copysign(whole, x);
-  } else {
-    return x;
-  }
-}
-
 struct Round : Takes<kRealNumbers> {
   template <class T>
   T operator()(T x) const {
-    return nearest_whole(x);
+    return kIsFloat<T> ? static_cast<T>(std::nearbyint(x)) : x;
   }
 };
 
 struct Floor : Takes<kRealNumbers> {
   template <class T>
   T operator()(T x) const {
-    return whole_below(x);
+    return kIsFloat<T> ? static_cast<T>(std::floor(x)) : x;
   }
 };
 
 struct Ceil : Takes<kRealNumbers> {
   template <class T>
   T operator()(T x) const {
-    return with_sign_of(x, whole_below(minus<T>(0, x)));
+    return kIsFloat<T> ? static_cast<T>(std::ceil(x)) : x;
   }
 };
 
 struct Trunc : Takes<kRealNumbers> {
   template <class T>
   T operator()(T x) const {
-    return with_sign_of(x, whole_below(Abs()(x)));
+    return kIsFloat<T> ? static_cast<T>(std::trunc(x)) : x;
   }
 };
 
