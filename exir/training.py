@@ -55,7 +55,7 @@ def load_checkpoint(model: nn.Module | Mapping[str, torch.Tensor], path: str | o
     else:
         raise LoadError(f"expected an nn.Module or a state_dict, and then a path; got {type(model).__name__}")
     file = container.read_data(path)
-    if file.named_data.get(f"{_OWN}checkpoint") != _VERSION.to_bytes(8, "little"):
+    if bytes(file.named_data.get(f"{_OWN}checkpoint", b"")) != _VERSION.to_bytes(8, "little"):
         raise LoadError("the .ptd file is not a checkpoint, or is one of a newer release")
     weights = {
         entry.key: _read_weight(entry, file.named_data[entry.key], places.get(entry.key))
@@ -77,5 +77,5 @@ def _read_weight(entry: flat_tensor.NamedData, data: memoryview, place: torch.Te
     if sorted(order) != list(range(place.ndim)) or len(data) != place.nbytes:
         raise LoadError(f"the checkpoint is damaged: {entry.key} has {len(data)} bytes, in the dim order {order}")
     weight = torch.empty_permuted(place.shape, order, dtype=place.dtype)
-    memoryview(weight.permute(order).view(-1).view(torch.uint8).numpy())[:] = data
+    weight.permute(order).view(-1).view(torch.uint8).numpy()[:] = data
     return weight

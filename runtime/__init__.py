@@ -4,5 +4,6 @@ from rushlight.runtime import ops
 from rushlight.runtime.module import Module, load
 from rushlight.runtime.ops import operators
 from rushlight.runtime.tracing import Trace
+from rushlight.runtime.trainer import SGD, AdamW, Trainer
 
-__all__ = ["Module", "Trace", "load", "operators", "ops"]
+__all__ = ["SGD", "AdamW", "Module", "Trace", "Trainer", "load", "operators", "ops"]

@@ -23,7 +23,7 @@ class Target:
     shares_state: bool = True
     # Composite operators that stay whole if the function, called with their arguments, says so.
     preserved: Mapping[OpOverload, Callable[..., bool]] = field(default_factory=dict)
-    # Decompositions of operators that it has, but gets wrong.
+    # Its own decompositions: of operators that it has but gets wrong, or into its fused ones.
     rewrites: Mapping[OpOverload, Callable[..., object]] = field(default_factory=dict)
     # Works around faults of its kernels. Unlike `optimize`, it also runs on a training graph.
     correct: Callable[[fx.Graph], None] = lambda graph: None

@@ -110,8 +110,8 @@ def _loss_of(outputs: Any) -> Tensor:
 def export_with_gradients(model: WithGradients, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
     """The public tracer records operators before autograd sees them, and so misses what they save for it."""
     with _recording_autograd_nodes():
-        exported = _export(model, args, kwargs, dynamic_shapes, strict=False, pre_dispatch=False)
-    origins: dict[int, dict[str, Any]] = {}
+        exported: ExportedProgram = _export(model, args, kwargs, dynamic_shapes, strict=False, pre_dispatch=False)
+    origins: dict[int, Any] = {}
     for node in calls(exported.graph):
         if "seq_nr" in node.meta:
             own = {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}

@@ -1,5 +1,6 @@
 """A method's instructions, as they are written."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,9 +51,10 @@ class Code:
     def new_result(self, type_: Type, node: fx.Node) -> Any:
         """A place for a value, or a list of places, from the next instruction on."""
         if isinstance(type_, tuple):
-            return [self.new_result(item, node) for item in type_]
+            items = {user.args[1]: user for user in node.users if user.target is operator.getitem}
+            return [self.new_result(item, items.get(index, node)) for index, item in enumerate(type_)]
         if isinstance(type_, TensorType):
-            order = dim_order_of(node) if type_ is node.meta["type"] else None
+            order = dim_order_of(node) if type_ == node.meta["type"] else None
             return self.values.allocate(self.values.add_tensor(type_, origin_of(node), order), self.position)
         if isinstance(type_, NumberType):
             return self.values.add(literal(type_.kind()))

@@ -30,6 +30,7 @@ _KEEP_ORDER = {
     aten.cat.default,
     aten.constant_pad_nd.default,
     aten.hardswish.default,
+    aten.hardtanh_backward.default,
     aten.reflection_pad2d.default,
     aten.replication_pad2d.default,
     aten.upsample_bilinear2d.vec,

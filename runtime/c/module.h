@@ -7,7 +7,7 @@
 
 struct rushlight_module {
   std::shared_ptr<rushlight::HeapAllocator> tables;  // The memory of the caller's operators, which spawns share.
-  std::shared_ptr<rushlight::Instance> instance;  // Trainers share it.
+  std::shared_ptr<rushlight::Instance> instance;     // Trainers share it.
 };
 
 namespace rushlight::c {

@@ -11,6 +11,7 @@ from rushlight.exir.backends.native.convolution import fuse_convolutions
 from rushlight.exir.backends.native.images import fuse_image_operators
 from rushlight.exir.backends.native.linear import fuse_linear_layers, is_fusable_linear
 from rushlight.exir.backends.native.norms import fuse_norms
+from rushlight.exir.backends.native.training import keep_images_channels_last
 from rushlight.exir.ir.nodes import aten
 
 # Operators that stay whole for `fuse`, if the function says so of their arguments.
@@ -28,3 +29,4 @@ def fuse(graph: fx.Graph) -> None:
     fuse_linear_layers(graph)
     fuse_convolutions(graph)
     fuse_image_operators(graph)
+    keep_images_channels_last(graph)

@@ -36,10 +36,10 @@ EPILOGUE = "Tensor? bias, Tensor? residual, str activation, float alpha, float b
 WINDOWS = "int[] stride, int[] padding, int[] dilation"
 
 
-def define(parameters: str) -> Callable[[Callable[..., Tensor]], OpOverload]:
-    def define(reference: Callable[..., Tensor]) -> OpOverload:
+def define(parameters: str, results: str = "Tensor") -> Callable[[Callable[..., Any]], OpOverload]:
+    def define(reference: Callable[..., Any]) -> OpOverload:
         name = reference.__name__
-        _library.define(f"{name}({parameters}) -> Tensor")
+        _library.define(f"{name}({parameters}) -> {results}")
         _library.impl(name, reference, "CompositeExplicitAutograd")
         op: OpOverload = getattr(torch.ops.rushlight, name).default
         return op
@@ -122,3 +122,19 @@ def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
 @define("Tensor input, Tensor? weight, float eps")
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     return F.rms_norm(x, list(x.shape[-1:]), weight, eps)
+
+
+@define("Tensor input, Tensor? weight, Tensor? bias, float eps", "(Tensor, Tensor, Tensor)")
+def batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """In training mode. Also gives each channel's mean and biased variance."""
+    variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)
+    return torch.native_batch_norm(x, weight, bias, None, None, True, 0, eps)[0].contiguous(), mean, variance
+
+
+@define("Tensor input, Tensor? weight, Tensor gradient, Tensor mean, Tensor invstd", "(Tensor, Tensor, Tensor)")
+def batch_norm_backward(x: Tensor, weight: Tensor | None, gradient: Tensor, mean: Tensor, invstd: Tensor) -> Any:
+    """The gradients of the input, the weight and the bias."""
+    weight = torch.ones_like(mean) if weight is None else weight
+    backward = torch.ops.aten.native_batch_norm_backward
+    of_input, *rest = backward(gradient, x, weight, None, None, mean, invstd, True, 0, [True] * 3)
+    return of_input.contiguous(), *rest

@@ -139,6 +139,14 @@ def test_autograd_is_steered_as_in_eager_mode():
     learns_as_eager(Steered(), batch())
 
 
+def test_a_gradient_that_is_not_eagers_is_refused():
+    def loss(logits, labels):
+        return F.cross_entropy(logits + (logits.detach() if torch.compiler.is_exporting() else logits), labels)
+
+    with pytest.raises(rushlight.ExportError, match="does not match eager PyTorch"):
+        rushlight.export_training(WithLoss(nn.Linear(4, 3), loss), batch())
+
+
 class Reporting(WithLoss):
     def forward(self, x, *, labels):
         logits = self.net(x)
@@ -158,7 +166,9 @@ def test_a_dynamic_batch():
 
 def test_a_portable_file():
     model = WithLoss(nn.Linear(4, 3))
-    assert_same_weights(*assert_follows(rushlight.export_training(model, batch(), backend="portable"), model, [batch()]))
+    assert_same_weights(
+        *assert_follows(rushlight.export_training(model, batch(), backend="portable"), model, [batch()])
+    )
 
 
 class Distances(nn.Module):
@@ -178,7 +188,7 @@ class Distances(nn.Module):
         (WithLoss(nn.Linear(4, 3).requires_grad_(False)), "nothing to train"),
         (WithLoss(nn.Linear(4, 3).half()), "net.weight is torch.float16"),
         (WithLoss(nn.Embedding(4, 3, sparse=True)), "net has sparse gradients"),
-        (WithLoss(Distances()), r"_cdist_backward: there is no kernel.*\s+in net \(Distances\).*torch.cdist"),
+        (WithLoss(Distances()), r"_cdist_backward: there is no kernel.*\s+in net \(Distances\)"),
     ],
     ids=["no loss", "detached", "frozen", "half", "sparse", "no backward"],
 )

@@ -16,7 +16,9 @@ class Attention(nn.Module):
         self.qkv, self.options = nn.Linear(8, 24), options
 
     def forward(self, x):
-        return F.scaled_dot_product_attention(*self.qkv(x).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4), **self.options)
+        return F.scaled_dot_product_attention(
+            *self.qkv(x).unflatten(2, (3, 2, 4)).permute(2, 0, 3, 1, 4), **self.options
+        )
 
 
 class Recurrent(nn.Module):
@@ -44,7 +46,9 @@ LAYERS = {
     ),
     "conv1d": lambda: ([nn.Conv1d(3, 4, 3, 2), nn.BatchNorm1d(4), nn.MaxPool1d(2), nn.Conv1d(4, 2, 1)], (3, 3, 17)),
     "conv2d": lambda: (
-        conv(nn.Conv2d(6, 6, 3, 2, 1, groups=6), nn.Conv2d(6, 4, 2, dilation=2, groups=2), nn.ConvTranspose2d(4, 2, 3, 2)),
+        conv(
+            nn.Conv2d(6, 6, 3, 2, 1, groups=6), nn.Conv2d(6, 4, 2, dilation=2, groups=2), nn.ConvTranspose2d(4, 2, 3, 2)
+        ),
         (2, 3, 11, 12),
     ),
     "conv3d": lambda: ([nn.Conv3d(2, 3, 2), nn.MaxPool3d(2), nn.Conv3d(3, 2, 1), nn.AvgPool3d(2)], (2, 2, 5, 5, 5)),
@@ -53,7 +57,12 @@ LAYERS = {
         (2, 3, 13, 12),
     ),
     "resizing": lambda: (
-        conv(nn.Upsample(scale_factor=2), nn.ReflectionPad2d(1), nn.ReplicationPad2d((2, 0, 1, 3)), nn.Upsample(scale_factor=1.5, mode="bilinear")),
+        conv(
+            nn.Upsample(scale_factor=2),
+            nn.ReflectionPad2d(1),
+            nn.ReplicationPad2d((2, 0, 1, 3)),
+            nn.Upsample(scale_factor=1.5, mode="bilinear"),
+        ),
         (2, 3, 5, 6),
     ),
     "image norms": lambda: (

@@ -29,7 +29,9 @@ def cnn():
 
 def transformer():
     block = nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", batch_first=True)
-    model = WithLoss(nn.Sequential(nn.Embedding(20, 16), block, nn.Linear(16, 20)), lambda x, y: F.cross_entropy(x.mT, y))
+    model = WithLoss(
+        nn.Sequential(nn.Embedding(20, 16), block, nn.Linear(16, 20)), lambda x, y: F.cross_entropy(x.mT, y)
+    )
     return model, lambda: (torch.randint(20, (4, 6)), torch.randint(20, (4, 6)))
 
 
