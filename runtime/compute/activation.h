@@ -32,6 +32,7 @@ struct Activation {
     float high = std::numeric_limits<float>::infinity();
   };
   bool only_clamps() const { return kind <= Kind::Clamp; }
+  bool has_bounds() const { return kind == Kind::Relu || kind == Kind::Clamp; }
   Bounds bounds() const {
     if (kind == Kind::Relu) return {0};
     return kind == Kind::Clamp ? Bounds{alpha, beta} : Bounds{};

@@ -10,8 +10,8 @@
 namespace rushlight::compute {
 namespace {
 
-// A multiple of every tile's height. Its scores against 1,500 keys take 288 KB.
-constexpr int64_t kBlockQueries = 48;
+// A multiple of every tile's height. Its scores against 1,500 keys take 144 KB.
+constexpr int64_t kBlockQueries = 24;
 // With fewer queries than this, packing the keys and values costs more than it saves.
 constexpr int64_t kFewQueries = 4;
 constexpr int64_t kStripColumns = kStripPanels * kPanel;

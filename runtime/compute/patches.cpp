@@ -23,15 +23,14 @@ Range clip(Range range, Range bounds) {
 class LineGather {
  public:
   // `columns` counts from the start of that part, and `out` is the place of its first.
-  LineGather(const Geometry& geometry, Range positions, Range columns, float* out, int64_t stride, float padding)
+  LineGather(const Geometry& geometry, Range positions, Range columns, float* out, int64_t stride)
       : axis_(geometry.width),
         channels_(geometry.in_channels),
         pixel_stride_(geometry.groups * geometry.in_channels),
         positions_(positions),
         columns_(columns),
         out_(out),
-        stride_(stride),
-        padding_(padding) {}
+        stride_(stride) {}
 
   void from_padding() const { clear(positions_, columns_); }
 
@@ -64,8 +63,7 @@ class LineGather {
   }
 
   void clear(Range positions, Range columns) const {
-    for (int64_t x = positions.begin; x < positions.end; ++x)
-      std::fill_n(at(x, columns.begin), columns.size(), padding_);
+    for (int64_t x = positions.begin; x < positions.end; ++x) std::fill_n(at(x, columns.begin), columns.size(), 0.0F);
   }
 
   float* at(int64_t position, int64_t column) const {
@@ -79,7 +77,6 @@ class LineGather {
   Range columns_;
   float* out_;
   int64_t stride_;
-  float padding_;
 };
 
 // Calls body(tap, output position) for each window that reads the input position `source`.
@@ -107,8 +104,7 @@ void Patches::gather(int64_t group, Range pixels, Range columns, float* out, int
     for (int64_t kernel_line = columns.begin / line_columns; kernel_line * line_columns < columns.end; ++kernel_line) {
       const int64_t first_column = kernel_line * line_columns;
       const Range part = clip({columns.begin - first_column, columns.end - first_column}, {0, line_columns});
-      const LineGather gather(geometry_, positions, part, patches + first_column + part.begin - columns.begin, stride,
-                              padding_);
+      const LineGather gather(geometry_, positions, part, patches + first_column + part.begin - columns.begin, stride);
       const int64_t z = depth.source(plane % depth.out, kernel_line / height.kernel);
       const int64_t y = height.source(line % height.out, kernel_line % height.kernel);
       if (depth.contains(z) && height.contains(y)) {

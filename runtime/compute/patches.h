@@ -9,16 +9,13 @@ namespace rushlight::compute {
 // sees, in the order (taps, in_channels).
 class Patches final : public RowSource {
  public:
-  // Only bits are moved, so a float may stand for four bytes. `padding` is what lies around the images.
-  Patches(const Geometry& geometry, const float* images, float padding = 0)
-      : geometry_(geometry), images_(images), padding_(padding) {}
+  Patches(const Geometry& geometry, const float* images) : geometry_(geometry), images_(images) {}
 
   void gather(int64_t group, Range pixels, Range columns, float* out, int64_t stride) const override;
 
  private:
   const Geometry& geometry_;
   const float* images_;
-  float padding_;
 };
 
 // The transpose of gathering, for one image: each pixel of `out` gets the bias, and every element of `patches` that

@@ -34,11 +34,12 @@ HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const Epilogue& epilo
       RL_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = hn::Add(sums[r][v], place.read(residual + r * stride));
     });
   }
-  const Activation::Bounds bounds = epilogue.activation.bounds();
+  if (epilogue.activation.has_bounds()) {
+    const Activation::Bounds bounds = epilogue.activation.bounds();
+    RL_UNROLL for (auto& row : sums) { RL_UNROLL for (Vector& sum : row) sum = clamp(sum, bounds.low, bounds.high); }
+  }
   for_each_place<Vectors>(columns, [&](int v, auto place) RL_SIMD {
-    RL_UNROLL for (int r = 0; r < Rows; ++r) {
-      place.write(clamp(sums[r][v], bounds.low, bounds.high), out + offset + r * stride);
-    }
+    RL_UNROLL for (int r = 0; r < Rows; ++r) place.write(sums[r][v], out + offset + r * stride);
   });
 }
 

@@ -59,8 +59,8 @@ def fuse_attention(graph: fx.Graph) -> None:
     for node in calls(graph, aten.scaled_dot_product_attention.default):
         query, key, value, mask, _, causal, scale, _ = args_of(node)
         scale = tensor_type(query).shape[-1] ** -0.5 if scale is None else scale
-        heads = [_with_four_axes(node, x) for x in (query, key, value)]
-        _replace(node, *heads, mask, causal, float(scale), safe=True)
+        query, key, value = (_with_four_axes(node, x) for x in (query, key, value))
+        _replace(node, query, key, value, mask, causal, float(scale), safe=True)
     for node in calls(graph, aten.bmm.default):
         if is_float32(node):
             _fuse_spelled(node)
@@ -193,7 +193,7 @@ class _Scores:
             return self.added
         choices = [torch.tensor(self.filler), torch.tensor(0.0)][:: 1 if self.fills_if else -1]
         if (constant := constant_of(self.condition)) is not None:
-            return insert_constant(before, torch.where(constant, *choices))
+            return insert_constant(before, torch.where(constant, choices[0], choices[1]))
         type_ = tensor_type(before).reshaped(*tensor_type(self.condition).shape)
         return insert(before, type_, aten.where.self, self.condition, *(insert_constant(before, x) for x in choices))
 

@@ -1,5 +1,7 @@
 """Fuses matrix products whose right side is a constant."""
 
+from typing import Any
+
 from torch import Tensor, float32, fx
 
 from rushlight.exir.backends.native import operators
@@ -62,7 +64,8 @@ def _fuse(node: fx.Node, panels_of: dict[fx.Node, Tensor]) -> None:
 
 def _respell_as_linear(node: fx.Node) -> None:
     """`x @ weight`, which PyTorch has flattened to two axes."""
-    bias, x, right, *factors = args_of(node) if is_call(node, aten.addmm.default) else (None, *args_of(node))
+    arguments: tuple[Any, ...] = args_of(node) if is_call(node, aten.addmm.default) else (None, *args_of(node))
+    bias, x, right, *factors = arguments
     features = tensor_type(node).shape[1]
     if not is_float32(node) or factors not in ([], [1, 1]) or tensor_type(right).numel == 0:
         return

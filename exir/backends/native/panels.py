@@ -11,7 +11,7 @@ def pack_panels(weight: Tensor, groups: int = 1) -> Tensor:
     """From [features, depth] to [groups, panels, depth, PANEL], with zeros to fill each group's last panel."""
     grouped = weight.detach().unflatten(0, [groups, -1])
     padded = F.pad(grouped, [0, 0, 0, -grouped.shape[1] % PANEL])
-    return padded.unflatten(1, [-1, PANEL]).mT.contiguous()
+    return padded.reshape(groups, -1, PANEL, weight.shape[1]).mT.contiguous()
 
 
 def unpack_panels(panels: Tensor, features: int) -> Tensor:

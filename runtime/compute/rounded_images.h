@@ -1,0 +1,30 @@
+#pragma once
+
+#include "runtime/compute/geometry.h"
+#include "runtime/compute/quantize_rows.h"
+
+namespace rushlight::compute {
+
+// With fixed ranges a pixel is the same bytes in every patch. So images are rounded and padded once, in the shared
+// scratch, and a patch is then one run of bytes for each line of the kernel. For flat images with one group, and no
+// dilation along the width.
+class RoundedImages {
+ public:
+  static size_t bytes(const Geometry& geometry);
+
+  RoundedImages(const Geometry& geometry, const float* images, const Calibration& calibration,
+                const Workspace& workspace);
+
+  // Writes the patches of those output pixels, and may spoil a cache line after each.
+  void gather(Range pixels, const IntegerRows& out) const;
+
+ private:
+  void round_line(const float* images, int64_t line, const Calibration& calibration) const;
+
+  const Geometry& geometry_;
+  int64_t lines_;  // In each image.
+  int64_t line_bytes_;
+  std::byte* data_;
+};
+
+}  // namespace rushlight::compute
