@@ -28,7 +28,8 @@ from rushlight.exir.quantize.rounding import round_groups
 from rushlight.exir.quantize.static import fix_ranges
 
 _BITS = {"int16": 16, "int8": 8, "int8-static": 8, "int4": 4}
-_GROUPS = {16: 128, 8: 128, 4: 32}
+# In 8 bits, groups of 128 would cost a small language model 1.5% of its perplexity, because of outliers.
+_GROUPS = {16: 128, 8: 64, 4: 32}
 # Fixed ranges need no groups, but this keeps a sum within int32 at any depth.
 _STATIC_GROUP = 16384
 _LAYERS = {
@@ -40,10 +41,14 @@ _EMBEDDINGS = (aten.embedding.default, floats.embedding)
 _EPILOGUE_LENGTH = 5
 
 # Timed on a Zen 5. With fewer features or channels than this, rounding the input costs more than integers save.
-_FEWEST_FEATURES = 32
+_FEWEST_FEATURES = 40
 _FEWEST_CHANNELS = 32
-# From this many output pixels, Winograd's convolution in float32 is quicker than a direct one in 16 bits.
+# Winograd's convolution in float32 is quicker than a direct one in integers, unless the image is smaller than this
 _WINOGRAD_PIXELS = 100
+# or there are this many features to share the cost of rounding each patch.
+_WINOGRAD_FEATURES = {16: math.inf, 8: 192, 4: 256}
+# With fixed ranges rounding is cheap, but each row still needs this many multiply-adds to pay for it.
+_SMALLEST_STATIC_WEIGHT = 1024
 
 
 class NativeQuantizer(Quantizer):
@@ -160,14 +165,19 @@ def _arithmetic(layer: Layer, bits: int) -> str:
         return "float"
     arguments = named_args(node)
     groups, _, depth, _ = layer.weight.meta["constant"].shape
-    kernel = arguments.get("kernel", [1, 1])
+    features, taps = arguments["features"] // groups, math.prod(arguments.get("kernel", []))
     # The zero point is made up for in the bias.
     if layer.ranges is not None and (arguments["bias"] is None or constant_of(arguments["bias"]) is not None):
-        return "static" if arguments["features"] // groups >= PANEL else "float"
-    if arguments["features"] // groups < _FEWEST_FEATURES or depth // math.prod(kernel) < _FEWEST_CHANNELS:
+        pays = depth * features >= _SMALLEST_STATIC_WEIGHT and features >= PANEL
+        return "static" if pays else "float"
+    if features < _FEWEST_FEATURES or depth // taps < _FEWEST_CHANNELS:
         return "float"
-    if bits == 16 and kernel == [3, 3] and arguments["stride"] == arguments["dilation"] == [1, 1] and groups == 1:
-        images, _, height, width = tensor_type(node).shape
-        pixels = images * height * width
-        return "dynamic" if isinstance(pixels, int) and pixels < _WINOGRAD_PIXELS else "float"
-    return "dynamic"
+    return "float" if features < _WINOGRAD_FEATURES[bits] and _suits_winograd(node) else "dynamic"
+
+
+def _suits_winograd(node: fx.Node) -> bool:
+    arguments = named_args(node)
+    if arguments.get("kernel") != [3, 3] or arguments["stride"] != [1, 1] or arguments["dilation"] != [1, 1]:
+        return False
+    pixels = tensor_type(node).numel // arguments["features"]
+    return not isinstance(pixels, int) or pixels >= _WINOGRAD_PIXELS

@@ -9,8 +9,6 @@ from rushlight.exir.quantize.quantizer import Ranges
 
 # A channel that was quiet in calibration may not always be, so it counts as at least this share of the loudest.
 _QUIETEST = 1 / 16
-# Room beyond the calibrated range: a clipped value costs far more than a slightly coarser step.
-_HEADROOM = 1.0
 _LEAST_SCALE = 2.0**-100
 
 
@@ -37,8 +35,8 @@ def fix_ranges(weight: Tensor, groups: int, ranges: Ranges, balances: bool) -> F
         in_rows = by_channel.abs() / by_channel.abs().amax((2, 3), keepdim=True)
         divisors = (_shares(torch.maximum(-low, high)) / _shares(in_rows.nan_to_num().amax((1, 2)))).sqrt()
     least, greatest = min(float((low / divisors).min()), 0), max(float((high / divisors).max()), 0)
-    scale = max((greatest - least) * _HEADROOM / 255, _LEAST_SCALE) if greatest > least else 1.0
-    zero_point = round(-least * _HEADROOM / scale) - 128
+    scale = max((greatest - least) / 255, _LEAST_SCALE) if greatest > least else 1.0
+    zero_point = round(-least / scale) - 128
     multipliers = (1 / (scale * divisors)).float()[:, None].expand(-1, by_channel.shape[2], -1).flatten()
     return Fixed(multipliers, zero_point, scale, (by_channel * divisors.float()[:, None, None]).view(weight.shape))
 

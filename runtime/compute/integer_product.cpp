@@ -1,9 +1,8 @@
 #include "runtime/compute/integer_product.h"
 
-#include <cstring>
-
 #include "runtime/compute/convolution.h"
 #include "runtime/compute/integer_strip.h"
+#include "runtime/compute/rounded_images.h"
 #include "runtime/compute/tiling.h"
 
 namespace rushlight::compute {
@@ -24,7 +23,7 @@ struct Layout {
         rows(std::clamp<int64_t>(std::min(all_rows, kBlockBytes / 4 / row_words), 1, kBlockRows)),
         gathered_stride(round_up(weights.depth, kPanel)),
         gathered_rows(std::clamp<int64_t>(kGatheredFloats / gathered_stride, 1, rows)),
-        scales(rows * row_words),
+        scales(rows * row_words + kPanel),
         gathered(scales + round_up(rows * weights.groups() * 2, kPanel)),
         end(gathered + gathered_rows * gathered_stride) {}
 
@@ -37,18 +36,18 @@ struct Layout {
   int64_t rows;  // The most in a block.
   int64_t gathered_stride;
   int64_t gathered_rows;
-  int64_t scales;  // The integers come before them.
+  int64_t scales;  // The integers come before them, with a line to spare.
   int64_t gathered;
   int64_t end;
 };
 
 class IntegerMultiplication {
  public:
-  // With `is_rounded`, the product's source gives bytes, four for each of its floats.
-  IntegerMultiplication(const Product& product, const QuantizedLayer& layer, bool is_rounded, int workers)
+  // `images` stands in for the product's left side, if it is not null.
+  IntegerMultiplication(const Product& product, const QuantizedLayer& layer, const RoundedImages* images, int workers)
       : product_(product),
         layer_(layer),
-        is_rounded_(is_rounded),
+        images_(images),
         layout_(layer.weights, product.rows),
         tiling_(product, layout_.rows, workers) {}
 
@@ -70,8 +69,8 @@ class IntegerMultiplication {
   void quantize_block(int64_t batch, Range rows, float* scratch) const {
     const IntegerRows out = layout_.integers(scratch);
     const RowSource* source = product_.left_source;
-    if (is_rounded_) {
-      source->gather(batch, rows, {0, product_.depth / 4}, scratch, layout_.row_words);
+    if (images_ != nullptr) {
+      images_->gather(rows, out);
     } else if (source == nullptr) {
       quantize(batch, product_.left.at(batch, rows.begin, 0), product_.left.row_stride, rows.size(), out);
     } else {
@@ -94,37 +93,26 @@ class IntegerMultiplication {
 
   const Product& product_;
   const QuantizedLayer& layer_;
-  bool is_rounded_;
+  const RoundedImages* images_;
   Layout layout_;
   Tiling tiling_;
 };
 
-void multiply(const Product& product, const QuantizedLayer& layer, bool is_rounded, const Workspace& workspace) {
+void multiply(const Product& product, const QuantizedLayer& layer, const RoundedImages* images,
+              const Workspace& workspace) {
   if (product.rows == 0) return;
   // With few rows, the time goes on reading the weights.
   const double work = static_cast<double>(product.batches * product.columns) * static_cast<double>(product.depth) *
                       static_cast<double>(product.rows + 16) / kIntegerMultiplyAdds;
   const int workers = useful_workers(workspace, work);
-  const IntegerMultiplication multiplication(product, layer, is_rounded, workers);
+  const IntegerMultiplication multiplication(product, layer, images, workers);
   share_out(workspace, workers, multiplication.tasks(),
             [&](int64_t task, float* scratch, int64_t& memo) { multiplication.run(task, scratch, memo); });
 }
 
-// With fixed ranges a pixel is the same bytes in every patch, so it is rounded once, and the bytes are gathered.
 bool rounds_images(const Geometry& geometry, const QuantizedLayer& layer) {
   return layer.calibration.multipliers != nullptr && geometry.taps() > 1 && geometry.groups == 1 &&
-         geometry.in_channels % 4 == 0;
-}
-
-void round_images(const Geometry& geometry, const float* in, const Calibration& calibration,
-                  const Workspace& workspace) {
-  const int64_t channels = geometry.in_channels;
-  const int parts = useful_workers(workspace, 8 * static_cast<double>(geometry.in_pixels() * channels));
-  share_out(workspace, parts, parts, [&](int64_t part, float*, int64_t&) {
-    const Range pixels = part_of(geometry.in_pixels(), parts, part);
-    round_rows(calibration, in + pixels.begin * channels, channels, pixels.size(), channels,
-               workspace.shared + pixels.begin * channels, channels);
-  });
+         geometry.width.dilation == 1;
 }
 
 }  // namespace
@@ -134,27 +122,21 @@ Scratch product_scratch(const QuantizedLayer& layer, int64_t rows) {
 }
 
 void multiply(const Product& product, const QuantizedLayer& layer, const Workspace& workspace) {
-  multiply(product, layer, false, workspace);
+  multiply(product, layer, nullptr, workspace);
 }
 
 Scratch convolution_scratch(const Geometry& geometry, const QuantizedLayer& layer) {
-  const int64_t words = rounds_images(geometry, layer) ? geometry.in_pixels() * (geometry.in_channels / 4) : 0;
-  return product_scratch(layer, geometry.out_pixels()).max({float_bytes(words), 0});
+  return product_scratch(layer, geometry.out_pixels())
+      .max({rounds_images(geometry, layer) ? RoundedImages::bytes(geometry) : 0, 0});
 }
 
 void convolve(const Geometry& geometry, const float* in, const QuantizedLayer& layer, const Epilogue& epilogue,
               float* out, const Workspace& workspace) {
-  if (!rounds_images(geometry, layer)) {
-    const Patches patches(geometry, in);
-    return multiply(as_product(geometry, in, patches, epilogue, out), layer, workspace);
-  }
-  round_images(geometry, in, layer.calibration, workspace);
-  Geometry in_words = geometry;
-  in_words.in_channels /= 4;
-  float padding = 0;
-  std::memset(&padding, layer.calibration.zero_point, sizeof(padding));
-  const Patches patches(in_words, reinterpret_cast<const float*>(workspace.shared), padding);
-  multiply(as_product(geometry, in, patches, epilogue, out), layer, true, workspace);
+  const Patches patches(geometry, in);
+  const Product product = as_product(geometry, in, patches, epilogue, out);
+  if (!rounds_images(geometry, layer)) return multiply(product, layer, workspace);
+  const RoundedImages images(geometry, in, layer.calibration, workspace);
+  multiply(product, layer, &images, workspace);
 }
 
 }  // namespace rushlight::compute

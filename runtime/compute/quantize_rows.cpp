@@ -42,6 +42,30 @@ HWY_INLINE void write_narrowed(Ints values, Place place, std::byte* row) {
   }
 }
 
+// Narrows value_at(place) for each vector of `n` floats. Four at a time, they make whole vectors of integers.
+template <class T, class ValueAt>
+HWY_INLINE void narrow_row(int64_t n, std::byte* row, const ValueAt& value_at) {
+  const hn::Repartition<int16_t, Floats> pairs;
+  const hn::Repartition<T, Floats> tag;
+  int64_t offset = 0;
+  for (; offset + 4 * kLanes <= n; offset += 4 * kLanes) {
+    Ints v[4];
+    RL_UNROLL for (int i = 0; i < 4; ++i) v[i] = value_at(Whole{offset + i * kLanes});
+    const auto low = hn::OrderedDemote2To(pairs, v[0], v[1]);
+    const auto high = hn::OrderedDemote2To(pairs, v[2], v[3]);
+    T* out = reinterpret_cast<T*>(row) + offset;
+    if constexpr (sizeof(T) == 1) {
+      hn::StoreU(hn::OrderedDemote2To(tag, low, high), tag, out);
+    } else {
+      hn::StoreU(low, tag, out);
+      hn::StoreU(high, tag, out + 2 * kLanes);
+    }
+  }
+  for (; offset + kLanes <= n; offset += kLanes) write_narrowed<T>(value_at(Whole{offset}), Whole{offset}, row);
+  const Partial rest{offset, static_cast<size_t>(n - offset)};
+  if (offset < n) write_narrowed<T>(value_at(rest), rest, row);
+}
+
 // Lane i of the result combines all the lanes of vectors[i]: far cheaper than reducing each vector by itself.
 template <class V, class Combine>
 HWY_INLINE V reduce_each(V (&vectors)[kLanes], const Combine& combine) {
@@ -174,10 +198,10 @@ void quantize_to(const QuantizedWeights& weights, const float* x, int64_t stride
       std::byte* integers = out.data + batch.row[i] * out.stride + batch.begin[i] * sizeof(T);
       const Vector inverse = splat(inverses[i]);
       Ints sum = hn::Zero(kIntTag);
-      for_each_in_group(batch.size[i], [&](auto place) RL_SIMD {
+      narrow_row<T>(batch.size[i], integers, [&](auto place) RL_SIMD {
         const Ints values = to_ints(hn::Mul(place.read(group), inverse));
-        write_narrowed<T>(values, place, integers);
         if constexpr (!kIsWide) sum = hn::Add(sum, values);
+        return values;
       });
       return sum;
     });
@@ -198,13 +222,24 @@ void round_rows(const Calibration& calibration, const float* x, int64_t stride, 
   const float* multipliers = calibration.multipliers;
   const Ints zero_point = hn::Set(kIntTag, calibration.zero_point);
   for (int64_t row = 0; row < rows; ++row, x += stride, out += out_stride) {
-    for_each_in_group(n, [&](auto place) RL_SIMD {
+    narrow_row<int8_t>(n, out, [&](auto place) RL_SIMD {
       const Vector scaled = hn::Mul(place.read(x), place.read(multipliers));
       // Narrowing does the rest of the clamping. NaN becomes the least.
       const Vector low = splat(-256);
       const Vector bounded = hn::Min(hn::IfThenElse(hn::Gt(scaled, low), scaled, low), splat(256));
-      write_narrowed<int8_t>(hn::Add(to_ints(bounded), zero_point), place, out);
+      return hn::Add(to_ints(bounded), zero_point);
     });
+  }
+}
+
+void join_runs(const std::byte* from, int64_t stride, Runs runs, int64_t rows, std::byte* out, int64_t out_stride) {
+  const hn::Repartition<uint8_t, Floats> tag;
+  for (int64_t row = 0; row < rows; ++row, from += stride, out += out_stride) {
+    for (int64_t run = 0; run < runs.count; ++run) {
+      const auto* source = reinterpret_cast<const uint8_t*>(from + run * runs.stride);
+      auto* target = reinterpret_cast<uint8_t*>(out + run * runs.bytes);
+      for (int64_t i = 0; i < runs.bytes; i += 4 * kLanes) hn::StoreU(hn::LoadU(tag, source + i), tag, target + i);
+    }
   }
 }
 
@@ -227,7 +262,7 @@ void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& 
       if (k < batch.size[i]) sum = hn::Add(sum, sum_fours(hn::LoadN(bytes, group + k, batch.size[i] - k)));
       return sum;
     });
-    write_scales(batch, 8, splat(1), sum_each(sums), out);
+    write_scales(batch, weights.bits, splat(1), sum_each(sums), out);
   });
 }
 
@@ -246,6 +281,10 @@ void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stri
 void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
                 int64_t out_stride) {
   RL_DISPATCH(round_rows)(calibration, x, stride, rows, n, out, out_stride);
+}
+
+void join_runs(const std::byte* from, int64_t stride, Runs runs, int64_t rows, std::byte* out, int64_t out_stride) {
+  RL_DISPATCH(join_runs)(from, stride, runs, rows, out, out_stride);
 }
 
 void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out) {

@@ -40,7 +40,16 @@ struct Calibration {
 // Rounds rows of `n` floats to rows of `n` bytes.
 void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
                 int64_t out_stride);
-// Completes rows that hold such bytes: fills the last step, and writes the offsets and scales of 1.
+
+struct Runs {
+  int64_t count;
+  int64_t bytes;
+  int64_t stride;  // From one run to the next.
+};
+// Makes each row from runs of bytes. They are read and written in whole vectors, so both need a cache line to spare.
+void join_runs(const std::byte* from, int64_t stride, Runs runs, int64_t rows, std::byte* out, int64_t out_stride);
+
+// Completes rows of rounded bytes: fills the last step, and writes the offsets and scales of 1.
 void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out);
 
 }  // namespace rushlight::compute

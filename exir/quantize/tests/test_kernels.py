@@ -9,7 +9,7 @@ from rushlight.exir.quantize.packing import pack_integers, pack_scales, unpack_i
 from rushlight.exir.quantize.rounding import round_groups, scaled
 from rushlight.runtime import ops
 
-GROUPS = {16: 128, 8: 128, 4: 32}
+GROUPS = {16: 128, 8: 64, 4: 32}
 NO_EPILOGUE = [None, None, "none", 0.0, 0.0]
 every_width = pytest.mark.parametrize("bits", GROUPS)
 
@@ -75,7 +75,7 @@ def test_the_kernel_rounds_every_activation_as_the_reference_does(bits):
         (5, 48, "a multiple of 32"),
         (5, 1 << 20, "up to 16384"),
         (6, "fuzzy", "no arithmetic called 'fuzzy'"),
-        (6, "static", "needs 8 bits and multipliers"),
+        (6, "static", "needs at most 8 bits, and multipliers"),
     ],
 )
 def test_the_kernel_refuses_arguments_that_do_not_fit(index, value, message):

@@ -37,12 +37,12 @@ def check(model, inputs, mode, **options):
 class Images(nn.Module):
     def __init__(self):
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 32, 5, 2, 2, bias=False), nn.BatchNorm2d(32), nn.ReLU())
-        self.wide = nn.Conv2d(32, 32, 3, padding=1)
-        self.depthwise = nn.Conv2d(32, 32, (3, 5), padding=(1, 2), groups=32)
-        self.pointwise = nn.Conv2d(32, 72, 1)
-        self.grouped = nn.Conv2d(72, 70, 3, stride=2, padding=2, dilation=2, groups=2)
-        self.line = nn.Conv1d(70, 33, 3)
+        self.stem = nn.Sequential(nn.Conv2d(3, 48, 5, 2, 2, bias=False), nn.BatchNorm2d(48), nn.ReLU())
+        self.wide = nn.Conv2d(48, 48, 3, padding=1)
+        self.depthwise = nn.Conv2d(48, 48, (3, 5), padding=(1, 2), groups=48)
+        self.pointwise = nn.Conv2d(48, 72, 1)
+        self.grouped = nn.Conv2d(72, 82, 3, stride=2, padding=2, dilation=2, groups=2)
+        self.line = nn.Conv1d(82, 43, 3)
         self.stem[1].running_var.uniform_(0.2, 3)
 
     def forward(self, x):

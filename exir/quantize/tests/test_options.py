@@ -19,7 +19,7 @@ X = torch.randn(4, 64, generator=torch.Generator().manual_seed(0))
 def model():
     torch.manual_seed(0)
     body = nn.Sequential(nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 64))
-    return nn.Sequential(OrderedDict(body=body, head=nn.Linear(64, 32)))
+    return nn.Sequential(OrderedDict(body=body, head=nn.Linear(64, 48)))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_the_report_has_the_true_error_and_blames_the_right_module(model, caplog
     error = (torch.from_numpy(rushlight.load(program.buffer)(X)) - expected).abs().max() / expected.abs().max()
     assert report.error == pytest.approx(float(error), rel=0.02)
     assert next(iter(report.losses)) == "body.2"
-    assert (report.float_bytes, report.quantized_bytes) == (160 * 64 * 4, 160 * (64 + 4))
+    assert (report.float_bytes, report.quantized_bytes) == (176 * 64 * 4, 176 * (64 + 4))
     assert "lose most: body.2" in caplog.text
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 

@@ -14,7 +14,7 @@ struct Format {
   int64_t group;
   bool is_static = false;
 };
-constexpr Format kFormats[] = {{16, 128}, {8, 128}, {4, 32}, {8, 16384, true}};
+constexpr Format kFormats[] = {{16, 128}, {8, 64}, {4, 32}, {8, 16384, true}};
 constexpr int kZeroPoint = -37;
 
 // Random integers with scales that bfloat16 holds exactly, packed one by one as quantized_weights.h says.
@@ -215,6 +215,7 @@ TEST(IntegerConvolution, PadsStridesDilatesAndGroups) {
   const Axis skipping{7, 4, 1, 2};
   expect_convolves({2, {}, padded, padded, 1, 20, 24}, {Activation::Kind::Relu});
   expect_convolves({1, {}, strided, dilated, 1, 8, 17});
+  expect_convolves({2, {}, dilated, strided, 1, 7, 17});
   expect_convolves({1, {}, strided, strided, 1, 3, 16});
   expect_convolves({1, {}, skipping, skipping, 1, 36, 16});
   expect_convolves({1, {}, padded, strided, 3, 8, 5});
