@@ -50,7 +50,7 @@ def export(
     samples = [_as_sample(read_arrays(file)) for file in calibration] or None
     if importlib.util.find_spec("torch") is None:
         rushlight.export({})  # says what to install
-    with progress("Exporting", measured=False), contextlib.redirect_stdout(sys.stderr):
+    with progress("Exporting", measured=False), contextlib.redirect_stdout(sys.stderr), _without_logs():
         if is_language_model:
             program = _export_language_model(source, context, options)
         else:
@@ -66,6 +66,16 @@ def export(
     if program.quantization is not None:
         report["quantization"] = dataclasses.asdict(program.quantization)
     Output(json).show(report | {"backend": options["backend"], "verified": options["verify"]}, of_export)
+
+
+@contextlib.contextmanager
+def _without_logs() -> Iterator[None]:
+    """torch logs a traceback before it raises."""
+    logging.disable(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _is_hub_name(source: str) -> bool:
@@ -96,14 +106,11 @@ def _load_program(path: Path) -> Any:
         raise ExportError(f"expected a .pt2 file from torch.export.save, or file.py:function: {path} is neither")
     import torch
 
-    logging.disable(logging.WARNING)  # torch logs a traceback before it raises
     try:
         with path.open("rb") as file:
             return torch.export.load(file)
     except Exception as error:
         raise ExportError(f"{path} is not a program that torch.export.save wrote for this torch: {error}") from None
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _call(path: Path, function: str) -> dict[str, Any]:

@@ -60,13 +60,14 @@ def test_a_script_may_print_import_its_neighbours_and_have_several_methods(cli):
         ("import no_such_package", "faulty.py:1: ModuleNotFoundError"),
         ("def build(:", "SyntaxError"),
         ("import torch\ndef build(): return torch.nn.ReLU()", "expected build() to return (model, inputs), got a ReLU"),
-        ("import torch\ndef build(): return torch.nn.Linear(3, 2), torch.ones(5)", "cannot be multiplied"),
+        ("import torch\ndef build(): return torch.nn.Linear(3, 2), torch.ones(5)", "tracing the model failed"),
     ],
 )
-def test_a_faulty_script_is_one_line(cli, code, message):
+def test_a_faulty_script_is_one_line(cli, caplog, code, message):
     Path("faulty.py").write_text(code)
     assert message in cli.error("export", "faulty.py:build", "-o", "model.pte")
     assert not Path("model.pte").exists()
+    assert "Traceback" not in caplog.text
 
 
 def test_a_checkpoint_is_not_a_program(cli):
