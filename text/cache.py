@@ -1,6 +1,7 @@
 """A key-value cache in buffers, for a transformers model to use while it is exported."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +33,15 @@ def _mask(*args: Any, **options: Any) -> Tensor | None:
 
 AttentionInterface.register(ATTENTION, _attend)
 AttentionMaskInterface.register(ATTENTION, _mask)
+
+
+def cache_argument(model: nn.Module, cache: Any) -> dict[str, Any]:
+    """Transformers renamed this argument within its fifth version."""
+    return {"cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values": cache}
+
+
+def cache_of(outputs: Mapping[str, Any]) -> Any:
+    return outputs["cache" if "cache" in outputs else "past_key_values"]
 
 
 class _FilledPart(StaticLayer):

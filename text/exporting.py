@@ -12,7 +12,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from rushlight import exir
 from rushlight.errors import ExportError
 from rushlight.exir.ir.closeness import is_near
-from rushlight.text.cache import ATTENTION, KeyValueBuffers
+from rushlight.text.cache import ATTENTION, KeyValueBuffers, cache_argument, cache_of
 from rushlight.text.record import Record
 
 _DEFAULT_CONTEXT = 2048
@@ -30,7 +30,7 @@ class _Step(nn.Module):
         cache = self.cache.filled_to(start, ids.shape[1])
         positions = (torch.arange(ids.shape[1]) + start)[None]
         logits: Tensor = self.model(
-            ids, position_ids=positions, past_key_values=cache, use_cache=True, logits_to_keep=1
+            ids, position_ids=positions, use_cache=True, logits_to_keep=1, **cache_argument(self.model, cache)
         ).logits
         return logits[:, -1]
 
@@ -104,7 +104,7 @@ def _with_cache(model: Any, ids: Tensor, context: int) -> _Step:
     try:
         with torch.no_grad():
             ordinary = model(ids, use_cache=True)
-            layers = ordinary.past_key_values.layers
+            layers = cache_of(ordinary).layers
             if any(type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers):
                 raise NotImplementedError("it keeps other state than keys and values")
             model.set_attn_implementation(ATTENTION)

@@ -43,7 +43,7 @@ def without_cache(model: nn.Module, kwargs: Collection[str]) -> Iterator[None]:
     """Keep a transformers model from starting a key-value cache that nobody asked for. It can't be an output."""
     configs: list[Any] = [getattr(module, "config", None) for module in getattr(model, WRAPPED, model).modules()]
     caching = [config for config in configs if getattr(config, "use_cache", None) is True]
-    if "past_key_values" in kwargs or configs[0] is None:
+    if {"cache", "past_key_values"} & set(kwargs) or configs[0] is None:
         caching = []
     for config in caching:
         config.use_cache = False

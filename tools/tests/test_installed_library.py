@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from rushlight.tools.tests.checkout import CHECKOUT, build_with_cmake, run, stripped_size
 
+from rushlight import text
+
 LINEAR = Path(os.environ["ET_MODULE_LINEAR_CONSTANT_SEGMENT_PATH"]).absolute()
 CUSTOM = Path(os.environ["CUSTOM_PROGRAM"]).absolute()
 EXAMPLES = {"run.c": (LINEAR, "5 5 5 5"), "run.cpp": (LINEAR, "5 5 5 5"), "custom_kernel.cpp": (CUSTOM, "2 4 6")}
@@ -52,6 +54,16 @@ def test_pkg_config(libraries, tmp_path, linking):
     strict = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
     run("cc", *strict, *linking, CHECKOUT / "examples/run.c", *shlex.split(flags), "-o", tmp_path / "app")
     assert run(tmp_path / "app", LINEAR, LD_LIBRARY_PATH=libraries).split() == ["5"] * 4
+
+
+def test_generating_from_c(libraries, tmp_path):
+    model = Path(os.environ["LANGUAGE_MODEL"]).absolute()
+    flags = run("pkg-config", "--cflags", "--libs", "rushlight", PKG_CONFIG_PATH=libraries / "pkgconfig")
+    run("cc", CHECKOUT / "examples/generate.c", *shlex.split(flags), "-o", tmp_path / "app")
+    expected = text.load(model).generate([5, 6, 7], max_tokens=8, temperature=0)
+    list(expected)
+    tokens = run(tmp_path / "app", model, "8", "5", "6", "7", LD_LIBRARY_PATH=libraries)
+    assert list(map(int, tokens.split())) == expected.token_ids
 
 
 def test_the_runner_is_installed(prefix):
