@@ -11,16 +11,10 @@ from .measure import TOLERANCE
 from .models import DEFAULT_MODELS, MODELS
 from .prepare import prepare
 from .publish import publish
-from .race import in_new_process, race
+from .race import in_new_process, positive, race
 from .report import Result, report
 
 _PAGE = Path("docs/benchmarks.md")
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, but got {text!r}")
-    return int(text)
 
 
 def _parse_options() -> argparse.Namespace:
@@ -29,8 +23,8 @@ def _parse_options() -> argparse.Namespace:
         "models", nargs="*", help=f"all, or any of {', '.join(MODELS)} (default: {' '.join(DEFAULT_MODELS)})"
     )
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="(default: all)")
-    parser.add_argument("--threads", nargs="+", type=_positive, default=[1, 2], help="(default: 1 2)")
-    parser.add_argument("--rounds", type=_positive, default=5, help="turns that each engine takes (default: 5)")
+    parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2], help="(default: 1 2)")
+    parser.add_argument("--rounds", type=positive, default=5, help="turns that each engine takes (default: 5)")
     parser.add_argument("--publish", action="store_true", help=f"write the tables and the chart into {_PAGE}")
     parser.add_argument("--probe", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)

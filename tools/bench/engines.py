@@ -89,12 +89,12 @@ def _export_openvino(example: Example, path: Path) -> None:
     openvino.save_model(converted, path, compress_to_fp16=False)
 
 
-def _start_openvino(threads: int) -> Loader:
+def start_openvino(threads: int, precision: str = "f32") -> Loader:
     import openvino
 
     core = openvino.Core()
     # Left to itself it computes in bfloat16 or float16 on processors that have them. This also loads the plug-in.
-    core.set_property("CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads})
+    core.set_property("CPU", {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads})
     # For latency it would leave a core's second hardware thread idle, and so run fewer threads than the others.
     core.set_property("CPU", {"PERFORMANCE_HINT": "LATENCY", "ENABLE_HYPER_THREADING": True})
     core.get_versions("CPU")
@@ -112,5 +112,5 @@ ENGINES = {
     OURS: Engine("model.pte", _export_rushlight, _start_rushlight),
     "executorch": Engine("model.pte", _export_executorch, _start_executorch),
     "onnxruntime": Engine("model.onnx", _export_onnx, _start_onnxruntime),
-    "openvino": Engine("model.xml", _export_openvino, _start_openvino),
+    "openvino": Engine("model.xml", _export_openvino, start_openvino),
 }

@@ -19,7 +19,7 @@ def describe(engines: Sequence[str], peaks: Mapping[int, float]) -> str:
     rates = [f"{peak / 1e9:.0f} GFLOP/s with threads={threads}" for threads, peak in peaks.items()]
     lines = [
         f"- Machine: {name[1] if name else platform.machine()}, {widest}, {len(os.sched_getaffinity(0))} logical cores",
-        f"- Peak of multiply-adds: {', '.join(rates)}",
+        *([f"- Peak of multiply-adds: {', '.join(rates)}"] if rates else []),
         f"- Peers: {', '.join(peers) or 'none'}",
     ]
     return "\n".join(lines)

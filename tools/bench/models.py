@@ -45,11 +45,11 @@ def _one_output(model: "torch.nn.Module", field: str, **inputs: "torch.Tensor") 
     return OneOutput(), tuple(inputs.values())
 
 
-def _minilm() -> Example:
+def _sentence_encoder(name: str) -> Example:
     import torch
     from transformers import AutoModel
 
-    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model = AutoModel.from_pretrained(name)
     tokens = torch.randint(1000, model.config.vocab_size, (1, 128))
     return _one_output(model, "last_hidden_state", input_ids=tokens, attention_mask=torch.ones_like(tokens))
 
@@ -78,15 +78,18 @@ def _mlp() -> Example:
     return nn.Sequential(*layers), (torch.randn(1, 16),)
 
 
+SENTENCE_ENCODERS = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert-base": "google-bert/bert-base-uncased"}
 MODELS: dict[str, Callable[[], Example]] = {
     "mobilenetv2": partial(_untrained_timm_classifier, "mobilenetv2_100"),
     "resnet18": partial(_timm_classifier, "resnet18.a1_in1k"),
     "resnet50": partial(_timm_classifier, "resnet50.a1_in1k"),
-    "minilm": _minilm,
+    "minilm": partial(_sentence_encoder, SENTENCE_ENCODERS["minilm"]),
     "vit-base": _vit_base,
     "whisper-tiny-encoder": _whisper_tiny_encoder,
     "mlp": _mlp,
 }
+# Only the benchmark of quantized models runs these.
+MORE_MODELS = {"bert-base": partial(_sentence_encoder, SENTENCE_ENCODERS["bert-base"])}
 # Its time is the cost of a call from Python, so it is kept out of the means.
 CALL_COST_MODEL = "mlp"
 DEFAULT_MODELS = ["resnet18", "minilm"]

@@ -2,8 +2,9 @@
 
 import importlib.metadata
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from .engines import ENGINES, OURS
@@ -21,8 +22,21 @@ class Case:
     files: dict[str, Path]
 
 
-def prepare(model_name: str, engines: Sequence[str], cache: Path) -> Case:
+def cached_file(cache: Path, engine: str, export: Callable[[Path], None], suffix: str = "") -> Path:
     """A peer's file is kept for as long as its release is the same. Ours is exported every time."""
+    name = ENGINES[engine].file_name
+    folder = cache / ((engine if engine == OURS else f"{engine}-{importlib.metadata.version(engine)}") + suffix)
+    if engine == OURS or not folder.exists():
+        draft = folder.with_name(f"{folder.name}-draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        export(draft / name)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    return folder / name
+
+
+def prepare(model_name: str, engines: Sequence[str], cache: Path) -> Case:
     import torch
 
     torch.manual_seed(0)
@@ -32,16 +46,7 @@ def prepare(model_name: str, engines: Sequence[str], cache: Path) -> Case:
         expected = model(*inputs)
         flops = count_flops((model, inputs))
 
-    files = {}
-    for name in engines:
-        engine = ENGINES[name]
-        folder = cache / model_name / (name if name == OURS else f"{name}-{importlib.metadata.version(name)}")
-        if name == OURS or not folder.exists():
-            draft = cache / model_name / "draft"
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir(parents=True)
-            engine.export((model, inputs), draft / engine.file_name)
-            shutil.rmtree(folder, ignore_errors=True)
-            draft.rename(folder)
-        files[name] = folder / engine.file_name
+    files = {
+        name: cached_file(cache / model_name, name, partial(ENGINES[name].export, (model, inputs))) for name in engines
+    }
     return Case([x.numpy() for x in inputs], [expected.numpy()], flops, files)

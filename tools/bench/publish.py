@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from .engines import OURS
 from .report import Result
@@ -21,7 +22,6 @@ def with_figures(page: str, figures: str) -> str:
 
 def draw_chart(results: Sequence[Result], path: Path) -> None:
     """One panel for each model, at the highest thread count."""
-    import matplotlib
     from matplotlib.figure import Figure
 
     threads = max(result.threads for result in results)
@@ -41,6 +41,12 @@ def draw_chart(results: Sequence[Result], path: Path) -> None:
         axes.invert_yaxis()
         axes.tick_params(length=0)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
+    save_chart(figure, path)
+
+
+def save_chart(figure: Any, path: Path) -> None:
+    import matplotlib
+
     # Text stays text, and the same figures give the same file.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
         figure.savefig(path, metadata={"Date": None})

@@ -1,21 +1,23 @@
 """Runs the engines in turn, each time in a new process, so that none is slowed by another's threads or memory."""
 
+import argparse
 import multiprocessing
 import os
 import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .engines import ENGINES
+from .engines import ENGINES, Loader
 from .measure import median_seconds, peak_bytes, relative_error, reset_peak_bytes
 from .prepare import Case
 
 T = TypeVar("T")
+Start = Callable[[int], Loader]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class Figures:
     # The peak, less what the process held before it opened the file.
     growth_bytes: float
     error: float
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, but got {text!r}")
+    return int(text)
 
 
 def _send_output_to(path: str) -> None:
@@ -45,8 +53,8 @@ def in_new_process(function: Callable[..., T], *arguments: object) -> T:
         return call.result()
 
 
-def _turn(engine: str, case: Case, threads: int) -> Figures:
-    load = ENGINES[engine].start(threads)
+def _turn(engine: str, start_engine: Start, case: Case, threads: int) -> Figures:
+    load = start_engine(threads)
     reset_peak_bytes()
     bytes_before = peak_bytes()
     start = time.perf_counter()
@@ -70,11 +78,13 @@ def summarize(rounds: list[Figures]) -> Figures:
     )
 
 
-def race(case: Case, threads: int, rounds: int) -> dict[str, Figures]:
+def race(case: Case, threads: int, rounds: int, starts: Mapping[str, Start] | None = None) -> dict[str, Figures]:
+    """`starts` stands in for the engines' own."""
+    starts = starts or {name: engine.start for name, engine in ENGINES.items()}
     turns: dict[str, list[Figures]] = {engine: [] for engine in case.files}
     order = list(turns)
     for _ in range(rounds):
         for engine in order:
-            turns[engine].append(in_new_process(_turn, engine, case, threads))
+            turns[engine].append(in_new_process(_turn, engine, starts[engine], case, threads))
         order = [*order[1:], order[0]]
     return {engine: summarize(figures) for engine, figures in turns.items()}

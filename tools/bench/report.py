@@ -21,7 +21,7 @@ class Result:
     planned_bytes: int
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]], *, labels: int) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], *, labels: int) -> str:
     """The first `labels` columns are set to the left, and the rest to the right."""
     cells = [[str(cell) for cell in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -33,11 +33,11 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]], *, labels: i
     return "\n".join(f"| {line} |" for line in lines)
 
 
-def _megabytes(count: float) -> str:
+def megabytes(count: float) -> str:
     return f"{count / 1e6:.1f}"
 
 
-def _milliseconds(seconds: float) -> str:
+def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.{4 if seconds < 1e-4 else 2 if seconds < 0.1 else 0}f}"
 
 
@@ -59,16 +59,16 @@ def _figures_table(results: Sequence[Result]) -> str:
             result.model,
             result.threads,
             engine,
-            _milliseconds(figures.latency_seconds),
+            milliseconds(figures.latency_seconds),
             f"{figures.latency_seconds / result.floor_seconds:.2f}",
-            _milliseconds(figures.first_result_seconds),
-            *map(_megabytes, (figures.peak_bytes, figures.growth_bytes, result.file_bytes[engine])),
+            milliseconds(figures.first_result_seconds),
+            *map(megabytes, (figures.peak_bytes, figures.growth_bytes, result.file_bytes[engine])),
             f"{figures.error:.1e}" + (" WRONG" if figures.error > TOLERANCE else ""),
         ]
         for result in results
         for engine, figures in result.figures.items()
     ]
-    return _table(header, rows, labels=3)
+    return table(header, rows, labels=3)
 
 
 def _speed_ratios(result: Result, peers: Sequence[str]) -> list[float]:
@@ -87,15 +87,15 @@ def _speed_table(results: Sequence[Result], peers: Sequence[str]) -> str:
             columns = zip(*ratios.values(), strict=True)
             ratios["geometric mean"] = [statistics.geometric_mean(column) for column in columns]
         rows += [[model, threads, *(f"{ratio:.2f}×" for ratio in row)] for model, row in (ratios | apart).items()]
-    return _table(["Model", "Threads", *peers, "Fastest peer", "Halfway to the floor"], rows, labels=2)
+    return table(["Model", "Threads", *peers, "Fastest peer", "Halfway to the floor"], rows, labels=2)
 
 
 def _start_up_table(results: Sequence[Result], peers: Sequence[str]) -> str:
     rows = []
     for result in results:
         times = {name: max(0, f.first_result_seconds - f.latency_seconds) for name, f in result.figures.items()}
-        rows.append([result.model, result.threads, *(_milliseconds(times[name]) for name in (OURS, *peers))])
-    return _table(["Model", "Threads", OURS, *peers], rows, labels=2)
+        rows.append([result.model, result.threads, *(milliseconds(times[name]) for name in (OURS, *peers))])
+    return table(["Model", "Threads", OURS, *peers], rows, labels=2)
 
 
 def _memory_table(results: Sequence[Result]) -> str:
@@ -103,8 +103,8 @@ def _memory_table(results: Sequence[Result]) -> str:
     for result in results:
         file, planned = result.file_bytes[OURS], result.planned_bytes
         sizes = (file, planned, 1.5 * file + planned + 20e6, result.figures[OURS].growth_bytes)
-        rows.append([result.model, result.threads, *map(_megabytes, sizes)])
-    return _table(["Model", "Threads", "File, MB", "Activations, MB", "Budget, MB", "Growth, MB"], rows, labels=2)
+        rows.append([result.model, result.threads, *map(megabytes, sizes)])
+    return table(["Model", "Threads", "File, MB", "Activations, MB", "Budget, MB", "Growth, MB"], rows, labels=2)
 
 
 def report(results: Sequence[Result]) -> str:

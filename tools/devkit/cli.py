@@ -121,7 +121,10 @@ def _fuzz(arguments: list[str]) -> int:
 
 
 def _bench(arguments: list[str]) -> int:
-    """Race rushlight against ExecuTorch, ONNX Runtime and OpenVINO."""
+    """Race rushlight against ExecuTorch, ONNX Runtime and OpenVINO. `quantized` or `xnnpack` first races such files."""
+    if arguments[:1] in (["quantized"], ["xnnpack"]):
+        module = f"tools.bench.{arguments[0]}"
+        return _run_python(PEERS, ["-m", module, f"--cache={CACHE}/bench", *arguments[1:]], cwd=ROOT)
     command = ["-m", "tools.bench", f"--cache={CACHE}/bench", *arguments]
     if {"-h", "--help"} & set(arguments):
         # The help should not cost the several gigabytes of the peers' environment.
