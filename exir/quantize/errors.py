@@ -24,7 +24,9 @@ class _Comparer(Interpreter):
         exact = super().call(node, args)
         if node in self._twins:
             twin = self._twins[node]
-            values = {item: value for item, value in zip(node.args, args, strict=True) if isinstance(item, fx.Node)}
+            values: dict[Any, Any] = {
+                item: value for item, value in zip(node.args, args, strict=True) if isinstance(item, fx.Node)
+            }
             rounded = call_operator(
                 twin.target,
                 fx.node.map_arg(twin.args, lambda item: values.get(item.meta.get("source"), item.meta.get("constant"))),

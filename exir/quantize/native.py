@@ -70,7 +70,7 @@ class NativeQuantizer(Quantizer):
         return None
 
     def channel_axis(self, node: fx.Node) -> int | None:
-        return {floats.linear: -1, floats.conv2d: 1}.get(node.target)  # type: ignore[arg-type]
+        return -1 if node.target is floats.linear else 1 if node.target is floats.conv2d else None
 
     def rewrite(self, layer: Layer) -> fx.Node:
         return _rewrite_embedding(layer) if layer.node.target in _EMBEDDINGS else _rewrite_product(layer)

@@ -14,7 +14,7 @@ def pack_integers(whole: Tensor, bits: int, groups: int = 1) -> Tensor:
     steps = pack_panels(padded, groups).unflatten(2, [-1, step]).mT.contiguous()
     if bits == 16:
         return steps
-    unsigned = steps.view(torch.uint8) + 2 ** (bits - 1)
+    unsigned: Tensor = steps.view(torch.uint8) + 2 ** (bits - 1)
     return unsigned if bits == 8 else unsigned[..., :4] | unsigned[..., 4:] << 4
 
 

@@ -5,11 +5,22 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import fx
 
 from rushlight.errors import ExportError
 from rushlight.exir.ir.method import Method
-from rushlight.exir.ir.nodes import aten, blocks, calls, constant_of, copy_graph, origin_of
+from rushlight.exir.ir.nodes import (
+    args_of,
+    aten,
+    blocks,
+    calls,
+    constant_of,
+    copy_graph,
+    is_call,
+    origin_of,
+    tensor_type,
+)
 from rushlight.exir.lowering import Lowered, optimized, tidy
 from rushlight.exir.passes.support import refusal, unsupported_calls
 from rushlight.exir.quantize.calibration import calibrate
@@ -25,6 +36,7 @@ _WEIGHT_ARGUMENT = {aten.convolution.default: 1, aten.mm.default: 1, aten.addmm.
 def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[str, Lowered]:
     """All together, so that a weight which they share is treated alike in each, and stored once."""
     jobs = {name: _Job(lowered) for name, lowered in methods.items()}
+    _check_dtypes(list(jobs.values()))
     options.check_patterns({path for job in jobs.values() for path in job.paths()})
     sharers: dict[object, list[fx.Node]] = defaultdict(list)
     kept = set()
@@ -86,6 +98,14 @@ class _Job:
         return dataclasses.replace(self.lowered, _method=method, _reference=self.rounded, _quantization=report)
 
 
+def _check_dtypes(jobs: list[_Job]) -> None:
+    """Many models load in 16-bit floats, and would otherwise come out as they went in."""
+    others = {tensor_type(node).dtype for job in jobs for node in _all_calls(job.exact) if _has_weight(node)}
+    others = {dtype for dtype in others if dtype.is_floating_point and dtype is not torch.float32}
+    if others and not any(job.layers for job in jobs):
+        raise ExportError(f"only float32 layers are quantized, but the model's are {others.pop()}: call model.float()")
+
+
 def _report(mode: str, jobs: list[_Job]) -> Report:
     before, after = {}, {}
     worst = 0.0
@@ -122,7 +142,10 @@ def _all_calls(method: Method) -> list[fx.Node]:
 
 
 def _has_weight(node: fx.Node) -> bool:
-    return node.target in _WEIGHT_ARGUMENT and constant_of(node.args[_WEIGHT_ARGUMENT[node.target]]) is not None
+    if node.target not in _WEIGHT_ARGUMENT:
+        return False
+    weight = args_of(node)[_WEIGHT_ARGUMENT[node.target]]
+    return constant_of(weight.args[0] if is_call(weight, aten.permute.default) else weight) is not None
 
 
 def _name(weight: fx.Node) -> str:

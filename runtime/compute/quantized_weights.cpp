@@ -27,32 +27,45 @@ int weight_in(uint32_t word, int i) {
   return static_cast<int>(word >> (i % 4 * 8 + i / 4 * 4) & 15) - 8;
 }
 
-template <int Bits>
-void dequantize(const QuantizedWeights weights, int64_t column, float* out, int64_t stride) {
+// Neighbouring columns of one panel. With a whole panel, the inner loop is one of vectors.
+template <int Bits, int Columns>
+void dequantize(const QuantizedWeights weights, int64_t first, float* out, int64_t stride) {
   constexpr int kStepDepth = 32 / Bits;
   for (int64_t group = 0; group < weights.groups(); ++group) {
-    const float scale = scale_at<Bits>(weights, group, column);
+    float scales[Columns];
+    for (int column = 0; column < Columns; ++column) scales[column] = scale_at<Bits>(weights, group, first + column);
     const int64_t end = std::min((group + 1) * weights.group, weights.depth);
     for (int64_t k = group * weights.group; k < end; k += kStepDepth) {
-      const auto word = read<uint32_t>(weights.panels, k / kStepDepth * kPanel + column);
+      uint32_t words[Columns];
+      std::memcpy(words, weights.panels + k / kStepDepth * QuantizedWeights::kStepBytes + first * 4, sizeof(words));
 #pragma GCC unroll 8
       for (int i = 0; i < kStepDepth; ++i) {
-        if (k + i < end) out[(k + i) * stride] = static_cast<float>(weight_in<Bits>(word, i)) * scale;
+        if (k + i == end) break;
+        float* row = out + (k + i) * stride;
+        for (int column = 0; column < Columns; ++column) {
+          row[column] = static_cast<float>(weight_in<Bits>(words[column], i)) * scales[column];
+        }
       }
     }
   }
 }
 
-auto dequantizer(int bits) { return bits == 16 ? dequantize<16> : bits == 8 ? dequantize<8> : dequantize<4>; }
+template <int Columns>
+auto dequantizer(int bits) {
+  return bits == 16 ? dequantize<16, Columns> : bits == 8 ? dequantize<8, Columns> : dequantize<4, Columns>;
+}
 
 }  // namespace
 
 void dequantize_panel(const QuantizedWeights& weights, int64_t columns, float* out, int64_t stride) {
-  for (int64_t column = 0; column < columns; ++column) dequantizer(weights.bits)(weights, column, out + column, stride);
+  if (columns == kPanel) return dequantizer<kPanel>(weights.bits)(weights, 0, out, stride);
+  for (int64_t column = 0; column < columns; ++column) {
+    dequantizer<1>(weights.bits)(weights, column, out + column, stride);
+  }
 }
 
 void dequantize_column(const QuantizedWeights& weights, int64_t column, float* out) {
-  dequantizer(weights.bits)(weights.from_panel(column / kPanel), column % kPanel, out, 1);
+  dequantizer<1>(weights.bits)(weights.from_panel(column / kPanel), column % kPanel, out, 1);
 }
 
 }  // namespace rushlight::compute

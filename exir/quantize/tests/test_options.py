@@ -94,3 +94,8 @@ def test_calibration_comes_in_many_forms(model):
 def test_refusals(model, options, message):
     with pytest.raises(rushlight.ExportError, match=message):
         rushlight.export(model, X, **options)
+
+
+def test_a_model_in_16_bit_floats_is_refused(model):
+    with pytest.raises(rushlight.ExportError, match=r"bfloat16: call model\.float\(\)"):
+        rushlight.export(model.bfloat16(), X.bfloat16(), quantize="int8")

@@ -37,6 +37,18 @@ def test_a_pt2_file_with_external_weights(cli):
     np.testing.assert_allclose(rushlight.load("linear.pte", data="linear.ptd")(x), model(x).detach(), atol=1e-6)
 
 
+def test_quantizing_with_calibration_and_a_module_kept_in_float(cli):
+    torch.manual_seed(0)
+    model, x = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 8)), torch.randn(6, 64)
+    torch.export.save(torch.export.export(model, (x[:1],)), "two.pt2")
+    np.save("first.npy", x[:4])
+    np.savez("second.npz", x[4:])
+    options = ["--keep-float", "1", "--calibration", "first.npy", "--calibration", "second.npz"]
+    report = cli.json("export", "two.pt2", "-o", "two.pte", "--quantize", "int8-static", *options)["quantization"]
+    assert (list(report["losses"]), report["left_in_float"]) == (["0"], ["1"])
+    np.testing.assert_allclose(rushlight.load("two.pte")(x[5:]), model(x[5:]).detach(), atol=0.03)
+
+
 def test_a_script_may_print_import_its_neighbours_and_have_several_methods(cli):
     Path("project").mkdir()
     Path("project/neighbour.py").write_text(
