@@ -17,6 +17,7 @@ from rushlight.exir.capture import dynamic
 from rushlight.exir.capture.eager import Function, copies_of, in_eval_mode, with_private_state, without_cache
 from rushlight.exir.capture.examples import examples_from_shapes, flatten_examples, name_inputs, resized, size_along
 from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
+from rushlight.exir.capture.storage import check_storage_is_unseen
 from rushlight.exir.capture.substitutes import Substitutes
 from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermost_lines, torch_export_settings
 from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
@@ -75,7 +76,9 @@ def capture(
     signature = dataclasses.replace(signature, requests=dynamic.requests_of(signature, dims))
     _check_example_sizes(signature, every_input=max_sizes is not None)
     with grad_mode_for(module):
-        return Graph(_export(module, signature, dims, every_input=max_sizes is not None), module, signature, trains)
+        exported = _export(module, signature, dims, every_input=max_sizes is not None)
+    check_storage_is_unseen(exported, pytree.tree_leaves((inputs, dict(kwargs or {}))))
+    return Graph(exported, module, signature, trains)
 
 
 def _signature(module: nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None) -> Signature:

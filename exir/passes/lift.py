@@ -178,7 +178,10 @@ def _read_from_storage(node: fx.Node, original: fx.Node, values: dict[fx.Node, f
         original.target is operator.getitem and getattr(original.all_input_nodes[0].target, "is_view", False)
     ):
         original = original.all_input_nodes[0]
-    stored = insert_permute(node, values[original], list(original.meta["val"].dim_order()))
+    whole = original.meta["val"]
+    if whole.storage_offset() != 0 or not whole.permute(whole.dim_order()).is_contiguous():
+        raise ExportError(f"as_strided would read the memory around a slice; pass a copy of it, in {origin_of(node)}")
+    stored = insert_permute(node, values[original], list(whole.dim_order()))
     flat = insert(node, tensor_type(stored).reshaped(tensor_type(stored).numel), aten.view.default, stored, [-1])
     node.args = (flat, sizes, strides, offset)
     node.meta["needs"] = {0: (0,)}

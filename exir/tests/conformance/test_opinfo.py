@@ -1,0 +1,37 @@
+"""Every entry matches, but for a few that export must refuse. PART=I/N chooses every Nth entry, from the Ith."""
+
+import collections
+import os
+
+import pytest
+
+from rushlight.exir.tests.conformance.opinfo import Verdict, entries, judge
+
+PART, PARTS = map(int, os.environ.get("PART", "1/1").split("/"))
+NAMES = sorted(entries())[PART - 1 :: PARTS]
+
+REFUSED = {
+    "as_strided.partial_views": "reads memory outside its input",
+    "chalf": "complex32",
+    "hash_tensor": "uint64",
+    "matrix_exp": "an alias of a linalg function",
+    "nn.functional.linear_cross_entropy.chunked": "an operator from outside ATen",
+    "norm.nuc": "needs a factorization",
+    "repeat_interleave": "repeats from a tensor give the result no bound",
+    "sparse.mm.reduce": "sparse",
+    "sparse.sampled_addmm": "sparse",
+    "to_sparse": "sparse",
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_entry(name):
+    outcome = judge(name)
+    allowed = [Verdict.REFUSED if name in REFUSED else Verdict.MATCHES, Verdict.NOT_COUNTED]
+    assert outcome.verdict in allowed, outcome.detail
+
+
+def test_nine_in_ten_match():
+    verdicts = collections.Counter(judge(name).verdict for name in NAMES)
+    assert verdicts[Verdict.NOT_COUNTED] <= 0.2 * len(NAMES)
+    assert verdicts[Verdict.MATCHES] >= 0.9 * (len(NAMES) - verdicts[Verdict.NOT_COUNTED])
