@@ -19,7 +19,7 @@ Result<bool> is_true(const Value& condition) {
 }
 
 // Sets `next` if the instruction jumps.
-Status perform(Instruction& instruction, size_t& next) {
+Status perform(Instruction& instruction, Watchdog* watchdog, size_t& next) {
   Call& call = instruction.call;
   if (instruction.writes_to_alias) RL_TRY(check_writes(instruction));
   switch (instruction.kind) {
@@ -29,7 +29,7 @@ Status perform(Instruction& instruction, size_t& next) {
     case Kind::View:
       return instruction.is_variable ? make_view(instruction) : Status();
     case Kind::Delegate:
-      return instruction.delegate->run(call);
+      return instruction.delegate->run(call, watchdog);
     case Kind::Move:
       if (call[1].is_tensor()) {
         call.tensor(1) = call.tensor(0);
@@ -53,7 +53,7 @@ Status run_instructions(const Executable& executable, Tracer* tracer, Watchdog* 
     Instruction& instruction = executable.instructions[next++];
     if (watchdog != nullptr) RL_TRY(with_context(watchdog->poll(), "{}", executable.meta.name()));
     if (tracer != nullptr) RL_TRY(tracer->begin_instruction(instruction));
-    if (const Status status = perform(instruction, next); !status.ok())
+    if (const Status status = perform(instruction, watchdog, next); !status.ok())
       return locate(status, executable.meta, instruction);
     if (tracer != nullptr) RL_TRY(tracer->end_instruction(instruction));
   }
@@ -107,6 +107,45 @@ Status Method::set_output_buffer(size_t index, Span<std::byte> buffer) {
              info.dtype, buffer.size());
   output.value->tensor().set_data(buffer.data(), info.nbytes);
   return {};
+}
+
+Status Method::lend_inputs(Span<const Value> values) {
+  RL_TRY(require_loaded());
+  RL_TRY(check_input_count(meta(), values.size()));
+  for (size_t i = 0; i < values.size(); ++i) {
+    Input& input = executable_->inputs[i];
+    if (input.home != nullptr) executable_->has_loans = true;
+    RL_TRY(name_input(assign(input, values[i], true), meta(), i));
+  }
+  return {};
+}
+
+bool Method::can_lend_output(size_t index) const { return executable_->outputs[index].is_lendable; }
+
+void Method::lend_output(size_t index, void* data) {
+  Output& output = executable_->outputs[index];
+  Tensor& tensor = output.value->tensor();
+  executable_->has_loans = true;
+  if (output.home == nullptr) output.home = tensor.data();
+  tensor.set_data(data, tensor.capacity());
+}
+
+void Method::end_loans() {
+  if (!std::exchange(executable_->has_loans, false)) return;
+  const auto send_home = [](Value& value, std::byte* home) {
+    if (home != nullptr) value.tensor().set_data(home, value.tensor().capacity());
+  };
+  for (Input& input : executable_->inputs) {
+    send_home(*input.value, input.home);
+    input.is_set = false;
+  }
+  for (Output& output : executable_->outputs) send_home(*output.value, std::exchange(output.home, nullptr));
+  // A faulty file may read a view before it makes it again.
+  for (const Instruction& instruction : executable_->instructions) {
+    if (instruction.kind != Kind::View || !instruction.is_variable) continue;
+    Tensor& view = instruction.call.tensor(instruction.call.size() - 1);
+    view = Tensor::contiguous(view.dtype(), {0}, nullptr);
+  }
 }
 
 Status Method::execute(Tracer* tracer, Watchdog* watchdog) {

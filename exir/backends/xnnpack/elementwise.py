@@ -20,7 +20,6 @@ _UNARY: dict[object, type[xnnpack.Unary]] = {
     aten.hardswish.default: xnnpack.Hardswish,
     aten.log.default: xnnpack.Log,
     aten.neg.default: xnnpack.Negate,
-    aten.rsqrt.default: xnnpack.ReciprocalSquareRoot,
     aten.sigmoid.default: xnnpack.Sigmoid,
     aten.sin.default: xnnpack.Sin,
     aten.sqrt.default: xnnpack.SquareRoot,
@@ -90,6 +89,14 @@ def _power(builder: Builder, node: fx.Node, x: fx.Node, exponent: float) -> None
 @writes(aten.reciprocal.default)
 def _reciprocal(builder: Builder, node: fx.Node, x: fx.Node) -> None:
     _write_binary(builder, node, xnnpack.Div, 1, x)
+
+
+@writes(aten.rsqrt.default)
+def _reciprocal_root(builder: Builder, node: fx.Node, x: fx.Node) -> None:
+    """XNNPACK's own node gives NaN for 0."""
+    order = builder.order_of(x)
+    root = builder.add(xnnpack.SquareRoot(builder.read(x, order)), check_tensor(node).permuted(order))
+    builder.write(node, xnnpack.Div(_operand(builder, node, 1, order), root), order)
 
 
 @writes(*_BINARY)

@@ -72,32 +72,20 @@ void Constant::read(const Block& block, float* out, int64_t stride) const {
   }
 }
 
+int32_t Constant::stored(int64_t element) const {
+  if (datatype_ == Datatype::QUINT8) return item<uint8_t>(bytes_, element);
+  if (bits_of(datatype_) == 8) return item<int8_t>(bytes_, element);
+  if (bits_of(datatype_) == 32) return item<int32_t>(bytes_, element);
+  // Stored plus 8, with the even column in the low half of a byte.
+  const int64_t half = row_length_ % 2 == 0 ? element : element + element / row_length_;
+  return (item<uint8_t>(bytes_, half / 2) >> half % 2 * 4 & 15) - 8;
+}
+
 float Constant::at(int64_t element) const {
-  const auto real = [&](int64_t stored) {
-    return static_cast<float>(stored - scales_.zero_point) * scales_.at(element);
-  };
-  switch (datatype_) {
-    case Datatype::FP32:
-      return item<float>(bytes_, element);
-    case Datatype::FP16:
-      return item<kernels::Float16>(bytes_, element);
-    case Datatype::BF16:
-      return item<kernels::BFloat16>(bytes_, element);
-    case Datatype::QINT32:
-    case Datatype::QCINT32:
-      return real(item<int32_t>(bytes_, element));
-    case Datatype::QINT8:
-    case Datatype::QCINT8:
-      return real(item<int8_t>(bytes_, element));
-    case Datatype::QUINT8:
-      return real(item<uint8_t>(bytes_, element));
-    default: {
-      // Stored plus 8, with the even column in the low half of a byte.
-      const int64_t column = element % row_length_;
-      const auto pair = item<uint8_t>(bytes_, element / row_length_ * ((row_length_ + 1) / 2) + column / 2);
-      return real((column % 2 == 0 ? pair & 15 : pair >> 4) - 8);
-    }
-  }
+  if (datatype_ == Datatype::FP32) return item<float>(bytes_, element);
+  if (datatype_ == Datatype::FP16) return item<kernels::Float16>(bytes_, element);
+  if (datatype_ == Datatype::BF16) return item<kernels::BFloat16>(bytes_, element);
+  return static_cast<float>(int64_t{stored(element)} - scales_.zero_point) * scales_.at(element);
 }
 
 }  // namespace rushlight::xnnpack

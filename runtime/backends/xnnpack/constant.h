@@ -42,6 +42,8 @@ class Constant {
   const float* floats() const;
   // Writes the block's real values, in rows that start `stride` floats apart.
   void read(const Block& block, float* out, int64_t stride) const;
+  // The integer that a quantized element is, with its sign.
+  int32_t stored(int64_t element) const;
 
  private:
   Constant(Datatype datatype, int64_t row_length, Bytes bytes, const Scales& scales)

@@ -49,15 +49,14 @@ Result<Slot*> Expander::stored_output(const Operand& operand) {
 Status Expander::expand(const Node& node) {
   RL_ASSIGN(Slot * result, node.has_epilogue() ? expand_kind(node) : clamp(node, expand_kind(node)));
   RL_REQUIRE(result->tensor.rank() <= kMaxAxes, InvalidProgram, "its result, {}, has too many axes", result->tensor);
-  RL_ASSIGN(forms_of(*node.output).real, round_to_output(node, result));
-  return {};
+  return define_output(node, result);
 }
 
 Result<Slot*> Expander::real(const Operand* operand) {
   if (operand == nullptr) return static_cast<Slot*>(nullptr);
   Forms& forms = forms_of(*operand);
   if (forms.real == nullptr) {
-    RL_ASSIGN(forms.real, constant(*operand));
+    RL_ASSIGN(forms.real, operand->constant ? constant(*operand) : dequantize_rows(forms));
   }
   return forms.real;
 }

@@ -62,7 +62,7 @@ struct Node {
   // Whether its kernel can add a residual and apply any activation.
   bool has_epilogue() const {
     return kind == NodeKind::Conv2d || kind == NodeKind::DepthwiseConv2d ||
-           (kind == NodeKind::FullyConnected && inputs[1]->constant);
+           (kind == NodeKind::FullyConnected && inputs[1]->constant && inputs[0]->datatype != Datatype::QDINT8);
   }
 
   NodeKind kind = NodeKind::NONE;  // NONE once it has become part of another node.

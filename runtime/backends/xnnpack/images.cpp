@@ -92,9 +92,17 @@ Result<Slot*> Expander::convolution(const Node& node) {
                                                               bias(node), residual, activation, alpha, beta});
   }
   const int64_t depth = filter.taps() * filter.inputs;
+  const Block matrix{0, depth, 1, filter.outputs, depth};
+  if (!is_depthwise && suits_integers(node, matrix, filter.groups)) {
+    RL_ASSIGN(const StaticLayer layer, static_layer(node, matrix, filter.groups));
+    return compute_images(
+        "rushlight::quantized_conv2d.out",
+        {x, layer.panels, features, filter.kernel, windows.stride, padding, windows.dilation, layer.scales, 8,
+         layer.group, "static", layer.multipliers, layer.zero_point, layer.bias, residual, activation, alpha, beta});
+  }
   const Result<Slot*> packed =
       is_depthwise ? panels(weights, {0, depth, features, filter.outputs, 1}, filter.groups, filter.outputs)
-                   : panels(weights, {0, depth, 1, filter.outputs, depth}, filter.groups, filter.outputs * depth);
+                   : panels(weights, matrix, filter.groups, filter.outputs * depth);
   return compute_images("rushlight::conv2d.out", {x, packed, features, filter.kernel, windows.stride, padding,
                                                   windows.dilation, bias(node), residual, activation, alpha, beta});
 }

@@ -11,19 +11,34 @@ Result<Slot*> Expander::bias(const Node& node) {
   return vector == nullptr || vector->tensor.rank() == 1 ? vector : builder_.view("aten::view", {vector, Dims{-1}});
 }
 
+Result<Slot*> Expander::linear(const Node& node) {
+  const Operand& filter = *node.inputs[1];
+  RL_REQUIRE(filter.sizes.size() == 2, InvalidProgram, "its filter must be a matrix, got {}", filter.sizes);
+  const bool is_transposed = (node.flags & kTransposed) != 0;
+  const int64_t depth = filter.sizes[is_transposed ? 0 : 1];
+  const int64_t features = filter.sizes[is_transposed ? 1 : 0];
+  const Block matrix = is_transposed ? Block{0, depth, features, features, 1} : Block{0, depth, 1, features, depth};
+  const bool in_integers = suits_integers(node, matrix, 1);
+  if (in_integers && !node.has_epilogue()) return dynamic_linear(node, matrix);
+
+  RL_ASSIGN(Slot * x, contiguous(node.inputs[0]));
+  RL_ASSIGN(Slot * residual, contiguous(node.residual));
+  const auto [activation, alpha, beta] = node.has_epilogue() ? node.activation : Activation();
+  if (!in_integers) {
+    return builder_.compute("rushlight::linear.out",
+                            {x, panels(filter, matrix), features, bias(node), residual, activation, alpha, beta});
+  }
+  RL_ASSIGN(const StaticLayer layer, static_layer(node, matrix, 1));
+  return builder_.compute("rushlight::quantized_linear.out",
+                          {x, layer.panels, features, layer.scales, 8, layer.group, "static", layer.multipliers,
+                           layer.zero_point, layer.bias, residual, activation, alpha, beta});
+}
+
 Result<Slot*> Expander::fully_connected(const Node& node) {
   const Operand& filter = *node.inputs[1];
+  if (filter.constant) return linear(node);
   const bool is_transposed = (node.flags & kTransposed) != 0;
   RL_ASSIGN(Slot * x, contiguous(node.inputs[0]));
-  if (node.has_epilogue()) {
-    RL_REQUIRE(filter.sizes.size() == 2, InvalidProgram, "its filter must be a matrix, got {}", filter.sizes);
-    const int64_t depth = filter.sizes[is_transposed ? 0 : 1];
-    const int64_t features = filter.sizes[is_transposed ? 1 : 0];
-    const Block matrix = is_transposed ? Block{0, depth, features, features, 1} : Block{0, depth, 1, features, depth};
-    const auto& [activation, alpha, beta] = node.activation;
-    return builder_.compute("rushlight::linear.out", {x, panels(filter, matrix), features, bias(node),
-                                                      contiguous(node.residual), activation, alpha, beta});
-  }
   RL_ASSIGN(Slot * matrix, is_transposed ? real(&filter) : swap_last_axes(real(&filter)));
   RL_ASSIGN(Slot * rows, merge_leading_axes(x, 1));
   RL_ASSIGN(Slot * product, node.inputs[2] == nullptr

@@ -1,4 +1,4 @@
-// A quantized node computes in float32, and its result is then rounded to the values that its datatype has.
+// A quantized node gives float32, which is then rounded to the values that its output's datatype has.
 
 #include "runtime/backends/xnnpack/expander.h"
 
@@ -39,10 +39,19 @@ Result<DType> stored_dtype(const Operand& operand) {
   }
 }
 
+Status Expander::define_output(const Node& node, Slot* result) {
+  const Operand& output = *node.output;
+  Forms& forms = forms_of(output);
+  // A fully connected node reads these as integers, so their real values are made only if another asks.
+  if (output.datatype == Datatype::QDINT8 && output.dynamic_axes == 1) return quantize_rows(result, forms);
+  RL_ASSIGN(forms.real, round_to_output(node, result));
+  return {};
+}
+
 Result<Slot*> Expander::round_to_output(const Node& node, Slot* result) {
   const Operand& output = *node.output;
   if (only_selects(node) && have_same_values(*node.inputs[0], output)) return result;
-  if (output.datatype == Datatype::QDINT8) return round_dynamically(output, result);
+  if (output.datatype == Datatype::QDINT8) return round_slices(result, output.dynamic_axes);
   if (!output.is_float()) return dequantize(output, quantize(output, result));
   // Only a cast is meant to lose bits. Elsewhere float32 is closer to the model than a 16-bit float would be.
   if (node.kind != NodeKind::Convert || output.datatype == Datatype::FP32) return result;
@@ -67,31 +76,40 @@ Result<Slot*> Expander::dequantize(const Operand& operand, const Result<Slot*>& 
       {stored, operand.scales.only, operand.scales.zero_point, least, least + 255, (*stored)->tensor.dtype(), nullptr});
 }
 
-Result<Slot*> Expander::round_dynamically(const Operand& operand, Slot* real) {
-  const int rank = real->tensor.rank();
-  RL_REQUIRE(1 <= operand.dynamic_axes && operand.dynamic_axes <= rank, InvalidProgram,
-             "{} cannot share scales over {} axes", real->tensor, operand.dynamic_axes);
-  Slot* rows = real;
-  if (operand.dynamic_axes > 1) {
-    Slots row_sizes;
-    RL_TRY(append_sizes(row_sizes, real, 0, rank - operand.dynamic_axes));
-    RL_ASSIGN(Slot * inferred, builder_.number(-1));
-    row_sizes.push_back(inferred);
-    RL_ASSIGN(rows, builder_.view("aten::view", {builder_.contiguous(real), row_sizes}));
-  }
-  RL_ASSIGN(Slot * scales, builder_.result(DType::Float64));
-  RL_ASSIGN(Slot * zero_points, builder_.result(DType::Int64));
+Status Expander::quantize_rows(Slot* rows, Forms& forms) {
+  RL_ASSIGN(forms.row_scales, builder_.result(DType::Float64));
+  RL_ASSIGN(forms.row_zero_points, builder_.result(DType::Int64));
   RL_TRY(builder_.call("quantized_decomposed::choose_qparams_per_token_asymmetric.out",
-                       {rows, DType::Int8, scales, zero_points}));
-  RL_ASSIGN(Slot * stored,
-            builder_.compute("quantized_decomposed::quantize_per_token.out",
-                             {rows, scales, zero_points, -128, 127, DType::Int8}, builder_.result(DType::Int8)));
-  RL_ASSIGN(Slot * rounded, builder_.compute("quantized_decomposed::dequantize_per_token.out",
-                                             {stored, scales, zero_points, -128, 127, DType::Int8, DType::Float32}));
-  if (rows == real) return rounded;
+                       {rows, DType::Int8, forms.row_scales, forms.row_zero_points}));
+  // Scales of float64 would make the arithmetic float64.
+  RL_ASSIGN(forms.row_scales, builder_.contiguous(forms.row_scales));
+  RL_ASSIGN(forms.row_zero_points, builder_.contiguous(forms.row_zero_points));
+  RL_ASSIGN(forms.stored, builder_.compute("quantized_decomposed::quantize_per_token.out",
+                                           {rows, forms.row_scales, forms.row_zero_points, -128, 127, DType::Int8},
+                                           builder_.result(DType::Int8)));
+  return {};
+}
+
+Result<Slot*> Expander::dequantize_rows(const Forms& forms) {
+  return builder_.compute(
+      "quantized_decomposed::dequantize_per_token.out",
+      {forms.stored, forms.row_scales, forms.row_zero_points, -128, 127, DType::Int8, DType::Float32});
+}
+
+// Each slice over the last `axes` gets a scale of its own.
+Result<Slot*> Expander::round_slices(Slot* real, int axes) {
+  const int rank = real->tensor.rank();
+  RL_REQUIRE(1 <= axes && axes <= rank, InvalidProgram, "{} cannot share scales over {} axes", real->tensor, axes);
   Slots sizes;
-  RL_TRY(append_sizes(sizes, real, 0, rank));
-  return builder_.view("aten::view", {rounded, sizes});
+  RL_TRY(append_sizes(sizes, real, 0, rank - axes));
+  Slots row_sizes = sizes;
+  RL_ASSIGN(Slot * inferred, builder_.number(-1));
+  row_sizes.push_back(inferred);
+  RL_TRY(append_sizes(sizes, real, rank - axes, rank));
+  RL_ASSIGN(Slot * rows, builder_.view("aten::view", {builder_.contiguous(real), row_sizes}));
+  Forms forms;
+  RL_TRY(quantize_rows(rows, forms));
+  return builder_.view("aten::view", {dequantize_rows(forms), sizes});
 }
 
 }  // namespace rushlight::xnnpack

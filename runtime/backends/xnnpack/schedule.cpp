@@ -68,7 +68,7 @@ Status locate(Status status, const Step& step) {
 
 }  // namespace
 
-Status Schedule::run(const Workspace& workspace) {
+Status Schedule::run(const Workspace& workspace, Watchdog* watchdog) {
   workspace_ = workspace;
   workspace_.shared += buffer_bytes_;
   workspace_.size.shared -= buffer_bytes_;
@@ -77,7 +77,10 @@ Status Schedule::run(const Workspace& workspace) {
     const Destination& place = buffer->destination != nullptr ? *buffer->destination : own;
     buffer->owner->tensor.set_data(place.data, std::min(place.capacity, buffer->bytes));
   }
-  for (Step* step = first_step_; step != nullptr; step = step->next) RL_TRY(locate(perform(*step), *step));
+  for (Step* step = first_step_; step != nullptr; step = step->next) {
+    if (watchdog != nullptr) RL_TRY(watchdog->poll());
+    RL_TRY(locate(perform(*step), *step));
+  }
   return {};
 }
 

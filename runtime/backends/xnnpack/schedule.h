@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "runtime/core/kernel.h"
+#include "runtime/executor/tracer.h"
 
 // A list of kernel calls that is put together at load, with the memory for their results.
 namespace rushlight::xnnpack {
@@ -68,7 +69,7 @@ class Schedule {
   Schedule& operator=(const Schedule&) = delete;
 
   // The inputs' slots and the destinations have been set. The results last until `workspace` is next used.
-  Status run(const Workspace& workspace);
+  Status run(const Workspace& workspace, Watchdog* watchdog);
 
  private:
   friend class ScheduleBuilder;

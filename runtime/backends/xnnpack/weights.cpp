@@ -38,14 +38,19 @@ Result<Slot*> Expander::panels(const Operand& filter, Block block, int64_t group
   return forms.panels;
 }
 
-Result<Slot*> Expander::derive(const Operand& source, const Dims& sizes, kernels::FunctionRef<void(float*)> fill) {
+Result<Slot*> Expander::new_constant(DType dtype, const Dims& sizes) {
   RL_ASSIGN(const int64_t numel, checked_numel(sizes));
-  RL_ASSIGN(std::byte * memory, builder_.allocator().allocate(numel * sizeof(float), Allocator::kAlignment));
+  RL_ASSIGN(std::byte * memory, builder_.allocator().allocate(numel * element_size(dtype), Allocator::kAlignment));
+  return builder_.given(Tensor::contiguous(dtype, sizes, memory));
+}
+
+Result<Slot*> Expander::derive(const Operand& source, const Dims& sizes, kernels::FunctionRef<void(float*)> fill) {
+  RL_ASSIGN(Slot * derived, new_constant(DType::Float32, sizes));
   if (reads_weights_) {
-    fill(reinterpret_cast<float*>(memory));
+    fill(derived->tensor.data<float>());
     program_.release(source.constant->bytes());
   }
-  return builder_.given(Tensor::contiguous(DType::Float32, sizes, memory));
+  return derived;
 }
 
 }  // namespace rushlight::xnnpack

@@ -63,7 +63,7 @@ Result<Layer> read_layer(const TunedJob& job, const Matrices& sizes) {
              "there is no arithmetic called '{}'", arithmetic);
   layer.computes_in_float = arithmetic == "float";
   if (arithmetic != "static") return layer;
-  RL_CHECK(layer.weights.bits == 8 && job.has(first + 4), "static arithmetic needs 8 bits and multipliers");
+  RL_CHECK(layer.weights.bits <= 8 && job.has(first + 4), "static arithmetic needs at most 8 bits, and multipliers");
   RL_TRY(check_range("the zero point", {job.integer(first + 5)}, -128, 127));
   RL_ASSIGN(layer.calibration.multipliers,
             optional_vector(job, "the multipliers", first + 4, sizes.count * sizes.depth));

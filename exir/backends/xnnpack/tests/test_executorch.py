@@ -10,7 +10,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import rushlight
 from rushlight.exir.backends.xnnpack.tests.cases import CASES, QUANTIZED
-from rushlight.exir.tests.matching import as_tensor, assert_matches
+from rushlight.exir.tests.matching import Function, as_tensor, assert_matches
 
 
 def share_for(case):
@@ -29,6 +29,11 @@ def test_they_run_our_files(name):
     module = _load_for_executorch_from_buffer(file)
     for inputs in runs:
         assert_matches(module.forward(inputs), model(*inputs), share_for(CASES[name]))
+
+
+def test_the_reciprocal_root_of_zero_is_infinite_there():
+    file = rushlight.export(Function(torch.rsqrt), torch.ones(2), backend="xnnpack").buffer
+    assert _load_for_executorch_from_buffer(file).forward([torch.zeros(2)])[0].isposinf().all()
 
 
 @pytest.mark.parametrize("mode", ["int8", "int8-static", "int4"])
