@@ -5,6 +5,7 @@ file's is used from there on. So each operator is judged on the inputs that it r
 a near-tie that went the other way blames nobody.
 """
 
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Callable
@@ -15,6 +16,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
+from rushlight.exir.backends.native import operators
 from rushlight.exir.capture.oracle import Outcome
 from rushlight.exir.emitter.code import Step
 from rushlight.exir.ir.closeness import distance, is_as_accurate, is_inexact, is_near, magnitude, same_type
@@ -23,6 +25,8 @@ from rushlight.exir.ir.nodes import aten, is_call, is_random, named_args
 
 # Among so few elements, PyTorch's own error may be nothing by luck.
 _FEW_ELEMENTS = 32
+# Here it is next to nothing by design, and the sums often cancel, as the mean of a normalized input does.
+_SUMMED_IN_FLOAT64 = (operators.batch_norm, operators.batch_norm_backward)
 _ORDER_TIES_FREELY = (aten.topk.default, aten.sort.default)
 
 
@@ -96,7 +100,7 @@ def replay(
 
     def convict(node: fx.Node, round_: int, value: Any, truth: Any, operands: Any) -> None:
         if (node, round_) in suspects and not is_as_accurate(
-            value, suspects[node, round_], truth, _terms(value, operands)
+            value, suspects[node, round_], truth, _terms(node, value, operands)
         ):
             raise _Found(Divergence(recording.producers[node].node, value, suspects[node, round_]))
 
@@ -119,10 +123,11 @@ class _Found(Exception):
     pass
 
 
-def _terms(value: Any, operands: Any) -> float:
+def _terms(node: fx.Node, value: Any, operands: Any) -> float:
     count = value.numel() if isinstance(value, torch.Tensor) else 1
     tensors = [item for item in pytree.tree_leaves(operands) if isinstance(item, torch.Tensor) and is_inexact(item)]
-    return max((magnitude(item) for item in tensors if count < min(item.numel(), _FEW_ELEMENTS)), default=0)
+    few = math.inf if is_call(_operator_of(node), *_SUMMED_IN_FLOAT64) else _FEW_ELEMENTS
+    return max((magnitude(item) for item in tensors if count < min(item.numel(), few)), default=0)
 
 
 def _is_another_order_of_ties(node: fx.Node, value: Any, expected: Any, operands: Any) -> bool:
