@@ -28,7 +28,8 @@ def _attend(
 
 def _mask(*args: Any, **options: Any) -> Tensor | None:
     # Transformers builds the mask, since a plain causal one would be wrong for a sliding window.
-    return sdpa_mask(*args, **options | {"allow_is_causal_skip": False})
+    options["allow_is_causal_skip"] = False
+    return sdpa_mask(*args, **options)
 
 
 AttentionInterface.register(ATTENTION, _attend)

@@ -60,7 +60,7 @@ def _load(name: str) -> tuple[Any, Any]:
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         architecture = (config.architectures or [config.model_type])[0]
-        causal = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+        causal: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
         if causal is None or config.is_encoder_decoder or (config.architectures and causal.__name__ != architecture):
             raise ExportError(f"{architecture} is not a causal language model; export it with rushlight.export")
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)

@@ -22,7 +22,7 @@ Table = dict[Any, Callable[..., Any]]
 def decompose(graph: Graph, target: Target, also: Collection[object] = ()) -> ExportedProgram:
     """`also` names operators to dissolve with PyTorch's reference implementations, as a last resort."""
     table = _table(target, also) | (TRAINING_REWRITES if graph._trains else {})
-    table |= {op: decomposition_table[op] for op in also if op in decomposition_table}  # type: ignore[index]
+    table |= {op: decomposition_table[op] for op in also if op in decomposition_table}
     with torch_export_settings("decomposing the model's operators"), grad_mode_for(graph._model):
         decomposed: ExportedProgram = graph.exported.run_decompositions(table)
     if graph._trains:
