@@ -16,7 +16,7 @@ void convolve(const Geometry& geometry, const float* in, const float* panels, co
 Product as_product(const Geometry& geometry, const float* in, const Patches& patches, const Epilogue& epilogue,
                    float* out);
 
-// For flat images with one channel in each group. `weights` is [taps, groups].
+// For images with one channel in each group. `weights` is [taps, groups].
 void convolve_depthwise(const Geometry& geometry, const float* in, const float* weights, const Epilogue& epilogue,
                         float* out, const Workspace& workspace);
 

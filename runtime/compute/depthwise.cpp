@@ -13,10 +13,11 @@ namespace {
 
 // Part of one line of the output.
 struct Line {
-  const float* in;       // The first line of the image that its windows see,
-  const float* weights;  // and the line of the kernel for that.
-  int64_t kernel_lines;  // How many there are.
-  Epilogue epilogue;     // Its residual starts at the line's first pixel, as `out` does.
+  const float* in;        // The first line of the image that its windows see,
+  const float* weights;   // and the line of the kernel for that.
+  int64_t kernel_planes;  // How many of the kernel's planes,
+  int64_t kernel_lines;   // and how many lines of each, fall inside the image.
+  Epilogue epilogue;      // Its residual starts at the line's first pixel, as `out` does.
   float* out;
   Range x;
 };
@@ -81,18 +82,22 @@ void convolve_any(const Geometry& geometry, const Line& shared_line) {
   const int64_t channels = geometry.groups;
   const int64_t line_stride = geometry.height.dilation * width.in * channels;
   const Activation::Bounds bounds = line.epilogue.activation.bounds();
+  const int64_t plane_stride = geometry.depth.dilation * geometry.height.in * width.in * channels;
   for (int64_t run = line.x.begin; run < line.x.end; run += kPixels) {
     for_each_vector(channels, [&](auto place) RL_SIMD {
       Vector sums[kPixels];
       const Vector bias = line.epilogue.bias != nullptr ? place.read(line.epilogue.bias) : splat(0);
       RL_UNROLL for (Vector& sum : sums) sum = bias;
-      for (int64_t y = 0; y < line.kernel_lines; ++y) {
-        const float* in = line.in + y * line_stride;
-        for (int64_t tap = 0; tap < width.kernel; ++tap) {
-          const Vector weight = place.read(line.weights + (y * width.kernel + tap) * channels);
-          int64_t x = width.source(run, tap);
-          RL_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel, x += width.stride) {
-            if (width.contains(x)) sums[pixel] = hn::MulAdd(place.read(in + x * channels), weight, sums[pixel]);
+      for (int64_t z = 0; z < line.kernel_planes; ++z) {
+        for (int64_t y = 0; y < line.kernel_lines; ++y) {
+          const float* in = line.in + z * plane_stride + y * line_stride;
+          const float* weights = line.weights + (z * geometry.height.kernel + y) * width.kernel * channels;
+          for (int64_t tap = 0; tap < width.kernel; ++tap) {
+            const Vector weight = place.read(weights + tap * channels);
+            int64_t x = width.source(run, tap);
+            RL_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel, x += width.stride) {
+              if (width.contains(x)) sums[pixel] = hn::MulAdd(place.read(in + x * channels), weight, sums[pixel]);
+            }
           }
         }
       }
@@ -111,8 +116,8 @@ auto fixed_kernel(int64_t width) {
 auto choose_kernel(const Geometry& geometry) {
   const Axis& width = geometry.width;
   const int64_t overhang = HWY_MAX(width.padding, width.source(width.out - 1, width.kernel - 1) + 1 - width.in);
-  if (geometry.groups < kLanes || width.out < 7 || width.dilation != 1 || width.stride > 2 ||
-      overhang > width.kernel / 2) {
+  if (!geometry.depth.is_identity() || geometry.groups < kLanes || width.out < 7 || width.dilation != 1 ||
+      width.stride > 2 || overhang > width.kernel / 2) {
     return &convolve_any;
   }
   if (width.kernel == 3) return width.stride == 1 ? fixed_kernel<3, 1>(width.out) : fixed_kernel<3, 2>(width.out);
@@ -123,30 +128,38 @@ auto choose_kernel(const Geometry& geometry) {
 void convolve_depthwise(const Geometry& geometry, const float* in, const float* weights, const Epilogue& epilogue,
                         float* out, const Workspace& workspace) {
   const auto kernel = choose_kernel(geometry);
+  const Axis& depth = geometry.depth;
   const Axis& height = geometry.height;
   const Axis& width = geometry.width;
   const int64_t channels = geometry.groups;
   constexpr int64_t kTaskPixels = 128;
   const int64_t pieces = divide_up(width.out, kTaskPixels);
   const double work = 4 * static_cast<double>(geometry.out_pixels() * channels) * static_cast<double>(geometry.taps());
-  share_out(workspace, useful_workers(workspace, work), geometry.images * height.out * pieces,
-            [&](int64_t task, float*, int64_t&) {
-              const int64_t image = task / pieces / height.out;
-              const int64_t y = task / pieces % height.out;
-              const Range taps = height.taps_inside(y);
-              const int64_t first_line = image * height.in + (taps.size() > 0 ? height.source(y, taps.begin) : 0);
-              const int64_t offset = task / pieces * width.out * channels;
-              const Line line{in + first_line * width.in * channels,
-                              weights + taps.begin * width.kernel * channels,
-                              taps.size(),
-                              epilogue.at(0, offset),
-                              out + offset,
-                              part_of(width.out, pieces, task % pieces)};
-              kernel(geometry, line);
-              float* results = line.out + line.x.begin * channels;
-              if (!epilogue.activation.only_clamps())
-                activate_row(epilogue.activation, results, results, line.x.size() * channels);
-            });
+  const int64_t tasks = geometry.images * depth.out * height.out * pieces;
+  share_out(workspace, useful_workers(workspace, work), tasks, [&](int64_t task, float*, int64_t&) {
+    const int64_t plane = task / pieces / height.out;
+    const int64_t y = task / pieces % height.out;
+    const Range planes = depth.taps_inside(plane % depth.out);
+    const Range lines = height.taps_inside(y);
+    const int64_t offset = task / pieces * width.out * channels;
+    Line line{in,
+              weights,
+              planes.size(),
+              lines.size(),
+              epilogue.at(0, offset),
+              out + offset,
+              part_of(width.out, pieces, task % pieces)};
+    if (planes.size() > 0 && lines.size() > 0) {
+      const int64_t first_plane = plane / depth.out * depth.in + depth.source(plane % depth.out, planes.begin);
+      line.in += (first_plane * height.in + height.source(y, lines.begin)) * width.in * channels;
+      line.weights += (planes.begin * height.kernel + lines.begin) * width.kernel * channels;
+    }
+    kernel(geometry, line);
+    float* results = line.out + line.x.begin * channels;
+    if (!epilogue.activation.only_clamps()) {
+      activate_row(epilogue.activation, results, results, line.x.size() * channels);
+    }
+  });
 }
 
 }  // namespace

@@ -42,6 +42,12 @@ void binary(Binary op, A a, B b, float* out, int64_t n) {
   }
 }
 
+void add_rows(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t n) {
+  for (int64_t row = 0; row < rows; ++row, x += x_stride, out += out_stride) {
+    for_each_vector(n, [=](auto place) RL_SIMD { place.write(hn::Add(place.read(out), place.read(x)), out); });
+  }
+}
+
 template <class Operand>
 void scale_shift(const float* x, Operand scale, Operand shift, float* out, int64_t n) {
   for_each_vector(n, [=](auto place) RL_SIMD {
@@ -119,6 +125,10 @@ void scale_shift_row(Row x, float scale, float shift, float* out, int64_t n) {
 }
 void scale_shift_row(Row x, Row scale, Row shift, float* out, int64_t n) {
   RL_DISPATCH(scale_shift<Row>)(x, scale, shift, out, n);
+}
+
+void add_rows(Row x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t n) {
+  RL_DISPATCH(add_rows)(x, x_stride, out, out_stride, rows, n);
 }
 
 void unary_row(Unary op, Row x, float* out, int64_t n) { RL_DISPATCH(unary)(op, x, out, n); }

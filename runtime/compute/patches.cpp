@@ -123,27 +123,38 @@ void sum_patches(const Geometry& geometry, const float* patches, const float* bi
   const Axis& width = geometry.width;
   const int64_t channels = geometry.in_channels;
   const int64_t pixel_size = geometry.groups * channels;
-  constexpr int64_t kTaskPixels = 64;
-  const int64_t pixels = geometry.depth.in * height.in * width.in;
-  const int workers = useful_workers(workspace, 16 * static_cast<double>(pixels * pixel_size));
-  share_out(workspace, workers, divide_up(pixels, kTaskPixels), [&](int64_t task, float*, int64_t&) {
-    for (int64_t pixel = task * kTaskPixels; pixel < std::min(pixels, (task + 1) * kTaskPixels); ++pixel) {
-      float* sums = out + pixel * pixel_size;
-      bias != nullptr ? std::copy_n(bias, pixel_size, sums) : std::fill_n(sums, pixel_size, 0.0F);
-      const auto add = [&](int64_t tap, int64_t patch) {
-        for (int64_t group = 0; group < geometry.groups; ++group) {
-          const float* terms = patches + ((patch * geometry.groups + group) * geometry.taps() + tap) * channels;
-          binary_row(Binary::Add, sums + group * channels, terms, sums + group * channels, channels);
-        }
-      };
-      for_each_reader(geometry.depth, pixel / width.in / height.in, [&](int64_t tap_z, int64_t z) {
-        for_each_reader(height, pixel / width.in % height.in, [&](int64_t tap_y, int64_t y) {
-          for_each_reader(width, pixel % width.in, [&](int64_t tap_x, int64_t x) {
-            add((tap_z * height.kernel + tap_y) * width.kernel + tap_x, (z * height.out + y) * width.out + x);
-          });
-        });
-      });
+  const int64_t patch_stride = geometry.groups * geometry.patch_size();
+  constexpr int64_t kTaskPixels = 256;
+  const int64_t pieces = divide_up(width.in, kTaskPixels);
+  const int64_t lines = geometry.depth.in * height.in;
+  const int workers = useful_workers(workspace, 16 * static_cast<double>(lines * width.in * pixel_size));
+  share_out(workspace, workers, lines * pieces, [&](int64_t task, float*, int64_t&) {
+    const int64_t line = task / pieces;
+    const Range x = part_of(width.in, pieces, task % pieces);
+    float* sums = out + (line * width.in + x.begin) * pixel_size;
+    if (bias != nullptr) {
+      copy_rows(bias, 0, sums, pixel_size, x.size(), pixel_size);
+    } else {
+      std::fill_n(sums, x.size() * pixel_size, 0.0F);
     }
+    // The same windows, over this piece of the line alone.
+    const Axis piece{x.size(), width.out, width.kernel, width.stride, width.padding + x.begin, width.dilation};
+    const auto add_line = [&](int64_t first_tap, int64_t first_patch) {
+      for (int64_t tap = 0; tap < width.kernel; ++tap) {
+        const Range windows = clip(positions_inside(piece, tap, tap), {0, width.out});
+        for (int64_t group = 0; group < geometry.groups && windows.size() > 0; ++group) {
+          const int64_t column = (group * geometry.taps() + first_tap + tap) * channels;
+          add_rows(patches + (first_patch + windows.begin) * patch_stride + column, patch_stride,
+                   sums + piece.source(windows.begin, tap) * pixel_size + group * channels, width.stride * pixel_size,
+                   windows.size(), channels);
+        }
+      }
+    };
+    for_each_reader(geometry.depth, line / height.in, [&](int64_t tap_z, int64_t z) {
+      for_each_reader(height, line % height.in, [&](int64_t tap_y, int64_t y) {
+        add_line((tap_z * height.kernel + tap_y) * width.kernel, (z * height.out + y) * width.out);
+      });
+    });
   });
 }
 

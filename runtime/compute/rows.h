@@ -24,6 +24,9 @@ void activate_row(Activation activation, const float* x, float* out, int64_t n);
 // In place, on `rows` rows that start `stride` floats apart.
 void activate_rows(Activation activation, float* x, int64_t stride, int64_t rows, int64_t n);
 
+// out += x, on `rows` rows that start those strides apart.
+void add_rows(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t n);
+
 // x * scale + shift, with one pair for the row or one for each element.
 void scale_shift_row(const float* x, float scale, float shift, float* out, int64_t n);
 void scale_shift_row(const float* x, const float* scale, const float* shift, float* out, int64_t n);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/compute/tests/harness.h"
+#include "runtime/compute/wide_matmul.h"
 
 namespace rushlight::compute {
 namespace {
@@ -79,6 +80,28 @@ TEST(Matmul, ADeepSumIsActivatedOnce) {
 }
 
 TEST(Matmul, ManyRows) { expect_product(1, 601, 24, 80, Form::ColumnMajor, Form::Packed, {Activation::Kind::Tanh}); }
+
+template <class T>
+void expect_exact_product(T large) {
+  constexpr int64_t kRows = 19, kDepth = 5, kColumns = 11;
+  std::vector<T> left, right, expected(kRows * kColumns);
+  for (int64_t i = 0; i < kRows * kDepth; ++i) left.push_back(large + i);
+  for (int64_t i = 0; i < kDepth * kColumns; ++i) right.push_back(i % 7 - 3);
+  for (int64_t i = 0; i < kRows * kColumns; ++i) {
+    for (int64_t k = 0; k < kDepth; ++k)
+      expected[i] += left[i / kColumns * kDepth + k] * right[k * kColumns + i % kColumns];
+  }
+  on_every_target([&] {
+    std::vector<T> out(expected.size(), 1);
+    multiply_wide(left.data(), right.data(), out.data(), kRows, kDepth, kColumns);
+    EXPECT_EQ(out, expected);
+  });
+}
+
+TEST(Matmul, WideTypesKeepAllTheirDigits) {
+  expect_exact_product(0x1p45);
+  expect_exact_product(int64_t{1} << 57);
+}
 
 TEST(Matmul, EmptySides) {
   expect_product(1, 3, 0, 5, Form::RowMajor, Form::RowMajor);

@@ -132,10 +132,12 @@ Status Convolver::convolve(const Geometry& geometry, const Tensor& matrices, con
   RL_ASSIGN(const Tensor result, job_.stand_in(out, dtype_, order_));
   const Tensor taps = move_axis(matrices, 0, weight_.rank());
   const auto copy_taps = [&](const Job& job, const Tensor& to) { copy(job, to, taps); };
-  RL_ASSIGN(const Tensor weights, is_depthwise() ? job_.derived(weight_, taps.sizes(), copy_taps) : panels(matrices));
+  const bool has_lone_channels = geometry.in_channels == 1 && geometry.out_channels == 1;
+  RL_ASSIGN(const Tensor weights,
+            has_lone_channels ? job_.derived(weight_, taps.sizes(), copy_taps) : panels(matrices));
   RL_ASSIGN(const Workspace* threads, job_.threads(compute::convolution_scratch(geometry)));
   if (job_.is_rehearsal()) return {};
-  const auto kernel = is_depthwise() ? compute::convolve_depthwise : compute::convolve;
+  const auto kernel = has_lone_channels ? compute::convolve_depthwise : compute::convolve;
   kernel(geometry, in.data<float>(), weights.data<float>(), epilogue, result.data<float>(), *threads);
   job_.deliver(out, result);
   return {};

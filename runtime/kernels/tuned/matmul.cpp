@@ -1,5 +1,6 @@
 #include "runtime/compute/matmul.h"
 
+#include "runtime/compute/wide_matmul.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/selection.h"
 #include "runtime/kernels/tuned/tables.h"
@@ -8,7 +9,7 @@
 namespace rushlight::kernels {
 namespace {
 
-constexpr DTypeSet kPlainlyComputed = {DType::Float64, DType::Int64, DType::Complex128};
+constexpr DTypeSet kWideTypes = {DType::Float64, DType::Int64, DType::Complex128};
 
 Tensor as_batch(const Tensor& x) { return x.rank() == 3 ? x : unsqueeze(x, 0); }
 
@@ -33,23 +34,34 @@ Status multiply_floats(TunedJob& job, const Tensor& left, const Tensor& right, c
   return {};
 }
 
+// Complex numbers have no SIMD kernel.
+void multiply_wide(const Complex* left, const Complex* right, Complex* out, int64_t rows, int64_t depth,
+                   int64_t columns) {
+  std::fill_n(out, rows * columns, Complex());
+  for (int64_t row = 0; row < rows; ++row, left += depth, out += columns) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t column = 0; column < columns; ++column) out[column] += times(left[k], right[k * columns + column]);
+    }
+  }
+}
+using compute::multiply_wide;
+
 // All three are contiguous.
 template <class T>
-void multiply_plainly(const Job& job, const Tensor& left, const Tensor& right, const Tensor& out) {
+void multiply_in_blocks(const Job& job, const Tensor& left, const Tensor& right, const Tensor& out) {
+  constexpr int64_t kBlockRows = 32;
   const int64_t rows = out.size(1);
   const int64_t depth = left.size(2);
   const int64_t columns = out.size(2);
+  const int64_t blocks = divide_up(rows, kBlockRows);
   if (out.numel() == 0) return;
-  job.parallel_for(out.size(0) * rows, depth * columns, [&](int64_t begin, int64_t end, int /*worker*/) {
-    for (int64_t row = begin; row < end; ++row) {
-      T* sums = out.data<T>() + row * columns;
-      const T* terms = right.data<T>() + row / rows * depth * columns;
-      std::fill_n(sums, columns, T(0));
-      for (int64_t k = 0; k < depth; ++k, terms += columns) {
-        const T factor = left.data<T>()[row * depth + k];
-        for (int64_t column = 0; column < columns; ++column)
-          sums[column] = plus(sums[column], times(factor, terms[column]));
-      }
+  job.parallel_for(out.size(0) * blocks, depth * columns, [&](int64_t begin, int64_t end, int /*worker*/) {
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t batch = block / blocks;
+      const int64_t first = block % blocks * kBlockRows;
+      multiply_wide(left.data<T>() + (batch * rows + first) * depth, right.data<T>() + batch * depth * columns,
+                    out.data<T>() + (batch * rows + first) * columns, std::min(kBlockRows, rows - first), depth,
+                    columns);
     }
   });
 }
@@ -74,8 +86,9 @@ Result<Tensor> multiply(TunedJob& job, int rank, const Tensor& a, const Tensor& 
   RL_ASSIGN(const Tensor right, job.converted(b, dtype, order));
   RL_ASSIGN(const Tensor out, job.stand_in(job.out(), dtype, order));
   if (dtype == DType::Float32) RL_TRY(multiply_floats(job, as_batch(left), as_batch(right), bias, as_batch(out)));
-  dispatch<kPlainlyComputed>(
-      dtype, [&](auto zero) { multiply_plainly<decltype(zero)>(job, as_batch(left), as_batch(right), as_batch(out)); });
+  dispatch<kWideTypes>(dtype, [&](auto zero) {
+    multiply_in_blocks<decltype(zero)>(job, as_batch(left), as_batch(right), as_batch(out));
+  });
   return out;
 }
 
