@@ -118,7 +118,7 @@ void transform_weights(int64_t line, const float* taps, int64_t tap_stride, int6
 
 bool has_few_tiles_kernel() { return kRegisters == 32; }
 
-HWY_INLINE void multiply_line(const FewTiles& few, int64_t line, int64_t tile, int64_t lane) {
+[[maybe_unused]] HWY_INLINE void multiply_line(const FewTiles& few, int64_t line, int64_t tile, int64_t lane) {
   const int64_t tap_stride = few.tap_stride;
   const int64_t sum_stride = few.sum_stride;
   float* out = few.sums + line * kPointsSide * sum_stride + tile * kStripChannels + lane;

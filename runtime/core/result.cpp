@@ -32,6 +32,7 @@ class Message::Writer {
     for (const Printable& arg : args) {
       const size_t slot = format.find("{}");
       if (slot == std::string_view::npos) break;
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): `slot` is the size.
       write({format.data(), slot}).print(arg);
       format.remove_prefix(slot + 2);
     }

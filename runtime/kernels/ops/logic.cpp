@@ -63,14 +63,14 @@ struct BitwiseNot : Bitwise {
 struct BitwiseAnd : Bitwise {
   template <class T>
   T operator()(T a, T b) const {
-    return static_cast<T>(a & b);
+    return static_cast<T>(+a & +b);
   }
 };
 
 struct BitwiseOr : Bitwise {
   template <class T>
   T operator()(T a, T b) const {
-    return static_cast<T>(a | b);
+    return static_cast<T>(+a | +b);
   }
 };
 

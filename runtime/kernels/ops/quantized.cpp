@@ -2,6 +2,7 @@
 // real = (stored - zero_point) * scale.
 
 #include <algorithm>
+#include <cmath>
 
 #include "runtime/compute/rows.h"
 #include "runtime/kernels/loops/copy.h"
@@ -23,7 +24,7 @@ struct Range {
   int32_t saturate(T whole) const {
     // The largest int32 is no float32, and would round up to what no int32 can hold.
     constexpr T kLargest = std::is_same_v<T, float> ? T(0x1.fffffep30F) : T(0x7fffffff);
-    const T number = whole == whole ? whole : T(0);
+    const T number = std::isnan(whole) ? T(0) : whole;
     return static_cast<int32_t>(
         std::min(std::max(number, static_cast<T>(low)), std::min(static_cast<T>(high), kLargest)));
   }
