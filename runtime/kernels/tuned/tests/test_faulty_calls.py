@@ -1,0 +1,104 @@
+"""A file whose fused call has one wrong argument is refused, with the cause."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import rushlight
+from rushlight.runtime.tests.programs import Builder
+
+
+@dataclass
+class Array:
+    sizes: tuple
+    order: tuple | None = None
+    dtype: str = "float32"
+
+
+def images(*sizes):
+    return Array(sizes, (0, 2, 3, 1))
+
+
+EPILOGUE = {"bias": None, "residual": None, "activation": "relu", "alpha": 0.0, "beta": 0.0}
+WINDOWS = {"stride": [1, 1], "padding": [1, 1, 1, 1], "dilation": [1, 1]}
+HEADS = Array((1, 4, 5, 8))
+CALLS = {
+    "linear": {"x": Array((3, 5)), "weight": Array((1, 2, 5, 16)), "features": 20, **EPILOGUE, "out": Array((3, 20))},
+    "conv2d": {
+        "x": images(1, 4, 6, 6),
+        "weight": Array((2, 1, 18, 16)),
+        "features": 6,
+        "kernel": [3, 3],
+        **WINDOWS,
+        **EPILOGUE,
+        "out": images(1, 6, 6, 6),
+    },
+    "depthwise_conv2d": {
+        "x": images(1, 4, 6, 6),
+        "weight": Array((3, 3, 4)),
+        **WINDOWS,
+        **EPILOGUE,
+        "out": images(1, 4, 6, 6),
+    },
+    "attention": {
+        "q": HEADS,
+        "k": HEADS,
+        "v": HEADS,
+        "mask": None,
+        "causal": True,
+        "scale": 1.0,
+        "safe": True,
+        "out": HEADS,
+    },
+    "layer_norm": {"x": Array((3, 5)), "weight": None, "bias": None, "eps": 0.1, "out": Array((3, 5))},
+    "spatial_mean": {"x": images(2, 4, 6, 6), "out": images(2, 4, 1, 1)},
+}
+
+
+def run(name, **changes):
+    """On tensors that are all zeros."""
+    program = Builder()
+    args = [
+        program.tensor(*value.sizes, dtype=value.dtype, order=value.order) if isinstance(value, Array) else value
+        for value in (CALLS[name] | changes).values()
+    ]
+    program.output(program.call(f"rushlight::{name}.out", *args))
+    return rushlight.load(program.build()).run("forward", [])[0]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_unchanged_call_runs(name):
+    np.testing.assert_array_equal(run(name), np.zeros(CALLS[name]["out"].sizes, np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("linear", {"features": 33, "out": Array((3, 33))}, "expected a weight packed as [1, 3, 5, 16]"),
+        ("linear", {"features": -1}, "the number of features must be within"),
+        ("linear", {"x": Array((3, 5), dtype="float16")}, "the input must be float32"),
+        ("linear", {"x": Array((3, 5), (1, 0))}, "the input must be dense in dim order [0, 1]"),
+        ("linear", {"bias": Array((19,))}, "the bias needs 20 elements"),
+        ("linear", {"residual": Array((2, 20))}, "expected a residual of sizes [3, 20]"),
+        ("linear", {"activation": "swirl"}, "there is no activation called 'swirl'"),
+        ("linear", {"out": Array((2, 20))}, "[3, 20]"),
+        ("conv2d", {"stride": [0, 1]}, "stride must be within"),
+        ("conv2d", {"padding": [1, 1]}, "expected padding as [top, left, bottom, right]"),
+        ("conv2d", {"dilation": [1, 2**31 - 1]}, "is too small for a kernel of [3, 3]"),
+        ("conv2d", {"kernel": [3, 4]}, "expected a weight packed as [2, 1, 24, 16]"),
+        ("conv2d", {"features": 7}, "cannot be split into 2 groups"),
+        ("conv2d", {"out": Array((1, 6, 6, 6))}, "the output must be dense in dim order [0, 2, 3, 1]"),
+        ("depthwise_conv2d", {"weight": Array((3, 3, 5))}, "takes 5 channels"),
+        ("attention", {"k": Array((1, 3, 5, 8))}, "do not fit together"),
+        ("attention", {"v": Array((1, 4, 4, 8))}, "do not fit together"),
+        ("attention", {"mask": Array((5, 4))}, "does not broadcast to [1, 4, 5, 5]"),
+        ("attention", {"out": Array((1, 4, 5, 8), (0, 1, 3, 2))}, "dim order must end in 3"),
+        ("layer_norm", {"weight": Array((4,))}, "the weight needs 5 elements"),
+        ("spatial_mean", {"x": images(2, 4, 0, 6)}, "must be within"),
+    ],
+)
+def test_a_wrong_argument_is_named(name, changes, message):
+    with pytest.raises(rushlight.Error, match=re.escape(message)):
+        run(name, **changes)
