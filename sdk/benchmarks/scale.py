@@ -56,7 +56,7 @@ def write_files(folder: Path) -> None:
 
 
 def measure(folder: str, arguments: str) -> None:
-    times, peak = [], 0
+    times, busy, peak = [], [], 0
     for _ in range(3):
         start = time.perf_counter()
         command = [sys.executable, *["-S"] * sys.flags.no_site, "-c", _COMMAND, *arguments.split()]
@@ -64,8 +64,10 @@ def measure(folder: str, arguments: str) -> None:
         if status:
             raise SystemExit(f"rushlight {arguments} failed")
         times.append(time.perf_counter() - start)
+        busy.append(usage.ru_utime + usage.ru_stime)
         peak = max(peak, usage.ru_maxrss)
-    print(f"{statistics.median(times):6.2f} s {peak / 1000:5.0f} MB  rushlight {arguments}")
+    elapsed, processor = statistics.median(times), statistics.median(busy)
+    print(f"{elapsed:6.2f} s {processor:6.2f} s of processor time {peak * 1024 / 1e6:5.0f} MB  rushlight {arguments}")
 
 
 def measure_tracing(program: Path) -> None:
