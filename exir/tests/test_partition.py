@@ -73,7 +73,10 @@ def test_random_graphs_get_the_fewest_partitions_and_keep_their_meaning(seed):
 def test_the_file_has_what_the_backend_returns():
     program = exir.emit(lowered(torch.exp, max_sizes={0: 9}))
     [delegate] = plan_of(program).delegates
-    assert (delegate.id, [(spec.key, spec.value) for spec in delegate.compile_specs]) == ("Recorder", [("sizes", b"\x09")])
+    assert (delegate.id, [(spec.key, spec.value) for spec in delegate.compile_specs]) == (
+        "Recorder",
+        [("sizes", b"\x09")],
+    )
     assert container.read_program(program.buffer).named_data["shared"] == b"data"
     with pytest.raises(rushlight.LoadError, match="no backend 'Recorder'"):
         rushlight.load(program.buffer)

@@ -115,7 +115,8 @@ CASES = {
         (2, 5, 4),
         (4,),
     ),
-    "linear": layers(lambda: [nn.Linear(5, 33), nn.BatchNorm1d(33), nn.PReLU(33), nn.Linear(33, 2, False)], (3, 5)),
+    "linear": layers(lambda: [nn.Linear(5, 33), nn.BatchNorm1d(33), nn.Linear(33, 2, False)], (3, 5)),
+    "prelu of rows": layers(lambda: [nn.PReLU(5)], (3, 5)),
     "convolutions": layers(
         lambda: [
             *(nn.Conv2d(4, 18, (3, 2), (2, 1), (1, 2), (1, 2)), nn.BatchNorm2d(18), nn.ReLU()),
@@ -125,9 +126,10 @@ CASES = {
         IMAGES,
     ),
     "transposed": layers(
-        lambda: [nn.ConvTranspose2d(4, 6, (3, 2), 2, (1, 0), groups=2), nn.BatchNorm2d(6), nn.ConvTranspose2d(6, 1, 2)],
+        lambda: [nn.ConvTranspose2d(4, 6, (3, 2), 2, (1, 0), groups=2), nn.ConvTranspose2d(6, 1, 2)],
         IMAGES,
     ),
+    "transposed and normalized": layers(lambda: [nn.ConvTranspose2d(4, 6, 2, groups=2), nn.BatchNorm2d(6)], IMAGES),
     "signals": layers(
         lambda: [nn.Conv1d(3, 4, 3, 2, 1), nn.Tanh(), nn.Conv1d(4, 4, 3, groups=4), nn.ConvTranspose1d(4, 2, 3, 2)],
         (2, 3, 17),
@@ -201,3 +203,8 @@ QUANTIZED = {
         smaller=[(1, 4, 64)],
     ),
 }
+
+
+def rounding_share(case):
+    """ExecuTorch sums float16 in float16."""
+    return 5e-3 if case.dtype is torch.float16 else 1e-5

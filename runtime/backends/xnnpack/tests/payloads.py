@@ -75,7 +75,9 @@ def random(*sizes, seed=0):
     return np.random.default_rng([seed, *sizes]).standard_normal(sizes, np.float32)
 
 
-def convolution(kind, images, filter_, output, kernel, channels, features, groups=1, bias=xnn.NO_VALUE, padding=(0,) * 4):
+def convolution(
+    kind, images, filter_, output, kernel, channels, features, groups=1, bias=xnn.NO_VALUE, padding=(0,) * 4
+):
     return kind(*padding, *kernel, 1, 1, 1, 1, channels, features, groups, 0, 0, images, filter_, bias, output)
 
 

@@ -57,7 +57,9 @@ def test_outputs_that_share_their_elements_each_get_them():
         assert_array_equal(actual, expected, strict=True)
 
 
-@pytest.mark.parametrize(("left", "right"), [((2, 1, 3, 4), (5, 4, 6)), ((1, 2, 3, 4), (1, 2, 4, 6)), ((2, 3, 4), (4, 6))])
+@pytest.mark.parametrize(
+    ("left", "right"), [((2, 1, 3, 4), (5, 4, 6)), ((1, 2, 3, 4), (1, 2, 4, 6)), ((2, 3, 4), (4, 6))]
+)
 @pytest.mark.parametrize("transposed", [False, True])
 def test_batches_of_matrices_broadcast(left, right, transposed):
     d, a, b = Delegate(), random(*left), random(*right)

@@ -45,7 +45,9 @@ FAULTS = {
     "reads value 1 before anything writes it": change(node, input_id=1),
     "writes value 0, which already has": change(node, output_id=0),
     "FullyConnected has the unknown flags 4": change(node, flags=4),
-    "ArgMaxPooling2d is retired; export the model again": change(lambda d: d.graph.nodes[0], kind=xnn.ArgMaxPooling2d()),
+    "ArgMaxPooling2d is retired; export the model again": change(
+        lambda d: d.graph.nodes[0], kind=xnn.ArgMaxPooling2d()
+    ),
     "node 0: it is empty": change(lambda d: d.graph.nodes[0], kind=None),
     "a bound is NaN": change(lambda d: d.graph.nodes[0].bounds, low=np.nan),
     "no node writes argument 1": change(lambda d: d.graph, nodes=[]),
