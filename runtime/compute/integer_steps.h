@@ -32,11 +32,20 @@ inline constexpr hn::Repartition<uint8_t, Floats> kByteTag;
 #endif
 inline constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
 
+// Pins a vector to a register, here and now. GCC would otherwise load a weight again for each use, and work out all of
+// a step's products before it adds any, for which it has too few registers.
+HWY_INLINE Ints pinned(Ints v) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+  asm volatile("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 // Unsigned bytes by signed ones, four to a lane. Each pair of products must fit 16 bits.
 HWY_INLINE Ints add_small_products(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
   const auto pairs = hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, unsigned_bytes),
                                                 hn::BitCast(kSignedByteTag, signed_bytes));
-  return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, pairs, hn::Set(kPairTag, 1)));
+  return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, pairs, hn::Set(kPairTag, 1))));
 }
 
 // A step of weights has kParts parts, each of which meets four bytes of activations, copied to every lane. `weights`
@@ -56,7 +65,7 @@ struct Int16Step {
       RL_DOT_PRODUCT("vpdpwssd", sum, w, x);
       return sum;
     }
-    return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, hn::BitCast(kPairTag, w), hn::BitCast(kPairTag, x)));
+    return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, hn::BitCast(kPairTag, w), hn::BitCast(kPairTag, x))));
   }
 };
 

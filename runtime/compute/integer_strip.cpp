@@ -90,7 +90,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
       RL_UNROLL for (int part = 0; part < Step::kParts; ++part, left += 4) {
         Ints weights[Vectors];
         RL_UNROLL for (int v = 0; v < Vectors; ++v) {
-          weights[v] = Step::weights(load_ints(right + place_of(v, panel_bytes, 4)), part);
+          weights[v] = pinned(Step::weights(load_ints(right + place_of(v, panel_bytes, 4)), part));
         }
         RL_UNROLL for (int r = 0; r < Rows; ++r) {
           const Ints x = splat_word(left + r * left_stride);
