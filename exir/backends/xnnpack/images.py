@@ -26,6 +26,19 @@ def _pair(values: Sequence[int]) -> list[int]:
     return [values[0], values[-1]]
 
 
+def _fields(before: list[int], after: list[int], **pairs: list[int]) -> dict[str, int]:
+    """Padding, and options that have a height and a width, as nodes name them."""
+    fields = {
+        "padding_top": before[0],
+        "padding_left": before[1],
+        "padding_bottom": after[0],
+        "padding_right": after[1],
+    }
+    for name, (height, width) in pairs.items():
+        fields |= {f"{name}_height": height, f"{name}_width": width}
+    return fields
+
+
 @writes(aten.convolution.default)
 def _convolution(builder: Builder, node: fx.Node, x: fx.Node, weight: fx.Node, bias: Any, *options: Any) -> None:
     is_fixed = constant_of(weight) is not None and (bias is None or constant_of(bias) is not None)
@@ -71,7 +84,8 @@ def describe_convolution(weight: Tensor, *options: Any) -> tuple[xnnpack.Convolu
     features, channels, *kernel = weight.shape
     is_depthwise = channels == 1 and not transposed
     kind = xnnpack.DepthwiseConv2d if is_depthwise else xnnpack.ConvTranspose2d if transposed else xnnpack.Conv2d
-    layer = kind(*_pair(padding) * 2, *kernel, *_pair(stride), *_pair(dilation), channels, features // groups, groups)
+    windows = _fields(_pair(padding), _pair(padding), kernel=kernel, stride=_pair(stride), dilation=_pair(dilation))
+    layer = kind(group_input_channels=channels, group_output_channels=features // groups, groups=groups, **windows)
     return layer, weight.permute((1, 2, 3, 0) if is_depthwise else _NHWC)
 
 
@@ -98,8 +112,8 @@ def _max_pool(builder: Builder, node: fx.Node, x: fx.Node, *options: Any) -> Non
         for i in (0, 1):
             reach = (counts[i] - 1) * stride[i] + (kernel[i] - 1) * dilation[i] + 1
             after[i] = max(padding[i], int(reach - sizes[i] - padding[i]))
-    pooling = xnnpack.MaxPooling2d(padding[0], after[1], after[0], padding[1], *kernel, *stride, *dilation, images)
-    builder.write(values, pooling, _NHWC)
+    windows = _fields(padding, after, pooling=kernel, stride=stride, dilation=dilation)
+    builder.write(values, xnnpack.MaxPooling2d(input_id=images, **windows), _NHWC)
 
 
 @writes(aten.avg_pool2d.default)
@@ -110,7 +124,8 @@ def _average_pool(builder: Builder, node: fx.Node, x: fx.Node, *options: Any) ->
     kernel, stride, (top, left) = _windows(*options[:3])
     if counts_padding and (top or left):
         images, top, left = padded(builder, x, _NHWC, [left, left, top, top]), 0, 0
-    builder.write(node, xnnpack.AvgPooling2d(top, left, top, left, *kernel, *stride, input_id=images), _NHWC)
+    windows = _fields([top, left], [top, left], pooling=kernel, stride=stride)
+    builder.write(node, xnnpack.AvgPooling2d(input_id=images, **windows), _NHWC)
 
 
 def write_spatial_mean(builder: Builder, node: fx.Node, x: fx.Node, keepdim: bool) -> None:

@@ -15,7 +15,6 @@ from rushlight.exir.backends.xnnpack.builder import Builder, Order, Quantized, c
 from rushlight.exir.backends.xnnpack.images import describe_convolution, write_over_images
 from rushlight.exir.backends.xnnpack.rows import ending_in
 from rushlight.exir.backends.xnnpack.writers import writes
-from rushlight.exir.ir.nodes import constant_of
 from rushlight.exir.ir.types import TensorType
 from rushlight.schema import xnnpack
 from rushlight.schema.xnnpack import Datatype
@@ -128,8 +127,8 @@ def _filter(builder: Builder, kind: Any, filter_: Tensor, weight: fx.Node, scale
 def _bias(builder: Builder, bias: fx.Node | None, scales: fx.Node | None, grids: list[float]) -> int:
     if bias is None:
         return xnnpack.NO_VALUE
-    if not grids:
+    if scales is None or not grids:
         return builder.read(bias)
-    table = constant_of(scales) * grids[0]  # type: ignore[operator]
+    table = scales.meta["constant"] * grids[0]
     parameters = xnnpack.PerChannelQuant([], 0, builder.store(table, scales), len(table))
     return builder.constant(bias.meta["constant"], bias, Quantized(Datatype.QCINT32, parameters))

@@ -67,8 +67,8 @@ def _concatenate(builder: Builder, node: fx.Node, parts: list[fx.Node], axis: in
         joined, values = values[:count], values[count:]
         shape = list(type_.permuted(order).shape)
         shape[position] = sum(builder.type_of(value).shape[position] for value in joined)
-        *first, fifth = [*joined, *[xnnpack.NO_VALUE] * (5 - count)]
-        values.insert(0, builder.add(_CONCATENATIONS[count](position, *first, input5_id=fifth), type_.reshaped(*shape)))
+        ids = {f"input{i}_id": value for i, value in enumerate([*joined, *[xnnpack.NO_VALUE] * (5 - count)], 1)}
+        values.insert(0, builder.add(_CONCATENATIONS[count](position, **ids), type_.reshaped(*shape)))
     builder.hold(node, values[0], order)
 
 
