@@ -34,7 +34,7 @@ def choose_target(backend: Backend, operators: Operators | None) -> Target:
             strided=True,
             alignment=64,
             preserved=native.PRESERVED,
-            rewrites=BATCH_NORMS if "rushlight::batch_norm.out" in operators else {},
+            rewrites=BATCH_NORMS,
             optimize=native.fuse,
             quantizer=NativeQuantizer(),
         )

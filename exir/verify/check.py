@@ -75,11 +75,14 @@ class _Check:
             # A value that rounds the other way moves all that follows, so only single operators can be compared.
             self.module.restore(before)
             return self._check_operators().memory
-        if all(map(is_near, values, expected.values)) or self._is_accurate(values, expected):
+        agrees = all(map(is_near, values, expected.values)) or self._is_accurate(values, expected)
+        # A running mean may be nothing but rounding noise, so the next trial must start from the file's own.
+        if agrees and not (self.reference.trainable and self.reference.written):
             return expected.memory
         self.module.restore(before)
         replayed = self._check_operators()
-        self._check_capture(values, expected)
+        if not agrees:
+            self._check_capture(values, expected)
         # The file took another turn at a near-tie or a random number, and its state with it.
         return replayed.memory
 

@@ -1,6 +1,10 @@
-"""Races a step of AdamW against eager PyTorch. Run it with `tools/dev python -m tools.bench.training`."""
+"""Races a step of AdamW against eager PyTorch.
+
+Usage: tools/dev python -m tools.bench.training [MODEL ...]
+"""
 
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -59,7 +63,7 @@ def _measure(make_step: Callable[..., Callable[[], float]], *arguments: object) 
 
 def main() -> None:
     print("| Model | Threads | rushlight, ms | PyTorch, ms | rushlight, MB | PyTorch, MB |", "|---" * 6 + "|", sep="\n")
-    for name in _MODELS:
+    for name in sys.argv[1:] or _MODELS:
         with tempfile.TemporaryDirectory() as folder:
             in_new_process(_export, name, Path(folder))
             for threads in (1, 2):

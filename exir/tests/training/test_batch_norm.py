@@ -37,6 +37,13 @@ def test_arguments_that_do_not_fit_are_refused(shape, channels):
         ops.call("rushlight::batch_norm.out", np.ones(shape, np.float32), np.ones(channels, np.float32), None, 0.1)
 
 
+def test_statistics_that_cancel_out_pass_verification():
+    torch.manual_seed(0)
+    layers = [layer for _ in range(6) for layer in (nn.Linear(40, 40, bias=False), nn.BatchNorm1d(40))]
+    model, batch = WithLoss(nn.Sequential(*layers)), (torch.randn(3, 40), torch.arange(3))
+    assert_follows(rushlight.export_training(model, batch), model, [batch], atol=1e-3)
+
+
 def test_it_is_used_for_a_dynamic_batch():
     torch.manual_seed(0)
     convolutions = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU6(), nn.MaxPool2d(2), nn.Conv2d(4, 2, 2)]
