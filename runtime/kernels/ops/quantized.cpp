@@ -271,6 +271,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kQuantizedOps = selected<kRows>();
+constexpr Span<const Operator> kQuantizedOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -183,6 +183,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kQuantizedWeightOps = selected<kRows>();
+constexpr Span<const Operator> kQuantizedWeightOps = selected<kRows>();
 
 }  // namespace rushlight::kernels
