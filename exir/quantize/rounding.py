@@ -16,14 +16,15 @@ _NORM_LEVELS = 256
 _LEAST_MAGNITUDE = 2.0**-110
 # The levels that a group's extreme may take in 4 bits. Beyond -8 it is clipped, for the sake of the other weights.
 _EXTREME_LEVELS = (-8.0, -7.0, -7.33, -7.67, -8.33, -8.67, -9.0, -9.5)
-_ELEMENTS_IN_CACHE = 1 << 17
+# The search stays in the cache, and PyTorch wakes no threads for so few elements.
+_SEARCHED_AT_ONCE = 32_000
 
 
 def round_groups(x: Tensor, bits: int, group: int) -> tuple[Tensor, Tensor]:
     """Symmetrically, along the last axis of a float32 tensor. Gives whole numbers as floats, and each group's scale."""
     groups = F.pad(x, [0, -x.shape[-1] % group]).unflatten(-1, [-1, group])
     if bits == 4:
-        chunks = groups.flatten(0, -2).split(_ELEMENTS_IN_CACHE // group)
+        chunks = groups.flatten(0, -2).split(_SEARCHED_AT_ONCE // group)
         scales = torch.cat([_best_narrow_scales(chunk) for chunk in chunks]).view(*groups.shape[:-1], 1)
         whole = (groups / scales).round_().clamp_(-8, 7)
     else:
