@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
+from torch import fx
+
 from rushlight.exir.emitter.guards import guards, size_ranges
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.ir.nodes import origin_of
@@ -49,9 +51,17 @@ def debug_record(methods: Sequence[MethodEmitter]) -> bytes:
         record = debug.MethodDebug(method.name, [number(origin_of(step.node)) for step in method.code.steps])
         for ref, node in method.weights.items():
             name = node.meta["state"].name if "state" in node.meta else node.meta.get("name", "")
-            # A packed weight's own origin is that of wherever a pass inserted it.
-            reader = next(iter(node.users), node)
-            record.weights.append(debug.NamedValue(ref.index, name, number(origin_of(reader))))
+            record.weights.append(debug.NamedValue(ref.index, name, number(_weight_origin(node))))
         records.append(record)
+    keyed = [
+        debug.KeyedWeight(key, node.meta.get("name", ""), number(_weight_origin(node)))
+        for method in methods
+        for key, node in method.keyed_weights.items()
+    ]
     table = [debug.Origin(**dataclasses.asdict(origin)) for origin in origins]
-    return codec.encode(debug.DebugData(table, records), debug.IDENTIFIER)
+    return codec.encode(debug.DebugData(table, records, keyed), debug.IDENTIFIER)
+
+
+def _weight_origin(node: fx.Node) -> Origin:
+    """That of its first reader. A packed weight's own is that of wherever a pass inserted it."""
+    return origin_of(next(iter(node.users), node))
