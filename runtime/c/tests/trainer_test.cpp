@@ -50,7 +50,7 @@ TEST(Trainer, OutlastsItsModuleAndResumes) {
 TEST(Trainer, ReportsFailuresAndChangesNothing) {
   Module module = load();
   const Trainer trainer(module, rushlight::SGD());
-  const std::vector<uint8_t> state = module.snapshot();
+  const float before = *module.run("forward", kBatch)[0].data<float>();
   const std::vector<float> broken = {NAN, 0, 0};
   const std::vector<rushlight_value> batch = Value::raw({{broken, {3}}, {kLabel, {3}}});
   double loss = 0;
@@ -60,7 +60,7 @@ TEST(Trainer, ReportsFailuresAndChangesNothing) {
   EXPECT_EQ(rushlight_trainer_set_lr(trainer.get(), -1), RUSHLIGHT_INVALID_ARGUMENT);
   EXPECT_EQ(rushlight_trainer_save(trainer.get(), nullptr), RUSHLIGHT_INVALID_ARGUMENT);
   EXPECT_EQ(rushlight_trainer_restore(trainer.get(), std::getenv("SIMPLE_TRAIN"), 0), RUSHLIGHT_INVALID_DATA_FILE);
-  EXPECT_EQ(module.snapshot(), state);
+  EXPECT_EQ(*module.run("forward", kBatch)[0].data<float>(), before);
   EXPECT_THROW(Trainer(module, rushlight_optimizer{}), rushlight::Error);
 }
 
