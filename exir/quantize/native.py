@@ -28,7 +28,7 @@ from rushlight.exir.quantize.rounding import round_groups
 from rushlight.exir.quantize.static import fix_ranges
 
 _BITS = {"int16": 16, "int8": 8, "int8-static": 8, "int4": 4}
-# In 8 bits, groups of 128 would cost a small language model 1.5% of its perplexity, because of outliers.
+# In 8 bits, groups of 128 would cost a small language model 1.6% of its perplexity, because of outliers.
 _GROUPS = {16: 128, 8: 64, 4: 32}
 # Fixed ranges need no groups, but this keeps a sum within int32 at any depth.
 _STATIC_GROUP = 16384
@@ -58,16 +58,14 @@ class NativeQuantizer(Quantizer):
         native.fuse(graph)
 
     def weight_of(self, node: fx.Node) -> fx.Node | None:
-        if is_call(node, *_LAYERS, *_EMBEDDINGS):
-            weight: fx.Node = args_of(node)[0 if node.target in _EMBEDDINGS else 1]
-            table = constant_of(weight)
-            # A table of a few rows would grow, by being padded to a panel.
-            is_small = node.target is aten.embedding.default and tensor_type(weight).numel < PANEL * max(
-                tensor_type(weight).shape[1], 1
-            )
-            if table is not None and is_float32(weight) and not is_small:
-                return weight
-        return None
+        if not is_call(node, *_LAYERS, *_EMBEDDINGS):
+            return None
+        weight: fx.Node = args_of(node)[0 if node.target in _EMBEDDINGS else 1]
+        constant = constant_of(weight)
+        if constant is None or constant.numel() == 0 or not is_float32(weight):
+            return None
+        # A table of a few rows would grow, by being padded to a panel.
+        return None if node.target is aten.embedding.default and len(constant) < PANEL else weight
 
     def channel_axis(self, node: fx.Node) -> int | None:
         return -1 if node.target is floats.linear else 1 if node.target is floats.conv2d else None
