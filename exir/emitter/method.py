@@ -27,6 +27,14 @@ from rushlight.exir.lowering import Lowered
 from rushlight.schema import program as schema
 
 
+def _is_worth_lending(edge: object, lowered: Lowered) -> bool:
+    """Whether our runtime should use the caller's array for an input or output, at the price of checks in each run."""
+    if not (lowered._target.strided and not lowered._trains and isinstance(edge, fx.Node) and is_tensor(edge)):
+        return False
+    type_ = tensor_type(edge)
+    return type_.is_static and bool(type_.numel >= 2**18)
+
+
 class MethodEmitter:
     def __init__(self, name: str, lowered: Lowered, storage: Storage, plans_io: bool) -> None:
         self.name, self.lowered, self.storage = name, lowered, storage
@@ -35,7 +43,8 @@ class MethodEmitter:
         self.delegates: list[schema.BackendDelegate] = []
         self.weights: dict[Ref, fx.Node] = {}
         self.keyed_weights: dict[str, fx.Node] = {}  # by their keys in named data
-        self._unplanned = set() if plans_io else {*placeholders(lowered._method.graph), *results(lowered._method.graph)}
+        edges = {*placeholders(lowered._method.graph), *results(lowered._method.graph)}
+        self._unplanned = {edge for edge in edges if not plans_io or _is_worth_lending(edge, lowered)}
         self.plan = self._emit()
 
     def _emit(self) -> schema.ExecutionPlan:
@@ -87,7 +96,7 @@ class MethodEmitter:
 
     def _result(self, node: fx.Node) -> Any:
         if node in self._unplanned:
-            return self.values.add_tensor(tensor_type(node), origin_of(node))
+            return self.values.add_tensor(tensor_type(node), origin_of(node), dim_order_of(node))
         return self.code.new_result(type_of(node), node)
 
     def _block(self, graph: fx.Graph, operands: list[Any]) -> list[Any]:

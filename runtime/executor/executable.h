@@ -12,6 +12,8 @@ namespace rushlight {
 struct Output {
   Value* value = nullptr;
   bool is_movable = false;  // Whether the caller may give it other memory.
+  bool is_lendable = false;
+  std::byte* home = nullptr;  // Its own memory, during a loan.
 };
 
 // A number that instructions overwrite, and what each run starts it at.
@@ -33,6 +35,7 @@ struct Executable {
   Span<Instruction> instructions;
   Span<Counter> counters;
   Workspace workspace;
+  bool has_loans = false;
 };
 
 // The steps of a load, in order.

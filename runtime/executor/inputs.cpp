@@ -39,7 +39,7 @@ Status mismatch(const Input& input, const Value& given) {
   return Message::append(failure, "], got {}", {given});
 }
 
-Status assign_tensor(Input& input, const Value& given) {
+Status assign_tensor(Input& input, const Value& given, bool is_loan) {
   Tensor& tensor = input.value->tensor();
   if (!given.is_tensor()) return mismatch(input, given);
   const Tensor& source = given.tensor();
@@ -49,6 +49,12 @@ Status assign_tensor(Input& input, const Value& given) {
   }
   RL_REQUIRE(source.data() != nullptr || source.numel() == 0, InvalidArgument, "{} has no data", source);
   RL_TRY(tensor.resize(source.sizes()));
+  if (input.home != nullptr) {
+    const bool in_place =
+        is_loan && source.is_dense_in(tensor.dim_order()) && is_aligned(source.data(), element_size(source.dtype()));
+    tensor.set_data(in_place ? source.data() : input.home, tensor.capacity());
+    if (in_place) return {};
+  }
   copy_elements(tensor, source);
   return {};
 }
@@ -139,10 +145,10 @@ Status check_input_count(const MethodMeta& method, size_t count) {
   return {};
 }
 
-Status assign(Input& input, const Value& given) {
+Status assign(Input& input, const Value& given, bool is_loan) {
   input.is_set = false;
   if (input.value->is_tensor()) {
-    RL_TRY(assign_tensor(input, given));
+    RL_TRY(assign_tensor(input, given, is_loan));
   } else if (input.is_frozen()) {
     RL_REQUIRE(is_same_constant(*input.value, given), InvalidArgument,
                "expected {}, the value that the model was exported with, got {}", *input.value, given);

@@ -17,14 +17,15 @@ struct Input {
   Dims least;
   Dims most;
   bool is_set = false;
+  std::byte* home = nullptr;  // A tensor's own memory, if the caller may lend it other memory.
 };
 
 Result<Span<Input>> describe_inputs(const MethodMeta& method, Span<Value> values, Allocator& allocator);
 
 Status check_input_count(const MethodMeta& method, size_t count);
 
-// Checks `given`, and copies it into the input's value.
-Status assign(Input& input, const Value& given);
+// Checks `given`, and copies it into the input's value. With `is_loan`, the input may refer to it instead.
+Status assign(Input& input, const Value& given, bool is_loan = false);
 
 // Checks the conditions that relate inputs, which are all set.
 Status check_guards(const MethodMeta& method, Span<const Input> inputs);

@@ -19,8 +19,8 @@ Result<std::unique_ptr<Instance>> Instance::load(std::shared_ptr<const ProgramFi
 
 Status Instance::load_methods() {
   threads_ = std::min(options_.threads == 0 ? default_thread_count() : options_.threads, kMaxWorkers);
-  const Environment environment = {options_.operators, options_.backends,  &process_pool(), threads_,
-                                   &generator_,        options_.only_check};
+  const Environment environment = {options_.operators, options_.backends, &process_pool(),
+                                   threads_,           &generator_,       options_.only_check};
   std::vector<MethodMeta> metas(program().num_methods());
   for (size_t i = 0; i < metas.size(); ++i) metas[i] = *program().method_meta(i);
 
@@ -34,7 +34,8 @@ Status Instance::load_methods() {
       }
       RL_ASSIGN(arenas[i], program().shares_arena(i) ? shared[i] : allocate_arena(i, {&meta, 1}));
     }
-    RL_ASSIGN(Method method, Method::load(program(), meta.name(), environment, {heap_, arenas, &heap_.sparse()}));
+    Allocator* const sparse = meta.has_dynamic_shapes() ? &heap_.sparse() : nullptr;
+    RL_ASSIGN(Method method, Method::load(program(), meta.name(), environment, {heap_, arenas, sparse}));
     methods_.push_back(std::move(method));
   }
   return {};

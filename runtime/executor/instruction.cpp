@@ -42,9 +42,14 @@ Status make_view(Instruction& instruction) {
   const bool read_only = call.tensor(0).is_read_only();
   Status status = instruction.op->infer == nullptr ? Status() : instruction.op->infer(call);
   if (status.ok()) status = instruction.op->run(call);
-  // After a failure the result may still be the view that it was before.
   Tensor& view = call.tensor(call.size() - 1);
-  view.set_read_only(read_only || (!status.ok() && view.is_read_only()));
+  // A view takes no memory, so nothing else bounds the time that reading an expanded one takes.
+  if (status.ok() && view.numel() > instruction.max_view_numel) {
+    status = fail(Error::InvalidArgument, "the view {} has more than the {} elements planned for it", view,
+                  instruction.max_view_numel);
+  }
+  if (!status.ok()) view = Tensor::contiguous(view.dtype(), {0}, nullptr);
+  view.set_read_only(read_only);
   return status;
 }
 

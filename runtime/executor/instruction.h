@@ -34,6 +34,7 @@ struct Instruction {
   const Operator* op = nullptr;
   Delegate* delegate = nullptr;
   size_t target = 0;  // Where a jump goes, or which of the file's delegates is called.
+  int64_t max_view_numel = 0;
 };
 
 // Fails if the instruction would write to a constant.

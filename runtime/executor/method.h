@@ -51,6 +51,15 @@ class Method {
   // Has an output that the file plans no memory for written to `buffer`, which must outlast the method.
   Status set_output_buffer(size_t index, Span<std::byte> buffer);
 
+  // Loans save the copies of tensors that the file plans no memory for. The memory must last until end_loans().
+  // As set_inputs(), but reads such a tensor where it is, if the method never writes to it and its layout fits.
+  Status lend_inputs(Span<const Value> values);
+  // Whether every run fills this output, whose sizes are fixed and whose order is row-major.
+  bool can_lend_output(size_t index) const;
+  void lend_output(size_t index, void* data);
+  // Call after the outputs have been read, since any of them may be a view of lent memory.
+  void end_loans();
+
   // After a failure the method can run again. Its state keeps what the instructions before the failure wrote.
   Status execute(Tracer* tracer = nullptr, Watchdog* watchdog = nullptr);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "runtime/executor/executable.h"
 #include "runtime/loader/flatbuffer.h"
@@ -13,8 +14,11 @@ using Kind = Instruction::Kind;
 struct Facts {
   uint8_t rebinders = 0;     // How many instructions replace it whole, counted up to 2.
   bool is_variable = false;  // Whether its sizes, address or number can change after the load.
+  bool is_movable = false;   // Whether the file leaves its memory to the caller.
   bool is_input = false;
-  bool is_movable = false;
+  bool is_used = false;
+  bool is_written = false;
+  bool is_filled_first = false;  // Whether its first use gives it all its elements.
 };
 
 // Whether `visit` is true of a value or, if that is a list of other values, of any of them.
@@ -48,6 +52,7 @@ class Preparer final : public Preparation {
     for (Instruction& instruction : executable_.instructions) {
       if (const Status status = prepare(instruction); !status.ok()) return locate(status, meta, instruction);
     }
+    allow_loans();
     empty_unmade_views();
     RL_TRY(list_counters());
     RL_ASSIGN(executable_.workspace, make_workspace(scratch_, environment_.runner, environment_.workers, sparse_));
@@ -75,7 +80,6 @@ class Preparer final : public Preparation {
       Facts& facts = facts_of(*input.value);
       RL_REQUIRE(facts.rebinders == 0 && !(input.value->is_tensor() && input.value->tensor().is_read_only()),
                  InvalidProgram, "the input {} is a constant, or an instruction replaces it", *input.value);
-      facts.is_input = true;
       if (!input.value->is_tensor() && !input.is_frozen()) facts.is_variable = true;
     }
     const Tables<fb::EValue> sources = items(executable_.meta.plan().values());
@@ -84,7 +88,6 @@ class Preparer final : public Preparation {
         RL_TRY(with_context(survey_tensor(*source, executable_.values[i].tensor(), facts_[i]), "value {}", i));
       }
     }
-    for (Output& output : executable_.outputs) output.is_movable = facts_of(*output.value).is_movable;
     return {};
   }
 
@@ -95,10 +98,10 @@ class Preparer final : public Preparation {
     }
     if (source.shape_dynamism() != fb::TensorShapeDynamism::STATIC) facts.is_variable = true;
     if (source.allocation_info() != nullptr || facts.rebinders != 0) return {};
-    // The file leaves this memory to the caller, who need not care, but may move an output elsewhere.
+    // The file leaves this memory to the caller, who need not care, but may lend other memory.
     RL_ASSIGN(std::byte * data, sparse_.allocate(tensor.nbytes(), Allocator::kAlignment));
     tensor.set_data(data, tensor.nbytes());
-    if (!facts.is_input) facts.is_variable = facts.is_movable = true;
+    facts.is_variable = facts.is_movable = true;
     return {};
   }
 
@@ -110,7 +113,9 @@ class Preparer final : public Preparation {
     RL_TRY(check_writes(instruction));
     for (size_t i = 0; i < call.size(); ++i) {
       instruction.is_variable |= is_variable(call[i]);
-      const auto is_alias = [&](const Value& item) { return item.is_tensor() && facts_of(item).rebinders != 0; };
+      const auto is_alias = [&](const Value& item) {
+        return item.is_tensor() && facts_of(item).rebinders != 0 && facts_of(item).is_variable;
+      };
       instruction.writes_to_alias |= any_item(call[i], is_alias) && instruction.writes(i);
     }
     if (instruction.kind == Kind::Delegate) return {};
@@ -123,6 +128,7 @@ class Preparer final : public Preparation {
   Status prepare_view(Instruction& instruction) {
     const Span<Value* const> args = instruction.call.args();
     Value& result = *args[args.size() - 1];
+    instruction.max_view_numel = result.tensor().numel();
     instruction.is_variable =
         facts_of(result).rebinders > 1 ||
         std::any_of(args.begin(), args.end() - 1, [&](const Value* arg) { return is_variable(*arg); });
@@ -157,6 +163,47 @@ class Preparer final : public Preparation {
       RL_REQUIRE(call[i].is_tensor() || !instruction.writes(i), InvalidProgram, "output {} is not a tensor", call[i]);
     }
     return {};
+  }
+
+  void allow_loans() {
+    const Span<Input> inputs = executable_.inputs;
+    const Span<Instruction> instructions = executable_.instructions;
+    const auto is_movable = [&](const Value* value) { return facts_of(*value).is_movable; };
+    for (const Input& input : inputs) facts_of(*input.value).is_input = true;
+    bool wanted =
+        std::any_of(inputs.begin(), inputs.end(), [&](const Input& input) { return is_movable(input.value); });
+    for (Output& output : executable_.outputs) {
+      output.is_movable = is_movable(output.value) && !facts_of(*output.value).is_input;
+      wanted = wanted || output.is_movable;
+    }
+    // With any of these, there is no telling at load which tensors a run writes.
+    const auto is_obscure = [](const Instruction& instruction) {
+      return instruction.writes_to_alias || instruction.kind == Kind::Move || instruction.kind == Kind::Jump;
+    };
+    if (!wanted || std::any_of(instructions.begin(), instructions.end(), is_obscure)) return;
+    for (const Instruction& instruction : instructions) note_writes(instruction);
+    for (Input& input : inputs) {
+      if (is_movable(input.value) && !facts_of(*input.value).is_written) input.home = input.value->tensor().data();
+    }
+    for (size_t i = 0; i < executable_.outputs.size(); ++i) {
+      Output& output = executable_.outputs[i];
+      // The mark is taken, so that a tensor which is listed twice is lent to once.
+      output.is_lendable = output.is_movable && std::exchange(facts_of(*output.value).is_filled_first, false) &&
+                           !executable_.meta.output_tensor(i)->is_dynamic && output.value->tensor().is_contiguous();
+    }
+  }
+
+  void note_writes(const Instruction& instruction) {
+    for (size_t i = 0; i < instruction.call.size(); ++i) {
+      const bool writes = instruction.writes(i);
+      const bool fills = writes && instruction.kind == Kind::Kernel && parameter_letter(*instruction.op, i) == 'O';
+      any_item(instruction.call[i], [&](const Value& item) {
+        Facts& facts = facts_of(item);
+        if (!std::exchange(facts.is_used, true)) facts.is_filled_first = fills;
+        facts.is_written = facts.is_written || writes;
+        return false;
+      });
+    }
   }
 
   // Until now these had their upper bounds and no memory. A faulty file may read one before it is made.

@@ -1,6 +1,8 @@
 #include "runtime/python/bindings.h"
+#include "runtime/python/values.h"
 
 PYBIND11_MODULE(_native, module) {
+  rushlight::python::import_numpy();
   rushlight::python::bind_instance(module);
   rushlight::python::bind_operators(module);
   rushlight::python::bind_trace(module);

@@ -90,7 +90,7 @@ py::list call(const std::string& name, const py::tuple& objects, int threads, ui
   const Environment environment = {
       {}, {}, &process_pool(), std::min(threads > 0 ? threads : default_threads, kMaxWorkers), &generator};
   HeapAllocator heap;
-  const Status status = without_gil([&] { return call_once(*op, args, environment, heap.sparse()); });
+  const Status status = without_gil([&] { return call_once(*op, args, environment, heap); });
   check(with_context(status, "{}", op->name));
   py::list written;
   for (size_t i = 0; i < args.size(); ++i) {

@@ -61,6 +61,12 @@ class FunctionTracer final : public Tracer {
   py::handle function_;
 };
 
+// Ends a method's loans, which must be before another thread's turn.
+struct Loans {
+  ~Loans() { method.end_loans(); }
+  Method& method;
+};
+
 }  // namespace
 
 py::object run(Instance& instance, Method& method, py::handle inputs, double timeout, py::handle tracer,
@@ -82,18 +88,36 @@ py::object run(Instance& instance, Method& method, py::handle inputs, double tim
   Tracer* chosen = tracer.is_none() ? nullptr : &function_tracer;
   if (PyCapsule_CheckExact(tracer.ptr())) chosen = py::reinterpret_borrow<py::capsule>(tracer).get_pointer<Tracer>();
 
-  Interrupts interrupts(timeout);
-  const Turn turn = check(without_gil([&]() -> Result<Turn> {
-    RL_ASSIGN(Turn taken, Turn::take(instance, interrupts));
-    RL_TRY(method.set_inputs(values));
-    const auto execute = [&] { return method.execute(chosen, &interrupts); };
-    RL_TRY(trainer == nullptr ? execute() : trainer->step(execute).status());
-    return taken;
-  }));
   const size_t num_outputs = trainer == nullptr ? method.meta().num_outputs() : trainer->joint().loss_output + 1;
   py::list outputs(num_outputs);
-  for (size_t i = 0; i < num_outputs; ++i)
+  std::vector<std::pair<size_t, void*>> rooms;
+  for (size_t i = 0; i < num_outputs && trainer == nullptr; ++i) {
+    if (!method.can_lend_output(i)) continue;
+    const TensorInfo info = check(method.meta().output_tensor(i));
+    NewArray array = new_array(info.dtype, info.sizes);
+    rooms.emplace_back(i, array.data);
+    PyList_SET_ITEM(outputs.ptr(), i, array.object.release().ptr());
+  }
+
+  Interrupts interrupts(timeout);
+  const auto lend_and_execute = [&]() -> Status {
+    RL_TRY(method.lend_inputs(values));
+    for (const auto& [index, data] : rooms) method.lend_output(index, data);
+    const auto execute = [&] { return method.execute(chosen, &interrupts); };
+    return trainer == nullptr ? execute() : trainer->step(execute).status();
+  };
+  Status status;
+  const Turn turn = check(without_gil([&] {
+    Result<Turn> taken = Turn::take(instance, interrupts);
+    if (taken.ok()) status = lend_and_execute();
+    return taken;
+  }));
+  const Loans loans{method};
+  check(status);
+  for (size_t i = 0; i < num_outputs; ++i) {
+    if (PyList_GET_ITEM(outputs.ptr(), i) != nullptr) continue;
     PyList_SET_ITEM(outputs.ptr(), i, to_python(method.output(i)).release().ptr());
+  }
   return std::move(outputs);
 }
 

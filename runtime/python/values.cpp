@@ -43,20 +43,10 @@ std::optional<Value> describe_array(const py::array& array, Tensor& slot) {
   return Value::of_tensor(&slot);
 }
 
-py::array new_array(const Tensor& like) {
-  try {
-    return {numpy_dtype(like.dtype()), py::array::ShapeContainer(like.sizes().begin(), like.sizes().end())};
-  } catch (const py::error_already_set& error) {
-    if (error.matches(PyExc_MemoryError))
-      check(fail(Error::OutOfMemory, "there is no memory for an array of {}", like));
-    throw;
-  }
-}
-
-py::array copy_to_array(const Tensor& tensor) {
-  py::array array = new_array(tensor);
-  copy_elements(Tensor::contiguous(tensor.dtype(), tensor.sizes(), array.mutable_data()), tensor);
-  return array;
+py::object copy_to_array(const Tensor& tensor) {
+  NewArray array = new_array(tensor.dtype(), tensor.sizes());
+  copy_elements(Tensor::contiguous(tensor.dtype(), tensor.sizes(), array.data), tensor);
+  return std::move(array.object);
 }
 
 template <class Items, class Convert>
@@ -67,6 +57,8 @@ py::list to_list(const Items& items, const Convert& convert) {
 }
 
 }  // namespace
+
+void import_numpy() { numpy_dtype(DType::Float32); }
 
 std::optional<DType> to_dtype(py::handle object) {
   const auto dtype = py::reinterpret_borrow<py::dtype>(object);
@@ -99,6 +91,18 @@ std::optional<Value> to_value(py::handle object, Tensor& slot) {
     PyErr_Clear();
   }
   return std::nullopt;
+}
+
+NewArray new_array(DType dtype, const Dims& sizes) {
+  try {
+    py::array array(numpy_dtype(dtype), py::array::ShapeContainer(sizes.begin(), sizes.end()));
+    void* const data = array.mutable_data();
+    return {std::move(array), data};
+  } catch (const py::error_already_set& error) {
+    if (error.matches(PyExc_MemoryError))
+      check(fail(Error::OutOfMemory, "there is no memory for an array of {}{}", dtype, sizes));
+    throw;
+  }
 }
 
 py::object to_python(const Value& value) {

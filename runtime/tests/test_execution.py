@@ -1,5 +1,7 @@
 """Control flow, views, state, and what a failed run says."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,32 @@ def test_a_view_follows_its_source(dynamic):
     for rows in [2, 0, 4] if dynamic else [4, 4]:
         x = np.random.default_rng(rows).random((rows, 3), np.float32)
         np.testing.assert_array_equal(module(x), (2 * x.T, x.T), strict=True)
+
+
+def test_unplanned_tensors_may_live_in_the_callers_arrays():
+    b = Builder()
+    x = b.input(b.tensor(2, 3, arena=None))
+    twice = b.add(x, x, b.tensor(2, 3, arena=None))
+    views = [b.call("aten::permute", source, [1, 0], b.tensor(3, 2, arena=None)) for source in [x, twice]]
+    module = load(b.output(twice, twice, x, *views).build())
+    base = np.arange(6, dtype=np.float32).reshape(2, 3)
+    inputs = [base.copy(), np.asfortranarray(base + 1), base + 2]
+    for step, outputs in enumerate([module(x) for x in inputs]):
+        x = base + step
+        for got, expected in zip([inputs[step], *outputs], [x, 2 * x, 2 * x, x, x.T, 2 * x.T], strict=True):
+            np.testing.assert_array_equal(got, expected)
+        assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([inputs[step], *outputs], 2))
+
+
+@pytest.mark.parametrize("through_a_view", [False, True])
+def test_an_unplanned_input_that_is_written_is_copied_first(through_a_view):
+    b = Builder()
+    x = b.input(b.tensor(2, arena=None))
+    target = b.call("aten::alias", x, b.tensor(2, arena=None)) if through_a_view else x
+    b.call("aten::copy_", target, b.constant(np.float32([7, 8])), False)
+    ones = np.ones(2, np.float32)
+    assert load(b.output(target).build())(ones).tolist() == [7, 8]
+    assert ones.tolist() == [1, 1]
 
 
 def test_outputs_may_be_of_any_kind_and_repeat():

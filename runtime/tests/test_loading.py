@@ -163,6 +163,10 @@ def move_into_input(b):
         (move_into_input, "an instruction replaces it"),
         (lambda b: b.input(b.constant(np.float32([1]))), "is a constant"),
         (lambda b: b.add(b.tensor(2), b.tensor(2), b.tensor(3)), "does not fit the tensor planned"),
+        (
+            lambda b: b.call("aten::expand", b.tensor(1), [2**40], False, b.tensor(3, arena=None)),
+            "the 3 elements planned",
+        ),
         (lambda b: b.add(b.tensor(2), 1, b.tensor(2)), "argument 1 should be a tensor"),
         (lambda b: b.call("aten::add.out", b.tensor(2)), "expected 4 arguments, got 1"),
         (lambda b: b.emit(pte.MoveCall(b.value(1), b.tensor(2))), "cannot take the place of"),

@@ -13,6 +13,12 @@ using rushlight::Options;
 using rushlight::Value;
 using Floats = std::vector<float>;
 
+// The ABI.
+static_assert(sizeof(rushlight_value) == 176 && offsetof(rushlight_value, rank) == 8 &&
+              offsetof(rushlight_value, data) == 144 && offsetof(rushlight_value, integer) == 160);
+static_assert(sizeof(rushlight_kernel) == 40 && offsetof(rushlight_kernel, run) == 24);
+static_assert(offsetof(rushlight_options, memory_limit) == 16 && offsetof(rushlight_options, num_kernels) == 40);
+
 Floats floats_of(const Value& value) { return {value.data<float>(), value.data<float>() + value.numel()}; }
 
 Floats add(Module& accumulator, const Floats& x) { return floats_of(accumulator.run("forward", {{x, {2}}})[0]); }
