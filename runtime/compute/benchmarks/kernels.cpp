@@ -213,7 +213,8 @@ int main(int argc, char** argv) {
     const auto target = static_cast<InstructionSet>(i);
     if (argv[2] == std::string(compute::target_name(target))) compute::force_target(target);
   }
-  compute::Benchmark benchmark(argc > 1 ? std::clamp(std::atoi(argv[1]), 1, kMaxWorkers) : 1, argc > 3 ? argv[3] : "");
+  const long threads = argc > 1 ? std::strtol(argv[1], nullptr, 10) : 1;
+  compute::Benchmark benchmark(static_cast<int>(std::clamp<long>(threads, 1, kMaxWorkers)), argc > 3 ? argv[3] : "");
   compute::run_transformer_layers(benchmark);
   compute::run_image_layers(benchmark);
 }

@@ -1,6 +1,7 @@
 // Element-wise operators on truth values and on bits.
 
 #include <cstdint>
+#include <functional>
 
 #include "runtime/kernels/ops/functors.h"
 #include "runtime/kernels/ops/tables.h"
@@ -63,14 +64,14 @@ struct BitwiseNot : Bitwise {
 struct BitwiseAnd : Bitwise {
   template <class T>
   T operator()(T a, T b) const {
-    return static_cast<T>(+a & +b);
+    return std::bit_and<T>()(a, b);
   }
 };
 
 struct BitwiseOr : Bitwise {
   template <class T>
   T operator()(T a, T b) const {
-    return static_cast<T>(+a | +b);
+    return std::bit_or<T>()(a, b);
   }
 };
 
