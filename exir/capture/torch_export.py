@@ -14,7 +14,8 @@ from torch.fx.proxy import TracerBase
 
 from rushlight.errors import Error, ExportError
 
-_NOT_THE_MODEL = (PurePath(torch.__file__).parent, PurePath(__file__).parents[1], PurePath(contextlib.__file__))
+_OUR_TRACED_CODE = [PurePath(__file__).parents[1] / name for name in ("capture", "passes", "backends/portable.py")]
+_NOT_THE_MODEL = (PurePath(torch.__file__).parent, PurePath(contextlib.__file__), *_OUR_TRACED_CODE)
 
 
 @contextlib.contextmanager
