@@ -21,7 +21,9 @@ Mapping::~Mapping() {
 Result<Mapping> Mapping::zeroed(size_t size, Usage usage) {
   if (size == 0) return Mapping();
   RL_REQUIRE(size <= SIZE_MAX / 2, OutOfMemory, "{} bytes are more than the address space", size);
-  const bool huge = usage == Usage::Dense && size >= kHugePage / 2;
+  // The end gets a huge page only if it fills three quarters of one: over many weights, the waste would add up.
+  const size_t huge_bytes = usage == Usage::Dense ? (size + kHugePage / 4) / kHugePage * kHugePage : 0;
+  const bool huge = huge_bytes != 0;
   const size_t length = huge ? round_up(size, kHugePage) : size;
   const size_t slack = huge ? kHugePage : 0;
   const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (usage == Usage::Sparse ? MAP_NORESERVE : 0);
@@ -37,7 +39,8 @@ Result<Mapping> Mapping::zeroed(size_t size, Usage usage) {
     munmap(start + length, slack - head);
   }
 #ifdef __linux__
-  madvise(start, length, huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  if (huge) madvise(start, huge_bytes, MADV_HUGEPAGE);
+  if (huge_bytes < length) madvise(start + huge_bytes, length - huge_bytes, MADV_NOHUGEPAGE);
 #endif
   return Mapping({start, length});
 }
