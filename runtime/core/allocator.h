@@ -26,7 +26,7 @@ class Allocator {
     RL_REQUIRE(!__builtin_mul_overflow(count, sizeof(T), &bytes), OutOfMemory, "{} items are too many", count);
     RL_ASSIGN(std::byte * memory, allocate(bytes, alignof(T)));
     T* items = reinterpret_cast<T*>(memory);
-    for (size_t i = 0; i < count; ++i) new (items + i) T();
+    for (size_t i = 0; i < count; ++i) new (static_cast<void*>(items + i)) T();
     return Span<T>(items, count);
   }
 

@@ -51,7 +51,7 @@ class Value {
   Value(Kind kind, int64_t integer, const void* pointer) : kind_(kind), integer_(integer), pointer_(pointer) {}
   template <class Items>
   static Value sized(Kind kind, Items items) {
-    return {kind, static_cast<int64_t>(items.size()), items.data()};
+    return {kind, static_cast<int64_t>(items.size()), static_cast<const void*>(items.data())};
   }
   static int64_t truncate(double value);
   size_t length() const { return static_cast<size_t>(integer_); }
