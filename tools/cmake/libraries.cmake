@@ -24,7 +24,8 @@ add_library(rushlight::shared ALIAS rushlight_shared)
 
 foreach(library rushlight_static rushlight_shared)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME rushlight)
-  target_compile_features(${library} INTERFACE cxx_std_17)
+  # An app whose project has only C would refuse a feature of C++.
+  target_compile_features(${library} INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_17>)
   target_include_directories(${library} SYSTEM INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 endforeach()
 
