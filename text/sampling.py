@@ -11,9 +11,9 @@ from rushlight.errors import RunError
 
 class Sampler:
     def __init__(self, temperature: float, top_k: int | None, top_p: float, seed: int | None) -> None:
-        if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+        if not (isinstance(temperature, float | Real) and 0 <= temperature < math.inf):
             raise RunError(f"expected a temperature of 0 or more, got {temperature!r}")
-        if not (isinstance(top_p, Real) and 0 < top_p <= 1):
+        if not (isinstance(top_p, float | Real) and 0 < top_p <= 1):
             raise RunError(f"expected top_p to be above 0 and at most 1, got {top_p!r}")
         for name, count in ("top_k", top_k), ("seed", seed):
             if count is not None and not (isinstance(count, Integral) and count >= 0):

@@ -11,7 +11,7 @@ def pack_integers(whole: Tensor, bits: int, groups: int = 1) -> Tensor:
     """From [features, depth] to [groups, panels, steps, PANEL, the four bytes of a step]."""
     step = 32 // bits
     padded = F.pad(whole.to(torch.int16 if bits == 16 else torch.int8), [0, -whole.shape[1] % step])
-    steps = pack_panels(padded, groups).unflatten(2, [-1, step]).mT.contiguous()
+    steps: Tensor = pack_panels(padded, groups).unflatten(2, [-1, step]).mT.contiguous()
     if bits == 16:
         return steps
     unsigned: Tensor = steps.view(torch.uint8) + 2 ** (bits - 1)
