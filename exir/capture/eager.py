@@ -1,6 +1,8 @@
 """Calling the user's model without leaving a mark on it."""
 
+import collections
 import contextlib
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,16 +14,17 @@ from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.nodes import TensorKey, tensor_key
 from rushlight.exir.ir.origin import WRAPPED
 
+_CONTAINERS = (dict, list, set, collections.deque, collections.OrderedDict, collections.defaultdict)
+_OF_EVERY_MODULE = vars(nn.Module()).keys()
 
-class Function(nn.Module):
-    """A module whose `forward` is a plain function, or another module's method."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.forward = function
-        owner = getattr(function, "__self__", None)
-        if isinstance(owner, nn.Module):
-            self.add_module(WRAPPED, owner)
+def own_attributes(module: nn.Module) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
+
+
+def contents(value: Any) -> list[Any]:
+    """What an attribute holds now. A model may change a container without assigning it."""
+    return list(value.values() if isinstance(value, dict) else value) if isinstance(value, _CONTAINERS) else [value]
 
 
 @contextlib.contextmanager
@@ -62,7 +65,9 @@ def with_private_state(
     tables: list[dict[str, Any]] = [
         table for module in model.modules() for table in (vars(module), module._buffers, module._parameters)
     ]
-    originals = [dict(table) for table in tables]
+    held = [value for module in model.modules() for value in own_attributes(module).values()]
+    containers: list[Any] = [*tables, *(value for value in held if type(value) in _CONTAINERS)]
+    originals = [copy.copy(container) for container in containers]
     places = [
         (tensor_key(value), table, name)
         for table in tables
@@ -75,9 +80,9 @@ def with_private_state(
             table[name] = copies[key]
         yield lambda: {key: table[name].detach() for key, table, name in places}
     finally:
-        for table, original in zip(tables, originals, strict=True):
-            table.clear()
-            table.update(original)
+        for container, original in zip(containers, originals, strict=True):
+            container.clear()
+            (container.update if isinstance(container, dict | set) else container.extend)(original)
 
 
 def _like(original: torch.Tensor, value: torch.Tensor) -> torch.Tensor:

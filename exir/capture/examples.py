@@ -27,7 +27,7 @@ def _with_plain_mappings(tree: Any) -> Any:
 
 def _private_copy(leaf: object) -> object:
     if isinstance(leaf, np.ndarray):
-        leaf = torch.from_numpy(leaf.astype(leaf.dtype.newbyteorder("="), order="C"))
+        leaf = _from_numpy(leaf)
     if isinstance(leaf, np.generic):
         return leaf.item()
     if isinstance(leaf, torch.Tensor):
@@ -41,10 +41,21 @@ def _private_copy(leaf: object) -> object:
     return leaf
 
 
+def _from_numpy(array: Any) -> torch.Tensor:
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.astype(np.float32)).bfloat16()
+    try:
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+    except TypeError:
+        raise ExportError(f"an example can't be an array of {array.dtype}, which PyTorch does not have") from None
+
+
 def examples_from_shapes(inputs: Any, dtypes: torch.dtype | list[torch.dtype] | None) -> Any:
     """Make up an example for each list of ints, of the matching dtype or of float32."""
     items = [inputs] if _is_shape(inputs) or not isinstance(inputs, list | tuple) else list(inputs)
     dtypes = list(dtypes) if isinstance(dtypes, list | tuple) else [dtypes] * len(items)  # type: ignore[list-item]
+    if not all(isinstance(dtype, torch.dtype | None) for dtype in dtypes):
+        raise ExportError(f"expected dtypes such as torch.float32, got {dtypes}")
     if len(dtypes) != len(items):
         raise ExportError(f"expected one dtype for each of the {len(items)} inputs, got {len(dtypes)}")
     return tuple(_example(item, dtype) for item, dtype in zip(items, dtypes, strict=True))

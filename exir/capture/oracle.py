@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from torch import fx
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture.eager import copies_of, run_eagerly, with_private_state
+from rushlight.exir.capture.eager import contents, copies_of, own_attributes, run_eagerly, with_private_state
 from rushlight.exir.ir.closeness import is_near
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import Interpreter, widened
@@ -56,22 +57,32 @@ def run_model(graph: Graph, method: Method, inputs: list[Any], memory: Memory, w
 def untraced_state(graph: Graph, method: Method, inputs: list[Any]) -> list[str]:
     """The plain attributes that a run changes, if the next run then gives other results. A cache does not count."""
 
-    def attributes() -> dict[str, Any]:
-        modules = graph._model.named_modules()
+    def attributes() -> dict[str, list[Any]]:
         return {
-            user_path(f"{path}.{name}").lstrip("."): value for path, m in modules for name, value in vars(m).items()
+            user_path(f"{path}.{name}").lstrip("."): contents(value)
+            for path, module in graph._model.named_modules()
+            for name, value in own_attributes(module).items()
         }
+
+    def changed_since(before: dict[str, list[Any]]) -> list[str]:
+        return [name for name, held in attributes().items() if [*map(id, held)] != [*map(id, before.get(name, []))]]
 
     initial = {state.key: state.initial for state in method.states}
     with with_private_state(graph._model, initial) as read_state, torch.random.fork_rng():
-        before = attributes()
+        at_first = attributes()
         run_eagerly(graph, inputs)
-        changed = [name for name, value in attributes().items() if name not in before or before[name] is not value]
+        changed, after_one = changed_since(at_first), attributes()
         if not changed:
             return []
         memory = {key: value.clone() for key, value in read_state().items()}
         torch.manual_seed(0)
         second = method.comparable(run_eagerly(graph, inputs)[0])
+        now = attributes()
+    # A count or a history may only matter after more runs than these.
+    for name in changed:
+        numbers = [[item for item in held[name] if type(item) is int] for held in (after_one, now)]
+        if numbers[0] != numbers[1] or len(after_one[name]) != len(now[name]):
+            warnings.warn(f"each run of the model changes {name}, which stays as it is in the file", stacklevel=2)
     return [] if all(map(is_near, second, run_model(graph, method, inputs, memory).values)) else changed
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import torch
@@ -14,8 +14,9 @@ from torch.utils._sympy.value_ranges import bound_sympy
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture import dynamic
-from rushlight.exir.capture.eager import Function, copies_of, in_eval_mode, with_private_state, without_cache
+from rushlight.exir.capture.eager import copies_of, in_eval_mode, with_private_state, without_cache
 from rushlight.exir.capture.examples import examples_from_shapes, flatten_examples, name_inputs, resized, size_along
+from rushlight.exir.capture.function import Function
 from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
 from rushlight.exir.capture.storage import check_storage_is_unseen
 from rushlight.exir.capture.substitutes import Substitutes
@@ -60,6 +61,8 @@ def capture(
         if dynamic_shapes is not None or max_sizes is not None:
             raise ExportError("an ExportedProgram has its sizes already: give dynamic_shapes to torch.export.export")
         return _adopt(model, inputs, kwargs)
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        raise ExportError("torch.export can't capture TorchScript: pass the nn.Module that it was made from")
     if isinstance(model, type) or not callable(model):
         raise ExportError(f"expected an nn.Module or an ExportedProgram as the model, got {model!r:.80}")
     if dynamic_shapes is not None and max_sizes is not None:
@@ -76,7 +79,9 @@ def capture(
     signature = dataclasses.replace(signature, requests=dynamic.requests_of(signature, dims))
     _check_example_sizes(signature, every_input=max_sizes is not None)
     with grad_mode_for(module):
-        exported = _export(module, signature, dims, every_input=max_sizes is not None)
+        exported = _export(module, signature, dims, max_sizes)
+    if not trains:
+        _warn_of_training_mode(exported)
     check_storage_is_unseen(exported, pytree.tree_leaves((inputs, dict(kwargs or {}))))
     return Graph(exported, module, signature, trains)
 
@@ -104,17 +109,19 @@ def _check_example_sizes(signature: Signature, every_input: bool) -> None:
             )
 
 
-def _export(module: nn.Module, signature: Signature, dims: dict[Axis, Any], every_input: bool) -> ExportedProgram:
+def _export(
+    module: nn.Module, signature: Signature, dims: dict[Axis, Any], max_sizes: Mapping[int, int] | None
+) -> ExportedProgram:
     """Try the likeliest way first. A named Dim fails on conditions that `lower` may yet find to be harmless."""
-    moved = _away_from_edges(signature, every_input)
+    moved = _away_from_edges(signature, every_input=max_sizes is not None)
     examples = [signature.examples] if moved is None else [moved, signature.examples]
     specs = [dims] if dims == dynamic.relaxed(dims) else [dims, dynamic.relaxed(dims)]
     failures = []
     for leaves, spec in itertools.product(examples, specs):
         try:
             exported = _export_once(module, signature.structure, leaves, spec)
-            if every_input:
-                _check_not_frozen(exported, signature)
+            for axis, largest in (max_sizes or {}).items():
+                _check_not_frozen(exported, signature, dynamic.read_max_sizes(signature, {axis: largest}))
             return exported
         except ExportError as failure:
             failures.append(failure)
@@ -155,15 +162,12 @@ def _away_from_edges(signature: Signature, every_input: bool) -> list[Any] | Non
     return moved if any(a is not b for a, b in zip(moved, signature.examples, strict=True)) else None
 
 
-def _check_not_frozen(exported: ExportedProgram, signature: Signature) -> None:
+def _check_not_frozen(exported: ExportedProgram, signature: Signature, axes: Collection[Axis]) -> None:
     """max_sizes may meet an input whose size is fixed, but must leave some input dynamic along each axis."""
-    free = {signature.requests.get(axis) for axis in dynamic_axes(exported)}
-    for axis, request in signature.requests.items():
-        if request not in free and request.max > 1:
-            size = size_along(signature.examples[axis[0]], axis[1])
-            raise ExportError(
-                f"max_sizes asks for a dynamic {signature.describe(axis)}, but the model fixes it at {size}"
-            )
+    axis = next(iter(axes))
+    if dynamic_axes(exported).keys().isdisjoint(axes) and signature.requests[axis].max > 1:
+        size = size_along(signature.examples[axis[0]], axis[1])
+        raise ExportError(f"max_sizes asks for a dynamic {signature.describe(axis)}, but the model fixes it at {size}")
 
 
 def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | None) -> Graph:
@@ -190,10 +194,10 @@ def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | N
 
 
 def _warn_of_training_mode(exported: ExportedProgram) -> None:
-    """A model can be put in eval mode, but a program can't."""
+    """A program can't be put in eval mode, and nor can a module that the model does not hold."""
     for node in calls(exported.graph, aten.dropout.default, aten.batch_norm.default):
         args = all_arguments(node.target, node.args, dict(node.kwargs))  # type: ignore[arg-type]
         if (args[1] and args[2]) if node.target is aten.dropout.default else (args[3] is not None and args[5]):
-            message = f"this ExportedProgram has {operator_name(node.target)} in training mode, and so will the file"
-            warnings.warn(f"{message}: call model.eval() before torch.export.export", stacklevel=2)
+            message = f"the traced graph has {operator_name(node.target)} in training mode, and so will the file"
+            warnings.warn(f"{message}: unless that is meant, call .eval() on its module before tracing", stacklevel=2)
             return

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.utils import _pytree as pytree
 
+from rushlight.errors import ExportError
 from rushlight.exir.lowering import Lowered
 from rushlight.schema.program import ContainerMetadata
 
@@ -41,4 +42,7 @@ def _keys(structure: pytree.TreeSpec) -> list[Any] | None:
     if any(isinstance(entry, pytree.SequenceKey) for entry in entries):
         return None
     keys = [entry.key if isinstance(entry, pytree.MappingKey) else getattr(entry, "name", entry) for entry in entries]
-    return [key if isinstance(key, str | int) else str(key) for key in keys]
+    for key in keys:
+        if not isinstance(key, str | int):
+            raise ExportError(f"the keys of a dict of inputs or outputs must be strings or ints, got {key!r}")
+    return keys

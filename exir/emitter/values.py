@@ -16,6 +16,7 @@ from rushlight.schema import dtypes
 from rushlight.schema import program as schema
 
 _LARGEST_SIZE = 2**31 - 1
+_LARGEST_ARENA = 2**38
 _LARGEST_INTEGER = 2**63 - 1
 _MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
 
@@ -77,7 +78,14 @@ class Values:
                 buffer.last = max(buffer.last, end)
 
     def plan_memory(self, alignment: int) -> int:
-        size = plan([buffer for _, buffer in self._planned], alignment)
+        most = max((buffer.size for _, buffer in self._planned), default=0)
+        size = most if most > _LARGEST_ARENA else plan([buffer for _, buffer in self._planned], alignment)
+        if size > _LARGEST_ARENA:
+            largest = max(self._planned, key=lambda pair: pair[1].size)[0].sizes
+            raise ExportError(
+                f"at its upper bounds the model needs over {_LARGEST_ARENA >> 30} GiB, which no file may plan; "
+                f"its largest tensor has the sizes {largest}"
+            )
         for tensor, buffer in self._planned:
             tensor.allocation_info = allocation(ACTIVATION_ARENA, buffer.offset)
         return size

@@ -19,7 +19,11 @@ def fold_constants(graph: fx.Graph) -> None:
         inputs = {item: tensor for item in node.all_input_nodes if (tensor := constant_of(item)) is not None}
         if len(inputs) < len(node.all_input_nodes) or not _is_worth_folding(node, inputs):
             continue
-        value = call_operator(node.target, fx.node.map_arg(node.args, inputs.__getitem__))
+        try:
+            value = call_operator(node.target, fx.node.map_arg(node.args, inputs.__getitem__))
+        except (RuntimeError, IndexError):
+            # It then fails when it runs, with its line, and only if its branch is taken.
+            continue
         name = max(inputs, key=lambda item: inputs[item].nbytes).meta.get("name", "") if inputs else ""
         if isinstance(value, torch.Tensor):
             replace(node, insert_constant(node, value, name))

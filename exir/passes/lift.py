@@ -21,6 +21,7 @@ from rushlight.exir.ir.nodes import (
     constant_of,
     insert,
     insert_permute,
+    insert_size,
     origin_of,
     placeholders,
     results,
@@ -29,7 +30,7 @@ from rushlight.exir.ir.nodes import (
     tensor_type,
 )
 from rushlight.exir.ir.origin import read_origin, user_path
-from rushlight.exir.ir.types import type_of_value
+from rushlight.exir.ir.types import NumberType, type_of_value
 
 higher_order = torch.ops.higher_order
 
@@ -163,9 +164,23 @@ def _copy_call(node: fx.Node, graph: fx.Graph, values: dict[fx.Node, fx.Node]) -
         copy.meta["origin"] = origin_of(args[0])
     if target in (higher_order.cond, higher_order.while_loop, higher_order.scan):
         _move_constants_inside(copy)
+    if target is aten.squeeze.dims:
+        _require_kept_axes(copy)
     if target is aten.as_strided.default:
         _read_from_storage(copy, node.all_input_nodes[0], values)
     return copy
+
+
+def _require_kept_axes(node: fx.Node) -> None:
+    """Tracing takes a dynamic size for not being 1, and records no such condition."""
+    tensor, axes = args_of(node)
+    for axis in axes if tensor_type(tensor).rank else ():
+        size = insert_size(node, tensor, axis)
+        if isinstance(size, fx.Node):
+            message = f"axis {axis} has the size 1, so squeeze would drop it, but it was kept at export"
+            insert(
+                node, None, aten._assert_scalar.default, insert(node, NumberType(bool), operator.ne, size, 1), message
+            )
 
 
 def _read_from_storage(node: fx.Node, original: fx.Node, values: dict[fx.Node, fx.Node]) -> None:

@@ -31,6 +31,8 @@ def lower_numbers(graph: fx.Graph, target: Target) -> None:
     for node in calls(graph):
         if node.target in _ARITHMETIC:
             replace(node, _ARITHMETIC[node.target](functools.partial(_call, node), *node.args))
+        elif node.target is round and node.args[1:] == (None,):
+            node.args = node.args[:1]
         elif node.target in (aten._assert_scalar.default, aten._assert_async.msg):
             _lower_assertion(node, target)
         elif isinstance(node.target, OpOverload):

@@ -41,6 +41,8 @@ def _objection(node: fx.Node, target: Target) -> str | None:
     kernel = select_kernel(node, target)
     if kernel is None:
         return "there is no kernel for this operator"
+    if node.target is round and len(node.args) > 1:
+        return "a size can only be rounded to a whole number"
     if any(isinstance(value, complex) for value in kernel.args):
         return "a file can't hold a complex number as an argument; make it a tensor"
     return _type_objection(node, kernel, target) or target.objection(node)

@@ -1,9 +1,11 @@
 import collections
 import copy
 import dataclasses
+import functools
 import io
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -134,6 +136,38 @@ def test_a_recurrent_layer_exports_without_warnings():
         matches_eager(nn.GRU(3, 4, bidirectional=True), (torch.randn(3, 2, 3),))
 
 
+@pytest.mark.parametrize("wrap", [lambda net: lambda x: net(x), functools.partial], ids=["closure", "partial"])
+def test_a_module_that_a_function_calls_is_exported_in_eval_mode(wrap):
+    net, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(0.5)), torch.randn(3, 4)
+    module = loaded(wrap(net), x)
+    assert net.training
+    assert net[1].num_batches_tracked == 0
+    assert_matches(module(x), net.eval()(x))
+
+
+class CachesInContainers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tables, self.history = {}, []
+
+    def forward(self, x):
+        self.history.append(x)
+        return x + self.tables.setdefault("positions", torch.arange(3.0))
+
+
+def test_containers_are_left_alone():
+    model, x = CachesInContainers(), torch.randn(3)
+    with pytest.warns(UserWarning, match="each run of the model changes history"):
+        module = loaded(model, x)
+    assert (model.tables, model.history) == ({}, [])
+    assert_matches(module(x), model(x))
+
+
+def test_a_builtin_on_a_bfloat16_array():
+    x = np.ones(3, ml_dtypes.bfloat16)
+    assert_matches(loaded(torch.neg, x)(x), -torch.ones(3, dtype=torch.bfloat16))
+
+
 def test_a_model_made_under_inference_mode():
     with torch.inference_mode():
         model, x = nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3)), torch.randn(2, 3)
@@ -185,6 +219,9 @@ def branches_on_data(x):
         (nn.LazyLinear(2), torch.ones(2), {}, "lazy"),
         (nn.Linear(2, 2), torch.ones(2), {"backend": "gpu"}, "backend must be.*'gpu'"),
         (nn.Linear(2, 2), torch.ones(2), {"metadata": {"version": 2}}, "strings only"),
+        (Function(lambda x: {(1, 2): x}), torch.ones(2), {}, "strings or ints"),
+        (Function(lambda x: x + torch.ones(2)[torch.arange(3)]), torch.ones(3), {}, "the model itself fails"),
+        (nn.ReLU(), np.array(["a"]), {}, "array of <U1"),
         (Function(branches_on_data), torch.ones(2), {}, r"test_capture.py:\d+ \(return x \+ 1 if"),
     ],
 )

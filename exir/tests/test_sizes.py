@@ -72,6 +72,27 @@ def test_a_size_of_one_that_behaves_otherwise_is_refused(backend):
         rushlight.load(program.buffer)(torch.randn(1, 2))
 
 
+def test_squeeze_never_keeps_an_axis_of_one(backend):
+    program = matches_eager(lambda x: x[3:].squeeze(0).sum(-1), *runs((8, 2)), max_sizes={0: 9}, backend=backend)
+    with pytest.raises(RunError):
+        rushlight.load(program.buffer)(torch.randn(4, 2))
+    program = matches_eager(lambda x: x[x[:, 0] > 0].squeeze().sum(0), (torch.rand(3, 2),), backend=backend)
+    with pytest.raises(RunError):
+        rushlight.load(program.buffer)(torch.tensor([[1.0, 2], [-3, 4], [-1, 1]]))
+
+
+def test_a_rounded_size(backend):
+    matches_eager(lambda x: x + round(x.shape[0] / 2), *runs(8, 5, 7), max_sizes={0: 9}, backend=backend)
+
+
+def test_bounds_that_cannot_hold_are_refused_without_verification(backend):
+    options = {"backend": backend, "verify": False}
+    with pytest.raises(ExportError, match="fixes it at 3"):
+        rushlight.export(lambda x: x * int(x.shape[0]), torch.randn(3, 4), max_sizes={0: 8, 1: 8}, **options)
+    with pytest.raises(ExportError, match=r"256 GiB.*\[1000000, 1000000\]"):
+        rushlight.export(lambda x: x @ x.T, torch.randn(3, 4), max_sizes={0: 10**6}, **options)
+
+
 def test_arithmetic_on_sizes(backend):
     def model(x):
         n = x.shape[0]

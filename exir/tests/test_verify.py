@@ -105,6 +105,7 @@ def test_a_fault_that_the_example_hides_shows_at_other_sizes(monkeypatch):
     ("function", "message"),
     [
         (lambda x: x * (2 if torch.compiler.is_exporting() else 3), "the traced graph is not the model"),
+        (lambda x: (x * (2 if torch.compiler.is_exporting() else 3), torch.rand(1)), "is not the model"),
         (lambda x: x * float(np.random.default_rng().random()), "other results each time"),
     ],
 )

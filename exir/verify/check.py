@@ -15,7 +15,7 @@ from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.program import Program
 from rushlight.exir.ir.closeness import as_tensor, distance, is_as_accurate, is_inexact, is_near, magnitude, same_type
 from rushlight.exir.ir.interpreter import Interpreter
-from rushlight.exir.ir.nodes import calls, is_random, operator_name, origin_of
+from rushlight.exir.ir.nodes import calls, is_random, operator_name, origin_of, results
 from rushlight.exir.ir.types import type_of_value
 from rushlight.exir.verify.replay import Recording, replay
 from rushlight.exir.verify.trials import Trial, trials
@@ -144,14 +144,15 @@ class _Check:
         for index, (value, wanted) in enumerate(pairs):
             if getattr(value, "dtype", type(value)) != getattr(wanted, "dtype", type(wanted)):
                 raise self._failure(f"output {index} {_describe(value, wanted)}")
-        if self.is_random:
+        if self.is_random and self.method.lowered._trains:
             return
-        traced = self.run_graph(Interpreter()).values
+        traced = self._unless_random(self.run_graph(Interpreter()).values, expected.values)
         if all(map(is_near, traced, expected.values)):
             return
         if self.truth is not None and not any(_overflows(value, wanted) for value, wanted in pairs):
             # Near-ties all but vanish in float64. Constants keep float32's error.
-            pairs = list(zip(self.run_graph(Interpreter(wide=True)).values, self.truth.values, strict=True))
+            wide = self._unless_random(self.run_graph(Interpreter(wide=True)).values, self.truth.values)
+            pairs = list(zip(wide, self.truth.values, strict=True))
             if all(is_near(_narrowed(value), _narrowed(wanted)) for value, wanted in pairs):
                 return
         self._require(
@@ -160,6 +161,21 @@ class _Check:
             "the traced graph is not the model, which may depend on something that tracing can't see "
             "(NumPy, Python state, a branch on torch.compiler.is_exporting):",
         )
+
+    def _unless_random(self, values: list[Any], otherwise: list[Any]) -> list[Any]:
+        """A decomposed operator may draw other numbers than the model's own, so what those reach can't be compared."""
+        reached: set[object] = set()
+        for node in calls(self.reference.graph):
+            if is_random(node) or not reached.isdisjoint(node.all_input_nodes):
+                reached.add(node)
+        if not reached:
+            return values
+        nodes, written = results(self.reference.graph), self.reference.written
+        count = len(nodes) - len(written)
+        nodes = nodes[:count] + [nodes[count + written.index(index)] for index in self.reference.changed_inputs]
+        return [
+            other if node in reached else value for node, value, other in zip(nodes, values, otherwise, strict=True)
+        ]
 
     def _require(self, values: list[Any], expected: list[Any], preamble: str) -> None:
         for index, (value, wanted) in enumerate(zip(values, expected, strict=True)):
