@@ -1,7 +1,7 @@
 """`rushlight.export`: the three stages, and the check of their result."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -9,6 +9,7 @@ from torch import nn
 from rushlight import runtime
 from rushlight.errors import ExportError
 from rushlight.exir.backends.choice import Backend, choose_target
+from rushlight.exir.backends.custom import CustomKernel, read_custom_operators, with_custom_kernels
 from rushlight.exir.capture.tracing import Model, capture
 from rushlight.exir.emitter.assemble import assemble, checked_metadata
 from rushlight.exir.emitter.program import Layout, Program
@@ -30,6 +31,7 @@ def export(
     quantize: str | None = None,
     calibration: Iterable[Any] | None = None,
     keep_float: Iterable[str] = (),
+    custom_operators: Iterable[Any] = (),
     verify: bool = True,
     strip: bool = False,
     metadata: Mapping[str, str] | None = None,
@@ -50,13 +52,15 @@ def export(
             `Program.quantization`.
         calibration: For `"int8-static"`, tuples of real inputs.
         keep_float: Glob patterns of the modules that `quantize` leaves alone.
+        custom_operators: `torch.library` operators, or their names, whose kernels your C or C++ app will supply.
         verify: Run the file, on the example and on other values and sizes, and compare it with eager PyTorch.
         strip: Leave out the names of modules and inputs, and source lines.
         metadata: Strings of your own, which `Module.metadata` gives back.
     """
     options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}
     quantization = read_options(quantize, calibration, keep_float, choose_target(backend, runtime.operators()))
-    return export_methods(model, inputs, options, backend, verify, strip, metadata, False, quantization)
+    custom = read_custom_operators(custom_operators)
+    return export_methods(model, inputs, options, backend, verify, strip, metadata, False, quantization, custom)
 
 
 def export_methods(
@@ -69,21 +73,21 @@ def export_methods(
     metadata: Mapping[str, str] | None,
     trains: bool,
     quantization: Options | None = None,
+    custom: Sequence[CustomKernel] = (),
 ) -> Program:
     """`options` go to `capture`. With `trains`, `forward` also computes gradients."""
-    operators = runtime.operators()
     # Refuse a wrong option before the slow part.
-    choose_target(backend, operators)
+    target = with_custom_kernels(choose_target(backend, runtime.operators()), custom)
     checked_metadata(metadata)
     graphs = _capture_methods(model, inputs, options, trains)
-    exact = lower_methods(graphs, backend, operators)
+    exact = lower_methods(graphs, target)
     lowered = exact if quantization is None else quantize_methods(exact, quantization)
     if verify and quantization is not None:
         # The quantized file answers to the quantized graph. The float one shows that this is made from the model.
-        check.verify(*assemble(exact, strip, metadata, Layout()))
+        check.verify(*assemble(exact, strip, metadata, Layout()), custom)
     program, methods = assemble(lowered, strip, metadata, Layout())
     if verify:
-        check.verify(program, methods)
+        check.verify(program, methods, custom)
     if program.quantization is not None:
         logging.getLogger("rushlight").warning("quantized to %s", program.quantization)
     return program

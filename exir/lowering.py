@@ -10,8 +10,7 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from rushlight.errors import ExportError
-from rushlight.exir.backends.choice import Backend, choose_target
-from rushlight.exir.backends.target import Operators, Target
+from rushlight.exir.backends.target import Target
 from rushlight.exir.capture.oracle import agrees_with_model
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.method import Method
@@ -43,12 +42,11 @@ class Lowered(Graph):
         return blocks(self._method.graph)
 
 
-def lower_methods(graphs: Mapping[str, Graph], backend: Backend, operators: Operators | None) -> dict[str, Lowered]:
+def lower_methods(graphs: Mapping[str, Graph], target: Target) -> dict[str, Lowered]:
     """Lower the methods of one file together, since a buffer that one of them changes is no constant to the others."""
     for graph in graphs.values():
         if not isinstance(graph, Graph) or isinstance(graph, Lowered):
             raise ExportError(f"expected a Graph from `trace`, got {type(graph).__name__}")
-    target = choose_target(backend, operators)
     programs = {name: decompose(graph, target) for name, graph in graphs.items()}
     changing = set().union(*map(changing_weights, programs.values()))
     return {name: _lower(graph, programs[name], target, changing) for name, graph in graphs.items()}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
 from rushlight.exir.backends.choice import Backend, choose_target
+from rushlight.exir.backends.custom import read_custom_operators, with_custom_kernels
 from rushlight.exir.emitter.assemble import assemble
 from rushlight.exir.emitter.program import Layout, Program
 from rushlight.exir.ir.graph import Graph
@@ -20,6 +21,7 @@ def lower(
     quantize: str | None = None,
     calibration: Iterable[Any] | None = None,
     keep_float: Iterable[str] = (),
+    custom_operators: Iterable[Any] = (),
 ) -> Graph: ...
 @overload
 def lower(
@@ -29,6 +31,7 @@ def lower(
     quantize: str | None = None,
     calibration: Iterable[Any] | None = None,
     keep_float: Iterable[str] = (),
+    custom_operators: Iterable[Any] = (),
 ) -> dict[str, Graph]: ...
 def lower(
     graph: Graph | Mapping[str, Graph],
@@ -37,6 +40,7 @@ def lower(
     quantize: str | None = None,
     calibration: Iterable[Any] | None = None,
     keep_float: Iterable[str] = (),
+    custom_operators: Iterable[Any] = (),
 ) -> Any:
     """Spell a traced graph with the operators of `backend`, or refuse it and name all that it lacks.
 
@@ -46,9 +50,9 @@ def lower(
     # Imported here, so that the rest of the exporter works without the compiled runtime.
     from rushlight import runtime
 
-    operators = runtime.operators()
-    quantization = read_options(quantize, calibration, keep_float, choose_target(backend, operators))
-    methods = lower_methods(graph if isinstance(graph, Mapping) else {"forward": graph}, backend, operators)
+    target = with_custom_kernels(choose_target(backend, runtime.operators()), read_custom_operators(custom_operators))
+    quantization = read_options(quantize, calibration, keep_float, target)
+    methods = lower_methods(graph if isinstance(graph, Mapping) else {"forward": graph}, target)
     if quantization is not None:
         methods = quantize_methods(methods, quantization)
     return methods if isinstance(graph, Mapping) else methods["forward"]

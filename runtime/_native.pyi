@@ -1,5 +1,6 @@
 """The C++ runtime, as runtime/python binds it."""
 
+from collections.abc import Callable
 from typing import Any
 
 class Instance:
@@ -42,6 +43,9 @@ def load(
     program: bytes | memoryview, data: bytes | memoryview | None, threads: int, memory_limit: int, only_check: bool, /
 ) -> Instance:
     """`bytes` are a path, and a `memoryview` is a file's content. 0 threads is the default number."""
+
+def load_with_stand_ins(program: bytes, stand_ins: list[tuple[str, str, Callable[..., list[Any]]]], /) -> Instance:
+    """Each is an operator's name, its signature, and a function that gives its outputs. Do not spawn the result."""
 
 def operators() -> dict[str, tuple[str, list[str]]]:
     """Each operator's signature, in the letters of runtime/core/kernel.h, and its dtypes."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from rushlight.exir import Program, emit
-from rushlight.exir.backends.choice import Backend
+from rushlight.exir.backends.choice import Backend, choose_target
 from rushlight.exir.capture.tracing import capture
 from rushlight.exir.emitter.program import Layout
 from rushlight.exir.lowering import lower_methods
@@ -37,7 +37,8 @@ class Fixture:
             for name, entry in entries.items()
         }
         # With no table of our own kernels, fixtures depend on no C++.
-        return emit(lower_methods(graphs, self.backend, operators=None), strip=True, _layout=self.layout)
+        target = choose_target(self.backend, operators=None)
+        return emit(lower_methods(graphs, target), strip=True, _layout=self.layout)
 
 
 FIXTURES = {

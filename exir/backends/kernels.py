@@ -82,7 +82,7 @@ def is_view(node: fx.Node, target: Target) -> bool:
 
 
 def has_kernel(op: OpOverload, operators: Operators) -> bool:
-    return op in _DIM_ORDER_KERNELS or any(name in operators for name, _ in _out_variants(op))
+    return op in _DIM_ORDER_KERNELS or any(name in operators for name, _ in out_variants(op))
 
 
 @functools.cache
@@ -92,11 +92,11 @@ def _spellings(op: OpOverload, strided: bool) -> list[tuple[str, tuple[str, ...]
         return [(op.name(), parameters, Style.IN_PLACE)]
     views = [op.name()] if op.is_view and strided else []
     views += ["executorch_prim::et_view.default"] if op is aten.view.default else []
-    return [(name, parameters, Style.VIEW) for name in views] + [(*out, Style.OUT) for out in _out_variants(op)]
+    return [(name, parameters, Style.VIEW) for name in views] + [(*out, Style.OUT) for out in out_variants(op)]
 
 
 @functools.cache
-def _out_variants(op: OpOverload) -> list[tuple[str, tuple[str, ...]]]:
+def out_variants(op: OpOverload) -> list[tuple[str, tuple[str, ...]]]:
     """The names under which a runtime may have `op`, each with the names of the arguments that it takes."""
     packet = getattr(aten, f"{op._opname}_copy", op.overloadpacket) if op.is_view else op.overloadpacket
     own = {argument.name: str(argument.type) for argument in op._schema.arguments}

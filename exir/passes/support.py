@@ -40,7 +40,9 @@ def _objection(node: fx.Node, target: Target) -> str | None:
         return target.objection(node)
     kernel = select_kernel(node, target)
     if kernel is None:
-        return "there is no kernel for this operator"
+        is_foreign = getattr(node.target, "namespace", "aten") not in ("aten", "prims", "higher_order")
+        hint = "; if your app will supply one, list it in custom_operators" if is_foreign else ""
+        return f"there is no kernel for this operator{hint}"
     if node.target is round and len(node.args) > 1:
         return "a size can only be rounded to a whole number"
     if any(isinstance(value, complex) for value in kernel.args):

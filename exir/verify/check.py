@@ -4,11 +4,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from rushlight import runtime
 from rushlight.errors import ExportError, LoadError, RunError
+from rushlight.exir.backends.custom import CustomKernel
 from rushlight.exir.capture.eager import copies_of
 from rushlight.exir.capture.oracle import Memory, Outcome, run_graph, run_model, untraced_state
 from rushlight.exir.emitter.method import MethodEmitter
@@ -17,6 +17,7 @@ from rushlight.exir.ir.closeness import as_tensor, distance, is_as_accurate, is_
 from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.nodes import calls, is_random, operator_name, origin_of, results
 from rushlight.exir.ir.types import type_of_value
+from rushlight.exir.verify.bridge import from_numpy, load_with_pytorch_kernels
 from rushlight.exir.verify.replay import Recording, replay
 from rushlight.exir.verify.trials import Trial, trials
 
@@ -24,9 +25,9 @@ from rushlight.exir.verify.trials import Trial, trials
 _STEPS_OF_INT8 = 4 / 127
 
 
-def verify(program: Program, methods: Sequence[MethodEmitter]) -> None:
+def verify(program: Program, methods: Sequence[MethodEmitter], custom: Sequence[CustomKernel] = ()) -> None:
     try:
-        module = runtime.load(program.buffer)
+        module = load_with_pytorch_kernels(program.buffer, custom) if custom else runtime.load(program.buffer)
     except LoadError as error:
         raise ExportError(f"the exported file does not load: {error}") from error
     # The model's state goes from trial to trial as the file's does, so that each checks the writes before it.
@@ -100,9 +101,9 @@ class _Check:
             outputs = self.module.run(self.method.name, inputs)
         else:
             outputs = self.module._run_traced(
-                self.method.name, inputs, lambda index, written: recording.add(index, list(map(_from_numpy, written)))
+                self.method.name, inputs, lambda index, written: recording.add(index, list(map(from_numpy, written)))
             )
-        outputs = self.reference.comparable(list(map(_from_numpy, outputs)))
+        outputs = self.reference.comparable(list(map(from_numpy, outputs)))
         return [*outputs, *(inputs[index] for index in self.reference.changed_inputs)]
 
     @functools.cached_property
@@ -184,14 +185,6 @@ class _Check:
 
     def _failure(self, reason: str) -> ExportError:
         return ExportError(f"{self.method.name} does not match eager PyTorch on {self.trial.description}: {reason}")
-
-
-def _from_numpy(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    if value.dtype.name == "bfloat16":
-        return torch.from_numpy(value.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(value)
 
 
 def _narrowed(value: Any) -> Any:

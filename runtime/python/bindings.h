@@ -7,6 +7,7 @@ namespace rushlight::python {
 
 void bind_instance(py::module_& module);
 void bind_operators(py::module_& module);
+void bind_stand_ins(py::module_& module);
 void bind_trace(py::module_& module);
 void bind_trainer(py::module_& module);
 

@@ -76,6 +76,9 @@ def export(
         list[Path] | None,
         Option(metavar="FILE", help="For int8-static: real inputs, in an .npy or .npz file. May be repeated."),
     ] = None,
+    custom_operator: Annotated[
+        list[str] | None, Option(metavar="NAME", help="An operator whose kernel your app supplies. May be repeated.")
+    ] = None,
     strip: Annotated[bool, Option("--strip", help="Leave out names and source lines.")] = False,
     verify: Annotated[bool, Option(help="Check the file against eager PyTorch.")] = True,
     data: Annotated[Path | None, Option(metavar="FILE", help="Write the weights to this .ptd file.")] = None,
@@ -96,7 +99,7 @@ def export(
     from rushlight.sdk.cli import exporting
 
     options = {"backend": backend, "max_sizes": max_sizes, "strip": strip, "verify": verify}
-    options |= {"quantize": quantize, "keep_float": keep_float or ()}
+    options |= {"quantize": quantize, "keep_float": keep_float or (), "custom_operators": custom_operator or ()}
     exporting.export(source, output, data, calibration or [], context, options, json=json)
 
 
