@@ -1,6 +1,6 @@
 """Races a step of AdamW against eager PyTorch.
 
-Usage: tools/dev python -m tools.bench.training [MODEL ...]
+Usage: tools/dev bench training [MODEL ...]
 """
 
 import statistics

@@ -12,7 +12,7 @@ from .affected import affected_tests
 from .fuzz import fuzz
 from .host import CACHE, ROOT, DevError, say
 from .lint import lint
-from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
+from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment, conda_packages
 from .results import count, read_report, write_report
 from .selection import Shard, choose
 from .small import SIMD_TARGETS, selection_options
@@ -121,10 +121,15 @@ def _fuzz(arguments: list[str]) -> int:
 
 
 def _bench(arguments: list[str]) -> int:
-    """Race rushlight against ExecuTorch, ONNX Runtime and OpenVINO. `quantized` or `xnnpack` first races such files."""
-    if arguments[:1] in (["quantized"], ["xnnpack"]):
-        module = f"tools.bench.{arguments[0]}"
-        return _run_python(PEERS, ["-m", module, f"--cache={CACHE}/bench", *arguments[1:]], cwd=ROOT)
+    """Race rushlight against other engines. A first word of quantized, xnnpack, text or training picks another race."""
+    race, options = "".join(arguments[:1]), arguments[1:]
+    if race == "text" and not any(option.startswith(("--llama-cpp", "-h", "--help")) for option in options):
+        setup()
+        options.append(f"--llama-cpp={conda_packages('llama.cpp') / 'bin'}")
+    if race in ("quantized", "xnnpack", "text"):
+        return _run_python(PEERS, ["-m", f"tools.bench.{race}", f"--cache={CACHE}/bench", *options], cwd=ROOT)
+    if race == "training":
+        return _run_python(DEV, ["-m", "tools.bench.training", *options], cwd=ROOT)
     command = ["-m", "tools.bench", f"--cache={CACHE}/bench", *arguments]
     if {"-h", "--help"} & set(arguments):
         # The help should not cost the several gigabytes of the peers' environment.

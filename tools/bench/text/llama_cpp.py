@@ -1,0 +1,84 @@
+"""llama.cpp's side, through its own programs."""
+
+import json
+import re
+import statistics
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from .workload import ANSWER_TOKENS, MODEL, PROMPT_TOKENS, WINDOW, WINDOWS, Speed, prose
+
+# The counterpart of each of our modes.
+TYPES = {"float32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
+
+
+def write_gguf(path: Path) -> None:
+    """The model in float32."""
+    import gguf
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32),
+        AutoTokenizer.from_pretrained(MODEL),
+    )
+    config, writer = model.config, gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokenizer.convert_ids_to_tokens(list(range(config.vocab_size))))
+    writer.add_token_merges(list(map(" ".join, json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"])))
+    writer.add_bos_token_id(config.bos_token_id)
+    writer.add_eos_token_id(config.eos_token_id)
+    writer.add_add_bos_token(False)
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, weight in model.named_parameters():
+        values = weight.detach()
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # llama.cpp rotates neighbouring numbers of a head, where transformers pairs its two halves.
+            values = values.unflatten(0, [-1, 2, config.head_dim // 2]).transpose(1, 2).flatten(0, 2)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@dataclass(frozen=True)
+class LlamaCpp:
+    programs: Path
+
+    def quantize(self, source: Path, target: Path, type_: str) -> None:
+        self._run("llama-quantize", source, target, type_)
+
+    def speed(self, path: Path, threads: int) -> Speed:
+        """The better of its two kinds of attention, for each figure."""
+        sizes = ["-p", PROMPT_TOKENS, "-n", ANSWER_TOKENS, "-t", threads]
+        rows = json.loads(self._run("llama-bench", "-m", path, *sizes, "-fa", "0,1", "-r", 3, "-o", "json").stdout)
+        return Speed(
+            *(max(statistics.median(row["samples_ts"]) for row in rows if row[key]) for key in ("n_prompt", "n_gen"))
+        )
+
+    def perplexity(self, path: Path, threads: int) -> float:
+        text = path.with_suffix(".txt")
+        text.write_text(prose(), "utf-8")
+        sizes = ["-c", WINDOW, "--chunks", WINDOWS, "-t", threads]
+        result = self._run("llama-perplexity", "-m", path, "-f", text, "--no-escape", *sizes)
+        return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
+
+    def _run(self, program: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+        command = [self.programs / program, *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+        if result.returncode:
+            raise RuntimeError(f"{program} failed:\n{result.stderr}")
+        return result
