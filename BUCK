@@ -22,3 +22,9 @@ filegroup(
     srcs = [".clang-tidy"],
     visibility = ["PUBLIC"],
 )
+
+filegroup(
+    name = "readme",
+    srcs = ["README.md"],
+    visibility = ["//docs/..."],
+)

@@ -142,7 +142,7 @@ def test_memory_follows_the_sizes_that_are_used():
     assert resident_bytes() - before < 2**22  # 512 MB are planned.
 
 
-def test_runs_and_loads_leave_nothing_behind(tmp_path):
+def test_a_million_runs_and_ten_thousand_loads_leave_nothing_behind(tmp_path):
     (tmp_path / "m.pte").write_bytes(doubler(2**16).build() + bytes(2**20))
     small, x, large = load(doubler(2).build()), np.ones(2, np.float32), np.ones(2**16, np.float32)
 
@@ -156,5 +156,5 @@ def test_runs_and_loads_leave_nothing_behind(tmp_path):
         gc.collect()
         return resident_bytes(), [len(list(Path("/proc/self", name).iterdir())) for name in ["fd", "task"]]
 
-    (memory, counts), (later_memory, later_counts) = usage_after(200), usage_after(3000)
+    (memory, counts), (later_memory, later_counts) = usage_after(200), usage_after(10_000)
     assert later_memory - memory < 2**20 and later_counts == counts

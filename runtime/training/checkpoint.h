@@ -10,12 +10,12 @@ class Checkpoint {
   static Status save(const Trainer& trainer, const char* path);
   // Changes nothing if it fails. With `weights_only`, the optimizer may be another, and starts afresh.
   static Status restore(Trainer& trainer, const char* path, bool weights_only);
+  static Status restore_from(Trainer& trainer, const DataFile& file, bool weights_only);
 
  private:
   struct Progress;
 
   static std::vector<Weight> slots(const Trainer& trainer);
-  static Status restore_from(Trainer& trainer, const DataFile& file, bool weights_only);
 };
 
 }  // namespace rushlight

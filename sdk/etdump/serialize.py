@@ -5,6 +5,8 @@ from rushlight.schema import codec
 from rushlight.schema.etdump import IDENTIFIER
 from rushlight.sdk.etdump.schema import ETDump
 
+__all__ = ["deserialize_from_etdump", "serialize_to_etdump"]
+
 
 def serialize_to_etdump(etdump: ETDump) -> bytes:
     return codec.encode(etdump, IDENTIFIER)

@@ -15,7 +15,7 @@ def fuzz(seconds: int) -> int:
     inputs, findings = CACHE / "fuzz/inputs", CACHE / "fuzz/findings"
     for folder in (inputs, findings):
         folder.mkdir(parents=True, exist_ok=True)
-    if status := bazel.run(f"{_PACKAGE}:seeds", str(ROOT / "test_models/upstream"), str(inputs)):
+    if status := bazel.run(f"{_PACKAGE}:seeds", str(ROOT / "test_models"), str(inputs)):
         return status
 
     compiler = clang()

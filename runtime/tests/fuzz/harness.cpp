@@ -11,6 +11,7 @@
 #include "runtime/kernels/registry.h"
 #include "runtime/loader/flatbuffer.h"
 #include "runtime/tests/fuzz/exact_allocator.h"
+#include "runtime/training/checkpoint.h"
 #include "schema/program_generated.h"
 
 namespace rushlight::fuzz {
@@ -67,6 +68,23 @@ Status run(Method& method, int round) {
   return {};
 }
 
+// Restores the checkpoint, if there is one, and takes a step.
+Status train(Bytes program, const Result<DataFile>& checkpoint) {
+  constexpr size_t kMemoryLimit = size_t{1} << 24;
+  RL_ASSIGN(auto file, ProgramFile::open(program));
+  RL_ASSIGN(auto instance, Instance::load(file, {builtin_operators(), builtin_backends(), 1, kMemoryLimit}));
+  Optimizer optimizer;
+  optimizer.kind = Optimizer::Kind::AdamW;
+  optimizer.amsgrad = true;
+  RL_ASSIGN(auto trainer, Trainer::create(*instance, "forward", optimizer));
+  if (checkpoint.ok()) RL_TRY(Checkpoint::restore_from(*trainer, *checkpoint, false));
+  RL_ASSIGN(Method * method, instance->method("forward"));
+  ExactAllocator inputs;
+  Budget budget;
+  RL_TRY(set_inputs(*method, 1, inputs));
+  return trainer->step([&] { return method->execute(nullptr, &budget); }).status();
+}
+
 size_t table_size(Bytes input) {
   const bool has_header = input.size() >= Program::kHeaderSize && tag_at(input, 8) == "eh00";
   return has_header ? std::min<uint64_t>(number_at<uint64_t>(input, 16), input.size()) : input.size();
@@ -95,6 +113,9 @@ Outcome exercise(Bytes input) {
   const Result<Program> program =
       Program::load(program_loader, Verification::Minimal, data.ok() ? std::optional(*data) : std::nullopt);
   if (!program.ok()) return Outcome::NotAProgram;
+  if (program->method_meta("__et_training_gradients_index_forward").ok() && train(input.subspan(0, size), data).ok()) {
+    return Outcome::Trained;
+  }
 
   Outcome outcome = Outcome::NoMethodLoaded;
   for (size_t i = 0; i < program->num_methods(); ++i) {

@@ -4,12 +4,12 @@
 
 #include "runtime/loader/data_loader.h"
 
-// A fuzzing input is a .pte file, which a .ptd file may follow on a multiple of 64 bytes.
+// A fuzzing input is a .pte file, which its .ptd file or a checkpoint may follow on a multiple of 64 bytes.
 namespace rushlight::fuzz {
 
-enum class Outcome : uint8_t { NotAProgram, NoMethodLoaded, NoRunSucceeded, Ran };
+enum class Outcome : uint8_t { NotAProgram, NoMethodLoaded, NoRunSucceeded, Ran, Trained };
 
-// Loads each method and runs it on made-up inputs.
+// Loads each method and runs it on made-up inputs. A training program takes a step.
 Outcome exercise(Bytes input);
 
 // Reads any bytes as the choice of one operator and its arguments, and calls it. Returns whether the call succeeded.

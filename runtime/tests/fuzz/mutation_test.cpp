@@ -15,17 +15,28 @@ std::vector<std::byte> read(const std::filesystem::path& path) {
   return bytes;
 }
 
+// ExecuTorch's files and our own, each with the weights or the checkpoint that belongs to it.
+std::vector<std::vector<std::byte>> sound_inputs() {
+  std::vector<std::vector<std::byte>> inputs;
+  for (const char* folder : {"CORPUS", "GOLDEN"}) {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(test::path_in(folder))) {
+      std::filesystem::path path = entry.path();
+      if (path.extension() != ".pte") continue;
+      std::vector<std::byte>& input = inputs.emplace_back(read(path));
+      path.stem() == "training" ? path.replace_filename("checkpoint.ptd") : path.replace_extension(".ptd");
+      if (!std::filesystem::exists(path)) continue;
+      const std::vector<std::byte> data = read(path);
+      input.resize((input.size() + 63) / 64 * 64);
+      input.insert(input.end(), data.begin(), data.end());
+    }
+  }
+  return inputs;
+}
+
 TEST(Mutations, GiveAResultOrAnError) {
   std::map<Outcome, int> counts;
-  for (const auto& entry : std::filesystem::directory_iterator(test::path_in("CORPUS"))) {
-    if (!std::filesystem::exists(entry.path() / "model.pte")) continue;
-    std::vector<std::byte> original = read(entry.path() / "model.pte");
-    if (std::filesystem::exists(entry.path() / "model.ptd")) {
-      const std::vector<std::byte> data = read(entry.path() / "model.ptd");
-      original.resize((original.size() + 63) / 64 * 64);
-      original.insert(original.end(), data.begin(), data.end());
-    }
-    EXPECT_NE(exercise(original), Outcome::NotAProgram) << entry.path();
+  for (const std::vector<std::byte>& original : sound_inputs()) {
+    EXPECT_NE(exercise(original), Outcome::NotAProgram);
     for (uint32_t seed = 1; seed <= 100; ++seed) {
       std::vector<std::byte> input = original;
       mutate(input, seed);
@@ -33,7 +44,8 @@ TEST(Mutations, GiveAResultOrAnError) {
     }
   }
   // The mutations reach every stage.
-  for (const Outcome outcome : {Outcome::NotAProgram, Outcome::NoMethodLoaded, Outcome::NoRunSucceeded, Outcome::Ran}) {
+  for (const Outcome outcome :
+       {Outcome::NotAProgram, Outcome::NoMethodLoaded, Outcome::NoRunSucceeded, Outcome::Ran, Outcome::Trained}) {
     EXPECT_GT(counts[outcome], 10) << static_cast<int>(outcome);
   }
 }

@@ -1,0 +1,108 @@
+"""The manual's Python examples run, and the pages, commands and options that it names exist."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import typer
+from torch import nn
+
+import rushlight
+from rushlight.sdk.cli.app import app, main
+from rushlight.text.tests import tiny_models
+
+PAGES = {path.name: path.read_text() for path in Path(os.environ["DOCS"]).glob("*.md")}
+PAGES["README.md"] = (Path(os.environ["README"]) / "README.md").read_text()
+
+
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+class Model(nn.Module):
+    """Takes whatever the pages' fragments give their `model`."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(16, 4)
+
+    def forward(self, x, mask=None):
+        return self.layer(x) if x.ndim == 2 and x.shape[1] == 16 and mask is None else x * 2
+
+    def encode(self, audio):
+        return audio.sin()
+
+    def decode(self, ids, position):
+        return ids + position
+
+
+def fragments():
+    x, ids = torch.randn(2, 16), torch.ones(2, 5, dtype=torch.int64)
+    return {
+        "model": Model(),
+        "inputs": (x,),
+        **dict.fromkeys(["x", "audio"], x),
+        **dict.fromkeys(["y", "mask"], x + 1),
+        "tokens": {"x": ids, "mask": ids + 1},
+        "ids": ids,
+        "position": torch.tensor(3),
+        "batch": torch.export.Dim("batch", max=8),
+    }
+
+
+def saved_model():
+    x = np.ones((1, 16), np.float32)
+    rushlight.export(Model(), torch.from_numpy(x)).save("model.pte")
+    return {"x": x, "expected": rushlight.load("model.pte")(x)}
+
+
+def language_model():
+    """A folder of that name is taken before the hub's model."""
+    tiny_models.save("llama", "HuggingFaceTB/SmolLM2-135M-Instruct", tiny_models.TEMPLATE)
+    return {}
+
+
+# What a page takes for granted.
+SETTINGS = {
+    "export.md": fragments,
+    "quantization.md": fragments,
+    "runtime.md": saved_model,
+    "sdk.md": saved_model,
+    "text.md": language_model,
+}
+# These two quote the project's own source and BUCK files.
+WITH_EXAMPLES = [page for page in sorted(PAGES) if examples(page) and page not in ("contributing.md", "operators.md")]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
+def test_python_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    scope = {"rushlight": rushlight, **SETTINGS.get(page, dict)()}
+    for example in examples(page):
+        exec(example, scope)
+    promised = re.findall(r"print\(.*\)  # (.*)", "".join(examples(page)))
+    assert set(promised) <= set(capsys.readouterr().out.splitlines())
+    for bundle in tmp_path.glob("*.bpte"):
+        assert main(["run", str(bundle)]) == 0
+
+
+def test_the_commands_and_options_of_the_sdk_page_are_those_that_exist():
+    commands = typer.main.get_command(app).commands
+    options = {name for command in commands.values() for parameter in command.params for name in parameter.opts}
+    assert set(re.findall(r"`rushlight (\w+)", PAGES["sdk.md"])) == commands.keys()
+    assert set(re.findall(r"--[a-z][a-z-]+", PAGES["sdk.md"])) <= {*options, "--help"}
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_lead_to_pages_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?:docs/)?([\w-]+\.md)?(?:#([\w-]+))?\)", PAGES[page]):
+        headings = re.findall(r"^#+ (.*)", PAGES[target or page], re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert {*re.findall(r"\(docs/(\w+\.md)\)", PAGES["README.md"]), "README.md"} == PAGES.keys()

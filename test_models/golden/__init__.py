@@ -1,0 +1,1 @@
+"""Files as each release wrote them, which every later release must read."""

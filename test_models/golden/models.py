@@ -1,0 +1,59 @@
+"""Small models that together reach every rushlight:: operator. Layers stand side by side, so errors don't add up."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Images(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.pointwise = nn.Conv2d(32, 40, 1)
+        self.grouped = nn.Conv2d(32, 8, (3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2), groups=2)
+        self.depthwise = nn.Conv2d(32, 32, (2, 3), padding=(0, 1), groups=32)
+        self.norm = nn.BatchNorm2d(32)
+        for tensor in self.norm.weight, self.norm.bias:
+            nn.init.normal_(tensor)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        convolved = F.relu6(self.pointwise(x)), F.hardswish(self.grouped(x)), F.silu(self.depthwise(x))
+        return *convolved, F.leaky_relu(self.norm(x)), F.max_pool2d(x, 2, ceil_mode=True), x.mean([2, 3])
+
+
+class Tokens(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.table, self.head, self.wide = nn.Embedding(20, 32), nn.Linear(32, 20), nn.Linear(32, 40)
+        self.head.weight = self.table.weight
+        self.layer_norm, self.rms_norm = nn.LayerNorm(32), nn.RMSNorm(32)
+        for tensor in self.layer_norm.weight, self.layer_norm.bias, self.rms_norm.weight:
+            nn.init.normal_(tensor)
+
+    def forward(self, ids: Tensor, x: Tensor) -> tuple[Tensor, ...]:
+        heads = x.unflatten(2, [2, 16]).transpose(1, 2)
+        attended = F.scaled_dot_product_attention(heads, heads.sin(), heads.cos(), is_causal=True)
+        return self.table(ids), self.head(x), F.gelu(self.wide(x)), self.layer_norm(x), self.rms_norm(x), attended
+
+
+class Totals(nn.Module):
+    """Has state, control flow and a size that depends on data."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.total = nn.Buffer(torch.arange(4.0))
+
+    def forward(self, x: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+        self.total += x.sum(0)
+        kept = count.item()
+        torch._check(kept >= 0)
+        torch._check(kept <= 4)
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), self.total.narrow(0, 0, kept) * 2
+
+
+class Loss(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Dropout(0.2), nn.Linear(16, 3))
+
+    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(self.net(x), labels)

@@ -1,0 +1,96 @@
+"""Adds this release's golden files, and leaves those that exist as they are. See docs/promises.md."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import rushlight
+from rushlight import text
+from rushlight.runtime import Trace
+from rushlight.sdk.bundled import Case, bundle
+from rushlight.sdk.etdump import schema as early
+from rushlight.sdk.etdump.serialize import serialize_to_etdump
+from rushlight.sdk.inspector import Inspector
+from rushlight.test_models.golden import models
+from rushlight.text.tests import tiny_models
+
+
+def _write_program(path: Path, model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], **options: Any) -> None:
+    """The .npz file has the inputs, and the outputs of a second run, which shows that state is kept."""
+    data = path.with_suffix(".ptd") if options.pop("separate_data", False) else None
+    rushlight.export(model, inputs, metadata={"written by": rushlight.__version__}, **options).save(path, data)
+    module, arrays = rushlight.load(path, data=data), [x.numpy() for x in inputs]
+    module.run("forward", arrays)
+    recorded = {f"in{i}": x for i, x in enumerate(arrays)}
+    recorded |= {f"out{i}": y for i, y in enumerate(module.run("forward", arrays))}
+    np.savez_compressed(path.with_suffix(".npz"), allow_pickle=False, **recorded)
+
+
+def _write_programs(folder: Path) -> None:
+    examples = {
+        "images": (models.Images(), (torch.randn(1, 32, 4, 3),)),
+        "tokens": (models.Tokens(), (torch.tensor([[19, 0, 7]]), torch.randn(1, 3, 32))),
+    }
+    for name, (model, inputs) in examples.items():
+        _write_program(folder / f"{name}.pte", model, inputs, max_sizes={0: 4})
+        for mode in "int16", "int8", "int8-static", "int4":
+            calibration = [inputs] if mode == "int8-static" else None
+            _write_program(folder / f"{name}-{mode}.pte", model, inputs, quantize=mode, calibration=calibration)
+    _write_program(folder / "portable.pte", *examples["tokens"], backend="portable", separate_data=True)
+    _write_program(folder / "xnnpack.pte", *examples["images"], backend="xnnpack")
+    _write_program(folder / "state.pte", models.Totals(), (torch.randn(3, 4), torch.tensor(3)))
+
+
+def _write_records_of_runs(folder: Path) -> None:
+    program, arrays, trace = folder / "tokens.pte", np.load(folder / "tokens.npz"), Trace("tensors")
+    inputs = [arrays["in0"], arrays["in1"]]
+    outputs = rushlight.load(program).run("forward", inputs, trace=trace)
+    (folder / "tokens.bpte").write_bytes(bundle(program, {"forward": [Case(inputs, outputs)]}))
+    (folder / "tokens.etdp").write_bytes(trace.etdump)
+    (folder / "tokens.bin").write_bytes(trace.debug_buffer)
+    (folder / "tokens.json").write_text(json.dumps(Inspector(trace.etdump, program).events()))
+
+    block = early.ProfileBlock("run", [early.Allocator("arena")], [early.ProfileEvent("add", 1, 20, 50)], [])
+    (folder / "early.etdp").write_bytes(serialize_to_etdump(early.ETDump(0, [early.RunData([], [block])])))
+
+
+def _write_training(folder: Path) -> None:
+    x, labels = torch.randn(4, 2, 4, 4), torch.tensor([0, 2, 1, 2])
+    rushlight.export_training(models.Loss(), (x, labels)).save(folder / "training.pte")
+    trainer = rushlight.Trainer(folder / "training.pte", rushlight.AdamW(lr=0.02, amsgrad=True), max_grad_norm=1)
+    for _ in range(3):
+        trainer.step(x, labels)
+    trainer.save(folder / "checkpoint.ptd")
+    losses = [trainer.step(x, labels) for _ in range(3)]
+    np.savez_compressed(folder / "steps.npz", x=x.numpy(), labels=labels.numpy(), losses=losses)
+
+
+def _write_language_model(folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as source:
+        tiny_models.save("llama", source, tiny_models.TEMPLATE)  # type: ignore[no-untyped-call]
+        text.export(source, context=32, quantize="int8", strip=True).save(folder / "chat.pte")
+    answer = text.load(folder / "chat.pte").generate("Hi", max_tokens=4, temperature=0)
+    list(answer)
+    (folder / "chat.json").write_text(json.dumps({"prompt_ids": answer.prompt_ids, "token_ids": answer.token_ids}))
+
+
+def main() -> None:
+    home = Path(__file__).resolve().parent / rushlight.__version__
+    home.mkdir(exist_ok=True)
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as drafts:
+        for write in _write_programs, _write_records_of_runs, _write_training, _write_language_model:
+            write(Path(drafts))
+        kept = {path.stem for path in home.iterdir()}
+        for path in sorted(Path(drafts).iterdir()):
+            if path.stem not in kept:
+                print(shutil.copy(path, home))
+
+
+if __name__ == "__main__":
+    main()

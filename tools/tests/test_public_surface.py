@@ -1,0 +1,84 @@
+"""Pins what programs may rely on. A line of public_surface.txt may grow, and is never removed: see docs/promises.md."""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+import os
+import re
+from pathlib import Path
+
+import typer
+
+from rushlight.sdk.cli.app import app
+
+MODULES = [
+    "rushlight",
+    "rushlight.exir",
+    "rushlight.exir.backends.partition",
+    "rushlight.exir.backends.xnnpack",
+    "rushlight.runtime",
+    "rushlight.runtime.ops",
+    "rushlight.sdk.bundled",
+    "rushlight.sdk.etdump.schema",
+    "rushlight.sdk.etdump.serialize",
+    "rushlight.sdk.inspector",
+    "rushlight.sdk.size",
+    "rushlight.text",
+]
+# Users get these from functions, and never construct them.
+RESULTS = {"Generation", "Graph", "LanguageModel", "Module", "Program"}
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    public = [p.replace(annotation=p.empty) for p in parameters if p.name != "self" and not p.name.startswith("_")]
+    return str(inspect.Signature(public))
+
+
+def class_lines(name, cls):
+    if issubclass(cls, enum.Enum):
+        yield from (f"{name}.{member.name} = {member.value}" for member in cls)
+        return
+    if issubclass(cls, BaseException):
+        yield f"{name} is a {cls.__base__.__name__}"
+        return
+    yield name + ("" if cls.__name__ in RESULTS else signature(cls))
+    fields = {field.name for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else set()
+    for member in sorted({*vars(cls), *fields}):
+        value = vars(cls).get(member)
+        is_argument = cls.__name__ not in RESULTS and member in inspect.signature(cls).parameters
+        if (member == "__call__" or not member.startswith("_")) and not is_argument:
+            yield f"{name}.{member}{signature(value) if inspect.isfunction(value) else ''}"
+
+
+def python_lines():
+    seen = {}
+    for module in map(importlib.import_module, MODULES):
+        for item in sorted(module.__all__ + ["export"] * (module.__name__ == "rushlight.text")):
+            name, value = f"{module.__name__}.{item}", getattr(module, item)
+            if seen.setdefault(id(value), name) != name:
+                yield f"{name} is {seen[id(value)]}"
+            elif inspect.isclass(value):
+                yield from class_lines(name, value)
+            else:
+                yield name + (signature(value) if inspect.isfunction(value) else "")
+
+
+def c_lines():
+    header = next(Path(os.environ["HEADERS"]).rglob("rushlight.h")).read_text()
+    code = re.sub(r"/\*.*?\*/|\\\n", " ", header[header.index("#define RUSHLIGHT_MAX_RANK") :], flags=re.DOTALL)
+    for declaration in re.findall(r"^#define .*|^(?:typedef|RUSHLIGHT_API)(?:[^;{]|\{[^}]*\})*;", code, re.MULTILINE):
+        yield " ".join(declaration.removeprefix("RUSHLIGHT_API").split())
+
+
+def command_lines():
+    for name, command in sorted(typer.main.get_command(app).commands.items()):
+        for parameter in command.params:
+            spellings = "/".join([*parameter.opts, *parameter.secondary_opts])
+            yield f"$ rushlight {name} {spellings}{' (required)' * parameter.required}"
+
+
+def test_the_surface_is_the_pinned_one():
+    pinned = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
+    assert [*python_lines(), *c_lines(), *command_lines()] == pinned
