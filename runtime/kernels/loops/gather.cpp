@@ -1,8 +1,10 @@
 #include "runtime/kernels/loops/gather.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "runtime/kernels/loops/strides.h"
+#include "runtime/kernels/loops/vectorized.h"
 #include "runtime/kernels/loops/walk.h"
 
 namespace rushlight::kernels {
@@ -81,13 +83,18 @@ Status add_offsets(const Tensor& offsets, const Tensor& index, const Tensor& x, 
     convert(Plane::packed(positions, DType::Int64, tile.extent), tile.planes[1], tile.extent);
     int64_t* sums = tile.planes[0].row<int64_t>(0);
     const int64_t count = tile.extent.count();
-    for (int64_t i = 0; i < count; ++i) {
-      if (positions[i] < least || positions[i] >= size) {
-        outside = positions[i];
-        return;
+    const auto is_outside = [=](int64_t position) { return int64_t{position < least} | int64_t{position >= size}; };
+    int64_t faults = 0;
+    vectorized([=, &faults, from = &positions[0]] {
+      int64_t found = 0;
+#pragma omp simd reduction(| : found)
+      for (int64_t i = 0; i < count; ++i) {
+        found |= is_outside(from[i]);
+        sums[i] = plus(sums[i], times(plus(from[i], -int64_t{from[i] < 0} & size), stride));
       }
-      sums[i] += (positions[i] < 0 ? positions[i] + size : positions[i]) * stride;
-    }
+      faults = found;
+    });
+    if (faults != 0) outside = *std::find_if(positions, positions + count, is_outside);
   });
   RL_CHECK(!outside, "index {} is outside [{}, {}) for dimension {} of {}", outside.value_or(0), least, size, axis, x);
   return {};

@@ -83,7 +83,10 @@ struct Elu : Takes<kFloats> {
   }
   static void float_row(float* out, const float* const* in, int64_t n) {
     FloatRow below;
-    fill_row(below, n, [x = in[0], input_scale = in[3][0]](int64_t i) { return x[i] > 0 ? 0 : x[i] * input_scale; });
+    fill_row(below, n, [x = in[0], input_scale = in[3][0]](int64_t i) {
+      const float scaled = x[i] * input_scale;
+      return x[i] > 0 ? 0 : scaled;
+    });
     compute::function_row(compute::Function::Expm1, below, below, n);
     fill_row(out, n, [x = in[0], alpha = in[1][0], scale = in[2][0], &below](int64_t i) {
       const float negative = below[i] * alpha;

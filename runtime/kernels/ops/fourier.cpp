@@ -68,14 +68,17 @@ template <int kRadix>
 void pass(const Complex* from, Complex* to, int64_t any_radix, int64_t length, int64_t count, const Complex* roots) {
   const int64_t radix = kRadix == kMaxRadix ? any_radix : kRadix;
   Complex x[kRadix];
+  Complex turns[kRadix];
   for (int64_t p = 0; p < length; ++p) {
+#pragma GCC unroll 5
+    for (int64_t j = 1; j < radix; ++j) turns[j] = roots[j * p * count];
     for (int64_t q = 0; q < count; ++q) {
 #pragma GCC unroll 5
       for (int64_t j = 0; j < radix; ++j) x[j] = from[q + count * (p + j * length)];
       butterfly<kRadix>(x, radix, roots, length * count);
       to[q + count * radix * p] = x[0];
 #pragma GCC unroll 5
-      for (int64_t j = 1; j < radix; ++j) to[q + count * (radix * p + j)] = times(x[j], roots[j * p * count]);
+      for (int64_t j = 1; j < radix; ++j) to[q + count * (radix * p + j)] = p == 0 ? x[j] : times(x[j], turns[j]);
     }
   }
 }

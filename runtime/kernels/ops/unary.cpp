@@ -145,7 +145,7 @@ struct Expm1 : WithRow<Function::Expm1, ToFloat<kReals>> {
   }
 };
 
-struct Log1P : ToFloat<kReals> {
+struct Log1P : WithRow<Function::Log1p, ToFloat<kReals>> {
   template <class T>
   T operator()(T x) const {
     return std::log1p(x);
