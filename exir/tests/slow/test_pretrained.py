@@ -25,13 +25,14 @@ def check(model, draw, *other_sizes, **options):
     model.eval()
     for inputs in [draw(), *other_sizes]:
         with torch.no_grad():
-            assert_matches(module(**inputs), model(**inputs))
+            expected = model(**inputs)
+        if isinstance(expected, dict):  # Export turns a transformers model's cache off.
+            expected = {name: value for name, value in expected.items() if not isinstance(value, transformers.Cache)}
+        assert_matches(module(**inputs), expected)
 
 
 def hub(name, kind=transformers.AutoModel):
-    model = kind.from_pretrained(name, dtype=torch.float32)
-    model.config.use_cache = False
-    return model
+    return kind.from_pretrained(name, dtype=torch.float32)
 
 
 def image(side=224):
