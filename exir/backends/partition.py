@@ -1,7 +1,6 @@
 """Hands parts of a graph to a delegate: the interface that a new accelerator implements, and the pass behind it."""
 
 import abc
-import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -14,7 +13,17 @@ from torch._ops import OpOverload
 from rushlight.errors import ExportError
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import delegate, has_blocks
-from rushlight.exir.ir.nodes import calls, constant_of, erase, insert, operator_name, origin_of, own_blocks, type_of
+from rushlight.exir.ir.nodes import (
+    calls,
+    common_origin,
+    constant_of,
+    erase,
+    insert,
+    operator_name,
+    origin_of,
+    own_blocks,
+    type_of,
+)
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.types import Size
 
@@ -132,20 +141,10 @@ def _outline(nodes: list[fx.Node], backend: DelegateBackend) -> None:
         reference = first.graph.create_node("get_attr", "partition")
     reference.meta.update(type=None, block=block)
     call = insert(first, tuple(map(type_of, outputs)), delegate, reference, operands)
-    call.meta.update(backend=backend, origin=_common_origin(nodes))
+    call.meta.update(backend=backend, origin=common_origin(nodes))
     for index, node in enumerate(outputs):
         item = insert(first, type_of(node), operator.getitem, call, index)
         item.meta.update(source=node.meta.get("source"), origin=origin_of(node))
         node.replace_all_uses_with(item, delete_user_cb=lambda user: user not in inside)
     for node in reversed(nodes):
         erase(node)
-
-
-def _common_origin(nodes: list[fx.Node]) -> Origin:
-    """As much of an origin as the nodes share."""
-    origins = {origin_of(node) for node in nodes}
-    if len(origins) == 1:
-        return origins.pop()
-    depths = map(set, zip(*(origin.module.split(".") for origin in origins), strict=False))
-    module = ".".join(names.pop() for names in itertools.takewhile(lambda names: len(names) == 1, depths))
-    return Origin(module, next((origin.module_type for origin in origins if origin.module == module), ""))

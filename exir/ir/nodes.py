@@ -16,6 +16,7 @@ A `get_attr` node is a constant or a block of control flow. The rest is in `node
     objection  why a partitioner left the call outside
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -80,6 +81,16 @@ def constant_of(value: object) -> torch.Tensor | None:
 
 def dim_order_of(node: fx.Node) -> tuple[int, ...]:
     return node.meta.get("dim_order") or tuple(range(tensor_type(node).rank))
+
+
+def common_origin(nodes: list[fx.Node]) -> Origin:
+    """As much of an origin as the nodes share."""
+    origins = {origin_of(node) for node in nodes}
+    if len(origins) == 1:
+        return origins.pop()
+    depths = map(set, zip(*(origin.module.split(".") for origin in origins), strict=False))
+    module = ".".join(names.pop() for names in itertools.takewhile(lambda names: len(names) == 1, depths))
+    return Origin(module, next((origin.module_type for origin in origins if origin.module == module), ""))
 
 
 def args_of(node: fx.Node) -> tuple[Any, ...]:

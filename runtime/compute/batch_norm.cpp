@@ -1,8 +1,10 @@
 #include "runtime/compute/batch_norm.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "runtime/compute/dispatch.h"
+#include "runtime/compute/rows.h"
 #include "runtime/compute/tasks.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/batch_norm.cpp"
@@ -94,20 +96,8 @@ void sum_blocks(const BatchNorm& norm, const Workspace& workspace, const Add& ad
   }
 }
 
-void combine_rows(const BatchNorm& norm, const float* slope, const float* mean, float* out,
-                  const Workspace& workspace) {
-  share_out(workspace, workers_for(norm, workspace), parts_of(norm), [&](int64_t part, float*, int64_t&) {
-    const Range rows = part_of(norm.rows, parts_of(norm), part);
-    RL_DISPATCH(combine)(norm.in, slope, mean, norm.factors, rows, norm.channels, out);
-  });
-}
-
-}  // namespace
-
-Scratch batch_norm_scratch(int64_t channels) { return {0, float_bytes(2 * channels)}; }
-
-void batch_norm(const BatchNorm& norm, const float* bias, double eps, float* out, float* mean, float* variance,
-                const Workspace& workspace) {
+// Leaves each channel's mean, and then each one's variance, first in `norm.sums`.
+void find_moments(const BatchNorm& norm, const Workspace& workspace) {
   const int64_t n = norm.channels;
   // Distances are from the first row, so that a large mean does not cancel the variance.
   sum_blocks(norm, workspace, [&](Range rows, float* block, double* sums) {
@@ -123,13 +113,61 @@ void batch_norm(const BatchNorm& norm, const float* bias, double eps, float* out
   const auto count = static_cast<double>(norm.rows);
   for (int64_t i = 0; i < n; ++i) {
     const double distance = norm.sums[i] / count;
-    const double spread = std::max(norm.sums[n + i] / count - distance * distance, 0.0);
-    mean[i] = static_cast<float>(norm.in[i] + distance);
-    variance[i] = static_cast<float>(spread);
-    norm.factors[i] = static_cast<float>((norm.weight != nullptr ? norm.weight[i] : 1) / std::sqrt(spread + eps));
-    norm.factors[n + i] = bias != nullptr ? bias[i] : 0;
+    norm.sums[i] = norm.in[i] + distance;
+    norm.sums[n + i] = std::max(norm.sums[n + i] / count - distance * distance, 0.0);
   }
-  combine_rows(norm, nullptr, mean, out, workspace);
+}
+
+void combine_rows(const BatchNorm& norm, const float* slope, const float* mean, Activation activation, float* out,
+                  const Workspace& workspace) {
+  const int64_t n = norm.channels;
+  share_out(workspace, workers_for(norm, workspace), divide_up(norm.rows, kBlockRows),
+            [&](int64_t block, float*, int64_t&) {
+              const Range rows{block * kBlockRows, std::min((block + 1) * kBlockRows, norm.rows)};
+              RL_DISPATCH(combine)(norm.in, slope, mean, norm.factors, rows, n, out);
+              float* results = out + rows.begin * n;
+              if (activation.kind != Activation::Kind::None)
+                activate_row(activation, results, results, rows.size() * n);
+            });
+}
+
+void set_factors(const BatchNorm& norm, int64_t channel, const float* bias, double variance) {
+  norm.factors[channel] = static_cast<float>((norm.weight != nullptr ? norm.weight[channel] : 1) / std::sqrt(variance));
+  norm.factors[norm.channels + channel] = bias != nullptr ? bias[channel] : 0;
+}
+
+}  // namespace
+
+Scratch batch_norm_scratch(int64_t channels) { return {0, float_bytes(2 * channels)}; }
+
+void batch_norm(const BatchNorm& norm, const float* bias, double eps, float* out, float* mean, float* variance,
+                const Workspace& workspace) {
+  find_moments(norm, workspace);
+  for (int64_t i = 0; i < norm.channels; ++i) {
+    mean[i] = static_cast<float>(norm.sums[i]);
+    variance[i] = static_cast<float>(norm.sums[norm.channels + i]);
+    set_factors(norm, i, bias, norm.sums[norm.channels + i] + eps);
+  }
+  combine_rows(norm, nullptr, mean, {}, out, workspace);
+}
+
+void group_norm(const BatchNorm& norm, int64_t groups, const float* bias, double eps, Activation activation, float* out,
+                const Workspace& workspace) {
+  find_moments(norm, workspace);
+  const int64_t size = norm.channels / groups;
+  const double* means = norm.sums;
+  const double* variances = norm.sums + norm.channels;
+  float* centers = norm.factors + 2 * norm.channels;
+  for (int64_t first = 0; first < norm.channels; first += size) {
+    const double mean = std::accumulate(means + first, means + first + size, 0.0) / static_cast<double>(size);
+    double spread = 0;
+    for (int64_t i = first; i < first + size; ++i) spread += variances[i] + (means[i] - mean) * (means[i] - mean);
+    for (int64_t i = first; i < first + size; ++i) {
+      centers[i] = static_cast<float>(mean);
+      set_factors(norm, i, bias, spread / static_cast<double>(size) + eps);
+    }
+  }
+  combine_rows(norm, nullptr, centers, activation, out, workspace);
 }
 
 void batch_norm_gradients(const BatchNorm& norm, const float* out_gradient, const float* mean,
@@ -152,7 +190,7 @@ void batch_norm_gradients(const BatchNorm& norm, const float* out_gradient, cons
     norm.factors[n + i] = static_cast<float>(-scale * norm.sums[i] / count);
     norm.factors[2 * n + i] = static_cast<float>(scale);
   }
-  combine_rows(norm, out_gradient, mean, in_gradient, workspace);
+  combine_rows(norm, out_gradient, mean, {}, in_gradient, workspace);
 }
 
 }  // namespace rushlight::compute

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 
+#include "runtime/compute/activation.h"
 #include "runtime/core/workspace.h"
 
-// Batch normalization in training mode. Each direction reads its inputs twice, once for the statistics.
+// Normalization of channels-last data by its own statistics: batch norm in training mode, and group norm.
+// Each direction reads its inputs twice, once for the statistics.
 namespace rushlight::compute {
 
 // Threads share out at most this many parts of the rows, whose cuts depend on the sizes alone.
@@ -24,6 +26,10 @@ Scratch batch_norm_scratch(int64_t channels);
 
 // `bias` may be null. The variance is divided by the number of rows.
 void batch_norm(const BatchNorm& norm, const float* bias, double eps, float* out, float* mean, float* variance,
+                const Workspace& workspace);
+
+// For one image, whose pixels are the rows. `groups` divides the channels.
+void group_norm(const BatchNorm& norm, int64_t groups, const float* bias, double eps, Activation activation, float* out,
                 const Workspace& workspace);
 
 void batch_norm_gradients(const BatchNorm& norm, const float* out_gradient, const float* mean,

@@ -64,15 +64,30 @@ float extreme(const float* x, int64_t n) {
   return Largest ? hn::ReduceMax(kFloatTag, best) : hn::ReduceMin(kFloatTag, best);
 }
 
-// The first pass finds a float near the mean. Distances from that are small, so their sums lose little.
-Moments moments(const float* x, int64_t n) {
-  const double share = 1 / static_cast<double>(n);
-  const auto center = static_cast<float>(sum(x, n) * share);
+// Around a float near the mean. Distances from that are small, so their sums lose little.
+Moments moments_around(float center, const float* x, int64_t n) {
   if (!std::isfinite(center)) return {center, kNan};
-  const double offset =
-      share * sum_of(n, [=](auto place) RL_SIMD { return hn::Sub(place.read(x, center), splat(center)); });
-  return {center + offset, HWY_MAX(squared_distance(x, center, n) * share - offset * offset, 0.0)};
+  double distances = 0;
+  double squares = 0;
+  // No float32 accumulator takes more than 16 terms.
+  for (int64_t i = 0; i < n; i += 16 * kLanes) {
+    Vector sums[2] = {splat(0), splat(0)};
+    for_each_vector(HWY_MIN(16 * kLanes, n - i), [&](auto place) RL_SIMD {
+      const Vector distance = hn::Sub(place.read(x + i, center), splat(center));
+      sums[0] = hn::Add(sums[0], distance);
+      sums[1] = hn::MulAdd(distance, distance, sums[1]);
+    });
+    distances += hn::ReduceSum(kFloatTag, sums[0]);
+    squares += hn::ReduceSum(kFloatTag, sums[1]);
+  }
+  const double share = 1 / static_cast<double>(n);
+  const double offset = distances * share;
+  return {center + offset, HWY_MAX(squares * share - offset * offset, 0.0)};
 }
+
+float rough_mean(const float* x, int64_t n) { return static_cast<float>(sum(x, n) / static_cast<double>(n)); }
+
+Moments moments(const float* x, int64_t n) { return moments_around(rough_mean(x, n), x, n); }
 
 // ((x - center) * scale + shift) * weight + bias
 void normalize(const float* x, float center, float scale, float shift, const float* weight, const float* bias,
@@ -85,11 +100,24 @@ void normalize(const float* x, float center, float scale, float shift, const flo
   });
 }
 
-void layer_norm(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t n) {
-  const Moments row = moments(x, n);
-  const auto center = static_cast<float>(row.mean);
-  const float scale = 1 / std::sqrt(static_cast<float>(row.variance) + eps);
-  normalize(x, center, scale, static_cast<float>(center - row.mean) * scale, weight, bias, out, n);
+// Each step waits for the last, so several rows go through the steps together.
+void layer_norm(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t rows,
+                int64_t n) {
+  constexpr int64_t kTogether = 4;
+  for (int64_t first = 0; first < rows; first += kTogether, x += kTogether * n, out += kTogether * n) {
+    const int64_t count = HWY_MIN(kTogether, rows - first);
+    float centers[kTogether];
+    Moments found[kTogether];
+    float scales[kTogether];
+    for (int64_t i = 0; i < count; ++i) centers[i] = rough_mean(x + i * n, n);
+    for (int64_t i = 0; i < count; ++i) found[i] = moments_around(centers[i], x + i * n, n);
+    for (int64_t i = 0; i < count; ++i) scales[i] = 1 / std::sqrt(static_cast<float>(found[i].variance) + eps);
+    for (int64_t i = 0; i < count; ++i) {
+      const auto center = static_cast<float>(found[i].mean);
+      const float shift = static_cast<float>(center - found[i].mean) * scales[i];
+      normalize(x + i * n, center, scales[i], shift, weight, bias, out + i * n, n);
+    }
+  }
 }
 
 void rms_norm(const float* x, const float* weight, float eps, float* out, int64_t n) {
@@ -156,8 +184,9 @@ Moments moments_row(const float* x, int64_t n) {
 void softmax_row(const float* x, float* out, int64_t n) { RL_DISPATCH(softmax)(x, out, n); }
 void log_softmax_row(const float* x, float* out, int64_t n) { RL_DISPATCH(log_softmax)(x, out, n); }
 
-void layer_norm_row(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t n) {
-  RL_DISPATCH(layer_norm)(x, weight, bias, eps, out, n);
+void layer_norm_rows(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t rows,
+                     int64_t n) {
+  RL_DISPATCH(layer_norm)(x, weight, bias, eps, out, rows, n);
 }
 void rms_norm_row(const float* x, const float* weight, float eps, float* out, int64_t n) {
   RL_DISPATCH(rms_norm)(x, weight, eps, out, n);

@@ -49,7 +49,8 @@ void softmax_row(const float* x, float* out, int64_t n);
 void log_softmax_row(const float* x, float* out, int64_t n);
 
 // `weight` and `bias` have `n` elements, or are null.
-void layer_norm_row(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t n);
+void layer_norm_rows(const float* x, const float* weight, const float* bias, float eps, float* out, int64_t rows,
+                     int64_t n);
 void rms_norm_row(const float* x, const float* weight, float eps, float* out, int64_t n);
 
 // A vector times `rows` rows that lie `stride` apart: out[row] = dot(x, matrix[row]), or out = the sum of

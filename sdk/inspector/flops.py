@@ -30,6 +30,16 @@ def _quantized_product(tensors: Shapes, out: Shape) -> int:
     return math.prod(out) * steps * items * (2 if has_nibbles else 1)
 
 
+def _separable(tensors: Shapes, out: Shape) -> int:
+    """The depthwise weight alone has three axes. An expansion comes before it, and a projection after."""
+    x, *others = (shape for shape in tensors.values() if len(shape) > 2)
+    place = [len(shape) for shape in others].index(3)
+    *kernel, channels = others[place]
+    expansion = math.prod(x) * channels if place else 0
+    projection = out[1] if any(shape != out for shape in others[place + 1 :]) else 0
+    return expansion + math.prod(out) // out[1] * channels * (math.prod(kernel) + projection)
+
+
 _MULTIPLY_ADDS: dict[str, _Count] = {
     "aten::mm.out": lambda tensors, out: math.prod(out) * tensors[1][-2],
     "aten::bmm.out": lambda tensors, out: math.prod(out) * tensors[1][-2],
@@ -38,6 +48,7 @@ _MULTIPLY_ADDS: dict[str, _Count] = {
     "rushlight::linear.out": lambda tensors, out: math.prod(out) * tensors[1][2],
     "rushlight::conv2d.out": lambda tensors, out: math.prod(out) * tensors[1][2],
     "rushlight::depthwise_conv2d.out": lambda tensors, out: math.prod(out) * math.prod(tensors[1][:2]),
+    "rushlight::separable_conv2d.out": _separable,
     "rushlight::quantized_linear.out": _quantized_product,
     "rushlight::quantized_conv2d.out": _quantized_product,
     "rushlight::attention.out": _attention,
@@ -50,5 +61,5 @@ def count_flops(operator: str, tensors: Sequence[Shape | None], *, transposed: b
     known = {position: shape for position, shape in enumerate(tensors) if shape is not None}
     try:
         return 2 * count(known, known[len(tensors) - 1]) if count else 0
-    except LookupError:
+    except (LookupError, ValueError, ZeroDivisionError):
         return 0

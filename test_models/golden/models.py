@@ -12,12 +12,20 @@ class Images(nn.Module):
         self.grouped = nn.Conv2d(32, 8, (3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2), groups=2)
         self.depthwise = nn.Conv2d(32, 32, (2, 3), padding=(0, 1), groups=32)
         self.norm = nn.BatchNorm2d(32)
-        for tensor in self.norm.weight, self.norm.bias:
+        self.group_norm = nn.GroupNorm(4, 32)
+        for tensor in *self.norm.parameters(), *self.group_norm.parameters():
             nn.init.normal_(tensor)
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         convolved = F.relu6(self.pointwise(x)), F.hardswish(self.grouped(x)), F.silu(self.depthwise(x))
-        return *convolved, F.leaky_relu(self.norm(x)), F.max_pool2d(x, 2, ceil_mode=True), x.mean([2, 3])
+        normalized = F.leaky_relu(self.norm(x)), self.group_norm(x).tanh()
+        return *convolved, *normalized, F.max_pool2d(x, 2, ceil_mode=True), x.mean([2, 3])
+
+
+def separable() -> nn.Module:
+    """Wide enough inside for its layers to be joined, on one channel of 24×24 pixels."""
+    depthwise = nn.Conv2d(230, 230, (3, 2), stride=(2, 3), padding=(1, 0), groups=230)
+    return nn.Sequential(nn.Conv2d(1, 230, 1), nn.SiLU(), depthwise, nn.ReLU6(), nn.Conv2d(230, 2, 1), nn.Tanh())
 
 
 class Tokens(nn.Module):

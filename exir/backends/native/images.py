@@ -1,8 +1,9 @@
-"""Fuses the pooling and the batch norms that stand between convolutions, so that images stay channels-last."""
+"""Fuses the pooling and the norms that stand between convolutions, so that images stay channels-last."""
 
 from typing import Any
 
-from torch import fx
+import torch
+from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.activations import Activation, activation_after
@@ -59,6 +60,26 @@ def _batch_norm(node: fx.Node, x: fx.Node, *statistics: Any) -> None:
     replace(last, fused)
 
 
+def _group_norm(node: fx.Node, x: fx.Node, weight: Any, bias: Any, *sizes_and_eps: Any) -> None:
+    *_, groups, eps = sizes_and_eps
+    result = first_result_alone(node)
+    if result is None or not has_plain_options(groups, eps) or not all(map(is_float32, filter(None, [weight, bias]))):
+        return
+    last, activation = activation_after(result) or (result, Activation())
+    fused = _on_pixels(insert(last, tensor_type(last), operators.group_norm, x, groups, weight, bias, eps, *activation))
+    fused.meta["needs"] |= {2: (0,), 3: (0,)}
+    fused.meta["origin"] = origin_of(node)
+    replace(last, fused)
+
+
+def instance_norm_as_group_norm(x: Tensor, weight: Any, bias: Any, means: Any, variances: Any, *rest: Any) -> Any:
+    """PyTorch's own way takes the images for more channels, which channels-last ones are not."""
+    uses_input, _, eps, _ = rest
+    if uses_input and means is None and variances is None and x.ndim == 4 and x.dtype is torch.float32:
+        return torch.group_norm(x, x.shape[1], weight, bias, eps)
+    return aten.instance_norm.default.decompose(x, weight, bias, means, variances, *rest)
+
+
 def _on_pixels(fused: fx.Node) -> fx.Node:
     fused.meta.update(dim_order=CHANNELS_LAST, needs={0: CHANNELS_LAST})
     return fused
@@ -67,5 +88,6 @@ def _on_pixels(fused: fx.Node) -> fx.Node:
 _RULES: dict[object, Any] = {
     aten.max_pool2d_with_indices.default: _max_pool,
     aten.mean.dim: _mean,
+    aten.native_group_norm.default: _group_norm,
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
 }

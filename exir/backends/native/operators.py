@@ -82,6 +82,25 @@ def depthwise_conv2d(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     return _convolve(x, weight.permute(2, 0, 1).unsqueeze(1), *rest)
 
 
+def _activation_of(layer: str) -> str:
+    return f"Tensor? {layer}_bias, str {layer}_activation, float {layer}_alpha, float {layer}_beta"
+
+
+@define(
+    f"Tensor input, Tensor? expansion, {_activation_of('expansion')}, Tensor weight, int[] stride, int[] padding, "
+    f"{_activation_of('depthwise')}, Tensor? projection, int features, {EPILOGUE}"
+)
+def separable_conv2d(x: Tensor, expansion: Tensor | None, *rest: Any) -> Tensor:
+    """A depthwise convolution between two 1×1 ones, each of which is left out, with its epilogue, if it is None."""
+    first, (weight, stride, padding), middle, (projection, features, *last) = rest[:4], rest[4:7], rest[7:11], rest[11:]
+    pointwise = [1, 1], [1, 1], [0] * 4, [1, 1]
+    if expansion is not None:
+        x = conv2d(x, expansion, weight.shape[2], *pointwise, first[0], None, *first[1:])
+    x = depthwise_conv2d(x, weight, stride, padding, [1, 1], middle[0], None, *middle[1:])
+    result: Tensor = x if projection is None else conv2d(x, projection, features, *pointwise, *last)
+    return result
+
+
 @define("Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode")
 def max_pool2d(x: Tensor, *windows: Any) -> Tensor:
     return torch.max_pool2d(x, *windows)
@@ -95,6 +114,11 @@ def spatial_mean(x: Tensor) -> Tensor:
 @define("Tensor input, Tensor scale, Tensor shift, str activation, float alpha, float beta")
 def channel_affine(x: Tensor, scale: Tensor, shift: Tensor, *activation: Any) -> Tensor:
     return finish(x * scale[:, None, None] + shift[:, None, None], None, *activation)
+
+
+@define("Tensor input, int groups, Tensor? weight, Tensor? bias, float eps, str activation, float alpha, float beta")
+def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float, *rest: Any) -> Tensor:
+    return finish(torch.group_norm(x.contiguous(), groups, weight, bias, eps), None, *rest)
 
 
 @define("Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe")

@@ -46,7 +46,7 @@ class Expansion final : public Delegate {
     RL_TRY(connect_inputs(graph, call, builder, expander));
     for (size_t i = 0; i < graph.nodes.size(); ++i) {
       const Node& node = graph.nodes[i];
-      if (node.kind == NodeKind::NONE) continue;
+      if (node.kind == NodeKind::NONE || node.is_joined_to_next) continue;
       builder.set_origin(i, EnumNameNodeKind(node.kind));
       RL_TRY(with_context(expander.expand(node), "node {} ({})", i, EnumNameNodeKind(node.kind)));
     }
@@ -132,6 +132,7 @@ class Expansion final : public Delegate {
 Result<Delegate*> load(const DelegateSource& source, Call& call, Preparation& preparation) {
   RL_ASSIGN(const Graph graph, read_graph(source.payload, source.program, preparation.allocator()));
   fuse_epilogues(graph);
+  join_separable_convolutions(graph);
   RL_ASSIGN(Expansion * expansion, preparation.allocator().make<Expansion>());
   RL_TRY(expansion->load(graph, source, call, preparation));
   return static_cast<Delegate*>(expansion);

@@ -115,7 +115,7 @@ Result<Slot*> Expander::expand_kind(const Node& node) {
       return batch_multiply(node);
     case NodeKind::Conv2d:
     case NodeKind::DepthwiseConv2d:
-      return convolution(node);
+      return node.joined_before == nullptr ? convolution(node) : separable_convolution(node);
     case NodeKind::ConvTranspose2d:
       return transposed_convolution(node);
     case NodeKind::MaxPooling2d:

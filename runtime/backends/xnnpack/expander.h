@@ -87,6 +87,8 @@ class Expander {
   Result<Slot*> images(const Result<Slot*>& pixels);
   Result<Slot*> compute_images(const char* name, Arguments args);
   Result<Slot*> convolution(const Node& node);
+  Result<Slot*> separable_convolution(const Node& last);
+  Result<Slot*> pointwise_panels(const Node* node);  // Null for null.
   Result<Slot*> transposed_convolution(const Node& node);
   Result<Slot*> max_pooling(const Node& node);
   Result<Slot*> average_pooling(const Node& node);

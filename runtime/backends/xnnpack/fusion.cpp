@@ -57,7 +57,56 @@ void fuse_silu(Node& node) {
   absorb(node, product, {"silu"});
 }
 
+// The same limits as in exir/backends/native/separable.py.
+bool is_large(const Operand& images) {
+  constexpr double kMostCached = 128 * 1024;
+  constexpr int64_t kShortestLine = 24;
+  const Dims& sizes = images.sizes;
+  return sizes.size() == 4 && sizes[1] > 1 && sizes[2] >= kShortestLine &&
+         static_cast<double>(sizes[1] * sizes[2]) * static_cast<double>(sizes[3]) > kMostCached;
+}
+
+bool is_plain_convolution(const Node* node, NodeKind kind) {
+  if (node == nullptr || node->kind != kind || !node->inputs[0]->is_float() || !node->inputs[1]->is_float())
+    return false;
+  const auto& table = node->table<fb::xnnpack::Convolution>();
+  return table.dilation_height() == 1 && table.dilation_width() == 1 && table.adjustment_height() == 0 &&
+         table.adjustment_width() == 0 && node->joined_before == nullptr;
+}
+
+bool is_pointwise(const Node* node) {
+  if (!is_plain_convolution(node, NodeKind::Conv2d)) return false;
+  const auto& table = node->table<fb::xnnpack::Convolution>();
+  const Dims ones{table.groups(), table.kernel_height(), table.kernel_width(), table.stride_height(),
+                  table.stride_width()};
+  const Dims zeros{table.padding_top(), table.padding_left(), table.padding_bottom(), table.padding_right()};
+  return ones == Dims::filled(5, 1) && zeros == Dims::filled(4, 0);
+}
+
+bool can_join(const Node& first, const Node& second) {
+  return first.residual == nullptr && is_private(*first.output, 1) && second.inputs[0] == first.output;
+}
+
+void join(Node& first, Node& second) {
+  first.is_joined_to_next = true;
+  second.joined_before = &first;
+}
+
 }  // namespace
+
+void join_separable_convolutions(const Graph& graph) {
+  for (Node& node : graph.nodes) {
+    if (!is_plain_convolution(&node, NodeKind::DepthwiseConv2d) || node.residual != nullptr) continue;
+    if (node.table<fb::xnnpack::Convolution>().group_output_channels() != 1) continue;
+    Node* before = node.inputs[0]->writer;
+    Node* after = node.output->last_reader;
+    const bool expands = is_pointwise(before) && can_join(*before, node);
+    const bool projects = is_pointwise(after) && can_join(node, *after);
+    if (!(expands && is_large(*node.inputs[0])) && !(projects && is_large(*node.output))) continue;
+    if (expands) join(*before, node);
+    if (projects) join(node, *after);
+  }
+}
 
 void fuse_epilogues(const Graph& graph) {
   for (Node& node : graph.nodes) {

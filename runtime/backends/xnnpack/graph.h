@@ -73,6 +73,9 @@ struct Node {
   // The result is activation(node + residual). A payload can only ask for a clamp; the rest comes from fusion.
   Operand* residual = nullptr;
   Activation activation;
+  // A depthwise convolution and the 1x1 ones around it may be one call, which the last of them makes.
+  const Node* joined_before = nullptr;
+  bool is_joined_to_next = false;
 };
 
 struct Graph {
@@ -84,5 +87,7 @@ Result<Graph> read_graph(Bytes payload, const Program& program, Allocator& alloc
 
 // Folds additions and activations into the convolution or the fully connected node before them.
 void fuse_epilogues(const Graph& graph);
+// Follows that. Joins convolutions whose images in between would leave the cache.
+void join_separable_convolutions(const Graph& graph);
 
 }  // namespace rushlight::xnnpack

@@ -23,6 +23,8 @@ struct Windows {
     return {};
   }
 
+  Dims padding() const { return {before[0], before[1], after[0], after[1]}; }
+
   Dims stride;
   Dims dilation;
   Dims before;
@@ -78,7 +80,7 @@ Result<Slot*> Expander::convolution(const Node& node) {
              "only a transposed convolution takes output padding");
   RL_ASSIGN(const Filter filter, filter_of(node));
   const Windows windows(table);
-  const Dims padding{windows.before[0], windows.before[1], windows.after[0], windows.after[1]};
+  const Dims padding = windows.padding();
   const auto& [activation, alpha, beta] = node.activation;
   const Operand& weights = *node.inputs[1];
   const int64_t features = filter.groups * filter.outputs;
@@ -105,6 +107,35 @@ Result<Slot*> Expander::convolution(const Node& node) {
                    : panels(weights, matrix, filter.groups, filter.outputs * depth);
   return compute_images("rushlight::conv2d.out", {x, packed, features, filter.kernel, windows.stride, padding,
                                                   windows.dilation, bias(node), residual, activation, alpha, beta});
+}
+
+Result<Slot*> Expander::pointwise_panels(const Node* node) {
+  if (node == nullptr) return static_cast<Slot*>(nullptr);
+  RL_ASSIGN(const Filter filter, filter_of(*node));
+  return panels(*node->inputs[1], {0, filter.inputs, 1, filter.outputs, filter.inputs});
+}
+
+Result<Slot*> Expander::separable_convolution(const Node& last) {
+  const Node* projection = last.kind == NodeKind::Conv2d ? &last : nullptr;
+  const Node& depthwise = projection != nullptr ? *last.joined_before : last;
+  const Node* expansion = depthwise.joined_before;
+  RL_ASSIGN(const Filter filter, filter_of(depthwise));
+  RL_ASSIGN(const Filter last_filter, filter_of(last));
+  const Windows windows(depthwise.table<fbx::Convolution>());
+  const auto bias_of = [&](const Node* node) { return node != nullptr ? bias(*node) : static_cast<Slot*>(nullptr); };
+  const Activation first = expansion != nullptr ? expansion->activation : Activation();
+  const Activation middle = depthwise.activation;
+  const Activation end = projection != nullptr ? projection->activation : Activation();
+  RL_ASSIGN(Slot * x, images(contiguous((expansion != nullptr ? *expansion : depthwise).inputs[0])));
+  RL_ASSIGN(Slot * taps,
+            builder_.view("aten::view", {real(depthwise.inputs[1]), Dims{filter.kernel[0], -1, filter.groups}}));
+  // clang-format off
+  return compute_images("rushlight::separable_conv2d.out", {
+      x, pointwise_panels(expansion), bias_of(expansion), first.name, first.alpha, first.beta,
+      taps, windows.stride, windows.padding(), bias(depthwise), middle.name, middle.alpha, middle.beta,
+      pointwise_panels(projection), last_filter.groups * last_filter.outputs, bias_of(projection),
+      images(contiguous(last.residual)), end.name, end.alpha, end.beta});
+  // clang-format on
 }
 
 Result<Slot*> Expander::transposed_convolution(const Node& node) {

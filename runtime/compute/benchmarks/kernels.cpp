@@ -116,10 +116,8 @@ class Benchmark {
   }
 
   void layer_norm(int64_t rows, int64_t n) {
-    time(label("layer norm, one thread", {rows, n}), 0, 2 * rows * n, [&] {
-      for (int64_t i = 0; i < rows * n; i += n)
-        layer_norm_row(in_.get() + i, in_.get(), in_.get(), 1e-5F, out_.get() + i, n);
-    });
+    time(label("layer norm, one thread", {rows, n}), 0, 2 * rows * n,
+         [&] { layer_norm_rows(in_.get(), in_.get(), in_.get(), 1e-5F, out_.get(), rows, n); });
   }
 
   void activation(const char* name, Activation::Kind kind) {

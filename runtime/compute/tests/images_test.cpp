@@ -6,6 +6,7 @@
 #include "runtime/compute/gradients.h"
 #include "runtime/compute/matmul.h"
 #include "runtime/compute/pooling.h"
+#include "runtime/compute/separable.h"
 #include "runtime/compute/tests/harness.h"
 #include "runtime/compute/winograd.h"
 
@@ -224,6 +225,54 @@ TEST(Depthwise, EveryKernelMatchesPlainLoops) {
   Case({2, axis(5, 2, 2, 3, 2), axis(4, 3, 1, 1), axis(9, 3, 1, 1), 18}).expect_convolution({Kind::Relu}, true);
   Case({1, {}, axis(9, 3, 1, 7, 2), axis(9, 3, 1, 7, 3), 16}).expect_convolution({Kind::Tanh}, true);
   Case({1, {}, {}, axis(500, 3, 1, 9), 70}).expect_convolution({Kind::Tanh}, true);
+}
+
+TEST(Separable, MatchesItsLayersOneByOne) {
+  constexpr int64_t kIn = 5, kWide = 70, kOut = 19;
+  const Guarded expansion(packed_size(kIn, kWide), 1), projection(packed_size(kWide, kOut), 2), bias(kWide, 3);
+  for (const Axis& height : {axis(30, 3, 1, 1), axis(31, 5, 2, 2), axis(29, 2, 3, 4), axis(1, 3, 1, 1)}) {
+    const Case c({2, {}, height, axis(25, 3, height.stride, 1), kWide});
+    const Guarded in(c.g.in_pixels() * kIn, 4), residual(c.g.out_pixels() * kOut, 5), out(residual.size());
+    const Separable whole{{expansion.data(), kIn, {bias.data(), nullptr, {Kind::Tanh}}},
+                          c.g,
+                          c.weight.data(),
+                          {bias.data(), nullptr, {Kind::Clamp, -1, 1}},
+                          {projection.data(), kOut, {bias.data(), residual.data(), {Kind::Relu}}}};
+    Workspace one_thread;
+    one_thread.first_worker = reinterpret_cast<std::byte*>(out.data());  // These layers use none.
+    convolve({c.g.in_pixels(), {}, {}, {}, 1, kIn, kWide}, in.data(), expansion.data(), whole.expansion.epilogue,
+             c.in.data(), one_thread);
+    convolve_depthwise(c.g, c.in.data(), whole.weights, whole.epilogue, c.out.data(), one_thread);
+    convolve({c.g.out_pixels(), {}, {}, {}, 1, kWide, kOut}, c.out.data(), projection.data(), whole.projection.epilogue,
+             out.data(), one_thread);
+    const std::vector<double> filtered(c.out.data(), c.out.data() + c.out.size()),
+        projected(out.data(), out.data() + out.size());
+
+    const auto expect = [&](const Separable& layers, const Guarded& from, const std::vector<double>& expected,
+                            const Guarded& to) {
+      expect_computes(
+          expected, sum_tolerance(kWide + 3 * c.g.taps()), to, separable_scratch(c.g),
+          [&](const Workspace& workspace) { convolve_separable(layers, from.data(), to.data(), workspace); });
+    };
+    expect(whole, in, projected, out);
+    expect({whole.expansion, c.g, whole.weights, whole.epilogue, {}}, in, filtered, c.out);
+    expect({{}, c.g, whole.weights, whole.epilogue, whole.projection}, c.in, projected, out);
+  }
+}
+
+TEST(Pooling, AverageCountsPaddingOrNot) {
+  for (const bool counts_padding : {false, true}) {
+    const Case c({2, {}, axis(21, 3, 2, 1), axis(30, 4, 1, 2), 37});
+    std::vector<double> expected(c.out.size()), counts(c.out.size());
+    c.for_each_term([&](int64_t i, int64_t, int64_t o) {
+      expected[o] += c.in[i];
+      ++counts[o];
+    });
+    for (int64_t o = 0; o < c.out.size(); ++o) expected[o] /= counts_padding ? c.g.taps() : counts[o];
+    expect_computes(expected, sum_tolerance(1), c.out, {}, [&](const Workspace& workspace) {
+      average_pool(c.g, counts_padding, 0, c.in.data(), c.out.data(), workspace);
+    });
+  }
 }
 
 TEST(Pooling, MaximumKeepsNanAndIgnoresPadding) {

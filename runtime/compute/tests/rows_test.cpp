@@ -146,7 +146,7 @@ TEST(Rows, ReductionsAndNormsMatchFloat64) {
       expect_out(1e-6 / n, [&](int64_t i) { return std::exp(x[i] - 1000.0) / exps; });
       log_softmax_row(x.data(), out.data(), n);
       expect_out(2e-6, [&](int64_t i) { return x[i] - 1000.0 - std::log(exps); });
-      layer_norm_row(x.data(), weight.data(), bias.data(), 0.01F, out.data(), n);
+      layer_norm_rows(x.data(), weight.data(), bias.data(), 0.01F, out.data(), 1, n);
       expect_out(1e-6, [&](int64_t i) { return (x[i] - sum / n) / std::sqrt(variance + 0.01) * weight[i] + bias[i]; });
       rms_norm_row(x.data(), nullptr, 100, out.data(), n);
       expect_out(1e-6, [&](int64_t i) { return x[i] / std::sqrt(square + 100); });

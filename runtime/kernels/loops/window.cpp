@@ -73,6 +73,14 @@ Result<Pooling> adaptive_windows(const Tensor& x, int spatial_axes, const Dims& 
   return pooling;
 }
 
+compute::Geometry as_geometry(const Tensor& x, const Pooling& pooling) {
+  const auto along = [&](int axis) {
+    const auto& [kernel, stride, padding, dilation] = pooling.axes[axis - 1];
+    return compute::Axis{x.size(axis), pooling.out_sizes[axis], kernel, stride, padding, dilation};
+  };
+  return {x.size(0), {}, along(2), along(3), x.size(1)};
+}
+
 void for_each_window(const Job& job, const Pooling& pooling, const Tensor& x, const Tensor& out,
                      FunctionRef<void(const Site&, const Window&)> body) {
   if (out.numel() == 0) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/compute/geometry.h"
 #include "runtime/kernels/loops/job.h"
 
 // The loop for pooling: each output position looks at a box of input positions, in every channel.
@@ -71,6 +72,9 @@ struct Pooling {
 Result<Pooling> sliding_windows(const Tensor& x, int spatial_axes, const Dims& kernel, const Dims& stride,
                                 const Dims& padding, const Dims& dilation, bool ceil_mode);
 Result<Pooling> adaptive_windows(const Tensor& x, int spatial_axes, const Dims& output_size);
+
+// For a batch of flat images and windows of a fixed size.
+compute::Geometry as_geometry(const Tensor& x, const Pooling& pooling);
 
 // `x` and `out` are volumes. One thread takes all of a channel, so the body may also write to its window.
 void for_each_window(const Job& job, const Pooling& pooling, const Tensor& x, const Tensor& out,

@@ -104,7 +104,8 @@ void normalize_float_rows(const Job& job, int64_t width) {
     for (int64_t row = begin; row < end; ++row) {
       const float* x = floats(0) + row * width;
       const compute::Moments moments = compute::moments_row(x, width);
-      compute::layer_norm_row(x, floats(2), floats(3), static_cast<float>(job.real(4)), floats(5) + row * width, width);
+      compute::layer_norm_rows(x, floats(2), floats(3), static_cast<float>(job.real(4)), floats(5) + row * width, 1,
+                               width);
       floats(6)[row] = static_cast<float>(moments.mean);
       floats(7)[row] = static_cast<float>(1 / std::sqrt(moments.variance + job.real(4)));
     }

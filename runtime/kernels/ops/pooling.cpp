@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/compute/pooling.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/gather.h"
 #include "runtime/kernels/loops/strides.h"
@@ -38,9 +39,23 @@ Result<Averaging> sliding_average(const Job& job, size_t first, int axes) {
   return Averaging{pooling, {job.boolean(first + 5), fixed}};
 }
 
+// The SIMD kernel sums in float32, which is too coarse for a large window.
+bool suits_simd(const Tensor& x, const Tensor& out, int axes, const Pooling& pooling) {
+  constexpr int64_t kMostTaps = 256;
+  const int64_t taps = pooling.axes[1].kernel * pooling.axes[2].kernel;
+  return axes == 2 && x.dtype() == DType::Float32 && x.rank() == 4 && x.size(1) > 1 && 0 < taps && taps <= kMostTaps &&
+         x.is_dense_in({0, 2, 3, 1}) && out.is_dense_in({0, 2, 3, 1});
+}
+
 Status average(const Job& job, int axes, const Averaging& how) {
   RL_TRY(check_dtype(job.tensor(0), kAveraged));
   RL_TRY(job.shape(job.out(), job.tensor(0).dtype(), how.pooling.out_sizes));
+  if (!job.is_rehearsal() && suits_simd(job.tensor(0), job.out(), axes, how.pooling)) {
+    RL_ASSIGN(const Workspace* workspace, job.workspace());
+    compute::average_pool(as_geometry(job.tensor(0), how.pooling), how.divisor.counts_padding, how.divisor.fixed,
+                          job.tensor(0).data<float>(), job.out().data<float>(), *workspace);
+    return {};
+  }
   const Tensor x = as_volumes(job.tensor(0), axes);
   const Tensor out = as_volumes(job.out(), axes);
   dispatch<kAveraged>(x.dtype(), [&](auto zero) {

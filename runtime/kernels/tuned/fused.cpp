@@ -31,9 +31,11 @@ constexpr Operator kOps[] = {
     tuned_op<fused_embedding>("rushlight::embedding.out", "TnTO"),
     tuned_op<fused_conv2d>("rushlight::conv2d.out", "TTnDDDDT?T?snnO"),
     tuned_op<fused_depthwise_conv2d>("rushlight::depthwise_conv2d.out", "TTDDDT?T?snnO"),
+    tuned_op<fused_separable_conv2d>("rushlight::separable_conv2d.out", "TT?T?snnTDDT?snnT?nT?T?snnO"),
     tuned_op<fused_max_pool2d>("rushlight::max_pool2d.out", "TDDDDnO"),
     tuned_op<fused_spatial_mean>("rushlight::spatial_mean.out", "TO"),
     tuned_op<fused_channel_affine>("rushlight::channel_affine.out", "TTTsnnO"),
+    tuned_op<fused_group_norm>("rushlight::group_norm.out", "TnT?T?nsnnO"),
     tuned_op<fused_attention>("rushlight::attention.out", "TTTT?nnnO"),
     tuned_op<fused_layer_norm>("rushlight::layer_norm.out", "TT?T?nO"),
     tuned_op<fused_rms_norm>("rushlight::rms_norm.out", "TT?nO"),
@@ -69,8 +71,7 @@ Status size_float_output(const TunedJob& job, const Dims& sizes, const Dims& dim
   return job.check_layout("the output", job.out(), dim_order);
 }
 
-Result<Activation> read_activation(const Call& call) {
-  const size_t first = call.size() - 4;
+Result<Activation> read_activation(const Call& call, size_t first) {
   const auto alpha = static_cast<float>(call.real(first + 1));
   const auto beta = static_cast<float>(call.real(first + 2));
   RL_CHECK(!std::isnan(alpha) && !std::isnan(beta), "an activation's parameters cannot be NaN");
@@ -91,7 +92,7 @@ Result<compute::Epilogue> read_epilogue(const TunedJob& job, const Dims& sizes, 
              *residual);
     epilogue.residual = residual->data<float>();
   }
-  RL_ASSIGN(epilogue.activation, read_activation(job));
+  RL_ASSIGN(epilogue.activation, read_activation(job, first + 2));
   return epilogue;
 }
 

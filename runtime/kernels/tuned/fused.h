@@ -12,9 +12,11 @@ Status fused_linear(TunedJob& job);
 Status fused_embedding(TunedJob& job);
 Status fused_conv2d(TunedJob& job);
 Status fused_depthwise_conv2d(TunedJob& job);
+Status fused_separable_conv2d(TunedJob& job);
 Status fused_max_pool2d(TunedJob& job);
 Status fused_spatial_mean(TunedJob& job);
 Status fused_channel_affine(TunedJob& job);
+Status fused_group_norm(TunedJob& job);
 Status fused_attention(TunedJob& job);
 Status fused_layer_norm(TunedJob& job);
 Status fused_rms_norm(TunedJob& job);
@@ -34,8 +36,8 @@ Result<compute::Geometry> read_convolution(const TunedJob& job, int64_t groups);
 // Sizes the output of an embedding, and calls fetch(row, out) for each index in the argument before it.
 Status look_up_rows(TunedJob& job, int64_t rows, int64_t width, FunctionRef<void(int64_t, float*)> fetch);
 
-// From the three arguments before the output: activation, alpha and beta.
-Result<compute::Activation> read_activation(const Call& call);
+// From the three arguments that start at `first`: activation, alpha and beta.
+Result<compute::Activation> read_activation(const Call& call, size_t first);
 // Sizes the output, and reads the five arguments before it: bias, residual, activation, alpha and beta. The channels
 // are the last axis of `dim_order`.
 Result<compute::Epilogue> read_epilogue(const TunedJob& job, const Dims& sizes, const Dims& dim_order);

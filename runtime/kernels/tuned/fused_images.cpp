@@ -1,6 +1,7 @@
 #include "runtime/compute/convolution.h"
 #include "runtime/compute/pooling.h"
 #include "runtime/compute/rows.h"
+#include "runtime/compute/separable.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/loops/window.h"
 #include "runtime/kernels/tuned/fused.h"
@@ -13,14 +14,32 @@ using compute::Geometry;
 
 Dims pixel_order() { return {0, 2, 3, 1}; }
 
-// The windows over argument 0, from the three arguments that start at `first`: stride, padding and dilation.
-Result<Geometry> read_windows(const TunedJob& job, const Dims& kernel, size_t first) {
+// The windows over argument 0, from the two arguments that start at `first`: stride and padding.
+Result<Geometry> read_windows(const TunedJob& job, const Dims& kernel, size_t first, const Dims& dilation) {
   RL_TRY(check_floats(job, "the input", job.tensor(0), pixel_order()));
   RL_TRY(check_range("the number of channels", {job.tensor(0).size(1)}, 1));
   const Dims padding = job.dims(first + 1);
   RL_CHECK(padding.size() == 4, "expected padding as [top, left, bottom, right], got {}", padding);
   return slide_over(job.tensor(0).sizes(),
-                    {kernel, job.dims(first), slice(padding, 0, 2), slice(padding, 2, 4), job.dims(first + 2)});
+                    {kernel, job.dims(first), slice(padding, 0, 2), slice(padding, 2, 4), dilation});
+}
+
+// From the four arguments that start at `first`: bias, activation, alpha and beta.
+Result<compute::Epilogue> read_inner_epilogue(const TunedJob& job, size_t first, int64_t channels) {
+  compute::Epilogue epilogue;
+  RL_ASSIGN(epilogue.bias, optional_vector(job, "the bias", first, channels));
+  RL_ASSIGN(epilogue.activation, read_activation(job, first + 1));
+  return epilogue;
+}
+
+// Null for an argument that is None, which stands for a layer that keeps the channels as they are.
+Result<const float*> optional_panels(const TunedJob& job, size_t argument, int64_t channels, int64_t features) {
+  if (!job.has(argument)) {
+    RL_CHECK(channels == features, "{} channels cannot become {} without a weight", channels, features);
+    return static_cast<const float*>(nullptr);
+  }
+  RL_TRY(check_panels(job, job.tensor(argument), 1, channels, features));
+  return job.tensor(argument).data<const float>();
 }
 
 }  // namespace
@@ -28,7 +47,7 @@ Result<Geometry> read_windows(const TunedJob& job, const Dims& kernel, size_t fi
 Result<Geometry> read_convolution(const TunedJob& job, int64_t groups) {
   const Tensor& input = job.tensor(0);
   const int64_t features = job.integer(2);
-  RL_ASSIGN(Geometry geometry, read_windows(job, job.dims(3), 4));
+  RL_ASSIGN(Geometry geometry, read_windows(job, job.dims(3), 4, job.dims(6)));
   RL_CHECK(groups > 0 && input.size(1) % groups == 0 && features % groups == 0,
            "{} channels and {} features cannot be split into {} groups", input.size(1), features, groups);
   geometry.groups = groups;
@@ -55,7 +74,7 @@ Status fused_depthwise_conv2d(TunedJob& job) {
   const Tensor& input = job.tensor(0);
   const Tensor& weight = job.tensor(1);
   RL_TRY(check_floats(job, "the weight", weight, {0, 1, 2}));
-  RL_ASSIGN(Geometry geometry, read_windows(job, slice(weight.sizes(), 0, 2), 2));
+  RL_ASSIGN(Geometry geometry, read_windows(job, slice(weight.sizes(), 0, 2), 2, job.dims(4)));
   geometry.groups = weight.size(2);
   RL_CHECK(input.size(1) == geometry.groups, "a weight of {} takes {} channels, got {}", weight, geometry.groups,
            input);
@@ -67,6 +86,34 @@ Status fused_depthwise_conv2d(TunedJob& job) {
   return {};
 }
 
+Status fused_separable_conv2d(TunedJob& job) {
+  const Tensor& input = job.tensor(0);
+  const Tensor& weight = job.tensor(6);
+  RL_TRY(check_floats(job, "the weight", weight, {0, 1, 2}));
+  RL_TRY(check_range("the number of channels", {weight.size(2)}, 1));
+  compute::Separable layers;
+  Geometry& geometry = layers.geometry;
+  RL_ASSIGN(geometry, read_windows(job, slice(weight.sizes(), 0, 2), 7, {1}));
+  const int64_t channels = geometry.groups = weight.size(2);
+  RL_TRY(checked_numel({geometry.height.kernel + 1, std::max(geometry.width.in, geometry.width.out), channels}));
+  RL_TRY(checked_numel(feature_sizes(geometry, 4)));
+  layers.weights = weight.data<float>();
+  RL_ASSIGN(layers.epilogue, read_inner_epilogue(job, 9, channels));
+
+  layers.expansion.outer_channels = input.size(1);
+  RL_ASSIGN(layers.expansion.panels, optional_panels(job, 1, input.size(1), channels));
+  RL_ASSIGN(layers.expansion.epilogue, read_inner_epilogue(job, 2, channels));
+  const int64_t features = layers.projection.outer_channels = job.integer(14);
+  RL_ASSIGN(layers.projection.panels, optional_panels(job, 13, channels, features));
+  RL_ASSIGN(layers.projection.epilogue,
+            read_epilogue(job, with_size(feature_sizes(geometry, 4), 1, features), pixel_order()));
+
+  RL_ASSIGN(const Workspace* threads, job.threads(compute::separable_scratch(geometry)));
+  if (job.is_rehearsal()) return {};
+  compute::convolve_separable(layers, input.data<float>(), job.out().data<float>(), *threads);
+  return {};
+}
+
 Status fused_max_pool2d(TunedJob& job) {
   const Tensor& input = job.tensor(0);
   RL_TRY(check_floats(job, "the input", input, pixel_order()));
@@ -75,13 +122,7 @@ Status fused_max_pool2d(TunedJob& job) {
   RL_TRY(size_float_output(job, pooling.out_sizes, pixel_order()));
   RL_ASSIGN(const Workspace* threads, job.threads());
   if (job.is_rehearsal()) return {};
-  const auto along = [&](int axis) {
-    const Sliding& sliding = pooling.axes[axis - 1];
-    return compute::Axis{input.size(axis), pooling.out_sizes[axis], sliding.kernel,
-                         sliding.stride,   sliding.padding,         sliding.dilation};
-  };
-  compute::max_pool({input.size(0), {}, along(2), along(3), input.size(1)}, input.data<float>(),
-                    job.out().data<float>(), *threads);
+  compute::max_pool(as_geometry(input, pooling), input.data<float>(), job.out().data<float>(), *threads);
   return {};
 }
 
@@ -103,7 +144,7 @@ Status fused_channel_affine(TunedJob& job) {
   const int64_t channels = input.size(1);
   RL_ASSIGN(const float* scale, optional_vector(job, "the scale", 1, channels));
   RL_ASSIGN(const float* shift, optional_vector(job, "the shift", 2, channels));
-  RL_ASSIGN(const compute::Activation activation, read_activation(job));
+  RL_ASSIGN(const compute::Activation activation, read_activation(job, 3));
   RL_TRY(size_float_output(job, input.sizes(), pixel_order()));
   if (channels == 0) return {};
   job.parallel_for(input.numel() / channels, channels, [&](int64_t begin, int64_t end, int /*worker*/) {

@@ -108,6 +108,9 @@ def test_another_programs_dump_is_refused():
         Inspector(dump_of([("native_call_mm.out", 0, 0, 1)]), CORPUS / "mlp/model.pte")
 
 
+SEPARABLE = "rushlight::separable_conv2d.out"
+
+
 @pytest.mark.parametrize(
     ("operator", "shapes", "multiply_adds"),
     [
@@ -117,6 +120,8 @@ def test_another_programs_dump_is_refused():
         ("aten::convolution.out", [[1, 4, 8, 8], [6, 2, 3, 3], [1, 6, 6, 6]], 6 * 36 * 2 * 9),
         ("rushlight::linear.out", [None, [1, 2, 3, 16], [2, 20]], 2 * 3 * 20),
         ("rushlight::attention.out", [[1, 2, 5, 4], [1, 2, 7, 4], [1, 2, 7, 4], [1, 2, 5, 4]], 2 * 2 * 5 * 7 * 4),
+        (SEPARABLE, [[1, 3, 8, 8], [1, 1, 3, 16], [9], [3, 3, 9], [1, 9, 4, 4], [1, 9, 4, 4]], 9 * (64 * 3 + 16 * 9)),
+        (SEPARABLE, [[1, 9, 8, 8], [3, 3, 9], [1, 1, 9, 16], [1, 5, 4, 4]], 9 * 16 * (9 + 5)),
         ("aten::relu.out", [[9], [9]], 0),
     ],
 )

@@ -47,7 +47,7 @@ def test_program(path):
     data = path.with_suffix(".ptd")
     module = rushlight.load(path, data=data if data.exists() else None)
     module(*recorded(path, "in"))
-    assert_same(module(*recorded(path, "in")), recorded(path, "out"))
+    assert_same(module.run("forward", recorded(path, "in")), recorded(path, "out"))
     assert module.metadata == {"written by": path.parent.name}
 
 

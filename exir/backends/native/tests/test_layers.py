@@ -9,6 +9,8 @@ from torch import nn, randn
 
 import rushlight
 from rushlight.exir.backends.native.tests.fusion import Formula, kernels_of, without_copies
+from rushlight.exir.tests.matching import kernels_of as file_kernels
+from rushlight.exir.tests.matching import matches_eager
 
 
 @pytest.fixture(autouse=True)
@@ -133,3 +135,63 @@ def test_an_epilogue_reaches_through_a_permutation():
 def test_a_factor_along_another_axis_stays():
     model = Formula(lambda conv, gain, x: conv(x) * gain, nn.Conv2d(5, 5, 1), randn(5))
     assert without_copies(kernels_of(model, randn(1, 5, 5, 5))) == ["conv2d", "mul"]
+
+
+def inverted_residual(outer, wide, kernel=3, stride=1, padding=1, features=None):
+    return (
+        nn.Conv2d(outer, wide, 1),
+        nn.Conv2d(wide, wide, kernel, stride, padding, groups=wide),
+        nn.Conv2d(wide, features or outer, 1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("block", "kernels"),
+    [
+        (lambda a, b, c, x: c(F.relu6(b(F.silu(a(x))))) + x, ["separable_conv2d"]),
+        (lambda a, b, c, x: c((y := b(a(x)).tanh()) * y), ["separable_conv2d", "mul", "conv2d"]),
+        (lambda a, b, c, x: c(b(a(x).sin()).relu()).sigmoid(), ["conv2d", "sin", "separable_conv2d"]),
+        (lambda a, b, c, x: c(b(y := a(x)) + y), ["conv2d", "depthwise_conv2d", "conv2d"]),
+    ],
+    ids=["all three", "no projection", "no expansion", "a residual inside"],
+)
+def test_large_images_go_through_a_separable_block_line_by_line(block, kernels):
+    model = Formula(block, *inverted_residual(7, 150))
+    sizes = {"other_inputs": (randn(3, 7, 30, 31),), "max_sizes": {0: 3}}
+    assert without_copies(kernels_of(model, randn(2, 7, 30, 31), **sizes)) == kernels
+
+
+@pytest.mark.parametrize("backend", ["native", "xnnpack"])
+@pytest.mark.parametrize("expands", [True, False])
+@pytest.mark.parametrize("windows", [(5, 2, 2), (3, 2, 0), (2, 3, 1), ((7, 1), 1, (9, 0)), (1, 1, 0)], ids=str)
+def test_a_separable_block_takes_any_window(windows, expands, backend):
+    first, *rest = inverted_residual(5, 250, *windows, features=70)
+    model = nn.Sequential(*[first, nn.Hardswish()] * expands, rest[0], nn.ReLU(), rest[1])
+    x = randn(2, 5 if expands else 250, 73, 75)
+    program = matches_eager(model, (x,), backend=backend, verify=False, share=1e-5)
+    assert backend != "native" or "rushlight::separable_conv2d" in file_kernels(program)
+    alone, shared = (rushlight.load(program.buffer, threads=threads)(x) for threads in (1, 3))
+    assert (alone == shared).all()
+
+
+def test_small_images_keep_their_layers_apart():
+    model = Formula(lambda a, b, c, x: c(b(a(x))), *inverted_residual(7, 150))
+    assert without_copies(kernels_of(model, randn(1, 7, 14, 14))) == ["conv2d", "depthwise_conv2d", "conv2d"]
+
+
+@pytest.mark.parametrize(
+    "norm",
+    [nn.GroupNorm(3, 21), nn.GroupNorm(1, 21, affine=False), nn.InstanceNorm2d(21), nn.InstanceNorm2d(21, affine=True)],
+    ids=str,
+)
+def test_a_group_norm_changes_no_layout(norm):
+    model = Formula(lambda a, norm, b, x: b(F.silu(norm(a(x) + 3))), nn.Conv2d(3, 21, 1), norm, nn.Conv2d(21, 2, 1))
+    kernels = kernels_of(model, randn(2, 3, 19, 17), other_inputs=(randn(3, 3, 2, 17),), max_sizes={0: 3, 2: 20})
+    assert kernels == ["clone", "conv2d", "group_norm", "conv2d", "clone"]
+
+
+@pytest.mark.parametrize("options", [{}, {"count_include_pad": False}, {"divisor_override": 5}], ids=str)
+@pytest.mark.parametrize("ceil_mode", [False, True])
+def test_average_pooling_of_channels_last_images(options, ceil_mode):
+    model = Formula(lambda conv, x: F.avg_pool2d(conv(x), (4, 3), (3, 2), 1, ceil_mode, **options), nn.Conv2d(3, 21, 1))
+    assert kernels_of(model, randn(2, 3, 12, 10)) == ["clone", "conv2d", "avg_pool2d", "clone"]
