@@ -53,7 +53,10 @@ def export(name_or_folder: str | os.PathLike[str], *, context: int | None = None
     )
     step = _with_cache(model, ids, context)
     sizes = {1: torch.export.Dim.AUTO(min=1, max=record.chunk)}, None
-    return exir.export(step, (ids, torch.tensor(0)), dynamic_shapes=sizes, metadata=metadata, **options)
+    try:
+        return exir.export(step, (ids, torch.tensor(0)), dynamic_shapes=sizes, metadata=metadata, **options)
+    except ExportError as error:
+        raise ExportError(f"{type(model).__name__} can't be exported for generation: {error}") from error
 
 
 def _load(name: str) -> tuple[Any, Any]:
@@ -64,11 +67,16 @@ def _load(name: str) -> tuple[Any, Any]:
         if causal is None or config.is_encoder_decoder or (config.architectures and causal.__name__ != architecture):
             raise ExportError(f"{architecture} is not a causal language model; export it with rushlight.export")
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
     except ExportError:
         raise
     except Exception as error:  # The hub's client, safetensors and transformers each have their own.
         raise ExportError(f"cannot load {name} as a Hugging Face model: {error}") from error
+    model, missing = loaded[0], sorted(loaded[1]["missing_keys"])
+    if missing:  # Transformers has made up random ones.
+        raise ExportError(f"{name} lacks {len(missing)} of the model's weights, such as {missing[0]}")
     # For a folder with no tokenizer, transformers makes up an empty one.
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise ExportError(f"{name} has no tokenizer that the tokenizers library can run, such as a tokenizer.json")
@@ -76,13 +84,18 @@ def _load(name: str) -> tuple[Any, Any]:
 
 
 def _checked_context(context: int | None, config: Any) -> int:
-    limit = getattr(config.get_text_config(), "max_position_embeddings", None)
+    config = config.get_text_config()
+    limit, reason = getattr(config, "max_position_embeddings", None), "that the model was made for"
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        limit = rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
+        reason = "past which LongRoPE would turn the keys in the cache by other angles"
     if context is None:
         return min(_DEFAULT_CONTEXT, limit or _DEFAULT_CONTEXT)
     if not isinstance(context, Integral) or context < 2:
         raise ExportError(f"expected a context of at least 2 tokens, got {context!r}")
     if limit is not None and context > limit:
-        raise ExportError(f"a context of {context} tokens is more than the {limit} that the model was made for")
+        raise ExportError(f"a context of {context} tokens is more than the {limit} {reason}")
     return int(context)
 
 

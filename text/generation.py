@@ -1,6 +1,7 @@
 """Generates text from an exported language model."""
 
 import operator
+import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,22 +9,23 @@ from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 from rushlight import runtime
-from rushlight.errors import LoadError, RunError
+from rushlight.errors import RunError
 from rushlight.runtime.module import Source
 from rushlight.text import template
 from rushlight.text.record import TOKENIZER_KEY, read_record
 from rushlight.text.sampling import Sampler
+from rushlight.text.tokens import TextStream, Vocabulary
 
 Prompt = str | template.Messages | Sequence[int]
 
 
-def load(path_or_bytes: Source, *, threads: int | None = None, data: Source | None = None) -> "LanguageModel":
+def load(
+    path_or_bytes: Source, *, threads: int | None = None, data: Source | None = None, memory_limit: int | None = None
+) -> "LanguageModel":
     """Loads a file that `rushlight.text.export` or `rushlight export` made of a language model."""
-    return LanguageModel(runtime.load(path_or_bytes, threads=threads, data=data))
+    return LanguageModel(runtime.load(path_or_bytes, threads=threads, data=data, memory_limit=memory_limit))
 
 
 class LanguageModel:
@@ -33,14 +35,9 @@ class LanguageModel:
         """Use `load`."""
         metadata = module.metadata
         self._module, self._record = module, read_record(metadata)
-        try:
-            self._tokenizer = Tokenizer.from_str(metadata[TOKENIZER_KEY])
-        except Exception as error:  # The library has no narrower class.
-            raise LoadError(f"the file's tokenizer is damaged: {error}") from None
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+        self._vocabulary = Vocabulary(metadata[TOKENIZER_KEY])
         self._cached: list[int] = []
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}  # By process, since a fork can leave one locked for ever.
 
     @property
     def context(self) -> int:
@@ -61,6 +58,7 @@ class LanguageModel:
         top_p: float = 0.95,
         seed: int | None = None,
         stop: Iterable[int | str] = (),
+        timeout: float | None = None,
     ) -> "Generation":
         """An iterator over the pieces of the answer, which are computed as it is read.
 
@@ -73,11 +71,13 @@ class LanguageModel:
             top_p: Sample among the fewest tokens whose probabilities add up to this.
             seed: Makes sampling repeatable.
             stop: Tokens, or their ids, that end the answer as the model's own stop tokens do.
+            timeout: The most seconds for each run of the model, on a token or a chunk of the prompt.
         """
         if max_tokens is not None and not (isinstance(max_tokens, Integral) and max_tokens >= 0):
             raise RunError(f"expected max_tokens to be a whole number of 0 or more, got {max_tokens!r}")
         sampler = Sampler(temperature, top_k, top_p, seed)
-        stop_tokens = {*self._record.stop_tokens, *map(self._token_id, [stop] if isinstance(stop, str) else stop)}
+        stops = stop if isinstance(stop, Iterable) and not isinstance(stop, str) else [] if stop is None else [stop]
+        stop_tokens = {*self._record.stop_tokens, *map(self._token_id, stops)}
         ids, is_chat = self._encode(prompt)
         if not ids:
             raise RunError("the prompt is empty")
@@ -86,16 +86,18 @@ class LanguageModel:
                 f"the prompt has {len(ids)} tokens, but the file's context holds {self.context}: "
                 "shorten it, or export with a larger context"
             )
-        return Generation(self, ids, is_chat, sampler, max_tokens, stop_tokens)
+        return Generation(self, ids, is_chat, sampler, max_tokens, stop_tokens, timeout)
 
     def _encode(self, prompt: Prompt) -> tuple[list[int], bool]:
         """The prompt's tokens, and whether the template made them."""
         if isinstance(prompt, str) and not self.has_chat_template:
-            return self._tokenize(prompt, add_special_tokens=True), False
+            return self._vocabulary.encode(prompt, add_special_tokens=True), False
         if isinstance(prompt, bytes) or not isinstance(prompt, Iterable):
             raise RunError(f"expected text, messages or token ids as the prompt, got {type(prompt).__name__}")
         items = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
         ids = [operator.index(item) for item in items if isinstance(item, Integral)]
+        if wrong := [token for token in ids if not 0 <= token < 2**32]:
+            raise RunError(f"{wrong[0]} is not the id of a token")
         if len(ids) == len(items):
             return ids, False
         messages = [item for item in items if isinstance(item, Mapping) and {"role", "content"} <= item.keys()]
@@ -103,26 +105,19 @@ class LanguageModel:
             raise RunError("expected each item of the prompt to be a token id, or each a dict of role and content")
         if not self.has_chat_template:
             raise RunError("this model has no chat template: give it text to continue")
-        return self._tokenize(template.render(self._record, messages), add_special_tokens=False), True
-
-    def _tokenize(self, text: str, add_special_tokens: bool) -> list[int]:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise RunError(f"the prompt is not valid text: {error.reason}") from None
-        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        return self._vocabulary.encode(template.render(self._record, messages), add_special_tokens=False), True
 
     def _token_id(self, token: int | str) -> int:
         if isinstance(token, Integral):
             return int(token)
-        ids = self._tokenize(token, add_special_tokens=False) if isinstance(token, str) else []
+        ids = self._vocabulary.encode(token, add_special_tokens=False) if isinstance(token, str) else []
         if len(ids) != 1:
             raise RunError(f"expected one token to stop at, but {token!r} is {len(ids)}")
         return ids[0]
 
-    def _logits_after(self, tokens: list[int]) -> tuple[NDArray[np.float32], int]:
+    def _logits_after(self, tokens: list[int], timeout: float | None) -> tuple[NDArray[np.float32], int]:
         """Also says how many of the tokens were in the cache."""
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             # The last token always runs, since the cache holds no logits.
             reused = min(len(self._cached), len(tokens) - 1)
             if self._cached[:reused] != tokens[:reused]:
@@ -130,13 +125,22 @@ class LanguageModel:
             del self._cached[reused:]
             for start in range(reused, len(tokens), self._record.chunk):
                 chunk = tokens[start : start + self._record.chunk]
-                logits = self._module.run("forward", [np.array([chunk], np.int64), np.array(start, np.int64)])[0]
+                outputs = self._module.run("forward", [np.array([chunk], np.int64), np.array(start, np.int64)], timeout)
                 self._cached += chunk
-            return logits.reshape(-1), reused
+        logits = outputs[0] if outputs else None
+        if not isinstance(logits, np.ndarray) or logits.dtype.kind != "f" or not logits.size:
+            raise RunError("the file's forward method returns no logits")
+        return logits.reshape(-1), reused
 
 
 class Generation(Iterator[str]):
     """Yields text, in whole characters. Its attributes describe what has been read so far."""
+
+    text: str = ""
+    prompt_ids: list[int]
+    token_ids: list[int]  # With the stop token, if there was one.
+    reused_tokens: int = 0  # Those of the prompt that were in the cache.
+    finish_reason: str | None = None  # "stop", "max_tokens" or "context".
 
     def __init__(
         self,
@@ -146,36 +150,34 @@ class Generation(Iterator[str]):
         sampler: Sampler,
         max_tokens: int | None,
         stop_tokens: set[int],
+        timeout: float | None,
     ) -> None:
         """Use `LanguageModel.generate`."""
-        self.prompt_ids = prompt
-        self.token_ids: list[int] = []  # With the stop token, if there was one.
-        self.text = ""
-        self.finish_reason: str | None = None  # "stop", "max_tokens" or "context".
-        self.reused_tokens = 0  # Those of the prompt that were in the cache.
-        self.prefill_seconds = self.decode_seconds = 0.0
-        self._model, self._sampler, self._max_tokens, self._stop_tokens = model, sampler, max_tokens, stop_tokens
-        # Whether a token starts with a space can depend on the text before it.
-        self._stream = DecodeStream([] if is_chat else prompt, skip_special_tokens=True)
+        self.prompt_ids, self.token_ids = prompt, []
+        self._prefill_seconds = self._decode_seconds = 0.0
+        self._model, self._sampler, self._timeout = model, sampler, timeout
+        self._max_tokens, self._stop_tokens = max_tokens, stop_tokens
+        self._stream = TextStream(model._vocabulary, [] if is_chat else prompt)
 
     def __next__(self) -> str:
-        while not self._has_ended():
+        piece = ""
+        while not piece and not self._has_ended():
             token = self._next_token()
-            piece = None if token in self._stop_tokens else self._stream.step(self._model._tokenizer, token)
-            if piece:
-                self.text += piece
-                return str(piece)
-        raise StopIteration
+            piece = "" if token in self._stop_tokens else self._stream.add(token)
+        if not (piece := piece or self._stream.finish()):
+            raise StopIteration
+        self.text += piece
+        return piece
 
     @property
     def prefill_speed(self) -> float | None:
         """Tokens of the prompt in a second."""
-        return (len(self.prompt_ids) - self.reused_tokens) / self.prefill_seconds if self.prefill_seconds else None
+        return (len(self.prompt_ids) - self.reused_tokens) / self._prefill_seconds if self._prefill_seconds else None
 
     @property
     def decode_speed(self) -> float | None:
         """Tokens in a second, after the first."""
-        return (len(self.token_ids) - 1) / self.decode_seconds if self.decode_seconds else None
+        return (len(self.token_ids) - 1) / self._decode_seconds if self._decode_seconds else None
 
     def _has_ended(self) -> bool:
         if self.token_ids and self.token_ids[-1] in self._stop_tokens:
@@ -188,11 +190,11 @@ class Generation(Iterator[str]):
 
     def _next_token(self) -> int:
         began = time.perf_counter()
-        logits, reused = self._model._logits_after(self.prompt_ids + self.token_ids)
+        logits, reused = self._model._logits_after(self.prompt_ids + self.token_ids, self._timeout)
         token = self._sampler.choose(logits)
         if self.token_ids:
-            self.decode_seconds += time.perf_counter() - began
+            self._decode_seconds += time.perf_counter() - began
         else:
-            self.reused_tokens, self.prefill_seconds = reused, time.perf_counter() - began
+            self.reused_tokens, self._prefill_seconds = reused, time.perf_counter() - began
         self.token_ids.append(token)
         return token

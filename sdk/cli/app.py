@@ -154,6 +154,7 @@ def generate(
     stop: Annotated[list[str] | None, Option(metavar="TOKEN", help="Also stop here. May be repeated.")] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="The .ptd file of weights.")] = None,
     threads: o.Threads = None,
+    timeout: o.Timeout = None,
     json: Annotated[bool, Option("--json", help="Print the text, the token ids and the speeds as JSON.")] = False,
 ) -> None:
     """Generate text with a language model.
@@ -168,12 +169,13 @@ def generate(
     from rushlight import text
     from rushlight.sdk.cli import generating
 
-    options = {"max_tokens": max_tokens, "temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    options = {**sampling, "max_tokens": max_tokens, "stop": stop or (), "timeout": timeout}
     loaded = text.load(model, threads=threads, data=data)
     if prompt is None:
-        generating.converse(loaded, {**options, "stop": stop or ()}, json)
+        generating.converse(loaded, options, json)
     else:
-        generating.answer(loaded, prompt, {**options, "stop": stop or ()}, json)
+        generating.answer(loaded, prompt, options, json)
 
 
 @app.command()

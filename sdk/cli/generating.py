@@ -23,13 +23,20 @@ def answer(model: text.LanguageModel, prompt: Any, options: dict[str, Any], as_j
 
 def converse(model: text.LanguageModel, options: dict[str, Any], as_json: bool) -> None:
     """Each line is a turn. A model with no chat template continues each line by itself."""
+    model.generate([0], **options)  # Computes nothing, and refuses a wrong option before the user has typed.
     messages: list[dict[str, str]] = []
     while (line := _read_line()) is not None:
         if not line.strip():
             continue
         messages.append({"role": "user", "content": line})
-        reply = answer(model, messages if model.has_chat_template else line, options, as_json)
-        messages.append({"role": "assistant", "content": reply})
+        try:
+            reply = answer(model, messages if model.has_chat_template else line, options, as_json)
+            messages.append({"role": "assistant", "content": reply})
+        except RunError as error:
+            if not sys.stdin.isatty():
+                raise
+            say(f"error: {error}. The next line starts a new conversation")
+            messages.clear()
 
 
 def _read_line() -> str | None:

@@ -1,4 +1,6 @@
 import dataclasses
+import multiprocessing
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -7,12 +9,15 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, decoders, models
 
 import rushlight
 from rushlight import ExportError, LoadError, RunError, text
 from rushlight.text import template
 from rushlight.text.record import read_record
 from rushlight.text.tests import tiny_models
+from rushlight.text.tokens import TextStream, Vocabulary
 
 CONTEXT = 160
 
@@ -92,24 +97,66 @@ def test_no_piece_splits_a_character(chat):
         ([1] * (CONTEXT + 1), {}, f"has {CONTEXT + 1} tokens, but the file's context holds {CONTEXT}"),
         ([], {}, "empty"),
         ([999], {}, "999"),
+        ([-1], {}, "-1 is not the id"),
+        ("Hi", {"timeout": 1e-9}, "timed out"),
         (["a"], {}, "token id"),
         ("\ud800", {}, "not valid text"),
         ("Hi", {"max_tokens": -1}, "max_tokens"),
         ("Hi", {"stop": ["ab"]}, "'ab' is 2"),
     ],
-    ids=["long", "empty", "unknown_id", "strings", "surrogate", "max_tokens", "stop"],
+    ids=["long", "empty", "unknown_id", "negative_id", "timeout", "strings", "surrogate", "max_tokens", "stop"],
 )
 def test_mistakes_are_named(chat, prompt, options, message):
     with pytest.raises(RunError, match=message):
         list(text.load(chat.path).generate(prompt, **options))
 
 
-def test_a_template_runs_in_a_sandbox(chat):
-    record = dataclasses.replace(
-        read_record(rushlight.load(chat.path).metadata), chat_template="{{ messages.__class__.__name__ }}"
-    )
-    with pytest.raises(RunError, match="unsafe"):
+@pytest.mark.parametrize(
+    ("earlier", "tokens", "pieces"),
+    [
+        (b"", [256, *b"\n\xe2", 256], ["a", "\n", "", "\ufffd\ufffd a", ""]),
+        (b"x\xe2\x82", [*b"\xac", 256, *b"\xe2"], ["x€", " a", "", ""]),
+        ("x\ufffd".encode(), [256], [" a", ""]),
+    ],
+    ids=["bytes that are no character", "a prompt that ends inside one", "a prompt that seems to"],
+)
+def test_a_stream_gets_past_broken_characters(earlier, tokens, pieces):
+    tokenizer = Tokenizer(models.BPE({f"<0x{i:02X}>": i for i in range(256)} | {"▁a": 256}, [], byte_fallback=True))
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    stream = TextStream(Vocabulary(tokenizer.to_str()), [256] * bool(earlier) + list(earlier))
+    assert [*map(stream.add, tokens), stream.finish()] == pieces
+
+
+def test_a_damaged_tokenizer_is_an_error():
+    with pytest.raises(RunError, match="tokenizer is damaged"):
+        Vocabulary(Tokenizer(models.BPE({"a": 0}, [], unk_token="absent")).to_str()).encode("b", False)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("{{ messages.__class__.__name__ }}", "unsafe"),
+        ("{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}", "1,000,000 steps"),
+        ("{{ 9 ** (9 ** 9) }}", "a number above"),
+    ],
+)
+def test_a_template_runs_in_a_sandbox(chat, source, message):
+    record = dataclasses.replace(read_record(rushlight.load(chat.path).metadata), chat_template=source)
+    with pytest.raises(RunError, match=message):
         template.render(record, [])
+
+
+def test_a_child_generates_though_it_was_forked_during_a_step(chat):
+    model = text.load(chat.path)
+    list(model.generate("Hi", max_tokens=1))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: list(model.generate("Ho", max_tokens=2)), daemon=True
+    )
+    with model._locks[os.getpid()]:
+        child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_generating_needs_no_torch(chat):
@@ -137,3 +184,18 @@ def test_what_is_no_causal_model_or_too_long_a_context_is_refused(tmp_path):
     tiny_models.save("gpt2", tmp_path)
     with pytest.raises(ExportError, match="161 tokens is more than the 160"):
         text.export(tmp_path, context=161)
+
+
+def test_missing_weights_are_refused(tmp_path):
+    tiny_models.save("qwen2", tmp_path)
+    weights = load_file(tmp_path / "model.safetensors")
+    del weights["lm_head.weight"]
+    save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
+    with pytest.raises(ExportError, match=r"lacks 1 of the model's weights, such as lm_head\.weight"):
+        text.export(tmp_path)
+
+
+def test_longrope_is_held_to_its_short_context(tmp_path):
+    tiny_models.save("longrope", tmp_path)
+    with pytest.raises(ExportError, match="141 tokens is more than the 140 past which LongRoPE"):
+        text.export(tmp_path, context=141)

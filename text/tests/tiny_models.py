@@ -20,6 +20,13 @@ CONFIGS = {
         num_hidden_layers=2, use_sliding_window=True, sliding_window=5, max_window_layers=1, **_GROUPED
     ),
     "gemma2": lambda: transformers.Gemma2Config(num_hidden_layers=1, head_dim=8, **_GROUPED),
+    "longrope": lambda: transformers.Phi3Config(
+        num_hidden_layers=1,
+        pad_token_id=0,
+        original_max_position_embeddings=140,
+        rope_parameters={"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4},
+        **_GROUPED,
+    ),
     "mamba": lambda: transformers.MambaConfig(hidden_size=8, num_hidden_layers=1, **_TOKENS),
 }
 
