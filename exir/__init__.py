@@ -11,11 +11,12 @@ from rushlight.exir.stages import emit, lower
 __all__ = ["Graph", "Program", "emit", "export", "export_training", "load_checkpoint", "lower", "trace"]
 
 # Only these names need the compiled runtime.
-_HOME_OF = {"export": "exporter", "export_training": "training", "load_checkpoint": "training"}
+_HOME_OF = {"export": "exporter", "export_training": "training", "load_checkpoint": "checkpoints"}
 
 if TYPE_CHECKING:
+    from rushlight.exir.checkpoints import load_checkpoint
     from rushlight.exir.exporter import export
-    from rushlight.exir.training import export_training, load_checkpoint
+    from rushlight.exir.training import export_training
 else:
 
     def __getattr__(name: str) -> object:

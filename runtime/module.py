@@ -72,7 +72,7 @@ class Module:
         return forward.nest(self.run("forward", forward.flatten(args, kwargs)))
 
     def reset(self) -> None:
-        """Gives the model's buffers the values that they had when it was loaded."""
+        """Gives the model's buffers, and any trained weights, the values that they had when it was loaded."""
         self._instance.reset()
 
     def seed(self, number: int) -> None:
@@ -91,7 +91,10 @@ class Module:
         self._instance.restore(snapshot)
 
     def spawn(self) -> "Module":
-        """Another module that shares this one's weights and can run at the same time. Its buffers start afresh."""
+        """Another module that shares this one's weights and can run at the same time. Its buffers start afresh.
+
+        A trainer's module gives it a copy of the weights and buffers as they are now.
+        """
         return Module(self._instance.spawn())
 
     def __repr__(self) -> str:

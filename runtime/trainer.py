@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
 import os
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, TypeVar
 
 from rushlight.errors import Error, LoadError, RunError
 
 from . import _native
 from .arrays import Array
 from .module import Module, Source, load
+
+# The entry of a program's metadata that lists the names of each tied weight, in JSON. Checkpoints get a copy.
+TIES_KEY = "rushlight.ties"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,11 +75,13 @@ class Trainer:
         threads: int | None = None,
         data: Source | None = None,
         memory_limit: int | None = None,
+        timeout: float | None = None,
     ) -> None:
-        """`max_grad_norm` clips as `torch.nn.utils.clip_grad_norm_` does. The other options are those of `load`."""
+        """`max_grad_norm` clips as `clip_grad_norm_` does, and `timeout` limits each step. The rest are for `load`."""
         if not isinstance(optimizer, SGD | AdamW):
             raise LoadError(f"expected rushlight.SGD(...) or rushlight.AdamW(...), got {optimizer!r:.80}")
         [limit] = _numbers(LoadError, max_grad_norm=math.inf if max_grad_norm is None else max_grad_norm)
+        self._timeout = timeout
         self._module = load(path_or_bytes, threads=threads, data=data, memory_limit=memory_limit)
         self._trainer = _native.Trainer(self._module._instance, optimizer._to_native(), limit)
         self._forward = dataclasses.replace(self._module._methods["forward"], execute=self._trainer.step)
@@ -84,10 +91,10 @@ class Trainer:
 
         A step that fails, as one does if its loss or a gradient is not finite, raises RunError and changes nothing.
         """
-        is_flat = len(batch) == self._forward.flat_arity and not kwargs
+        is_flat = len(batch) == self._forward.flat_arity and not kwargs and self._timeout is None
         outputs = self._trainer.step(batch, math.inf, None) if is_flat else NotImplemented
         if outputs is NotImplemented:
-            outputs = self._forward.run(self._forward.flatten(batch, kwargs))
+            outputs = self._forward.run(self._forward.flatten(batch, kwargs), self._timeout)
         return float(outputs[-1].item())
 
     @property
@@ -116,7 +123,7 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the trained parameters and of the buffers that change, under their names in the model."""
-        return self._trainer.weights()
+        return with_tied_names(self._trainer.weights(), self._module.metadata.get(TIES_KEY, "[]"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint in one step, so that a failure leaves the old file whole."""
@@ -131,6 +138,16 @@ class Trainer:
 
     def __repr__(self) -> str:
         return f"<rushlight.Trainer after {self.steps} steps>"
+
+
+def with_tied_names(weights: dict[str, T], ties: str | bytes) -> dict[str, T]:
+    """A tied weight is stored under one of its names. This adds the others."""
+    try:
+        groups = [list(map(str, names)) for names in json.loads(ties)]
+    except (ValueError, TypeError, RecursionError) as error:
+        raise LoadError(f"the list of tied weights is damaged: {error}") from None
+    stored = ((names, next((name for name in names if name in weights), None)) for names in groups)
+    return weights | {name: weights[key] for names, key in stored if key is not None for name in names}
 
 
 def _numbers(error: type[Error] = Error, /, **values: object) -> list[float]:

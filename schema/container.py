@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import os
-import secrets
-import shutil
 import stat
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rushlight.errors import Error, LoadError
+from rushlight.errors import LoadError
 from rushlight.schema import codec, debug, flat_tensor, metadata
 from rushlight.schema.flat_tensor import FlatTensor
 from rushlight.schema.program import (
@@ -70,33 +67,6 @@ def pack_data(data: FlatTensor, segments: Sequence[Segment], *, alignment: int =
     base = _round_up(len(body), alignment)
     sizes = (_PADDED_DATA_HEADER, len(body) - _PADDED_DATA_HEADER, base, sum(map(len, chunks)))
     return [_with_header(body, _DATA_HEADER.pack(_DATA_MAGIC, _DATA_HEADER.size, *sizes), base), *chunks]
-
-
-def write_file(path: str | os.PathLike[str], chunks: Iterable[bytes | memoryview]) -> None:
-    """Replace the file in one step, so that a failure, or a process that has it mapped, sees the old one whole."""
-    write_files({path: chunks})
-
-
-def write_files(files: Mapping[str | os.PathLike[str], Iterable[bytes | memoryview]]) -> None:
-    """As `write_file`, but none is replaced until all are written."""
-    targets = {path: Path(os.path.realpath(path)) for path in files}
-    temporaries = {path: target.parent / f".{secrets.token_hex(8)}.partial" for path, target in targets.items()}
-    try:
-        for path, target in targets.items():
-            if target.exists() and not target.is_file():
-                raise Error(f"cannot write {os.fspath(path)}: it is not a regular file")
-            with temporaries[path].open("xb") as file:
-                file.writelines(files[path])
-            if target.exists():
-                shutil.copymode(target, temporaries[path])
-        for path, target in targets.items():
-            temporaries[path].replace(target)
-    except OSError as error:
-        raise Error(f"cannot write {os.fspath(path)}: {error.strerror}") from None
-    finally:
-        for temporary in temporaries.values():
-            with contextlib.suppress(OSError):
-                temporary.unlink()
 
 
 def _round_up(size: int, alignment: int) -> int:

@@ -4,6 +4,7 @@ import dataclasses
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends import native
+from rushlight.exir.backends.native.training import BATCH_NORMS
 from rushlight.exir.backends.partition import Partitioner, partition
 from rushlight.exir.backends.portable import executorch_operators, portable_target
 from rushlight.exir.backends.target import Operators, Target
@@ -33,7 +34,7 @@ def choose_target(backend: Backend, operators: Operators | None) -> Target:
             strided=True,
             alignment=64,
             preserved=native.PRESERVED,
-            rewrites=native.REWRITES,
+            rewrites=BATCH_NORMS,
             optimize=native.optimize,
             quantizer=NativeQuantizer(),
         )

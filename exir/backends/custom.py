@@ -25,7 +25,7 @@ class CustomKernel:
 
 
 def read_custom_operators(given: Iterable[Any]) -> list[CustomKernel]:
-    items = given if isinstance(given, list | tuple | set | frozenset) else [given]
+    items = [given] if isinstance(given, str) or callable(given) or not isinstance(given, Iterable) else given
     return [_kernel_of(op) for item in items for op in _overloads(item)]
 
 

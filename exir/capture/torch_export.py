@@ -19,9 +19,22 @@ _NOT_THE_MODEL = (PurePath(torch.__file__).parent, PurePath(contextlib.__file__)
 
 
 @contextlib.contextmanager
+def _nms_of_any_size() -> Iterator[None]:
+    """torchvision tells tracing that at least two boxes are kept, which would become a check in the file."""
+
+    def fake(boxes: torch.Tensor, scores: torch.Tensor, threshold: float) -> torch.Tensor:
+        return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
+
+    with torch.library._scoped_library("torchvision", "FRAGMENT") as library:
+        if hasattr(torch.ops.torchvision, "nms"):
+            torch.library.register_fake("torchvision::nms", fake, lib=library, allow_override=True)
+        yield
+
+
+@contextlib.contextmanager
 def torch_export_settings(action: str) -> Iterator[None]:
     # Without the patch torch assumes that no dynamic size is 0 or 1, and freezes an example's size of 1.
-    with _config.patch(backed_size_oblivious=True), warnings.catch_warnings():  # type: ignore[attr-defined]
+    with _config.patch(backed_size_oblivious=True), warnings.catch_warnings(), _nms_of_any_size():  # type: ignore[attr-defined]
         warnings.filterwarnings("ignore", category=FutureWarning)
         # Most such attributes are caches. Verification finds those that are not.
         warnings.filterwarnings("ignore", message="The tensor attributes? .* assigned during export")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from rushlight.errors import ExportError
 from rushlight.exir.emitter.storage import Blobs, Storage
 from rushlight.exir.quantize.report import Report
-from rushlight.schema import container, debug, flat_tensor, metadata
+from rushlight.schema import container, debug, flat_tensor, metadata, writing
 from rushlight.schema import program as schema
 
 Chunks = list[bytes | memoryview]
@@ -42,12 +42,12 @@ class Program:
     def save(self, path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None) -> None:
         """Write the file in one step. With `data`, the weights go to that `.ptd` file instead."""
         if data is None:
-            container.write_file(path, self._chunks())
+            writing.write_file(path, self._chunks())
             return
         if os.path.realpath(path) == os.path.realpath(data):
             raise ExportError(f"the program and its data need two files, but both are to be {os.fspath(path)}")
         program, weights = self._split()
-        container.write_files({data: weights, path: program})
+        writing.write_files({data: weights, path: program})
 
     def __repr__(self) -> str:
         names = ", ".join(plan.name for plan in self._plans)

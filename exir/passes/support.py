@@ -14,6 +14,7 @@ from rushlight.exir.ir.nodes import calls, operator_name, origin_of, own_blocks,
 from rushlight.exir.ir.types import dtype_name, tensors_in
 
 _INDICES_AND_MASKS = (torch.bool, torch.int32, torch.int64)
+_LIBRARIES = ("aten", "prims", "higher_order", "transformers")
 _MOST_AXES = 16
 _MOST_PLACES_SHOWN = 5
 
@@ -40,7 +41,7 @@ def _objection(node: fx.Node, target: Target) -> str | None:
         return target.objection(node)
     kernel = select_kernel(node, target)
     if kernel is None:
-        is_foreign = getattr(node.target, "namespace", "aten") not in ("aten", "prims", "higher_order")
+        is_foreign = getattr(node.target, "namespace", "aten") not in _LIBRARIES
         hint = "; if your app will supply one, list it in custom_operators" if is_foreign else ""
         return f"there is no kernel for this operator{hint}"
     if node.target is round and len(node.args) > 1:

@@ -76,10 +76,12 @@ def _in_batches(inputs: list[Any], method: Method, signature: Signature) -> Iter
     """The inputs, cut into batches of the example's size if the graph takes no other."""
     nodes = placeholders(method.graph)
     tensors = [index for index, example in enumerate(signature.examples) if isinstance(example, Tensor)]
-    counts = {_batches_in(inputs[index], nodes[index]) for index in tensors}
-    count = counts.pop() if len(counts) == 1 else 1
-    for part in range(count):
-        batch = [value.chunk(count)[part] if count > 1 and isinstance(value, Tensor) else value for value in inputs]
+    pairs = {(_rows(getattr(inputs[index], "shape", ())), _rows(tensor_type(nodes[index]).shape)) for index in tensors}
+    given, taken = pairs.pop() if len(pairs) == 1 else (0, 0)
+    for start in range(0, given, taken) if given and taken else [None]:
+        # A short last batch is filled up with earlier rows, which leaves the ranges as they are.
+        rows = ... if start is None else torch.arange(start, start + taken) % given
+        batch = [value[rows] if isinstance(value, Tensor) else value for value in inputs]
         for index in tensors:
             if not _fits(batch[index], nodes[index]):
                 name, wanted = signature.input_names[index], tensor_type(nodes[index])
@@ -87,11 +89,9 @@ def _in_batches(inputs: list[Any], method: Method, signature: Signature) -> Iter
         yield batch
 
 
-def _batches_in(value: Any, node: fx.Node) -> int:
-    size = next(iter(tensor_type(node).shape), None)
-    if not isinstance(value, Tensor) or value.ndim == 0 or not isinstance(size, int) or size == 0 or len(value) % size:
-        return 1
-    return max(len(value) // size, 1)
+def _rows(shape: Any) -> int:
+    """0 unless there is a first axis, of a fixed size."""
+    return shape[0] if shape and isinstance(shape[0], int) else 0
 
 
 def _fits(value: Any, node: fx.Node) -> bool:

@@ -117,7 +117,8 @@ RUSHLIGHT_API rushlight_status rushlight_load(const char* path, const rushlight_
 /* Copies the bytes. */
 RUSHLIGHT_API rushlight_status rushlight_load_bytes(const void* bytes, size_t size, const rushlight_options* options,
                                                     rushlight_module** module);
-/* Another module that shares the weights and can run at the same time. Its state starts afresh. */
+/* Another module that shares the weights and can run at the same time. Its state starts afresh, but a
+ * module that trains gives it a copy of its own. */
 RUSHLIGHT_API rushlight_status rushlight_spawn(const rushlight_module* module, rushlight_module** other);
 RUSHLIGHT_API void rushlight_free(rushlight_module* module);
 

@@ -17,6 +17,15 @@ Result<std::unique_ptr<Instance>> Instance::load(std::shared_ptr<const ProgramFi
   return instance;
 }
 
+Result<std::unique_ptr<Instance>> Instance::spawn() {
+  RL_ASSIGN(std::unique_ptr<Instance> other, load(file_, options_));
+  if (!program().method_meta("__et_training_fqn_forward").ok()) return other;
+  Deadline never(INFINITY);
+  RL_ASSIGN(const Turn turn, Turn::take(*this, never));
+  for (size_t i = 0; i < state_.size(); ++i) std::copy(state_[i].begin(), state_[i].end(), other->state_[i].begin());
+  return other;
+}
+
 Status Instance::load_methods() {
   threads_ = std::min(options_.threads == 0 ? default_thread_count() : options_.threads, kMaxWorkers);
   const Environment environment = {options_.operators, options_.backends, &process_pool(),

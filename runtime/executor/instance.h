@@ -28,8 +28,9 @@ class Instance {
  public:
   static Result<std::unique_ptr<Instance>> load(std::shared_ptr<const ProgramFile> file,
                                                 const InstanceOptions& options);
-  // Another instance of the same file, in its initial state.
-  Result<std::unique_ptr<Instance>> spawn() const { return load(file_, options_); }
+  // Another instance of the same file, in its initial state. The weights of a program that trains are state, so there
+  // it waits for its turn and takes a copy of this one's.
+  Result<std::unique_ptr<Instance>> spawn();
 
   const Program& program() const { return file_->program(); }
   Span<Method> methods() { return methods_; }

@@ -53,7 +53,10 @@ Result<Span<std::byte>> ProgramFile::make_room(size_t size, Loader& loader) {
 
 Result<DataFile> ProgramFile::load_data(Source source) {
   RL_ASSIGN(DataLoader * loader, attach(source, data_loader_));
-  return DataFile::load(*loader);
+  RL_ASSIGN(const DataFile file, DataFile::load(*loader));
+  RL_REQUIRE(!file.blob("rushlight/checkpoint").ok(), InvalidExternalData,
+             "this is a checkpoint, and not a program's data: give it to a trainer's `restore`");
+  return file;
 }
 
 Status ProgramFile::load_program(Source source, std::optional<DataFile> data) {

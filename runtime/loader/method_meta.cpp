@@ -78,10 +78,6 @@ Result<Value::Kind> MethodMeta::input_kind(size_t index) const {
   return kind_of(listed_value(*plan_, items(plan_->inputs()), index, "input"));
 }
 
-Result<Value::Kind> MethodMeta::output_kind(size_t index) const {
-  return kind_of(listed_value(*plan_, items(plan_->outputs()), index, "output"));
-}
-
 Result<TensorInfo> MethodMeta::input_tensor(size_t index) const {
   return tensor_of(listed_value(*plan_, items(plan_->inputs()), index, "input"));
 }

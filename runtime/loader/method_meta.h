@@ -58,7 +58,6 @@ class MethodMeta {
   size_t num_outputs() const;
   // These fail with InvalidArgument if the index is out of range, or a tensor's is that of another kind of value.
   Result<Value::Kind> input_kind(size_t index) const;
-  Result<Value::Kind> output_kind(size_t index) const;
   Result<TensorInfo> input_tensor(size_t index) const;
   Result<TensorInfo> output_tensor(size_t index) const;
   // Nothing if the input is not a tensor. Trusts the index.

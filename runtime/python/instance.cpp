@@ -153,7 +153,9 @@ void bind_instance(py::module_& module) {
       .def("seed", seed)
       .def("snapshot", snapshot)
       .def("restore", restore)
-      .def("spawn", [](const Instance& instance) { return SharedInstance(check(instance.spawn(), "LoadError")); });
+      .def("spawn", [](Instance& instance) {
+        return SharedInstance(check(without_gil([&] { return instance.spawn(); }), "LoadError"));
+      });
   module.def("load", load);
 }
 

@@ -1,6 +1,7 @@
 """`runtime.ops` gives torch's values, and fails exactly when torch fails."""
 
 import math
+import os
 
 import numpy as np
 import pytest
@@ -14,7 +15,8 @@ from rushlight.runtime import operators, ops
 INT32 = st.integers(-(2**31), 2**31 - 1)
 DIMS = st.integers(-7, 7) | st.integers(-2, 1) | INT32
 COUNTS = st.integers(-1, 8) | st.integers(0, 600) | INT32
-quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+EXAMPLES = int(os.environ.get("RUSHLIGHT_EXAMPLES", 100))
+quick = settings(max_examples=EXAMPLES, derandomize=True, deadline=None, database=None)
 
 
 @st.composite

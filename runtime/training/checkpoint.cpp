@@ -106,7 +106,13 @@ std::vector<Weight> Checkpoint::slots(const Trainer& trainer) {
 
 Status Checkpoint::save(const Trainer& trainer, const char* path) {
   Progress progress(trainer);
-  const std::vector<Weight> entries = joined(joined(progress.entries(), trainer.joint_.weights()), slots(trainer));
+  std::vector<Weight> entries = joined(joined(progress.entries(), trainer.joint_.weights()), slots(trainer));
+  const Program& program = trainer.instance_.program();
+  for (size_t i = 0; i < program.num_user_entries(); ++i) {
+    const auto [key, value] = program.user_entry(i);
+    if (key != "rushlight.ties") continue;
+    entries.push_back(vector_entry("rushlight/ties", DType::UInt8, value.size(), const_cast<char*>(value.data())));
+  }
   return with_context(write_tensor_file(path, entries), "{}", path);
 }
 

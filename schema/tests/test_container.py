@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rushlight.errors import Error, LoadError
-from rushlight.schema import codec, container, debug, metadata
+from rushlight.schema import codec, container, debug, metadata, writing
 from rushlight.schema import program as p
 from rushlight.schema.tests.support import damaged, quick
 
@@ -120,17 +120,17 @@ def test_writing_replaces_a_file_whole_or_not_at_all(tmp_path):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     path = tmp_path / "a model.pte"
-    container.write_file(path, [PROGRAM])
+    writing.write_file(path, [PROGRAM])
     path.chmod(0o600)
     mapped = container.view_of(path)
     with pytest.raises(Error, match="cannot write .*a model.pte: No space left"):
-        container.write_file(path, failing())
+        writing.write_file(path, failing())
     assert path.read_bytes() == PROGRAM
-    container.write_file(path, [b"n", memoryview(b"ew")])
+    writing.write_file(path, [b"n", memoryview(b"ew")])
     assert (path.read_bytes(), path.stat().st_mode & 0o777, mapped) == (b"new", 0o600, PROGRAM)
     for bad, message in [(tmp_path, "not a regular file"), (tmp_path / "no/folder", "No such file")]:
         with pytest.raises(Error, match=message):
-            container.write_file(bad, [b""])
+            writing.write_file(bad, [b""])
     assert list(tmp_path.iterdir()) == [path]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 
 from rushlight.errors import Error
-from rushlight.schema.container import write_file
+from rushlight.schema.writing import write_file
 from rushlight.sdk.cli.messages import say
 from rushlight.sdk.modules import Record
 from rushlight.sdk.report.document import Section

@@ -1,5 +1,6 @@
-"""Writes the benchmark's results into docs/benchmarks.md, and draws its chart."""
+"""Writes a benchmark's results into its page of the manual, and draws the main one's chart."""
 
+import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,16 @@ def with_figures(page: str, figures: str) -> str:
     if not end:
         raise ValueError(f"the page must hold the lines {_START} and {_END}")
     return f"{before}{start}\n\n{figures}\n\n{end}{after}"
+
+
+def add_publish_option(parser: argparse.ArgumentParser, page: Path) -> None:
+    parser.add_argument("--publish", action="store_const", const=page, help=f"write the table into {page}")
+
+
+def publish_table(figures: str, page: Path | None) -> None:
+    print(figures)
+    if page is not None:
+        page.write_text(with_figures(page.read_text(), figures))
 
 
 def draw_chart(results: Sequence[Result], path: Path) -> None:

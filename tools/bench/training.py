@@ -1,10 +1,7 @@
-"""Races a step of AdamW against eager PyTorch.
+"""Races a step of AdamW against eager PyTorch."""
 
-Usage: tools/dev bench training [MODEL ...]
-"""
-
+import argparse
 import statistics
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,11 +10,13 @@ import numpy as np
 
 import rushlight
 
+from .machine import describe_machine
 from .measure import median_seconds, peak_bytes
-from .race import in_new_process
+from .publish import add_publish_option, publish_table
+from .race import in_new_process, positive
+from .report import table
 
 _MODELS = ["simple-train", "mlp", "cnn", "resnet", "mobilenet", "transformer"]
-_ROUNDS = 3
 
 
 def _export(name: str, folder: Path) -> None:
@@ -62,16 +61,24 @@ def _measure(make_step: Callable[..., Callable[[], float]], *arguments: object) 
 
 
 def main() -> None:
-    print("| Model | Threads | rushlight, ms | PyTorch, ms | rushlight, MB | PyTorch, MB |", "|---" * 6 + "|", sep="\n")
-    for name in sys.argv[1:] or _MODELS:
+    parser = argparse.ArgumentParser("tools/dev bench training", description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=_MODELS, default=_MODELS, help="(default: all)")
+    parser.add_argument("--rounds", type=positive, default=3, help="turns that each engine takes (default: 3)")
+    add_publish_option(parser, Path("docs/training.md"))
+    options = parser.parse_args()
+    rows = []
+    for name in options.models:
         with tempfile.TemporaryDirectory() as folder:
             in_new_process(_export, name, Path(folder))
             for threads in (1, 2):
                 engines = [(_our_step, Path(folder), threads), (_eager_step, name, threads)]
-                rounds = [[in_new_process(_measure, *engine) for engine in engines] for _ in range(_ROUNDS)]
+                rounds = [[in_new_process(_measure, *engine) for engine in engines] for _ in range(options.rounds)]
                 ours, eager = ([*map(statistics.median, zip(*runs, strict=True))] for runs in zip(*rounds, strict=True))
                 np.testing.assert_allclose(ours[0], eager[0], atol=1e-3, err_msg=f"{name} learns otherwise")
-                print(f"| {name} | {threads} | {ours[1]:.3g} | {eager[1]:.3g} | {ours[2]:.0f} | {eager[2]:.0f} |")
+                times = f"{ours[1]:.3g}", f"{eager[1]:.3g}", f"{eager[1] / ours[1]:.2f}×"
+                rows.append([name, threads, *times, f"{ours[2]:.0f}", f"{eager[2]:.0f}"])
+    header = ["Model", "Threads", "rushlight, ms", "PyTorch, ms", "Speed", "rushlight, MB", "PyTorch, MB"]
+    publish_table(f"- Machine: {describe_machine()}\n\n{table(header, rows, labels=2)}", options.publish)
 
 
 if __name__ == "__main__":

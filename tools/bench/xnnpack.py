@@ -10,6 +10,7 @@ from .machine import describe
 from .measure import TOLERANCE
 from .models import MODELS
 from .prepare import Case, cached_file, prepare
+from .publish import add_publish_option, publish_table
 from .race import Figures, in_new_process, positive, race
 from .report import megabytes, milliseconds, table
 
@@ -45,6 +46,7 @@ def main() -> int:
     parser.add_argument("models", nargs="*", help=f"(default: {' '.join(FIVE_MODELS)})")
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2], help="(default: 1 2)")
     parser.add_argument("--rounds", type=positive, default=3, help="turns that each pairing takes (default: 3)")
+    add_publish_option(parser, Path("docs/executorch.md"))
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := [model for model in options.models if model not in MODELS]:
@@ -60,7 +62,8 @@ def main() -> int:
             rows.append([model, threads, *times, " / ".join(memory), f"{error:.1e}"])
             worst = max(worst, error)
     header = ["Model", "Threads", *(f"{pairing}, ms" for pairing in _RUNTIMES), "Growth here / there, MB", "Error"]
-    print(describe([THEIRS], {}), table(header, rows, labels=2), sep="\n\n")
+    text = f"{describe([THEIRS], {})}\n\n{table(header, rows, labels=2)}"
+    publish_table(text, options.publish if worst <= TOLERANCE else None)
     return int(worst > TOLERANCE)
 
 

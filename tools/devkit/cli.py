@@ -121,15 +121,15 @@ def _fuzz(arguments: list[str]) -> int:
 
 
 def _bench(arguments: list[str]) -> int:
-    """Race rushlight against other engines. A first word of quantized, xnnpack, text or training picks another race."""
+    """Race rushlight against other engines. Other races: quantized, xnnpack, text, training and exporting."""
     race, options = "".join(arguments[:1]), arguments[1:]
     if race == "text" and not any(option.startswith(("--llama-cpp", "-h", "--help")) for option in options):
         setup()
         options.append(f"--llama-cpp={conda_packages('llama.cpp') / 'bin'}")
     if race in ("quantized", "xnnpack", "text"):
         return _run_python(PEERS, ["-m", f"tools.bench.{race}", f"--cache={CACHE}/bench", *options], cwd=ROOT)
-    if race == "training":
-        return _run_python(DEV, ["-m", "tools.bench.training", *options], cwd=ROOT)
+    if race in ("training", "exporting"):
+        return _run_python(DEV if race == "training" else PEERS, ["-m", f"tools.bench.{race}", *options], cwd=ROOT)
     command = ["-m", "tools.bench", f"--cache={CACHE}/bench", *arguments]
     if {"-h", "--help"} & set(arguments):
         # The help should not cost the several gigabytes of the peers' environment.

@@ -1,6 +1,5 @@
 """Pins what programs may rely on. A line of public_surface.txt may grow, and is never removed: see docs/promises.md."""
 
-import dataclasses
 import enum
 import importlib
 import inspect
@@ -44,8 +43,7 @@ def class_lines(name, cls):
         yield f"{name} is a {cls.__base__.__name__}"
         return
     yield name + ("" if cls.__name__ in RESULTS else signature(cls))
-    fields = {field.name for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else set()
-    for member in sorted({*vars(cls), *fields}):
+    for member in sorted({*vars(cls), *inspect.get_annotations(cls)}):
         value = vars(cls).get(member)
         is_argument = cls.__name__ not in RESULTS and member in inspect.signature(cls).parameters
         if (member == "__call__" or not member.startswith("_")) and not is_argument:
@@ -76,7 +74,8 @@ def command_lines():
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         for parameter in command.params:
             spellings = "/".join([*parameter.opts, *parameter.secondary_opts])
-            yield f"$ rushlight {name} {spellings}{' (required)' * parameter.required}"
+            default = f" = {parameter.default}" if parameter.default else ""
+            yield f"$ rushlight {name} {spellings}{' (required)' if parameter.required else default}"
 
 
 def test_the_surface_is_the_pinned_one():

@@ -17,6 +17,7 @@ from rushlight.exir.ir.nodes import (
     first_result_alone,
     insert,
     insert_constant,
+    named_args,
     origin_of,
     replace,
     tensor_type,
@@ -61,23 +62,29 @@ def _batch_norm(node: fx.Node, x: fx.Node, *statistics: Any) -> None:
 
 
 def _group_norm(node: fx.Node, x: fx.Node, weight: Any, bias: Any, *sizes_and_eps: Any) -> None:
-    *_, groups, eps = sizes_and_eps
-    result = first_result_alone(node)
-    if result is None or not has_plain_options(groups, eps) or not all(map(is_float32, filter(None, [weight, bias]))):
+    if (result := first_result_alone(node)) is not None:
+        _normalize_groups(result, x, weight, bias, *sizes_and_eps[-2:])
+
+
+def is_fusable_instance_norm(x: Tensor, weight: Any, bias: Any, means: Any, variances: Any, *rest: Any) -> bool:
+    """It stays whole, since PyTorch's own way takes the images for more channels, which needs another layout."""
+    return bool(rest[0]) and means is None and variances is None and x.ndim == 4 and x.dtype is torch.float32
+
+
+def _instance_norm(node: fx.Node, x: fx.Node, weight: Any, bias: Any, *rest: Any) -> None:
+    channels = tensor_type(x).shape[1]
+    if isinstance(channels, int):
+        _normalize_groups(node, x, weight, bias, channels, named_args(node)["eps"])
+
+
+def _normalize_groups(result: fx.Node, x: fx.Node, weight: Any, bias: Any, groups: int, eps: float) -> None:
+    if not has_plain_options(groups, eps) or not all(map(is_float32, filter(None, [weight, bias]))):
         return
     last, activation = activation_after(result) or (result, Activation())
     fused = _on_pixels(insert(last, tensor_type(last), operators.group_norm, x, groups, weight, bias, eps, *activation))
     fused.meta["needs"] |= {2: (0,), 3: (0,)}
-    fused.meta["origin"] = origin_of(node)
+    fused.meta["origin"] = origin_of(result)
     replace(last, fused)
-
-
-def instance_norm_as_group_norm(x: Tensor, weight: Any, bias: Any, means: Any, variances: Any, *rest: Any) -> Any:
-    """PyTorch's own way takes the images for more channels, which channels-last ones are not."""
-    uses_input, _, eps, _ = rest
-    if uses_input and means is None and variances is None and x.ndim == 4 and x.dtype is torch.float32:
-        return torch.group_norm(x, x.shape[1], weight, bias, eps)
-    return aten.instance_norm.default.decompose(x, weight, bias, means, variances, *rest)
 
 
 def _on_pixels(fused: fx.Node) -> fx.Node:
@@ -89,5 +96,6 @@ _RULES: dict[object, Any] = {
     aten.max_pool2d_with_indices.default: _max_pool,
     aten.mean.dim: _mean,
     aten.native_group_norm.default: _group_norm,
+    aten.instance_norm.default: _instance_norm,
     aten._native_batch_norm_legit_no_training.default: _batch_norm,
 }

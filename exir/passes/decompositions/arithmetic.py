@@ -29,12 +29,17 @@ def _polar(size: Tensor, angle: Tensor) -> Tensor:
     return torch.complex(size * angle.cos(), size * angle.sin())
 
 
+# Releases of PyTorch differ on this.
+_MINUS_ZERO_HAS_AN_ANGLE = bool(torch.tensor(-0.0, device="cpu").angle())
+
+
 @rewrite(aten.angle.default)
 def _angle(x: Tensor) -> Tensor:
     if x.is_complex():
         return torch.atan2(x.imag, x.real)
     x = _inexact(x)
-    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+    is_negative = (x < 0) | (1 / x < 0) if _MINUS_ZERO_HAS_AN_ANGLE else x < 0
+    return torch.where(x.isnan(), x, is_negative.to(x.dtype) * math.pi)
 
 
 @rewrite(aten.round.decimals)

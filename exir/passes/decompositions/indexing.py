@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from rushlight.exir.passes.decompositions.table import aten, rewrite
 
@@ -26,6 +27,22 @@ def _take(x: Tensor, index: Tensor) -> Tensor:
 @rewrite(aten.put.default)
 def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     return x.flatten().index_put([index.flatten()], source.flatten(), accumulate).view(x.shape)
+
+
+def _never_negative(index: Tensor, x: Tensor, dim: int) -> Tensor:
+    """The same indices, after a look-up that fails on a negative one, which `index_put` would count from the end."""
+    zeros = (index.flatten()[:1].sum() * 0).expand(x.shape[dim] if x.ndim else 1)
+    return index + zeros.index_select(0, index.flatten()).view(index.shape)
+
+
+@rewrite(aten.index_add.default)
+def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Any:
+    return decomposition_table[aten.index_add.default](x, dim, _never_negative(index, x, dim), source, alpha=alpha)
+
+
+@rewrite(aten.index_copy.default)
+def _index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+    return decomposition_table[aten.index_copy.default](x, dim, _never_negative(index, x, dim), source)
 
 
 def _is_all_its_storage(x: Tensor) -> bool:

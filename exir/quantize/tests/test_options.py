@@ -69,6 +69,7 @@ def test_calibration_comes_in_many_forms(model):
     expected = buffer([(X[:2],), (X[2:],)])
     assert buffer(batch.numpy() for batch in X.split(2)) == expected
     assert buffer([{"input": X}]) == expected
+    assert buffer([(X[:3],), (X[3:],)]) == expected
     assert buffer([(X[:2],)]) != expected
 
 

@@ -33,6 +33,15 @@ def test_matches(name):
     matches_eager(function, (x,))
 
 
+@pytest.mark.parametrize("backend", ["native", "portable"])
+@pytest.mark.parametrize("function", [torch.index_add, torch.index_copy])
+def test_a_negative_index_fails_where_it_does_in_pytorch(function, backend):
+    inputs = torch.zeros(2, 4), torch.tensor([3, 0]), torch.ones(2, 2)
+    program = matches_eager(lambda x, index, source: function(x, 1, index, source), inputs, backend=backend)
+    with pytest.raises(rushlight.RunError, match=r"index -1 is outside \[0, 4\)"):
+        rushlight.load(program.buffer)(inputs[0], inputs[1] - 1, inputs[2])
+
+
 SAME_DRAWS = {
     "like": lambda x: (torch.rand_like(x), torch.randn_like(x), torch.randint_like(x, 3, 9)),
     "uniform": lambda x: x.clone().uniform_(-2, 5),

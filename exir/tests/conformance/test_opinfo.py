@@ -4,6 +4,7 @@ import collections
 import os
 
 import pytest
+import torch
 
 from rushlight.exir.tests.conformance.opinfo import Verdict, entries, judge
 
@@ -22,6 +23,13 @@ REFUSED = {
     "sparse.sampled_addmm": "sparse",
     "to_sparse": "sparse",
 }
+if torch.__version__ >= "2.16":
+    REFUSED |= {
+        "nn.functional.grid_sample": "its samples now include bicubic sampling of volumes",
+        "nn.functional.interpolate.inter-area": "a new mode",
+        "nn.functional.linear_cross_entropy.chunked_none": "an operator from outside ATen",
+        "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu": "torch traces its second result with other sizes",
+    }
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -40,6 +40,23 @@ def test_an_eval_method_uses_what_was_learned(shared):
     assert_matches(trainer.module.run("predict", [x]), trained.eval().predict(x))
 
 
+def test_a_spawned_module_has_what_was_learned_and_a_checkpoint_is_no_data(shared, tmp_path):
+    trainer, x = rushlight.Trainer(shared[1].buffer, rushlight.SGD(lr=0.5)), [torch.randn(1, 4)]
+    trainer.step(*batch())
+    np.testing.assert_equal(trainer.module.spawn().run("predict", x), trainer.module.run("predict", x))
+    trainer.save(tmp_path / "state.ptd")
+    with pytest.raises(rushlight.LoadError, match="this is a checkpoint"):
+        rushlight.load(shared[1].buffer, data=tmp_path / "state.ptd")
+
+
+def test_a_step_that_times_out_changes_nothing(shared):
+    trainer = rushlight.Trainer(shared[1].buffer, rushlight.SGD(lr=0.5), timeout=1e-9)
+    before = trainer.state_dict()
+    with pytest.raises(rushlight.RunError, match="timed out"):
+        trainer.step(*batch())
+    np.testing.assert_equal(trainer.state_dict(), before)
+
+
 def test_a_checkpoint_resumes_statistics_and_dropout(shared, tmp_path):
     first, second = (rushlight.Trainer(shared[1].buffer, rushlight.AdamW(lr=0.1)) for _ in range(2))
     batches = [batch() for _ in range(3)]
@@ -106,11 +123,16 @@ def test_frozen_and_unused_parameters_stay_as_they_are():
     assert "rushlight::linear" in kernels_of(program)
 
 
-def test_tied_weights_get_one_gradient():
+def test_tied_weights_get_one_gradient_and_come_back_under_each_name(tmp_path):
     net = nn.Sequential(nn.Embedding(5, 4), nn.Tanh(), nn.Linear(4, 5, bias=False))
     net[2].weight = net[0].weight
     trainer = learns_as_eager(WithLoss(net), (torch.tensor([0, 3, 3]), torch.tensor([1, 2, 4])))
-    assert len(trainer.state_dict()) == 1
+    first, second = trainer.state_dict().values()
+    assert first is second
+    trainer.save(tmp_path / "state.ptd")
+    copies = {name: tensor.clone() for name, tensor in WithLoss(net).state_dict().items()}
+    rushlight.load_checkpoint(copies, tmp_path / "state.ptd")
+    assert_matches([first, second], list(copies.values()), share=0)
 
 
 class Reversed(torch.autograd.Function):

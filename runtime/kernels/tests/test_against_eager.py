@@ -13,7 +13,7 @@ from rushlight import runtime
 from rushlight.runtime.kernels.tests.cases import CASES, Draws
 from rushlight.runtime.kernels.tests.eager import assert_matches_eager
 
-EXAMPLES = int(os.environ.get("RUSHLIGHT_EXAMPLES", 25))
+EXAMPLES = int(os.environ.get("RUSHLIGHT_EXAMPLES", 100))
 DTYPES = runtime.operators()
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

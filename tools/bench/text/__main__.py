@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from ..machine import describe_machine
-from ..publish import with_figures
+from ..publish import add_publish_option, publish_table
 from ..race import in_new_process, positive
 from ..report import megabytes, table
 from . import llama_cpp, ours, workload
@@ -24,7 +24,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("--threads", type=positive, default=2, help="(default: 2)")
     parser.add_argument("--rounds", type=positive, default=3, help="turns that each file takes (default: 3)")
     parser.add_argument("--speed-only", action="store_true", help="skip perplexity, which takes most of the time")
-    parser.add_argument("--publish", action="store_true", help=f"write the table into {_PAGE}")
+    add_publish_option(parser, _PAGE)
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -89,9 +89,7 @@ def main() -> None:
     text = (
         f"- Machine: {describe_machine()}; threads={options.threads}\n\n{table(header, [*map(row, files)], labels=1)}"
     )
-    print(text)
-    if options.publish:
-        _PAGE.write_text(with_figures(_PAGE.read_text(), text))
+    publish_table(text, options.publish)
 
 
 if __name__ == "__main__":

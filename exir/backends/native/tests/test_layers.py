@@ -190,6 +190,25 @@ def test_a_group_norm_changes_no_layout(norm):
     assert kernels == ["clone", "conv2d", "group_norm", "conv2d", "clone"]
 
 
+@pytest.mark.parametrize(
+    ("model", "x"),
+    [
+        (nn.InstanceNorm1d(4), randn(2, 4, 9)),
+        (nn.InstanceNorm2d(4), randn(2, 4, 3, 3)),
+        (nn.InstanceNorm2d(4, track_running_stats=True), randn(2, 4, 3, 3)),
+        (nn.Sequential(nn.Conv2d(4, 4, 1), nn.InstanceNorm2d(4)).double(), randn(2, 4, 3, 3).double()),
+        (nn.Sequential(nn.Conv3d(4, 4, 1), nn.InstanceNorm3d(4)), randn(2, 4, 3, 3, 3)),
+        (
+            Formula(lambda conv, x: F.instance_norm(conv(x).permute(0, 3, 1, 2)).view(2, -1), nn.Conv2d(4, 4, 1)),
+            randn(2, 4, 5, 3),
+        ),
+    ],
+    ids=["1d", "no convolution", "running statistics", "float64", "3d", "viewed"],
+)
+def test_other_instance_norms(model, x):
+    matches_eager(model, (x,))
+
+
 @pytest.mark.parametrize("options", [{}, {"count_include_pad": False}, {"divisor_override": 5}], ids=str)
 @pytest.mark.parametrize("ceil_mode", [False, True])
 def test_average_pooling_of_channels_last_images(options, ceil_mode):
