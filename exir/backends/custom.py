@@ -62,7 +62,7 @@ def _kernel_of(op: OpOverload) -> CustomKernel:
     letters = []
     for argument in op._schema.arguments:
         is_optional = isinstance(argument.type, torch.OptionalType)
-        kind = str(argument.type.getElementType() if is_optional else argument.type)  # type: ignore[attr-defined]
+        kind = str(argument.type.getElementType() if is_optional else argument.type)
         if kind not in _LETTERS:
             raise refusal(f"a kernel takes tensors, numbers, strings and lists of ints, but {argument.name} is {kind}")
         letters.append(_LETTERS[kind] + "?" * is_optional)

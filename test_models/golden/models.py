@@ -1,5 +1,7 @@
 """Small models that together reach every rushlight:: operator. Layers stand side by side, so errors don't add up."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -51,8 +53,8 @@ class Totals(nn.Module):
         self.total = nn.Buffer(torch.arange(4.0))
 
     def forward(self, x: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
-        self.total += x.sum(0)
-        kept = count.item()
+        self.total.add_(x.sum(0))
+        kept = cast(int, count.item())
         torch._check(kept >= 0)
         torch._check(kept <= 4)
         return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), self.total.narrow(0, 0, kept) * 2
