@@ -77,7 +77,7 @@ class LlamaCpp:
         return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
 
     def _run(self, program: str, *arguments: object) -> subprocess.CompletedProcess[str]:
-        command = [self.programs / program, *map(str, arguments)]
+        command = [str(word) for word in (self.programs / program, *arguments)]
         result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
         if result.returncode:
             raise RuntimeError(f"{program} failed:\n{result.stderr}")
