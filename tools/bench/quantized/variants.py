@@ -59,8 +59,13 @@ def _export_executorch(example: Example, path: Path, calibration: list[Arrays]) 
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+    class Quantizer(xnnpack.XNNPACKQuantizer):  # type: ignore[misc]
+        def transform_for_annotation(self, model: Any) -> Any:
+            # This step makes floats of the numbers in index arithmetic too, and only the static mode needs it.
+            return super().transform_for_annotation(model) if calibration else model
+
     config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=not calibration)
-    observed = prepare_pt2e(torch.export.export(*example).module(), xnnpack.XNNPACKQuantizer().set_global(config))
+    observed = prepare_pt2e(torch.export.export(*example).module(), Quantizer().set_global(config))
     for sample in calibration or [list(example[1])]:
         observed(*map(torch.as_tensor, sample))
     ENGINES["executorch"].export((convert_pt2e(observed), example[1]), path)
