@@ -28,8 +28,7 @@ struct Pass {
   int64_t to_upcoming_scales;
   const float* bias;  // Whole vectors of it.
   // The part of the upcoming weights that is still to be fetched, which the tiles take at an even pace.
-  const std::byte* fetch;
-  int64_t fetch_step;
+  Prefetch prefetch;
 };
 
 // How many lines a tile fetches in each step. A short one must keep up with what it uses.
@@ -64,8 +63,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   const int64_t column = vector * kLanes;
   const int64_t left_stride = strip.left.stride;
   const int64_t panel_bytes = pass.panel_bytes;
-  const int64_t fetch_step = pass.fetch_step;
-  const std::byte* fetch = pass.fetch;
+  Prefetch prefetch = pass.prefetch;
   const std::byte* left = strip.left.data + row * left_stride;
   const GroupScale* left_scales = strip.left.scales + row;
   const std::byte* right = strip.right.panels + place_of(vector, panel_bytes, 4);
@@ -86,7 +84,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
     }
     const std::byte* end = right + HWY_MIN(pass.group_bytes, last - right);
     do {
-      RL_UNROLL for (int i = 0; i < kFetches; ++i, fetch += fetch_step) __builtin_prefetch(fetch, 0, 2);
+      RL_UNROLL for (int i = 0; i < kFetches; ++i) prefetch.advance();
       RL_UNROLL for (int part = 0; part < Step::kParts; ++part, left += 4) {
         Ints weights[Vectors];
         RL_UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -111,7 +109,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
       }
     }
     if (right == last) {
-      pass.fetch = fetch;
+      pass.prefetch = prefetch;
       return finish_tile(totals, strip.epilogue, strip.columns - column, strip.out, row * strip.out_stride + column,
                          strip.out_stride);
     }
@@ -164,8 +162,7 @@ void multiply_strip(const IntegerStrip& strip) {
             right.panel_scale_bytes(),
             strip.upcoming.scales - right.scales,
             bias,
-            strip.upcoming.panels,
-            0};
+            {}};
 
   // Tiles of nearly equal height, as for floats.
   const auto vectors = static_cast<int>(divide_up(strip.columns, kLanes));
@@ -174,7 +171,8 @@ void multiply_strip(const IntegerStrip& strip) {
   const int64_t taller = strip.rows % bands;
   const int64_t fetches_in_step =
       bands * divide_up(vectors, tiles.most_vectors) * fetches(height, HWY_MIN(vectors, tiles.most_vectors));
-  pass.fetch_step = HWY_MIN(divide_up(divide_up(strip.columns, kPanel) * kStepBytes, fetches_in_step), kStepBytes);
+  const int64_t panels = divide_up(strip.columns, kPanel);
+  pass.prefetch = {strip.upcoming.panels, Prefetch::step_for(fetches_in_step / panels)};
   for (int64_t band = 0, row = 0; band < bands; ++band) {
     const int count = height + (band < taller ? 1 : 0);
     if (strip.is_far && band + 1 < bands) {
@@ -183,6 +181,7 @@ void multiply_strip(const IntegerStrip& strip) {
     }
     for (int v = 0; v < vectors; v += tiles.most_vectors) {
       tiles.functions[(HWY_MIN(vectors - v, tiles.most_vectors) - 1) * tiles.most_rows + count - 1](pass, row, v);
+      if (pass.prefetch.has_reached(strip.upcoming.panels + panels * pass.panel_bytes)) pass.prefetch = {};
     }
     if (!strip.epilogue.activation.only_clamps()) {
       activate_rows(strip.epilogue.activation, strip.out + row * strip.out_stride, strip.out_stride, count,

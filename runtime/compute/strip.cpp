@@ -21,12 +21,6 @@ constexpr int kTileVectors = kRegisters / 8;
 constexpr int kMostRows = kRegisters == 32 ? 8 : 6;
 constexpr int tile_rows(int64_t vectors) { return vectors == kTileVectors ? 6 : kMostRows; }
 
-// Each step of a tile's loop prefetches one address, and then moves it on by `step` bytes.
-struct Prefetch {
-  const char* address;
-  int64_t step;
-};
-
 template <int Rows, int Vectors>
 void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch prefetch) {
   const int64_t columns = strip.right.columns - column;
@@ -43,8 +37,7 @@ void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch pre
   const float* right = strip.right.data + column / kPanel * panel_stride + column % kPanel;
   for (int64_t run = strip.runs; run > 0; --run, left += strip.run_stride - strip.depth) {
     for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
-      __builtin_prefetch(prefetch.address, 0, 2);
-      prefetch.address += prefetch.step;
+      prefetch.advance();
       Vector weights[Vectors];
       RL_UNROLL for (int v = 0; v < Vectors; ++v) {
         weights[v] = load(right + v * kLanes / kPanel * panel_stride + v * kLanes % kPanel);
@@ -72,15 +65,13 @@ constexpr auto kTiles = tile_table(std::make_integer_sequence<int, kTileVectors 
 class Lookahead {
  public:
   Lookahead(const Strip& strip, int tiles) : strip_(strip), panels_((strip.upcoming.columns + kPanel - 1) / kPanel) {
-    if (panels_ == 0) return;
-    const int rounds = HWY_MAX(tiles / static_cast<int>(panels_), 1);
-    step_ = (kRowBytes + rounds - 1) / rounds;
+    if (panels_ > 0) step_ = Prefetch::step_for(tiles / static_cast<int>(panels_));
   }
 
   Prefetch next() {
-    if (panels_ == 0 || fetched_ >= kRowBytes) return {reinterpret_cast<const char*>(&strip_), 0};
+    if (panels_ == 0 || fetched_ >= kRowBytes) return {};
     const auto* panel = reinterpret_cast<const char*>(strip_.upcoming.data + panel_ * strip_.upcoming.stride);
-    const Prefetch prefetch{panel + fetched_ * strip_.depth, HWY_MIN(step_, kRowBytes - fetched_)};
+    const Prefetch prefetch(panel + fetched_ * strip_.depth, step_);
     if (++panel_ == panels_) {
       panel_ = 0;
       fetched_ += step_;

@@ -12,6 +12,36 @@
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 
+// Walks through the next weights while a tile works, and asks for each cache line once: an Intel core stalls on a
+// prefetch of a line that is already on its way. As made by default, it fetches nothing.
+class Prefetch {
+ public:
+  static constexpr int64_t kLineBytes = 64;
+
+  // The step that is through a line in at most that many calls. It divides a line into a few parts, so that the branch
+  // in `advance` is easy to predict.
+  static int64_t step_for(int64_t calls) {
+    int64_t step = kLineBytes / 8;
+    while (step < kLineBytes && step * calls < kLineBytes) step *= 2;
+    return step;
+  }
+
+  Prefetch() = default;
+  Prefetch(const void* start, int64_t step) : address_(reinterpret_cast<uintptr_t>(start) & -step), step_(step) {}
+
+  HWY_INLINE void advance() {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may pass the end of the weights.
+    if (HWY_UNLIKELY(address_ % kLineBytes == 0)) __builtin_prefetch(reinterpret_cast<const void*>(address_), 0, 2);
+    address_ += step_;
+  }
+
+  bool has_reached(const void* end) const { return address_ >= reinterpret_cast<uintptr_t>(end); }
+
+ private:
+  uintptr_t address_ = 1;
+  int64_t step_ = 0;
+};
+
 // Calls body(v, place) for each vector of a tile's row, of which `columns` floats exist.
 template <int Vectors, class Body>
 HWY_INLINE void for_each_place(int64_t columns, const Body& body) {
