@@ -173,6 +173,33 @@ TEST(IntegerProduct, SharesOutBlocksAndStrips) {
   expect_convolves(linear(1, 700, 330), {Activation::Kind::Tanh});
 }
 
+TEST(IntegerProduct, HasEveryRemainderOfRowsAndColumns) {
+  for (const int64_t rows : {16, 17, 47}) {
+    for (const int64_t columns : {1, 21, 48, 64}) expect_convolves(linear(rows, 192, columns));
+  }
+  expect_convolves(linear(40, 64, 150), {Activation::Kind::Tanh});
+}
+
+TEST(IntegerProduct, GivesARowTheSameBitsAloneAsAmongMany) {
+  constexpr int64_t kRows = 35, kDepth = 128, kColumns = 40;
+  const Guarded in(kRows * kDepth, 6);
+  const Guarded bias(kColumns, 7);
+  for (const Format format : kFormats) {
+    const Weights weights(format, 1, kDepth, kColumns);
+    const auto multiply_rows = [&](int64_t first, int64_t rows, float* out) {
+      const Geometry g = linear(rows, kDepth, kColumns);
+      const Scratch scratch = convolution_scratch(g, weights.layer);
+      const Guarded memory(round_up(static_cast<int64_t>(scratch.per_worker / sizeof(float)), kPanel));
+      convolve(g, in.data() + first * kDepth, weights.layer, {bias.data(), nullptr, {}}, out + first * kColumns,
+               {nullptr, 1, scratch, nullptr, reinterpret_cast<std::byte*>(memory.data())});
+    };
+    std::vector<float> together(kRows * kColumns), alone(together.size());
+    multiply_rows(0, kRows, together.data());
+    for (int64_t row = 0; row < kRows; ++row) multiply_rows(row, 1, alone.data());
+    EXPECT_EQ(together, alone) << format.bits << " bits";
+  }
+}
+
 TEST(IntegerProduct, NeitherOverflowsNorSaturates) {
   constexpr int64_t kDepth = 140'000;  // As one sum of int8s, this would leave int32.
   std::vector<float> rows(2 * kDepth, 2);
