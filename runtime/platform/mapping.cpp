@@ -51,7 +51,13 @@ void Mapping::evict(Span<const std::byte> part) const {
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   const size_t begin = round_up(offset, page);
   const size_t end = (offset + part.size()) / page * page;
-  if (begin < end) madvise(bytes_.data() + begin, end - begin, MADV_DONTNEED);
+  if (begin >= end) return;
+#ifdef __linux__
+  // Reading a small neighbour would map a whole huge page of the file, and bring this part back with it. The advice
+  // splits the mapping, of which a process may have only so many, so small parts go without.
+  if (end - begin >= kHugePage / 8) madvise(bytes_.data() + begin, end - begin, MADV_NOHUGEPAGE);
+#endif
+  madvise(bytes_.data() + begin, end - begin, MADV_DONTNEED);
 }
 
 bool discard_pages([[maybe_unused]] Span<std::byte> start) {

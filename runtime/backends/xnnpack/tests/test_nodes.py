@@ -1,5 +1,8 @@
 """What payloads can say but neither exporter's files show, against NumPy."""
 
+import re
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -29,6 +32,19 @@ def test_constants_need_no_alignment_and_ids_no_order():
     d.graph.constant_data[1].offset = 1
     d.graph.values.reverse()
     assert_near(d.run(x)[0], np.maximum(x @ random(4, 3).T, 0))
+
+
+def test_reading_a_bias_does_not_bring_back_the_packed_weights_beside_it(tmp_path):
+    d, layers, path = Delegate(), 16, tmp_path / "model.pte"
+    x, y = d.input(1, 512), d.output(1, 512)
+    for layer in range(layers):
+        weight, bias = d.constant(np.eye(512, dtype=np.float32)), d.constant(np.ones(512, np.float32))
+        x = d.add(xnn.FullyConnected(x, weight, bias, y if layer == layers - 1 else d.value(1, 512)))
+    path.write_bytes(d.build())
+    module = rushlight.load(path)
+    assert_near(module.run("forward", [np.zeros((1, 512), np.float32)])[0], np.full((1, 512), layers))
+    resident = re.findall(rf"{re.escape(str(path))}\n(?:.*\n)*?Rss: +(\d+) kB", Path("/proc/self/smaps").read_text())
+    assert 0 < sum(map(int, resident)) * 1024 < path.stat().st_size / 8
 
 
 def test_arguments_are_seen_in_their_dim_order():
