@@ -57,7 +57,6 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size) {
 template <class Step, int Rows, int Vectors>
 void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   HWY_ASSUME(0 <= vector && vector < kStripPanels * kPanel);
-  constexpr int kFetches = fetches(Rows, Vectors);
   constexpr int64_t kScaleSize = Step::kBits == 4 ? 2 : 4;
   const IntegerStrip& strip = pass.strip;
   const int64_t column = vector * kLanes;
@@ -84,7 +83,11 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
     }
     const std::byte* end = right + HWY_MIN(pass.group_bytes, last - right);
     do {
-      RL_UNROLL for (int i = 0; i < kFetches; ++i) prefetch.advance();
+      if constexpr (Rows == 1) {
+        prefetch_own_panels<Vectors>(right, panel_bytes, last - right);
+      } else {
+        RL_UNROLL for (int i = 0; i < fetches(Rows, Vectors); ++i) prefetch.advance();
+      }
       RL_UNROLL for (int part = 0; part < Step::kParts; ++part, left += 4) {
         Ints weights[Vectors];
         RL_UNROLL for (int v = 0; v < Vectors; ++v) {

@@ -37,7 +37,11 @@ void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch pre
   const float* right = strip.right.data + column / kPanel * panel_stride + column % kPanel;
   for (int64_t run = strip.runs; run > 0; --run, left += strip.run_stride - strip.depth) {
     for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
-      prefetch.advance();
+      if constexpr (Rows == 1) {
+        prefetch_own_panels<Vectors>(right, panel_stride * 4, ((run - 1) * strip.depth + (end - left)) * kPanel * 4);
+      } else {
+        prefetch.advance();
+      }
       Vector weights[Vectors];
       RL_UNROLL for (int v = 0; v < Vectors; ++v) {
         weights[v] = load(right + v * kLanes / kPanel * panel_stride + v * kLanes % kPanel);

@@ -7,6 +7,7 @@
 #endif
 
 #include "runtime/compute/strip.h"
+#include "runtime/compute/tasks.h"
 #include "runtime/compute/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,6 +42,20 @@ class Prefetch {
   uintptr_t address_ = 1;
   int64_t step_ = 0;
 };
+
+// A tile of one row uses each weight once, and so waits on memory throughout. In place of the next strip, which may
+// fall to another thread, it fetches a little way ahead in each of its own panels, and at their end in the next tile's.
+template <int Vectors>
+HWY_INLINE void prefetch_own_panels(const void* weights, int64_t panel_bytes, int64_t bytes_left) {
+  constexpr int64_t kPanels = divide_up(Vectors * kLanes, kPanel);
+  constexpr int64_t kDistance = int64_t{6} * 1024 / kPanels;
+  const int64_t ahead = kDistance + (bytes_left > kDistance ? 0 : (kPanels - 1) * panel_bytes);
+  RL_UNROLL for (int64_t panel = 0; panel < kPanels; ++panel) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(weights) + ahead + panel * panel_bytes;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may pass the end of the weights.
+    __builtin_prefetch(reinterpret_cast<const void*>(address));
+  }
+}
 
 // Calls body(v, place) for each vector of a tile's row, of which `columns` floats exist.
 template <int Vectors, class Body>

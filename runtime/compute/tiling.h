@@ -10,7 +10,7 @@ class Tiling {
   Tiling(const Product& product, int64_t most_rows, int workers)
       : product_(product),
         panels_(divide_up(product.columns, kPanel)),
-        strips_(divide_up(panels_, kStripPanels)),
+        strips_(count_strips(workers)),
         blocks_(count_blocks(most_rows, workers)) {}
 
   int64_t tasks() const { return product_.batches * blocks_ * strips_; }
@@ -44,6 +44,12 @@ class Tiling {
   }
 
  private:
+  int64_t count_strips(int workers) const {
+    const int64_t strips = divide_up(panels_, kStripPanels);
+    // A single row cannot be split, so only narrower strips can even out the threads' shares.
+    return product_.batches * product_.rows == 1 ? std::min(round_up(strips, workers), panels_) : strips;
+  }
+
   int64_t count_blocks(int64_t most_rows, int workers) const {
     int64_t blocks = divide_up(product_.rows, most_rows);
     // Threads that split the rows each read all of the right side, and those that split the columns all of the left.
