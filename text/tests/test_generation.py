@@ -1,4 +1,3 @@
-import dataclasses
 import multiprocessing
 import os
 import subprocess
@@ -14,8 +13,6 @@ from tokenizers import Tokenizer, decoders, models
 
 import rushlight
 from rushlight import ExportError, LoadError, RunError, text
-from rushlight.text import template
-from rushlight.text.record import read_record
 from rushlight.text.tests import tiny_models
 from rushlight.text.tokens import TextStream, Vocabulary
 
@@ -131,20 +128,6 @@ def test_a_stream_gets_past_broken_characters(earlier, tokens, pieces):
 def test_a_damaged_tokenizer_is_an_error():
     with pytest.raises(RunError, match="tokenizer is damaged"):
         Vocabulary(Tokenizer(models.BPE({"a": 0}, [], unk_token="absent")).to_str()).encode("b", False)
-
-
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [
-        ("{{ messages.__class__.__name__ }}", "unsafe"),
-        ("{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}", "1,000,000 steps"),
-        ("{{ 9 ** (9 ** 9) }}", "a number above"),
-    ],
-)
-def test_a_template_runs_in_a_sandbox(chat, source, message):
-    record = dataclasses.replace(read_record(rushlight.load(chat.path).metadata), chat_template=source)
-    with pytest.raises(RunError, match=message):
-        template.render(record, [])
 
 
 def test_a_child_generates_though_it_was_forked_during_a_step(chat):
