@@ -172,7 +172,7 @@ rushlight_status rushlight_reset(rushlight_module* module) {
 }
 
 size_t rushlight_state_size(const rushlight_module* module) {
-  return module == nullptr ? 0 : module->instance->state_size();
+  return module == nullptr ? 0 : module->instance->snapshot_size();
 }
 
 rushlight_status rushlight_snapshot(rushlight_module* module, void* buffer, size_t size) {

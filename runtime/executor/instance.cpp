@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <functional>
 
 #include "runtime/platform/clock.h"
 #include "runtime/platform/thread_count.h"
@@ -78,24 +80,38 @@ Status Instance::reset_state() {
   return {};
 }
 
-size_t Instance::state_size() const {
-  size_t size = 0;
+// It leaves out the weights, since reading them all would cost as much as a run.
+uint64_t Instance::fingerprint() {
+  const Bytes tables = program().tables();
+  if (!fingerprint_) {
+    fingerprint_ = std::hash<std::string_view>()({reinterpret_cast<const char*>(tables.data()), tables.size()});
+  }
+  return *fingerprint_;
+}
+
+size_t Instance::snapshot_size() const {
+  size_t size = sizeof(uint64_t);
   for (const Span<std::byte> block : state_) size += block.size();
   return size;
 }
 
-Status Instance::save_state(Span<std::byte> buffer) const {
-  RL_REQUIRE(buffer.size() == state_size(), InvalidArgument, "the state has {} bytes, got room for {}", state_size(),
-             buffer.size());
-  std::byte* next = buffer.data();
+Status Instance::save_state(Span<std::byte> buffer) {
+  RL_REQUIRE(buffer.size() == snapshot_size(), InvalidArgument, "a snapshot has {} bytes, got room for {}",
+             snapshot_size(), buffer.size());
+  const uint64_t mark = fingerprint();
+  std::memcpy(buffer.data(), &mark, sizeof mark);
+  std::byte* next = buffer.data() + sizeof mark;
   for (const Span<std::byte> block : state_) next = std::copy(block.begin(), block.end(), next);
   return {};
 }
 
 Status Instance::restore_state(Bytes saved) {
-  RL_REQUIRE(saved.size() == state_size(), InvalidArgument, "expected a snapshot of this program, of {} bytes, got {}",
-             state_size(), saved.size());
-  const std::byte* next = saved.data();
+  RL_REQUIRE(saved.size() == snapshot_size(), InvalidArgument,
+             "expected a snapshot of this program, of {} bytes, got {}", snapshot_size(), saved.size());
+  const uint64_t mark = fingerprint();
+  RL_REQUIRE(std::memcmp(saved.data(), &mark, sizeof mark) == 0, InvalidArgument,
+             "expected a snapshot of this program, got one of another");
+  const std::byte* next = saved.data() + sizeof mark;
   for (const Span<std::byte> block : state_) {
     std::copy_n(next, block.size(), block.data());
     next += block.size();

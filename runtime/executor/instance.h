@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -43,9 +44,9 @@ class Instance {
 
   // The state is the memory whose contents carry over from one run to the next.
   Status reset_state();
-  size_t state_size() const;
-  // Both fail unless the buffer has exactly state_size() bytes.
-  Status save_state(Span<std::byte> buffer) const;
+  // A snapshot is the program's fingerprint and then the state. Both calls need a buffer of exactly its size.
+  size_t snapshot_size() const;
+  Status save_state(Span<std::byte> buffer);
   Status restore_state(Bytes saved);
 
  private:
@@ -53,6 +54,7 @@ class Instance {
       : file_(std::move(file)), options_(options), heap_(options.memory_limit) {}
   Status load_methods();
   Result<Span<std::byte>> allocate_arena(size_t index, Span<const MethodMeta> users);
+  uint64_t fingerprint();
 
   std::shared_ptr<const ProgramFile> file_;
   InstanceOptions options_;
@@ -60,6 +62,7 @@ class Instance {
   HeapAllocator heap_;
   std::vector<Method> methods_;
   std::vector<Span<std::byte>> state_;
+  std::optional<uint64_t> fingerprint_;
   Generator generator_;
   Lock lock_;
 };

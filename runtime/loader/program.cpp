@@ -73,10 +73,10 @@ Status Program::load_tables() {
   }
   RL_REQUIRE(table_size <= file_size, InvalidProgram, "the file is truncated: expected at least {} bytes, got {}",
              table_size, file_size);
-  RL_ASSIGN(const Bytes tables, loader_->load(0, table_size, SegmentKind::Program));
-  RL_REQUIRE(is_aligned(tables.data(), kMinAlignment), InvalidArgument, "a program's address must be a multiple of {}",
+  RL_ASSIGN(tables_, loader_->load(0, table_size, SegmentKind::Program));
+  RL_REQUIRE(is_aligned(tables_.data(), kMinAlignment), InvalidArgument, "a program's address must be a multiple of {}",
              kMinAlignment);
-  root_ = verified_root<fb::Program>(tables, "ET12");
+  root_ = verified_root<fb::Program>(tables_, "ET12");
   RL_REQUIRE(root_ != nullptr, InvalidProgram,
              "the file is truncated or damaged: expected a sound FlatBuffer in its first {} bytes", table_size);
   RL_REQUIRE(root_->version() == 0, NotSupported, "expected a program of version 0, got {}", root_->version());

@@ -65,6 +65,8 @@ class Program {
   void release(Bytes bytes) const;
 
   const fb::Program& root() const { return *root_; }
+  // The FlatBuffer that holds the root: all of the file but its segments.
+  Bytes tables() const { return tables_; }
 
  private:
   Program(DataLoader& loader, std::optional<DataFile> data) : loader_(&loader), data_(data) {}
@@ -75,6 +77,7 @@ class Program {
 
   DataLoader* loader_;
   std::optional<DataFile> data_;
+  Bytes tables_;
   const fb::Program* root_ = nullptr;
   const fb::metadata::Metadata* metadata_ = nullptr;
   const fb::debug::DebugData* debug_ = nullptr;

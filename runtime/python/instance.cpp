@@ -131,9 +131,9 @@ void seed(Instance& instance, uint64_t number) {
 }
 
 py::bytes snapshot(Instance& instance) {
-  py::bytes saved(nullptr, instance.state_size());
+  py::bytes saved(nullptr, instance.snapshot_size());
   const Turn turn = wait_for_turn(instance);
-  check(instance.save_state({reinterpret_cast<std::byte*>(PyBytes_AS_STRING(saved.ptr())), instance.state_size()}));
+  check(instance.save_state({reinterpret_cast<std::byte*>(PyBytes_AS_STRING(saved.ptr())), instance.snapshot_size()}));
   return saved;
 }
 

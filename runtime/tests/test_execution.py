@@ -106,6 +106,14 @@ def test_state_can_be_reset_saved_and_restored(size):
         module.restore(saved[1:])
 
 
+def test_a_snapshot_of_another_program_with_as_much_state_is_refused():
+    module, other = load(accumulator([10, 20]).build()), load(accumulator([10, 20, 30]).build())
+    assert len(other.snapshot()) == len(module.snapshot())
+    with pytest.raises(RunError, match="expected a snapshot of this program, got one of another"):
+        module.restore(other.snapshot())
+    assert module([0, 0]).tolist() == [10, 20]
+
+
 @pytest.mark.parametrize("size", [2, 100_000])
 def test_state_with_no_initial_value_is_reset_to_zeros(size):
     b = Builder()
