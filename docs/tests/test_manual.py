@@ -1,7 +1,10 @@
-"""The manual's Python examples run, and the pages, commands and options that it names exist."""
+"""The manual's examples run, and the pages, commands and options that it names exist."""
 
+import io
 import os
 import re
+import shlex
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +19,17 @@ from rushlight.text.tests import tiny_models
 
 PAGES = {path.name: path.read_text() for path in Path(os.environ["DOCS"]).glob("*.md")}
 PAGES["README.md"] = (Path(os.environ["README"]) / "README.md").read_text()
+EXAMPLES, RUNNER = (Path(os.environ[name]).absolute() for name in ("EXAMPLES", "RUNNER"))
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
+def examples(page, language="python"):
+    return re.findall(rf"```(?:{language})\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
 
 
 class Model(nn.Module):
@@ -78,9 +88,7 @@ WITH_EXAMPLES = [page for page in sorted(PAGES) if examples(page) and page not i
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
-def test_python_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    torch.manual_seed(0)
+def test_python_examples_run_and_print_what_they_say(page, tmp_path, capsys):
     scope = {"rushlight": rushlight, **SETTINGS.get(page, dict)()}
     for example in examples(page):
         exec(example, scope)
@@ -88,6 +96,49 @@ def test_python_examples_run_and_print_what_they_say(page, tmp_path, monkeypatch
     assert set(promised) <= set(capsys.readouterr().out.splitlines())
     for bundle in tmp_path.glob("*.bpte"):
         assert main(["run", str(bundle)]) == 0
+
+
+def test_rushlight_commands_run(monkeypatch):
+    language_model()
+    Path("model.py").write_text("import torch\ndef build(): return torch.nn.Linear(64, 64), (torch.ones(1, 64),)")
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+    lines = [line for page in sorted(PAGES) for example in examples(page, "sh") for line in example.splitlines()]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("rushlight ")]
+    assert commands
+    for command in commands:
+        assert main(command) == 0, command
+
+
+def test_the_runner_example_runs():
+    saved = saved_model()
+    np.save("x.npy", saved["x"])
+    command, printed = examples("embedding.md", "console")[0].split("\n", 1)
+    assert subprocess.check_output([RUNNER, *command.split()[2:]], text=True) == printed
+    np.testing.assert_array_equal(np.load(printed.strip()), saved["expected"])
+
+
+def test_c_and_cpp_examples_are_those_that_run():
+    def statements(code):
+        return re.sub(r"//.*|/\*.*?\*/|#include.*|\s", "", code)
+
+    program = statements(Path(__file__).with_name("examples.cpp").read_text())
+    for example in [*examples("embedding.md", "c|cpp"), *examples("training.md", "c|cpp")]:
+        # Between paragraphs, the program may print what it has.
+        for paragraph in example.split("\n\n"):
+            assert statements(paragraph) in program
+
+
+def test_c_and_cpp_examples_give_what_python_gives():
+    (expected,) = saved_model()["expected"]
+    exec(examples("embedding.md")[0], {})
+    exec(examples("training.md")[0], {})
+    trainer = rushlight.Trainer("classifier.pte", rushlight.AdamW(lr=0.01), max_grad_norm=1.0)
+    printed = [np.float32(line.split()) for line in subprocess.check_output([EXAMPLES], text=True).splitlines()]
+    *outputs, scaled, logits = printed
+    np.testing.assert_array_equal(outputs, [expected] * 3)
+    assert scaled.tolist() == [2, 2, 2]
+    trainer.restore("checkpoint.ptd")
+    np.testing.assert_array_equal([logits], trainer.module.run("predict", [np.ones((1, 4), np.float32)])[0])
 
 
 def test_the_commands_and_options_of_the_sdk_page_are_those_that_exist():
