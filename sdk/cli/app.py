@@ -20,6 +20,8 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for a failure or a budget that was passed, and 2 for a mistake in the command."""
+    # Python has None for a stream that the caller closed.
+    sys.stdin, sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdin, sys.stdout, sys.stderr))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments

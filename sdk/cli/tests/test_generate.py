@@ -24,5 +24,12 @@ def test_from_a_folder_to_a_conversation(cli, monkeypatch):
     assert first["token_ids"] == report["token_ids"]
     assert second["reused_tokens"] >= len(prompt)
 
+    with monkeypatch.context() as closed:
+        for stream in ("stdin", "stdout", "stderr"):
+            closed.setattr(f"sys.{stream}", None)
+        cli("generate", "chat.pte", *greedy)
+        cli("generate", "chat.pte", "Hello", *greedy)
+        cli("profile", "chat.pte", "--sizes", "1=1", "--runs", 1)
+
     assert "context holds 96" in cli.error("generate", "chat.pte", "long " * 20)
     assert "takes --context" in cli.error("export", "tiny chat", "--max-sizes", "0=2", "-o", "x.pte", status=2)
