@@ -7,6 +7,8 @@ from rushlight.sdk.report import columns as c
 from rushlight.sdk.report.document import Column, Section, Table
 from rushlight.sdk.units import format_bytes, format_error, format_milliseconds
 
+_EXCERPT = 200
+
 
 def of_run(report: Record) -> list[Section]:
     values = Column("First values", lambda row: " ".join(map(_short, row["first_values"])))
@@ -38,9 +40,14 @@ def of_description(report: Record) -> list[Section]:
     facts = [
         ("Size", format_bytes(report["bytes"])),
         ("Runs here", "yes" if report["runnable"] else f"no: {report['why_not']}"),
-        *report["metadata"].items(),
+        *((key, _excerpt(value)) for key, value in report["metadata"].items()),
     ]
     return [Section(report["path"], facts), *map(_method, report["methods"])]
+
+
+def _excerpt(text: str) -> str:
+    """Metadata can be a whole tokenizer."""
+    return text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}... ({len(text):,} characters; --json has them all)"
 
 
 def _signature(method: Record) -> str:

@@ -31,5 +31,10 @@ def test_from_a_folder_to_a_conversation(cli, monkeypatch):
         cli("generate", "chat.pte", "Hello", *greedy)
         cli("profile", "chat.pte", "--sizes", "1=1", "--runs", 1)
 
+    tokenizer = cli.json("inspect", "chat.pte")["metadata"]["rushlight.tokenizer"]
+    shown = cli("inspect", "chat.pte").out
+    assert f"({len(tokenizer):,} characters" in shown
+    assert tokenizer[-100:] not in shown
+
     assert "context holds 96" in cli.error("generate", "chat.pte", "long " * 20)
     assert "takes --context" in cli.error("export", "tiny chat", "--max-sizes", "0=2", "-o", "x.pte", status=2)
