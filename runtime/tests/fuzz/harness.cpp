@@ -5,12 +5,10 @@
 #include <random>
 #include <vector>
 
-#include "runtime/backends/registry.h"
-#include "runtime/core/generator.h"
-#include "runtime/executor/method.h"
-#include "runtime/kernels/registry.h"
 #include "runtime/loader/flatbuffer.h"
 #include "runtime/tests/fuzz/exact_allocator.h"
+#include "runtime/tests/fuzz/machine.h"
+#include "runtime/trace/etdump_writer.h"
 #include "runtime/training/checkpoint.h"
 #include "schema/program_generated.h"
 
@@ -29,36 +27,31 @@ size_t program_size(Bytes input) {
   return input.size();
 }
 
-// Round 0 gives zeros at the upper bounds. Round 1 gives other elements, and shortens a dynamic first axis.
-Status set_inputs(Method& method, int round, Allocator& allocator) {
-  for (size_t i = 0; i < method.meta().num_inputs(); ++i) {
-    if (!method.input(i).is_tensor()) {
-      RL_TRY(method.set_input(i, Value(method.input(i))));
-      continue;
-    }
+// The first round gives zeros at the upper bounds. Later ones give other elements, and shorten one dynamic axis.
+Result<Span<Value>> make_inputs(Method& method, int round, Allocator& allocator) {
+  RL_ASSIGN(const Span<Value> values, allocator.make_array<Value>(method.meta().num_inputs()));
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = method.input(i);
+    if (!values[i].is_tensor()) continue;
     RL_ASSIGN(TensorInfo info, method.meta().input_tensor(i));
-    RL_ASSIGN(std::byte * data, allocator.allocate(info.nbytes, 1));
+    if (info.is_dynamic && round > 0 && round <= static_cast<int>(info.sizes.size())) info.sizes[round - 1] /= 2;
+    RL_ASSIGN(Tensor * tensor, allocator.make<Tensor>(Tensor::contiguous(info.dtype, info.sizes, nullptr)));
     const size_t item = element_size(info.dtype);
-    for (size_t at = 0; round == 1 && at < info.nbytes; at += item) {
+    const size_t nbytes = tensor->nbytes();
+    RL_ASSIGN(std::byte * data, allocator.allocate(nbytes, item));
+    tensor->set_data(data, nbytes);
+    for (size_t at = 0; round > 0 && at < nbytes; at += item) {
       const bool is_float = (kFloats | kComplex).has(info.dtype);
       data[is_float ? at + item - 1 : at] = static_cast<std::byte>(is_float ? 0x3d + at / item * 67 : at / item % 2);
     }
-    Tensor tensor = Tensor::contiguous(info.dtype, info.sizes, data);
-    if (round == 1 && info.is_dynamic && !info.sizes.empty()) {
-      info.sizes[0] /= 2;
-      Tensor shorter = Tensor::contiguous(info.dtype, info.sizes, data);
-      if (method.set_input(i, Value::of_tensor(&shorter)).ok()) continue;
-    }
-    RL_TRY(method.set_input(i, Value::of_tensor(&tensor)));
+    values[i] = Value::of_tensor(tensor);
   }
-  return {};
+  return values;
 }
 
-Status run(Method& method, int round) {
-  ExactAllocator allocator;
+Status execute(Method& method, Tracer* tracer, Allocator& allocator) {
   Budget budget;
-  RL_TRY(set_inputs(method, round, allocator));
-  RL_TRY(method.execute(nullptr, &budget));
+  RL_TRY(method.execute(tracer, &budget));
   for (size_t i = 0; i < method.meta().num_outputs(); ++i) {
     if (!method.output(i).is_tensor()) continue;
     const Tensor& output = method.output(i).tensor();
@@ -66,6 +59,33 @@ Status run(Method& method, int round) {
     copy_elements(Tensor::contiguous(output.dtype(), output.sizes(), copy), output);
   }
   return {};
+}
+
+// As the bindings run a method. The memory is freed afterwards, so a sanitizer sees if the next run uses it.
+Status run_with_loans(Method& method, int round) {
+  ExactAllocator allocator;
+  ETDumpWriter writer(ETDumpWriter::Detail::Tensors, size_t{1} << 20);
+  const Status status = [&]() -> Status {
+    RL_ASSIGN(const Span<Value> inputs, make_inputs(method, round, allocator));
+    RL_TRY(method.lend_inputs(inputs));
+    for (size_t i = 0; i < method.meta().num_outputs(); ++i) {
+      if (!method.can_lend_output(i)) continue;
+      RL_ASSIGN(const TensorInfo info, method.meta().output_tensor(i));
+      RL_ASSIGN(std::byte * room, allocator.allocate(info.nbytes, element_size(info.dtype)));
+      method.lend_output(i, room);
+    }
+    return execute(method, round == 0 ? nullptr : &writer, allocator);
+  }();
+  method.end_loans();
+  if (round > 0) writer.etdump();
+  return status;
+}
+
+Status run_with_copies(Method& method, int round) {
+  ExactAllocator allocator;
+  RL_ASSIGN(const Span<Value> inputs, make_inputs(method, round, allocator));
+  RL_TRY(method.set_inputs(inputs));
+  return execute(method, nullptr, allocator);
 }
 
 // Restores the checkpoint, if there is one, and takes a step.
@@ -79,9 +99,10 @@ Status train(Bytes program, const Result<DataFile>& checkpoint) {
   RL_ASSIGN(auto trainer, Trainer::create(*instance, "forward", optimizer));
   if (checkpoint.ok()) RL_TRY(Checkpoint::restore_from(*trainer, *checkpoint, false));
   RL_ASSIGN(Method * method, instance->method("forward"));
-  ExactAllocator inputs;
+  ExactAllocator allocator;
   Budget budget;
-  RL_TRY(set_inputs(*method, 1, inputs));
+  RL_ASSIGN(const Span<Value> inputs, make_inputs(*method, 1, allocator));
+  RL_TRY(method->set_inputs(inputs));
   return trainer->step([&] { return method->execute(nullptr, &budget); }).status();
 }
 
@@ -105,6 +126,7 @@ void change_word(Span<std::byte> bytes, size_t at, std::minstd_rand& random) {
 }  // namespace
 
 Outcome exercise(Bytes input) {
+  const Machine machine(input);
   ExactAllocator files;
   const size_t size = program_size(input);
   BufferLoader program_loader(files.copy(input.subspan(0, size)));
@@ -120,11 +142,10 @@ Outcome exercise(Bytes input) {
   Outcome outcome = Outcome::NoMethodLoaded;
   for (size_t i = 0; i < program->num_methods(); ++i) {
     ExactAllocator allocator;
-    Generator generator;
-    const Environment environment = {builtin_operators(), builtin_backends(), nullptr, 1, &generator};
-    Result<Method> method = Method::load(*program, program->method_meta(i)->name(), environment, {allocator});
-    for (int round = 0; method.ok() && round < 2; ++round) {
-      outcome = std::max(outcome, run(*method, round).ok() ? Outcome::Ran : Outcome::NoRunSucceeded);
+    Result<Method> method = Method::load(*program, program->method_meta(i)->name(), machine.environment(), {allocator});
+    for (int round = 0; method.ok() && round < 3; ++round) {
+      const Status status = round < 2 ? run_with_loans(*method, round) : run_with_copies(*method, round);
+      outcome = std::max(outcome, status.ok() ? Outcome::Ran : Outcome::NoRunSucceeded);
     }
   }
   return outcome;

@@ -1,11 +1,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/core/generator.h"
 #include "runtime/executor/single_call.h"
-#include "runtime/kernels/registry.h"
 #include "runtime/tests/fuzz/exact_allocator.h"
 #include "runtime/tests/fuzz/harness.h"
+#include "runtime/tests/fuzz/machine.h"
 
 namespace rushlight::fuzz {
 namespace {
@@ -136,8 +135,8 @@ bool exercise_operator(Bytes choices) {
     if (!value.ok()) return false;
     args.push_back(*value);
   }
-  Generator generator;
-  return call_once(op, args, {{}, {}, nullptr, 1, &generator}, allocator).ok();
+  const Machine machine(choices);
+  return call_once(op, args, machine.environment(), allocator).ok();
 }
 
 }  // namespace rushlight::fuzz
