@@ -109,7 +109,7 @@ class Block {
     for (int64_t i = 0; i < queries_.size(); ++i) {
       if (i == 0 || !same_mask) mask = mask_row(queries_.begin + i);
       tops[i] = mask_scores(scratch_ + layout_.scores + i * layout_.score_stride, keys_seen_by(queries_.begin + i),
-                            a_.scale, mask);
+                            a_.scale, mask, a_.fills);
     }
     for (int64_t i = 0; i < queries_.size(); ++i) {
       float* row = scratch_ + layout_.scores + i * layout_.score_stride;

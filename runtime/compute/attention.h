@@ -41,6 +41,7 @@ struct Attention {
   Heads<const uint8_t> allowed;
   bool causal = false;  // Query i sees keys 0 to i.
   bool safe = true;     // A query whose keys are all masked gives zeros, where a plain softmax gives NaN.
+  bool fills = false;   // Where the mask is not 0 it replaces the score, even a NaN, and is not added to it.
 };
 
 // Enough for any attention that is no larger.

@@ -22,12 +22,15 @@ void additive_mask(const uint8_t* allowed, int64_t stride, int64_t n, float* out
 }
 
 // Fills the last vector up with -inf. NaN does not count towards the largest, but survives in its own place.
-float mask_scores(float* scores, int64_t n, float scale, const float* mask) {
+float mask_scores(float* scores, int64_t n, float scale, const float* mask, bool fills) {
   Vector top = splat(-kInfinity);
   Vector other_top = top;  // Two take turns, to hide the latency.
   for_each_vector(n, [&](auto place) RL_SIMD {
     Vector x = hn::Mul(load(scores + place.offset), splat(scale));
-    if (mask != nullptr) x = hn::Add(x, place.read(mask));
+    if (mask != nullptr) {
+      const Vector entry = place.read(mask);
+      x = fills ? hn::IfThenElse(hn::Eq(entry, splat(0)), x, entry) : hn::Add(x, entry);
+    }
     x = place.pad(x, -kInfinity);
     store(x, scores + place.offset);
     const Vector larger = at_least(other_top, x);
@@ -66,8 +69,8 @@ namespace rushlight::compute {
 void additive_mask(const uint8_t* allowed, int64_t stride, int64_t n, float* out) {
   RL_DISPATCH(additive_mask)(allowed, stride, n, out);
 }
-float mask_scores(float* scores, int64_t n, float scale, const float* mask) {
-  return RL_DISPATCH(mask_scores)(scores, n, scale, mask);
+float mask_scores(float* scores, int64_t n, float scale, const float* mask, bool fills) {
+  return RL_DISPATCH(mask_scores)(scores, n, scale, mask, fills);
 }
 float exponentiate_scores(float* scores, int64_t n, float top) {
   return RL_DISPATCH(exponentiate_scores)(scores, n, top);

@@ -29,7 +29,7 @@ from rushlight.exir.ir.types import NumberType
 
 # Models go on to merge the heads, which this order makes a view.
 _HEADS_INSIDE = (0, 2, 1, 3)
-# A score that is filled with this or less has no weight beside any real one, and swallows any that is added to it.
+# A score that is filled with this or less has no weight beside any real one.
 _HIDING_SCORE = -1e9
 
 
@@ -60,14 +60,14 @@ def fuse_attention(graph: fx.Graph) -> None:
         query, key, value, mask, _, causal, scale, _ = args_of(node)
         scale = tensor_type(query).shape[-1] ** -0.5 if scale is None else scale
         query, key, value = (_with_four_axes(node, x) for x in (query, key, value))
-        _replace(node, query, key, value, mask, causal, float(scale), safe=True)
+        _replace(node, query, key, value, mask, causal, float(scale), safe=True, fills=False)
     for node in calls(graph, aten.bmm.default):
         if is_float32(node):
             _fuse_spelled(node)
 
 
 def _replace(
-    node: fx.Node, query: Any, key: Any, value: Any, mask: Any, causal: bool, scale: float, safe: bool
+    node: fx.Node, query: Any, key: Any, value: Any, mask: Any, causal: bool, scale: float, safe: bool, fills: bool
 ) -> None:
     (query, query_scale), (key, key_scale) = _unscaled(query), _unscaled(key)
     if type_of(key_heads := _unrepeated(key)) != type_of(key) and _heads(key_heads) == _heads(_unrepeated(value)):
@@ -76,7 +76,7 @@ def _replace(
         mask, causal = None, causal or is_triangle
     type_ = tensor_type(query).reshaped(*tensor_type(query).shape[:3], tensor_type(value).shape[3])
     scale *= query_scale * key_scale
-    fused = insert(node, type_, operators.attention, query, key, value, mask, causal, scale, safe)
+    fused = insert(node, type_, operators.attention, query, key, value, mask, causal, scale, safe, fills)
     fused.meta["dim_order"] = _HEADS_INSIDE
     rank = tensor_type(node).rank
     if rank < 4:
@@ -184,8 +184,7 @@ class _Scores:
         scores, number = (scores, number_of(filler)) if fills_if else (filler, number_of(scores))
         if number is None or not number <= _HIDING_SCORE or type_of(scores) != type_of(node):
             return None
-        self.condition, self.fills_if = condition, fills_if
-        self.filler = number if math.isinf(number) else torch.finfo(torch.float32).min
+        self.condition, self.fills_if, self.filler = condition, fills_if, number
         return scores
 
     def mask(self, before: fx.Node) -> fx.Node | None:
@@ -224,7 +223,8 @@ def _fuse_spelled(node: fx.Node) -> None:
         key = turned_key.args[0]
     else:
         key = insert_permute(node, turned_key, [0, 1, 3, 2])
-    _replace(node, query, key, value, scores.mask(node), False, scores.scale * key_scale, safe=False)
+    fills = scores.condition is not None
+    _replace(node, query, key, value, scores.mask(node), False, scores.scale * key_scale, safe=False, fills=fills)
 
 
 def _is_flat(mask: fx.Node, heads: fx.Node) -> bool:

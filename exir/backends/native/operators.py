@@ -121,15 +121,19 @@ def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | Non
     return finish(torch.group_norm(x.contiguous(), groups, weight, bias, eps), None, *rest)
 
 
-@define("Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe")
+@define("Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe, bool fills")
 def attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float, safe: bool
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float, safe: bool, fills: bool
 ) -> Tensor:
-    """Of [batch, heads, length, size]. A query whose keys are all masked gives zeros if `safe`, and otherwise NaN."""
+    """Of [batch, heads, length, size]. A query whose keys are all masked gives zeros if `safe`, and otherwise NaN.
+
+    The mask is added to the scores or, if it `fills`, replaces them where it is not 0.
+    """
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
     scores = query @ key.mT * scale
     if mask is not None:
-        scores = scores + (torch.where(mask, 0.0, -math.inf) if mask.dtype is torch.bool else mask)
+        mask = torch.where(mask, 0.0, -math.inf) if mask.dtype is torch.bool else mask
+        scores = torch.where(mask == 0, scores, mask) if fills else scores + mask
     if causal:
         scores = scores.masked_fill(torch.ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
     weights = scores.softmax(-1)

@@ -36,7 +36,7 @@ constexpr Operator kOps[] = {
     tuned_op<fused_spatial_mean>("rushlight::spatial_mean.out", "TO"),
     tuned_op<fused_channel_affine>("rushlight::channel_affine.out", "TTTsnnO"),
     tuned_op<fused_group_norm>("rushlight::group_norm.out", "TnT?T?nsnnO"),
-    tuned_op<fused_attention>("rushlight::attention.out", "TTTT?nnnO"),
+    tuned_op<fused_attention>("rushlight::attention.out", "TTTT?nnnnO"),
     tuned_op<fused_layer_norm>("rushlight::layer_norm.out", "TT?T?nO"),
     tuned_op<fused_rms_norm>("rushlight::rms_norm.out", "TT?nO"),
 };

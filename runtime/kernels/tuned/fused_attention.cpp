@@ -58,6 +58,7 @@ Status fused_attention(TunedJob& job) {
   attention.causal = job.boolean(4);
   attention.scale = static_cast<float>(job.real(5));
   attention.safe = job.boolean(6);
+  attention.fills = job.boolean(7);
   compute::attend(attention, *threads);
   return {};
 }

@@ -49,6 +49,17 @@ def test_attention_is_one_call(name):
     assert without_copies(kernels_of(Formula(ATTENTIONS[name]), *inputs)) == ["attention"]
 
 
+@pytest.mark.parametrize("filler", [-math.inf, -1e9])
+@pytest.mark.parametrize("wild", [math.nan, math.inf])
+def test_a_fill_hides_any_score(filler, wild):
+    def attend(q, k, v, hidden):
+        return (q @ k.mT).masked_fill(hidden, filler).softmax(-1) @ v
+
+    q, k, v = randn(3, 2, 4, 20, 8)
+    k[:, :, 18] = wild
+    assert "attention" in kernels_of(Formula(attend), q, k, v, torch.arange(20) > 15)
+
+
 @pytest.mark.parametrize(
     "attend", [sdpa, lambda q, k, v, mask: (q @ k.mT / 2 + mask).softmax(-1) @ v], ids=["operator", "spelled"]
 )

@@ -63,6 +63,7 @@ CALLS = {
         "causal": True,
         "scale": 1.0,
         "safe": True,
+        "fills": False,
         "out": HEADS,
     },
     "layer_norm": {"x": Array((3, 5)), "weight": None, "bias": None, "eps": 0.1, "out": Array((3, 5))},
