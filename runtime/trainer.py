@@ -83,6 +83,8 @@ class Trainer:
         [limit] = _numbers(LoadError, max_grad_norm=math.inf if max_grad_norm is None else max_grad_norm)
         self._timeout = timeout
         self._module = load(path_or_bytes, threads=threads, data=data, memory_limit=memory_limit)
+        sources = (path_or_bytes, data)
+        self._own_files = {os.path.realpath(os.fsencode(s)) for s in sources if isinstance(s, str | os.PathLike)}
         self._trainer = _native.Trainer(self._module._instance, optimizer._to_native(), limit)
         self._forward = dataclasses.replace(self._module._methods["forward"], execute=self._trainer.step)
 
@@ -127,6 +129,8 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint in one step, so that a failure leaves the old file whole."""
+        if os.path.realpath(_path(path, Error)) in self._own_files:
+            raise Error(f"the program was loaded from {os.fspath(path)}, so a checkpoint needs another name")
         self._trainer.save(_path(path, Error))
 
     def restore(self, path: str | os.PathLike[str], *, weights_only: bool = False) -> None:

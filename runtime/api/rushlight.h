@@ -129,7 +129,8 @@ RUSHLIGHT_API const char* rushlight_metadata(const rushlight_module* module, con
 RUSHLIGHT_API rushlight_status rushlight_describe_input(const rushlight_module* module, const char* method,
                                                         size_t index, rushlight_value* input);
 
-/* Inputs are only read, unless the model changes them in place. `timeout` is in seconds; 0 for none. */
+/* Inputs are only read, unless the model changes them in place; such a one may overlap no other. ExecuTorch's files
+ * leave it as it is, and return its new value ahead of their results. `timeout` is in seconds; 0 for none. */
 RUSHLIGHT_API rushlight_status rushlight_run(rushlight_module* module, const char* method,
                                              const rushlight_value* inputs, size_t num_inputs, double timeout,
                                              rushlight_outputs** outputs);

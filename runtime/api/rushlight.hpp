@@ -156,7 +156,8 @@ class Module {
     return saved;
   }
   void restore(const std::vector<uint8_t>& saved) { check(rushlight_restore(get(), saved.data(), saved.size())); }
-  // Another module that shares the weights and can run at the same time. Its state starts afresh.
+  // Another module that shares the weights and can run at the same time. Its state starts afresh, but a
+  // module that trains gives it a copy of its own.
   Module spawn() const {
     return {[&](rushlight_module** made) { return rushlight_spawn(get(), made); }, nullptr};
   }

@@ -1,5 +1,6 @@
 #include "runtime/backends/registry.h"
 #include "runtime/c/custom_kernels.h"
+#include "runtime/c/run.h"
 #include "runtime/c/values.h"
 #include "runtime/core/generator.h"
 

@@ -123,7 +123,7 @@ Result<OperatorTables> operator_tables(const rushlight_options& options, Allocat
     const rushlight_kernel& kernel = options.kernels[i];
     RL_TRY(with_context(check_kernel(kernel), "kernel {}", i));
     customs[i] = {&rows[i], &kernel};
-    rows[i] = {kernel.name, kernel.signature, kAllDTypes, infer, run, prepare, false, &customs[i]};
+    rows[i] = {kernel.name, kernel.signature, kAllDTypes, infer, run, prepare, &customs[i]};
   }
   RL_ASSIGN(const Span<Span<const Operator>> tables, allocator.make_array<Span<const Operator>>(1 + builtin.size()));
   tables[0] = rows;

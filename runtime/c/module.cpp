@@ -5,6 +5,7 @@
 
 #include "runtime/backends/registry.h"
 #include "runtime/c/custom_kernels.h"
+#include "runtime/c/run.h"
 
 struct rushlight_outputs {
   rushlight::HeapAllocator memory;
@@ -66,6 +67,7 @@ Status run_method(Instance& instance, const char* name, Span<const rushlight_val
   RL_REQUIRE(name != nullptr, InvalidArgument, "`method` is NULL");
   RL_ASSIGN(Method * method, instance.method(name));
   RL_TRY(run(*method, inputs, &deadline));
+  RL_TRY(instance.check_room_for_outputs(*method, method->meta().num_outputs()));
   RL_ASSIGN(outputs.values, outputs.memory.make_array<rushlight_value>(num_results(*method)));
   for (size_t i = 0; i < outputs.values.size(); ++i) {
     RL_ASSIGN(outputs.values[i], copy_out(result(*method, i), outputs.memory));

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/c/module.h"
+#include "runtime/c/run.h"
 #include "runtime/training/checkpoint.h"
 
 struct rushlight_trainer {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/executor/inputs.h"
-
 namespace rushlight::c {
 namespace {
 
@@ -18,6 +16,8 @@ Dims to_dims(const int64_t* items, int count) {
   return dims;
 }
 
+}  // namespace
+
 Result<Tensor> to_tensor(const rushlight_value& value) {
   RL_REQUIRE(value.kind == RUSHLIGHT_TENSOR, InvalidArgument, "{} is not a rushlight_kind", value.kind);
   RL_REQUIRE(kAllDTypes.has_code(value.dtype), InvalidArgument, "{} is not a rushlight_dtype", value.dtype);
@@ -29,8 +29,6 @@ Result<Tensor> to_tensor(const rushlight_value& value) {
   if (value.strides == nullptr) return Tensor::contiguous(dtype, sizes, value.data);
   return Tensor::strided(dtype, sizes, to_dims(value.strides, value.rank), value.data);
 }
-
-}  // namespace
 
 Result<Value> from_c(const rushlight_value& value, Tensor& slot) {
   switch (value.kind) {
@@ -98,27 +96,6 @@ Result<rushlight_options> read_options(const rushlight_options* options) {
   RL_REQUIRE(options->size <= sizeof known, NotSupported, "the options are from a newer rushlight.h than this library");
   std::memcpy(&known, options, options->size);
   return known;
-}
-
-Status run(Method& method, Span<const rushlight_value> inputs, Watchdog* watchdog) {
-  RL_TRY(check_input_count(method.meta(), inputs.size()));
-  if (!inputs.empty()) RL_REQUIRE(inputs.data() != nullptr, InvalidArgument, "`inputs` is NULL");
-  Tensor slot;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Result<Value> value = from_c(inputs[i], slot);
-    RL_TRY(name_input(value.status(), method.meta(), i));
-    RL_TRY(method.set_input(i, *value));
-  }
-  RL_TRY(method.execute(nullptr, watchdog));
-  const Span<const int32_t> changed = method.meta().changed_inputs();
-  for (size_t i = 0; i < changed.size(); ++i) {
-    RL_ASSIGN(const Tensor callers, to_tensor(inputs[changed[i]]));
-    const Tensor& latest = method.output(i).tensor();
-    RL_REQUIRE(latest.dtype() == callers.dtype() && latest.sizes() == callers.sizes(), InvalidProgram,
-               "the file changes input {} from {} to {}", changed[i], callers, latest);
-    copy_elements(callers, latest);
-  }
-  return {};
 }
 
 }  // namespace rushlight::c

@@ -8,6 +8,7 @@ namespace rushlight::c {
 
 inline rushlight_status to_c(Status status) { return static_cast<rushlight_status>(status.error()); }
 
+Result<Tensor> to_tensor(const rushlight_value& value);
 // A tensor is described in `slot`.
 Result<Value> from_c(const rushlight_value& value, Tensor& slot);
 // Both fail for a list.
@@ -17,17 +18,6 @@ Result<rushlight_value> to_c(const Value& value);
 
 // With the defaults for null, and for fields that the caller's release lacked.
 Result<rushlight_options> read_options(const rushlight_options* options);
-
-// Sets the inputs, executes, and writes the inputs that the model changed back to the caller's memory.
-Status run(Method& method, Span<const rushlight_value> inputs, Watchdog* watchdog);
-
-// The model's own outputs, which follow the changed inputs.
-inline size_t num_results(const Method& method) {
-  return method.meta().num_outputs() - method.meta().changed_inputs().size();
-}
-inline const Value& result(const Method& method, size_t index) {
-  return method.output(method.meta().changed_inputs().size() + index);
-}
 
 }  // namespace rushlight::c
 

@@ -85,9 +85,6 @@ struct Operator {
   // run yet, so this checks whatever it relies on. May be null.
   Status (*prepare)(Call& call, Preparation& preparation) = nullptr;
 
-  // Set if `run` sizes the outputs, because their sizes depend on elements.
-  bool sizes_follow_data = false;
-
   // What each call's `state` starts as, for rows that are made at run time and share their functions.
   void* context = nullptr;
 };

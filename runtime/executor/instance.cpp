@@ -74,6 +74,24 @@ Result<Method*> Instance::method(std::string_view name) {
   return program().method_meta(name).status();
 }
 
+Status Instance::check_room_for_outputs(const Method& method, size_t count) const {
+  size_t left = options_.memory_limit;
+  const auto take = [&](const Value& value) -> Status {
+    const size_t size = value.is_tensor() ? value.tensor().nbytes() : 0;
+    RL_REQUIRE(size <= left, OutOfMemory, "the outputs of {} take more than the memory limit of {} bytes",
+               method.meta().name(), options_.memory_limit);
+    left -= size;
+    return {};
+  };
+  for (size_t i = 0; i < count; ++i) {
+    const Value& output = method.output(i);
+    RL_TRY(take(output));
+    if (output.kind() != Value::Kind::TensorList) continue;
+    for (const Value* item : output.items()) RL_TRY(take(*item));
+  }
+  return {};
+}
+
 Status Instance::reset_state() {
   for (const Span<std::byte> block : state_) HeapAllocator::clear(block);
   for (Method& method : methods_) RL_TRY(method.load_initial_state());

@@ -41,6 +41,8 @@ class Instance {
   Lock& lock() { return lock_; }
   int threads() const { return threads_; }
   size_t memory_left() const { return options_.memory_limit - heap_.used(); }
+  // After a run, fails if copies of the first outputs would pass the memory limit, as an expanded view can.
+  Status check_room_for_outputs(const Method& method, size_t count) const;
 
   // The state is the memory whose contents carry over from one run to the next.
   Status reset_state();

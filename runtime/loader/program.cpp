@@ -17,6 +17,7 @@ constexpr uint32_t kMinExtendedHeader = 24;
 // Names the files that people most often mistake for a program.
 const char* guess_kind(Bytes start) {
   if (tag_at(start, 4) == "FT01") return "a .ptd file of weights, which goes in `data`";
+  if (tag_at(start, 4) == "BP08") return "a .bpte file; rushlight.sdk.bundled.read_bundle gives its program";
   if (tag_at(start, 0) == "PK\3\4") return "a zip archive, such as torch.save writes; export the model first";
   if (tag_at(start, 0) == "vers") return "text, perhaps a Git LFS pointer";
   return "another kind of file";

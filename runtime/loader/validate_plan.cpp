@@ -107,6 +107,8 @@ class PlanValidator {
       RL_REQUIRE(extra->device_type() == fb::DeviceType::CPU, NotSupported, "the tensor is not for the CPU");
       if (extra->location() == fb::TensorDataLocation::EXTERNAL) return {};
       RL_REQUIRE(extra->location() == fb::TensorDataLocation::SEGMENT, InvalidProgram, "it has an unknown location");
+      // The schema says that it picks a list of initial states, and ExecuTorch always takes the first.
+      RL_REQUIRE(extra->mutable_data_segments_idx() == 0, NotSupported, "its mutable_data_segments_idx is not 0");
     }
     if (tensor.data_buffer_idx() == 0) return {};
     if (info.is_planned) {

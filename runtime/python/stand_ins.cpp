@@ -62,7 +62,7 @@ std::shared_ptr<Instance> load_with_stand_ins(const py::bytes& program, std::vec
   loaded->stand_ins = std::move(stand_ins);
   for (StandIn& stand_in : loaded->stand_ins) {
     loaded->rows.push_back({std::get<0>(stand_in).c_str(), std::get<1>(stand_in).c_str(), kAllDTypes, nullptr,
-                            run_stand_in, nullptr, /*sizes_follow_data=*/true, &stand_in});
+                            run_stand_in, nullptr, &stand_in});
   }
   const OperatorTables builtin = builtin_operators();
   loaded->tables.emplace_back(loaded->rows);

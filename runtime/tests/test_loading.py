@@ -67,6 +67,15 @@ def test_the_memory_limit_counts_planned_memory():
         load(program, memory_limit=8_000_000)
 
 
+def test_the_memory_limit_holds_for_outputs_that_repeat_elements():
+    b = Builder()
+    view = b.call("aten::expand", b.tensor(1), [2**18], False, b.tensor(2**18, arena=None))
+    program = b.output(view, view).build()
+    assert len(load(program, memory_limit=2**21).run()) == 2
+    with pytest.raises(RunError, match="outputs of forward take more than the memory limit of 2097151"):
+        load(program, memory_limit=2**21 - 1).run()
+
+
 def test_all_missing_operators_are_listed():
     b = Builder()
     b.call("custom::first.out", 0)
@@ -150,6 +159,10 @@ def outgrow_arena(b):
     b[b.tensor(2)].sizes = [100]
 
 
+def second_list_of_states(b):
+    b[b.state(np.float32([1]))].extra_tensor_info = pte.ExtraTensorInfo(1)
+
+
 def move_into_input(b):
     b.emit(pte.MoveCall(b.tensor(2), b.input(b.tensor(2))))
 
@@ -160,6 +173,7 @@ def move_into_input(b):
         (write_to_constant, "writes to the constant"),
         (write_to_view_of_constant, "writes to the constant"),
         (outgrow_arena, "not within an arena"),
+        (second_list_of_states, "mutable_data_segments_idx is not 0"),
         (move_into_input, "an instruction replaces it"),
         (lambda b: b.input(b.constant(np.float32([1]))), "is a constant"),
         (lambda b: b.add(b.tensor(2), b.tensor(2), b.tensor(3)), "does not fit the tensor planned"),

@@ -37,7 +37,15 @@ def changer():
     return b.output(b.add(x, b.constant(np.float32([10]), "w"), b.tensor(4, dynamic=True)), 3, 0.5, True, "text", None)
 
 
-PROGRAMS = [accumulator, changer, custom, custom_strided, spinner]
+def increaser():
+    """x += y."""
+    b = Builder()
+    x, y = b.input(b.tensor(2), "x"), b.input(b.tensor(2), "y")
+    b.record.changed_inputs.append(0)
+    return b.output(b.add(x, y, b.tensor(2)))
+
+
+PROGRAMS = [accumulator, changer, increaser, custom, custom_strided, spinner]
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])

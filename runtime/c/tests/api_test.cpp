@@ -63,6 +63,21 @@ TEST(Module, ChangesAStridedInputAndReturnsOutputsThatOutlastIt) {
   EXPECT_EQ(outputs[4].raw().kind, RUSHLIGHT_NONE);
 }
 
+TEST(Module, RefusesAChangedInputThatOverlapsAnother) {
+  Module module(std::getenv("INCREASER"));
+  Floats x = {1, 2, 3, 4};
+  const int64_t backwards = -1;
+  const auto pair_at = [&](size_t start, const int64_t* stride) {
+    return rushlight_value{RUSHLIGHT_TENSOR, RUSHLIGHT_FLOAT32, 1, {2}, &x[start], stride, 0, 0};
+  };
+  for (const rushlight_value& y : {pair_at(0, nullptr), pair_at(1, nullptr), pair_at(2, &backwards)}) {
+    expect_error(RUSHLIGHT_INVALID_ARGUMENT, "input 1 overlaps",
+                 [&] { module.run("forward", {pair_at(0, nullptr), y}); });
+  }
+  module.run("forward", {pair_at(0, nullptr), pair_at(3, &backwards)});
+  EXPECT_EQ(x, (Floats{5, 5, 3, 4}));
+}
+
 TEST(Module, KeepsResetsAndRestoresItsState) {
   Module module(std::getenv("ACCUMULATOR"));
   EXPECT_EQ(add(module, {1, 2}), (Floats{11, 22}));

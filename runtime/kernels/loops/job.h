@@ -52,12 +52,6 @@ constexpr Operator op(const char* name, const char* signature, DTypeSet dtypes =
   return {name, signature, dtypes, infer, run, prepare};
 }
 
-// Marks a row whose kernel resizes its output once it has seen the elements.
-constexpr Operator sized_by_data(Operator row) {
-  row.sizes_follow_data = true;
-  return row;
-}
-
 // The dtype of a sum or a product. A planned output settles it; otherwise the `dtype` argument or the input does.
 DType accumulated_dtype(const Tensor& out, const Value& requested, DType input);
 

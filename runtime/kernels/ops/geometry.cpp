@@ -145,7 +145,7 @@ Status suppress_non_maxima(Job& job) {
 constexpr Operator kRows[] = {
     op<cross_distances>("aten::_cdist_forward.out", "TTnn?O", kFloats, prepare_stage),
     op<pair_distances>("aten::_pdist_forward.out", "TnO", kFloats, prepare_stage<2>),
-    sized_by_data(op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, prepare_stage<2>)),
+    op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, prepare_stage<2>),
 };
 
 }  // namespace

@@ -119,9 +119,9 @@ Status repeat_positions(Job& job) {
 
 constexpr Operator kRows[] = {
     op<masked_scatter>("aten::masked_scatter.out", "TTTO", kAllDTypes, prepare_masked),
-    sized_by_data(op<masked_select>("aten::masked_select.out", "TTO", kAllDTypes, prepare_masked)),
-    sized_by_data(op<nonzero>("aten::nonzero.out", "TO", kAllDTypes, prepare_nonzero)),
-    sized_by_data(op<repeat_positions>("aten::repeat_interleave.Tensor_out", "Tn?O", kIndices)),
+    op<masked_select>("aten::masked_select.out", "TTO", kAllDTypes, prepare_masked),
+    op<nonzero>("aten::nonzero.out", "TO", kAllDTypes, prepare_nonzero),
+    op<repeat_positions>("aten::repeat_interleave.Tensor_out", "Tn?O", kIndices),
 };
 
 }  // namespace

@@ -155,7 +155,7 @@ Status prepare_subscript(Call& call, Preparation& preparation) {
 }
 
 constexpr Operator kRows[] = {
-    sized_by_data(op<read_subscript>("aten::index.Tensor_out", "TPO", kAllDTypes, prepare_subscript)),
+    op<read_subscript>("aten::index.Tensor_out", "TPO", kAllDTypes, prepare_subscript),
     op<write_to_copy>("aten::index_put.out", "TPTnO", kAllDTypes, prepare_subscript),
     op<write_in_place>("aten::index_put_", "MPTn", kAllDTypes, prepare_subscript),
 };
