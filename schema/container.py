@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 _HEADER_START = 8
+_DATA_ALIGNMENT = 128
 # Magic, header length, end of the flatbuffer, segment base, and bytes of segment data, which older files lack.
 _PROGRAM_HEADER = struct.Struct("<4sIQQQ")
 _OLD_PROGRAM_HEADER = struct.Struct("<4sIQQ")
@@ -60,11 +61,11 @@ def pack_program(
     return [_with_header(body, header, base), *chunks]
 
 
-def pack_data(data: FlatTensor, segments: Sequence[Segment], *, alignment: int = 128) -> list[bytes | memoryview]:
+def pack_data(data: FlatTensor, segments: Sequence[Segment]) -> list[bytes | memoryview]:
     """Fill in `data.segments`, and return the chunks of the .ptd file in order. Segments are not copied."""
-    data.segments, chunks = _place(segments, alignment)
+    data.segments, chunks = _place(segments, _DATA_ALIGNMENT)
     body = codec.encode(data, flat_tensor.IDENTIFIER, reserve=_PADDED_DATA_HEADER)
-    base = _round_up(len(body), alignment)
+    base = _round_up(len(body), _DATA_ALIGNMENT)
     sizes = (_PADDED_DATA_HEADER, len(body) - _PADDED_DATA_HEADER, base, sum(map(len, chunks)))
     return [_with_header(body, _DATA_HEADER.pack(_DATA_MAGIC, _DATA_HEADER.size, *sizes), base), *chunks]
 

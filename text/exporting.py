@@ -12,6 +12,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from rushlight import exir
 from rushlight.errors import ExportError
 from rushlight.exir.ir.closeness import is_near
+from rushlight.exir.ir.origin import WRAPPED
 from rushlight.text.cache import ATTENTION, KeyValueBuffers, cache_argument, cache_of
 from rushlight.text.record import Record
 
@@ -24,13 +25,15 @@ _PROBE_LENGTH = 12
 class _Step(nn.Module):
     def __init__(self, model: Any, cache: KeyValueBuffers) -> None:
         super().__init__()
-        self.model, self.cache = model, cache
+        self.add_module(WRAPPED, model)  # Paths, as in `keep_float` and reports, leave this name out.
+        self.cache = cache
 
     def forward(self, ids: Tensor, start: Tensor) -> Tensor:
         cache = self.cache.filled_to(start, ids.shape[1])
         positions = (torch.arange(ids.shape[1]) + start)[None]
-        logits: Tensor = self.model(
-            ids, position_ids=positions, use_cache=True, logits_to_keep=1, **cache_argument(self.model, cache)
+        model = self.get_submodule(WRAPPED)
+        logits: Tensor = model(
+            ids, position_ids=positions, use_cache=True, logits_to_keep=1, **cache_argument(model, cache)
         ).logits
         return logits[:, -1]
 

@@ -28,17 +28,23 @@ def contents(value: Any) -> list[Any]:
 
 
 @contextlib.contextmanager
-def in_eval_mode(model: nn.Module) -> Iterator[None]:
+def restoring_modes(model: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in model.modules()}
-    # The module of an ExportedProgram has no modes, and refuses to change them.
-    with contextlib.suppress(NotImplementedError):
-        model.eval()
     try:
         yield
     finally:
         for module, training in modes.items():
             if module.training != training:
                 module.train(training)
+
+
+@contextlib.contextmanager
+def in_eval_mode(model: nn.Module) -> Iterator[None]:
+    with restoring_modes(model):
+        # The module of an ExportedProgram has no modes, and refuses to change them.
+        with contextlib.suppress(NotImplementedError):
+            model.eval()
+        yield
 
 
 @contextlib.contextmanager

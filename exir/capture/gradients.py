@@ -23,6 +23,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from rushlight.errors import ExportError
+from rushlight.exir.capture.eager import restoring_modes
 from rushlight.exir.ir.nodes import TensorKey, aten, calls, tensor_key
 from rushlight.exir.ir.origin import WRAPPED, user_path
 from rushlight.exir.ir.types import type_of_value
@@ -84,15 +85,10 @@ def _trainable_names(model: nn.Module) -> dict[str, list[str]]:
 def _in_training_mode(model: nn.Module) -> Iterator[None]:
     """In a model that is being trained, a part in eval mode is so on purpose."""
     root = getattr(model, WRAPPED, model)
-    modes = {module: module.training for module in root.modules()}
-    if not root.training:
-        root.train()
-    try:
+    with restoring_modes(root):
+        if not root.training:
+            root.train()
         yield
-    finally:
-        for module, training in modes.items():
-            if module.training != training:
-                module.train(training)
 
 
 def _loss_of(outputs: Any) -> Tensor:

@@ -52,14 +52,13 @@ def _is_worth_a_loop(x: Tensor, batch_first: bool) -> bool:
 
 
 def _layers(cell: Cell, x: Tensor, initial: Any, weights: list[Tensor], has_biases: bool, *options: Any) -> Any:
-    layers, dropout, training, bidirectional, batch_first = options
+    layers, _dropout, _training, bidirectional, batch_first = options
     initial = [initial] if isinstance(initial, Tensor) else initial
     directions = 1 + bidirectional
     count = len(weights) // (layers * directions)
     x = x.transpose(0, 1) if batch_first else x
     finals = []
     for layer in range(layers):
-        x = torch.dropout(x, dropout, training) if layer else x
         outputs = []
         for index in range(layer * directions, (layer + 1) * directions):
             backwards = bool(index % directions)

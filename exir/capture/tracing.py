@@ -82,6 +82,8 @@ def capture(
         exported = _export(module, signature, dims, max_sizes)
     if not trains:
         _warn_of_training_mode(exported)
+    if any(isinstance(constant, torch.Generator) for constant in exported.constants.values()):
+        raise ExportError("the model passes `generator=` to a random operator, but a file can't hold a generator")
     check_storage_is_unseen(exported, pytree.tree_leaves((inputs, dict(kwargs or {}))))
     return Graph(exported, module, signature, trains)
 

@@ -54,7 +54,7 @@ class MethodEmitter:
         ]
         states = [self._state(slot) for slot in slots[len(inputs) :]]
         outputs = [self.values.argument(value) for value in self._block(self.lowered._method.graph, inputs + states)]
-        # Inputs stay intact, so that a method can run again without being given them again.
+        # Inputs stay intact, since ExecuTorch lets a method run again without being given them again.
         self.values.keep([*inputs, *outputs], self.code.position)
         arenas = [0, self.values.plan_memory(self.storage.alignment)]
         input_indices, output_indices = ([ref.index for ref in refs] for refs in (inputs, outputs))
@@ -86,7 +86,7 @@ class MethodEmitter:
 
     def _constant(self, node: fx.Node) -> Ref:
         ref = self._weight(node)
-        self.storage.store_constant(self.values.tensor(ref), node.meta["constant"], node.meta.get("name", ""))
+        self.storage.store_constant(self.values.tensor(ref), node.meta["constant"])
         return ref
 
     def _weight(self, node: fx.Node) -> Ref:

@@ -54,7 +54,6 @@ class Weight:
     """A value of a method whose bytes are in the file."""
 
     tensor: Tensor
-    name: str
     data: memoryview
 
 
@@ -69,9 +68,9 @@ class Storage:
     state_size: int = 0
     _states: dict[TensorKey, tuple[int, int]] = field(default_factory=dict)
 
-    def store_constant(self, tensor: Tensor, value: torch.Tensor, name: str) -> None:
+    def store_constant(self, tensor: Tensor, value: torch.Tensor) -> None:
         tensor.data_buffer_idx = self.constants.add(bytes_of(value, tensor.dim_order))
-        self.weights.append(Weight(tensor, name, self.constants.items[tensor.data_buffer_idx - 1]))
+        self.weights.append(Weight(tensor, self.constants.items[tensor.data_buffer_idx - 1]))
 
     def store_state(self, tensor: Tensor, state: State, starts_zeroed: bool) -> None:
         """State has one place for all methods. `starts_zeroed` says that the runtime clears that place."""

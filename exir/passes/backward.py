@@ -25,8 +25,10 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> Any:
     return tuple(result.permute(back) for result in aten.native_dropout(x.permute(order).contiguous(), p, train))
 
 
-def _bernoulli(x: Tensor, p: float = 0.5, *, generator: None = None) -> Tensor:
+def _bernoulli(x: Tensor, p: float = 0.5, *, generator: object = None) -> Any:
     """These are the draws that PyTorch makes."""
+    if generator:
+        return NotImplemented
     order, back = _memory_order(x)
     return (torch.rand(x.permute(order).shape, dtype=torch.float64) < p).to(x.dtype).permute(back)
 

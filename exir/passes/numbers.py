@@ -29,7 +29,9 @@ from rushlight.exir.ir.types import NumberType, TensorType
 
 def lower_numbers(graph: fx.Graph, target: Target) -> None:
     for node in calls(graph):
-        if node.target in _ARITHMETIC:
+        if node.target in _BITWISE and isinstance(type_ := type_of(node), NumberType) and type_.kind is int:
+            replace(node, _on_tensors(node, _BITWISE[node.target]))
+        elif node.target in _ARITHMETIC:
             replace(node, _ARITHMETIC[node.target](functools.partial(_call, node), *node.args))
         elif node.target is round and node.args[1:] == (None,):
             node.args = node.args[:1]
@@ -54,6 +56,14 @@ _ARITHMETIC: dict[object, Callable[..., fx.Node]] = {
     operator.mod: lambda call, a, b: call(operator.sub, a, call(operator.mul, call(operator.floordiv, a, b), b)),
     torch.sym_sum: lambda call, items: functools.reduce(functools.partial(call, operator.add), items),
 }
+# On integers. The two above are for truth values.
+_BITWISE: dict[object, OpOverload] = {operator.and_: aten.bitwise_and.Tensor, operator.or_: aten.bitwise_or.Tensor}
+
+
+def _on_tensors(node: fx.Node, op: OpOverload) -> fx.Node:
+    type_ = TensorType(torch.int64, ())
+    operands = [insert(node, type_, aten.scalar_tensor.default, value, torch.int64) for value in args_of(node)]
+    return _call(node, aten._local_scalar_dense.default, insert(node, type_, op, *operands))
 
 
 def _lower_assertion(node: fx.Node, target: Target) -> None:
@@ -68,6 +78,7 @@ def _lower_assertion(node: fx.Node, target: Target) -> None:
         index = insert(check, NumberType(int), torch.sym_ite, condition, 0, 1)
         probe = rewrite(check, aten.select_copy.int, insert_constant(check, torch.zeros(1)), 0, index)
         probe.meta.update(type=TensorType(torch.float32, ()), effect=True)
+        probe.meta.pop("source", None)  # The assertion has no value to compare this one's with.
 
 
 def _lower_operands(node: fx.Node, op: OpOverload, target: Target) -> None:

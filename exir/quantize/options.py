@@ -1,5 +1,6 @@
 """The arguments `quantize`, `calibration` and `keep_float`."""
 
+import difflib
 import fnmatch
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ class Options:
         """A misspelt pattern would otherwise quantize what the user meant to protect."""
         for pattern in self.keep_float:
             if not any(_covers(pattern, path) for path in paths):
-                examples = ", ".join(sorted(filter(None, paths))[:5])
+                examples = ", ".join(difflib.get_close_matches(pattern, sorted(filter(None, paths)), 5, cutoff=0))
                 raise ExportError(f"the keep_float pattern {pattern!r} matches no module; there are {examples}, ...")
 
 

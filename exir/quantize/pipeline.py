@@ -1,6 +1,7 @@
 """From lowered float methods to quantized ones."""
 
 import dataclasses
+import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +22,7 @@ from rushlight.exir.ir.nodes import (
     origin_of,
     tensor_type,
 )
+from rushlight.exir.ir.origin import user_path
 from rushlight.exir.lowering import Lowered, optimized, tidy
 from rushlight.exir.passes.support import refusal, unsupported_calls
 from rushlight.exir.quantize.calibration import calibrate
@@ -70,7 +72,7 @@ class _Job:
 
     def paths(self) -> set[str]:
         nodes = [node for block in blocks(self.lowered._reference.graph) for node in block.nodes]
-        modules = [name for name, _ in self.lowered._model.named_modules()]
+        modules = [user_path(name) for name, _ in self.lowered._model.named_modules()]
         return {*modules, *(origin_of(node).module for node in nodes), *map(_name, nodes)}
 
     def calibrate(self, samples: object) -> dict[fx.Node, Ranges]:
@@ -114,8 +116,10 @@ def _report(mode: str, jobs: list[_Job]) -> Report:
         for node, twin in job.twins.items():
             weight = job.weights[node]
             added = [constant_of(item) for item in twin.all_input_nodes if _name(item) == _name(weight)]
-            before[_key(weight)] = weight.meta["constant"].nbytes
-            after[_key(weight)] = sum(tensor.nbytes for tensor in added if tensor is not None)
+            # Names can repeat, but the file stores equal bytes once.
+            digest = hashlib.sha256(weight.meta["constant"].detach().contiguous().numpy()).digest()
+            before[digest] = weight.meta["constant"].nbytes
+            after[digest] = sum(tensor.nbytes for tensor in added if tensor is not None)
         error, by_layer = measure(job.exact, job.rounded, job.twins, job.lowered._signature.examples)
         worst = max(worst, error)
         for node, loss in by_layer.items():

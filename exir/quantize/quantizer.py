@@ -37,9 +37,9 @@ class Quantizer(abc.ABC):
     def weight_of(self, node: fx.Node) -> fx.Node | None:
         """The constant that would be quantized, if this call is a layer."""
 
+    @abc.abstractmethod
     def channel_axis(self, node: fx.Node) -> int | None:
         """That of the layer's first argument, or None if it needs no calibration."""
-        return -1
 
     @abc.abstractmethod
     def rewrite(self, layer: Layer) -> fx.Node:

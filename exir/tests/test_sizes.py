@@ -136,6 +136,15 @@ def test_a_size_read_from_a_tensor_is_checked_at_run_time(backend):
         rushlight.load(program.buffer)(x, torch.tensor(5))
 
 
+def test_integers_are_combined_bit_by_bit(backend):
+    def model(x, count):
+        n = count.item()
+        return x * (n & 1), x * (n | 1), x * (x.shape[0] & n), x * (6 | x.shape[0])
+
+    runs = [(torch.randn(length), torch.tensor(n)) for length, n in [(3, 3), (2, 2), (5, 4), (4, -7)]]
+    matches_eager(model, runs[0], *runs, backend=backend, dynamic_shapes=(({0: Dim("length", max=8)}, None),))
+
+
 def test_sizes_without_bounds_are_refused(backend):
     with pytest.raises(ExportError, match="needs an upper bound"):
         rushlight.export(nn.ReLU(), torch.randn(3), dynamic_shapes=({0: Dim("n")},), backend=backend)

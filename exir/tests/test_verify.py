@@ -159,3 +159,39 @@ def near_ties(x):
 def test_a_correct_model_passes_however_it_rounds(function, backend):
     torch.manual_seed(0)
     assert rushlight.export(Function(function), torch.randn(32, 100), backend=backend).buffer
+
+
+class Hides(nn.Module):
+    """`write` is not what it is traced as, which only a later call of either method can show."""
+
+    def __init__(self):
+        super().__init__()
+        self.kept = nn.Buffer(torch.zeros(3))
+
+    def read(self, x):
+        return x + self.kept
+
+    def write(self, x):
+        self.kept.copy_(x * (2 if torch.compiler.is_exporting() else 3))
+        return x + 1
+
+    def forward(self, x):
+        (y,) = torch.while_loop(lambda y: y.max() > 0.6, lambda y: (y / 2,), (self.read(x),))
+        return y * self.write(x)
+
+
+@pytest.mark.parametrize("methods", [["read", "write"], ["forward"]], ids=["by the last method", "beside a loop"])
+def test_a_wrong_write_to_the_state_is_noticed(methods):
+    with pytest.raises(ExportError, match="once the state has changed"):
+        rushlight.export(Hides(), {name: torch.rand(3) + 1 for name in methods})
+
+
+@pytest.mark.parametrize("backend", ["portable", "xnnpack"])
+def test_operators_are_checked_one_by_one_beside_an_assertion(backend):
+    def model(x, count):
+        n = count.item()
+        torch._check(n >= 0)
+        torch._check(n <= 3)
+        return (x + torch.randn_like(x))[:n]
+
+    assert rushlight.export(Function(model), (torch.randn(20), torch.tensor(2)), backend=backend).buffer

@@ -1,6 +1,7 @@
 """Decides whether a file's results are the model's, and says where they are not."""
 
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,10 +20,14 @@ from rushlight.exir.ir.nodes import calls, is_random, operator_name, origin_of, 
 from rushlight.exir.ir.types import type_of_value
 from rushlight.exir.verify.bridge import from_numpy, load_with_pytorch_kernels
 from rushlight.exir.verify.replay import Recording, replay
-from rushlight.exir.verify.trials import Trial, trials
+from rushlight.exir.verify.trials import Trial, may_not_end, trials
 
 # A few of them, as a share of the largest element.
 _STEPS_OF_INT8 = 4 / 127
+_UNCHECKED_LOSS = (
+    "with the same seed, the file's loss or gradients are not the model's. It may only draw other random numbers, or "
+    "the model may depend on something that tracing can't see: to tell which, export it once without its randomness"
+)
 
 
 def verify(program: Program, methods: Sequence[MethodEmitter], custom: Sequence[CustomKernel] = ()) -> None:
@@ -35,6 +40,12 @@ def verify(program: Program, methods: Sequence[MethodEmitter], custom: Sequence[
     for method in methods:
         for trial in trials(method.lowered):
             memory = _Check(module, method, trial, memory).run()
+    # Otherwise nothing would read the writes of the last method, or of one that has a single trial.
+    stateful = [method for method in methods if method.lowered._reference.states]
+    for method in stateful:
+        if len(stateful) > 1 or may_not_end(method.lowered):
+            again = Trial("the example inputs, once the state has changed", method.lowered._signature.examples)
+            memory = _Check(module, method, again, memory).run()
 
 
 class _Check:
@@ -145,9 +156,12 @@ class _Check:
         for index, (value, wanted) in enumerate(pairs):
             if getattr(value, "dtype", type(value)) != getattr(wanted, "dtype", type(wanted)):
                 raise self._failure(f"output {index} {_describe(value, wanted)}")
+        traced = self.run_graph(Interpreter()).values
         if self.is_random and self.method.lowered._trains:
+            if self.trial.is_example and not all(map(is_near, traced, expected.values)):
+                warnings.warn(_UNCHECKED_LOSS, stacklevel=2)
             return
-        traced = self._unless_random(self.run_graph(Interpreter()).values, expected.values)
+        traced = self._unless_random(traced, expected.values)
         if all(map(is_near, traced, expected.values)):
             return
         if self.truth is not None and not any(_overflows(value, wanted) for value, wanted in pairs):

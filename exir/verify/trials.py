@@ -22,11 +22,15 @@ class Trial:
     is_example: bool = False
 
 
+def may_not_end(lowered: Lowered) -> bool:
+    """On values that the user never chose."""
+    return any(any(calls(block, torch.ops.higher_order.while_loop)) for block in blocks(lowered._reference.graph))
+
+
 def trials(lowered: Lowered) -> Iterator[Trial]:
     examples = lowered._signature.examples
     yield Trial("the example inputs", examples, is_example=True)
-    # On values that the user never chose, a loop might not end.
-    if any(any(calls(block, torch.ops.higher_order.while_loop)) for block in blocks(lowered._reference.graph)):
+    if may_not_end(lowered):
         return
     generator = torch.Generator().manual_seed(0)
     if any(isinstance(example, torch.Tensor) for example in examples):

@@ -54,6 +54,12 @@ def test_the_report_has_the_true_error_and_blames_the_right_module(model, caplog
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+def test_the_report_counts_weights_that_have_one_name():
+    layers = {"first": nn.Linear(64, 64), "second": nn.Linear(64, 64)}
+    report = rushlight.export(layers, dict.fromkeys(layers, X), quantize="int8").quantization
+    assert report.float_bytes == 2 * 64 * 64 * 4
+
+
 def test_what_cannot_be_quantized_stays_float_and_is_named():
     model = nn.Sequential(nn.ConvTranspose1d(4, 4, 3), nn.Linear(66, 40), nn.Linear(40, 40))
     with torch.no_grad():

@@ -169,6 +169,35 @@ def test_a_gradient_that_is_not_eagers_is_refused():
         rushlight.export_training(WithLoss(nn.Linear(4, 3), loss), batch())
 
 
+def test_a_loss_that_is_not_eagers_gives_a_warning_if_dropout_could_be_the_cause(recwarn):
+    def loss(logits, labels):
+        return F.cross_entropy(logits, labels) * (2 if torch.compiler.is_exporting() else 3)
+
+    rushlight.export_training(classifier(), batch())
+    assert not [warning for warning in recwarn if "same seed" in str(warning.message)]
+    with pytest.warns(UserWarning, match="with the same seed"):
+        rushlight.export_training(WithLoss(classifier().net, loss), batch())
+
+
+def test_a_generator_is_refused():
+    generator = torch.Generator()
+
+    def loss(logits, labels):
+        return F.cross_entropy(logits * torch.empty_like(logits).bernoulli_(0.5, generator=generator), labels)
+
+    with pytest.raises(rushlight.ExportError, match="generator"):
+        rushlight.export_training(WithLoss(nn.Linear(4, 3), loss), batch())
+
+
+def test_a_checkpoint_does_not_replace_the_files_that_it_needs(shared, tmp_path):
+    shared[1].save(tmp_path / "model.pte", tmp_path / "model.ptd")
+    trainer = rushlight.Trainer(tmp_path / "model.pte", rushlight.SGD(), data=tmp_path / "model.ptd")
+    for name in ("model.pte", "model.ptd"):
+        with pytest.raises(rushlight.Error, match="was loaded from"):
+            trainer.save(tmp_path / name)
+    rushlight.load(tmp_path / "model.pte", data=tmp_path / "model.ptd")
+
+
 class Reporting(WithLoss):
     def forward(self, x, *, labels):
         logits = self.net(x)
