@@ -32,7 +32,7 @@ def bundle(program: container.Source, cases: Mapping[str, Sequence[Case]]) -> by
     file = container.read_program(program)
     plans = {plan.name: plan for plan in file.program.execution_plan}
     suites = []
-    for method, method_cases in sorted(cases.items()):
+    for method, method_cases in cases.items():
         if method not in plans:
             raise ExportError(f"there are cases for {method!r}, and the program's methods are {list(plans)}")
         plan, suite = plans[method], tables.BundledMethodTestSuite(method)

@@ -42,3 +42,7 @@ def lineage(module: str | None) -> Sequence[str | None]:
 
 def module_label(module: str | None) -> str:
     return "(no module)" if module is None else module or "(the model itself)"
+
+
+def names_modules(rows: Iterable[Record]) -> bool:
+    return any(row["module"] is not None for row in rows)

@@ -6,7 +6,7 @@ from rushlight.schema.program import ExecutionPlan
 from rushlight.sdk.analysis.memory import live_at_fullest, memory_plan, planned_bytes
 from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.sizes import measure_size
-from rushlight.sdk.modules import Record, by_module, module_label
+from rushlight.sdk.modules import Record, by_module, module_label, names_modules
 
 _NAMED = 3
 _Contributors = Iterable[tuple[str, float]]
@@ -64,8 +64,7 @@ def _check(
 
 def _of_modules(modules: Sequence[Record], key: str) -> list[tuple[str, float]]:
     """Nothing if the program does not name its modules."""
-    named = any(row["module"] is not None for row in modules)
-    return [(module_label(row["module"]), row[key]) for row in modules] if named else []
+    return [(module_label(row["module"]), row[key]) for row in modules] if names_modules(modules) else []
 
 
 def _stored(model: Model) -> _Contributors:

@@ -10,7 +10,7 @@ from rushlight.sdk.analysis.divergence import follow_error
 from rushlight.sdk.analysis.inputs import Inputs
 from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.overview import FIGURES, Overview
-from rushlight.sdk.analysis.signature import actual
+from rushlight.sdk.analysis.signature import actual, changed_inputs, in_order_of
 from rushlight.sdk.inspector import Inspector
 from rushlight.sdk.modules import Record
 
@@ -22,7 +22,7 @@ def compare_values(a: Model, b: Model, inputs: Inputs) -> Record:
         raise RunError(f"{a.path} has {len(expected)} outputs, and {b.path} has {len(outputs)}")
     errors = [
         actual(name, output) | {"error": relative_error(output, reference)}
-        for (name, reference), output in zip(expected.items(), outputs.values(), strict=True)
+        for (name, reference), output in zip(expected.items(), in_order_of(expected, outputs), strict=True)
     ]
     path = follow_error(reference_values, values)
     return {
@@ -42,11 +42,13 @@ def add_figures(values: Record, a: Overview, b: Overview) -> Record:
 
 def _run(model: Model, inputs: Inputs) -> tuple[dict[str, Any], list[Record]]:
     """The outputs of the first run after a load, and the values on the way to them."""
-    trace, plan, values = Trace("tensors"), model.plan, inputs.copies()
+    trace, plan, values = Trace("tensors"), model.plan, inputs.copies(model)
     try:
-        outputs = dict(zip(model.results(plan), model.load().run(plan.name, values, trace=trace), strict=True))
+        results = model.load().run(plan.name, values, model.timeout, trace=trace)
     except RunError as error:
         raise RunError(f"{model.path}: {error}") from None
+    # In this order, since ExecuTorch's files return them so.
+    outputs = changed_inputs(model, plan, values) | dict(zip(model.results(plan), results, strict=True))
     return outputs, Inspector(trace.etdump, model.file, debug_buffer=trace.debug_buffer, method=plan.name).values()
 
 

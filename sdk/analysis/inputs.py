@@ -1,41 +1,32 @@
 """A method's inputs, read from NumPy's files or made up."""
 
 import dataclasses
-import io
 import re
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rushlight.errors import LoadError, RunError
+from rushlight.errors import RunError
 from rushlight.schema import dtypes
 from rushlight.schema import program as p
-from rushlight.schema.container import view_of
 from rushlight.sdk.analysis.model import Model
-from rushlight.sdk.analysis.signature import actual, input_names, stored_value
+from rushlight.sdk.analysis.numpy_files import read_arrays
+from rushlight.sdk.analysis.signature import actual, in_order_of, input_names, stored_value
 from rushlight.sdk.arrays import Array, numpy_dtype
 from rushlight.sdk.instructions import value_of
 from rushlight.sdk.modules import Record
-
-_NPY_MAGIC = b"\x93NUMPY"
-_ZIP_MAGIC = b"PK"
-# All that NumPy and zipfile raise for a damaged file.
-_DAMAGE = (ValueError, OSError, EOFError, RuntimeError, TypeError, OverflowError, MemoryError, SyntaxError)
-_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 
 
 class Inputs(NamedTuple):
     by_name: dict[str, Any]
     origin: str  # "given", "bundled" or "made up"
 
-    def copies(self) -> list[Any]:
+    def copies(self, model: Model) -> list[Any]:
         """The flat inputs of a run, which may change them in place."""
-        return [value.copy() if isinstance(value, np.ndarray) else value for value in self.by_name.values()]
+        values = in_order_of(input_names(model, model.plan), self.by_name)
+        return [value.copy() if isinstance(value, np.ndarray) else value for value in values]
 
     def fields(self) -> Record:
         return {"inputs": [actual(*item) for item in self.by_name.items()], "inputs_are": self.origin}
@@ -115,21 +106,6 @@ def _made_up(slot: p.KernelTypes | None, random: np.random.Generator) -> Any:
         raise RunError(f"cannot make up an input of {dtype}{slot.sizes}: it is too large") from None
 
 
-def read_arrays(path: Path) -> Array | dict[str, Array]:
-    start = bytes(view_of(path)[:8])
-    if not start.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
-        raise LoadError(f"{path}: expected a .npy or .npz file, as numpy.save writes, found the bytes {start!r}")
-    try:
-        with path.open("rb") as file:
-            content = np.load(file, allow_pickle=False)
-            loaded: Array | dict[str, Array] = content if isinstance(content, np.ndarray) else dict(content)
-    except (*_DAMAGE, *_DAMAGED_ARCHIVE) as error:
-        raise LoadError(f"cannot read {path}: {error}") from None
-    if isinstance(loaded, dict) and not all(isinstance(array, np.ndarray) for array in loaded.values()):
-        raise LoadError(f"{path}: expected a .npz file, found an archive of other things than arrays")
-    return loaded
-
-
 def _by_position(arrays: Sequence[Array], slots: _Slots) -> dict[str, Array]:
     names = list(slots) if len(arrays) == len(slots) else _tensor_names(slots)
     if len(arrays) != len(names):
@@ -163,21 +139,3 @@ def _fitted(name: str, array: Array, slot: p.KernelTypes | None) -> Any:
         if array.dtype == np.float32:
             return array.astype(numpy_dtype(slot.scalar_type))
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
-def pack_arrays(values: Mapping[str, Any], *, archive: bool) -> bytes:
-    """A .npz file, or a .npy file of the only value. None is left out, and bfloat16 widens to float32."""
-    arrays = {name: np.asarray(value) for name, value in values.items() if value is not None}
-    arrays = {name: array.astype(np.float32) if array.dtype.kind == "V" else array for name, array in arrays.items()}
-    out = io.BytesIO()
-    if archive:
-        # numpy.savez would take a value named "file" for its own argument.
-        with zipfile.ZipFile(out, "w") as members:
-            for name, array in arrays.items():
-                with members.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
-    elif len(arrays) == 1:
-        np.save(out, next(iter(arrays.values())))
-    else:
-        raise RunError(f"a .npy file holds one array, and there are {len(arrays)} outputs: write a .npz file")
-    return out.getvalue()

@@ -21,12 +21,18 @@ from rushlight.sdk.size.parts import Part, find_parts
 
 
 class Model:
-    """A .pte or .bpte file, one of its methods, and how to load it. Its weights are not read."""
+    """A .pte or .bpte file, one of its methods, and how to load and run it. Its weights are not read."""
 
     def __init__(
-        self, path: Path, *, method: str | None = None, data: Path | None = None, threads: int | None = None
+        self,
+        path: Path,
+        *,
+        method: str | None = None,
+        data: Path | None = None,
+        threads: int | None = None,
+        timeout: float | None = None,
     ) -> None:
-        self.path, self.method, self.threads = path, method, threads
+        self.path, self.method, self.threads, self.timeout = path, method, threads, timeout
         self._given_data = data
         self.cases: dict[str, list[Case]] | None = None  # None unless it is a bundle
         self._source: Path | memoryview = path

@@ -9,7 +9,7 @@ from rushlight.schema.container import Source
 from rushlight.sdk.analysis.inputs import Inputs
 from rushlight.sdk.analysis.memory import planned_bytes
 from rushlight.sdk.analysis.model import Model
-from rushlight.sdk.analysis.timing import Schedule
+from rushlight.sdk.analysis.timing import Repeater, Schedule
 from rushlight.sdk.inspector import Inspector
 from rushlight.sdk.modules import Record
 
@@ -18,20 +18,19 @@ _MOST_RUNS = 100
 
 def trace_times(models: Sequence[Model], inputs: Inputs, schedule: Schedule) -> list[Trace]:
     """After one run each to warm up, the models take turns, so that a busy spell of the machine slows them alike."""
-    values = inputs.copies()
-    subjects = [(model.load(), model.plan.name, Trace("shapes")) for model in models]
-    for module, method, _ in subjects:
-        module.run(method, values)
+    subjects = [(Repeater(model, inputs), model.load(), Trace("shapes")) for model in models]
+    for repeater, module, _ in subjects:
+        repeater.seconds(module)
     for _ in schedule.rounds(most=_MOST_RUNS):
-        for module, method, trace in subjects:
-            module.run(method, values, trace=trace)
+        for repeater, module, trace in subjects:
+            repeater.seconds(module, trace)
     return [trace for *_, trace in subjects]
 
 
 def trace_tensors(model: Model, inputs: Inputs) -> Trace:
     """The first run after a load, with every value that it computed."""
     trace = Trace("tensors")
-    model.load().run(model.plan.name, inputs.copies(), trace=trace)
+    model.load().run(model.plan.name, inputs.copies(model), model.timeout, trace=trace)
     return trace
 
 

@@ -1,5 +1,6 @@
 """A method's inputs and outputs, as the file declares them and as they came."""
 
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,17 @@ from rushlight.sdk.modules import Record
 def input_names(model: Model, plan: p.ExecutionPlan) -> list[str]:
     names = model.record(plan).input_names
     return names if len(names) == len(plan.inputs) else [f"input{position}" for position in range(len(plan.inputs))]
+
+
+def in_order_of(names: Collection[str], values: Mapping[str, Any]) -> list[Any]:
+    """Two programs' values are paired by name if they have the same names, and else by position."""
+    return [values[name] for name in (names if set(names) == values.keys() else values)]
+
+
+def changed_inputs(model: Model, plan: p.ExecutionPlan, inputs: Sequence[Any]) -> dict[str, Any]:
+    """After a run, they count among its outputs."""
+    names = input_names(model, plan)
+    return {f"changed.{names[position]}": inputs[position] for position in model.record(plan).changed_inputs}
 
 
 def stored_value(value: p.KernelTypes | None) -> Any:

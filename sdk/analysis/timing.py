@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rushlight.errors import RunError
+from rushlight.runtime import Module, Trace
 from rushlight.sdk.analysis.inputs import Inputs
 from rushlight.sdk.analysis.memory import planned_bytes
 from rushlight.sdk.analysis.model import Model
@@ -20,10 +22,9 @@ _FEWEST_RUNS = 3
 
 @dataclass(frozen=True)
 class Schedule:
-    """How often to run: `runs` times, or else for about `seconds`. `progress` is told the share that is done."""
+    """How often to run: `runs` times, or else for about a second. `progress` is told the share that is done."""
 
     runs: int | None = None
-    seconds: float = 1.0
     progress: Callable[[float], None] = lambda share: None
 
     def rounds(self, most: int) -> Iterator[int]:
@@ -31,25 +32,44 @@ class Schedule:
         while share < 1:
             yield done
             done += 1
-            by_time = max((time.perf_counter() - start) / self.seconds, done / most)
+            by_time = max(time.perf_counter() - start, done / most)
             share = done / self.runs if self.runs else min(by_time, done / _FEWEST_RUNS)
             self.progress(min(share, 1))
 
 
+class Repeater:
+    """Runs a method again and again on the same inputs."""
+
+    def __init__(self, model: Model, inputs: Inputs) -> None:
+        self._model, self._inputs, self._values = model, inputs, inputs.copies(model)
+        self._has_run = False
+
+    def seconds(self, module: Module, trace: Trace | None = None) -> float:
+        method, timeout = self._model.plan.name, self._model.timeout
+        start = time.perf_counter()
+        try:
+            module.run(method, self._values, timeout, trace=trace)
+        except RunError:
+            if not self._has_run:
+                raise
+            # The runs so far may have filled a cache. A reset before each run would cool the memory.
+            module.reset()
+            self._values, self._has_run = self._inputs.copies(self._model), False
+            return self.seconds(module, trace)
+        self._has_run = True
+        return time.perf_counter() - start
+
+
 def bench(model: Model, inputs: Inputs, schedule: Schedule) -> Record:
     """The first run is timed together with the load, and is left out of the percentiles."""
-    method, values = model.plan.name, inputs.copies()
+    method, repeater = model.plan.name, Repeater(model, inputs)
     idle = _reset_peak_memory()
     start = time.perf_counter()
     module = model.load()
     loaded = time.perf_counter()
-    module.run(method, values)
+    repeater.seconds(module)
     first = time.perf_counter()
-    times = []
-    for _ in schedule.rounds(most=10_000):
-        before = time.perf_counter()
-        module.run(method, values)
-        times.append(1000 * (time.perf_counter() - before))
+    times = [1000 * repeater.seconds(module) for _ in schedule.rounds(most=10_000)]
     peak = _peak_memory()
     percentiles = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
     return {

@@ -121,6 +121,7 @@ def run(
     rtol: Annotated[float, Option(min=0, metavar="X", help="The relative tolerance of test cases.")] = 1e-4,
     atol: Annotated[float, Option(min=0, metavar="X", help="The absolute tolerance of test cases.")] = 1e-5,
     max_error: o.MaxError = None,
+    top: o.Top = _TOP,
     json: o.Json = False,
 ) -> None:
     """Run a model, or check the test cases of a bundled one.
@@ -135,13 +136,13 @@ def run(
     """
     from rushlight.sdk.cli import commands as c
 
-    subject, seconds = c.open_model(model, method, data, threads), None if timeout is None else timeout / 1000
+    subject = c.open_model(model, method, data, threads, timeout)
     if subject.cases is not None and not inputs and not output:
-        c.check(subject, rtol, atol, seconds, c.Limits(error=max_error), c.Output(json, _TOP))
+        c.check(subject, rtol, atol, c.Limits(error=max_error), c.Output(json, top))
     elif max_error is not None:
         raise typer.BadParameter("only a .bpte file's test cases have expected outputs", param_hint="'--max-error'")
     else:
-        c.run(subject, inputs or [], output, seconds, c.Output(json))
+        c.run(subject, inputs or [], output, c.Output(json))
 
 
 @app.command()
@@ -208,6 +209,7 @@ def inspect(
 def size(
     model: o.Program,
     html: o.Html = None,
+    timeout: o.Timeout = None,
     max_size: o.MaxSize = None,
     max_memory: o.MaxPlanned = None,
     top: o.Top = _TOP,
@@ -224,7 +226,7 @@ def size(
     """
     from rushlight.sdk.cli import commands as c
 
-    c.size(c.Model(model), html, c.Limits(max_size, max_memory), c.Output(json, top))
+    c.size(c.Model(model, timeout=timeout), html, c.Limits(max_size, max_memory), c.Output(json, top))
 
 
 @app.command()
@@ -235,6 +237,7 @@ def profile(
     method: o.Method = None,
     data: o.Data = None,
     threads: o.Threads = None,
+    timeout: o.Timeout = None,
     runs: o.Runs = None,
     html: o.Html = None,
     perfetto: Annotated[Path | None, Option(metavar="FILE", help="Write a JSON trace for Perfetto.")] = None,
@@ -263,7 +266,10 @@ def profile(
         raise typer.BadParameter("it needs --etdump too", param_hint="'--debug-buffer'")
     from rushlight.sdk.cli import commands as c
 
-    subject, files = c.open_model(model, method, data, threads), c.ProfileFiles(html, perfetto, etdump, debug_buffer)
+    subject, files = (
+        c.open_model(model, method, data, threads, timeout),
+        c.ProfileFiles(html, perfetto, etdump, debug_buffer),
+    )
     limits = c.Limits(max_size, max_memory, max_latency)
     c.profile(subject, recorded or c.Workload(inputs or [], sizes, runs), files, limits, c.Output(json, top))
 
@@ -279,6 +285,7 @@ def compare(
         list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights: once for both, or once for each.")
     ] = None,
     threads: o.Threads = None,
+    timeout: o.Timeout = None,
     runs: o.Runs = None,
     html: o.Html = None,
     max_size: o.MaxSize = None,
@@ -301,8 +308,8 @@ def compare(
         raise typer.BadParameter(f"expected one or two files, got {len(data)}", param_hint="'--data'")
     from rushlight.sdk.cli import commands as c
 
-    first = c.open_model(a, method, data[0] if data else None, threads)
-    second = c.open_model(b, method, data[-1] if data else None, threads)
+    first = c.open_model(a, method, data[0] if data else None, threads, timeout)
+    second = c.open_model(b, method, data[-1] if data else None, threads, timeout)
     limits = c.Limits(max_size, max_memory, max_latency, max_error)
     c.compare(first, second, c.Workload(inputs or [], sizes, runs), html, limits, c.Output(json, top))
 
@@ -315,6 +322,7 @@ def bench(
     method: o.Method = None,
     data: o.Data = None,
     threads: o.Threads = None,
+    timeout: o.Timeout = None,
     runs: o.Runs = None,
     max_size: o.MaxSize = None,
     max_memory: o.MaxPeak = None,
@@ -331,4 +339,9 @@ def bench(
     from rushlight.sdk.cli import commands as c
 
     limits = c.Limits(max_size, max_memory, max_latency)
-    c.bench(c.open_model(model, method, data, threads), c.Workload(inputs or [], sizes, runs), limits, c.Output(json))
+    c.bench(
+        c.open_model(model, method, data, threads, timeout),
+        c.Workload(inputs or [], sizes, runs),
+        limits,
+        c.Output(json),
+    )

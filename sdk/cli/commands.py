@@ -7,8 +7,9 @@ from typing import NamedTuple
 from rushlight.errors import Error, RunError
 from rushlight.sdk.analysis import budgets, comparison, timing
 from rushlight.sdk.analysis.description import describe
-from rushlight.sdk.analysis.inputs import Inputs, find_inputs, is_dynamic, pack_arrays, read_inputs
+from rushlight.sdk.analysis.inputs import Inputs, find_inputs, is_dynamic, read_inputs
 from rushlight.sdk.analysis.model import Model
+from rushlight.sdk.analysis.numpy_files import pack_arrays
 from rushlight.sdk.analysis.overview import Overview
 from rushlight.sdk.analysis.profiling import read_profile, trace_tensors, trace_times
 from rushlight.sdk.analysis.running import check_cases, run_once
@@ -48,26 +49,28 @@ class ProfileFiles(NamedTuple):
     debug_buffer: Path | None
 
 
-def open_model(path: Path, method: str | None, data: Path | None, threads: int | None = None) -> Model:
-    model = Model(path, method=method, data=data, threads=threads)
+def open_model(
+    path: Path, method: str | None, data: Path | None, threads: int | None = None, timeout: float | None = None
+) -> Model:
+    model = Model(path, method=method, data=data, threads=threads, timeout=timeout)
     if model.data and not data:
         say(f"using the weights in {model.data}")
     return model
 
 
-def run(model: Model, paths: Sequence[Path], target: Path | None, timeout: float | None, output: Output) -> None:
+def run(model: Model, paths: Sequence[Path], target: Path | None, output: Output) -> None:
     check_targets([target], [model.path, model.data, *paths])
     inputs = read_inputs(model, paths)
     with progress("Running", measured=False):
-        report, values = run_once(model, inputs, timeout)
+        report, values = run_once(model, inputs)
     if target:
         write(target, pack_arrays(values, archive=target.suffix != ".npy"))
     output.show(report, sections.of_run)
 
 
-def check(model: Model, rtol: float, atol: float, timeout: float | None, limits: Limits, output: Output) -> None:
+def check(model: Model, rtol: float, atol: float, limits: Limits, output: Output) -> None:
     with progress("Checking", measured=False):
-        report = check_cases(model, rtol=rtol, atol=atol, timeout=timeout)
+        report = check_cases(model, rtol=rtol, atol=atol)
     output.show(report, sections.of_cases, budgets.check_case_error(report, limits.error))
     if failed := [row for row in report["cases"] if not row["passed"]]:
         first = "{method}, case {case}, {output}".format(**failed[0])

@@ -17,8 +17,8 @@ import typer
 import rushlight
 from rushlight.errors import ExportError
 from rushlight.schema.container import view_of
-from rushlight.sdk.analysis.inputs import read_arrays
 from rushlight.sdk.analysis.model import Model
+from rushlight.sdk.analysis.numpy_files import read_arrays
 from rushlight.sdk.analysis.signature import declared_inputs, declared_outputs
 from rushlight.sdk.cli.messages import progress
 from rushlight.sdk.cli.output import Output, check_targets

@@ -20,6 +20,10 @@ def _parsed(parse: Callable[[str], object], metavar: str, help: str) -> Any:
     return Option(parser=parser, metavar=metavar, help=help)
 
 
+def _parse_seconds(text: str) -> float:
+    return units.parse_milliseconds(text) / 1000
+
+
 Program = Annotated[Path, Argument(metavar="MODEL", help="A .pte or .bpte file.")]
 Inputs = Annotated[
     list[Path] | None,
@@ -46,4 +50,4 @@ MaxError = Annotated[
     float | None,
     _parsed(units.parse_ratio, "RATIO", "Fail if an output is off by more, relative to its largest value, as in 1e-4."),
 ]
-Timeout = Annotated[float | None, _parsed(units.parse_milliseconds, "TIME", "Stop a run after this long, as in 10s.")]
+Timeout = Annotated[float | None, _parsed(_parse_seconds, "TIME", "Stop a run after this long, as in 10s.")]

@@ -51,6 +51,7 @@ _MULTIPLY_ADDS: dict[str, _Count] = {
     "rushlight::separable_conv2d.out": _separable,
     "rushlight::quantized_linear.out": _quantized_product,
     "rushlight::quantized_conv2d.out": _quantized_product,
+    "rushlight::quantized_depthwise_conv2d.out": _quantized_product,
     "rushlight::attention.out": _attention,
 }
 

@@ -1,6 +1,6 @@
 """The columns and phrases that several reports share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from rushlight.sdk.modules import Record, module_label
 from rushlight.sdk.report.document import Column
@@ -19,10 +19,6 @@ def tensor_type(row: Record) -> str:
 def inputs_fact(report: Record) -> tuple[str, str]:
     listed = ", ".join(f"{row['name']}: {tensor_type(row)}" for row in report["inputs"])
     return "Inputs", f"{listed} ({report['inputs_are']})" if listed else "none"
-
-
-def names_modules(rows: Sequence[Record]) -> bool:
-    return any(row["module"] is not None for row in rows)
 
 
 def signed(format: Callable[[float], str]) -> Callable[[float], str]:

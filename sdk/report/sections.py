@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from rushlight.sdk.modules import Record, module_label
+from rushlight.sdk.modules import Record, module_label, names_modules
 from rushlight.sdk.report import columns as c
 from rushlight.sdk.report.document import Column, Section, Table
 from rushlight.sdk.units import format_bytes, format_error, format_milliseconds
@@ -84,7 +84,7 @@ def of_size(report: Record) -> list[Section]:
     if report["external"]:
         facts.append(("Weights in a .ptd file", format_bytes(sum(row["bytes"] for row in report["external"]))))
     columns = [c.MODULE, c.MODULE_TYPE, c.BYTES, c.share_of("bytes", report["bytes"]), c.SHORT_SOURCE]
-    modules = [row for row in report["modules"] if row["bytes"]] if c.names_modules(report["modules"]) else []
+    modules = [row for row in report["modules"] if row["bytes"]] if names_modules(report["modules"]) else []
     return [Section(report["path"], facts, [Table("By module", columns, modules), *size_tables(report)])]
 
 
@@ -106,7 +106,7 @@ def size_tables(report: Record) -> list[Table]:
 def of_profile(report: Record) -> list[Section]:
     facts = [c.inputs_fact(report)] if "inputs" in report else []
     facts.append(("Latency", f"{format_milliseconds(report['latency_ms'])}, the median of {_runs(report)}"))
-    if c.names_modules(report["modules"]):
+    if names_modules(report["modules"]):
         columns = [c.MODULE, c.MODULE_TYPE, c.TIME, c.TIME_SHARE, c.GFLOPS, c.SHORT_SOURCE]
         first = Table("By module", columns, [row for row in report["modules"] if row["calls"]])
     else:
@@ -146,7 +146,7 @@ def of_comparison(report: Record) -> list[Section]:
     ]
     growths = [Column("After", lambda row: module_label(row["place"])), c.ERROR, c.SHORT_SOURCE, c.CODE]
     tables = [
-        Table("By module", modules, report["modules"] if c.names_modules(report["modules"]) else []),
+        Table("By module", modules, report["modules"] if names_modules(report["modules"]) else []),
         Table("Where error grows", growths, [row for row in report["error_path"] if row["grows"]]),
         Table("Outputs", [c.NAME, c.TENSOR, c.ERROR], sorted(report["outputs"], key=lambda row: -row["error"])),
     ]

@@ -6,6 +6,13 @@ import torch
 from rushlight.text.tests import tiny_models
 
 
+def test_modules_have_the_names_that_transformers_gives_them(cli):
+    tiny_models.save("llama", "tiny")
+    kept = ["lm_head", "model.layers.0.mlp.up_proj"]
+    options = "--quantize", "int8", "--keep-float", kept[0], "--keep-float", "model.layers.*.up_proj"
+    assert {*cli.json("export", "tiny", "-o", "tiny.pte", *options)["quantization"]["left_in_float"]} >= {*kept}
+
+
 def test_from_a_folder_to_a_conversation(cli, monkeypatch):
     model, _ = tiny_models.save("llama", "tiny chat", tiny_models.TEMPLATE)
     cli("export", "tiny chat", "--context", 96, "-o", "chat.pte")
@@ -36,5 +43,6 @@ def test_from_a_folder_to_a_conversation(cli, monkeypatch):
     assert f"({len(tokenizer):,} characters" in shown
     assert tokenizer[-100:] not in shown
 
+    assert "timeout of 1e-09 seconds" in cli.error("generate", "chat.pte", "Hello", "--timeout", "0.000001ms")
     assert "context holds 96" in cli.error("generate", "chat.pte", "long " * 20)
     assert "takes --context" in cli.error("export", "tiny chat", "--max-sizes", "0=2", "-o", "x.pte", status=2)

@@ -122,6 +122,7 @@ SEPARABLE = "rushlight::separable_conv2d.out"
         ("rushlight::attention.out", [[1, 2, 5, 4], [1, 2, 7, 4], [1, 2, 7, 4], [1, 2, 5, 4]], 2 * 2 * 5 * 7 * 4),
         (SEPARABLE, [[1, 3, 8, 8], [1, 1, 3, 16], [9], [3, 3, 9], [1, 9, 4, 4], [1, 9, 4, 4]], 9 * (64 * 3 + 16 * 9)),
         (SEPARABLE, [[1, 9, 8, 8], [3, 3, 9], [1, 1, 9, 16], [1, 5, 4, 4]], 9 * 16 * (9 + 5)),
+        ("rushlight::quantized_depthwise_conv2d.out", [None, [1, 1, 2, 16, 2], [1, 1, 1, 16], [1, 5, 3, 3]], 45 * 4),
         ("aten::relu.out", [[9], [9]], 0),
     ],
 )
