@@ -45,13 +45,14 @@ void add_parts(const Geometry& geometry, float* sums) {
 
 // Calls body(tap, first input pixel, first output pixel, count) for each run of products in one line of the output.
 template <class Body>
-void for_each_run(const Geometry& geometry, int64_t line, const Body& body) {
+void for_each_run(const Geometry& geometry, int64_t line, const Workspace& workspace, const Body& body) {
   const Axis& height = geometry.height;
   const Axis& width = geometry.width;
   const Range rows = height.taps_inside(line % height.out);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t source = line / height.out * height.in + height.source(line % height.out, row);
     for (int64_t tap = 0; tap < width.kernel; ++tap) {
+      if (tap % 64 == 0 && workspace.must_stop()) return;
       const int64_t begin = divide_up(std::max<int64_t>(-width.source(0, tap), 0), width.stride);
       const int64_t room = std::max<int64_t>(width.in - width.source(0, tap), 0);
       const int64_t count = std::min(divide_up(room, width.stride), width.out) - begin;
@@ -98,7 +99,7 @@ void weight_gradient(const Geometry& geometry, const float* in, const float* out
     float* const left = scratch + kStripColumns * kBlockPixels;
     const int64_t blocks = std::max<int64_t>(divide_up(part.size(), kBlockPixels), 1);
     const int64_t strips = divide_up(band.size(), kStripPanels);
-    for (int64_t block = 0; block < blocks; ++block) {
+    for (int64_t block = 0; block < blocks && !workspace.must_stop(); ++block) {
       const Range within = part_of(part.size(), blocks, block);
       const Range pixels = {part.begin + within.begin, part.begin + within.end};
       const int64_t depth = pixels.size();
@@ -138,7 +139,7 @@ void depthwise_weight_gradient(const Geometry& geometry, const float* in, const 
     std::fill_n(own, weight_size(geometry), 0.0F);
     const Range lines = part_of(geometry.images * geometry.height.out, parts, part);
     for (int64_t line = lines.begin; line < lines.end; ++line) {
-      for_each_run(geometry, line, [&](int64_t tap, int64_t source, int64_t pixel, int64_t count) {
+      for_each_run(geometry, line, workspace, [&](int64_t tap, int64_t source, int64_t pixel, int64_t count) {
         add(own + tap * n, 0, in + source * n, geometry.width.stride * n, out_gradient + pixel * n, n, count, n);
       });
     }
@@ -158,7 +159,7 @@ void convolve_depthwise_transposed(const Geometry& geometry, const float* in, co
       std::fill_n(out + image * pixels * n, pixels * n, 0.0F);
     }
     for (int64_t line = image * geometry.height.out; line < (image + 1) * geometry.height.out; ++line) {
-      for_each_run(geometry, line, [&](int64_t tap, int64_t source, int64_t pixel, int64_t count) {
+      for_each_run(geometry, line, workspace, [&](int64_t tap, int64_t source, int64_t pixel, int64_t count) {
         add(out + source * n, geometry.width.stride * n, in + pixel * n, n, weights + tap * n, 0, count, n);
       });
     }

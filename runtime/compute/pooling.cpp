@@ -11,15 +11,16 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
 
-// Folds each window of an output line, and divides it by divisor(x, how many of its pixels are in the image), if any.
+// Folds each window of a piece of a line, and divides it by divisor(x, how many of its pixels are in the image), if
+// any.
 template <class Fold, class Divisor>
-HWY_INLINE void fold_windows(const Geometry& geometry, const float* image, int64_t y, float start, const Fold& fold,
-                             const Divisor& divisor, float* out) {
+HWY_INLINE void fold_windows(const Geometry& geometry, const float* image, int64_t y, Range xs, float start,
+                             const Fold& fold, const Divisor& divisor, float* out) {
   const Axis height = geometry.height;
   const Axis width = geometry.width;
   const int64_t channels = geometry.groups;
   const Range lines = height.taps_inside(y);
-  for (int64_t x = 0; x < width.out; ++x, out += channels) {
+  for (int64_t x = xs.begin; x < xs.end; ++x, out += channels) {
     const Range taps = width.taps_inside(x);
     const int64_t corner = (height.source(y, lines.begin) * width.in + width.source(x, taps.begin)) * channels;
     const auto count = static_cast<float>(divisor(x, lines.size() * taps.size()));
@@ -36,20 +37,20 @@ HWY_INLINE void fold_windows(const Geometry& geometry, const float* image, int64
   }
 }
 
-void max_pool_line(const Geometry& geometry, const float* image, int64_t y, float* out) {
+void max_pool_line(const Geometry& geometry, const float* image, int64_t y, Range xs, float* out) {
   const auto larger = [](Vector a, Vector b) RL_SIMD { return maximum(a, b); };
-  fold_windows(geometry, image, y, -kInfinity, larger, [](int64_t, int64_t) { return 1; }, out);
+  fold_windows(geometry, image, y, xs, -kInfinity, larger, [](int64_t, int64_t) { return 1; }, out);
 }
 
 void average_pool_line(const Geometry& geometry, bool counts_padding, int64_t divisor, const float* image, int64_t y,
-                       float* out) {
+                       Range xs, float* out) {
   const auto padded = [](const Axis& axis, int64_t position) {
     return HWY_MIN(axis.kernel, axis.in + axis.padding - axis.source(position, 0));
   };
   const auto count = [&](int64_t x, int64_t inside) {
     return divisor != 0 ? divisor : counts_padding ? padded(geometry.height, y) * padded(geometry.width, x) : inside;
   };
-  fold_windows(geometry, image, y, 0, [](Vector a, Vector b) RL_SIMD { return hn::Add(a, b); }, count, out);
+  fold_windows(geometry, image, y, xs, 0, [](Vector a, Vector b) RL_SIMD { return hn::Add(a, b); }, count, out);
 }
 
 // Sums short runs of pixels first, so that the rounding error grows slowly.
@@ -76,16 +77,21 @@ namespace {
 // Each image is summed in at most this many parts, whatever the threads.
 constexpr int64_t kMostParts = 16;
 
-// Calls body(image, y, line) for each line of the output.
+// Calls body(image, y, xs, results) for each piece of each line of the output.
 template <class Body>
 void for_each_line(const Geometry& geometry, const float* in, float* out, const Workspace& workspace,
                    const Body& body) {
   const int64_t channels = geometry.groups;
   const int64_t lines = geometry.height.out;
   const double work = 4 * static_cast<double>(geometry.out_pixels() * channels) * static_cast<double>(geometry.taps());
-  share_out(workspace, useful_workers(workspace, work), geometry.images * lines, [&](int64_t line, float*, int64_t&) {
+  constexpr int64_t kTaskPixels = 128;
+  const int64_t pieces = divide_up(geometry.width.out, kTaskPixels);
+  const int64_t tasks = geometry.images * lines * pieces;
+  share_out(workspace, useful_workers(workspace, work), tasks, [&](int64_t task, float*, int64_t&) {
+    const int64_t line = task / pieces;
+    const Range xs = part_of(geometry.width.out, pieces, task % pieces);
     const float* image = in + line / lines * geometry.height.in * geometry.width.in * channels;
-    body(image, line % lines, out + line * geometry.width.out * channels);
+    body(image, line % lines, xs, out + (line * geometry.width.out + xs.begin) * channels);
   });
 }
 
@@ -109,15 +115,15 @@ void average_pixels(int64_t images, int64_t pixels, int64_t channels, const floa
 }
 
 void max_pool(const Geometry& geometry, const float* in, float* out, const Workspace& workspace) {
-  for_each_line(geometry, in, out, workspace, [&](const float* image, int64_t y, float* line) {
-    RL_DISPATCH(max_pool_line)(geometry, image, y, line);
+  for_each_line(geometry, in, out, workspace, [&](const float* image, int64_t y, Range xs, float* line) {
+    RL_DISPATCH(max_pool_line)(geometry, image, y, xs, line);
   });
 }
 
 void average_pool(const Geometry& geometry, bool counts_padding, int64_t divisor, const float* in, float* out,
                   const Workspace& workspace) {
-  for_each_line(geometry, in, out, workspace, [&](const float* image, int64_t y, float* line) {
-    RL_DISPATCH(average_pool_line)(geometry, counts_padding, divisor, image, y, line);
+  for_each_line(geometry, in, out, workspace, [&](const float* image, int64_t y, Range xs, float* line) {
+    RL_DISPATCH(average_pool_line)(geometry, counts_padding, divisor, image, y, xs, line);
   });
 }
 

@@ -25,9 +25,10 @@ struct Layout {
 // Each task is one line of the output.
 class Lines {
  public:
-  Lines(const Separable& layers, const float* in, float* scratch)
+  Lines(const Separable& layers, const float* in, float* scratch, Watchdog* watchdog)
       : s_(layers), height_(layers.geometry.height), layout_(layers.geometry), in_(in), scratch_(scratch) {
     this_thread_.first_worker = reinterpret_cast<std::byte*>(scratch);  // The layers use none of it.
+    this_thread_.watchdog = watchdog;
   }
 
   // `last_task` is the one whose lines the ring holds, or -1.
@@ -105,7 +106,7 @@ void convolve_separable(const Separable& layers, const float* in, float* out, co
       static_cast<double>(geometry.taps() + layers.expansion.outer_channels + layers.projection.outer_channels);
   share_out(workspace, useful_workers(workspace, work), geometry.images * geometry.height.out,
             [&](int64_t task, float* scratch, int64_t& last_task) {
-              Lines(layers, in, scratch).compute(task, last_task, out);
+              Lines(layers, in, scratch, workspace.watchdog).compute(task, last_task, out);
               last_task = task;
             });
 }

@@ -48,7 +48,9 @@ void share_out(const Workspace& workspace, int workers, int64_t tasks, const Bod
   const int64_t runs = std::min<int64_t>({workers, tasks, kMaxRuns});
   if (runs <= 1) {
     int64_t memo = -1;
-    for (int64_t task = 0; task < tasks; ++task) body(task, reinterpret_cast<float*>(workspace.of_worker(0)), memo);
+    for (int64_t task = 0; task < tasks && !workspace.must_stop(); ++task) {
+      body(task, reinterpret_cast<float*>(workspace.of_worker(0)), memo);
+    }
     return;
   }
   struct alignas(128) Progress {
@@ -66,6 +68,7 @@ void share_out(const Workspace& workspace, int workers, int64_t tasks, const Bod
       const int64_t run = (own + i) % runs;
       const Range range = part_of(tasks, runs, run);
       for (int64_t next = range.begin; progress[run].claimed++ < range.size(); ++next) {
+        if (workspace.must_stop()) return;
         body(run == own ? next : range.end - 1 - progress[run].stolen++, scratch, memo);
       }
     }

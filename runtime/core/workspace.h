@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "runtime/core/watchdog.h"
+
 namespace rushlight {
 
 struct Generator;
@@ -36,6 +38,10 @@ struct Workspace {
   std::byte* shared = nullptr;
   std::byte* first_worker = nullptr;  // `workers` blocks of size.per_worker, which is a multiple of 64.
   Generator* generator = nullptr;     // Random operators fail without one.
+  Watchdog* watchdog = nullptr;
+
+  // Long loops ask this, and then leave their work undone. So what they write must never serve as an address unchecked.
+  bool must_stop() const { return watchdog != nullptr && watchdog->must_stop(); }
 
   std::byte* of_worker(int worker) const { return first_worker + static_cast<size_t>(worker) * size.per_worker; }
 

@@ -8,8 +8,6 @@
 
 namespace rushlight {
 
-class Watchdog;
-
 // An option that the exporter left for a backend.
 struct CompileSpec {
   std::string_view key;
@@ -31,8 +29,8 @@ class Delegate {
   // How many of the call's last arguments are outputs. The executor sees to it that they are writable tensors.
   virtual size_t num_outputs() const = 0;
   // Checks the inputs, which may have any strides, and sizes up to their bounds; resizes the outputs and fills them.
-  // A whole model may be one delegate, so it polls `watchdog`, if there is one, between its steps.
-  virtual Status run(Call& call, Watchdog* watchdog) = 0;
+  // A whole model may be one delegate, so it polls the workspace's watchdog, if there is one, between its steps.
+  virtual Status run(Call& call) = 0;
 };
 
 // A row of the table of backends.

@@ -30,8 +30,8 @@ Result<std::unique_ptr<Instance>> Instance::spawn() {
 
 Status Instance::load_methods() {
   threads_ = std::min(options_.threads == 0 ? default_thread_count() : options_.threads, kMaxWorkers);
-  const Environment environment = {options_.operators, options_.backends, &process_pool(),
-                                   threads_,           &generator_,       options_.only_check};
+  const Environment environment = {options_.operators, options_.backends,   &process_pool(),      threads_,
+                                   &generator_,        options_.only_check, options_.memory_limit};
   std::vector<MethodMeta> metas(program().num_methods());
   for (size_t i = 0; i < metas.size(); ++i) metas[i] = *program().method_meta(i);
 
@@ -139,9 +139,12 @@ Status Instance::restore_state(Bytes saved) {
 
 Deadline::Deadline(double seconds) : seconds_(seconds), start_(std::isinf(seconds) ? 0 : monotonic_nanoseconds()) {}
 
+bool Deadline::must_stop() {
+  return !std::isinf(seconds_) && static_cast<double>(monotonic_nanoseconds() - start_) >= seconds_ * 1e9;
+}
+
 Status Deadline::poll() {
-  RL_REQUIRE(std::isinf(seconds_) || static_cast<double>(monotonic_nanoseconds() - start_) < seconds_ * 1e9, Cancelled,
-             "timed out: the run took longer than its timeout of {} seconds", seconds_);
+  RL_REQUIRE(!must_stop(), Cancelled, "timed out: the run took longer than its timeout of {} seconds", seconds_);
   return {};
 }
 

@@ -75,6 +75,7 @@ class Deadline final : public Watchdog {
   // Counts from now. Infinity never passes.
   explicit Deadline(double seconds);
   Status poll() override;
+  bool must_stop() override;
 
  private:
   double seconds_;

@@ -40,6 +40,7 @@ Status check_writes(const Instruction& instruction) {
 Status make_view(Instruction& instruction) {
   Call& call = instruction.call;
   const bool read_only = call.tensor(0).is_read_only();
+  const int64_t source_numel = call.tensor(0).numel();
   Status status = instruction.op->infer == nullptr ? Status() : instruction.op->infer(call);
   if (status.ok()) status = instruction.op->run(call);
   Tensor& view = call.tensor(call.size() - 1);
@@ -47,6 +48,10 @@ Status make_view(Instruction& instruction) {
   if (status.ok() && view.numel() > instruction.max_view_numel) {
     status = fail(Error::InvalidArgument, "the view {} has more than the {} elements planned for it", view,
                   instruction.max_view_numel);
+  }
+  if (status.ok() && view.numel() > source_numel && view.nbytes() > instruction.memory_limit) {
+    status =
+        fail(Error::OutOfMemory, "the view {} is over the memory limit of {} bytes", view, instruction.memory_limit);
   }
   if (!status.ok()) view = Tensor::contiguous(view.dtype(), {0}, nullptr);
   view.set_read_only(read_only);

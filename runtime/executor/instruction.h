@@ -35,6 +35,7 @@ struct Instruction {
   Delegate* delegate = nullptr;
   size_t target = 0;  // Where a jump goes, or which of the file's delegates is called.
   int64_t max_view_numel = 0;
+  size_t memory_limit = 0;  // For a view that repeats elements.
 };
 
 // Fails if the instruction would write to a constant.

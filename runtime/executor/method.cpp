@@ -19,7 +19,7 @@ Result<bool> is_true(const Value& condition) {
 }
 
 // Sets `next` if the instruction jumps.
-Status perform(Instruction& instruction, Watchdog* watchdog, size_t& next) {
+Status perform(Instruction& instruction, size_t& next) {
   Call& call = instruction.call;
   if (instruction.writes_to_alias) RL_TRY(check_writes(instruction));
   switch (instruction.kind) {
@@ -29,7 +29,7 @@ Status perform(Instruction& instruction, Watchdog* watchdog, size_t& next) {
     case Kind::View:
       return instruction.is_variable ? make_view(instruction) : Status();
     case Kind::Delegate:
-      return instruction.delegate->run(call, watchdog);
+      return instruction.delegate->run(call);
     case Kind::Move:
       if (call[1].is_tensor()) {
         call.tensor(1) = call.tensor(0);
@@ -48,13 +48,18 @@ Status perform(Instruction& instruction, Watchdog* watchdog, size_t& next) {
   return {};
 }
 
-Status run_instructions(const Executable& executable, Tracer* tracer, Watchdog* watchdog) {
+Status run_instructions(Executable& executable, Tracer* tracer, Watchdog* watchdog) {
+  const auto poll = [&] {
+    return watchdog == nullptr ? Status() : with_context(watchdog->poll(), "{}", executable.meta.name());
+  };
+  executable.workspace.watchdog = watchdog;
+  RL_TRY(poll());
   for (size_t next = 0; next < executable.instructions.size();) {
     Instruction& instruction = executable.instructions[next++];
-    if (watchdog != nullptr) RL_TRY(with_context(watchdog->poll(), "{}", executable.meta.name()));
     if (tracer != nullptr) RL_TRY(tracer->begin_instruction(instruction));
-    if (const Status status = perform(instruction, watchdog, next); !status.ok())
-      return locate(status, executable.meta, instruction);
+    const Status status = perform(instruction, next);
+    RL_TRY(poll());  // First, since what an operator says after it was cut short means nothing.
+    if (!status.ok()) return locate(status, executable.meta, instruction);
     if (tracer != nullptr) RL_TRY(tracer->end_instruction(instruction));
   }
   return {};

@@ -21,6 +21,7 @@ struct Environment {
   Generator* generator = nullptr;  // For random operators.
   // To learn cheaply whether a method loads: no weight is repacked or copied, so its state is not initialized.
   bool only_check = false;
+  size_t memory_limit = SIZE_MAX;  // The allocator keeps it for tensors. This is for views that repeat elements.
 };
 
 // All the memory that a method uses. It must outlast the method.

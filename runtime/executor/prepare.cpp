@@ -3,6 +3,7 @@
 
 #include "runtime/executor/executable.h"
 #include "runtime/loader/flatbuffer.h"
+#include "runtime/loader/limits.h"
 #include "schema/program_generated.h"
 
 namespace rushlight {
@@ -129,6 +130,7 @@ class Preparer final : public Preparation {
     const Span<Value* const> args = instruction.call.args();
     Value& result = *args[args.size() - 1];
     instruction.max_view_numel = result.tensor().numel();
+    instruction.memory_limit = std::min<uint64_t>(environment_.memory_limit, kMaxArenaSize);
     instruction.is_variable =
         facts_of(result).rebinders > 1 ||
         std::any_of(args.begin(), args.end() - 1, [&](const Value* arg) { return is_variable(*arg); });

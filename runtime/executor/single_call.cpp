@@ -30,7 +30,8 @@ Status give_memory(const Value& value, Allocator& allocator) {
 
 }  // namespace
 
-Status call_once(const Operator& op, Span<Value* const> args, const Environment& environment, Allocator& allocator) {
+Status call_once(const Operator& op, Span<Value* const> args, const Environment& environment, Allocator& allocator,
+                 Watchdog* watchdog) {
   RL_TRY(check_signature(op, args));
   Workspace workspace;
   Call call(args, &workspace);
@@ -41,7 +42,10 @@ Status call_once(const Operator& op, Span<Value* const> args, const Environment&
   if (op.prepare != nullptr) RL_TRY(op.prepare(call, preparation));
   RL_ASSIGN(workspace, make_workspace(preparation.scratch, environment.runner, environment.workers, allocator));
   workspace.generator = environment.generator;
-  return op.run(call);
+  workspace.watchdog = watchdog;
+  const Status status = op.run(call);
+  if (watchdog != nullptr) RL_TRY(watchdog->poll());
+  return status;
 }
 
 }  // namespace rushlight

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/core/result.h"
+#include "runtime/core/watchdog.h"
 #include "runtime/executor/instruction.h"
 
 namespace rushlight {
@@ -21,15 +22,6 @@ class Tracer {
 
  protected:
   ~Tracer() = default;
-};
-
-// Asked before each instruction whether the run may go on. A failure ends it.
-class Watchdog {
- public:
-  virtual Status poll() = 0;
-
- protected:
-  ~Watchdog() = default;
 };
 
 }  // namespace rushlight

@@ -1,6 +1,8 @@
 #include "runtime/python/run.h"
 
+#include <atomic>
 #include <limits>
+#include <thread>
 #include <vector>
 
 #include "runtime/platform/clock.h"
@@ -16,18 +18,31 @@ class Interrupts final : public Watchdog {
   explicit Interrupts(double timeout) : deadline_(timeout) {}
 
   Status poll() override {
-    // Asking for the GIL can take 5 ms if another thread has it.
-    constexpr int64_t kInterval = 100'000'000;
-    RL_TRY(deadline_.poll());
-    const int64_t now = coarse_nanoseconds();
-    if (next_look_ == 0) next_look_ = now + kInterval;
-    if (now < next_look_) return {};
-    next_look_ = now + kInterval;
-    return with_gil([] { return PyErr_CheckSignals() == 0; });
+    look_for_signals();
+    return is_interrupted_ ? raised_ : deadline_.poll();
+  }
+
+  bool must_stop() override {
+    if (std::this_thread::get_id() == caller_) look_for_signals();
+    return is_interrupted_ || deadline_.must_stop();
   }
 
  private:
+  void look_for_signals() {
+    // Asking for the GIL can take 5 ms if another thread has it.
+    constexpr int64_t kInterval = 100'000'000;
+    const int64_t now = coarse_nanoseconds();
+    if (next_look_ == 0) next_look_ = now + kInterval;
+    if (now < next_look_ || is_interrupted_) return;
+    next_look_ = now + kInterval;
+    raised_ = with_gil([] { return PyErr_CheckSignals() == 0; });
+    is_interrupted_ = !raised_.ok();
+  }
+
   Deadline deadline_;
+  std::thread::id caller_ = std::this_thread::get_id();
+  std::atomic<bool> is_interrupted_ = false;
+  Status raised_;
   int64_t next_look_ = 0;
 };
 

@@ -55,7 +55,7 @@ class Expansion final : public Delegate {
     return builder.finish();
   }
 
-  Status run(Call& call, Watchdog* watchdog) override {
+  Status run(Call& call) override {
     for (size_t i = 0; i < ports_.size(); ++i) {
       Port& port = ports_[i];
       if (port.slot == nullptr) continue;
@@ -71,7 +71,7 @@ class Expansion final : public Delegate {
       port.slot->tensor = seen;
     }
     RL_ASSIGN(const Workspace* workspace, call.workspace());
-    RL_TRY(schedule_.run(*workspace, watchdog));
+    RL_TRY(schedule_.run(*workspace));
     for (size_t i = num_inputs_; i < ports_.size(); ++i) RL_TRY(size_output(call.tensor(i), ports_[i].slot->tensor));
     return {};
   }

@@ -68,7 +68,7 @@ Status locate(Status status, const Step& step) {
 
 }  // namespace
 
-Status Schedule::run(const Workspace& workspace, Watchdog* watchdog) {
+Status Schedule::run(const Workspace& workspace) {
   workspace_ = workspace;
   workspace_.shared += buffer_bytes_;
   workspace_.size.shared -= buffer_bytes_;
@@ -78,7 +78,7 @@ Status Schedule::run(const Workspace& workspace, Watchdog* watchdog) {
     buffer->owner->tensor.set_data(place.data, std::min(place.capacity, buffer->bytes));
   }
   for (Step* step = first_step_; step != nullptr; step = step->next) {
-    if (watchdog != nullptr) RL_TRY(watchdog->poll());
+    if (workspace.watchdog != nullptr) RL_TRY(workspace.watchdog->poll());
     RL_TRY(locate(perform(*step), *step));
   }
   return {};

@@ -69,7 +69,7 @@ class Schedule {
   Schedule& operator=(const Schedule&) = delete;
 
   // The inputs' slots and the destinations have been set. The results last until `workspace` is next used.
-  Status run(const Workspace& workspace, Watchdog* watchdog);
+  Status run(const Workspace& workspace);
 
  private:
   friend class ScheduleBuilder;

@@ -27,7 +27,7 @@ class StubDelegate final : public Delegate {
 
   size_t num_outputs() const override { return 1; }
 
-  Status run(Call& call, Watchdog* /*watchdog*/) override {
+  Status run(Call& call) override {
     const auto at = [&](size_t argument, int row, int column) -> float& {
       const Tensor& tensor = call.tensor(argument);
       return tensor.data<float>()[row * tensor.stride(0) + column * tensor.stride(1)];

@@ -131,15 +131,18 @@ void gather(const Job& job, const Tensor& out, const Tensor& indexed, const Tens
   walk.visit(job, walk.tile_size(kTileElements), 2, [](const Tile& tile, int /*worker*/) { move<true>(tile); });
 }
 
-void scatter(const Tensor& indexed, const Tensor& offsets, const Tensor& values, Combine combine) {
+void scatter(const Job& job, const Tensor& indexed, const Tensor& offsets, const Tensor& values, Combine combine) {
   const Walk walk(indexed.sizes(), {&values, &indexed, &offsets}, Walk::Order::Logical);
-  walk.visit(walk.tile_size(kTileElements), [&](const Tile& tile) {
+  const auto write = [&](const Tile& tile) {
     if (combine == Combine::Replace) {
       move<false>(tile);
     } else {
       dispatch<kAllDTypes>(values.dtype(), [&](auto zero) { combine_into<decltype(zero)>(tile, combine); });
     }
-  });
+  };
+  const Extent size = walk.tile_size(kTileElements);
+  job.in_steps(0, walk.tile_count(size), kTileElements,
+               [&](int64_t begin, int64_t end) { walk.visit(size, begin, end, write); });
 }
 
 }  // namespace rushlight::kernels

@@ -34,6 +34,6 @@ void gather(const Job& job, const Tensor& out, const Tensor& indexed, const Tens
 enum class Combine : uint8_t { Replace, Add, Multiply, Max, Min };
 
 // In logical order on one thread, so that repeated indices always give the same result.
-void scatter(const Tensor& indexed, const Tensor& offsets, const Tensor& values, Combine combine);
+void scatter(const Job& job, const Tensor& indexed, const Tensor& offsets, const Tensor& values, Combine combine);
 
 }  // namespace rushlight::kernels

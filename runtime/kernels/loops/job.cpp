@@ -7,6 +7,8 @@ namespace {
 
 // About ten microseconds of work: less is not worth handing to another thread.
 constexpr int64_t kTaskWeight = 32768;
+// A few milliseconds of it.
+constexpr int64_t kStepWeight = 256 * kTaskWeight;
 
 }  // namespace
 
@@ -29,8 +31,14 @@ void Job::parallel_for(int64_t count, int64_t weight, FunctionRef<void(int64_t, 
   const int64_t tasks = std::clamp<int64_t>(count / grain, 1, workspace_->workers == 1 ? 1 : 4 * workspace_->workers);
   const int64_t share = divide_up(count, tasks);
   workspace_->parallel_for(divide_up(count, share), [&](int64_t task, int worker) {
-    body(task * share, std::min(count, (task + 1) * share), worker);
+    in_steps(task * share, std::min(count, (task + 1) * share), weight,
+             [&](int64_t begin, int64_t end) { body(begin, end, worker); });
   });
+}
+
+void Job::in_steps(int64_t begin, int64_t end, int64_t weight, FunctionRef<void(int64_t, int64_t)> body) const {
+  const int64_t step = std::max<int64_t>(kStepWeight / std::max<int64_t>(weight, 1), 1);
+  for (; begin < end && !must_stop(); begin += step) body(begin, std::min(end, begin + step));
 }
 
 Status rehearse(Kernel kernel, Call& call) {

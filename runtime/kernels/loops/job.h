@@ -32,6 +32,9 @@ class Job : public Call {
   // Shares out [0, count) in ranges, where each item costs about as much as `weight` additions.
   void parallel_for(int64_t count, int64_t weight,
                     FunctionRef<void(int64_t begin, int64_t end, int worker)> body) const;
+  // The same on this thread, in order. Both leave the rest undone once the run must stop.
+  void in_steps(int64_t begin, int64_t end, int64_t weight, FunctionRef<void(int64_t begin, int64_t end)> body) const;
+  bool must_stop() const { return workspace_->must_stop(); }
 
  private:
   const Workspace* workspace_;

@@ -103,16 +103,20 @@ void reduce(const Job& job, const Reducer& reducer, const Reduction& reduction) 
   const Folder folder(reducer, reduction, folded);
   const Extent piece{1, kPiece};
   const int64_t pieces = folded.tile_count(piece);
+  const auto add = [&](void* states, const Tile& group, int64_t begin, int64_t end) {
+    job.in_steps(begin, end, kPiece * group.extent.columns,
+                 [&](int64_t from, int64_t to) { folder.add(states, group, piece, from, to); });
+  };
 
   if (kept.count() == 1 && pieces > 1) {
     kept.visit({1, 1}, [&](const Tile& only) {
       States states;
       const int64_t share = divide_up(pieces, kParts);
       const int64_t parts = divide_up(pieces, share);
+      for (int64_t part = 0; part < parts; ++part) reducer.start(states.at(part), 1);
       job.parallel_for(parts, folded.count() / parts, [&](int64_t begin, int64_t end, int /*worker*/) {
         for (int64_t part = begin; part < end; ++part) {
-          reducer.start(states.at(part), 1);
-          folder.add(states.at(part), only, piece, part * share, std::min(pieces, (part + 1) * share));
+          add(states.at(part), only, part * share, std::min(pieces, (part + 1) * share));
         }
       });
       for (int64_t part = 1; part < parts; ++part) folder.merge(states.at(0), states.at(part));
@@ -128,7 +132,7 @@ void reduce(const Job& job, const Reducer& reducer, const Reduction& reduction) 
   kept.visit(job, {1, group}, folded.count(), [&](const Tile& tile, int /*worker*/) {
     States states;
     reducer.start(states.bytes, tile.extent.columns);
-    folder.add(states.bytes, tile, piece, 0, pieces);
+    add(states.bytes, tile, 0, pieces);
     folder.finish(states.bytes, tile);
   });
 }

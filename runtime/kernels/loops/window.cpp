@@ -7,6 +7,8 @@
 namespace rushlight::kernels {
 namespace {
 
+constexpr int64_t kLargeWindow = 256;
+
 // Sets one axis of the window, and returns its length with the padding.
 int64_t place(Window& window, int axis, const Sliding& sliding, int64_t position, int64_t size, int64_t out_size) {
   window.step[axis] = sliding.dilation;
@@ -105,7 +107,7 @@ void for_each_window(const Job& job, const Pooling& pooling, const Tensor& x, co
       const auto visit = [&] {
         window.count = counts[0] * counts[1] * counts[2];
         window.padded_count = times(times(padded[0], padded[1]), padded[2]);
-        body(site, window);
+        if (window.count < kLargeWindow || !job.must_stop()) body(site, window);
       };
       slide(0, [&] { slide(1, [&] { slide(2, visit); }); });
     }

@@ -130,7 +130,7 @@ Status suppress_non_maxima(Job& job) {
   int64_t kept = 0;
   dispatch<kComputedFloats>(boxes.dtype(), [&, threshold = job.real(2)](auto zero) {
     const auto* corners = boxes.data<decltype(zero)>();
-    for (int64_t i = 0; i < count; ++i) {
+    for (int64_t i = 0; i < count && !job.must_stop(); ++i) {
       const auto overlaps = [&](int64_t better) {
         return intersection_over_union(corners + 4 * better, corners + 4 * order[i]) > threshold;
       };

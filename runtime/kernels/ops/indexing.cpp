@@ -127,16 +127,17 @@ Status scatter_along(const Job& job, const Scattering& how) {
   RL_ASSIGN(const Tensor offsets, offsets_along(job, index, out, axis, how.averages ? offsets_bytes(out.numel()) : 0));
   const Tensor targets = pinned(out, axis, index.sizes());
   if (!how.includes_self) {
-    scatter(targets, offsets, Number(neutral_for(how.combine, out.dtype()), out.dtype()).tensor(), Combine::Replace);
+    scatter(job, targets, offsets, Number(neutral_for(how.combine, out.dtype()), out.dtype()).tensor(),
+            Combine::Replace);
   }
-  scatter(targets, offsets, values, how.combine);
+  scatter(job, targets, offsets, values, how.combine);
   if (!how.averages) return {};
   // The counts are laid out as the output is, so the same offsets serve.
   RL_CHECK(job.out().is_dense_in(job.out().dim_order()), "the output is not dense");
   const Tensor counts =
       Tensor::strided(DType::Int64, out.sizes(), out.strides(), offsets.data() + offsets_bytes(offsets.numel()));
   fill(job, counts, Value::of_int(how.includes_self ? 1 : 0));
-  scatter(pinned(counts, axis, index.sizes()), offsets, Number(Value::of_int(1)).tensor(), Combine::Add);
+  scatter(job, pinned(counts, axis, index.sizes()), offsets, Number(Value::of_int(1)).tensor(), Combine::Add);
   return map<Average>(job, out, {out, counts});
 }
 

@@ -45,7 +45,7 @@ Status masked_scatter(Job& job) {
   const Tensor values = Tensor::contiguous(out.dtype(), offsets.sizes(), offsets.data() + offsets_bytes(out.numel()));
   copy_flat(job, values, source);
   copy(job, out, job.tensor(0));
-  scatter(restride(out, offsets.sizes(), {0}), offsets, values, Combine::Replace);
+  scatter(job, restride(out, offsets.sizes(), {0}), offsets, values, Combine::Replace);
   return {};
 }
 

@@ -206,7 +206,7 @@ Status max_pool_gradient(Job& job) {
   RL_TRY(add_offsets(offsets, indices, *channels, first, Negative::Refused));
   Dims strides = job.out().strides();
   std::fill(strides.begin() + first, strides.end(), 0);
-  scatter(restride(job.out(), indices.sizes(), strides), offsets, job.tensor(0), Combine::Add);
+  scatter(job, restride(job.out(), indices.sizes(), strides), offsets, job.tensor(0), Combine::Add);
   return {};
 }
 

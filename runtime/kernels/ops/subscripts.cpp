@@ -137,7 +137,7 @@ Status write_subscript(const Job& job, const Tensor& x) {
   RL_TRY(check_broadcasts_to(values, subscript.indexed.sizes()));
   if (job.is_rehearsal()) return {};
   RL_ASSIGN(const Tensor offsets, find_offsets(job, x, indices, subscript));
-  scatter(subscript.indexed, offsets, values, job.boolean(3) ? Combine::Add : Combine::Replace);
+  scatter(job, subscript.indexed, offsets, values, job.boolean(3) ? Combine::Add : Combine::Replace);
   return {};
 }
 

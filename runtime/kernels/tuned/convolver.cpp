@@ -16,9 +16,9 @@ constexpr DTypeSet kPlainlyComputed = {DType::Float64, DType::Int64};
 
 // Calls body(image, weight, feature) with the offsets of three channels-last tensors, once for each tap of each
 // feature. The first two start runs of in_channels.
-void for_each_tap(const Geometry& geometry, FunctionRef<void(int64_t, int64_t, int64_t)> body) {
+void for_each_tap(const Job& job, const Geometry& geometry, FunctionRef<void(int64_t, int64_t, int64_t)> body) {
   const auto& [images, depth, height, width, groups, in_channels, out_channels] = geometry;
-  for (int64_t pixel = 0; pixel < geometry.out_pixels(); ++pixel) {
+  for (int64_t pixel = 0; pixel < geometry.out_pixels() && !job.must_stop(); ++pixel) {
     const int64_t plane = pixel / width.out / height.out;
     for (int64_t tap = 0; tap < geometry.taps(); ++tap) {
       const int64_t z = depth.source(plane % depth.out, tap / width.kernel / height.kernel);
@@ -194,7 +194,7 @@ Status Convolver::solve_plainly(Unknown unknown, const Tensor& a, const Tensor& 
     const auto add = [&](int64_t to, int64_t from_a, int64_t from_b) {
       result.data<T>()[to] = plus(result.data<T>()[to], times(a.data<T>()[from_a], second.data<T>()[from_b]));
     };
-    for_each_tap(geometry_, [&](int64_t image, int64_t weight, int64_t feature) {
+    for_each_tap(job_, geometry_, [&](int64_t image, int64_t weight, int64_t feature) {
       for (int64_t i = 0; i < geometry_.in_channels; ++i) {
         if (unknown == Unknown::Features) add(feature, image + i, weight + i);
         if (unknown == Unknown::Images) add(image + i, feature, weight + i);

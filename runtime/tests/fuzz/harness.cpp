@@ -15,11 +15,6 @@
 namespace rushlight::fuzz {
 namespace {
 
-struct Budget final : Watchdog {
-  Status poll() override { return --instructions > 0 ? Status() : fail(Error::Cancelled, "over the fuzzer's limit"); }
-  int instructions = 500;
-};
-
 size_t program_size(Bytes input) {
   for (size_t at = 64; at + 12 <= input.size(); at += 64) {
     if (std::memcmp(&input[at + 4], "FT01FH01", 8) == 0) return at;
@@ -49,8 +44,7 @@ Result<Span<Value>> make_inputs(Method& method, int round, Allocator& allocator)
   return values;
 }
 
-Status execute(Method& method, Tracer* tracer, Allocator& allocator) {
-  Budget budget;
+Status execute(Method& method, Tracer* tracer, Budget budget, Allocator& allocator) {
   RL_TRY(method.execute(tracer, &budget));
   for (size_t i = 0; i < method.meta().num_outputs(); ++i) {
     if (!method.output(i).is_tensor()) continue;
@@ -74,18 +68,18 @@ Status run_with_loans(Method& method, int round) {
       RL_ASSIGN(std::byte * room, allocator.allocate(info.nbytes, element_size(info.dtype)));
       method.lend_output(i, room);
     }
-    return execute(method, round == 0 ? nullptr : &writer, allocator);
+    return execute(method, round == 0 ? nullptr : &writer, Budget(), allocator);
   }();
   method.end_loans();
   if (round > 0) writer.etdump();
   return status;
 }
 
-Status run_with_copies(Method& method, int round) {
+Status run_with_copies(Method& method, int round, Budget budget) {
   ExactAllocator allocator;
   RL_ASSIGN(const Span<Value> inputs, make_inputs(method, round, allocator));
   RL_TRY(method.set_inputs(inputs));
-  return execute(method, nullptr, allocator);
+  return execute(method, nullptr, budget, allocator);
 }
 
 // Restores the checkpoint, if there is one, and takes a step.
@@ -144,7 +138,8 @@ Outcome exercise(Bytes input) {
     ExactAllocator allocator;
     Result<Method> method = Method::load(*program, program->method_meta(i)->name(), machine.environment(), {allocator});
     for (int round = 0; method.ok() && round < 3; ++round) {
-      const Status status = round < 2 ? run_with_loans(*method, round) : run_with_copies(*method, round);
+      if (round == 1) (void)run_with_copies(*method, round, Budget(machine.looks()));
+      const Status status = round < 2 ? run_with_loans(*method, round) : run_with_copies(*method, round, Budget());
       outcome = std::max(outcome, status.ok() ? Outcome::Ran : Outcome::NoRunSucceeded);
     }
   }

@@ -136,7 +136,8 @@ bool exercise_operator(Bytes choices) {
     args.push_back(*value);
   }
   const Machine machine(choices);
-  return call_once(op, args, machine.environment(), allocator).ok();
+  Budget budget(arguments.choose(4) == 3 ? machine.looks() : INT32_MAX);
+  return call_once(op, args, machine.environment(), allocator, &budget).ok();
 }
 
 }  // namespace rushlight::fuzz
