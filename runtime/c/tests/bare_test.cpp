@@ -15,7 +15,9 @@ volatile int allocations = 0;
 // The sanitizers have their own malloc, and offer a hook. Otherwise this file stands in front of glibc's.
 extern "C" {
 #ifdef __SANITIZE_ADDRESS__
-void __sanitizer_malloc_hook(const volatile void*, size_t) { allocations = allocations + 1; }
+[[gnu::visibility("default")]] void __sanitizer_malloc_hook(const volatile void*, size_t) {
+  allocations = allocations + 1;
+}
 #else
 void* __libc_malloc(size_t);
 void* __libc_calloc(size_t, size_t);
