@@ -7,6 +7,7 @@ from typing import Annotated
 from rushlight.schema.fields import I8, I32, I64, U8, U32, U64, Align, Blob
 
 IDENTIFIER = b"ET12"
+LARGEST_SIZE = 2**31 - 1  # Sizes are stored as int32.
 
 
 class ScalarType(IntEnum):

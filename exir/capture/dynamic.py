@@ -11,8 +11,7 @@ from torch.utils import _pytree as pytree
 
 from rushlight.errors import ExportError
 from rushlight.exir.ir.graph import Axis, Request, Signature
-
-_LARGEST_SIZE = 2**31 - 1  # The format stores sizes as int32.
+from rushlight.schema.program import LARGEST_SIZE
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def requests_of(signature: Signature, dims: dict[Axis, Any]) -> dict[Axis, Reque
     for axis, dim in dims.items():
         if not isinstance(dim, Dim | _DimHint):
             raise ExportError(f"expected a torch.export.Dim for {signature.describe(axis)}, got {dim!r}")
-        if dim.max is None or dim.max > _LARGEST_SIZE:
+        if dim.max is None or dim.max > LARGEST_SIZE:
             raise ExportError(
                 f"{signature.describe(axis)} needs an upper bound below 2**31, since memory is planned at export: "
                 'write Dim("name", max=...) or Dim.AUTO(max=...)'

@@ -14,8 +14,8 @@ from rushlight.exir.memory.planner import Buffer, plan
 from rushlight.exir.sizes.rules import SizeRules
 from rushlight.schema import dtypes
 from rushlight.schema import program as schema
+from rushlight.schema.program import LARGEST_SIZE
 
-_LARGEST_SIZE = 2**31 - 1
 _LARGEST_ARENA = 2**38
 _LARGEST_INTEGER = 2**63 - 1
 _MEMORY_FORMATS = [torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d]
@@ -54,7 +54,7 @@ class Values:
 
     def upper_bound(self, size: Size, origin: Origin, owner: str = "a tensor") -> int:
         bound = self.rules.upper_bound(size)
-        if bound is None or bound > _LARGEST_SIZE:
+        if bound is None or bound > LARGEST_SIZE:
             raise ExportError(
                 f"memory is planned at export, but {owner} in {origin} has no bound below 2**31 on its size "
                 f"{size}; if that size depends on data, state one with torch._check(size <= bound)"

@@ -38,11 +38,6 @@ Lock::State& Lock::state() {
   return state_;
 }
 
-void Lock::lock() {
-  while (!try_lock_for(1'000'000'000)) {
-  }
-}
-
 bool Lock::try_lock_for(int64_t nanoseconds) {
   State& current = state();
   if (!acquire(current.turnstile, nanoseconds)) return false;

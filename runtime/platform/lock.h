@@ -12,7 +12,6 @@ class Lock {
  public:
   Lock();
 
-  void lock();
   // Gives up after about that long.
   bool try_lock_for(int64_t nanoseconds);
   void unlock();

@@ -58,7 +58,7 @@ TEST(ThreadPool, WakesWorkersThatHaveGoneToSleep) {
 
 TEST(Lock, AdmitsOneThreadAndKnowsWhich) {
   Lock lock;
-  lock.lock();
+  ASSERT_TRUE(lock.try_lock_for(0));
   EXPECT_TRUE(lock.is_held_by_this_thread());
   std::thread([&] { EXPECT_FALSE(lock.is_held_by_this_thread() || lock.try_lock_for(1'000'000)); }).join();
   lock.unlock();
@@ -66,8 +66,10 @@ TEST(Lock, AdmitsOneThreadAndKnowsWhich) {
   int count = 0;
   const auto add = [&] {
     for (int i = 0; i < 2000; ++i) {
-      const std::lock_guard guard(lock);
+      while (!lock.try_lock_for(1'000'000)) {
+      }
       ++count;
+      lock.unlock();
     }
   };
   std::thread other(add);
