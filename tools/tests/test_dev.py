@@ -30,7 +30,7 @@ def packages_of(targets):
 def test_shards_cover_each_target_once(clone, tier):
     shards = [listed(clone, *tier, "--shard", f"{number}/3") for number in (1, 2, 3)]
     assert all(shards)
-    assert sorted(target for shard in shards for target in shard) == listed(clone, *tier)
+    assert sorted(target for shard in shards for target in shard) == sorted(listed(clone, *tier))
 
 
 def test_a_change_that_nothing_reads_affects_nothing(clone):
