@@ -156,12 +156,11 @@ class _Check:
         for index, (value, wanted) in enumerate(pairs):
             if getattr(value, "dtype", type(value)) != getattr(wanted, "dtype", type(wanted)):
                 raise self._failure(f"output {index} {_describe(value, wanted)}")
-        traced = self.run_graph(Interpreter()).values
         if self.is_random and self.method.lowered._trains:
-            if self.trial.is_example and not all(map(is_near, traced, expected.values)):
+            if self.trial.is_example and not all(map(is_near, self.run_graph(Interpreter()).values, expected.values)):
                 warnings.warn(_UNCHECKED_LOSS, stacklevel=2)
             return
-        traced = self._unless_random(traced, expected.values)
+        traced = self._unless_random(self.run_graph(Interpreter()).values, expected.values)
         if all(map(is_near, traced, expected.values)):
             return
         if self.truth is not None and not any(_overflows(value, wanted) for value, wanted in pairs):

@@ -266,10 +266,8 @@ def profile(
         raise typer.BadParameter("it needs --etdump too", param_hint="'--debug-buffer'")
     from rushlight.sdk.cli import commands as c
 
-    subject, files = (
-        c.open_model(model, method, data, threads, timeout),
-        c.ProfileFiles(html, perfetto, etdump, debug_buffer),
-    )
+    subject = c.open_model(model, method, data, threads, timeout)
+    files = c.ProfileFiles(html, perfetto, etdump, debug_buffer)
     limits = c.Limits(max_size, max_memory, max_latency)
     c.profile(subject, recorded or c.Workload(inputs or [], sizes, runs), files, limits, c.Output(json, top))
 
@@ -339,9 +337,5 @@ def bench(
     from rushlight.sdk.cli import commands as c
 
     limits = c.Limits(max_size, max_memory, max_latency)
-    c.bench(
-        c.open_model(model, method, data, threads, timeout),
-        c.Workload(inputs or [], sizes, runs),
-        limits,
-        c.Output(json),
-    )
+    subject = c.open_model(model, method, data, threads, timeout)
+    c.bench(subject, c.Workload(inputs or [], sizes, runs), limits, c.Output(json))
