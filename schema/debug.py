@@ -14,7 +14,6 @@ class Origin:
     module_type: str = ""
     file: str = ""
     line: I32 = 0
-    code: str = ""
 
 
 @dataclass(slots=True)

@@ -19,14 +19,14 @@ def by_module(records: Iterable[Record], key: str, *others: str) -> list[Record]
 
     def row(module: str | None) -> Record:
         if module not in rows:
-            rows[module] = {"module": module, "module_type": None, "source": None, "code": None}
+            rows[module] = {"module": module, "module_type": None, "source": None}
             rows[module] |= dict.fromkeys((key, total, *others), 0)
         return rows[module]
 
     for record in sorted(records, key=lambda record: -record[key]):
         own = row(record["module"])
         if not own["source"]:
-            own |= {name: record[name] for name in ("module_type", "source", "code")}
+            own |= {name: record[name] for name in ("module_type", "source")}
         for name in (key, *others):
             own[name] += record[name]
         for module in lineage(record["module"]):

@@ -35,6 +35,6 @@ class Origins:
 def origin_fields(origin: Origin | None) -> dict[str, str | None]:
     """An origin as a report's record has it. The model itself is the module ""."""
     if origin is None:
-        return dict.fromkeys(("module", "module_type", "source", "code"))
+        return dict.fromkeys(("module", "module_type", "source"))
     source = f"{origin.file}:{origin.line}" if origin.file else None
-    return {"module": origin.module, "module_type": origin.module_type, "source": source, "code": origin.code}
+    return {"module": origin.module, "module_type": origin.module_type, "source": source}

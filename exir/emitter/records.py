@@ -1,6 +1,5 @@
 """What a file says beyond ExecuTorch's format: our metadata, and debug data."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 from torch import fx
@@ -58,7 +57,7 @@ def debug_record(methods: Sequence[MethodEmitter]) -> bytes:
         for method in methods
         for key, node in method.keyed_weights.items()
     ]
-    table = [debug.Origin(**dataclasses.asdict(origin)) for origin in origins]
+    table = [debug.Origin(origin.module, origin.module_type, origin.file, origin.line) for origin in origins]
     return codec.encode(debug.DebugData(table, records, keyed), debug.IDENTIFIER)
 
 

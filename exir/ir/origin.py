@@ -22,7 +22,7 @@ class Origin:
     module_type: str = ""
     file: str = ""
     line: int = 0
-    code: str = ""
+    code: str = ""  # For messages at export. It is the user's source, so no file holds it.
 
     def __str__(self) -> str:
         module = f"{self.module or 'the model'} ({self.module_type})" if self.module_type else self.module

@@ -67,6 +67,16 @@ def test_debug_data_names_the_line_without_a_path_and_can_be_stripped():
     assert b"test_files" not in stripped
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_no_source_code_or_comments_in_the_file(backend):
+    def price(x):
+        return x * 1.37  # our margin is confidential
+
+    content = rushlight.export(price, torch.ones(2), backend=backend).buffer
+    assert b"is confidential" not in content
+    assert b"x * 1.37" not in content
+
+
 def test_a_stripped_portable_file_has_nothing_of_ours():
     program = rushlight.export(mlp(), torch.randn(2, 64), backend="portable", strip=True)
     assert not container.read_program(program.buffer).named_data

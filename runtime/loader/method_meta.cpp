@@ -140,8 +140,7 @@ Origin MethodMeta::origin(size_t instruction) const {
     if (text(method.name()) != name() || instruction >= indices.size()) continue;
     if (static_cast<size_t>(indices[instruction]) >= origins.size()) break;
     const fb::debug::Origin& origin = origins[indices[instruction]];
-    return {text(origin.module_()), text(origin.module_type()), text(origin.file()), origin.line(),
-            text(origin.code())};
+    return {text(origin.module_()), text(origin.module_type()), text(origin.file()), origin.line()};
   }
   return {};
 }

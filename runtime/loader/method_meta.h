@@ -43,7 +43,6 @@ struct Origin {
   std::string_view module_type;
   std::string_view file;
   int line = 0;
-  std::string_view code;
 };
 
 // What can be known of a method without loading it. It lasts as long as its program's loader.

@@ -130,7 +130,7 @@ def test_state_with_no_initial_value_is_reset_to_zeros(size):
 def test_a_failure_names_the_operator_the_values_the_module_and_the_line():
     b = Builder()
     table, ids = b.constant(np.zeros((5, 2), np.float32)), b.input(b.tensor(1, dtype="int64"))
-    origin = debug.Origin("encoder.tokens", "Embedding", "model.py", 12, "x = self.tokens(ids)")
+    origin = debug.Origin("encoder.tokens", "Embedding", "model.py", 12)
     module = load(
         b.output(b.call("aten::embedding.out", table, ids, -1, False, False, b.tensor(1, 2), origin=origin)).build()
     )
@@ -140,7 +140,7 @@ def test_a_failure_names_the_operator_the_values_the_module_and_the_line():
     assert first.startswith("forward, instruction 0 (aten::embedding.out): ") and "77" in first
     assert rest == [
         "  in module encoder.tokens (Embedding)",
-        "  at model.py:12: x = self.tokens(ids)",
+        "  at model.py:12",
         "  with arguments float32[5, 2], int64[1], -1, False, False, float32[1, 2]",
     ]
     assert module([4]).tolist() == [[0, 0]]

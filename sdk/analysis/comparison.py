@@ -63,7 +63,7 @@ def _modules(a: dict[str | None, Record], b: dict[str | None, Record], path: Seq
     errors = {row["module"]: row["error"] for row in sorted(path, key=lambda row: row["error"])}
     absent, rows = dict.fromkeys(FIGURES, 0), []
     for module, described in (a | b).items():
-        row = {"module": module, **{name: described[name] for name in ("module_type", "source", "code")}}
+        row = {"module": module, **{name: described[name] for name in ("module_type", "source")}}
         for figure in FIGURES:
             before, after = a.get(module, absent)[figure], b.get(module, absent)[figure]
             row |= {f"a_{figure}": before, f"b_{figure}": after, f"{figure}_change": after - before}

@@ -41,7 +41,7 @@ def follow_error(reference: Sequence[Record], other: Sequence[Record]) -> list[R
                 {
                     "place": in_other.name,
                     "module": in_other.name if by_module else None,
-                    **{key: record[key] if own else None for key in ("module_type", "source", "code")},
+                    **{key: record[key] if own else None for key in ("module_type", "source")},
                     "error": error,
                     "grows": error > max(_NOISE, _GROWTH * before),
                 }

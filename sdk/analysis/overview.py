@@ -37,5 +37,5 @@ class Overview:
                 row = rows.setdefault(record["module"], dict.fromkeys(FIGURES, 0) | {"gflops": record.get("gflops")})
                 row[figure] = max(row[figure], record[key])
                 if not row.get("source"):
-                    row |= {name: record[name] for name in ("module", "module_type", "source", "code")}
+                    row |= {name: record[name] for name in ("module", "module_type", "source")}
         return {module: row for module, row in rows.items() if any(row[figure] for figure in FIGURES)}

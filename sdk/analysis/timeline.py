@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rushlight.sdk.modules import Record, lineage
 
-_SHOWN = ("instruction", "module", "source", "code")
+_SHOWN = ("instruction", "module", "source")
 
 
 @dataclass

@@ -81,7 +81,7 @@ def export(
     custom_operator: Annotated[
         list[str] | None, Option(metavar="NAME", help="An operator whose kernel your app supplies. May be repeated.")
     ] = None,
-    strip: Annotated[bool, Option("--strip", help="Leave out names and source lines.")] = False,
+    strip: Annotated[bool, Option("--strip", help="Leave out names and line numbers.")] = False,
     verify: Annotated[bool, Option(help="Check the file against eager PyTorch.")] = True,
     data: Annotated[Path | None, Option(metavar="FILE", help="Write the weights to this .ptd file.")] = None,
     json: o.Json = False,

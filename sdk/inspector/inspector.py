@@ -35,7 +35,7 @@ _Totals = dict[tuple[int | None, str], tuple[int, int]]  # the calls and nanosec
 class Inspector:
     """Reads an ETDump, of either schema. Every report is a list of records that `pandas.DataFrame` takes.
 
-    `program` adds operators' full names, modules and source lines; a dump does not name its method, so give `method`
+    `program` adds operators' full names, modules and line numbers; a dump does not name its method, so give `method`
     unless it is `forward`. `debug_buffer` holds the bytes of logged tensors. All three files may be paths or bytes.
     """
 

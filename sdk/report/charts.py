@@ -119,7 +119,7 @@ def _last_name(module: str) -> str:
 def _origin(row: Record) -> list[str | None]:
     if row["module"] is None:
         return []
-    return [f"{module_label(row['module'])} {row['module_type'] or ''}".strip(), row["source"], row["code"]]
+    return [f"{module_label(row['module'])} {row['module_type'] or ''}".strip(), row["source"]]
 
 
 def _visible(boxes: list[Box]) -> list[Box]:

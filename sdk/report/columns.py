@@ -34,7 +34,6 @@ OWNER = Column("Module", lambda row: None if row["module"] is None else module_l
 MODULE_TYPE = Column("Type", "module_type", spare=2)
 SOURCE = Column("Source", "source")
 SHORT_SOURCE = Column("Source", lambda row: row["source"] and row["source"].rpartition("/")[2], spare=1)
-CODE = Column("Code", "code", spare=2)
 NAME = Column("Name", "name")
 TENSOR = Column("Type", tensor_type)
 OPERATOR = Column("Operator", "operator")

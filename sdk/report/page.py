@@ -30,7 +30,6 @@ def program_page(overview: Overview) -> bytes:
         c.BYTES,
         Column("Largest tensor", "memory_bytes", format_bytes),
         c.SOURCE,
-        c.CODE,
     ]
     tables = [
         Table("By module", columns, list(overview.modules().values())),

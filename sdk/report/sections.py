@@ -144,7 +144,7 @@ def of_comparison(report: Record) -> list[Section]:
         c.ERROR,
         c.SHORT_SOURCE,
     ]
-    growths = [Column("After", lambda row: module_label(row["place"])), c.ERROR, c.SHORT_SOURCE, c.CODE]
+    growths = [Column("After", lambda row: module_label(row["place"])), c.ERROR, c.SHORT_SOURCE]
     tables = [
         Table("By module", modules, report["modules"] if names_modules(report["modules"]) else []),
         Table("Where error grows", growths, [row for row in report["error_path"] if row["grows"]]),

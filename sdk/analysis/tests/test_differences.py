@@ -42,7 +42,7 @@ def test_only_floats_have_a_tolerance():
 
 
 def run(*steps):
-    described = {"operator": "aten::mul.out", "module_type": None, "source": None, "code": None}
+    described = {"operator": "aten::mul.out", "module_type": None, "source": None}
     return [
         {"instruction": index, "module": module, "value": np.array(value, float), **described}
         for index, (module, value) in enumerate(steps)

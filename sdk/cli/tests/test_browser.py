@@ -55,9 +55,9 @@ def test_the_charts_show_the_model(report, command):
     share = area(largest) / area(page.locator(".treemap"))
     assert share == pytest.approx(4 * 256 * 1024 / PLANTED.stat().st_size, rel=0.01)
     assert largest.get_by_text("1.05 MB").is_visible()
-    assert 'self.head["wide"]' in largest.get_attribute("title")
+    assert "models.py:33" in largest.get_attribute("title")
     for chart in ("timeline", "memory"):
-        assert area(page.locator(f'.{chart} .box[title*="self.conv(x)"]').first) > 0
+        assert area(page.locator(f'.{chart} .box[title*="models.py:18"]').first) > 0
 
 
 def test_the_table_sorts_by_value(report):

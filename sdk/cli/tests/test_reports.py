@@ -38,7 +38,7 @@ def test_profile_counts_each_modules_arithmetic(cli, program):
     modules = by_module(report["modules"])
     assert modules["blocks.1.conv"]["flops"] == 2 * 32 * 32 * 16 * 16 * 7 * 7
     assert modules["head.wide"]["flops"] == 2 * 256 * 1024
-    assert "self.conv(x)" in modules["blocks.1.conv"]["code"]
+    assert modules["blocks.1.conv"]["source"] == "models.py:18"
     assert sum(row["share"] for row in report["modules"]) == pytest.approx(1)
 
 
