@@ -3,10 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from rushlight.exir.capture.tracing import trace
-from rushlight.exir.emitter.program import Program
-from rushlight.exir.ir.graph import Graph
-from rushlight.exir.stages import emit, lower
+from rushlight.exir.torch_version import importing_from_torch
+
+with importing_from_torch():
+    from rushlight.exir.capture.tracing import trace
+    from rushlight.exir.emitter.program import Program
+    from rushlight.exir.ir.graph import Graph
+    from rushlight.exir.stages import emit, lower
 
 __all__ = ["Graph", "Program", "emit", "export", "export_training", "load_checkpoint", "lower", "trace"]
 
