@@ -11,10 +11,17 @@ from torch.utils import _pytree as pytree
 from rushlight.errors import ExportError
 
 
+def in_signature_order(model: torch.nn.Module, kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those that `**kwargs` collects come last, in the order given."""
+    if not isinstance(kwargs, Mapping | None):
+        raise ExportError(f"kwargs must be a mapping of names to examples, got {type(kwargs).__name__}")
+    parameters = inspect.signature(model.forward).parameters.values()
+    named = [item.name for item in parameters if item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY)]
+    return {name: kwargs[name] for name in [*named, *kwargs] if name in kwargs} if kwargs else {}
+
+
 def flatten_examples(inputs: object, kwargs: Mapping[str, Any] | None) -> tuple[list[Any], pytree.TreeSpec]:
     """Private, contiguous copies. One tensor given twice would otherwise be traced as one input."""
-    if kwargs is not None and not isinstance(kwargs, Mapping):
-        raise ExportError(f"kwargs must be a mapping of names to examples, got {type(kwargs).__name__}")
     args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     leaves, structure = pytree.tree_flatten(_with_plain_mappings((args, dict(kwargs or {}))))
     return [_private_copy(leaf) for leaf in leaves], structure

@@ -1,9 +1,12 @@
 """A plain function or a method as a module, since torch.export takes nothing else."""
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+import keyword
+from collections.abc import Callable, Iterable
 from typing import Any
+from unittest import mock
 
 from torch import nn
 
@@ -20,8 +23,26 @@ class Function(nn.Module):
             self.add_module(f"{name}_" if hasattr(self, name) else name, module)
 
 
+def with_named_keywords(model: nn.Module, keywords: Iterable[str]) -> contextlib.AbstractContextManager[Any]:
+    """torch.export can't give dynamic shapes to what `**kwargs` collects, so it is shown those as parameters."""
+    signature = inspect.signature(model.forward)
+    own = [item for item in signature.parameters.values() if item.kind is not item.VAR_KEYWORD]
+    collected = [name for name in keywords if name not in [item.name for item in own]]
+    if not collected or not all(name.isidentifier() and not keyword.iskeyword(name) for name in collected):
+        return contextlib.nullcontext()
+    forward: Any = _plain(model.forward)
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in collected]
+    forward.__signature__ = signature.replace(parameters=[*own, *added])
+    return mock.patch.dict(vars(model), forward=forward)
+
+
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: function(*args, **kwargs)
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    with contextlib.suppress(ValueError, TypeError):  # A builtin has no signature.
+        plain.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    return plain
 
 
 def _modules_of(function: Any) -> dict[str, nn.Module]:

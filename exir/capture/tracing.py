@@ -15,8 +15,15 @@ from torch.utils._sympy.value_ranges import bound_sympy
 from rushlight.errors import ExportError
 from rushlight.exir.capture import dynamic
 from rushlight.exir.capture.eager import copies_of, in_eval_mode, with_private_state, without_cache
-from rushlight.exir.capture.examples import examples_from_shapes, flatten_examples, name_inputs, resized, size_along
-from rushlight.exir.capture.function import Function
+from rushlight.exir.capture.examples import (
+    examples_from_shapes,
+    flatten_examples,
+    in_signature_order,
+    name_inputs,
+    resized,
+    size_along,
+)
+from rushlight.exir.capture.function import Function, with_named_keywords
 from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
 from rushlight.exir.capture.storage import check_storage_is_unseen
 from rushlight.exir.capture.substitutes import Substitutes
@@ -24,6 +31,7 @@ from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermo
 from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
 from rushlight.exir.ir.nodes import all_arguments, aten, calls, operator_name
 from rushlight.exir.sizes.rules import dynamic_axes
+from rushlight.exir.torch_version import check_private_parts
 
 Model = nn.Module | ExportedProgram | Callable[..., Any]
 
@@ -55,6 +63,7 @@ def capture(
     trains: bool = False,
 ) -> Graph:
     """As `trace`, but a list of ints is that many inputs. With `trains`, the first output is a loss."""
+    check_private_parts()
     if isinstance(model, ExportedProgram):
         if trains:
             raise ExportError("an ExportedProgram has lost what autograd needs: train the nn.Module that it came from")
@@ -70,8 +79,9 @@ def capture(
     module = getattr(model, "_orig_mod", model) if isinstance(model, nn.Module) else Function(model)
     _check_weights(module)
     module = WithGradients(module) if trains else module
+    kwargs = in_signature_order(module, kwargs)
     signature = _signature(module, inputs, kwargs)
-    with torch_export_settings("reading dynamic_shapes"):
+    with torch_export_settings("reading dynamic_shapes"), with_named_keywords(module, kwargs):
         dims = {} if max_sizes is None else dynamic.read_max_sizes(signature, max_sizes)
         if dynamic_shapes is not None:
             dynamic_shapes = dynamic.resolve_collections(module, inputs, kwargs, dynamic_shapes)
@@ -84,7 +94,7 @@ def capture(
         _warn_of_training_mode(exported)
     if any(isinstance(constant, torch.Generator) for constant in exported.constants.values()):
         raise ExportError("the model passes `generator=` to a random operator, but a file can't hold a generator")
-    check_storage_is_unseen(exported, pytree.tree_leaves((inputs, dict(kwargs or {}))))
+    check_storage_is_unseen(exported, pytree.tree_leaves((inputs, kwargs)))
     return Graph(exported, module, signature, trains)
 
 
@@ -139,6 +149,7 @@ def _export_once(
         without_cache(module, kwargs),
         # What the model caches now would be a fake tensor.
         with_private_state(module, {}),
+        with_named_keywords(module, kwargs),
         torch_export_settings("tracing the model"),
         recording_innermost_lines(),
         Substitutes(),
@@ -180,9 +191,10 @@ def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | N
     _warn_of_training_mode(exported)
     with torch_export_settings("reading the ExportedProgram"):
         module = exported.module()
-    # Flat inputs follow the program's order of keywords.
+    # A program's signature has its keywords in the order in which torch.export was given them.
+    kwargs = in_signature_order(module, kwargs)
     keywords = pytree.tree_unflatten([None] * exported.call_spec.in_spec.num_leaves, exported.call_spec.in_spec)[1]
-    kwargs = {name: kwargs[name] for name in [*keywords, *kwargs] if name in kwargs} if kwargs else None
+    kwargs = {name: kwargs[name] for name in [*keywords, *kwargs] if name in kwargs}
     signature = _signature(module, inputs, kwargs)
     if signature.structure.num_leaves != exported.call_spec.in_spec.num_leaves:
         expected, got = exported.call_spec.in_spec.num_leaves, signature.structure.num_leaves
