@@ -1,4 +1,4 @@
-"""Exports Whisper-tiny as two methods of one file, which share the attention caches:  export.py whisper.pte"""
+"""Exports Whisper-tiny as three methods of one file, which share the attention caches:  export.py whisper.pte"""
 
 import json
 import sys
@@ -13,7 +13,6 @@ import rushlight
 from rushlight.text.cache import ATTENTION, KeyValueBuffers, cache_argument, cache_of
 
 NAME = "openai/whisper-tiny"
-START = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 
 
 class Transcriber(nn.Module):
@@ -23,20 +22,20 @@ class Transcriber(nn.Module):
         self.window = nn.Buffer(torch.hann_window(extractor.n_fft))
         self.filters = nn.Buffer(torch.tensor(extractor.mel_filters, dtype=torch.float32).T)
         with torch.no_grad():
-            features = self.features(torch.zeros(extractor.n_samples))
+            features = torch.zeros(1, extractor.feature_size, extractor.nb_max_frames)
             cache = cache_of(whisper(features, decoder_input_ids=torch.zeros(1, 1, dtype=torch.int64), use_cache=True))
         self.text = KeyValueBuffers(cache.self_attention_cache.layers, whisper.config.max_target_positions)
         self.sound = KeyValueBuffers(cache.cross_attention_cache.layers, whisper.config.max_source_positions)
         whisper.set_attn_implementation(ATTENTION)
 
-    def features(self, audio: Tensor) -> Tensor:
-        spectrum = torch.stft(audio, len(self.window), self.hop, window=self.window, return_complex=True)
-        levels = (self.filters @ spectrum[:, :-1].abs().square()).clamp(min=1e-10).log10()
-        return (torch.maximum(levels, levels.max() - 8)[None] + 4) / 4
+    def levels(self, audio: Tensor) -> Tensor:
+        """The log-mel spectrogram of one window. Its floor depends on the whole recording, so the caller sets that."""
+        spectrum = torch.stft(audio, len(self.window), self.hop, window=self.window, center=False, return_complex=True)
+        return (self.filters @ spectrum.abs().square()).clamp(min=1e-10).log10()
 
-    def encode(self, audio: Tensor) -> None:
+    def encode(self, features: Tensor) -> None:
         """Computes once what every step of the decoder attends to."""
-        encoded = self.whisper.model.encoder(self.features(audio)).last_hidden_state
+        encoded = self.whisper.model.encoder(features[None]).last_hidden_state
         stores: Any = self.sound.layers
         for layer, store in zip(self.whisper.model.decoder.layers, stores, strict=True):
             attention = layer.encoder_attn
@@ -61,18 +60,19 @@ class Transcriber(nn.Module):
 def main(path: str) -> None:
     whisper, processor = WhisperForConditionalGeneration.from_pretrained(NAME), AutoProcessor.from_pretrained(NAME)
     extractor, tokenizer = processor.feature_extractor, processor.tokenizer
-    start = tokenizer.convert_tokens_to_ids(START)
-    settings = {
+    settings = whisper.generation_config.to_diff_dict() | {
         "rate": extractor.sampling_rate,
         "samples": extractor.n_samples,
-        "start": start,
-        "end": tokenizer.eos_token_id,
-        "suppressed": whisper.generation_config.suppress_tokens,
-        "context": whisper.config.max_target_positions,
+        "hop": extractor.hop_length,
+        "fft": extractor.n_fft,
     }
     rushlight.export(
         Transcriber(whisper.eval(), extractor),
-        {"encode": torch.randn(extractor.n_samples) / 10, "decode": (torch.tensor([start]), torch.tensor(0))},
+        {
+            "levels": torch.randn(extractor.n_samples + extractor.n_fft - extractor.hop_length) / 10,
+            "encode": torch.rand(extractor.feature_size, extractor.nb_max_frames),
+            "decode": (torch.tensor([tokenizer.prefix_tokens]), torch.tensor(0)),
+        },
         dynamic_shapes={"decode": ({1: torch.export.Dim.AUTO(min=1, max=8)}, None)},
         metadata={"settings": json.dumps(settings), "tokenizer": tokenizer.backend_tokenizer.to_str()},
     ).save(path)

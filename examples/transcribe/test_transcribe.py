@@ -4,36 +4,60 @@ import wave
 from pathlib import Path
 
 import numpy as np
-import torch
+import pytest
 from transformers import AutoProcessor, WhisperForConditionalGeneration
 
 HERE = Path(__file__).parent
 WITHOUT_TORCH = (
     "import runpy, sys; sys.modules['torch'] = None; sys.argv.pop(0); runpy.run_path(sys.argv[0], {}, '__main__')"
 )
+STORY = """The old lighthouse stood at the end of the island. Every evening the keeper climbed the stairs and lit the
+lamp. Ships passed in the night, and the sailors were glad to see it. One winter a great storm came from the north. The
+waves broke the door, and the water rose into the kitchen. The keeper carried his books and his cat to the top of the
+tower. There he waited for three days and three nights. When the sun came back, the people of the village rowed out to
+bring him bread and coffee. He thanked them, and asked if anyone had thought of bringing a fish for the cat. Nobody had,
+so they all went home and came back the next morning."""
 
 
-def babble():
-    """Two seconds of a buzzing voice whose pitch and vowel move."""
-    time = np.arange(32000) / 16000
-    phase = 2 * np.pi * np.cumsum(120 + 20 * np.sin(5 * time)) / 16000
-    vowel = 600 + 300 * np.sin(9 * time)
-    voice = sum(np.sin(n * phase) / (1 + ((120 * n - vowel) / 150) ** 2) for n in range(1, 25))
-    return (voice * np.sin(6 * time) ** 2 * 8000).astype(np.int16)
+def speech(voice, text, folder):
+    subprocess.run(["espeak-ng", "-v", voice, "-s", "150", "-w", folder / "spoken.wav", text], check=True)
+    with wave.open(str(folder / "spoken.wav")) as file:
+        samples, rate = np.frombuffer(file.readframes(file.getnframes()), np.int16), file.getframerate()
+    return np.interp(np.arange(0, len(samples), rate / 16000), np.arange(len(samples)), samples).astype(np.int16)
 
 
-def test_the_transcript_is_that_of_transformers(tmp_path):
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    path = tmp_path_factory.mktemp("whisper") / "whisper.pte"
+    subprocess.run([sys.executable, HERE / "export.py", path], check=True)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("voice", "text", "word"),
+    [
+        ("en", "Good morning. The weather is fine today.", "Good morning"),
+        ("de", "Guten Morgen. Das Wetter ist heute sehr schön, und wir gehen in den Garten.", "Guten Morgen"),
+        ("en", " ", ""),
+        ("en", STORY, "next morning"),
+    ],
+    ids=["English", "German", "silence", "longer than a window"],
+)
+def test_the_transcript_is_that_of_transformers(program, tmp_path, voice, text, word):
+    samples = speech(voice, text, tmp_path)
     with wave.open(str(tmp_path / "speech.wav"), "wb") as file:
         file.setparams((1, 2, 16000, 0, "NONE", ""))
-        file.writeframes(babble().tobytes())
-    subprocess.run([sys.executable, HERE / "export.py", "whisper.pte"], cwd=tmp_path, check=True)
-    command = [sys.executable, "-c", WITHOUT_TORCH, HERE / "transcribe.py", "whisper.pte", "speech.wav"]
-    transcript = subprocess.check_output(command, cwd=tmp_path, text=True).strip()
+        file.writeframes(samples.tobytes())
+    command = [sys.executable, "-c", WITHOUT_TORCH, HERE / "transcribe.py", program, tmp_path / "speech.wav"]
+    transcript = subprocess.check_output(command, text=True).strip()
 
+    is_long = len(samples) > 30 * 16000
+    assert is_long == (text == STORY)
+    whole = {"truncation": False, "padding": "longest", "return_attention_mask": True} if is_long else {}
     processor = AutoProcessor.from_pretrained("openai/whisper-tiny")
-    features = processor(babble() / 2**15, sampling_rate=16000, return_tensors="pt").input_features
-    with torch.no_grad():
-        whisper = WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
-        tokens = whisper.generate(features, language="en", task="transcribe", begin_suppress_tokens=[])
-    assert transcript
+    inputs = processor(samples / 2**15, sampling_rate=16000, return_tensors="pt", **whole)
+    whisper = WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    # Transformers refuses a long recording without timestamps.
+    tokens = whisper.generate(**inputs, **({"return_timestamps": True} if is_long else {}))
     assert transcript == processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
+    assert word in transcript

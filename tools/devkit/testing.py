@@ -17,7 +17,7 @@ from .selection import Job
 # and to build as the user would.
 _INHERITED = ("HF_*", "PIP_*", "SSL_*", "*_CA_BUNDLE", "*_PROXY", "CMAKE_*", "CCACHE_*", "RUSHLIGHT_*", "HOME", "PATH")
 # The program, and Debian package, that a test with each of these labels needs.
-_PROGRAMS = {"browser": "chromium", "cmake": "cmake", "pkg-config": "pkg-config"}
+_PROGRAMS = {"browser": "chromium", "cmake": "cmake", "espeak-ng": "espeak-ng", "pkg-config": "pkg-config"}
 
 
 def _slow_options() -> list[str]:
