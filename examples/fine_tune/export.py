@@ -46,6 +46,7 @@ def main(folder: Path) -> None:
     )
     folder.mkdir(parents=True, exist_ok=True)
     program.save(folder / "classifier.pte")
+    tokenizer.backend_tokenizer.enable_padding()
     tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
 
 

@@ -5,6 +5,7 @@ Usage: python train.py FOLDER
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +21,15 @@ EXAMPLES = {
 UNSEEN = ["dim the bedroom bulbs", "do I need an umbrella tomorrow", "next track please"]
 
 
-def encode(tokenizer: Tokenizer, sentences: list[str]) -> list[NDArray[np.int64]]:
+def encode(tokenizer: Any, sentences: list[str]) -> list[NDArray[np.int64]]:
     rows = tokenizer.encode_batch(sentences)
     return [np.array([row.ids for row in rows]), np.array([row.attention_mask for row in rows])]
 
 
 def main(folder: Path) -> None:
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.enable_padding()
+    tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on.
+        tokenizer = tokenizer.compile()
     text = encode(tokenizer, [sentence for sentences in EXAMPLES.values() for sentence in sentences])
     labels = np.array([label for label, sentences in enumerate(EXAMPLES.values()) for _ in sentences])
 
