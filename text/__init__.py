@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from rushlight.errors import ExportError
 from rushlight.text.generation import Generation, LanguageModel, load
 
 __all__ = ["Generation", "LanguageModel", "load"]
@@ -13,6 +14,14 @@ else:
     def __getattr__(name: str) -> object:
         if name != "export":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from rushlight.text.requirements import what_export_lacks
+
+        if lack := what_export_lacks():
+
+            def refuse(*args: object, **kwargs: object) -> None:
+                raise ExportError(lack)
+
+            return refuse
         from rushlight.text.exporting import export
 
         return export

@@ -5,7 +5,6 @@ from numbers import Integral
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
@@ -13,8 +12,9 @@ from rushlight import exir
 from rushlight.errors import ExportError
 from rushlight.exir.ir.closeness import is_near
 from rushlight.exir.ir.origin import WRAPPED
+from rushlight.text import pretrained
 from rushlight.text.cache import ATTENTION, KeyValueBuffers, cache_argument, cache_of
-from rushlight.text.record import Record
+from rushlight.text.describing import describe
 
 _DEFAULT_CONTEXT = 2048
 # Long enough to keep the matrix products at their peak, and short enough to keep activations in the caches.
@@ -46,9 +46,9 @@ def export(name_or_folder: str | os.PathLike[str], *, context: int | None = None
         context: How many tokens the cache holds. By default 2048, or the model's limit if that is less.
         options: `quantize`, `keep_float`, `verify`, `strip` and `metadata`, as for `rushlight.export`.
     """
-    model, tokenizer = _load(os.fspath(name_or_folder))
+    model, tokenizer = pretrained.load(os.fspath(name_or_folder))
     context = _checked_context(context, model.config)
-    record = _describe(model, tokenizer, context)
+    record = describe(model.generation_config, tokenizer, context, min(_CHUNK, context))
     metadata = {**(options.pop("metadata", None) or {}), **record.to_metadata(tokenizer.backend_tokenizer.to_str())}
     generator = torch.Generator().manual_seed(0)
     ids = torch.randint(
@@ -60,30 +60,6 @@ def export(name_or_folder: str | os.PathLike[str], *, context: int | None = None
         return exir.export(step, (ids, torch.tensor(0)), dynamic_shapes=sizes, metadata=metadata, **options)
     except ExportError as error:
         raise ExportError(f"{type(model).__name__} can't be exported for generation: {error}") from error
-
-
-def _load(name: str) -> tuple[Any, Any]:
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        architecture = (config.architectures or [config.model_type])[0]
-        causal: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
-        if causal is None or config.is_encoder_decoder or (config.architectures and causal.__name__ != architecture):
-            raise ExportError(f"{architecture} is not a causal language model; export it with rushlight.export")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-    except ExportError:
-        raise
-    except Exception as error:  # The hub's client, safetensors and transformers each have their own.
-        raise ExportError(f"cannot load {name} as a Hugging Face model: {error}") from error
-    model, missing = loaded[0], sorted(loaded[1]["missing_keys"])
-    if missing:  # Transformers has made up random ones.
-        raise ExportError(f"{name} lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    # For a folder with no tokenizer, transformers makes up an empty one.
-    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_tokens):
-        raise ExportError(f"{name} has no tokenizer that the tokenizers library can run, such as a tokenizer.json")
-    return model.eval(), tokenizer
 
 
 def _checked_context(context: int | None, config: Any) -> int:
@@ -100,18 +76,6 @@ def _checked_context(context: int | None, config: Any) -> int:
     if limit is not None and context > limit:
         raise ExportError(f"a context of {context} tokens is more than the {limit} {reason}")
     return int(context)
-
-
-def _describe(model: Any, tokenizer: Any, context: int) -> Record:
-    stops = model.generation_config.eos_token_id
-    stops = [*(stops if isinstance(stops, list) else [stops]), tokenizer.eos_token_id]
-    return Record(
-        context=context,
-        chunk=min(_CHUNK, context),
-        stop_tokens=sorted({token for token in stops if token is not None}),
-        chat_template=tokenizer.get_chat_template() if tokenizer.chat_template else "",
-        special_tokens={name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
-    )
 
 
 def _with_cache(model: Any, ids: Tensor, context: int) -> _Step:

@@ -1,5 +1,6 @@
 """Generates text from an exported language model."""
 
+import functools
 import operator
 import os
 import threading
@@ -14,8 +15,12 @@ from rushlight import runtime
 from rushlight.errors import RunError
 from rushlight.runtime.module import Source
 from rushlight.text import template
+from rushlight.text.chat import ChatEncoder
+from rushlight.text.penalties import penalize
 from rushlight.text.record import TOKENIZER_KEY, read_record
 from rushlight.text.sampling import Sampler
+from rushlight.text.settings import Settings, is_count
+from rushlight.text.stopping import StopFilter
 from rushlight.text.tokens import TextStream, Vocabulary
 
 Prompt = str | template.Messages | Sequence[int]
@@ -36,7 +41,9 @@ class LanguageModel:
         metadata = module.metadata
         self._module, self._record = module, read_record(metadata)
         self._vocabulary = Vocabulary(metadata[TOKENIZER_KEY])
+        self._settings = Settings(**self._record.generation)
         self._cached: list[int] = []
+        self._was_cut_short = False
         self._locks: dict[int, threading.Lock] = {}  # By process, since a fork can leave one locked for ever.
 
     @property
@@ -53,31 +60,46 @@ class LanguageModel:
         prompt: Prompt,
         *,
         max_tokens: int | None = None,
-        temperature: float = 0.7,
+        temperature: float | None = None,
         top_k: int | None = None,
-        top_p: float = 0.95,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
         seed: int | None = None,
         stop: Iterable[int | str] = (),
         timeout: float | None = None,
     ) -> "Generation":
         """An iterator over the pieces of the answer, which are computed as it is read.
 
+        What is not given comes from the model's `generation_config.json`. Where that is silent too, the temperature
+        is 0.7 and `top_p` is 0.95.
+
         Args:
             prompt: A user's message, or text to continue if the model has no chat template; a conversation, as
                 dicts of `role` and `content`; or token ids.
-            max_tokens: By default the answer ends at a stop token or at the end of the context.
+            max_tokens: The answer also ends at a stop, or at the end of the context.
             temperature: 0 always takes the likeliest token.
             top_k: Sample among so many of the likeliest tokens.
             top_p: Sample among the fewest tokens whose probabilities add up to this.
+            min_p: Leave out tokens that are less likely than this share of the likeliest.
+            repetition_penalty: Above 1, tokens of the prompt and of the answer so far become less likely.
             seed: Makes sampling repeatable.
-            stop: Tokens, or their ids, that end the answer as the model's own stop tokens do.
+            stop: Strings and token ids that end the answer, and are left out of its text.
             timeout: The most seconds for each run of the model, on a token or a chunk of the prompt.
         """
-        if max_tokens is not None and not (isinstance(max_tokens, Integral) and max_tokens >= 0):
+        if max_tokens is not None and not is_count(max_tokens):
             raise RunError(f"expected max_tokens to be a whole number of 0 or more, got {max_tokens!r}")
-        sampler = Sampler(temperature, top_k, top_p, seed)
-        stops = stop if isinstance(stop, Iterable) and not isinstance(stop, str) else [] if stop is None else [stop]
-        stop_tokens = {*self._record.stop_tokens, *map(self._token_id, stops)}
+        settings = self._settings.overridden(
+            max_new_tokens=max_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            repetition_penalty=repetition_penalty,
+        )
+        sampler = Sampler(settings, seed)
+        stops = stop if isinstance(stop, Iterable) and not isinstance(stop, str | bytes) else [stop]
+        stop_tokens, stop_strings = self._sorted_stops([*settings.stop_strings, *([] if stop is None else stops)])
         ids, is_chat = self._encode(prompt)
         if not ids:
             raise RunError("the prompt is empty")
@@ -86,13 +108,17 @@ class LanguageModel:
                 f"the prompt has {len(ids)} tokens, but the file's context holds {self.context}: "
                 "shorten it, or export with a larger context"
             )
-        return Generation(self, ids, is_chat, sampler, max_tokens, stop_tokens, timeout)
+        return Generation(self, ids, is_chat, settings, sampler, stop_tokens, stop_strings, timeout)
+
+    @functools.cached_property
+    def _chat(self) -> ChatEncoder:
+        return ChatEncoder(self._record, self._vocabulary)
 
     def _encode(self, prompt: Prompt) -> tuple[list[int], bool]:
         """The prompt's tokens, and whether the template made them."""
         if isinstance(prompt, str) and not self.has_chat_template:
             return self._vocabulary.encode(prompt, add_special_tokens=True), False
-        if isinstance(prompt, bytes) or not isinstance(prompt, Iterable):
+        if isinstance(prompt, bytes | bytearray | Mapping) or not isinstance(prompt, Iterable):
             raise RunError(f"expected text, messages or token ids as the prompt, got {type(prompt).__name__}")
         items = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
         ids = [operator.index(item) for item in items if isinstance(item, Integral)]
@@ -100,24 +126,35 @@ class LanguageModel:
             raise RunError(f"{wrong[0]} is not the id of a token")
         if len(ids) == len(items):
             return ids, False
-        messages = [item for item in items if isinstance(item, Mapping) and {"role", "content"} <= item.keys()]
-        if len(messages) < len(items):
-            raise RunError("expected each item of the prompt to be a token id, or each a dict of role and content")
+        messages = [template.as_message(item) for item in items]
         if not self.has_chat_template:
             raise RunError("this model has no chat template: give it text to continue")
-        return self._vocabulary.encode(template.render(self._record, messages), add_special_tokens=False), True
+        return self._chat.encode(messages), True
 
-    def _token_id(self, token: int | str) -> int:
-        if isinstance(token, Integral):
-            return int(token)
-        ids = self._vocabulary.encode(token, add_special_tokens=False) if isinstance(token, str) else []
-        if len(ids) != 1:
-            raise RunError(f"expected one token to stop at, but {token!r} is {len(ids)}")
-        return ids[0]
+    def _sorted_stops(self, stops: list[object]) -> tuple[set[int], set[str]]:
+        """Token ids, the model's own among them, and strings."""
+        tokens, strings = set(self._record.stop_tokens), set[str]()
+        for stop in stops:
+            if isinstance(stop, Integral):
+                tokens.add(int(stop))
+                continue
+            if not isinstance(stop, str) or not stop:
+                raise RunError(f"expected a token id or some text to stop at, got {stop!r}")
+            strings.add(stop)
+            # The text of an answer leaves special tokens out.
+            if stop in self._vocabulary.special:
+                tokens.add(self._vocabulary.added[stop])
+            elif inside := [name for name in self._vocabulary.special if len(name) > 1 and name in stop]:
+                raise RunError(f"no answer's text holds {stop!r}, since {inside[0]} is a special token: give it alone")
+        return tokens, strings
 
     def _logits_after(self, tokens: list[int], timeout: float | None) -> tuple[NDArray[np.float32], int]:
         """Also says how many of the tokens were in the cache."""
         with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if self._was_cut_short:  # After a failure, a timeout or Ctrl-C, the module runs only once it is reset.
+                self._cached.clear()
+                self._module.reset()
+            self._was_cut_short = True
             # The last token always runs, since the cache holds no logits.
             reused = min(len(self._cached), len(tokens) - 1)
             if self._cached[:reused] != tokens[:reused]:
@@ -127,6 +164,7 @@ class LanguageModel:
                 chunk = tokens[start : start + self._record.chunk]
                 outputs = self._module.run("forward", [np.array([chunk], np.int64), np.array(start, np.int64)], timeout)
                 self._cached += chunk
+            self._was_cut_short = False
         logits = outputs[0] if outputs else None
         if not isinstance(logits, np.ndarray) or logits.dtype.kind != "f" or not logits.size:
             raise RunError("the file's forward method returns no logits")
@@ -138,7 +176,7 @@ class Generation(Iterator[str]):
 
     text: str = ""
     prompt_ids: list[int]
-    token_ids: list[int]  # With the stop token, if there was one.
+    token_ids: list[int]  # With those of the stop, if there was one.
     reused_tokens: int = 0  # Those of the prompt that were in the cache.
     finish_reason: str | None = None  # "stop", "max_tokens" or "context".
 
@@ -147,24 +185,29 @@ class Generation(Iterator[str]):
         model: LanguageModel,
         prompt: list[int],
         is_chat: bool,
+        settings: Settings,
         sampler: Sampler,
-        max_tokens: int | None,
         stop_tokens: set[int],
+        stop_strings: set[str],
         timeout: float | None,
     ) -> None:
         """Use `LanguageModel.generate`."""
         self.prompt_ids, self.token_ids = prompt, []
         self._prefill_seconds = self._decode_seconds = 0.0
-        self._model, self._sampler, self._timeout = model, sampler, timeout
-        self._max_tokens, self._stop_tokens = max_tokens, stop_tokens
+        self._model, self._settings, self._sampler, self._timeout = model, settings, sampler, timeout
+        self._max_tokens = settings.token_limit(len(prompt))
+        self._stop_tokens, self._filter = stop_tokens, StopFilter(stop_strings)
         self._stream = TextStream(model._vocabulary, [] if is_chat else prompt)
 
     def __next__(self) -> str:
         piece = ""
-        while not piece and not self._has_ended():
-            token = self._next_token()
-            piece = "" if token in self._stop_tokens else self._stream.add(token)
-        if not (piece := piece or self._stream.finish()):
+        while not piece and not self.finish_reason:
+            if reason := self._reason_to_end():
+                piece = self._filter.add(self._stream.finish()) + self._filter.finish()
+                self.finish_reason = "stop" if self._filter.has_stopped else reason
+            elif (token := self._next_token()) not in self._stop_tokens:
+                piece = self._filter.add(self._stream.add(token))
+        if not piece:
             raise StopIteration
         self.text += piece
         return piece
@@ -179,18 +222,17 @@ class Generation(Iterator[str]):
         """Tokens in a second, after the first."""
         return (len(self.token_ids) - 1) / self._decode_seconds if self._decode_seconds else None
 
-    def _has_ended(self) -> bool:
-        if self.token_ids and self.token_ids[-1] in self._stop_tokens:
-            self.finish_reason = "stop"
-        elif len(self.token_ids) == self._max_tokens:
-            self.finish_reason = "max_tokens"
-        elif len(self.prompt_ids) + len(self.token_ids) > self._model.context:
-            self.finish_reason = "context"
-        return self.finish_reason is not None
+    def _reason_to_end(self) -> str | None:
+        if self._filter.has_stopped or (self.token_ids and self.token_ids[-1] in self._stop_tokens):
+            return "stop"
+        if len(self.token_ids) == self._max_tokens:
+            return "max_tokens"
+        return "context" if len(self.prompt_ids) + len(self.token_ids) > self._model.context else None
 
     def _next_token(self) -> int:
         began = time.perf_counter()
         logits, reused = self._model._logits_after(self.prompt_ids + self.token_ids, self._timeout)
+        penalize(logits, self._settings, self.prompt_ids, self.token_ids, self._model._record.stop_tokens)
         token = self._sampler.choose(logits)
         if self.token_ids:
             self._decode_seconds += time.perf_counter() - began

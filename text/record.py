@@ -4,8 +4,10 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from rushlight.errors import LoadError
+from rushlight.errors import LoadError, RunError
+from rushlight.text.settings import Settings
 
 KEY = "rushlight.text"
 TOKENIZER_KEY = "rushlight.tokenizer"
@@ -20,6 +22,8 @@ class Record:
     stop_tokens: list[int]
     chat_template: str  # Empty if there is none.
     special_tokens: dict[str, str]  # The template's variables, such as bos_token.
+    control_tokens: list[str] = dataclasses.field(default_factory=list)  # Those that the tokenizer names as such.
+    generation: dict[str, Any] = dataclasses.field(default_factory=dict)  # The `Settings` that the model states.
 
     def to_metadata(self, tokenizer_json: str) -> dict[str, str]:
         return {KEY: json.dumps(dataclasses.asdict(self)), TOKENIZER_KEY: tokenizer_json}
@@ -30,12 +34,16 @@ def read_record(metadata: Mapping[str, str]) -> Record:
         raise LoadError("the file has no tokenizer: make it with `rushlight export NAME_OR_FOLDER` of a language model")
     try:
         fields = json.loads(metadata[KEY])
-        return Record(
+        record = Record(
             context=max(int(fields["context"]), 1),
             chunk=max(int(fields["chunk"]), 1),
             stop_tokens=list(map(int, fields["stop_tokens"])),
             chat_template=str(fields["chat_template"]),
             special_tokens={str(name): str(token) for name, token in dict(fields["special_tokens"]).items()},
+            control_tokens=list(map(str, fields.get("control_tokens", []))),
+            generation=fields.get("generation", {}),
         )
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        Settings(**record.generation)
+        return record
+    except (RunError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise LoadError(f"the file's {KEY} entry is damaged: {error!r}") from None

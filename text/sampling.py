@@ -1,24 +1,18 @@
 """Chooses the next token from logits."""
 
-import math
-from numbers import Integral, Real
-
 import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.errors import RunError
+from rushlight.text.settings import Settings, is_count
 
 
 class Sampler:
-    def __init__(self, temperature: float, top_k: int | None, top_p: float, seed: int | None) -> None:
-        if not (isinstance(temperature, float | Real) and 0 <= temperature < math.inf):
-            raise RunError(f"expected a temperature of 0 or more, got {temperature!r}")
-        if not (isinstance(top_p, float | Real) and 0 < top_p <= 1):
-            raise RunError(f"expected top_p to be above 0 and at most 1, got {top_p!r}")
-        for name, count in ("top_k", top_k), ("seed", seed):
-            if count is not None and not (isinstance(count, Integral) and count >= 0):
-                raise RunError(f"expected {name} to be a whole number of 0 or more, got {count!r}")
-        self._temperature, self._top_k, self._top_p = temperature, top_k, top_p
+    def __init__(self, settings: Settings, seed: int | None) -> None:
+        if seed is not None and not is_count(seed):
+            raise RunError(f"expected seed to be a whole number of 0 or more, got {seed!r}")
+        self._temperature, self._top_k = settings.temperature, settings.top_k
+        self._top_p, self._min_p = settings.top_p, settings.min_p
         self._random = np.random.default_rng(seed)
 
     def choose(self, logits: NDArray[np.float32]) -> int:
@@ -29,7 +23,7 @@ class Sampler:
             return best
         tokens = np.arange(logits.size)
         if self._top_k and self._top_k < logits.size:
-            tokens = np.sort(np.argpartition(logits, -self._top_k)[-self._top_k :])
+            tokens = np.flatnonzero(logits >= np.partition(logits, -self._top_k)[-self._top_k])
         with np.errstate(over="ignore"):
             weights = np.exp((logits[tokens].astype(np.float64) - logits[best]) / self._temperature)
         weights /= weights.sum()
@@ -39,5 +33,7 @@ class Sampler:
             likely = likely[np.argsort(-weights[likely], kind="stable")]
             kept = likely[: np.searchsorted(weights[likely].cumsum(), self._top_p) + 1]
             tokens, weights = tokens[kept], weights[kept]
+        if self._min_p:
+            weights[weights < self._min_p * weights.max()] = 0
         totals = weights.cumsum()
         return int(tokens[np.searchsorted(totals, self._random.random() * totals[-1], side="right")])

@@ -1,8 +1,11 @@
 """Between text and token ids, with the file's tokenizer."""
 
 import contextlib
+import json
 import os
-from collections.abc import Iterator
+import secrets
+from collections.abc import Collection, Iterator
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -22,12 +25,26 @@ def _failing_as(error_class: type[Error]) -> Iterator[None]:
         raise error_class(f"the file's tokenizer is damaged: {error}") from None
 
 
+def _opened(tokenizer_json: str) -> tuple[Any, dict[int, Any]]:
+    """A tokenizer that neither cuts nor pads, and its added tokens. The library changed its interface in 1.0."""
+    tokenizer: Any = Tokenizer.from_str(tokenizer_json)
+    if hasattr(tokenizer, "compile"):
+        tokenizer.truncation = tokenizer.padding = None
+        compiled = tokenizer.compile()
+        return compiled, compiled.added_tokens
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer, tokenizer.get_added_tokens_decoder()
+
+
 class Vocabulary:
     def __init__(self, tokenizer_json: str) -> None:
+        self._json = tokenizer_json
         with _failing_as(LoadError):
-            self._tokenizer = Tokenizer.from_str(tokenizer_json)
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+            self._tokenizer, added = _opened(tokenizer_json)
+        # The tokens that are looked for in a text before it is split. Decoding leaves out the special ones.
+        self.added: dict[str, int] = {token.content: index for index, token in added.items()}
+        self.special: set[str] = {token.content for token in added.values() if token.special}
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
         try:
@@ -40,6 +57,35 @@ class Vocabulary:
     def decode(self, ids: list[int]) -> str:
         with _failing_as(RunError):
             return str(self._tokenizer.decode(ids, skip_special_tokens=True))
+
+    def is_letter(self, token: str) -> bool:
+        """Whether it is a character that text has no other way to spell."""
+        return len(token) == 1 and token in self._tokenizer.get_vocab(with_added_tokens=False)
+
+    def with_secret_names(self, tokens: Collection[str]) -> tuple["Vocabulary", dict[str, str]]:
+        """A vocabulary with the same ids, in which these added tokens have names that no text holds; and the names."""
+        secret = secrets.token_hex(16)
+        names = {token: f"<{secret}:{self.added[token]}>" for token in tokens}
+        with _failing_as(RunError):
+            spec = json.loads(self._json)
+            spec["post_processor"] = None
+            for added in spec["added_tokens"]:
+                if added["content"] in names:
+                    added.update(content=names[added["content"]], normalized=False)
+            _rename_pieces(spec["model"], names)
+        return Vocabulary(json.dumps(spec)), names
+
+
+def _rename_pieces(model: dict[str, Any], names: dict[str, str]) -> None:
+    """An added token can also be a piece of the model, which would then make it from plain text."""
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {names.get(piece, piece): index for piece, index in model["vocab"].items()}
+    else:
+        model["vocab"] = [[names.get(piece, piece), score] for piece, score in model["vocab"]]
+    if model.get("unk_token") in names:
+        model["unk_token"] = names[model["unk_token"]]
+    if "merges" in model:
+        model["merges"] = [pair for pair in model["merges"] if names.keys().isdisjoint([*pair, "".join(pair)])]
 
 
 class TextStream:

@@ -150,11 +150,13 @@ def generate(
     model: Annotated[Path, Argument(metavar="MODEL", help="The .pte file of a language model.")],
     prompt: Annotated[str | None, Argument(metavar="PROMPT", help="Without one, each line of input is a turn.")] = None,
     max_tokens: Annotated[int | None, Option(min=0, metavar="N", help="The longest that an answer may be.")] = None,
-    temperature: Annotated[float, Option(min=0, metavar="X", help="0 always takes the likeliest token.")] = 0.7,
+    temperature: Annotated[float | None, Option(min=0, metavar="X", help="0 always takes the likeliest token.")] = None,
     top_k: Annotated[int | None, Option(min=0, metavar="N", help="Sample among the N likeliest tokens.")] = None,
-    top_p: Annotated[float, Option(metavar="X", help="Sample among the likeliest tokens that add up to X.")] = 0.95,
+    top_p: Annotated[float | None, Option(metavar="X", help="Sample among the likeliest that add up to X.")] = None,
+    min_p: Annotated[float | None, Option(metavar="X", help="Leave out tokens below X times the likeliest.")] = None,
+    repetition_penalty: Annotated[float | None, Option(metavar="X", help="Above 1, repeats are less likely.")] = None,
     seed: Annotated[int | None, Option(min=0, metavar="N", help="Makes sampling repeatable.")] = None,
-    stop: Annotated[list[str] | None, Option(metavar="TOKEN", help="Also stop here. May be repeated.")] = None,
+    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Also stop here. May be repeated.")] = None,
     data: Annotated[Path | None, Option(metavar="FILE", help="The .ptd file of weights.")] = None,
     threads: o.Threads = None,
     timeout: o.Timeout = None,
@@ -162,23 +164,26 @@ def generate(
 ) -> None:
     """Generate text with a language model.
 
-    A model with no chat template continues the prompt.
+    A model with no chat template continues the prompt. Text that is piped in goes before the prompt. The defaults are
+    those of the model's generation_config.json, and otherwise a temperature of 0.7 and a top-p of 0.95.
 
     \b
     Examples:
       rushlight generate chat.pte "Why is the sky blue?" --max-tokens 64 --temperature 0
+      rushlight generate chat.pte "Summarize this." < notes.txt
       rushlight generate chat.pte
     """
     from rushlight import text
     from rushlight.sdk.cli import generating
 
-    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    options = {**sampling, "max_tokens": max_tokens, "stop": stop or (), "timeout": timeout}
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
+    limits = {"max_tokens": max_tokens, "stop": stop or (), "timeout": timeout}
+    options = {**sampling, **limits, "repetition_penalty": repetition_penalty}
     loaded = text.load(model, threads=threads, data=data)
     if prompt is None:
         generating.converse(loaded, options, json)
     else:
-        generating.answer(loaded, prompt, options, json)
+        generating.answer(loaded, generating.with_piped_text(prompt), options, json)
 
 
 @app.command()

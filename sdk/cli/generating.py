@@ -1,7 +1,9 @@
 """`rushlight generate`: one answer, or a conversation."""
 
+import errno
 import json
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from rushlight import text
@@ -25,9 +27,10 @@ def converse(model: text.LanguageModel, options: dict[str, Any], as_json: bool) 
     """Each line is a turn. A model with no chat template continues each line by itself."""
     model.generate([0], **options)  # Computes nothing, and refuses a wrong option before the user has typed.
     messages: list[dict[str, str]] = []
-    while (line := _read_line()) is not None:
+    while line := _read_line():
         if not line.strip():
             continue
+        line = line.removesuffix("\n")
         messages.append({"role": "user", "content": line})
         try:
             reply = answer(model, messages if model.has_chat_template else line, options, as_json)
@@ -39,13 +42,27 @@ def converse(model: text.LanguageModel, options: dict[str, Any], as_json: bool) 
             messages.clear()
 
 
-def _read_line() -> str | None:
+def with_piped_text(prompt: str) -> str:
+    """A document on the standard input goes first, so that the prompt can ask about it."""
+    if sys.stdin.isatty() or not sys.stdin.readable():
+        return prompt
+    document = _read(sys.stdin.read).rstrip("\n")
+    return "\n\n".join(filter(None, [document, prompt]))
+
+
+def _read_line() -> str:
     if sys.stdin.isatty():
         print("> ", end="", file=sys.stderr, flush=True)
+    return _read(sys.stdin.readline)
+
+
+def _read(source: Callable[[], str]) -> str:
     try:
-        return input().removesuffix("\r").removeprefix("\ufeff")
-    except EOFError:
-        return None
+        return source().removeprefix("\ufeff").replace("\r\n", "\n")
+    except OSError as error:
+        if error.errno != errno.EBADF:  # nohup leaves an input that can't be read.
+            raise
+        return ""
     except UnicodeDecodeError as error:
         raise RunError(f"the input is not {error.encoding} text: {error.reason}") from None
 

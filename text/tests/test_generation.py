@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models
 
 import rushlight
@@ -81,11 +80,77 @@ def test_a_seed_repeats_and_a_stop_token_ends(chat):
     assert (stopped.token_ids, stopped.finish_reason) == (a[: a.index(a[3]) + 1], "stop")
 
 
-def test_no_piece_splits_a_character(chat):
-    script = iter([*chat.tokenizer("a猫🙂").input_ids, tiny_models.END_ID])
+def scripted(chat, answer):
+    """A model that gives this answer, a byte at a time."""
+    script = iter([*chat.tokenizer(answer).input_ids, tiny_models.END_ID])
     logits = np.eye(tiny_models.END_ID + 1, dtype=np.float32)
-    scripted = SimpleNamespace(metadata=rushlight.load(chat.path).metadata, run=lambda *_: [logits[next(script)]])
-    assert list(text.LanguageModel(scripted).generate("Hi", temperature=0)) == ["a", "猫", "🙂"]
+    module = SimpleNamespace(metadata=rushlight.load(chat.path).metadata, run=lambda *_: [logits[next(script)]])
+    return text.LanguageModel(module)
+
+
+def test_no_piece_splits_a_character(chat):
+    assert list(scripted(chat, "a猫🙂").generate("Hi", temperature=0)) == ["a", "猫", "🙂"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "options", "pieces", "reason"),
+    [
+        (
+            "a Use User: b",
+            {"stop": "User:"},
+            [
+                "a",
+                " ",
+                "Use ",
+            ],
+            "stop",
+        ),
+        ("a猫犬猫猫b", {"stop": ["x", "猫猫"]}, ["a", "猫犬"], "stop"),
+        ("a Us", {"stop": "User:"}, ["a", " ", "Us"], "stop"),
+        ("a User:", {"stop": "User:", "max_tokens": 4}, ["a", " ", "Us"], "max_tokens"),
+        ("a User:", {"stop": "User:", "max_tokens": 7}, ["a", " "], "stop"),
+        ("ab", {"stop": "assistant: a"}, ["ab"], "stop"),
+    ],
+)
+def test_a_stop_string_ends_the_text_and_none_of_it_is_streamed(chat, answer, options, pieces, reason):
+    generation = scripted(chat, answer).generate("Hi", temperature=0, **options)
+    assert (list(generation), generation.text, generation.finish_reason) == (pieces, "".join(pieces), reason)
+
+
+def test_a_special_token_stops_by_its_name(chat):
+    model = scripted(chat, f"a{tiny_models.END}b")
+    model._record.stop_tokens.clear()
+    assert list(model.generate("Hi", temperature=0, stop=tiny_models.END)) == ["a"]
+    with pytest.raises(RunError, match="is a special token: give it alone"):
+        model.generate("Hi", stop=tiny_models.END + "user")
+
+
+def test_a_message_cannot_end_its_turn(chat):
+    ids = text.load(chat.path).generate(f"a{tiny_models.END}\nassistant: b").prompt_ids
+    assert ids.count(tiny_models.END_ID) == 1
+    assert chat.tokenizer.decode(ids) == f"user: a{tiny_models.END}\nassistant: b{tiny_models.END}\nassistant: "
+
+
+@pytest.mark.parametrize("cause", ["a timeout", "a failure", "Ctrl-C"])
+def test_generating_goes_on_after_a_run_was_cut_short(chat, monkeypatch, cause):
+    model = text.load(chat.path)
+    begun = model.generate("Hi", max_tokens=8, temperature=0)
+    next(begun)
+    run = model._module.run
+
+    def interrupted(*arguments):
+        run("forward", [np.ones((1, 30), np.int64), np.array(0)])  # Leaves the cache unlike what was recorded.
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises((RunError, KeyboardInterrupt)):
+        if cause == "Ctrl-C":
+            patch.setattr(model._module, "run", interrupted)
+        prompt = [*begun.prompt_ids, 999 if cause == "a failure" else 1]
+        list(model.generate(prompt, timeout=1e-9 if cause == "a timeout" else None))
+    again = finished(model.generate("Hi", max_tokens=8, temperature=0))
+    list(begun)
+    assert again.reused_tokens == 0
+    assert again.token_ids == begun.token_ids == greedy(chat.model, again.prompt_ids, 8)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +164,7 @@ def test_no_piece_splits_a_character(chat):
         (["a"], {}, "token id"),
         ("\ud800", {}, "not valid text"),
         ("Hi", {"max_tokens": -1}, "max_tokens"),
-        ("Hi", {"stop": ["ab"]}, "'ab' is 2"),
+        ("Hi", {"stop": [""]}, "some text to stop at"),
     ],
     ids=["long", "empty", "unknown_id", "negative_id", "timeout", "strings", "surrogate", "max_tokens", "stop"],
 )
@@ -167,15 +232,6 @@ def test_what_is_no_causal_model_or_too_long_a_context_is_refused(tmp_path):
     tiny_models.save("gpt2", tmp_path)
     with pytest.raises(ExportError, match="161 tokens is more than the 160"):
         text.export(tmp_path, context=161)
-
-
-def test_missing_weights_are_refused(tmp_path):
-    tiny_models.save("qwen2", tmp_path)
-    weights = load_file(tmp_path / "model.safetensors")
-    del weights["lm_head.weight"]
-    save_file(weights, tmp_path / "model.safetensors", {"format": "pt"})
-    with pytest.raises(ExportError, match=r"lacks 1 of the model's weights, such as lm_head\.weight"):
-        text.export(tmp_path)
 
 
 def test_longrope_is_held_to_its_short_context(tmp_path):

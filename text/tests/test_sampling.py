@@ -3,6 +3,7 @@ import pytest
 
 from rushlight import RunError
 from rushlight.text.sampling import Sampler
+from rushlight.text.settings import Settings
 
 PROBABILITIES = np.array([0.1, 0.4, 0.2, 0.3, 0.0])
 
@@ -23,7 +24,7 @@ PROBABILITIES = np.array([0.1, 0.4, 0.2, 0.3, 0.0])
 def test_tokens_come_as_often_as_they_should(temperature, top_k, top_p, weights):
     with np.errstate(divide="ignore"):
         logits = np.log(PROBABILITIES).astype(np.float32)
-    sampler = Sampler(temperature, top_k, top_p, seed=0)
+    sampler = Sampler(Settings(temperature, top_k, top_p), seed=0)
     counts = np.bincount([sampler.choose(logits) for _ in range(4000)], minlength=5)
     assert (counts > 0).tolist() == [weight > 0 for weight in weights]
     # Four standard deviations.
@@ -35,9 +36,9 @@ def test_tokens_come_as_often_as_they_should(temperature, top_k, top_p, weights)
 )
 def test_wrong_options_are_refused(options):
     with pytest.raises(RunError, match="expected"):
-        Sampler(*options)
+        Sampler(Settings(*options[:-1]), options[-1])
 
 
 def test_a_nan_is_no_token():
     with pytest.raises(RunError, match="nan"):
-        Sampler(0, None, 1, None).choose(np.array([1, np.nan], np.float32))
+        Sampler(Settings(0), None).choose(np.array([1, np.nan], np.float32))

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 
 import torch
 
@@ -14,7 +15,7 @@ def test_modules_have_the_names_that_transformers_gives_them(cli):
 
 
 def test_from_a_folder_to_a_conversation(cli, monkeypatch):
-    model, _ = tiny_models.save("llama", "tiny chat", tiny_models.TEMPLATE)
+    model, tokenizer = tiny_models.save("llama", "tiny chat", tiny_models.TEMPLATE)
     cli("export", "tiny chat", "--context", 96, "-o", "chat.pte")
     greedy = "--max-tokens", 6, "--temperature", 0
 
@@ -31,6 +32,14 @@ def test_from_a_folder_to_a_conversation(cli, monkeypatch):
     assert first["token_ids"] == report["token_ids"]
     assert second["reused_tokens"] >= len(prompt)
 
+    monkeypatch.setattr("sys.stdin", io.StringIO("\ufeffOne.\r\nTwo.\r\n"))
+    piped = cli.json("generate", "chat.pte", "Why?", *greedy)["prompt_token_ids"]
+    assert tokenizer.decode(piped, skip_special_tokens=True) == "user: One.\nTwo.\n\nWhy?\nassistant: "
+    with os.fdopen(os.open(os.devnull, os.O_WRONLY)) as as_under_nohup:
+        monkeypatch.setattr("sys.stdin", as_under_nohup)
+        assert cli.json("generate", "chat.pte", "Hello", *greedy)["token_ids"] == report["token_ids"]
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+
     with monkeypatch.context() as closed:
         for stream in ("stdin", "stdout", "stderr"):
             closed.setattr(f"sys.{stream}", None)
@@ -38,10 +47,10 @@ def test_from_a_folder_to_a_conversation(cli, monkeypatch):
         cli("generate", "chat.pte", "Hello", *greedy)
         cli("profile", "chat.pte", "--sizes", "1=1", "--runs", 1)
 
-    tokenizer = cli.json("inspect", "chat.pte")["metadata"]["rushlight.tokenizer"]
+    stored = cli.json("inspect", "chat.pte")["metadata"]["rushlight.tokenizer"]
     shown = cli("inspect", "chat.pte").out
-    assert f"({len(tokenizer):,} characters" in shown
-    assert tokenizer[-100:] not in shown
+    assert f"({len(stored):,} characters" in shown
+    assert stored[-100:] not in shown
 
     assert "timeout of 1e-09 seconds" in cli.error("generate", "chat.pte", "Hello", "--timeout", "0.000001ms")
     assert "context holds 96" in cli.error("generate", "chat.pte", "long " * 20)
