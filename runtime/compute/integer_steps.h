@@ -25,8 +25,15 @@ inline constexpr hn::Repartition<uint8_t, Floats> kByteTag;
 #define RL_DOT_PRODUCT(name, sum, w, x) \
   asm("%{vex%} " name " %2, %1, %0" : "+x"((sum).raw) : "x"((w).raw), "x"((x).raw))
 #elif HWY_ARCH_ARM_A64
-#define RL_DOT_PRODUCT(name, sum, w, x) \
-  asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"((sum).raw) : "w"((w).raw), "w"((x).raw))
+// This is `sdot sum.4s, w.16b, x.16b`, encoded from the registers' numbers. An assembler knows the name only after an
+// `.arch` line, which would take from the rest of the file whatever else -mcpu or -march allows.
+#define RL_DOT_PRODUCT(name, sum, w, x)                                                                     \
+  asm(".irp number,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
+      ".set .Lv\\number, \\number\n"                                                                        \
+      ".endr\n"                                                                                             \
+      ".inst 0x4e809400 | (.L%2 << 16) | (.L%1 << 5) | .L%0"                                                \
+      : "+w"((sum).raw)                                                                                     \
+      : "w"((w).raw), "w"((x).raw))
 #else
 #define RL_DOT_PRODUCT(name, sum, w, x) static_cast<void>(0)
 #endif
