@@ -39,8 +39,8 @@ def scaled(whole: Tensor, scales: Tensor, group: int) -> Tensor:
 
 
 def round_calibrated(x: Tensor, multipliers: Tensor, zero_point: int) -> Tensor:
-    """To int8, as floats. NaN becomes the least."""
-    return ((x * multipliers).nan_to_num(-256).round() + zero_point).clamp(-128, 127)
+    """To int8, as floats. What is not finite becomes NaN."""
+    return torch.where(x.isfinite(), ((x * multipliers).round() + zero_point).clamp(-128, 127), torch.nan)
 
 
 def _scales(magnitudes: Tensor, bits: int) -> Tensor:

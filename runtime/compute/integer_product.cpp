@@ -1,5 +1,9 @@
 #include "runtime/compute/integer_product.h"
 
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
 #include "runtime/compute/convolution.h"
 #include "runtime/compute/integer_strip.h"
 #include "runtime/compute/rounded_images.h"
@@ -71,6 +75,7 @@ class IntegerMultiplication {
     const RowSource* source = product_.left_source;
     if (images_ != nullptr) {
       images_->gather(rows, out);
+      sum_rows(layer_.weights, rows.size(), out);
     } else if (source == nullptr) {
       quantize(batch, product_.left.at(batch, rows.begin, 0), product_.left.row_stride, rows.size(), out);
     } else {
@@ -81,14 +86,20 @@ class IntegerMultiplication {
                  out.from_row(row - rows.begin));
       }
     }
-    if (layer_.calibration.multipliers != nullptr) sum_rows(layer_.weights, rows.size(), out);
   }
 
   void quantize(int64_t batch, const float* x, int64_t stride, int64_t rows, const IntegerRows& out) const {
     const auto& [multipliers, zero_point] = layer_.calibration;
     if (multipliers == nullptr) return quantize_rows(layer_.weights, x, stride, rows, out);
-    round_rows({multipliers + batch * product_.depth, zero_point}, x, stride, rows, product_.depth, out.data,
-               out.stride);
+    const int64_t depth = product_.depth;
+    const bool are_finite =
+        round_rows({multipliers + batch * depth, zero_point}, x, stride, rows, depth, out.data, out.stride);
+    sum_rows(layer_.weights, rows, out);
+    if (are_finite) return;
+    for (int64_t row = 0; row < rows; ++row, x += stride) {
+      if (std::all_of(x, x + depth, [](float value) { return std::isfinite(value); })) continue;
+      out.scales[row].scale = std::numeric_limits<float>::quiet_NaN();
+    }
   }
 
   const Product& product_;
@@ -136,7 +147,8 @@ void convolve(const Geometry& geometry, const float* in, const QuantizedLayer& l
   const Product product = as_product(geometry, in, patches, epilogue, out);
   if (!rounds_images(geometry, layer)) return multiply(product, layer, workspace);
   const RoundedImages images(geometry, in, layer.calibration, workspace);
-  multiply(product, layer, &images, workspace);
+  // Patches that are rounded one by one show which of them hold a NaN or an infinity.
+  multiply(product, layer, images.are_finite() ? &images : nullptr, workspace);
 }
 
 }  // namespace rushlight::compute

@@ -5,7 +5,7 @@
 #include "runtime/compute/quantize_rows.h"
 
 // Matrix products and convolutions in integers. They take floats and give floats: each thread quantizes the rows that
-// it is about to multiply.
+// it is about to multiply. A row that is not finite gives NaN.
 namespace rushlight::compute {
 
 struct QuantizedLayer {

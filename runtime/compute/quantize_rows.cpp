@@ -217,19 +217,22 @@ void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stri
   fill_last_step(weights, rows, out);
 }
 
-void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
+bool round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
                 int64_t out_stride) {
   const float* multipliers = calibration.multipliers;
   const Ints zero_point = hn::Set(kIntTag, calibration.zero_point);
+  // Only a finite number less itself is 0.
+  Vector differences = splat(0);
   for (int64_t row = 0; row < rows; ++row, x += stride, out += out_stride) {
     narrow_row<int8_t>(n, out, [&](auto place) RL_SIMD {
-      const Vector scaled = hn::Mul(place.read(x), place.read(multipliers));
-      // Narrowing does the rest of the clamping. NaN becomes the least.
-      const Vector low = splat(-256);
-      const Vector bounded = hn::Min(hn::IfThenElse(hn::Gt(scaled, low), scaled, low), splat(256));
+      const Vector values = place.read(x);
+      differences = hn::Or(differences, hn::Sub(values, values));
+      // Narrowing does the rest of the clamping.
+      const Vector bounded = hn::Clamp(hn::Mul(values, place.read(multipliers)), splat(-256), splat(256));
       return hn::Add(to_ints(bounded), zero_point);
     });
   }
+  return hn::AllTrue(kFloatTag, hn::Eq(differences, splat(0)));
 }
 
 void join_runs(const std::byte* from, int64_t stride, Runs runs, int64_t rows, std::byte* out, int64_t out_stride) {
@@ -278,9 +281,9 @@ void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stri
   RL_DISPATCH(quantize_rows)(weights, x, stride, rows, out);
 }
 
-void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
+bool round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
                 int64_t out_stride) {
-  RL_DISPATCH(round_rows)(calibration, x, stride, rows, n, out, out_stride);
+  return RL_DISPATCH(round_rows)(calibration, x, stride, rows, n, out, out_stride);
 }
 
 void join_runs(const std::byte* from, int64_t stride, Runs runs, int64_t rows, std::byte* out, int64_t out_stride) {

@@ -37,8 +37,8 @@ struct Calibration {
   int zero_point = 0;
 };
 
-// Rounds rows of `n` floats to rows of `n` bytes.
-void round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
+// Rounds rows of `n` floats to rows of `n` bytes. Returns whether all were finite: for the others no byte can stand.
+bool round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
                 int64_t out_stride);
 
 struct Runs {

@@ -29,24 +29,26 @@ RoundedImages::RoundedImages(const Geometry& geometry, const float* images, cons
   const int parts = useful_workers(workspace, 8 * static_cast<double>(lines * line_bytes_));
   share_out(workspace, parts, parts, [&](int64_t part, float*, int64_t&) {
     const Range some = part_of(lines, parts, part);
-    for (int64_t line = some.begin; line < some.end; ++line) round_line(images, line, calibration);
+    for (int64_t line = some.begin; line < some.end; ++line) {
+      if (!round_line(images, line, calibration)) are_finite_ = false;
+    }
   });
 }
 
-void RoundedImages::round_line(const float* images, int64_t line, const Calibration& calibration) const {
+bool RoundedImages::round_line(const float* images, int64_t line, const Calibration& calibration) const {
   const int64_t y = line % lines_ - geometry_.height.padding;
   const int64_t size = geometry_.height.contains(y) ? geometry_.width.in * geometry_.in_channels : 0;
   const int64_t before = geometry_.width.padding * geometry_.in_channels;
   std::byte* out = data_ + line * line_bytes_;
   std::memset(out, calibration.zero_point, before);
   std::memset(out + before + size, calibration.zero_point, line_bytes_ - before - size);
-  if (size == 0) return;
+  if (size == 0) return true;
   // The multipliers repeat for each tap, so they serve as many pixels at once.
   const float* in = images + (line / lines_ * geometry_.height.in + y) * size;
   const int64_t piece = geometry_.patch_size();
   const int64_t whole = size / piece * piece;
-  round_rows(calibration, in, piece, size / piece, piece, out + before, piece);
-  round_rows(calibration, in + whole, 0, 1, size - whole, out + before + whole, 0);
+  return round_rows(calibration, in, piece, size / piece, piece, out + before, piece) &&
+         round_rows(calibration, in + whole, 0, 1, size - whole, out + before + whole, 0);
 }
 
 void RoundedImages::gather(Range pixels, const IntegerRows& out) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "runtime/compute/geometry.h"
 #include "runtime/compute/quantize_rows.h"
 
@@ -15,16 +17,19 @@ class RoundedImages {
   RoundedImages(const Geometry& geometry, const float* images, const Calibration& calibration,
                 const Workspace& workspace);
 
+  // If not, the bytes do not stand for the images.
+  bool are_finite() const { return are_finite_; }
   // Writes the patches of those output pixels, and may spoil a cache line after each.
   void gather(Range pixels, const IntegerRows& out) const;
 
  private:
-  void round_line(const float* images, int64_t line, const Calibration& calibration) const;
+  bool round_line(const float* images, int64_t line, const Calibration& calibration) const;
 
   const Geometry& geometry_;
   int64_t lines_;  // In each image.
   int64_t line_bytes_;
   std::byte* data_;
+  std::atomic<bool> are_finite_{true};
 };
 
 }  // namespace rushlight::compute

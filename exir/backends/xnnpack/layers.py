@@ -33,8 +33,8 @@ class Grid(NamedTuple):
 
     def nearest(self, x: Tensor) -> Tensor:
         stored = ((x * (1 / self.scale)).round() + self.zero_point).clamp(-128, 127)
-        result: Tensor = (stored - self.zero_point) * self.scale
-        return result
+        # As in our runtime. XNNPACK itself has only int8 to keep a NaN or an infinity in.
+        return torch.where(x.isfinite(), (stored - self.zero_point) * self.scale, x)
 
     def as_datatype(self) -> Quantized:
         return Quantized(Datatype.QINT8, xnnpack.PerTensorQuant(self.scale, int(self.zero_point)))

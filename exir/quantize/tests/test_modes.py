@@ -102,7 +102,7 @@ def test_a_tied_table_is_stored_once_for_all_methods(mode):
         module.run("embed", [torch.arange(991, 1002)])
 
 
-@pytest.mark.parametrize("mode", ["int16", "int8", "int4"])
+@every_mode
 def test_rows_that_are_not_finite_stay_so_and_spare_the_others(mode):
     model, x = nn.Sequential(nn.Linear(200, 40), nn.ReLU()), torch.randn(5, 200)
     module = rushlight.load(export(model, (x,), mode).buffer)
@@ -111,6 +111,19 @@ def test_rows_that_are_not_finite_stay_so_and_spare_the_others(mode):
     spoilt = module(x)
     assert np.isnan(spoilt[::2]).all()
     assert np.array_equal(spoilt[1::2], clean[1::2])
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("backend", ["native", "xnnpack"])
+@pytest.mark.parametrize("mode", ["int8", "int8-static", "int4"])
+def test_no_layer_turns_nan_or_infinity_into_a_number(mode, backend, value):
+    model, x = Images(), torch.randn(2, 3, 12, 12)
+    module = rushlight.load(export(model, (x,), mode, backend=backend, verify=False).buffer)
+    clean = module(x)
+    x[0, 1, 5, 5] = value
+    spoilt = module(x)
+    assert not np.isfinite(spoilt[~model(x).isfinite().numpy()]).any()
+    assert np.array_equal(spoilt[1], clean[1])
 
 
 def test_fixed_ranges_clip_what_calibration_never_saw():

@@ -1,11 +1,29 @@
 // A quantized node gives float32, which is then rounded to the values that its output's datatype has.
 
+#include <algorithm>
+#include <cmath>
+
 #include "runtime/backends/xnnpack/expander.h"
+#include "runtime/kernels/loops/map.h"
+#include "runtime/kernels/loops/rounding.h"
 
 namespace rushlight::xnnpack {
 namespace {
 
 int least_stored(const Operand& operand) { return operand.datatype == Datatype::QUINT8 ? 0 : -128; }
+
+// To a whole number of steps within [low, high]. On a way through int8, a NaN or an infinity would become a number.
+struct RoundToSteps : kernels::Elementwise {
+  static constexpr DTypeSet kDTypes = {DType::Float32};
+  static constexpr int kPromoted = 1;
+  template <class T>
+  T operator()(T x, T inverse_step, T low, T high, T step) const {
+    // Adding 0 leaves no negative zero.
+    const T steps = std::min(std::max(kernels::nearest_whole(x * inverse_step), low), high) + 0;
+    return std::isfinite(x) ? steps * step : x;
+  }
+};
+constexpr Operator kRoundToSteps = kernels::map_op<RoundToSteps>("rounding to 8 bits", "TnnnnO");
 
 // Whether each result is one of the input's elements, and so needs no rounding to the input's datatype.
 bool only_selects(const Node& node) {
@@ -52,7 +70,12 @@ Result<Slot*> Expander::round_to_output(const Node& node, Slot* result) {
   const Operand& output = *node.output;
   if (only_selects(node) && have_same_values(*node.inputs[0], output)) return result;
   if (output.datatype == Datatype::QDINT8) return round_slices(result, output.dynamic_axes);
-  if (!output.is_float()) return dequantize(output, quantize(output, result));
+  if (!output.is_float()) {
+    RL_TRY(stored_dtype(output));
+    const double step = output.scales.only;
+    const int64_t low = int64_t{least_stored(output)} - output.scales.zero_point;
+    return builder_.compute(kRoundToSteps, {result, 1 / step, low, low + 255, step});
+  }
   // Only a cast is meant to lose bits. Elsewhere float32 is closer to the model than a 16-bit float would be.
   if (node.kind != NodeKind::Convert || output.datatype == Datatype::FP32) return result;
   RL_ASSIGN(const DType narrow, stored_dtype(output));

@@ -119,6 +119,13 @@ Result<Slot*> ScheduleBuilder::compute(const char* name, Arguments args, const R
   return out;
 }
 
+Result<Slot*> ScheduleBuilder::compute(const Operator& op, Arguments args) {
+  RL_ASSIGN(Slot * out, result(DType::Float32));
+  RL_ASSIGN(Step * step, append(op, args, out));
+  RL_TRY(check(*step));
+  return out;
+}
+
 Result<Slot*> ScheduleBuilder::view(const char* name, Arguments args) {
   RL_ASSIGN(Slot * slot, given({}));
   RL_ASSIGN(Step * step, append(name, args, slot));
@@ -188,15 +195,19 @@ Result<Value*> ScheduleBuilder::pass(const Argument& argument) {
 }
 
 Result<Step*> ScheduleBuilder::append(const char* name, Arguments args, Slot* last) {
+  const Operator* op = find_operator(operators_, name, "");
+  RL_REQUIRE(op != nullptr, OperatorMissing, "it needs the operator {}, which this runtime was built without", name);
+  return append(*op, args, last);
+}
+
+Result<Step*> ScheduleBuilder::append(const Operator& op, Arguments args, Slot* last) {
   RL_ASSIGN(const Span<Value*> values, allocator().make_array<Value*>(args.size() + (last != nullptr ? 1 : 0)));
   for (size_t i = 0; i < values.size(); ++i) {
     RL_ASSIGN(values[i], pass(i < args.size() ? args.begin()[i] : Argument(last)));
   }
-  const Operator* op = find_operator(operators_, name, "");
-  RL_REQUIRE(op != nullptr, OperatorMissing, "it needs the operator {}, which this runtime was built without", name);
-  RL_TRY(check_signature(*op, values));
+  RL_TRY(check_signature(op, values));
   RL_ASSIGN(Step * step,
-            allocator().make<Step>(Step{op, Call(values, &schedule_.workspace_), origin_index_, origin_name_}));
+            allocator().make<Step>(Step{&op, Call(values, &schedule_.workspace_), origin_index_, origin_name_}));
   *std::exchange(next_step_, &step->next) = step;
   ++num_steps_;
   return step;

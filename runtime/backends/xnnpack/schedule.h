@@ -108,6 +108,7 @@ class ScheduleBuilder final : private Preparation {
   // These add the last argument: a new float32 tensor or the one given, a view of the first argument, and a size.
   Result<Slot*> compute(const char* name, Arguments args) { return compute(name, args, result(DType::Float32)); }
   Result<Slot*> compute(const char* name, Arguments args, const Result<Slot*>& out);
+  Result<Slot*> compute(const Operator& op, Arguments args);
   Result<Slot*> view(const char* name, Arguments args);
   Result<Slot*> size_of(Slot* tensor, int axis);
 
@@ -128,6 +129,7 @@ class ScheduleBuilder final : private Preparation {
   Result<Slot*> copy(Slot* tensor, DType dtype);
   Result<Value*> pass(const Argument& argument);
   Result<Step*> append(const char* name, Arguments args, Slot* last);
+  Result<Step*> append(const Operator& op, Arguments args, Slot* last);
   Status check(Step& step);
 
   Schedule& schedule_;

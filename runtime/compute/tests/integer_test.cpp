@@ -229,9 +229,22 @@ TEST(IntegerProduct, ARowThatIsNotFiniteGivesNaNAndSparesTheOthers) {
   in[3 * 150] = INFINITY;
   in[5 * 150 + 64] = -INFINITY;
   for (const Format format : kFormats) {
-    if (format.is_static) continue;
     expect_convolves(format, linear(7, 150, 20), Weights(format, 1, 150, 20), in, tolerance(format, 150),
                      {nullptr, nullptr, {Activation::Kind::Relu}});
+  }
+}
+
+TEST(IntegerConvolution, APixelThatIsNotFiniteGivesNaNInItsWindowsAlone) {
+  const Axis padded{6, 6, 3, 1, 1};
+  for (const Geometry& g : {Geometry{2, {}, padded, padded, 1, 10, 17}, Geometry{2, {}, padded, padded, 2, 5, 17}}) {
+    for (const float value : {NAN, INFINITY, -INFINITY}) {
+      const Guarded in(g.in_pixels() * 10, 8);
+      in[std::isnan(value) ? 83 : in.size() - 1] = value;
+      for (const Format format : kFormats) {
+        expect_convolves(format, g, Weights(format, g.groups, g.patch_size(), g.out_channels), in,
+                         tolerance(format, g.patch_size()));
+      }
+    }
   }
 }
 

@@ -7,9 +7,9 @@
 #include "runtime/compute/rows.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/lane.h"
+#include "runtime/kernels/loops/rounding.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/loops/walk.h"
-#include "runtime/kernels/ops/rounding.h"
 #include "runtime/kernels/ops/tables.h"
 
 namespace rushlight::kernels {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/kernels/loops/rounding.h"
 #include "runtime/kernels/ops/functors.h"
-#include "runtime/kernels/ops/rounding.h"
 #include "runtime/kernels/ops/tables.h"
 
 namespace rushlight::kernels {

@@ -51,9 +51,11 @@ def test_a_dead_channel_keeps_its_bias():
     assert_matches(rushlight.load(export(model, [(x,)], "int8-static").buffer)(x), model(x), 0.01)
 
 
-def test_a_row_that_is_not_finite_gives_no_finite_result():
-    x = torch.randn(3, 8)
-    module = rushlight.load(export(nn.Linear(8, 4), [(x,)], "int8").buffer)
+@pytest.mark.parametrize("mode", ERRORS)
+def test_a_row_that_is_not_finite_gives_no_finite_result(mode):
+    # XNNPACK has no layer norm, so the rows also pass from one delegate to another.
+    model, x = nn.Sequential(nn.Linear(32, 32), nn.LayerNorm(32), nn.Linear(32, 4)), torch.randn(3, 32)
+    module = rushlight.load(export(model, [(x,)], mode).buffer)
     x[0, 2], x[1, 5] = torch.nan, torch.inf
     assert torch.from_numpy(module(x)).isfinite().sum(1).tolist() == [0, 0, 4]
 
