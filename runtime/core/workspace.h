@@ -15,8 +15,9 @@ class TaskRunner {
  public:
   using Task = void (*)(const void* context, int64_t task, int worker);
   // Calls `task` once for each of [0, tasks) and returns when all have ended. `worker` is below
-  // `workers`, and no two calls that overlap in time have the same one.
-  virtual void run(int workers, int64_t tasks, Task task, const void* context) = 0;
+  // `workers`, and no two calls that overlap in time have the same one. While the caller waits for the others it keeps
+  // asking `watchdog`, if there is one, since some reasons to stop show only on its thread.
+  virtual void run(int workers, int64_t tasks, Task task, const void* context, Watchdog* watchdog) = 0;
 
  protected:
   ~TaskRunner() = default;
@@ -55,7 +56,7 @@ struct Workspace {
     const auto trampoline = [](const void* context, int64_t task, int worker) {
       (*static_cast<const Body*>(context))(task, worker);
     };
-    runner->run(workers, tasks, trampoline, &body);
+    runner->run(workers, tasks, trampoline, &body, watchdog);
   }
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <ctime>
 #include <new>
 
 #include "runtime/platform/clock.h"
@@ -16,6 +17,8 @@ namespace {
 // How long an idle worker stays awake. Waking one costs tens of microseconds, so this bridges the serial
 // stretches between a model's operators, and between runs in a loop.
 constexpr int64_t kSpinNanoseconds = 500'000;
+// How often a caller that waits for the workers asks its watchdog.
+constexpr int64_t kWatchNanoseconds = 20'000'000;
 // Two lines, because processors fetch them in pairs.
 constexpr size_t kSeparation = 128;
 
@@ -48,10 +51,10 @@ bool spin_until(const Ready& ready) {
 class Waiter {
  public:
   template <class Ready>
-  void wait(const Ready& ready) {
+  void wait(const Ready& ready, Watchdog* watchdog = nullptr) {
     if (spin_until(ready)) return;
     pthread_mutex_lock(&mutex_);
-    for (asleep_ = true; !ready(); asleep_ = true) pthread_cond_wait(&condition_, &mutex_);
+    for (asleep_ = true; !ready(); asleep_ = true) sleep(watchdog);
     asleep_ = false;
     pthread_mutex_unlock(&mutex_);
   }
@@ -65,6 +68,23 @@ class Waiter {
   }
 
  private:
+  // With the mutex held. It may end early.
+  void sleep(Watchdog* watchdog) {
+    if (watchdog == nullptr) {
+      pthread_cond_wait(&condition_, &mutex_);
+      return;
+    }
+    timespec until{};
+    clock_gettime(CLOCK_REALTIME, &until);
+    const int64_t nanoseconds = until.tv_nsec + kWatchNanoseconds;
+    until.tv_sec += nanoseconds / 1'000'000'000;
+    until.tv_nsec = nanoseconds % 1'000'000'000;
+    if (pthread_cond_timedwait(&condition_, &mutex_, &until) == 0) return;
+    pthread_mutex_unlock(&mutex_);
+    watchdog->must_stop();
+    pthread_mutex_lock(&mutex_);
+  }
+
   std::atomic<bool> asleep_{false};
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   pthread_cond_t condition_ = PTHREAD_COND_INITIALIZER;
@@ -75,7 +95,7 @@ class Waiter {
 // So a worker that is late, asleep or descheduled holds nothing, and nobody waits for it.
 class Pool {
  public:
-  void run(int workers, int64_t tasks, TaskRunner::Task task, const void* context) {
+  void run(int workers, int64_t tasks, TaskRunner::Task task, const void* context, Watchdog* watchdog) {
     workers = static_cast<int>(std::min<int64_t>({workers, tasks, kMaxWorkers}));
     if (workers <= 1 || tasks > static_cast<int64_t>(kTaskMask) || busy_.exchange(true, std::memory_order_acquire)) {
       for (int64_t i = 0; i < tasks; ++i) task(context, i, 0);
@@ -91,7 +111,7 @@ class Pool {
     for (int worker = 1; worker < workers; ++worker) seats_[worker].waiter.wake();
 
     task(context, 0, 0);
-    if (!finish(1 + work(0))) seats_[0].waiter.wait([this] { return unfinished_ == 0; });
+    if (!finish(1 + work(0))) seats_[0].waiter.wait([this] { return unfinished_ == 0; }, watchdog);
     busy_.store(false, std::memory_order_release);
   }
 
@@ -162,8 +182,8 @@ void Pool::start_threads(int count) {
 
 class PoolRunner final : public TaskRunner {
  public:
-  void run(int workers, int64_t tasks, Task task, const void* context) override {
-    pool.run(workers, tasks, task, context);
+  void run(int workers, int64_t tasks, Task task, const void* context, Watchdog* watchdog) override {
+    pool.run(workers, tasks, task, context, watchdog);
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 
 #include "runtime/core/kernel.h"
@@ -35,6 +36,19 @@ class Job : public Call {
   // The same on this thread, in order. Both leave the rest undone once the run must stop.
   void in_steps(int64_t begin, int64_t end, int64_t weight, FunctionRef<void(int64_t begin, int64_t end)> body) const;
   bool must_stop() const { return workspace_->must_stop(); }
+
+  // A few milliseconds of sines, or of reads that miss the cache.
+  static constexpr int64_t kIndicesInStep = 1 << 17;
+  // Calls body(i) for each of [0, count), unless the run must stop. A short loop never asks, so this suits inner ones.
+  template <class Body>
+  void for_each_index(int64_t count, const Body& body) const {
+    int64_t i = 0;
+    do {
+      for (const int64_t end = std::min(count, i + kIndicesInStep); i < end; ++i) body(i);
+    } while (__builtin_expect(i < count, 0) && !must_stop());
+  }
+  // Whether such a loop may have left some undone.
+  bool stopped_within(int64_t count) const { return count > kIndicesInStep && must_stop(); }
 
  private:
   const Workspace* workspace_;

@@ -13,6 +13,13 @@ constexpr int64_t kGroupElements = 16384;
 
 int64_t staged_elements(int64_t length, int64_t numel) { return std::max(length, std::min(numel, kGroupElements)); }
 
+void convert_lanes(const Job& job, Plane to, Plane from, Extent extent) {
+  for (int64_t done = 0; done < extent.columns && (done == 0 || !job.must_stop()); done += Job::kIndicesInStep) {
+    convert(to.from_column(done), from.from_column(done),
+            {extent.rows, std::min(Job::kIndicesInStep, extent.columns - done)});
+  }
+}
+
 }  // namespace
 
 int64_t longest_axis(const Call& call) {
@@ -80,13 +87,13 @@ Status for_each_lane(const Job& job, const Lanes& lanes, FunctionRef<void(const 
       seen[i] = is_staged(i) ? Plane::packed(scratch + offsets[i], operands[i].seen_as, extent(i)) : actual[i];
       bytes_apart[i] = seen[i].row_stride * static_cast<int64_t>(element_size(seen[i].dtype));
     }
-    if (is_staged(0)) convert(seen[0], actual[0], extent(0));
+    if (is_staged(0)) convert_lanes(job, seen[0], actual[0], extent(0));
     for (int64_t row = 0; row < tile.extent.columns; ++row) {
       for (size_t i = 0; i < count; ++i) lane.data[i] = static_cast<std::byte*>(seen[i].data) + row * bytes_apart[i];
       body(lane);
     }
     for (size_t i = 1; i < count; ++i) {
-      if (is_staged(i)) convert(actual[i], seen[i], extent(i));
+      if (is_staged(i)) convert_lanes(job, actual[i], seen[i], extent(i));
     }
   });
   return {};

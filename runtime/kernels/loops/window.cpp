@@ -7,7 +7,8 @@
 namespace rushlight::kernels {
 namespace {
 
-constexpr int64_t kLargeWindow = 256;
+// How many elements of a channel are read between two looks at the watchdog.
+constexpr int64_t kElementsInStep = 1 << 16;
 
 // Sets one axis of the window, and returns its length with the padding.
 int64_t place(Window& window, int axis, const Sliding& sliding, int64_t position, int64_t size, int64_t out_size) {
@@ -91,13 +92,15 @@ void for_each_window(const Job& job, const Pooling& pooling, const Tensor& x, co
   const int64_t runs = divide_up(x.size(1), run);
   const int64_t weight = std::max(x.numel(), out.numel()) / (x.size(0) * runs) * 4;
   job.parallel_for(x.size(0) * runs, weight, [&](int64_t begin, int64_t end, int /*worker*/) {
-    for (int64_t task = begin; task < end; ++task) {
+    int64_t elements = 0;
+    bool stops = false;
+    for (int64_t task = begin; task < end && !stops; ++task) {
       Site site{task / runs, task % runs * run, std::min(run, x.size(1) - task % runs * run), {}};
       Window window{};
       int64_t padded[kSpatialAxes];
       int64_t counts[kSpatialAxes];
       const auto slide = [&](int axis, const auto& inner) {
-        for (site.position[axis] = 0; site.position[axis] < out.size(2 + axis); ++site.position[axis]) {
+        for (site.position[axis] = 0; site.position[axis] < out.size(2 + axis) && !stops; ++site.position[axis]) {
           padded[axis] =
               place(window, axis, pooling.axes[axis], site.position[axis], x.size(2 + axis), out.size(2 + axis));
           counts[axis] = std::max<int64_t>(window.end[axis] - window.begin[axis], 0);
@@ -107,7 +110,11 @@ void for_each_window(const Job& job, const Pooling& pooling, const Tensor& x, co
       const auto visit = [&] {
         window.count = counts[0] * counts[1] * counts[2];
         window.padded_count = times(times(padded[0], padded[1]), padded[2]);
-        if (window.count < kLargeWindow || !job.must_stop()) body(site, window);
+        body(site, window);
+        elements += window.count + 1;
+        if (elements < kElementsInStep) return;
+        elements = 0;
+        stops = job.must_stop();
       };
       slide(0, [&] { slide(1, [&] { slide(2, visit); }); });
     }

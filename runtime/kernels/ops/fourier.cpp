@@ -65,14 +65,17 @@ void butterfly(Complex* x, int64_t radix, const Complex* roots, int64_t step) {
 
 // One pass of Stockham's method: `count` interleaved transforms become radix * count of `length` numbers each.
 template <int kRadix>
-void pass(const Complex* from, Complex* to, int64_t any_radix, int64_t length, int64_t count, const Complex* roots) {
+void pass(const Job& job, const Complex* from, Complex* to, int64_t any_radix, int64_t length, int64_t count,
+          const Complex* roots) {
   const int64_t radix = kRadix == kMaxRadix ? any_radix : kRadix;
   Complex x[kRadix];
   Complex turns[kRadix];
+  int64_t butterflies = 0;
   for (int64_t p = 0; p < length; ++p) {
 #pragma GCC unroll 5
     for (int64_t j = 1; j < radix; ++j) turns[j] = roots[j * p * count];
     for (int64_t q = 0; q < count; ++q) {
+      if (++butterflies % Job::kIndicesInStep == 0 && job.must_stop()) return;
 #pragma GCC unroll 5
       for (int64_t j = 0; j < radix; ++j) x[j] = from[q + count * (p + j * length)];
       butterfly<kRadix>(x, radix, roots, length * count);
@@ -85,41 +88,41 @@ void pass(const Complex* from, Complex* to, int64_t any_radix, int64_t length, i
 
 }  // namespace
 
-void fill_roots(Complex* roots, int64_t count, int64_t period) {
+void fill_roots(const Job& job, Complex* roots, int64_t count, int64_t period) {
   // Products of two exact roots are nearly as good, and need few sines.
   constexpr int64_t kRun = 64;
-  for (int64_t k = 0; k < count; ++k) {
+  job.for_each_index(count, [&](int64_t k) {
     roots[k] = k < kRun || k % kRun == 0 ? root(k, period) : times(roots[k - k % kRun], roots[k % kRun]);
-  }
+  });
 }
 
-Fourier::Fourier(int64_t n, Complex* plan_memory) : n_(n), length_(n), roots_(plan_memory) {
+Fourier::Fourier(const Job& job, int64_t n, Complex* plan_memory) : job_(job), n_(n), length_(n), roots_(plan_memory) {
   if (is_smooth(n)) {
-    fill_roots(roots_, n, n);
+    fill_roots(job, roots_, n, n);
     return;
   }
   // Bluestein: the transform is a convolution with a chirp, which may be padded to any length.
   for (length_ = 1; length_ < 2 * n - 1;) length_ *= 2;
-  fill_roots(roots_, length_, length_);
+  fill_roots(job, roots_, length_, length_);
   chirp_ = roots_ + length_;
   Complex* kernel = chirp_ + n;
-  std::fill_n(kernel, length_, 0);
-  for (int64_t k = 0; k < n; ++k) {
+  job.for_each_index(length_, [&](int64_t k) { kernel[k] = 0; });
+  job.for_each_index(n, [&](int64_t k) {
     chirp_[k] = root(k * k % (2 * n), 2 * n);
     kernel[k] = kernel[(length_ - k) % length_] = std::conj(chirp_[k]) / static_cast<double>(length_);
-  }
+  });
   chirp_spectrum_ = transform_smooth(kernel, kernel + length_);
 }
 
 Complex* Fourier::transform_smooth(Complex* x, Complex* spare) const {
-  for (int64_t count = 1; count < length_;) {
+  for (int64_t count = 1; count < length_ && !job_.stopped_within(length_);) {
     const int64_t radix = next_radix(length_ / count);
     const auto run = radix == 4   ? pass<4>
                      : radix == 2 ? pass<2>
                      : radix == 3 ? pass<3>
                      : radix == 5 ? pass<5>
                                   : pass<kMaxRadix>;
-    run(x, spare, radix, length_ / count / radix, count, roots_);
+    run(job_, x, spare, radix, length_ / count / radix, count, roots_);
     std::swap(x, spare);
     count *= radix;
   }
@@ -128,12 +131,12 @@ Complex* Fourier::transform_smooth(Complex* x, Complex* spare) const {
 
 Complex* Fourier::transform(Complex* work) const {
   if (chirp_ == nullptr) return transform_smooth(work, work + n_);
-  for (int64_t k = 0; k < length_; ++k) work[k] = k < n_ ? times(work[k], chirp_[k]) : 0;
+  job_.for_each_index(length_, [&](int64_t k) { work[k] = k < n_ ? times(work[k], chirp_[k]) : 0; });
   const Complex* spectrum = transform_smooth(work, work + length_);
   // Between two conjugations, the forward transform is the inverse.
-  for (int64_t k = 0; k < length_; ++k) work[k] = std::conj(times(spectrum[k], chirp_spectrum_[k]));
+  job_.for_each_index(length_, [&](int64_t k) { work[k] = std::conj(times(spectrum[k], chirp_spectrum_[k])); });
   const Complex* convolved = transform_smooth(work, work + length_);
-  for (int64_t k = 0; k < n_; ++k) work[k] = times(std::conj(convolved[k]), chirp_[k]);
+  job_.for_each_index(n_, [&](int64_t k) { work[k] = times(std::conj(convolved[k]), chirp_[k]); });
   return work;
 }
 

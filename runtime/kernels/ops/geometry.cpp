@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "runtime/kernels/loops/copy.h"
+#include "runtime/kernels/loops/ordering.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/ops/sort_key.h"
 #include "runtime/kernels/ops/staging.h"
@@ -58,6 +59,8 @@ Status measure_distances(const Job& job, const Tensor& a, const Tensor& b, doubl
   const int64_t rows = a.size(a.rank() - 2);
   const int64_t columns = others.sizes().back();
   const int64_t coordinates = a.sizes().back();
+  // One point against many can be long too.
+  const int64_t run = std::max<int64_t>(8 * Job::kIndicesInStep / (coordinates + 1), 1024);
   dispatch<kComputedFloats>(computed, [&](auto zero) {
     using T = decltype(zero);
     job.parallel_for(
@@ -65,9 +68,14 @@ Status measure_distances(const Job& job, const Tensor& a, const Tensor& b, doubl
         [&](int64_t begin, int64_t end, int /*worker*/) {
           for (int64_t row = begin; row < end; ++row) {
             const int64_t skipped = later_only ? row + 1 : 0;
-            distances(points.data<T>() + matrix_offset(points, out.sizes(), row / rows) + row % rows * coordinates,
-                      others.data<T>() + matrix_offset(others, out.sizes(), row / rows) + skipped, columns, coordinates,
-                      columns - skipped, static_cast<T>(p), out.data<T>() + row * columns - row * skipped / 2);
+            const T* point =
+                points.data<T>() + matrix_offset(points, out.sizes(), row / rows) + row % rows * coordinates;
+            const T* first = others.data<T>() + matrix_offset(others, out.sizes(), row / rows);
+            T* results = out.data<T>() + row * columns - row * skipped / 2;
+            for (int64_t column = skipped; column < columns && (column == skipped || !job.must_stop()); column += run) {
+              distances(point, first + column, columns, coordinates, std::min(run, columns - column), static_cast<T>(p),
+                        results + column - skipped);
+            }
           }
         });
   });
@@ -124,9 +132,10 @@ Status suppress_non_maxima(Job& job) {
   RL_ASSIGN(const Tensor ranking, stage.make(DType::Int64, {count}));
   auto* order = ranking.data<int64_t>();
   std::iota(order, order + count, 0);
-  std::sort(order, order + count, [score = scores.data<double>()](int64_t a, int64_t b) {
+  const auto by_score = [score = scores.data<double>()](int64_t a, int64_t b) {
     return sort_key(score[a]) != sort_key(score[b]) ? sort_key(score[a]) > sort_key(score[b]) : a < b;
-  });
+  };
+  if (!put_in_order(job, count, by_score, [&](auto precedes) { std::sort(order, order + count, precedes); })) return {};
   int64_t kept = 0;
   dispatch<kComputedFloats>(boxes.dtype(), [&, threshold = job.real(2)](auto zero) {
     const auto* corners = boxes.data<decltype(zero)>();

@@ -2,7 +2,6 @@
 // seed gives the same numbers.
 
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "runtime/core/generator.h"
@@ -51,10 +50,10 @@ Status uniform(Job& job) {
   const DType dtype = job.out().dtype();
   const double limit = dtype == DType::Float16 ? 1 - 0x1p-12 : (dtype == DType::BFloat16 ? 1 - 0x1p-9 : 1);
   return draw_floats(job, [&](Generator& generator, auto* numbers, int64_t n) {
-    for (int64_t i = 0; i < n; ++i) {
+    job.for_each_index(n, [&](int64_t i) {
       const auto number = next_uniform<std::remove_pointer_t<decltype(numbers)>>(generator);
       numbers[i] = number < limit ? number : 0;
-    }
+    });
   });
 }
 
@@ -79,11 +78,12 @@ void make_normal(T* block) {
 }
 
 Status normal(Job& job) {
-  return draw_floats(job, [](Generator& generator, auto* numbers, int64_t n) {
+  return draw_floats(job, [&](Generator& generator, auto* numbers, int64_t n) {
     using T = std::remove_pointer_t<decltype(numbers)>;
-    for (int64_t i = 0; i < n; ++i)
+    job.for_each_index(n, [&](int64_t i) {
       numbers[i] = n < kNormalBlock ? static_cast<T>(next_normal(generator)) : next_uniform<T>(generator);
-    for (int64_t i = 0; i + kNormalBlock <= n; i += kNormalBlock) make_normal(numbers + i);
+    });
+    job.for_each_index(n / kNormalBlock, [&](int64_t block) { make_normal(numbers + block * kNormalBlock); });
     if (n < kNormalBlock || n % kNormalBlock == 0) return;
     for (int64_t i = n - kNormalBlock; i < n; ++i) numbers[i] = next_uniform<T>(generator);
     make_normal(numbers + n - kNormalBlock);
@@ -104,17 +104,17 @@ Status integers(Job& job) {
   RL_TRY(check_fits(Value::of_int(high - 1), job.out().dtype()));
   const auto range = static_cast<uint64_t>(minus(high, low));
   return draw_integers(job, job.dims(job.size() - 2), [&](Generator& generator, int64_t* numbers, int64_t n) {
-    for (int64_t i = 0; i < n; ++i) {
+    job.for_each_index(n, [&](int64_t i) {
       const uint64_t bits = range >= 1U << 28 ? next_64_bits(generator) : generator.engine();
       numbers[i] = plus(low, static_cast<int64_t>(bits % range));
-    }
+    });
   });
 }
 
 Status permutation(Job& job) {
-  return draw_integers(job, {job.integer(0)}, [](Generator& generator, int64_t* numbers, int64_t n) {
-    std::iota(numbers, numbers + n, 0);
-    for (int64_t i = 0; i + 1 < n; ++i) std::swap(numbers[i], numbers[i + generator.engine() % (n - i)]);
+  return draw_integers(job, {job.integer(0)}, [&](Generator& generator, int64_t* numbers, int64_t n) {
+    job.for_each_index(n, [&](int64_t i) { numbers[i] = i; });
+    job.for_each_index(n - 1, [&](int64_t i) { std::swap(numbers[i], numbers[i + generator.engine() % (n - i)]); });
   });
 }
 
@@ -133,7 +133,8 @@ Status dropout(Job& job) {
   const double kept = job.has(2) && !job.boolean(2) ? 1 : 1 - job.real(1);
   RL_TRY(job.shape(mask, DType::Bool, x.sizes()));
   RL_TRY(draw_into<Bool>(job, mask, [&](Generator& generator, Bool* flags, int64_t n) {
-    for (int64_t i = 0; i < n; ++i) flags[i] = kept == 1 || (kept > 0 && next_uniform<double>(generator) < kept);
+    job.for_each_index(
+        n, [&](int64_t i) { flags[i] = kept == 1 || (kept > 0 && next_uniform<double>(generator) < kept); });
   }));
   return map<Drop>(job, job.tensor(3), {x, mask, kept == 0 ? 0 : 1 / kept});
 }

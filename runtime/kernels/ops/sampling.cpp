@@ -94,7 +94,8 @@ void find_taps(Taps<Computed<T>>& taps, const Sampling& how, const Tensor& x, co
 
 // Samples one row of the output. A run of points goes through one channel after another, which suits the cache.
 template <class T>
-void sample_row(const Sampling& how, const Tensor& x, const Tensor& grid, const Tensor& out, int64_t row) {
+void sample_row(const Job& job, const Sampling& how, const Tensor& x, const Tensor& grid, const Tensor& out,
+                int64_t row) {
   const int last = x.rank() - 1;
   const T* points = grid.data<T>();
   T* results = out.data<T>();
@@ -108,6 +109,7 @@ void sample_row(const Sampling& how, const Tensor& x, const Tensor& grid, const 
   constexpr int64_t kRun = 32;
   Taps<Computed<T>> taps[kRun];
   for (int64_t first = 0; first < out.size(last); first += kRun) {
+    if (first % (Job::kIndicesInStep / kRun) == 0 && first > 0 && job.must_stop()) return;
     const int64_t count = std::min(kRun, out.size(last) - first);
     for (int64_t w = 0; w < count; ++w)
       find_taps(taps[w], how, x, points + (first + w) * grid.stride(last - 1), grid.stride(last));
@@ -128,7 +130,7 @@ void sample(const Job& job, const Sampling& how, const Tensor& x, const Tensor& 
   job.parallel_for(out.numel() / (x.size(1) * width), width * (32 + 4 * x.size(1)),
                    [&](int64_t begin, int64_t end, int /*worker*/) {
                      const auto rows = [&] {
-                       for (int64_t row = begin; row < end; ++row) sample_row<T>(how, x, grid, out, row);
+                       for (int64_t row = begin; row < end; ++row) sample_row<T>(job, how, x, grid, out, row);
                      };
                      if constexpr (std::is_same_v<T, float>) {
                        vectorized(rows);

@@ -22,30 +22,30 @@ Status along_dim(const Job& job, DType dtype, const Body& body) {
                        [&](const Lane& lane) { dispatch<kTypes>(computed, [&](auto zero) { body(zero, lane); }); });
 }
 
-void softmax_lane(const float* x, float* out, int64_t n, bool logarithm) {
+void softmax_lane(const Job& /*job*/, const float* x, float* out, int64_t n, bool logarithm) {
   (logarithm ? compute::log_softmax_row : compute::softmax_row)(x, out, n);
 }
 
-void softmax_lane(const double* x, double* out, int64_t n, bool logarithm) {
+void softmax_lane(const Job& job, const double* x, double* out, int64_t n, bool logarithm) {
   double peak = kBottom<double>;
-  for (int64_t i = 0; i < n; ++i) peak = larger(peak, x[i]);
+  job.for_each_index(n, [&](int64_t i) { peak = larger(peak, x[i]); });
   double total = 0;
-  for (int64_t i = 0; i < n; ++i) {
+  job.for_each_index(n, [&](int64_t i) {
     const double weight = std::exp(x[i] - peak);
     total += weight;
     out[i] = logarithm ? x[i] - peak : weight;
-  }
+  });
   const double log_total = std::log(total);
-  for (int64_t i = 0; i < n; ++i) out[i] = logarithm ? out[i] - log_total : out[i] / total;
+  job.for_each_index(n, [&](int64_t i) { out[i] = logarithm ? out[i] - log_total : out[i] / total; });
 }
 
 template <bool kLogarithm>
 Status softmax(Job& job) {
   RL_TRY(check_dtype(job.tensor(0), kFloats));
   return along_dim<kComputedFloats>(job, job.boolean(2) ? DType::Float32 : job.tensor(0).dtype(),
-                                    [](auto zero, const Lane& lane) {
+                                    [&](auto zero, const Lane& lane) {
                                       using T = decltype(zero);
-                                      softmax_lane(lane.of<T>(0), lane.of<T>(1), lane.lengths[0], kLogarithm);
+                                      softmax_lane(job, lane.of<T>(0), lane.of<T>(1), lane.lengths[0], kLogarithm);
                                     });
 }
 
@@ -76,15 +76,25 @@ struct RunningLogSumExp {
 
 template <class Step, const DTypeSet& kTypes>
 Status running_total(Job& job) {
-  return along_dim<kTypes>(job, accumulated_dtype(job.out(), job[2], job.tensor(0).dtype()),
-                           [](auto zero, const Lane& lane) {
-                             using T = decltype(zero);
-                             auto total = static_cast<Wide<T>>(Step::kStart);
-                             for (int64_t i = 0; i < lane.lengths[0]; ++i) {
-                               total = Step()(total, static_cast<Wide<T>>(lane.of<T>(0)[i]));
-                               lane.of<T>(1)[i] = static_cast<T>(total);
-                             }
-                           });
+  const auto add_up = [](auto zero, const Lane& lane, const auto& for_each_index) {
+    using T = decltype(zero);
+    auto total = static_cast<Wide<T>>(Step::kStart);
+    for_each_index(lane.lengths[0], [&](int64_t i) {
+      total = Step()(total, static_cast<Wide<T>>(lane.of<T>(0)[i]));
+      lane.of<T>(1)[i] = static_cast<T>(total);
+    });
+  };
+  const auto with = [&](const auto& for_each_index) {
+    return along_dim<kTypes>(job, accumulated_dtype(job.out(), job[2], job.tensor(0).dtype()),
+                             [&](auto zero, const Lane& lane) { add_up(zero, lane, for_each_index); });
+  };
+  if (longest_axis(job) > Job::kIndicesInStep) {
+    return with([&](int64_t count, const auto& body) { job.for_each_index(count, body); });
+  }
+  // On lanes of 8, merely being able to stop costs a quarter of the time.
+  return with([](int64_t count, const auto& body) {
+    for (int64_t i = 0; i < count; ++i) body(i);
+  });
 }
 
 // The last of equals wins, and NaN beats any number.
@@ -101,7 +111,7 @@ Status running_extreme(Job& job) {
                          dispatch<kComputedReals>(computed, [&](auto best) {
                            using T = decltype(best);
                            int64_t place = 0;
-                           for (int64_t i = 0; i < lane.lengths[0]; ++i) {
+                           job.for_each_index(lane.lengths[0], [&](int64_t i) {
                              const T element = lane.of<T>(0)[i];
                              if (i == 0 || is_nan(element) || (kLargest ? element >= best : element <= best)) {
                                best = element;
@@ -109,7 +119,7 @@ Status running_extreme(Job& job) {
                              }
                              lane.of<T>(1)[i] = best;
                              lane.of<int64_t>(2)[i] = place;
-                           }
+                           });
                          });
                        });
 }

@@ -5,6 +5,7 @@
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/lane.h"
 #include "runtime/kernels/loops/map.h"
+#include "runtime/kernels/loops/ordering.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/ops/sort_key.h"
 #include "runtime/kernels/ops/staging.h"
@@ -18,9 +19,10 @@ struct Entry {
   int64_t place;
 };
 
-// `arrange` moves the `count` entries that are wanted to the front of those that it is given, in order.
+// `arrange` moves the `count` entries that are wanted to the front of those that it is given, in order, and returns
+// whether it got to the end.
 Status arrange_lanes(const Job& job, int axis, int64_t count, bool descending,
-                     FunctionRef<void(Entry*, Entry*)> arrange) {
+                     FunctionRef<bool(Entry*, Entry*)> arrange) {
   const Tensor& x = job.tensor(0);
   Tensor& values = job.tensor(job.size() - 2);
   RL_TRY(check_dtype(x, kReals));
@@ -34,13 +36,13 @@ Status arrange_lanes(const Job& job, int axis, int64_t count, bool descending,
     dispatch<kComputedReals>(computed, [&](auto zero) {
       const auto* elements = lane.of<decltype(zero)>(0);
       auto* entries = static_cast<Entry*>(lane.spare);
-      for (int64_t i = 0; i < lane.lengths[0]; ++i)
-        entries[i] = {descending ? ~sort_key(elements[i]) : sort_key(elements[i]), i};
-      arrange(entries, entries + lane.lengths[0]);
-      for (int64_t i = 0; i < lane.lengths[1]; ++i) {
+      const int64_t reversal = descending ? ~int64_t{0} : 0;
+      job.for_each_index(lane.lengths[0], [&](int64_t i) { entries[i] = {sort_key(elements[i]) ^ reversal, i}; });
+      if (job.stopped_within(lane.lengths[0]) || !arrange(entries, entries + lane.lengths[0])) return;
+      job.for_each_index(lane.lengths[1], [&](int64_t i) {
         lane.of<decltype(zero)>(1)[i] = elements[entries[i].place];
         lane.of<int64_t>(2)[i] = entries[i].place;
-      }
+      });
     });
   });
 }
@@ -50,9 +52,11 @@ template <int kDim>
 Status sort(Job& job) {
   const Tensor x = at_least_1d(job.tensor(0));
   RL_ASSIGN(const int axis, wrap_dim(job.integer(kDim), x.rank()));
-  return arrange_lanes(job, axis, x.size(axis), job.boolean(kDim + 1), [](Entry* begin, Entry* end) {
-    std::sort(begin, end,
-              [](const Entry& a, const Entry& b) { return a.key != b.key ? a.key < b.key : a.place < b.place; });
+  return arrange_lanes(job, axis, x.size(axis), job.boolean(kDim + 1), [&](Entry* begin, Entry* end) {
+    const auto by_key = [](const Entry& a, const Entry& b) {
+      return a.key < b.key || (a.key == b.key && a.place < b.place);
+    };
+    return put_in_order(job, end - begin, by_key, [&](auto precedes) { std::sort(begin, end, precedes); });
   });
 }
 
@@ -64,11 +68,13 @@ Status topk(Job& job) {
   RL_ASSIGN(const int axis, wrap_dim(job.integer(2), x.rank()));
   RL_TRY(check_range("k", {k}, 0, x.size(axis)));
   return arrange_lanes(job, axis, k, job.boolean(3), [&](Entry* begin, Entry* end) {
-    const auto precedes = [](const Entry& a, const Entry& b) { return a.key < b.key; };
-    if (k == 0) return;
-    if (k <= (end - begin) / 64) return std::partial_sort(begin, begin + k, end, precedes);
-    std::nth_element(begin, begin + k - 1, end, precedes);
-    if (job.boolean(4)) std::sort(begin, begin + k - 1, precedes);
+    const auto by_key = [](const Entry& a, const Entry& b) { return a.key < b.key; };
+    return put_in_order(job, end - begin, by_key, [&](auto precedes) {
+      if (k == 0) return;
+      if (k <= (end - begin) / 64) return std::partial_sort(begin, begin + k, end, precedes);
+      std::nth_element(begin, begin + k - 1, end, precedes);
+      if (job.boolean(4)) std::sort(begin, begin + k - 1, precedes);
+    });
   });
 }
 
@@ -111,6 +117,7 @@ Status search(const Job& job, const Tensor& sequence, const Tensor& wanted, bool
     RL_ASSIGN(const Tensor unsorted, stage.copy_of(sorted, computed));
     const size_t width = element_size(computed);
     for (int64_t i = 0; i < order.numel(); ++i) {
+      if (i % Job::kIndicesInStep == 0 && job.must_stop()) return {};
       const int64_t index = order.data<int64_t>()[i];
       RL_CHECK(0 <= index && index < length, "the sorter's index {} is outside [0, {})", index, length);
       std::copy_n(unsorted.data() + (i - i % length + index) * width, width, sorted.data() + i * width);

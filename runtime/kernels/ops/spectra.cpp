@@ -50,7 +50,7 @@ Status along(const Job& job, int axis, int64_t n, const Tensor& from, const Tens
 Status transform_complex(const Job& job, int axis, const Tensor& from, const Tensor& to, bool forward) {
   const int64_t n = from.size(axis);
   RL_ASSIGN(Complex * memory, plan_memory(job, n));
-  const Fourier fourier(n, memory);
+  const Fourier fourier(job, n, memory);
   const double scale = scale_of(job, n);
   return for_each_lane(job,
                        {axis, {{from, DType::Complex128}, {to, DType::Complex128}}, scratch_bytes(n, kWorkBytes), 32},
@@ -59,8 +59,9 @@ Status transform_complex(const Job& job, int axis, const Tensor& from, const Ten
                          std::copy_n(lane.of<Complex>(0), n, work);
                          const Complex* spectrum = fourier.transform(work);
                          // The inverse is the forward transform read backwards.
-                         for (int64_t k = 0; k < lane.lengths[1]; ++k)
+                         job.for_each_index(lane.lengths[1], [&](int64_t k) {
                            lane.of<Complex>(1)[k] = spectrum[forward || k == 0 ? k : n - k] * scale;
+                         });
                        });
 }
 
@@ -69,18 +70,18 @@ Status transform_even_real(const Job& job, int axis, const Tensor& from, const T
   const int64_t n = from.size(axis);
   const int64_t half = n / 2;
   RL_ASSIGN(Complex * roots, plan_memory(job, n));
-  fill_roots(roots, half + 1, n);
-  const Fourier fourier(half, roots + half + 1);
+  fill_roots(job, roots, half + 1, n);
+  const Fourier fourier(job, half, roots + half + 1);
   const double scale = scale_of(job, n) / 2;
   return along(job, axis, n, from, to, [&](const Lane& lane) {
     std::copy_n(lane.of<double>(0), n, static_cast<double*>(lane.spare));
     const Complex* spectrum = fourier.transform(static_cast<Complex*>(lane.spare));
-    for (int64_t k = 0; k <= half; ++k) {
+    job.for_each_index(half + 1, [&](int64_t k) {
       const Complex a = spectrum[k == half ? 0 : k];
       const Complex b = std::conj(spectrum[k == 0 ? 0 : half - k]);
       const Complex odd = times(a - b, roots[k]);
       lane.of<Complex>(1)[k] = (a + b + Complex(odd.imag(), -odd.real())) * scale;
-    }
+    });
     lane.of<Complex>(1)[half].imag(0);
   });
 }
@@ -90,37 +91,37 @@ Status transform_to_even_real(const Job& job, int axis, const Tensor& from, cons
   const int64_t n = to.size(axis);
   const int64_t half = n / 2;
   RL_ASSIGN(Complex * roots, plan_memory(job, n));
-  fill_roots(roots, half, n);
-  const Fourier fourier(half, roots + half);
+  fill_roots(job, roots, half, n);
+  const Fourier fourier(job, half, roots + half);
   const double scale = scale_of(job, n);
   return along(job, axis, n, from, to, [&](const Lane& lane) {
     auto* work = static_cast<Complex*>(lane.spare);
     const Complex* kept = lane.of<Complex>(0);
-    for (int64_t k = 0; k < half; ++k) {
+    job.for_each_index(half, [&](int64_t k) {
       const Complex a = k == 0 ? kept[0].real() : std::conj(kept[k]);
       const Complex b = k == 0 ? kept[half].real() : kept[half - k];
       const Complex odd = times(a - b, roots[k]);
       work[k] = a + b + Complex(odd.imag(), -odd.real());
-    }
+    });
     const Complex* pairs = fourier.transform(work);
-    for (int64_t i = 0; i < half; ++i) {
+    job.for_each_index(half, [&](int64_t i) {
       lane.of<double>(1)[2 * i] = pairs[i].real() * scale;
       lane.of<double>(1)[2 * i + 1] = pairs[i].imag() * -scale;
-    }
+    });
   });
 }
 
 Status transform_to_real(const Job& job, int axis, const Tensor& from, const Tensor& to) {
   const int64_t n = to.size(axis);
   RL_ASSIGN(Complex * memory, plan_memory(job, n));
-  const Fourier fourier(n, memory);
+  const Fourier fourier(job, n, memory);
   const double scale = scale_of(job, n);
   return along(job, axis, n, from, to, [&](const Lane& lane) {
     auto* work = static_cast<Complex*>(lane.spare);
     const Complex* kept = lane.of<Complex>(0);
-    for (int64_t k = 0; k < n; ++k) work[k] = 2 * k <= n ? std::conj(kept[k]) : kept[n - k];
+    job.for_each_index(n, [&](int64_t k) { work[k] = 2 * k <= n ? std::conj(kept[k]) : kept[n - k]; });
     const Complex* signal = fourier.transform(work);
-    for (int64_t i = 0; i < n; ++i) lane.of<double>(1)[i] = signal[i].real() * scale;
+    job.for_each_index(n, [&](int64_t i) { lane.of<double>(1)[i] = signal[i].real() * scale; });
   });
 }
 

@@ -55,15 +55,17 @@ void multiply_in_blocks(const Job& job, const Tensor& left, const Tensor& right,
   const int64_t columns = out.size(2);
   const int64_t blocks = divide_up(rows, kBlockRows);
   if (out.numel() == 0) return;
-  job.parallel_for(out.size(0) * blocks, depth * columns, [&](int64_t begin, int64_t end, int /*worker*/) {
-    for (int64_t block = begin; block < end; ++block) {
-      const int64_t batch = block / blocks;
-      const int64_t first = block % blocks * kBlockRows;
-      multiply_wide(left.data<T>() + (batch * rows + first) * depth, right.data<T>() + batch * depth * columns,
-                    out.data<T>() + (batch * rows + first) * columns, std::min(kBlockRows, rows - first), depth,
-                    columns);
-    }
-  });
+  job.parallel_for(out.size(0) * blocks, times(std::min(rows, kBlockRows), depth * columns),
+                   [&](int64_t begin, int64_t end, int /*worker*/) {
+                     for (int64_t block = begin; block < end; ++block) {
+                       const int64_t batch = block / blocks;
+                       const int64_t first = block % blocks * kBlockRows;
+                       multiply_wide(left.data<T>() + (batch * rows + first) * depth,
+                                     right.data<T>() + batch * depth * columns,
+                                     out.data<T>() + (batch * rows + first) * columns,
+                                     std::min(kBlockRows, rows - first), depth, columns);
+                     }
+                   });
 }
 
 // The product of two matrices or batches, in a contiguous stand-in for the job's output, whose dtype is the one that

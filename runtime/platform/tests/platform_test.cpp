@@ -29,6 +29,29 @@ void expect_each_task_runs_once(int workers, int64_t tasks) {
   EXPECT_EQ(total, tasks);
 }
 
+// As with Ctrl-C, which Python shows to its main thread alone.
+TEST(ThreadPool, ACallerThatWaitsKeepsAskingTheWatchdog) {
+  struct SeenByCaller final : Watchdog {
+    Status poll() override { return {}; }
+    bool must_stop() override {
+      if (std::this_thread::get_id() == caller) stops = true;
+      return stops;
+    }
+    std::thread::id caller = std::this_thread::get_id();
+    std::atomic<bool> stops{false};
+  } watchdog;
+  Workspace workspace;
+  workspace.runner = &process_pool();
+  workspace.workers = 2;
+  workspace.watchdog = &watchdog;
+  std::atomic<bool> has_started{false};
+  workspace.parallel_for(2, [&](int64_t /*task*/, int worker) {
+    if (worker != 0) has_started = true;
+    while (worker == 0 ? !has_started : !workspace.must_stop()) std::this_thread::yield();
+  });
+  EXPECT_TRUE(watchdog.stops);
+}
+
 TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
   std::vector<std::thread> callers;
   for (int caller = 0; caller < 3; ++caller) {
