@@ -1,22 +1,81 @@
 """Measures a quantized graph against the float one that it was made from."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from rushlight.exir.capture.oracle import run_graph
-from rushlight.exir.ir.closeness import differences, distance, is_inexact, magnitude, same_type
+from rushlight.exir.ir.closeness import as_tensor, differences, is_inexact, same_type
 from rushlight.exir.ir.interpreter import Interpreter, call_operator
 from rushlight.exir.ir.method import Method
+from rushlight.outliers import largest_error, ordinary_magnitude
+
+_RUINOUS_LOSS = 1 / 2
+# A result of few elements can be near 0 by chance. Only what would happen this rarely counts as ruin.
+_CHANCE = 0.01
+# Labels, or fewer numbers than this, tell little. What the last layer is given then speaks for them.
+_FEWEST_ELEMENTS = 16
 
 
-class _Comparer(Interpreter):
+@dataclass(frozen=True)
+class Measurement:
+    error: float  # Of the worst output, by `largest_error`.
+    losses: dict[fx.Node, float]  # Of each float layer that has a twin, and that the inputs reach.
+    ruined: dict[str, float]  # The losses of what is left of no use.
+
+
+@dataclass(frozen=True)
+class _Deviation:
+    gaps: Tensor
+    magnitudes: Tensor  # Of the exact elements; 0 where those are not finite.
+
+    @staticmethod
+    def of(rounded: Any, exact: Any) -> "_Deviation":
+        gaps = differences(rounded, exact).flatten()
+        zeros = torch.zeros_like(as_tensor(exact))
+        return _Deviation(gaps, differences(as_tensor(exact), zeros).nan_to_num(0, 0).flatten())
+
+    def error(self) -> float:
+        return largest_error(self.gaps.numpy(), self.magnitudes.numpy())
+
+    def loss(self) -> float:
+        """The norm of the error over that of the exact result, among the ordinary elements or among the outliers."""
+        ordinary = self._ordinary()
+        return max(_share(_norm(self.gaps[part]), _norm(self.magnitudes[part])) for part in (ordinary, ~ordinary))
+
+    def is_ruinous(self, usual_loss: float) -> bool:
+        # n elements are all t times smaller than usual about once in t^n. Those count that make up the norm.
+        magnitudes = self.magnitudes[self._ordinary()]
+        count = _share(_norm(magnitudes), float(torch.linalg.vector_norm(magnitudes, 4, dtype=torch.float64))) ** 4
+        return self.loss() >= max(_RUINOUS_LOSS, usual_loss / _CHANCE ** (1 / max(count, 1)))
+
+    def _ordinary(self) -> Tensor:
+        return self.magnitudes <= ordinary_magnitude(self.magnitudes.numpy())
+
+
+class _Watcher(Interpreter):
+    """Keeps the first argument of the last of those layers to run, or of the copies of them."""
+
+    def __init__(self, layers: Collection[fx.Node]) -> None:
+        super().__init__()
+        self._layers = layers
+        self.last_input: Any = None
+
+    def call(self, node: fx.Node, args: Any) -> Any:
+        if node in self._layers or node.meta.get("source") in self._layers:
+            self.last_input = args[0]
+        return super().call(node, args)
+
+
+class _Comparer(_Watcher):
     """Gives each quantized layer what its float twin gets, so that none is blamed for the errors before it."""
 
-    def __init__(self, twins: Mapping[fx.Node, fx.Node]) -> None:
-        super().__init__()
+    def __init__(self, layers: Collection[fx.Node], twins: Mapping[fx.Node, fx.Node]) -> None:
+        super().__init__(layers)
         self._twins = twins
         self.losses: dict[fx.Node, float] = {}
 
@@ -31,25 +90,35 @@ class _Comparer(Interpreter):
                 twin.target,
                 fx.node.map_arg(twin.args, lambda item: values.get(item.meta.get("source"), item.meta.get("constant"))),
             )
-            loss = _share(_norm(differences(rounded, exact)), _norm(exact.nan_to_num(0, 0, 0)))
-            self.losses[node] = max(loss, self.losses.get(node, 0))
+            self.losses[node] = max(_Deviation.of(rounded, exact).loss(), self.losses.get(node, 0))
         return exact
 
 
 def measure(
-    exact: Method, rounded: Method, twins: Mapping[fx.Node, fx.Node], inputs: list[Any]
-) -> tuple[float, dict[fx.Node, float]]:
-    """The error of the worst output, and the loss of each float layer among `twins` that the inputs reach."""
-    comparer = _Comparer(twins)
+    exact: Method, rounded: Method, layers: Collection[fx.Node], twins: Mapping[fx.Node, fx.Node], inputs: list[Any]
+) -> Measurement:
+    """`layers` are calls in `exact`, and those that were quantized have `twins` in `rounded`."""
+    comparer, watcher = _Comparer(layers, twins), _Watcher(layers)
     expected = run_graph(exact, inputs, {}, comparer).values
-    values = run_graph(rounded, inputs, {}, Interpreter()).values
-    pairs = [
-        pair for pair in zip(values, expected, strict=True) if pair[1] is not None and not isinstance(pair[1], str)
-    ]
+    values = run_graph(rounded, inputs, {}, watcher).values
+    pairs = {
+        index: pair
+        for index, pair in enumerate(zip(values, expected, strict=True))
+        if pair[1] is not None and not isinstance(pair[1], str)
+    }
+    deviations = {index: _Deviation.of(*pair) for index, pair in pairs.items() if same_type(*pair)}
     # A changed index or label is no matter of degree, so those count only if there is nothing else.
-    pairs = [pair for pair in pairs if is_inexact(pair[1])] or pairs
-    errors = [_share(distance(*pair), magnitude(pair[1])) if same_type(*pair) else torch.inf for pair in pairs]
-    return max(errors, default=0.0), comparer.losses
+    inexact = [index for index, pair in pairs.items() if is_inexact(pair[1])]
+    errors = [deviations[index].error() if index in deviations else math.inf for index in inexact or pairs]
+
+    judged = {f"output {index}": deviations[index] for index in inexact if index in deviations}
+    last_inputs = watcher.last_input, comparer.last_input
+    tells_little = all(len(deviation.gaps) < _FEWEST_ELEMENTS for deviation in judged.values())
+    if tells_little and is_inexact(last_inputs[0]) and same_type(*last_inputs):
+        judged["the input of the last layer"] = _Deviation.of(*last_inputs)
+    usual_loss = max(comparer.losses.values(), default=0)
+    ruined = {name: deviation.loss() for name, deviation in judged.items() if deviation.is_ruinous(usual_loss)}
+    return Measurement(max(errors, default=0.0), comparer.losses, ruined)
 
 
 def _norm(x: Tensor) -> float:

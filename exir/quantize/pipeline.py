@@ -29,10 +29,14 @@ from rushlight.exir.quantize.calibration import calibrate
 from rushlight.exir.quantize.errors import measure
 from rushlight.exir.quantize.options import STATIC, Options
 from rushlight.exir.quantize.quantizer import Layer, Ranges
-from rushlight.exir.quantize.report import Report
+from rushlight.exir.quantize.report import Report, ranking
 
 # Where a call that is no layer to the backend may still have a weight.
 _WEIGHT_ARGUMENT = {aten.convolution.default: 1, aten.mm.default: 1, aten.addmm.default: 2, aten.bmm.default: 1}
+# In 4 bits, the layers of BERT, GPT-2 and SmolLM2 lose up to a fifth.
+_RUINOUS_LOSS = 1 / 3
+# While an output is ruined, the worst one in so many layers stays in float. With more, little would be saved.
+_SPARED_ONE_IN = (8, 4, 2)
 
 
 def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[str, Lowered]:
@@ -50,8 +54,11 @@ def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[s
 
     samples = _by_method(options.calibration, list(jobs)) if options.mode == STATIC else {}
     for name, job in jobs.items():
-        job.weights = {node: weight for node, weight in job.weights.items() if _key(weight) not in kept}
-        job.rewrite(options.mode, job.calibrate(samples[name]) if samples else {}, sharers)
+        job.keep(kept)
+        if samples:
+            job.calibrate(samples[name])
+        job.rewrite(options.mode, sharers)
+    _spare_worst_layers(jobs, options.mode, sharers)
     report = _report(options.mode, list(jobs.values()))
     return {name: job.finish(report) for name, job in jobs.items()}
 
@@ -65,9 +72,10 @@ class _Job:
             tidy(block)
             self.quantizer.prepare(block)
             tidy(block)
-        self.rounded = _copy(self.exact)
         self.layers = {node: weight for node in _all_calls(self.exact) if (weight := self.quantizer.weight_of(node))}
         self.weights = self.layers
+        self.ranges: dict[fx.Node, Ranges] = {}
+        self.memos: dict[int, dict[Any, Any]] = defaultdict(dict)
         self.twins: dict[fx.Node, fx.Node] = {}
 
     def paths(self) -> set[str]:
@@ -75,18 +83,23 @@ class _Job:
         modules = [user_path(name) for name, _ in self.lowered._model.named_modules()]
         return {*modules, *(origin_of(node).module for node in nodes), *map(_name, nodes)}
 
-    def calibrate(self, samples: object) -> dict[fx.Node, Ranges]:
-        axes = {node: axis for node in self.weights if (axis := self.quantizer.channel_axis(node)) is not None}
-        return calibrate(self.exact, self.lowered._signature, samples, axes)
+    def keep(self, keys: set[object]) -> None:
+        self.weights = {node: weight for node, weight in self.weights.items() if _key(weight) not in keys}
 
-    def rewrite(self, mode: str, ranges: Mapping[fx.Node, Ranges], sharers: Mapping[object, list[fx.Node]]) -> None:
-        memos: dict[int, dict[Any, Any]] = defaultdict(dict)
+    def calibrate(self, samples: object) -> None:
+        axes = {node: axis for node in self.weights if (axis := self.quantizer.channel_axis(node)) is not None}
+        self.ranges = calibrate(self.exact, self.lowered._signature, samples, axes)
+
+    def rewrite(self, mode: str, sharers: Mapping[object, list[fx.Node]]) -> None:
+        """Makes the quantized graph anew, and measures it."""
+        self.rounded, self.twins = _copy(self.exact), {}
         for copy in _all_calls(self.rounded):
             node = copy.meta["source"]
             if (weight := self.weights.get(node)) is not None:
-                memo = memos[id(constant_of(weight))]
-                layer = Layer(copy, weight, mode, ranges.get(node), sharers[_key(weight)], memo)
+                memo = self.memos[id(constant_of(weight))]
+                layer = Layer(copy, weight, mode, self.ranges.get(node), sharers[_key(weight)], memo)
                 self.twins[node] = self.quantizer.rewrite(layer)
+        self.measurement = measure(self.exact, self.rounded, self.layers, self.twins, self.lowered._signature.examples)
 
     def left_in_float(self) -> list[str]:
         others = [node for node in _all_calls(self.exact) if node not in self.layers and _has_weight(node)]
@@ -120,13 +133,39 @@ def _report(mode: str, jobs: list[_Job]) -> Report:
             digest = hashlib.sha256(weight.meta["constant"].detach().contiguous().numpy()).digest()
             before[digest] = weight.meta["constant"].nbytes
             after[digest] = sum(tensor.nbytes for tensor in added if tensor is not None)
-        error, by_layer = measure(job.exact, job.rounded, job.twins, job.lowered._signature.examples)
-        worst = max(worst, error)
-        for node, loss in by_layer.items():
+        worst = max(worst, job.measurement.error)
+        for node, loss in job.measurement.losses.items():
             losses[_module(node)] = max(losses[_module(node)], loss)
     ranked = dict(sorted(losses.items(), key=lambda item: -item[1]))
     left = dict.fromkeys(module for job in jobs for module in job.left_in_float())
     return Report(mode, sum(before.values()), sum(after.values()), worst, ranked, list(left))
+
+
+def _spare_worst_layers(jobs: Mapping[str, _Job], mode: str, sharers: Mapping[object, list[fx.Node]]) -> None:
+    """Puts layers back in float until nothing is ruined. A layer's loss does not depend on the others."""
+    losses = [(loss, _key(job.weights[node])) for job in jobs.values() for node, loss in job.measurement.losses.items()]
+    ranked = list(dict.fromkeys(key for _, key in sorted(losses, key=lambda pair: -pair[0])))
+    least = len({key for loss, key in losses if loss >= _RUINOUS_LOSS})
+    refusal = None
+    for count in sorted({least, *(max(least, len(ranked) // part) for part in _SPARED_ONE_IN)}):
+        for job in jobs.values() if count else ():
+            job.keep(set(ranked[:count]))
+            job.rewrite(mode, sharers)
+        if not any(job.measurement.ruined for job in jobs.values()):
+            return
+        refusal = refusal or _refusal(jobs, mode)
+    raise ExportError(refusal)
+
+
+def _refusal(jobs: Mapping[str, _Job], mode: str) -> str:
+    method, what, loss = next((name, *item) for name, job in jobs.items() for item in job.measurement.ruined.items())
+    examples = "calibration and example inputs" if mode == STATIC else "example inputs"
+    return (
+        f'quantize="{mode}" ruins {what} of {method}: on the example, the error is {loss:.2g} times as large as the '
+        f"float result. The modules that lose most are {ranking(_report(mode, list(jobs.values())).losses)}. Choose "
+        f"a mode with more bits, or name the sensitive modules in keep_float. If the {examples} are not real ones, "
+        "give some that are"
+    )
 
 
 def _by_method(calibration: Any, names: list[str]) -> Mapping[str, object]:

@@ -12,9 +12,9 @@ class Report:
     mode: str
     float_bytes: int  # Of the weights that were quantized, before
     quantized_bytes: int  # and after.
-    error: float  # The largest difference in any output, as a share of that output's largest magnitude.
+    error: float  # The largest difference in any output, as a share of its largest magnitude, outliers aside.
     losses: dict[str, float]  # By module, worst first: the norm of the error that it adds, over the norm of its result.
-    left_in_float: list[str]  # Modules with a weight that `keep_float` covers, or that can't be quantized.
+    left_in_float: list[str]  # Modules with a weight that `keep_float` covers, or that can't be quantized well.
 
     def __str__(self) -> str:
         lines = [
@@ -22,12 +22,14 @@ class Report:
             f"error against the float model, on the example: {self.error:.2g} of the largest output",
         ]
         if self.losses:
-            lines.append(
-                f"modules that lose most: {_some([f'{name} ({loss:.2g})' for name, loss in self.losses.items()])}"
-            )
+            lines.append(f"modules that lose most: {ranking(self.losses)}")
         if self.left_in_float:
             lines.append(f"left in float: {_some(self.left_in_float)}")
         return "\n  ".join(lines)
+
+
+def ranking(losses: dict[str, float]) -> str:
+    return _some([f"{name} ({loss:.2g})" for name, loss in losses.items()])
 
 
 def _some(names: list[str]) -> str:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.outliers import largest_error
 from rushlight.sdk.arrays import Array
 
 
 def relative_error(value: Any, reference: Any) -> float:
-    """The largest difference, as a share of the reference's largest magnitude (or of 1, if it is all zeros).
+    """The largest difference, as a share of the reference's largest magnitude: see `largest_error`.
 
     Infinite if the shapes differ, or the places of NaNs and infinities, or what is not a number.
     """
@@ -26,7 +27,7 @@ def relative_error(value: Any, reference: Any) -> float:
         return math.inf
     got, expected = got[finite], expected[finite]
     with np.errstate(over="ignore"):
-        return float(np.abs(got - expected).max(initial=0) / (np.abs(expected).max(initial=0) or 1))
+        return largest_error(np.abs(got - expected), np.abs(expected))
 
 
 def is_close(value: Any, expected: Any, *, rtol: float, atol: float) -> bool:

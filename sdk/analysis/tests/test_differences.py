@@ -31,6 +31,32 @@ def test_relative_error(value, reference, error):
     assert relative_error(value, reference) == error
 
 
+@pytest.mark.parametrize("filler", [-100, -1e4, 1e9, np.finfo(np.float32).min])
+@pytest.mark.parametrize("masked", [1, 50, 997])
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_mask_hides_no_error(filler, masked, is_added):
+    reference = np.linspace(-2, 2, 1000)
+    value = reference + 0.5
+    for array in (value, reference):
+        array[:masked] = filler + is_added * array[:masked]
+    assert relative_error(value, reference) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize(
+    ("value", "reference", "error"),
+    [
+        ([-1e9, -2e4, -1e4, 1, 3], [-1e9, -2e4, -1e4, 2, 4], 0.25),
+        ([-1e4, 0.5, 0], [-1e4, 0, 0], 0.5),
+        ([-5e3, 1], [-1e4, 1], 0.5),
+        ([0.99, 0.01], [0.999, 0.001], 0.009 / 0.999),
+        ([1000, -700, 200, 90, 5], [1000, -700, 200, 90, 1], 0.004),
+    ],
+    ids=["several masks", "all else is zero", "a wrong outlier", "probabilities", "near zero by chance"],
+)
+def test_what_counts_as_an_outlier(value, reference, error):
+    assert relative_error(value, reference) == pytest.approx(error)
+
+
 def test_only_floats_have_a_tolerance():
     def close(value, expected):
         return is_close(value, expected, rtol=1e-3, atol=0)

@@ -1,0 +1,124 @@
+"""A quantization that would leave nothing of an output, and what could hide its error."""
+
+import pytest
+import torch
+from torch import nn
+
+import rushlight
+
+every_way = pytest.mark.parametrize(
+    ("mode", "backend"),
+    [(mode, backend) for mode in ("int8", "int8-static", "int4") for backend in ("native", "xnnpack")],
+)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def export(model, x, mode, **options):
+    calibration = [(x,)] if mode == "int8-static" else None
+    return rushlight.export(model, x, quantize=mode, calibration=calibration, **options)
+
+
+class Then(nn.Module):
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.layers, self.function = nn.Sequential(*layers), function
+
+    def forward(self, x):
+        return self.function(self.layers(x))
+
+
+def rescaled():
+    """One input feature is in other units, so its weight is far larger than the rest. In the example it is 0."""
+    layer = nn.Linear(64, 64, bias=False)
+    layer.weight.data[:, 0] = 1000
+    return layer, torch.randn(8, 64) * (torch.arange(64) > 0)
+
+
+def masked(y):
+    return y.masked_fill(torch.arange(64) == 0, -1e4)
+
+
+@every_way
+def test_a_layer_that_would_be_ruined_stays_in_float(mode, backend):
+    layer, x = rescaled()
+    model = Then(masked, layer, nn.Linear(64, 64))
+    program = export(model, x, mode, backend=backend)
+    assert (program.quantization.left_in_float, list(program.quantization.losses)) == (["layers.0"], ["layers.1"])
+    got, expected = torch.from_numpy(rushlight.load(program.buffer)(x))[:, 1:], model(x)[:, 1:]
+    assert (got - expected).norm() < (0.15 if mode == "int4" else 0.03) * expected.norm()
+
+
+def test_so_it_does_if_the_output_is_a_label():
+    layer, x = rescaled()
+    model = Then(lambda y: y.argmax(1), layer)
+    assert rushlight.load(export(model, x, "int8").buffer)(x).tolist() == model(x).tolist()
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [masked, lambda y: y - 1e4 * (torch.arange(64) < 60), lambda y: y.masked_fill(torch.arange(64) > 3, -3e38)],
+    ids=["one", "added to most", "the least float"],
+)
+def test_a_mask_hides_no_error_from_the_report(mask):
+    model, x = Then(mask, nn.Linear(64, 64)), torch.randn(8, 64)
+    program = export(model, x, "int4")
+    got, expected = torch.from_numpy(rushlight.load(program.buffer)(x)), model(x).detach()
+    legal = expected > -100
+    error = (got - expected)[legal].abs().max() / expected[legal].abs().max()
+    assert program.quantization.error == pytest.approx(float(error), rel=0.02)
+    assert program.quantization.losses["layers.0"] > 0.03
+
+
+def test_losses_that_add_up_to_ruin_are_cut_back():
+    layers = [nn.Linear(64, 64, bias=False) for _ in range(56)]
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight)
+    model, x = (
+        Then(lambda y: y, *(item for layer in layers for item in (layer, nn.Softshrink(0.01)))),
+        torch.randn(8, 64),
+    )
+    program = export(model, x, "int4", verify=False)
+    assert 0 < len(program.quantization.left_in_float) <= 28
+    assert (torch.from_numpy(rushlight.load(program.buffer)(x)) - model(x)).norm() < 0.5 * model(x).norm()
+
+
+class Centred(nn.Linear):
+    """Its result is nearly all an offset, which it takes off again. So a small loss becomes a large one."""
+
+    def __init__(self):
+        super().__init__(64, 64, bias=False)
+        self.offset = nn.Buffer(self.weight.detach().sum(1) * 1000)
+
+    def forward(self, x):
+        return torch.sin(super().forward(x + 1000).double() - self.offset).float()
+
+
+@pytest.mark.parametrize(
+    ("last", "what"),
+    [
+        (lambda y: y, "output 0"),
+        (masked, "output 0"),
+        (lambda y: y.argmax(1), "the input of the last layer"),
+        (lambda y: y.mean(), "the input of the last layer"),
+    ],
+    ids=["numbers", "masked", "labels", "one number"],
+)
+def test_an_output_that_is_ruined_by_no_single_layer_is_refused(last, what):
+    model, x = Then(last, Centred(), nn.Linear(64, 64)), torch.randn(8, 64)
+    with pytest.raises(rushlight.ExportError, match=rf'"int4" ruins {what} of forward.*layers\.0.*keep_float'):
+        export(model, x, "int4", verify=False)
+    export(model, x, "int4", keep_float=["layers.0"], verify=False)
+
+
+def test_a_number_that_is_near_zero_by_chance_is_no_ruin():
+    x = torch.randn(1, 64)
+    layers = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64))
+    exact = layers(x).sum().item()
+    rounded = rushlight.load(export(Then(torch.sum, *layers), x, "int4").buffer)(x).item()
+    model = Then(lambda y: y.sum() - exact + (rounded - exact), *layers)
+    report = export(model, x, "int4").quantization
+    assert (report.error, report.left_in_float) == (pytest.approx(1, rel=0.01), [])
