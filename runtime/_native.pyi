@@ -6,6 +6,10 @@ from typing import Any
 class Instance:
     def methods(self) -> list[dict[str, Any]]:
         """The fields of a `Method`, for each."""
+    def describe_values(
+        self, method: str, /
+    ) -> tuple[list[tuple[str, list[int], list[int]]], list[tuple[str, str, list[int]]]]:
+        """Each input's kind, least sizes and largest sizes; each output's kind, dtype and largest sizes."""
     def metadata(self) -> dict[str, str]: ...
     def reset(self) -> None: ...
     def seed(self, number: int, /) -> None: ...
@@ -40,7 +44,7 @@ class Trainer:
     def restore(self, path: bytes, weights_only: bool, /) -> None: ...
 
 def load(
-    program: bytes | memoryview, data: bytes | memoryview | None, threads: int, memory_limit: int, only_check: bool, /
+    program: bytes | memoryview, data: list[bytes | memoryview], threads: int, memory_limit: int, only_check: bool, /
 ) -> Instance:
     """`bytes` are a path, and a `memoryview` is a file's content. 0 threads is the default number."""
 
@@ -50,5 +54,5 @@ def load_with_stand_ins(program: bytes, stand_ins: list[tuple[str, str, Callable
 def operators() -> dict[str, tuple[str, list[str]]]:
     """Each operator's signature, in the letters of runtime/core/kernel.h, and its dtypes."""
 
-def call(name: str, arguments: tuple[object, ...], threads: int, seed: int, /) -> list[Any]:
+def call(name: str, arguments: tuple[object, ...], threads: int, seed: int | None, /) -> list[Any]:
     """Takes lists as tuples, and a dtype for each output. Returns the arguments that were written."""

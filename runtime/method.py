@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 
 from rushlight.errors import RunError
+from rushlight.schema import structure
+from rushlight.schema.structure import LEAF, Structure
 
-from . import arrays, structure
-from .structure import LEAF, Structure
+from . import arrays
+from .signature import Input, Output, Signature
+
+_PYTHON_TYPES = {"an int": int, "a float": float, "a bool": bool, "a string": str, "None": type(None)}
 
 
 @dataclass
@@ -24,11 +28,11 @@ class Method:
     input_structure: str
     output_structure: str
     num_outputs: int
-    changed_inputs: list[int]  # In our files: the first outputs are their new values, and `run` leaves those out.
-    returned_inputs: list[int]  # In other files: the first outputs are these inputs, changed or not.
+    changed_inputs: list[int]  # The first outputs are their new values.
+    first_result: int  # `run` leaves those out for our files, and returns them for ExecuTorch's, as it does.
 
     def __post_init__(self) -> None:
-        self.is_direct = not self.changed_inputs and not self.returned_inputs
+        self.is_direct = not self.changed_inputs
 
     def run(self, inputs: Sequence[Any], timeout: float | None = None, tracer: object = None) -> list[Any]:
         views = self._view_inputs(inputs)
@@ -37,10 +41,42 @@ class Method:
         outputs: list[Any] = self.execute(ready, _seconds(timeout), tracer)
         if outputs is NotImplemented:
             raise RunError(f"{self.name}: an input has more than 16 axes, or is not valid text")
-        for index, changed in zip(self.changed_inputs or self._foreign_changed_inputs, outputs, strict=False):
-            if isinstance(views[index], np.ndarray) and views[index].flags.writeable:
-                self._write_back(index, views[index], changed)
-        return outputs[len(self.changed_inputs) :]
+        for index, changed in zip(self.changed_inputs, outputs, strict=False):
+            self._write_back(index, views[index], changed)
+        return outputs[self.first_result :]
+
+    def in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The flat inputs, from their names."""
+        names = self._names
+        if set(inputs) != set(names):
+            hint = (
+                "" if all(self.input_names) else "; the file was stripped, or is another exporter's, so it lacks names"
+            )
+            raise RunError(f"{self.name}: expected the inputs {names}, got {list(inputs)}{hint}")
+        return [inputs[name] for name in names]
+
+    def signature(
+        self, inputs: list[tuple[str, list[int], list[int]]], outputs: list[tuple[str, str, list[int]]]
+    ) -> Signature:
+        """From what `Instance.describe_values` gives."""
+
+        def declared(kind: str, dtype: str | None, sizes: list[int]) -> tuple[Any, tuple[int, ...] | None]:
+            return (arrays.dtype_named(dtype), tuple(sizes)) if dtype else (_PYTHON_TYPES.get(kind, list), None)
+
+        taken = [
+            Input(
+                self._names[index],
+                *declared(kind, self.input_dtypes[index], most),
+                tuple(zip(least, most, strict=True)),
+                index in self.changed_inputs,
+            )
+            for index, (kind, least, most) in enumerate(inputs)
+        ]
+        results = outputs[self.first_result :]
+        keys = self._outputs.result_names()
+        names = [*(f"output{index}" for index in range(len(results) - len(keys))), *keys]
+        given = [Output(name, *declared(*result)) for name, result in zip(names, results, strict=True)]
+        return Signature(tuple(taken), tuple(given))
 
     def flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """The flat inputs of a call with the model's own signature."""
@@ -85,22 +121,32 @@ class Method:
 
     @cached_property
     def _outputs(self) -> Structure:
-        count = self.num_outputs - len(self.changed_inputs)
+        count = self.num_outputs - self.first_result
         if not self.output_structure:
             return LEAF if count == 1 else structure.flat(count)
         found = self._parse(self.output_structure)
         if found.count_leaves() > count:
             raise RunError(f"{self.name}: the file's structure of outputs does not fit its {count}; use run()")
         # A training method lists gradients and parameters after its results, and its structure may leave them out.
-        return found if count - found.count_leaves() <= len(self.returned_inputs) else structure.flat(count)
+        return (
+            found
+            if count - found.count_leaves() <= len(self.changed_inputs) - self.first_result
+            else structure.flat(count)
+        )
 
     @cached_property
     def _num_results(self) -> int:
         return self._outputs.count_leaves()
 
     @cached_property
-    def _foreign_changed_inputs(self) -> list[int]:
-        return self.returned_inputs and self.returned_inputs[: self.num_outputs - self._num_results]
+    def _names(self) -> list[str]:
+        """A file that records no names still has those of its keyword arguments."""
+        if all(self.input_names):
+            return self.input_names
+        return [
+            f"{key}{''.join(f'[{step!r}]' for step in rest)}" if is_keyword else f"input{index}"
+            for index, (is_keyword, key, *rest) in enumerate(self._inputs.paths())
+        ]
 
     def _parse(self, text: str) -> Structure:
         try:
@@ -111,7 +157,7 @@ class Method:
     def _view_inputs(self, inputs: Sequence[Any]) -> list[Any]:
         count = len(self.input_dtypes)
         if not isinstance(inputs, list | tuple):
-            raise RunError(f"{self.name}: expected a list of inputs, got {type(inputs).__name__}")
+            raise RunError(f"{self.name}: expected a list or a mapping of inputs, got {type(inputs).__name__}")
         if len(inputs) != count:
             raise RunError(f"{self.name}: expected {count} input{'s' * (count != 1)}, got {len(inputs)}")
         views = []

@@ -3,16 +3,18 @@
 import operator
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 from rushlight.errors import LoadError, RunError
 
 from . import _native
 from .method import Method
+from .signature import Signature
 from .tracing import Trace
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+Data = Source | Sequence[Source] | None
 
 
 class Module:
@@ -34,15 +36,21 @@ class Module:
         """The strings that were given to `export` as `metadata`."""
         return self._instance.metadata()
 
+    def signature(self, method: str = "forward") -> Signature:
+        """The names, dtypes and sizes of what `run` takes and gives."""
+        if not isinstance(method, str) or method not in self._methods:
+            raise self._no_such_method(method)
+        return self._methods[method].signature(*self._instance.describe_values(method))
+
     def run(
         self,
         method: str = "forward",
-        inputs: Sequence[Any] = (),
+        inputs: Sequence[Any] | Mapping[str, Any] = (),
         timeout: float | None = None,
         *,
         trace: Trace | None = None,
     ) -> list[Any]:
-        """Runs a method on flat inputs, and returns its flat outputs as new arrays and Python scalars.
+        """Runs a method on flat inputs, in order or by name, and returns flat outputs: new arrays and Python scalars.
 
         A run that takes over `timeout` seconds, waiting for other threads included, raises RunError.
         """
@@ -56,6 +64,8 @@ class Module:
                 return outputs
         if not isinstance(trace, Trace | None):
             raise RunError(f"expected a rushlight.runtime.Trace, got {type(trace).__name__}")
+        if isinstance(inputs, Mapping):
+            return self.run(method, found.in_order(inputs), timeout, trace=trace)
         return found.run(inputs, timeout, None if trace is None else trace._tracer)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -72,11 +82,11 @@ class Module:
         return forward.nest(self.run("forward", forward.flatten(args, kwargs)))
 
     def reset(self) -> None:
-        """Gives the model's buffers, and any trained weights, the values that they had when it was loaded."""
+        """Gives the model's buffers the values that they had when it was loaded. What a trainer has learned stays."""
         self._instance.reset()
 
     def seed(self, number: int) -> None:
-        """Starts the model's random numbers as torch.manual_seed(number) does. A new module has the seed 0."""
+        """Starts the model's random numbers as torch.manual_seed(number) does. Until then the system seeds them."""
         if not isinstance(number, SupportsIndex):
             raise RunError(f"expected a whole number as the seed, got {number!r}")
         self._instance.seed(operator.index(number) % 2**64)
@@ -93,7 +103,7 @@ class Module:
     def spawn(self) -> "Module":
         """Another module that shares this one's weights and can run at the same time. Its buffers start afresh.
 
-        A trainer's module gives it a copy of the weights and buffers as they are now.
+        It has random numbers of its own. A trainer's module gives it a copy of the weights and buffers as they are.
         """
         return Module(self._instance.spawn())
 
@@ -112,19 +122,19 @@ class Module:
 
 
 def load(
-    path_or_bytes: Source, *, threads: int | None = None, data: Source | None = None, memory_limit: int | None = None
+    path_or_bytes: Source, *, threads: int | None = None, data: Data = None, memory_limit: int | None = None
 ) -> Module:
     """Loads and validates a `.pte` file, from its path or its bytes.
 
     Args:
         threads: The most that a run uses. By default, the cores that this process may use.
-        data: The `.ptd` file of a program that was saved without its weights.
+        data: The `.ptd` file, or a list of them, of a program that was saved without its weights.
         memory_limit: The most bytes that the module may reserve, apart from the files themselves.
     """
     return Module(
         _native.load(
             _source(path_or_bytes),
-            None if data is None else _source(data),
+            _sources(data),
             0 if threads is None else min(_count(threads, "threads", least=1), 2**16),
             sys.maxsize if memory_limit is None else _count(memory_limit, "memory_limit", least=0),
             False,
@@ -132,9 +142,14 @@ def load(
     )
 
 
-def check(path_or_bytes: Source, data: Source | None = None) -> None:
+def check(path_or_bytes: Source, data: Data = None) -> None:
     """Raises the LoadError that `load` would, without the time and memory that preparing the weights can take."""
-    _native.load(_source(path_or_bytes), None if data is None else _source(data), 1, sys.maxsize, True)
+    _native.load(_source(path_or_bytes), _sources(data), 0, sys.maxsize, True)
+
+
+def _sources(data: Data) -> list[bytes | memoryview]:
+    files: Any = data if isinstance(data, list | tuple) else [] if data is None else [data]
+    return [_source(file) for file in files]
 
 
 def _source(source: Source) -> bytes | memoryview:

@@ -24,11 +24,11 @@ def operators() -> dict[str, frozenset[str]]:
     return {name: frozenset(dtypes) for name, (_, dtypes) in _native.operators().items()}
 
 
-def call(name: str, *args: Any, threads: int | None = None, seed: int = 0) -> Any:
+def call(name: str, *args: Any, threads: int | None = None, seed: int | None = None) -> Any:
     """Calls an operator, such as "aten::add.out", with every argument of its schema in order.
 
     The outputs may be left out. In the place of one, a dtype or an array chooses its dtype; an array is not written.
-    Returns what the operator writes: one value, or a tuple of several.
+    Returns what the operator writes: one value, or a tuple of several. Without `seed`, the system seeds it.
     """
     letters = _signatures().get(name)
     if letters is None:
@@ -43,7 +43,7 @@ def call(name: str, *args: Any, threads: int | None = None, seed: int = 0) -> An
         outputs = [_output(value, letter, name, inputs) for value, letter in zip(given, letters[least:], strict=True)]
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise RunError(f"{name}: {error}") from None
-    written = _native.call(name, (*inputs, *outputs), threads or 0, seed % 2**64)
+    written = _native.call(name, (*inputs, *outputs), threads or 0, None if seed is None else seed % 2**64)
     return written[0] if len(written) == 1 else tuple(written)
 
 

@@ -13,7 +13,7 @@ from rushlight.errors import Error, LoadError, RunError
 
 from . import _native
 from .arrays import Array
-from .module import Module, Source, load
+from .module import Data, Module, Source, load
 
 # The entry of a program's metadata that lists the names of each tied weight, in JSON. Checkpoints get a copy.
 TIES_KEY = "rushlight.ties"
@@ -73,7 +73,7 @@ class Trainer:
         *,
         max_grad_norm: float | None = None,
         threads: int | None = None,
-        data: Source | None = None,
+        data: Data = None,
         memory_limit: int | None = None,
         timeout: float | None = None,
     ) -> None:
@@ -83,15 +83,13 @@ class Trainer:
         [limit] = _numbers(LoadError, max_grad_norm=math.inf if max_grad_norm is None else max_grad_norm)
         self._timeout = timeout
         self._module = load(path_or_bytes, threads=threads, data=data, memory_limit=memory_limit)
-        sources = (path_or_bytes, data)
-        self._own_files = {os.path.realpath(os.fsencode(s)) for s in sources if isinstance(s, str | os.PathLike)}
         self._trainer = _native.Trainer(self._module._instance, optimizer._to_native(), limit)
         self._forward = dataclasses.replace(self._module._methods["forward"], execute=self._trainer.step)
 
     def step(self, /, *batch: Any, **kwargs: Any) -> float:
         """Takes the model's own arguments, updates the weights, and returns the loss from before that.
 
-        A step that fails, as one does if its loss or a gradient is not finite, raises RunError and changes nothing.
+        A step that fails, as one does over a NaN or an overflow, raises RunError and changes nothing.
         """
         is_flat = len(batch) == self._forward.flat_arity and not kwargs and self._timeout is None
         outputs = self._trainer.step(batch, math.inf, None) if is_flat else NotImplemented
@@ -129,8 +127,6 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint in one step, so that a failure leaves the old file whole."""
-        if os.path.realpath(_path(path, Error)) in self._own_files:
-            raise Error(f"the program was loaded from {os.fspath(path)}, so a checkpoint needs another name")
         self._trainer.save(_path(path, Error))
 
     def restore(self, path: str | os.PathLike[str], *, weights_only: bool = False) -> None:

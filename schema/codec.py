@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from rushlight.errors import ExportError, LoadError
+from rushlight.schema import kinds
 from rushlight.schema.fields import (
     Bytes,
     Kind,
@@ -62,7 +63,11 @@ def check_identifier(buffer: memoryview, identifier: bytes, what: str) -> None:
     found = bytes(buffer[4:8])
     if found != identifier:
         came = repr(found) if len(buffer) >= 8 else f"only {len(buffer)} bytes"
-        raise LoadError(f"not a {what}: expected the identifier {identifier!r} at byte 4, found {came}")
+        kind = kinds.describe(buffer)
+        raise LoadError(
+            f"not a {what}: expected the identifier {identifier!r} at byte 4, found {came}"
+            + (f". It is {kind}" if kind else "")
+        )
 
 
 class _WriteLayout(NamedTuple):

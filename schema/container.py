@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rushlight.errors import LoadError
-from rushlight.schema import codec, debug, flat_tensor, metadata
+from rushlight.schema import checksum, codec, debug, flat_tensor, metadata
 from rushlight.schema.flat_tensor import FlatTensor
 from rushlight.schema.program import (
     IDENTIFIER,
@@ -39,6 +39,7 @@ _PROGRAM_MAGIC = b"eh00"
 _DATA_HEADER = struct.Struct("<4sIQQQQ")
 _DATA_MAGIC = b"FH01"
 _PADDED_DATA_HEADER = 48
+_RESERVED = checksum.END - _HEADER_START
 
 
 def pack_program(
@@ -50,24 +51,24 @@ def pack_program(
     """
     program.segments, chunks = _place(segments, alignment)
     size = sum(map(len, chunks))
-    reserve = _PROGRAM_HEADER.size if size else 0
     body = codec.encode(
-        program, IDENTIFIER, reserve=reserve, alignments={BackendDelegateInlineData: delegate_alignment}
+        program, IDENTIFIER, reserve=_RESERVED, alignments={BackendDelegateInlineData: delegate_alignment}
     )
     if not size:
-        return [body]
+        return checksum.with_checksum(body, [])
     base = _round_up(len(body), alignment)
     header = _PROGRAM_HEADER.pack(_PROGRAM_MAGIC, _PROGRAM_HEADER.size, len(body), base, size)
-    return [_with_header(body, header, base), *chunks]
+    return checksum.with_checksum(_with_header(body, header, base), chunks)
 
 
 def pack_data(data: FlatTensor, segments: Sequence[Segment]) -> list[bytes | memoryview]:
     """Fill in `data.segments`, and return the chunks of the .ptd file in order. Segments are not copied."""
     data.segments, chunks = _place(segments, _DATA_ALIGNMENT)
-    body = codec.encode(data, flat_tensor.IDENTIFIER, reserve=_PADDED_DATA_HEADER)
+    body = codec.encode(data, flat_tensor.IDENTIFIER, reserve=_RESERVED)
     base = _round_up(len(body), _DATA_ALIGNMENT)
     sizes = (_PADDED_DATA_HEADER, len(body) - _PADDED_DATA_HEADER, base, sum(map(len, chunks)))
-    return [_with_header(body, _DATA_HEADER.pack(_DATA_MAGIC, _DATA_HEADER.size, *sizes), base), *chunks]
+    header = _DATA_HEADER.pack(_DATA_MAGIC, _DATA_HEADER.size, *sizes)
+    return checksum.with_checksum(_with_header(body, header, base), chunks)
 
 
 def _round_up(size: int, alignment: int) -> int:
@@ -140,9 +141,10 @@ def view_of(source: Source) -> memoryview:
 
 
 def read_program(source: Source) -> ProgramFile:
-    """Read a .pte file's tables. Segments are checked to lie in the file, and are not touched."""
+    """Read a .pte file's tables, after checking its checksum."""
     buffer = view_of(source)
     codec.check_identifier(buffer, IDENTIFIER, ".pte file")
+    checksum.check(buffer)
     end, base = len(buffer), 0
     if buffer[_HEADER_START : _HEADER_START + 4] == _PROGRAM_MAGIC:
         end, base = _read_header(buffer, _OLD_PROGRAM_HEADER)
@@ -151,9 +153,10 @@ def read_program(source: Source) -> ProgramFile:
 
 
 def read_data(source: Source) -> DataFile:
-    """Read a .ptd file's tables. Segments are checked to lie in the file, and are not touched."""
+    """Read a .ptd file's tables, after checking its checksum."""
     buffer = view_of(source)
     codec.check_identifier(buffer, flat_tensor.IDENTIFIER, ".ptd file")
+    checksum.check(buffer)
     magic = bytes(buffer[_HEADER_START : _HEADER_START + 4])
     if magic != _DATA_MAGIC:
         raise LoadError(f"expected the header {_DATA_MAGIC!r} at byte {_HEADER_START} of a .ptd file, found {magic!r}")

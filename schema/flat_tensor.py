@@ -6,6 +6,8 @@ from rushlight.schema.fields import I32, U8, U32
 from rushlight.schema.program import DataSegment, ScalarType
 
 IDENTIFIER = b"FT01"
+# A file with this entry is a checkpoint.
+CHECKPOINT_KEY = "rushlight/checkpoint"
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ from rushlight.schema.fields import I32, I64, U32
 
 KEY = "rushlight/metadata"
 IDENTIFIER = b"RM00"
-VERSION = 1
+VERSION = 2
 
 
 class GuardOp(IntEnum):
@@ -51,6 +51,12 @@ class SizeRange:
 
 
 @dataclass(slots=True)
+class TrainingBuffer:
+    name: str = ""
+    is_learned: bool = False
+
+
+@dataclass(slots=True)
 class MethodRecord:
     name: str = ""
     input_names: list[str] = field(default_factory=list)
@@ -58,6 +64,9 @@ class MethodRecord:
     ranges: list[SizeRange] = field(default_factory=list)
     guards: list[Guard] = field(default_factory=list)
     changed_inputs: list[I32] = field(default_factory=list)
+    result_names: list[str] = field(default_factory=list)
+    training_buffers: list[TrainingBuffer] = field(default_factory=list)
+    frozen_weights: list[U32] = field(default_factory=list)
 
 
 @dataclass(slots=True)

@@ -2,18 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 from rushlight.errors import ExportError
+from rushlight.exir.emitter import training
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.program import Layout, Program
 from rushlight.exir.emitter.records import debug_record, metadata_record
 from rushlight.exir.emitter.storage import STATE_ARENA, Storage
-from rushlight.exir.emitter.values import literal
-from rushlight.exir.ir.nodes import blocks, constant_of, placeholders, tensor_key
+from rushlight.exir.ir.nodes import blocks, constant_of, tensor_key
 from rushlight.exir.lowering import Lowered
 from rushlight.schema import debug, metadata
-from rushlight.schema import program as schema
 
 
 def assemble(
@@ -32,7 +30,7 @@ def assemble(
         storage.named_data[metadata.KEY] = record
     if not strip:
         storage.named_data[debug.KEY] = debug_record(emitters)
-    getters = [getter for emitter in emitters if emitter.lowered._trains for getter in _training_getters(emitter)]
+    getters = [getter for emitter in emitters if emitter.lowered._trains for getter in training.getters(emitter)]
     program = Program([*(emitter.plan for emitter in emitters), *getters], storage, layout)
     program.quantization = next(filter(None, (lowered._quantization for lowered in methods.values())), None)
     return program, emitters
@@ -78,20 +76,3 @@ def _check_methods(methods: Mapping[str, Lowered]) -> None:
                     f"several methods use {state.name}, but ExecuTorch would give each its own copy: "
                     f'use the "native" backend, not "{lowered._target.name}"'
                 )
-
-
-def _training_getters(emitter: MethodEmitter) -> list[schema.ExecutionPlan]:
-    method = emitter.lowered._method
-    names = [placeholders(method.graph)[index].meta["state"].name for index in method.trainable]
-    first_parameter = len(emitter.plan.outputs) - len(names)
-    return [
-        _getter(f"__et_training_gradients_index_{emitter.name}", [first_parameter - len(names)]),
-        _getter(f"__et_training_fqn_{emitter.name}", names),
-        _getter(f"__et_training_parameters_index_{emitter.name}", [first_parameter]),
-    ]
-
-
-def _getter(name: str, outputs: list[Any]) -> schema.ExecutionPlan:
-    values = [schema.EValue(literal(output)) for output in outputs]
-    indices = list(range(len(values)))
-    return schema.ExecutionPlan(name, None, values, [], indices, [schema.Chain()], non_const_buffer_sizes=[0])

@@ -7,13 +7,14 @@ import hashlib
 import os
 from dataclasses import dataclass
 
-from rushlight.errors import ExportError
+from rushlight.errors import Error, ExportError, LoadError
 from rushlight.exir.emitter.storage import Blobs, Storage
 from rushlight.exir.quantize.report import Report
-from rushlight.schema import container, debug, flat_tensor, metadata, writing
+from rushlight.schema import container, debug, flat_tensor, kinds, metadata, writing
 from rushlight.schema import program as schema
 
 Chunks = list[bytes | memoryview]
+Weights = dict[str, tuple[bytes | memoryview, flat_tensor.TensorLayout | None]]
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,18 @@ class Program:
 
     def save(self, path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None) -> None:
         """Write the file in one step. With `data`, the weights go to that `.ptd` file instead."""
+        _check_replaceable(path, kinds.PROGRAM)
         if data is None:
             writing.write_file(path, self._chunks())
             return
         if os.path.realpath(path) == os.path.realpath(data):
             raise ExportError(f"the program and its data need two files, but both are to be {os.fspath(path)}")
+        _check_replaceable(data, kinds.DATA)
         program, weights = self._split()
-        writing.write_files({data: weights, path: program})
+        # Two files can't be replaced in one step, so in between the data serves both programs.
+        both = _old_and_new(data, weights) if os.path.lexists(path) else None
+        steps = [(data, _pack_data(both)), (path, program), (data, _pack_data(weights))] if both else None
+        writing.write_files(steps or [(data, _pack_data(weights)), (path, program)])
 
     def __repr__(self) -> str:
         names = ", ".join(plan.name for plan in self._plans)
@@ -56,15 +62,14 @@ class Program:
     def _chunks(self) -> Chunks:
         return _pack(self._plans, self._storage, self._layout)
 
-    def _split(self) -> tuple[Chunks, Chunks]:
-        data, blobs = flat_tensor.FlatTensor(), Blobs()
+    def _split(self) -> tuple[Chunks, Weights]:
         replacements = {}
-        entries: dict[str, flat_tensor.NamedData] = {}
+        entries: Weights = {}
         for weight in self._storage.weights:
             layout = flat_tensor.TensorLayout(weight.tensor.scalar_type, weight.tensor.sizes, weight.tensor.dim_order)
             # The key covers the contents, so that a program never runs with the data of another export.
             key = hashlib.sha256(hashlib.sha256(weight.data).digest() + repr(layout).encode()).hexdigest()[:32]
-            entries[key] = flat_tensor.NamedData(key, blobs.add(weight.data) - 1, layout)
+            entries[key] = weight.data, layout
             where = schema.ExtraTensorInfo(fully_qualified_name=key, location=schema.TensorDataLocation.EXTERNAL)
             replacements[id(weight.tensor)] = dataclasses.replace(
                 weight.tensor, data_buffer_idx=0, extra_tensor_info=where
@@ -72,14 +77,42 @@ class Program:
         records = {key: blob for key, blob in self._storage.named_data.items() if key in (metadata.KEY, debug.KEY)}
         for key, blob in self._storage.named_data.items():
             if key not in records:
-                entries[key] = flat_tensor.NamedData(key, blobs.add(blob) - 1)
-        data.named_data = list(entries.values())
+                entries[key] = blob, None
         plans = [
             dataclasses.replace(plan, values=[schema.EValue(replacements.get(id(v.val), v.val)) for v in plan.values])
             for plan in self._plans
         ]
         rest = dataclasses.replace(self._storage, constants=Blobs(), named_data=records)
-        return _pack(plans, rest, self._layout), container.pack_data(data, [[blob] for blob in blobs.items])
+        return _pack(plans, rest, self._layout), entries
+
+
+def _check_replaceable(path: writing.AnyPath, own_kind: str) -> None:
+    """A slip in a name should not cost the user a model."""
+    try:
+        old = container.view_of(path)
+        kind = kinds.kind_of(old)
+        if kind == own_kind == kinds.DATA and flat_tensor.CHECKPOINT_KEY in container.read_data(old).named_data:
+            kind = "a trainer's checkpoint"
+    except LoadError:
+        return  # There is nothing to lose, or writing will say what is wrong.
+    if kind not in (None, own_kind, kinds.LFS_POINTER):
+        raise Error(f"cannot write {os.fspath(path)}: it is {kind}; remove it, or choose another name")
+
+
+def _old_and_new(path: writing.AnyPath, new: Weights) -> Weights | None:
+    """None if the old program needs nothing but the new weights, or could not be loaded anyway."""
+    try:
+        file = container.read_data(path)
+    except LoadError:
+        return None
+    old = {entry.key: (file.named_data[entry.key], entry.tensor_layout) for entry in file.flat_tensor.named_data}
+    return None if old.keys() <= new.keys() else {**old, **new}
+
+
+def _pack_data(weights: Weights) -> Chunks:
+    blobs = Blobs()
+    entries = [flat_tensor.NamedData(key, blobs.add(blob) - 1, layout) for key, (blob, layout) in weights.items()]
+    return container.pack_data(flat_tensor.FlatTensor(named_data=entries), [[blob] for blob in blobs.items])
 
 
 def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -> Chunks:

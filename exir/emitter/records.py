@@ -4,20 +4,21 @@ from collections.abc import Mapping, Sequence
 
 from torch import fx
 
+from rushlight.exir.emitter import training
 from rushlight.exir.emitter.guards import guards, size_ranges
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.ir.nodes import origin_of
 from rushlight.exir.ir.origin import Origin
-from rushlight.schema import codec, debug, metadata
+from rushlight.schema import codec, debug, metadata, structure
 
 # The first release that reads metadata.VERSION.
-_RELEASE = "0.1.0"
+_RELEASE = "0.2.0"
 
 
 def metadata_record(
     methods: Sequence[MethodEmitter], shared_arena: int, entries: Mapping[str, str], strip: bool
 ) -> bytes | None:
-    records = [_method_record(method, strip) for method in methods]
+    records = [_method_record(method, methods, strip) for method in methods]
     is_blank = all(record == metadata.MethodRecord(record.name) for record in records)
     # A native file always states its version, which covers the meaning of its operators.
     if is_blank and not shared_arena and not entries and not methods[0].lowered._target.strided:
@@ -27,8 +28,9 @@ def metadata_record(
     return codec.encode(record, metadata.IDENTIFIER)
 
 
-def _method_record(method: MethodEmitter, strip: bool) -> metadata.MethodRecord:
+def _method_record(method: MethodEmitter, methods: Sequence[MethodEmitter], strip: bool) -> metadata.MethodRecord:
     lowered = method.lowered
+    assert method.plan.container_meta_type is not None
     return metadata.MethodRecord(
         method.name,
         input_names=[] if strip else lowered._signature.input_names,
@@ -36,6 +38,9 @@ def _method_record(method: MethodEmitter, strip: bool) -> metadata.MethodRecord:
         ranges=size_ranges(lowered._rules),
         guards=guards(lowered._rules, lowered._signature, strip),
         changed_inputs=lowered._method.changed_inputs,
+        result_names=structure.parse(method.plan.container_meta_type.encoded_out_str).result_names(),
+        training_buffers=training.buffers(lowered, [other.lowered for other in methods]) if lowered._trains else [],
+        frozen_weights=training.frozen_weights(lowered) if lowered._trains else [],
     )
 
 

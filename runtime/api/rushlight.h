@@ -103,9 +103,11 @@ typedef struct rushlight_options {
   const char* data_path;           /* The .ptd file of a program that was saved without its weights. */
   const rushlight_kernel* kernels; /* These must outlast the module. */
   size_t num_kernels;
+  const char* const* data_paths; /* More .ptd files, if the weights are in several. */
+  size_t num_data_paths;
 } rushlight_options;
 
-#define RUSHLIGHT_DEFAULT_OPTIONS {sizeof(rushlight_options), 0, 0, NULL, NULL, 0}
+#define RUSHLIGHT_DEFAULT_OPTIONS {sizeof(rushlight_options), 0, 0, NULL, NULL, 0, NULL, 0}
 
 /* A loaded program and its state. Any thread may use it; they take turns. */
 typedef struct rushlight_module rushlight_module;
@@ -117,8 +119,8 @@ RUSHLIGHT_API rushlight_status rushlight_load(const char* path, const rushlight_
 /* Copies the bytes. */
 RUSHLIGHT_API rushlight_status rushlight_load_bytes(const void* bytes, size_t size, const rushlight_options* options,
                                                     rushlight_module** module);
-/* Another module that shares the weights and can run at the same time. Its state starts afresh, but a
- * module that trains gives it a copy of its own. */
+/* Another module that shares the weights and can run at the same time. It has random numbers of its own.
+ * Its state starts afresh, but a module that trains gives it a copy of its own. */
 RUSHLIGHT_API rushlight_status rushlight_spawn(const rushlight_module* module, rushlight_module** other);
 RUSHLIGHT_API void rushlight_free(rushlight_module* module);
 
@@ -128,23 +130,32 @@ RUSHLIGHT_API const char* rushlight_metadata(const rushlight_module* module, con
 /* An input's kind and, for a tensor, its dtype and largest sizes. Fails past the last input. */
 RUSHLIGHT_API rushlight_status rushlight_describe_input(const rushlight_module* module, const char* method,
                                                         size_t index, rushlight_value* input);
+/* NULL past the last one, and where the file has no name: a stripped file has none for its inputs, and an output has
+ * one only if the model returns it under a key. */
+RUSHLIGHT_API const char* rushlight_input_name(const rushlight_module* module, const char* method, size_t index);
+RUSHLIGHT_API const char* rushlight_output_name(const rushlight_module* module, const char* method, size_t index);
 
 /* Inputs are only read, unless the model changes them in place; such a one may overlap no other. ExecuTorch's files
- * leave it as it is, and return its new value ahead of their results. `timeout` is in seconds; 0 for none. */
+ * also return its new value, ahead of their results. `timeout` is in seconds; 0 for none. */
 RUSHLIGHT_API rushlight_status rushlight_run(rushlight_module* module, const char* method,
                                              const rushlight_value* inputs, size_t num_inputs, double timeout,
                                              rushlight_outputs** outputs);
+/* The same, with the inputs in any order: `names` has the name of each. */
+RUSHLIGHT_API rushlight_status rushlight_run_named(rushlight_module* module, const char* method,
+                                                   const char* const* names, const rushlight_value* inputs,
+                                                   size_t num_inputs, double timeout, rushlight_outputs** outputs);
 RUSHLIGHT_API size_t rushlight_num_outputs(const rushlight_outputs* outputs);
 /* NULL past the last one. A tensor is in row-major order. */
 RUSHLIGHT_API const rushlight_value* rushlight_output(const rushlight_outputs* outputs, size_t index);
 RUSHLIGHT_API void rushlight_free_outputs(rushlight_outputs* outputs);
 
-/* The state is what the model keeps from one run to the next. A snapshot takes exactly rushlight_state_size() bytes. */
+/* The state is what the model keeps from one run to the next. A snapshot takes exactly rushlight_state_size() bytes.
+ * After a run that failed once it had begun to write the state, runs fail until a reset or a restore. */
 RUSHLIGHT_API rushlight_status rushlight_reset(rushlight_module* module);
 RUSHLIGHT_API size_t rushlight_state_size(const rushlight_module* module);
 RUSHLIGHT_API rushlight_status rushlight_snapshot(rushlight_module* module, void* buffer, size_t size);
 RUSHLIGHT_API rushlight_status rushlight_restore(rushlight_module* module, const void* buffer, size_t size);
-/* Starts the model's random numbers as torch.manual_seed does. A new module has the seed 0. */
+/* Starts the model's random numbers as torch.manual_seed does. Until then the system seeds them. */
 RUSHLIGHT_API rushlight_status rushlight_seed(rushlight_module* module, uint64_t seed);
 
 /* ---- Training ---- */
@@ -182,7 +193,7 @@ RUSHLIGHT_API rushlight_status rushlight_trainer_create(rushlight_module* module
                                                         rushlight_trainer** trainer);
 RUSHLIGHT_API void rushlight_trainer_free(rushlight_trainer* trainer);
 /* Gives the loss from before the update. A step that fails changes no weight; it fails with RUSHLIGHT_NOT_FINITE if
- * the loss or a gradient is not finite. `timeout` is in seconds; 0 for none. */
+ * it meets or would make a NaN or an infinity. `timeout` is in seconds; 0 for none. */
 RUSHLIGHT_API rushlight_status rushlight_trainer_step(rushlight_trainer* trainer, const rushlight_value* inputs,
                                                       size_t num_inputs, double timeout, double* loss);
 RUSHLIGHT_API rushlight_status rushlight_trainer_set_lr(rushlight_trainer* trainer, double lr);
@@ -205,8 +216,11 @@ typedef struct rushlight_bare rushlight_bare;
 RUSHLIGHT_API rushlight_status rushlight_bare_load(const void* bytes, size_t size, const char* method,
                                                    const rushlight_options* options, void* memory, size_t* memory_size,
                                                    rushlight_bare** bare);
-/* Tensors among the outputs point into the method's memory until its next run, so copy one to make it an input. */
+/* Tensors among the outputs point into the method's memory until its next run, so copy one to make it an input.
+ * After a run that failed once it had begun to write the state, load the method again. */
 RUSHLIGHT_API rushlight_status rushlight_bare_run(rushlight_bare* bare, const rushlight_value* inputs,
                                                   size_t num_inputs, rushlight_value* outputs, size_t num_outputs);
+/* As rushlight_seed. */
+RUSHLIGHT_API rushlight_status rushlight_bare_seed(rushlight_bare* bare, uint64_t seed);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include <complex>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -125,11 +126,19 @@ class Module {
     const std::vector<rushlight_value> raw = Value::raw(inputs);
     rushlight_outputs* results = nullptr;
     check(rushlight_run(get(), method.c_str(), raw.data(), raw.size(), timeout, &results));
-    const std::shared_ptr<rushlight_outputs> owner(results, rushlight_free_outputs);
-    std::vector<Value> outputs;
-    while (const rushlight_value* output = rushlight_output(results, outputs.size()))
-      outputs.emplace_back(*output, owner);
-    return outputs;
+    return take(results);
+  }
+  std::vector<Value> run_named(const std::string& method, const std::map<std::string, Value>& inputs,
+                               double timeout = 0) {
+    std::vector<const char*> names;
+    std::vector<rushlight_value> raw;
+    for (const auto& [name, value] : inputs) {
+      names.push_back(name.c_str());
+      raw.push_back(value.raw());
+    }
+    rushlight_outputs* results = nullptr;
+    check(rushlight_run_named(get(), method.c_str(), names.data(), raw.data(), raw.size(), timeout, &results));
+    return take(results);
   }
 
   std::vector<std::string> methods() const {
@@ -142,6 +151,11 @@ class Module {
     rushlight_value input;
     check(rushlight_describe_input(get(), method.c_str(), index, &input));
     return input;
+  }
+  // Both are empty if the file has no names.
+  std::vector<std::string> input_names(const std::string& method) const { return names(rushlight_input_name, method); }
+  std::vector<std::string> output_names(const std::string& method) const {
+    return names(rushlight_output_name, method);
   }
   std::optional<std::string> metadata(const std::string& key) const {
     const char* value = rushlight_metadata(get(), key.c_str());
@@ -156,8 +170,8 @@ class Module {
     return saved;
   }
   void restore(const std::vector<uint8_t>& saved) { check(rushlight_restore(get(), saved.data(), saved.size())); }
-  // Another module that shares the weights and can run at the same time. Its state starts afresh, but a
-  // module that trains gives it a copy of its own.
+  // Another module that shares the weights and can run at the same time. It has random numbers of its own.
+  // Its state starts afresh, but a module that trains gives it a copy of its own.
   Module spawn() const {
     return {[&](rushlight_module** made) { return rushlight_spawn(get(), made); }, nullptr};
   }
@@ -170,6 +184,20 @@ class Module {
     rushlight_module* made = nullptr;
     check(make(&made));
     module_.reset(made);
+  }
+
+  static std::vector<Value> take(rushlight_outputs* results) {
+    const std::shared_ptr<rushlight_outputs> owner(results, rushlight_free_outputs);
+    std::vector<Value> outputs;
+    while (const rushlight_value* output = rushlight_output(results, outputs.size()))
+      outputs.emplace_back(*output, owner);
+    return outputs;
+  }
+
+  std::vector<std::string> names(decltype(rushlight_input_name) name_at, const std::string& method) const {
+    std::vector<std::string> all;
+    while (const char* name = name_at(get(), method.c_str(), all.size())) all.emplace_back(name);
+    return all;
   }
 
   std::unique_ptr<rushlight_module, void (*)(rushlight_module*)> module_{nullptr, rushlight_free};

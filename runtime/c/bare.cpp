@@ -2,13 +2,13 @@
 #include "runtime/c/custom_kernels.h"
 #include "runtime/c/run.h"
 #include "runtime/c/values.h"
-#include "runtime/core/generator.h"
+#include "runtime/platform/entropy.h"
 
 struct rushlight_bare {
   explicit rushlight_bare(rushlight::Bytes bytes) : loader(bytes) {}
 
   rushlight::BufferLoader loader;
-  rushlight::Generator generator;
+  rushlight::Generator generator = rushlight::keyed_generator(rushlight::random_key());
   std::optional<rushlight::Method> method;
 };
 
@@ -50,6 +50,12 @@ Status run_bare(rushlight_bare* bare, Span<const rushlight_value> inputs, rushli
   return {};
 }
 
+Status seed_bare(rushlight_bare* bare, uint64_t seed) {
+  RL_NOT_NULL(bare);
+  bare->generator = Generator(seed);
+  return {};
+}
+
 }  // namespace
 }  // namespace rushlight::c
 
@@ -62,4 +68,8 @@ rushlight_status rushlight_bare_load(const void* bytes, size_t size, const char*
 rushlight_status rushlight_bare_run(rushlight_bare* bare, const rushlight_value* inputs, size_t num_inputs,
                                     rushlight_value* outputs, size_t num_outputs) {
   return rushlight::c::to_c(rushlight::c::run_bare(bare, {inputs, num_inputs}, outputs, num_outputs));
+}
+
+rushlight_status rushlight_bare_seed(rushlight_bare* bare, uint64_t seed) {
+  return rushlight::c::to_c(rushlight::c::seed_bare(bare, seed));
 }

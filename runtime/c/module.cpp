@@ -1,11 +1,14 @@
 #include "runtime/c/module.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 #include "runtime/backends/registry.h"
 #include "runtime/c/custom_kernels.h"
 #include "runtime/c/run.h"
+#include "runtime/executor/inputs.h"
 
 struct rushlight_outputs {
   rushlight::HeapAllocator memory;
@@ -67,7 +70,7 @@ Status run_method(Instance& instance, const char* name, Span<const rushlight_val
   RL_REQUIRE(name != nullptr, InvalidArgument, "`method` is NULL");
   RL_ASSIGN(Method * method, instance.method(name));
   RL_TRY(run(*method, inputs, &deadline));
-  RL_TRY(instance.check_room_for_outputs(*method, method->meta().num_outputs()));
+  RL_TRY(instance.check_outputs(*method, method->meta().num_outputs()));
   RL_ASSIGN(outputs.values, outputs.memory.make_array<rushlight_value>(num_results(*method)));
   for (size_t i = 0; i < outputs.values.size(); ++i) {
     RL_ASSIGN(outputs.values[i], copy_out(result(*method, i), outputs.memory));
@@ -90,15 +93,45 @@ Status describe_input(const rushlight_module* module, const char* method, size_t
   return {};
 }
 
+const char* name_in(const rushlight_module* module, const char* method, size_t index,
+                    std::string_view (MethodMeta::*name_at)(size_t) const) {
+  if (module == nullptr || method == nullptr) return nullptr;
+  const Result<MethodMeta> meta = module->instance->program().method_meta(method);
+  const std::string_view name = meta.ok() ? ((*meta).*name_at)(index) : "";
+  return name.empty() ? nullptr : name.data();
+}
+
+Result<std::vector<rushlight_value>> in_order(const rushlight_module* module, const char* method,
+                                              const char* const* names, Span<const rushlight_value> inputs) {
+  RL_NOT_NULL(module);
+  RL_NOT_NULL(method);
+  RL_ASSIGN(const MethodMeta meta, module->instance->program().method_meta(method));
+  RL_TRY(check_input_count(meta, inputs.size()));
+  RL_REQUIRE(inputs.empty() || (names != nullptr && inputs.data() != nullptr), InvalidArgument,
+             "`names` or `inputs` is NULL");
+  std::vector<rushlight_value> ordered;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::string_view wanted = meta.input_name(i);
+    RL_REQUIRE(!wanted.empty(), InvalidArgument,
+               "{}: the file was stripped, or is another exporter's, so it lacks names", method);
+    const auto* found =
+        std::find_if(names, names + inputs.size(), [&](const char* name) { return name != nullptr && name == wanted; });
+    RL_REQUIRE(found != names + inputs.size(), InvalidArgument, "{}: no input is named '{}'", method, wanted);
+    ordered.push_back(inputs[found - names]);
+  }
+  return ordered;
+}
+
 }  // namespace
 
 Result<rushlight_module> load_module(Source source, const rushlight_options* given) {
   RL_ASSIGN(const rushlight_options options, read_options(given));
   rushlight_module module = {std::make_shared<HeapAllocator>(), nullptr};
   RL_ASSIGN(const OperatorTables operators, operator_tables(options, *module.tables));
-  const std::optional<Source> data =
-      options.data_path == nullptr ? std::nullopt : std::optional<Source>(options.data_path);
-  RL_ASSIGN(auto file, ProgramFile::open(source, data));
+  if (options.num_data_paths != 0) RL_NOT_NULL(options.data_paths);
+  std::vector<Source> data(options.data_paths, options.data_paths + options.num_data_paths);
+  if (options.data_path != nullptr) data.emplace_back(options.data_path);
+  RL_ASSIGN(auto file, ProgramFile::open(source, data, {options.threads}));
   const size_t limit = options.memory_limit == 0 ? SIZE_MAX : options.memory_limit;
   RL_ASSIGN(module.instance, Instance::load(std::move(file), {operators, builtin_backends(), options.threads, limit}));
   return module;
@@ -148,6 +181,14 @@ rushlight_status rushlight_describe_input(const rushlight_module* module, const 
   return c::to_c(c::describe_input(module, method, index, input));
 }
 
+const char* rushlight_input_name(const rushlight_module* module, const char* method, size_t index) {
+  return c::name_in(module, method, index, &MethodMeta::input_name);
+}
+
+const char* rushlight_output_name(const rushlight_module* module, const char* method, size_t index) {
+  return c::name_in(module, method, index, &MethodMeta::result_name);
+}
+
 rushlight_status rushlight_run(rushlight_module* module, const char* method, const rushlight_value* inputs,
                                size_t num_inputs, double timeout, rushlight_outputs** outputs) {
   return c::to_c(c::hand_over(outputs, [&](rushlight_outputs& made) -> Status {
@@ -157,6 +198,15 @@ rushlight_status rushlight_run(rushlight_module* module, const char* method, con
       return c::run_method(instance, method, {inputs, num_inputs}, deadline, made);
     });
   }));
+}
+
+rushlight_status rushlight_run_named(rushlight_module* module, const char* method, const char* const* names,
+                                     const rushlight_value* inputs, size_t num_inputs, double timeout,
+                                     rushlight_outputs** outputs) {
+  if (outputs != nullptr) *outputs = nullptr;
+  const Result<std::vector<rushlight_value>> ordered = c::in_order(module, method, names, {inputs, num_inputs});
+  return ordered.ok() ? rushlight_run(module, method, ordered->data(), num_inputs, timeout, outputs)
+                      : c::to_c(ordered.status());
 }
 
 size_t rushlight_num_outputs(const rushlight_outputs* outputs) {
@@ -189,7 +239,7 @@ rushlight_status rushlight_restore(rushlight_module* module, const void* buffer,
 
 rushlight_status rushlight_seed(rushlight_module* module, uint64_t seed) {
   return c::with_turn(module, [&](Instance& instance) {
-    instance.generator() = Generator(seed);
+    instance.seed(seed);
     return Status();
   });
 }

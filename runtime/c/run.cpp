@@ -44,8 +44,8 @@ Status run(Method& method, Span<const rushlight_value> inputs, Watchdog* watchdo
     RL_TRY(name_input(value.status(), method.meta(), i));
     RL_TRY(method.set_input(i, *value));
   }
-  const Span<const int32_t> changed = method.meta().changed_inputs();
-  for (const int32_t index : changed) RL_TRY(name_input(check_apart(inputs, index), method.meta(), index));
+  const Span<const size_t> changed = method.changed_inputs();
+  for (const size_t index : changed) RL_TRY(name_input(check_apart(inputs, index), method.meta(), index));
   RL_TRY(method.execute(nullptr, watchdog));
   for (size_t i = 0; i < changed.size(); ++i) {
     RL_ASSIGN(const Tensor callers, to_tensor(inputs[changed[i]]));

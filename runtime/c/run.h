@@ -9,7 +9,7 @@ namespace rushlight::c {
 // Sets the inputs, executes, and writes the inputs that the model changed back to the caller's memory.
 Status run(Method& method, Span<const rushlight_value> inputs, Watchdog* watchdog);
 
-// The model's own outputs, which follow the changed inputs.
+// The outputs that a caller gets. Our files keep the changed inputs ahead of them.
 inline size_t num_results(const Method& method) {
   return method.meta().num_outputs() - method.meta().changed_inputs().size();
 }

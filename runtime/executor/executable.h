@@ -34,7 +34,10 @@ struct Executable {
   Span<Output> outputs;
   Span<Instruction> instructions;
   Span<Counter> counters;
+  Span<size_t> changed_inputs;
   Workspace workspace;
+  StateCondition own_condition = StateCondition::Whole;
+  StateCondition* condition = &own_condition;  // A method that uses state may share it with others.
   bool has_loans = false;
 };
 

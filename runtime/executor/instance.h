@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -29,8 +30,8 @@ class Instance {
  public:
   static Result<std::unique_ptr<Instance>> load(std::shared_ptr<const ProgramFile> file,
                                                 const InstanceOptions& options);
-  // Another instance of the same file, in its initial state. The weights of a program that trains are state, so there
-  // it waits for its turn and takes a copy of this one's.
+  // Another instance of the same file, in its initial state and with random numbers of its own. The weights of a
+  // program that trains are state, so there it waits for its turn and takes a copy of this one's.
   Result<std::unique_ptr<Instance>> spawn();
 
   const Program& program() const { return file_->program(); }
@@ -38,25 +39,42 @@ class Instance {
   // Fails with InvalidArgument, and lists the methods that there are.
   Result<Method*> method(std::string_view name);
   Generator& generator() { return generator_; }
+  // As torch.manual_seed. Until then the system seeds the generator, and again in a forked child.
+  void seed(uint64_t number);
+  // Goes on with a stream that was saved.
+  void resume(const Generator& saved);
+  StateCondition& condition() { return condition_; }
   Lock& lock() { return lock_; }
   int threads() const { return threads_; }
   size_t memory_left() const { return options_.memory_limit - heap_.used(); }
-  // After a run, fails if copies of the first outputs would pass the memory limit, as an expanded view can.
-  Status check_room_for_outputs(const Method& method, size_t count) const;
+  // After a run, fails if its results can't be handed out: the file was lost meanwhile, or copies of the first outputs
+  // would pass the memory limit, as an expanded view can.
+  Status check_outputs(const Method& method, size_t count) const;
 
   // The state is the memory whose contents carry over from one run to the next.
   Status reset_state();
-  // A snapshot is the program's fingerprint and then the state. Both calls need a buffer of exactly its size.
+  // Has `reset_state` leave these parts of the state as they are. With nothing, it refuses instead.
+  void keep_on_reset(const std::optional<std::vector<Bytes>>& learned);
+  // A snapshot is the program's fingerprint, a CRC, and then the state. Both calls need a buffer of exactly its size.
   size_t snapshot_size() const;
   Status save_state(Span<std::byte> buffer);
   Status restore_state(Bytes saved);
 
  private:
+  friend class Turn;
+
+  struct Part {
+    size_t block;  // Of the state.
+    size_t offset;
+    size_t size;
+  };
+
   Instance(std::shared_ptr<const ProgramFile> file, const InstanceOptions& options)
       : file_(std::move(file)), options_(options), heap_(options.memory_limit) {}
   Status load_methods();
   Result<Span<std::byte>> allocate_arena(size_t index, Span<const MethodMeta> users);
-  uint64_t fingerprint();
+  Result<uint64_t> fingerprint();
+  Status begin_turn();
 
   std::shared_ptr<const ProgramFile> file_;
   InstanceOptions options_;
@@ -65,8 +83,16 @@ class Instance {
   std::vector<Method> methods_;
   std::vector<Span<std::byte>> state_;
   std::optional<uint64_t> fingerprint_;
-  Generator generator_;
+  std::optional<std::vector<Part>> learned_ = std::vector<Part>();
+  StateCondition condition_ = StateCondition::Whole;
   Lock lock_;
+
+  Generator generator_;
+  uint32_t forks_seen_ = fork_count();
+  // Once there is a seed, each spawn's stream follows from it and from the spawn's number.
+  std::atomic<bool> is_seeded_ = false;
+  std::atomic<uint64_t> key_ = 0;
+  std::atomic<uint64_t> spawns_ = 0;
 };
 
 // Ends a run that has taken too long.

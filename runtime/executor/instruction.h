@@ -28,6 +28,7 @@ struct Instruction {
   bool is_variable = false;
   // Whether it writes through a tensor that only a run can tell from a constant.
   bool writes_to_alias = false;
+  bool writes_state = false;
   size_t index = 0;       // In the method.
   const char* name = "";  // The operator's with its overload, the backend's, or "move", "jump" or "free".
   Call call;

@@ -19,16 +19,18 @@ Result<bool> is_true(const Value& condition) {
 }
 
 // Sets `next` if the instruction jumps.
-Status perform(Instruction& instruction, size_t& next) {
+Status perform(Instruction& instruction, size_t& next, StateCondition& condition) {
   Call& call = instruction.call;
   if (instruction.writes_to_alias) RL_TRY(check_writes(instruction));
   switch (instruction.kind) {
     case Kind::Kernel:
       if (instruction.is_variable && instruction.op->infer != nullptr) RL_TRY(instruction.op->infer(call));
+      if (instruction.writes_state) condition = StateCondition::HalfRun;
       return instruction.op->run(call);
     case Kind::View:
       return instruction.is_variable ? make_view(instruction) : Status();
     case Kind::Delegate:
+      if (instruction.writes_state) condition = StateCondition::HalfRun;
       return instruction.delegate->run(call);
     case Kind::Move:
       if (call[1].is_tensor()) {
@@ -38,8 +40,8 @@ Status perform(Instruction& instruction, size_t& next) {
       }
       break;
     case Kind::Jump: {
-      RL_ASSIGN(const bool condition, is_true(call[0]));
-      if (!condition) next = instruction.target;
+      RL_ASSIGN(const bool holds, is_true(call[0]));
+      if (!holds) next = instruction.target;
       break;
     }
     case Kind::Free:
@@ -57,11 +59,12 @@ Status run_instructions(Executable& executable, Tracer* tracer, Watchdog* watchd
   for (size_t next = 0; next < executable.instructions.size();) {
     Instruction& instruction = executable.instructions[next++];
     if (tracer != nullptr) RL_TRY(tracer->begin_instruction(instruction));
-    const Status status = perform(instruction, next);
+    const Status status = perform(instruction, next, *executable.condition);
     RL_TRY(poll());  // First, since what an operator says after it was cut short means nothing.
     if (!status.ok()) return locate(status, executable.meta, instruction);
     if (tracer != nullptr) RL_TRY(tracer->end_instruction(instruction));
   }
+  *executable.condition = StateCondition::Whole;
   return {};
 }
 
@@ -160,6 +163,7 @@ Status Method::execute(Tracer* tracer, Watchdog* watchdog) {
     if (!inputs[i].is_set) return name_input(fail(Error::InvalidState, "it has not been set for this run"), meta(), i);
   }
   RL_TRY(check_guards(meta(), inputs));
+  RL_TRY(require_whole(*executable_->condition));
   for (Input& input : inputs) input.is_set = false;
   for (const Counter& counter : executable_->counters) *counter.value = counter.initial;
   if (tracer != nullptr) RL_TRY(tracer->begin_run(*this));
@@ -181,6 +185,12 @@ const Value& Method::output(size_t index) const { return *executable_->outputs[i
 const Value& Method::value(size_t index) const { return executable_->values[index]; }
 
 Span<const Instruction> Method::instructions() const { return executable_->instructions; }
+
+Span<const size_t> Method::changed_inputs() const { return executable_->changed_inputs; }
+
+std::pair<Dims, Dims> Method::input_range(size_t index) const {
+  return {executable_->inputs[index].least, executable_->inputs[index].most};
+}
 
 Status Method::require_loaded() const {
   RL_REQUIRE(executable_ != nullptr, InvalidState, "the method has been moved from");

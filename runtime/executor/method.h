@@ -7,6 +7,7 @@
 #include "runtime/core/allocator.h"
 #include "runtime/core/kernel.h"
 #include "runtime/executor/backend.h"
+#include "runtime/executor/state_condition.h"
 #include "runtime/executor/tracer.h"
 #include "runtime/loader/program.h"
 
@@ -21,7 +22,8 @@ struct Environment {
   Generator* generator = nullptr;  // For random operators.
   // To learn cheaply whether a method loads: no weight is repacked or copied, so its state is not initialized.
   bool only_check = false;
-  size_t memory_limit = SIZE_MAX;  // The allocator keeps it for tensors. This is for views that repeat elements.
+  size_t memory_limit = SIZE_MAX;       // The allocator keeps it for tensors. This is for views that repeat elements.
+  StateCondition* condition = nullptr;  // For methods that share their state.
 };
 
 // All the memory that a method uses. It must outlast the method.
@@ -61,7 +63,7 @@ class Method {
   // Call after the outputs have been read, since any of them may be a view of lent memory.
   void end_loans();
 
-  // After a failure the method can run again. Its state keeps what the instructions before the failure wrote.
+  // After a failure the method can run again, unless it had begun to write its state.
   Status execute(Tracer* tracer = nullptr, Watchdog* watchdog = nullptr);
 
   // Writes the initial values that the file has for its state. The rest of its state starts as zeros.
@@ -74,6 +76,10 @@ class Method {
   const Value& output(size_t index) const;
   const Value& value(size_t index) const;  // As the file numbers them.
   Span<const Instruction> instructions() const;
+  // The inputs that the model changes in place. The first outputs are their new values.
+  Span<const size_t> changed_inputs() const;
+  // The sizes, or the range of an int, that an input may have.
+  std::pair<Dims, Dims> input_range(size_t index) const;
 
  private:
   explicit Method(Executable* executable) : executable_(executable) {}

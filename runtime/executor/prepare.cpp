@@ -19,7 +19,9 @@ struct Facts {
   bool is_input = false;
   bool is_used = false;
   bool is_written = false;
-  bool is_filled_first = false;  // Whether its first use gives it all its elements.
+  bool is_written_first = false;  // Whether its first use ignores what it held.
+  bool is_filled_first = false;   // Whether its first use gives it all its elements.
+  bool is_state = false;          // Whether it keeps its contents from run to run, or may be a view of one that does.
 };
 
 // Whether `visit` is true of a value or, if that is a list of other values, of any of them.
@@ -53,6 +55,10 @@ class Preparer final : public Preparation {
     for (Instruction& instruction : executable_.instructions) {
       if (const Status status = prepare(instruction); !status.ok()) return locate(status, meta, instruction);
     }
+    for (const Input& input : executable_.inputs) facts_of(*input.value).is_input = true;
+    for (const Instruction& instruction : executable_.instructions) note_writes(instruction);
+    find_state();
+    RL_TRY(list_changed_inputs());
     allow_loans();
     empty_unmade_views();
     RL_TRY(list_counters());
@@ -167,11 +173,50 @@ class Preparer final : public Preparation {
     return {};
   }
 
+  void find_state() {
+    const Program& program = executable_.program;
+    const Tables<fb::EValue> sources = items(executable_.meta.plan().values());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      const fb::Tensor* source = sources[i].val_as_Tensor();
+      if (source == nullptr || source->allocation_info() == nullptr) continue;
+      const size_t arena = source->allocation_info()->memory_id() - 1;
+      // Among another exporter's activations, state is what a run reads before it writes it.
+      Facts& facts = facts_[i];
+      const bool is_updated = facts.is_written && !facts.is_written_first && !facts.is_input;
+      facts.is_state = program.is_ours() ? arena > 0 : program.shares_arena(arena) || is_updated;
+      if (facts.is_state && environment_.condition != nullptr) executable_.condition = environment_.condition;
+    }
+    const auto is_state = [&](const Value& value) { return facts_of(value).is_state; };
+    for (Instruction& instruction : executable_.instructions) {
+      const bool makes_alias = instruction.kind == Kind::View || instruction.kind == Kind::Move;
+      for (size_t i = 0; i < instruction.call.size(); ++i) {
+        if (!instruction.writes(i)) continue;
+        if (makes_alias) facts_of(instruction.call[i]).is_state |= is_state(instruction.call[0]);
+        instruction.writes_state |= !makes_alias && any_item(instruction.call[i], is_state);
+      }
+    }
+  }
+
+  // Our files record them. Another exporter's list the inputs themselves ahead of the results.
+  Status list_changed_inputs() {
+    const MethodMeta& meta = executable_.meta;
+    const Span<const int32_t> recorded = meta.changed_inputs();
+    size_t count = recorded.size();
+    while (meta.record() == nullptr && count < meta.num_outputs()) {
+      const Facts& facts = facts_of(*executable_.outputs[count].value);
+      if (!facts.is_input || !facts.is_written) break;
+      ++count;
+    }
+    RL_ASSIGN(executable_.changed_inputs, allocator_.make_array<size_t>(count));
+    for (size_t i = 0; i < count; ++i)
+      executable_.changed_inputs[i] = recorded.empty() ? *meta.input_returned_as(i) : recorded[i];
+    return {};
+  }
+
   void allow_loans() {
     const Span<Input> inputs = executable_.inputs;
     const Span<Instruction> instructions = executable_.instructions;
     const auto is_movable = [&](const Value* value) { return facts_of(*value).is_movable; };
-    for (const Input& input : inputs) facts_of(*input.value).is_input = true;
     bool wanted =
         std::any_of(inputs.begin(), inputs.end(), [&](const Input& input) { return is_movable(input.value); });
     for (Output& output : executable_.outputs) {
@@ -183,7 +228,6 @@ class Preparer final : public Preparation {
       return instruction.writes_to_alias || instruction.kind == Kind::Move || instruction.kind == Kind::Jump;
     };
     if (!wanted || std::any_of(instructions.begin(), instructions.end(), is_obscure)) return;
-    for (const Instruction& instruction : instructions) note_writes(instruction);
     for (Input& input : inputs) {
       if (is_movable(input.value) && !facts_of(*input.value).is_written) input.home = input.value->tensor().data();
     }
@@ -198,10 +242,13 @@ class Preparer final : public Preparation {
   void note_writes(const Instruction& instruction) {
     for (size_t i = 0; i < instruction.call.size(); ++i) {
       const bool writes = instruction.writes(i);
-      const bool fills = writes && instruction.kind == Kind::Kernel && parameter_letter(*instruction.op, i) == 'O';
+      const char letter = instruction.kind == Kind::Kernel ? parameter_letter(*instruction.op, i) : '\0';
       any_item(instruction.call[i], [&](const Value& item) {
         Facts& facts = facts_of(item);
-        if (!std::exchange(facts.is_used, true)) facts.is_filled_first = fills;
+        if (!std::exchange(facts.is_used, true)) {
+          facts.is_filled_first = letter == 'O';
+          facts.is_written_first = writes && letter != 'M';
+        }
         facts.is_written = facts.is_written || writes;
         return false;
       });

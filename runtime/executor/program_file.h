@@ -1,8 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "runtime/loader/file_loaders.h"
 #include "runtime/loader/program.h"
@@ -16,25 +18,23 @@ using Source = std::variant<const char*, Bytes>;
 // A program together with the memory that it is read from. Instances share one, and so share their weights.
 class ProgramFile {
  public:
-  // `data` is the .ptd file of a program that was saved without its weights.
-  static Result<std::shared_ptr<const ProgramFile>> open(Source source, std::optional<Source> data = std::nullopt);
+  // `data` has the .ptd files of a program that was saved without its weights.
+  static Result<std::shared_ptr<const ProgramFile>> open(Source source, Span<const Source> data = {},
+                                                         ReadOptions options = {});
 
   const Program& program() const { return *program_; }
+  // Fails if a file's bytes are no longer those that were loaded.
+  Status check() const;
 
  private:
-  struct Loader {
-    std::optional<MmapLoader> mapped;
-    std::optional<BufferLoader> copied;
-  };
-
-  Result<DataLoader*> attach(Source source, Loader& loader);
-  Result<Span<std::byte>> make_room(size_t size, Loader& loader);
-  Result<DataFile> load_data(Source source);
-  Status load_program(Source source, std::optional<DataFile> data);
+  Result<DataLoader*> attach(Source source, ReadOptions options);
+  Status load_data(Source source, ReadOptions options);
+  Status load_program(Source source, ReadOptions options);
 
   HeapAllocator copies_;
-  Loader program_loader_;
-  Loader data_loader_;
+  std::deque<BufferLoader> buffers_;
+  std::deque<MmapLoader> files_;
+  std::vector<DataFile> data_;
   std::optional<Program> program_;
 };
 

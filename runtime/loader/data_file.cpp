@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/loader/checksum.h"
+#include "runtime/loader/file_kind.h"
 #include "runtime/loader/flatbuffer.h"
 #include "schema/flat_tensor_generated.h"
 
@@ -26,11 +28,17 @@ Dims leading_dims(Span<const T> numbers) {
 
 Result<DataFile> DataFile::load(DataLoader& loader) {
   const size_t file_size = loader.size();
-  RL_REQUIRE(file_size >= kHeaderSize, InvalidExternalData, "expected a .ptd file, got only {} bytes", file_size);
-  RL_ASSIGN(const Bytes header, loader.load(0, kHeaderSize, SegmentKind::Program));
-  RL_REQUIRE(tag_at(header, 4) == "FT01" && tag_at(header, 8) == "FH01", InvalidExternalData,
-             "expected a .ptd file, which has FT01FH01 at byte 4, got {}",
-             tag_at(header, 4) == "ET12" ? "a .pte file" : "another kind of file");
+  RL_ASSIGN(const Bytes header, loader.load(0, std::min<size_t>(file_size, 64), SegmentKind::Program));
+  if (file_size < kHeaderSize || tag_at(header, 4) != "FT01" || tag_at(header, 8) != "FH01") {
+    const char* const kind = describe_file(header);
+    RL_REQUIRE(kind != nullptr || file_size >= kHeaderSize, InvalidExternalData,
+               "expected a .ptd file, got only {} bytes", file_size);
+    RL_REQUIRE(file_size < 8 || tag_at(header, 4) != "FT01", InvalidExternalData,
+               "the file's header is truncated or damaged");
+    return fail(Error::InvalidExternalData, "expected a .ptd file, which has FT01FH01 at byte 4, got {}",
+                kind == nullptr ? "another kind of file" : kind);
+  }
+  RL_TRY(verify_checksum(loader, Error::InvalidExternalData));
   const auto table_offset = number_at<uint64_t>(header, 16);
   const auto table_size = number_at<uint64_t>(header, 24);
   const auto segment_base = number_at<uint64_t>(header, 32);

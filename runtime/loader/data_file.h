@@ -19,6 +19,8 @@ class DataFile {
  public:
   static Result<DataFile> load(DataLoader& loader);
 
+  bool has(std::string_view key) const { return find(key).ok(); }
+  bool is_checkpoint() const { return has("rushlight/checkpoint"); }
   // Both fail with NotFound if there is no such key.
   Result<Bytes> blob(std::string_view key) const;
   // Fails unless the entry has the dtype, sizes and dim order of `expected`.

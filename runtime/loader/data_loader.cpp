@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "runtime/platform/crc32.h"
+
 namespace rushlight {
 
 Result<Bytes> DataLoader::load(uint64_t offset, uint64_t size, SegmentKind kind) {
@@ -15,6 +17,8 @@ Status DataLoader::load_into(uint64_t offset, Span<std::byte> buffer, SegmentKin
   RL_TRY(check_range(offset, buffer.size()));
   return buffer.empty() ? Status() : fetch_into(offset, buffer, kind);
 }
+
+uint32_t DataLoader::crc32_of(Bytes bytes, uint32_t previous) { return crc32(bytes, previous); }
 
 Status DataLoader::fetch_into(size_t offset, Span<std::byte> buffer, SegmentKind kind) {
   RL_ASSIGN(const std::byte* data, fetch(offset, buffer.size(), kind));

@@ -24,6 +24,8 @@ class DataLoader {
 
   // A hint that these bytes will not be read for a long time. They may be another loader's.
   virtual void release(Bytes /*bytes*/) {}
+  // As crc32(), of bytes that `load` gave. A loader may have threads for it.
+  virtual uint32_t crc32_of(Bytes bytes, uint32_t previous);
 
  protected:
   ~DataLoader() = default;

@@ -1,32 +1,45 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <utility>
 
 #include "runtime/loader/data_loader.h"
 #include "runtime/platform/file.h"
+#include "runtime/platform/leased_mapping.h"
 #include "runtime/platform/mapping.h"
 
 namespace rushlight {
 
-// Maps a file. Loading copies nothing, pages arrive when they are first read, and processes share them.
-// The file may be replaced or deleted meanwhile, but not written to.
+struct ReadOptions {
+  int threads = 1;          // 0 for as many as the process can keep busy.
+  bool keeps_pages = true;  // Whether those that a checksum has read stay in memory, for the runs to come.
+};
+
+// A whole file as it was when it was opened, whatever is done to it later. A large one is mapped where that is safe,
+// so that processes share its pages. Any other is copied.
 class MmapLoader final : public DataLoader {
  public:
-  static Result<MmapLoader> open(const char* path);
-  static Result<MmapLoader> of(const File& file);
+  static Result<MmapLoader> open(const char* path, ReadOptions options = {});
 
-  size_t size() const override { return mapping_.bytes().size(); }
-  void release(Bytes bytes) override { mapping_.evict(bytes); }
+  size_t size() const override { return bytes_.size(); }
+  void release(Bytes bytes) override;
+  uint32_t crc32_of(Bytes bytes, uint32_t previous) override;
+  // As LeasedMapping::check.
+  Status check() const { return shared_ == nullptr ? Status() : shared_->check(); }
 
  private:
-  explicit MmapLoader(Mapping mapping) : mapping_(std::move(mapping)) {}
+  explicit MmapLoader(ReadOptions options) : options_(options) {}
+  Status copy(const File& file);
   Result<const std::byte*> fetch(size_t offset, size_t /*size*/, SegmentKind /*kind*/) override {
-    return mapping_.bytes().data() + offset;
+    return bytes_.data() + offset;
   }
 
-  Mapping mapping_;
+  ReadOptions options_;
+  std::unique_ptr<LeasedMapping> shared_;
+  Mapping copy_;
+  Bytes bytes_;
 };
 
 // Reads the parts of a file that are asked for, each once, into memory of its own. What has been loaded no longer

@@ -78,6 +78,10 @@ Result<Value::Kind> MethodMeta::input_kind(size_t index) const {
   return kind_of(listed_value(*plan_, items(plan_->inputs()), index, "input"));
 }
 
+Result<Value::Kind> MethodMeta::output_kind(size_t index) const {
+  return kind_of(listed_value(*plan_, items(plan_->outputs()), index, "output"));
+}
+
 Result<TensorInfo> MethodMeta::input_tensor(size_t index) const {
   return tensor_of(listed_value(*plan_, items(plan_->inputs()), index, "input"));
 }
@@ -118,6 +122,10 @@ bool MethodMeta::has_dynamic_shapes() const {
 
 std::string_view MethodMeta::input_name(size_t index) const {
   return record_ == nullptr ? std::string_view() : name_at(items(record_->input_names()), index);
+}
+
+std::string_view MethodMeta::result_name(size_t index) const {
+  return record_ == nullptr ? std::string_view() : name_at(items(record_->result_names()), index);
 }
 
 std::string_view MethodMeta::parameter_name(size_t index) const {

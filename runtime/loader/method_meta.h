@@ -57,6 +57,7 @@ class MethodMeta {
   size_t num_outputs() const;
   // These fail with InvalidArgument if the index is out of range, or a tensor's is that of another kind of value.
   Result<Value::Kind> input_kind(size_t index) const;
+  Result<Value::Kind> output_kind(size_t index) const;
   Result<TensorInfo> input_tensor(size_t index) const;
   Result<TensorInfo> output_tensor(size_t index) const;
   // Nothing if the input is not a tensor. Trusts the index.
@@ -72,8 +73,9 @@ class MethodMeta {
   Result<size_t> arena_size(size_t index) const;
   bool has_dynamic_shapes() const;
 
-  // The name of a flat input, and that of a positional parameter; empty if the file has none.
+  // The name of a flat input, of a result, and of a positional parameter; empty if the file has none.
   std::string_view input_name(size_t index) const;
+  std::string_view result_name(size_t index) const;
   std::string_view parameter_name(size_t index) const;
   // How the flat inputs and outputs nest, in either syntax of the format.
   std::string_view input_structure() const;

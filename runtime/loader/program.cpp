@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/loader/checksum.h"
+#include "runtime/loader/file_kind.h"
 #include "runtime/loader/flatbuffer.h"
 #include "runtime/loader/validate.h"
 #include "schema/debug_generated.h"
@@ -14,28 +16,29 @@ namespace {
 constexpr size_t kMinAlignment = 16;
 constexpr uint32_t kMinExtendedHeader = 24;
 
-// Names the files that people most often mistake for a program.
-const char* guess_kind(Bytes start) {
-  if (tag_at(start, 4) == "FT01") return "a .ptd file of weights, which goes in `data`";
-  if (tag_at(start, 4) == "BP08") return "a .bpte file; rushlight.sdk.bundled.read_bundle gives its program";
-  if (tag_at(start, 0) == "PK\3\4") return "a zip archive, such as torch.save writes; export the model first";
-  if (tag_at(start, 0) == "vers") return "text, perhaps a Git LFS pointer";
-  return "another kind of file";
+Status require_header(Bytes start) {
+  const HeaderStatus status = Program::check_header(start);
+  if (status == HeaderStatus::CompatibleVersion) return {};
+  RL_REQUIRE(status != HeaderStatus::IncompatibleVersion, InvalidProgram, "expected a .pte file of format ET12, got {}",
+             tag_at(start, 4));
+  const char* const kind = describe_file(start);
+  RL_REQUIRE(status != HeaderStatus::ShortData || (kind != nullptr && (start.size() < 8 || tag_at(start, 4) != "ET12")),
+             InvalidProgram, "expected a .pte file of at least {} bytes, got {} bytes", Program::kHeaderSize,
+             start.size());
+  return fail(Error::InvalidProgram, "expected a .pte file, which has ET12 at byte 4, got {}",
+              kind == nullptr ? "another kind of file" : kind);
 }
 
-Status require_header(Bytes start) {
-  switch (Program::check_header(start)) {
-    case HeaderStatus::CompatibleVersion:
-      return {};
-    case HeaderStatus::ShortData:
-      return fail(Error::InvalidProgram, "expected a .pte file of at least {} bytes, got {} bytes",
-                  Program::kHeaderSize, start.size());
-    case HeaderStatus::IncompatibleVersion:
-      return fail(Error::InvalidProgram, "expected a .pte file of format ET12, got {}", tag_at(start, 4));
-    case HeaderStatus::NotPresent:
-      break;
+// ExecuTorch's share_mutable_buffers gives every method a second arena, of one size, and leaves no other trace.
+bool has_common_second_arena(const fb::Program& root) {
+  std::optional<int64_t> common;
+  for (const fb::ExecutionPlan& plan : items(root.execution_plan())) {
+    const Span<const int64_t> sizes = items(plan.non_const_buffer_sizes());
+    if (sizes.size() < 3) continue;
+    if (sizes.size() > 3 || common.value_or(sizes[2]) != sizes[2]) return false;
+    common = sizes[2];
   }
-  return fail(Error::InvalidProgram, "expected a .pte file, which has ET12 at byte 4, got {}", guess_kind(start));
+  return common.has_value();
 }
 
 Span<const uint64_t> constant_offsets(const fb::Program& root) {
@@ -51,13 +54,16 @@ HeaderStatus Program::check_header(Bytes start) {
   return tag[0] == 'E' && tag[1] == 'T' ? HeaderStatus::IncompatibleVersion : HeaderStatus::NotPresent;
 }
 
-Result<Program> Program::load(DataLoader& loader, Verification /*verification*/, std::optional<DataFile> data) {
+Result<Program> Program::load(DataLoader& loader, Verification /*verification*/, Span<const DataFile> data) {
   Program program(loader, data);
   RL_TRY(program.load_tables());
   // Before the rest, so that a newer file is refused for being newer.
   RL_TRY(program.load_records());
   RL_TRY(program.load_constants());
   RL_TRY(validate_methods(program));
+  program.shared_arena_ = program.is_ours()                         ? program.metadata_->shared_arena()
+                          : has_common_second_arena(program.root()) ? 2
+                                                                    : 0;
   return program;
 }
 
@@ -65,6 +71,7 @@ Status Program::load_tables() {
   const size_t file_size = loader_->size();
   RL_ASSIGN(const Bytes header, loader_->load(0, std::min(file_size, kHeaderSize), SegmentKind::Program));
   RL_TRY(require_header(header));
+  RL_TRY(verify_checksum(*loader_, Error::InvalidProgram));
   uint64_t table_size = file_size;
   if (tag_at(header, 8) == "eh00") {
     RL_REQUIRE(number_at<uint32_t>(header, 12) >= kMinExtendedHeader, InvalidProgram,
@@ -74,10 +81,10 @@ Status Program::load_tables() {
   }
   RL_REQUIRE(table_size <= file_size, InvalidProgram, "the file is truncated: expected at least {} bytes, got {}",
              table_size, file_size);
-  RL_ASSIGN(tables_, loader_->load(0, table_size, SegmentKind::Program));
-  RL_REQUIRE(is_aligned(tables_.data(), kMinAlignment), InvalidArgument, "a program's address must be a multiple of {}",
+  RL_ASSIGN(const Bytes tables, loader_->load(0, table_size, SegmentKind::Program));
+  RL_REQUIRE(is_aligned(tables.data(), kMinAlignment), InvalidArgument, "a program's address must be a multiple of {}",
              kMinAlignment);
-  root_ = verified_root<fb::Program>(tables_, "ET12");
+  root_ = verified_root<fb::Program>(tables, "ET12");
   RL_REQUIRE(root_ != nullptr, InvalidProgram,
              "the file is truncated or damaged: expected a sound FlatBuffer in its first {} bytes", table_size);
   RL_REQUIRE(root_->version() == 0, NotSupported, "expected a program of version 0, got {}", root_->version());
@@ -163,7 +170,7 @@ std::pair<std::string_view, std::string_view> Program::user_entry(size_t index) 
 
 bool Program::shares_arena(size_t index) const {
   // Our first arena holds nothing from one run to the next. In another exporter's file, any arena may.
-  return metadata_ != nullptr && (index == 0 || index + 1 == metadata_->shared_arena());
+  return (is_ours() && index == 0) || index + 1 == shared_arena_;
 }
 
 Result<Bytes> Program::load_segment(size_t index, SegmentKind kind) const {
@@ -208,16 +215,42 @@ Result<Bytes> Program::constant(size_t index, size_t size) const {
 }
 
 Result<Bytes> Program::external_tensor(std::string_view key, const TensorInfo& expected) const {
-  RL_REQUIRE(data_.has_value(), InvalidExternalData,
+  RL_REQUIRE(!data_.empty(), InvalidExternalData,
              "the weight '{}' is in a separate .ptd file; pass that file as `data`", key);
-  return data_->tensor(key, expected);
+  RL_ASSIGN(const DataFile* file, file_with(key));
+  return file->tensor(key, expected);
 }
 
 Result<Bytes> Program::named_data(std::string_view key) const {
   if (const std::optional<size_t> segment = named_segment(key)) return load_segment(*segment, SegmentKind::Named);
-  RL_REQUIRE(data_.has_value(), NotFound,
+  RL_REQUIRE(!data_.empty(), NotFound,
              "the program has no data named '{}'; if it was saved with a .ptd file, pass that as `data`", key);
-  return data_->blob(key);
+  RL_ASSIGN(const DataFile* file, file_with(key));
+  return file->blob(key);
+}
+
+// If none has the key, this gives one whose own failure will say so.
+Result<const DataFile*> Program::file_with(std::string_view key) const {
+  const DataFile* found = nullptr;
+  for (const DataFile& file : data_) {
+    if (data_.size() == 1 || !file.has(key)) continue;
+    if (found == nullptr) found = &file;
+    RL_ASSIGN(const Bytes first, found->blob(key));
+    RL_ASSIGN(const Bytes other, file.blob(key));
+    RL_REQUIRE(found == &file || std::equal(first.begin(), first.end(), other.begin(), other.end()),
+               InvalidExternalData, "two of the data files have different values for '{}'", key);
+  }
+  return found == nullptr ? &data_[0] : found;
+}
+
+Result<uint64_t> Program::fingerprint() const {
+  RL_ASSIGN(const uint64_t own, fingerprint_of(*loader_));
+  uint32_t weights = 0;  // A sum, since the files may come in any order.
+  for (const DataFile& file : data_) {
+    RL_ASSIGN(const uint32_t one, fingerprint_of(file.loader()));
+    weights += one;
+  }
+  return own << 32 | weights;
 }
 
 Result<Bytes> Program::delegate_payload(const fb::BackendDelegate& delegate) const {
@@ -228,7 +261,7 @@ Result<Bytes> Program::delegate_payload(const fb::BackendDelegate& delegate) con
 
 void Program::release(Bytes bytes) const {
   loader_->release(bytes);
-  if (data_.has_value()) data_->loader().release(bytes);
+  for (const DataFile& file : data_) file.loader().release(bytes);
 }
 
 std::optional<size_t> Program::named_segment(std::string_view key) const {

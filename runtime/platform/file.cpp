@@ -21,7 +21,7 @@ Status system_failure(const char* action) {
 
 Result<File> File::open(const char* path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  File file(::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  File file(::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), 0);
   struct stat status = {};
   if (file.descriptor_ < 0 || fstat(file.descriptor_, &status) != 0) return system_failure("open");
   RL_REQUIRE(S_ISREG(status.st_mode), AccessFailed, "expected a regular file, got {}",

@@ -13,9 +13,12 @@ namespace rushlight {
 class File {
  public:
   static Result<File> open(const char* path);
+  // Takes over a descriptor.
+  File(int descriptor, size_t size) : descriptor_(descriptor), size_(size) {}
   File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), size_(other.size_) {}
   ~File();
 
+  int descriptor() const { return descriptor_; }
   size_t size() const { return size_; }
   // Fills `buffer`, or fails.
   Status read(size_t offset, Span<std::byte> buffer) const;
@@ -23,10 +26,8 @@ class File {
   Result<Mapping> map() const;
 
  private:
-  explicit File(int descriptor) : descriptor_(descriptor) {}
-
   int descriptor_;
-  size_t size_ = 0;
+  size_t size_;
 };
 
 }  // namespace rushlight

@@ -24,6 +24,8 @@ bool acquire(std::timed_mutex& mutex, int64_t nanoseconds) {
 
 }  // namespace
 
+uint32_t fork_count() { return forks; }
+
 Lock::Lock() : forks_seen_(forks) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, count_fork); });

@@ -7,6 +7,9 @@
 
 namespace rushlight {
 
+// How many forks lie between the process that made the first Lock and this one.
+uint32_t fork_count();
+
 // A mutex that waiting threads get in turn, and that a forked child finds free, whoever held it in the parent.
 class Lock {
  public:

@@ -1,8 +1,14 @@
 #include "runtime/platform/replace_file.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/xattr.h>
+#endif
 
 #include <algorithm>
 #include <cerrno>
@@ -11,8 +17,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <vector>
 
-#include "runtime/platform/clock.h"
+#include "runtime/platform/entropy.h"
 
 namespace rushlight {
 namespace {
@@ -32,6 +39,55 @@ Status write_all(int descriptor, Span<const Span<const std::byte>> chunks) {
   return fsync(descriptor) == 0 ? Status() : system_failure();
 }
 
+// A partial file stays locked while it is written, which tells it from one that a killed save has left.
+void remove_abandoned(const std::string& folder) {
+  DIR* const listing = opendir(folder.c_str());
+  if (listing == nullptr) return;
+  while (const dirent* entry = readdir(listing)) {
+    if (fnmatch(".rushlight-*.partial", entry->d_name, 0) != 0) continue;
+    const int file = openat(dirfd(listing), entry->d_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    if (file < 0) continue;
+    if (flock(file, LOCK_SH | LOCK_NB) == 0) unlinkat(dirfd(listing), entry->d_name, 0);
+    close(file);
+  }
+  closedir(listing);
+}
+
+// Returns a descriptor, or -1.
+int create_partial(const std::string& folder, mode_t mode, std::string& path) {
+  for (;;) {
+    path = folder + ".rushlight-" + std::to_string(random_key()) + ".partial";
+    const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    // Another save may remove it just before the lock. Where there are no locks, nothing is removed.
+    if (file < 0 || flock(file, LOCK_EX) != 0 || access(path.c_str(), F_OK) == 0) return file;
+    close(file);
+  }
+}
+
+Status copy_access([[maybe_unused]] const std::string& source, const struct stat& old, int file) {
+  struct stat made = {};
+  if (fstat(file, &made) != 0) return system_failure();
+  RL_REQUIRE((made.st_uid == old.st_uid && made.st_gid == old.st_gid) || fchown(file, old.st_uid, old.st_gid) == 0,
+             AccessFailed,
+             "cannot write the file: it would lose its owner or group; remove it, or choose another name");
+#ifdef __linux__
+  constexpr char kAcl[] = "system.posix_acl_access";
+  std::vector<char> acl(size_t{1} << 16);  // The most that Linux allows.
+  const ssize_t size = getxattr(source.c_str(), kAcl, acl.data(), acl.size());
+  if (size < 0) fremovexattr(file, kAcl);  // The folder may have given it one.
+  if (size >= 0 && fsetxattr(file, kAcl, acl.data(), size, 0) != 0) return system_failure();
+#endif
+  fchmod(file, old.st_mode & 0777);  // Some file systems have no permissions.
+  return {};
+}
+
+void flush_folder(const std::string& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;  // The file is in place all the same.
+  fsync(descriptor);
+  close(descriptor);
+}
+
 }  // namespace
 
 Status replace_file(const char* path, Span<const Span<const std::byte>> chunks) {
@@ -41,16 +97,17 @@ Status replace_file(const char* path, Span<const Span<const std::byte>> chunks) 
   const bool exists = stat(target.c_str(), &old) == 0;
   RL_REQUIRE(!exists || S_ISREG(old.st_mode), AccessFailed, "cannot write the file: it is not a regular one");
 
-  const std::string partial = target.substr(0, target.rfind('/') + 1) + "." + std::to_string(getpid()) + "-" +
-                              std::to_string(monotonic_nanoseconds()) + ".partial";
-  const int descriptor = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0) return system_failure();
-  // Some file systems have no permissions, which is no reason to lose the data.
-  if (exists) fchmod(descriptor, old.st_mode & 0777);
-  Status status = write_all(descriptor, chunks);
-  if (close(descriptor) != 0 && status.ok()) status = system_failure();
+  const std::string folder = target.find('/') == std::string::npos ? "./" : target.substr(0, target.rfind('/') + 1);
+  remove_abandoned(folder);
+  std::string partial;
+  const int file = create_partial(folder, exists ? 0600 : 0666, partial);
+  if (file < 0) return system_failure();
+  Status status = exists ? copy_access(target, old, file) : Status();
+  if (status.ok()) status = write_all(file, chunks);
   if (status.ok() && std::rename(partial.c_str(), target.c_str()) != 0) status = system_failure();
   if (!status.ok()) unlink(partial.c_str());
+  close(file);
+  if (status.ok()) flush_folder(folder);
   return status;
 }
 

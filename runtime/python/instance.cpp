@@ -16,20 +16,21 @@ namespace {
 using SharedInstance = std::shared_ptr<Instance>;
 
 // A path comes as the bytes that the file system knows it by, and a file's content as a contiguous memoryview.
-Source to_source(const py::object& source) {
+Source to_source(py::handle source) {
   if (PyBytes_Check(source.ptr())) return PyBytes_AS_STRING(source.ptr());
   if (!PyMemoryView_Check(source.ptr())) throw py::type_error("expected bytes or a memoryview");
   const Py_buffer* buffer = PyMemoryView_GET_BUFFER(source.ptr());
   return Bytes(static_cast<const std::byte*>(buffer->buf), buffer->len);
 }
 
-SharedInstance load(const py::object& program, const py::object& data, int threads, size_t memory_limit,
+SharedInstance load(const py::object& program, const py::list& data, int threads, size_t memory_limit,
                     bool only_check) {
   const Source source = to_source(program);
-  const std::optional<Source> weights = data.is_none() ? std::nullopt : std::optional(to_source(data));
+  std::vector<Source> weights;
+  for (const py::handle file : data) weights.push_back(to_source(file));
   const InstanceOptions options = {builtin_operators(), builtin_backends(), threads, memory_limit, only_check};
   const auto open = [&]() -> Result<std::unique_ptr<Instance>> {
-    RL_ASSIGN(auto file, ProgramFile::open(source, weights));
+    RL_ASSIGN(auto file, ProgramFile::open(source, weights, {threads, !only_check}));
     return Instance::load(std::move(file), options);
   };
   return check(without_gil(open), "LoadError");
@@ -42,7 +43,8 @@ py::list list_of(size_t count, const Item& item) {
   return list;
 }
 
-py::dict describe_method(const MethodMeta& meta) {
+py::dict describe_method(const Method& method) {
+  const MethodMeta& meta = method.meta();
   py::dict facts;
   facts["input_dtypes"] = list_of(meta.num_inputs(), [&](size_t i) {
     const std::optional<DType> dtype = meta.input_dtype(i);
@@ -56,14 +58,9 @@ py::dict describe_method(const MethodMeta& meta) {
   facts["input_structure"] = to_str(meta.input_structure());
   facts["output_structure"] = to_str(meta.output_structure());
   facts["num_outputs"] = meta.num_outputs();
-  facts["changed_inputs"] = list_of(meta.changed_inputs().size(), [&](size_t i) { return meta.changed_inputs()[i]; });
-  py::list returned;
-  while (meta.record() == nullptr && returned.size() < meta.num_outputs()) {
-    const std::optional<size_t> input = meta.input_returned_as(returned.size());
-    if (!input) break;
-    returned.append(*input);
-  }
-  facts["returned_inputs"] = returned;
+  facts["changed_inputs"] =
+      list_of(method.changed_inputs().size(), [&](size_t i) { return method.changed_inputs()[i]; });
+  facts["first_result"] = meta.changed_inputs().size();
   return facts;
 }
 
@@ -104,11 +101,27 @@ py::object make_runner(const SharedInstance& instance, size_t index) {
 py::list list_methods(const SharedInstance& instance) {
   return list_of(instance->methods().size(), [&](size_t i) {
     const MethodMeta& meta = instance->methods()[i].meta();
-    py::dict facts = describe_method(meta);
+    py::dict facts = describe_method(instance->methods()[i]);
     facts["name"] = to_str(meta.name());
     facts["execute"] = make_runner(instance, i);
     return facts;
   });
+}
+
+py::tuple describe_values(Instance& instance, std::string_view name) {
+  const Method& method = *check(instance.method(name));
+  const MethodMeta& meta = method.meta();
+  const auto sizes = [](const Dims& dims) { return std::vector<int64_t>(dims.begin(), dims.end()); };
+  const auto input = [&](size_t i) {
+    const auto [least, most] = method.input_range(i);
+    return py::make_tuple(kind_name(*meta.input_kind(i)), sizes(least), sizes(most));
+  };
+  const auto output = [&](size_t i) {
+    const Result<TensorInfo> info = meta.output_tensor(i);
+    return py::make_tuple(kind_name(*meta.output_kind(i)), info.ok() ? dtype_name(info->dtype) : "",
+                          sizes(info.ok() ? info->sizes : Dims()));
+  };
+  return py::make_tuple(list_of(meta.num_inputs(), input), list_of(meta.num_outputs(), output));
 }
 
 py::dict user_metadata(const Instance& instance) {
@@ -127,7 +140,7 @@ void reset(Instance& instance) {
 
 void seed(Instance& instance, uint64_t number) {
   const Turn turn = wait_for_turn(instance);
-  instance.generator() = Generator(number);
+  instance.seed(number);
 }
 
 py::bytes snapshot(Instance& instance) {
@@ -148,6 +161,7 @@ void restore(Instance& instance, const py::bytes& saved) {
 void bind_instance(py::module_& module) {
   py::class_<Instance, SharedInstance>(module, "Instance")
       .def("methods", list_methods)
+      .def("describe_values", describe_values)
       .def("metadata", user_metadata)
       .def("reset", reset)
       .def("seed", seed)

@@ -1,3 +1,5 @@
+#include <pybind11/stl.h>
+
 #include <algorithm>
 #include <deque>
 #include <vector>
@@ -5,6 +7,7 @@
 #include "runtime/core/generator.h"
 #include "runtime/executor/single_call.h"
 #include "runtime/kernels/registry.h"
+#include "runtime/platform/entropy.h"
 #include "runtime/platform/heap.h"
 #include "runtime/platform/thread_count.h"
 #include "runtime/platform/thread_pool.h"
@@ -79,14 +82,14 @@ class Arguments {
 };
 
 // Returns copies of the arguments that the operator writes.
-py::list call(const std::string& name, const py::tuple& objects, int threads, uint64_t seed) {
+py::list call(const std::string& name, const py::tuple& objects, int threads, std::optional<uint64_t> seed) {
   const Operator* op = find_operator(builtin_operators(), name, "");
   if (op == nullptr || objects.size() != parameter_count(*op)) throw py::value_error("no such operator and arguments");
   Arguments storage;
   std::vector<Value*> args;
   for (const py::handle object : objects) args.push_back(storage.read(object, parameter_letter(*op, args.size())));
   static const int default_threads = default_thread_count();
-  Generator generator(seed);
+  Generator generator = seed ? Generator(*seed) : keyed_generator(random_key());
   const Environment environment = {
       {}, {}, &process_pool(), std::min(threads > 0 ? threads : default_threads, kMaxWorkers), &generator};
   HeapAllocator heap;

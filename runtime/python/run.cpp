@@ -129,7 +129,7 @@ py::object run(Instance& instance, Method& method, py::handle inputs, double tim
   }));
   const Loans loans{method};
   check(status);
-  check(instance.check_room_for_outputs(method, num_outputs));
+  check(instance.check_outputs(method, num_outputs));
   for (size_t i = 0; i < num_outputs; ++i) {
     if (PyList_GET_ITEM(outputs.ptr(), i) != nullptr) continue;
     PyList_SET_ITEM(outputs.ptr(), i, to_python(method.output(i)).release().ptr());

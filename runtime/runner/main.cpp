@@ -1,9 +1,10 @@
-// rushlight-run: runs a .pte file on .npy files, through the C API alone.
+// rushlight-run: runs a .pte file on .npy files, through the C API.
 #include <getopt.h>
 
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,8 @@ With inputs for several runs it makes them in turn, keeping the state and number
 
   -m, --method NAME     the method to run (default: forward)
   -o, --output PREFIX   write PREFIX0.npy, PREFIX1.npy and so on (default: out)
-  -d, --data FILE.ptd   the weights of a program that was saved without them
+  -d, --data FILE.ptd   the weights of a program that was saved without them; can be repeated
+  -s, --seed N          start the model's random numbers as torch.manual_seed(N) does
   -j, --threads N       the most threads to use (default: the cores available)
   -t, --timeout SECONDS give up on a run after this long
   -h, --help
@@ -30,6 +32,8 @@ struct Request {
   const char* method = "forward";
   std::string prefix = "out";
   rushlight_options options = RUSHLIGHT_DEFAULT_OPTIONS;
+  std::vector<const char*> data;
+  std::optional<uint64_t> seed;
   double timeout = 0;
   const char* model = nullptr;
   std::vector<std::string> inputs;
@@ -57,19 +61,24 @@ double positive_number(const char* text, bool is_whole) {
   return number;
 }
 
+uint64_t seed_from(const char* text) {
+  char* end = nullptr;
+  const uint64_t seed = std::strtoull(text, &end, 10);
+  if (end == text || *end != '\0') quit(std::string("expected a whole number, got '") + text + "'", 2);
+  return seed;
+}
+
 Request parse(int argc, char** argv) {
-  const option names[] = {{"method", required_argument, nullptr, 'm'},
-                          {"output", required_argument, nullptr, 'o'},
-                          {"data", required_argument, nullptr, 'd'},
-                          {"threads", required_argument, nullptr, 'j'},
-                          {"timeout", required_argument, nullptr, 't'},
-                          {"help", no_argument, nullptr, 'h'},
-                          {}};
+  const option names[] = {{"method", required_argument, nullptr, 'm'},  {"output", required_argument, nullptr, 'o'},
+                          {"data", required_argument, nullptr, 'd'},    {"seed", required_argument, nullptr, 's'},
+                          {"threads", required_argument, nullptr, 'j'}, {"timeout", required_argument, nullptr, 't'},
+                          {"help", no_argument, nullptr, 'h'},          {}};
   Request request;
-  for (int letter = 0; (letter = getopt_long(argc, argv, "m:o:d:j:t:h", names, nullptr)) != -1;) {
+  for (int letter = 0; (letter = getopt_long(argc, argv, "m:o:d:s:j:t:h", names, nullptr)) != -1;) {
     if (letter == 'm') request.method = optarg;
     if (letter == 'o') request.prefix = optarg;
-    if (letter == 'd') request.options.data_path = optarg;
+    if (letter == 'd') request.data.push_back(optarg);
+    if (letter == 's') request.seed = seed_from(optarg);
     if (letter == 'j') request.options.threads = static_cast<int32_t>(positive_number(optarg, true));
     if (letter == 't') request.timeout = positive_number(optarg, false);
     if (letter == 'h') std::exit(std::fputs(kUsage, stdout) < 0 ? 1 : 0);
@@ -83,7 +92,11 @@ Request parse(int argc, char** argv) {
 
 void run(const Request& request) {
   rushlight_module* module = nullptr;
-  check(rushlight_load(request.model, &request.options, &module));
+  rushlight_options options = request.options;
+  options.data_paths = request.data.data();
+  options.num_data_paths = request.data.size();
+  check(rushlight_load(request.model, &options, &module));
+  if (request.seed) check(rushlight_seed(module, *request.seed));
   std::vector<int32_t> kinds;
   for (rushlight_value input; rushlight_describe_input(module, request.method, kinds.size(), &input) == RUSHLIGHT_OK;) {
     kinds.push_back(input.kind);

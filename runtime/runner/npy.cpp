@@ -7,6 +7,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "runtime/platform/replace_file.h"
+
 namespace rushlight::runner {
 namespace {
 
@@ -151,18 +153,12 @@ std::string write_npy(const std::string& path, const rushlight_value& value) {
   header.insert(
       0, std::string(kMagic) + '\1' + '\0' + static_cast<char>(header.size()) + static_cast<char>(header.size() >> 8));
 
-  // A failure leaves no half-written file.
-  const std::string partial = path + ".partial";
-  std::FILE* const file = std::fopen(partial.c_str(), "wb");
-  if (file == nullptr) return std::strerror(errno);
-  const auto write = [&](std::string_view part) {
-    return part.empty() || std::fwrite(part.data(), part.size(), 1, file) == 1;
+  const auto bytes = [](std::string_view part) {
+    return Span<const std::byte>(reinterpret_cast<const std::byte*>(part.data()), part.size());
   };
-  const bool written = write(header) && write(elements);
-  if (std::fclose(file) == 0 && written && std::rename(partial.c_str(), path.c_str()) == 0) return "";
-  std::string failure = std::strerror(errno);
-  std::remove(partial.c_str());
-  return failure;
+  const Span<const std::byte> chunks[] = {bytes(header), bytes(elements)};
+  const Status status = replace_file(path.c_str(), chunks);
+  return status.ok() ? "" : status.message();
 }
 
 }  // namespace rushlight::runner

@@ -172,6 +172,11 @@ def spinner():
     return b.output(count)
 
 
+def without_checksum(content):
+    """As another exporter writes it, so that a test's changes reach the checks behind the checksum."""
+    return content[:56] + bytes(24) + content[80:]
+
+
 def _store(array, segment, entries):
     entries.offsets.append(len(segment))
     segment += array.tobytes() + bytes(-array.nbytes % 16)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -41,11 +42,28 @@ def test_gives_the_recorded_outputs(name, threads):
                     np.testing.assert_array_equal(got, expected, strict=True)
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if "forward" in CASES[name]["methods"]])
+def test_only_a_file_with_state_minds_a_run_that_ends_early(name):
+    module, seen = load(name), []
+    module._run_traced("forward", recorded(name, "forward", 0, "in"), lambda index, _: seen.append(index))
+    with pytest.raises(IndexError):
+        module._run_traced("forward", recorded(name, "forward", 0, "in"), lambda *_: (seen.pop(), seen[-1]))
+    with pytest.raises(rushlight.RunError, match="half written") if name.startswith("state") else nullcontext():
+        module.run("forward", recorded(name, "forward", 0, "in"))
+
+
 def test_a_changed_input_is_changed_for_the_caller_and_listed_only_by_run():
     changed, result = recorded("input_mutation", "forward", 0, "out")
     inputs = recorded("input_mutation", "forward", 0, "in")
     np.testing.assert_allclose(load("input_mutation")(*inputs), result, rtol=1e-6)
     np.testing.assert_allclose(inputs[0], changed, rtol=1e-6)
+
+
+def test_a_changed_input_must_be_writable_and_apart():
+    x, y = recorded("input_mutation", "forward", 0, "in")
+    for inputs, words in [((x, x), "shares its memory"), ((np.broadcast_to(x, x.shape), y), "writable")]:
+        with pytest.raises(rushlight.RunError, match=words):
+            load("input_mutation")(*inputs)
 
 
 def test_a_program_without_its_weights_says_where_they_go():

@@ -83,6 +83,7 @@ def test_state_starts_as_exported_and_is_shared_by_methods():
 def test_methods_of_another_exporters_file_keep_their_own_state():
     b = accumulator()
     b.metadata = None
+    b.plan.non_const_buffer_sizes[2] += 64  # A second arena of one size in all methods is a shared one.
     module = load(b.build())
     module([1, 2])
     assert module.run("peek")[0].tolist() == [10, 20]

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 from rushlight import RunError, load
-from rushlight.runtime import structure
 from rushlight.runtime.tests.programs import Builder, doubler, identity
-from rushlight.schema import metadata
+from rushlight.schema import metadata, structure
 from rushlight.schema import program as pte
 from rushlight.schema.metadata import GuardOp, GuardStep
 
@@ -66,7 +65,7 @@ def test_every_element_size_is_copied_through_strides(dtype):
     [
         ([], "forward: expected 1 input, got 0"),
         ([X, X], "expected 1 input, got 2"),
-        (X, "expected a list of inputs, got ndarray"),
+        (X, "expected a list or a mapping of inputs, got ndarray"),
         ([X[0]], r"forward, input 0 \(x\): expected float32\[2, 3, 4\], got float32\[3, 4\]"),
         ([X[:1]], r"expected float32\[2, 3, 4\], got float32\[1, 3, 4\]"),
         ([X.astype(np.float64)], r"expected float32, got float64\[2, 3, 4\]; convert it with .astype\('float32'\)"),

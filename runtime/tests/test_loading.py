@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rushlight import LoadError, RunError, load
-from rushlight.runtime.tests.programs import Builder, doubler
+from rushlight.runtime.tests.programs import Builder, doubler, without_checksum
 from rushlight.schema import metadata
 from rushlight.schema import program as pte
 
@@ -33,10 +33,9 @@ def test_bytes_may_change_after_the_load():
     [
         (b"", "at least 64 bytes, got 0"),
         (GOOD[: len(GOOD) // 2], "truncated"),
-        (GOOD[:-1], f"truncated: expected {len(GOOD)} bytes, got {len(GOOD) - 1}"),
+        (GOOD[:-1], f"truncated or damaged: expected {len(GOOD)} bytes, got {len(GOOD) - 1}"),
         (GOOD.replace(b"ET12", b"ET99"), "format ET12, got ET99"),
-        (b"PK\3\4" + bytes(100), "zip archive"),
-        (b"version https://git-lfs" + bytes(100), "Git LFS pointer"),
+        (without_checksum(GOOD)[:-1], f"truncated: expected {len(GOOD)} bytes, got {len(GOOD) - 1}"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -118,7 +117,7 @@ def test_weights_come_from_a_data_file(tmp_path):
         (with_weight(np.float32([1, 2]), "v").build_data(), "no entry 'w'"),
         (with_weight(np.int32([1, 2])).build_data(), r"should be float32\[2\] .* has int32\[2\]"),
         (with_weight(np.float32([1, 2])).build_data()[:-1], "truncated"),
-        (GOOD, "expected a .ptd file, .* got a .pte file"),
+        (GOOD, "expected a .ptd file, .* got a .pte program"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -134,7 +133,7 @@ def test_weights_and_arenas_may_lie_past_4_gb(tmp_path):
     weight = b.constant(np.float32([0, 0]))
     b.output(b.add(weight, weight, b.tensor(2)))
     b.program.constant_segment.offsets[1] = far
-    content = b.build()
+    content = without_checksum(b.build())
     # Stretch the constant segment over a hole in the file.
     small, large = struct.pack("<Q", 16), struct.pack("<Q", far + 16)
     base = struct.unpack_from("<Q", content, 24)[0]

@@ -114,14 +114,6 @@ for attempt in [lambda: rushlight.load(sys.argv[1]), lambda: module(x)]:
     assert run_script(script, tmp_path / "m.pte").stdout.split() == ["LoadError", "True", "RunError", "True"]
 
 
-def test_a_small_file_may_be_overwritten_while_it_is_loaded(tmp_path):
-    (tmp_path / "m.pte").write_bytes(accumulator().build())
-    module = load(tmp_path / "m.pte")
-    (tmp_path / "m.pte").write_bytes(b"")
-    module.reset()
-    assert module([1, 1]).tolist() == [11, 21]
-
-
 def test_outputs_outlive_their_module_and_a_module_its_mapped_file(tmp_path):
     (tmp_path / "m.pte").write_bytes(accumulator().build() + bytes(2**20))
     module = load(tmp_path / "m.pte")

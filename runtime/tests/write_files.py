@@ -33,6 +33,7 @@ def changer():
     even = [step(op.INPUT_SIZE, 0, 0), step(op.CONSTANT, 2), step(op.MOD), step(op.NOT)]
     b.record.guards.append(metadata.Guard("len(x) % 2 == 0", even))
     b.record.changed_inputs.append(0)
+    b.record.result_names += ["count", "share", "flag", "text", "nothing"]
     b.metadata.entries.append(metadata.Entry("labels", "cat,dog"))
     return b.output(b.add(x, b.constant(np.float32([10]), "w"), b.tensor(4, dynamic=True)), 3, 0.5, True, "text", None)
 

@@ -4,12 +4,16 @@
 #include <cmath>
 #include <cstring>
 
+#include "runtime/loader/file_kind.h"
+#include "runtime/loader/flatbuffer.h"
 #include "runtime/training/tensor_file.h"
 
 namespace rushlight {
 namespace {
 
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
+constexpr char kFrozenKey[] = "rushlight/frozen";
+constexpr char kConstantsKey[] = "rushlight/constants";
 // Keeps the count of steps from overflowing.
 constexpr int64_t kMaxSteps = int64_t{1} << 62;
 
@@ -41,6 +45,23 @@ Status read(const DataFile& file, Span<const Weight> entries) {
 std::vector<Weight> joined(std::vector<Weight> first, const std::vector<Weight>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
+}
+
+// A slip in a name should not cost the user a model. What can't be read is left for the writer to judge.
+Status check_replaceable(const char* path) {
+  const Result<File> file = File::open(path);
+  std::byte room[64];
+  const Span<std::byte> start(room, file.ok() ? std::min(file->size(), sizeof room) : 0);
+  if (!file.ok() || !file->read(0, start).ok() || describe_file(start) == nullptr) return {};
+  const std::string_view described = describe_file(start);
+  std::string_view kind = described.substr(0, described.find(';'));
+  if (start.size() >= 8 && tag_at(start, 4) == "FT01") {
+    Result<MmapLoader> loader = MmapLoader::open(path);
+    const Result<DataFile> data = loader.ok() ? DataFile::load(*loader) : loader.status();
+    if (!data.ok() || data->is_checkpoint()) return {};
+    kind = "a program's .ptd file of weights";
+  }
+  return fail(Error::AccessFailed, "cannot write the file: it is {}; remove it, or choose another name", kind);
 }
 
 }  // namespace
@@ -105,8 +126,17 @@ std::vector<Weight> Checkpoint::slots(const Trainer& trainer) {
 }
 
 Status Checkpoint::save(const Trainer& trainer, const char* path) {
+  RL_TRY(require_whole(trainer.instance_.condition()));
+  RL_TRY(with_context(trainer.check_finite(trainer.joint_.weights(), 0), "no checkpoint was written"));
+  RL_TRY(with_context(check_replaceable(path), "{}", path));
   Progress progress(trainer);
   std::vector<Weight> entries = joined(joined(progress.entries(), trainer.joint_.weights()), slots(trainer));
+  uint32_t constants = trainer.joint_.digest_constants();
+  entries.push_back(vector_entry(kConstantsKey, DType::Int32, sizeof constants, &constants));
+  if (const auto frozen = trainer.joint_.frozen_weights()) {
+    entries.push_back(vector_entry(kFrozenKey, DType::Int32, frozen->size() * sizeof(uint32_t),
+                                   const_cast<uint32_t*>(frozen->data())));
+  }
   const Program& program = trainer.instance_.program();
   for (size_t i = 0; i < program.num_user_entries(); ++i) {
     const auto [key, value] = program.user_entry(i);
@@ -125,18 +155,43 @@ Status Checkpoint::restore(Trainer& trainer, const char* path, bool weights_only
   return with_context(restore_file(), "{}", path);
 }
 
+Status Checkpoint::check_frozen_weights(const Trainer& trainer, const DataFile& file) {
+  const std::optional<Span<const uint32_t>> frozen = trainer.joint_.frozen_weights();
+  const bool by_name = frozen && file.has(kFrozenKey);
+  const uint32_t constants = by_name ? 0 : trainer.joint_.digest_constants();
+  const Span<const uint32_t> own = by_name ? *frozen : Span<const uint32_t>(&constants, 1);
+  RL_ASSIGN(const Bytes saved, file.blob(by_name ? kFrozenKey : kConstantsKey));
+  const Bytes expected(reinterpret_cast<const std::byte*>(own.data()), own.size() * sizeof(uint32_t));
+  RL_REQUIRE(
+      std::equal(saved.begin(), saved.end(), expected.begin(), expected.end()), InvalidExternalData,
+      "the checkpoint belongs to other weights: it was trained beside frozen ones that differ from this program's");
+  return {};
+}
+
 Status Checkpoint::restore_from(Trainer& trainer, const DataFile& file, bool weights_only) {
   Progress progress(trainer);
   const int64_t num_weights = progress.num_weights;
   const Weight version[] = {progress.version_entry()};
   RL_REQUIRE(read(file, version).ok(), InvalidExternalData, "this .ptd file is not a checkpoint");
-  RL_REQUIRE(progress.version == kVersion, NotSupported,
-             "the checkpoint has version {}, but this release reads version {}", progress.version, kVersion);
+  RL_REQUIRE(progress.version >= 1 && progress.version <= kVersion, NotSupported,
+             "the checkpoint has version {}, but this release reads up to version {}", progress.version, kVersion);
   RL_TRY(read(file, progress.entries()));
   RL_REQUIRE(progress.num_weights == num_weights, InvalidExternalData,
              "the checkpoint is of another program: it has {} weights, not {}", progress.num_weights, num_weights);
+  if (progress.version >= 2) RL_TRY(check_frozen_weights(trainer, file));
+  // A checkpoint lacks the state that only other methods use, so if that is half written it starts afresh.
+  StateCondition& condition = trainer.instance_.condition();
+  const auto take = [&](const std::vector<Weight>& entries) -> Status {
+    RL_TRY(read(file, entries));
+    trainer.magnitudes_ = {};
+    if (condition == StateCondition::Whole) return {};
+    condition = StateCondition::HalfRun;
+    if (trainer.joint_.learned()) RL_TRY(trainer.instance_.reset_state());
+    condition = StateCondition::Whole;
+    return read(file, entries);
+  };
   if (weights_only) {
-    RL_TRY(read(file, trainer.joint_.weights()));
+    RL_TRY(take(trainer.joint_.weights()));
     for (const Weight& slot : slots(trainer)) HeapAllocator::clear({slot.tensor.data(), slot.tensor.nbytes()});
     trainer.steps_ = 0;
     return {};
@@ -146,12 +201,13 @@ Status Checkpoint::restore_from(Trainer& trainer, const DataFile& file, bool wei
   RL_REQUIRE(std::strcmp(saved.description(), trainer.optimizer_.description()) == 0, InvalidExternalData,
              "the checkpoint is of {}, but the trainer has {}: use that optimizer, or restore the weights only",
              saved.description(), trainer.optimizer_.description());
-  RL_TRY(read(file, joined(trainer.joint_.weights(), slots(trainer))));
+  RL_TRY(take(joined(trainer.joint_.weights(), slots(trainer))));
   trainer.optimizer_ = saved;
   trainer.steps_ = progress.steps;
-  Generator& generator = trainer.instance_.generator();
+  Generator generator;
   generator.engine = progress.engine;
   generator.spare_normal = std::isnan(progress.spare_normal) ? std::nullopt : std::optional(progress.spare_normal);
+  trainer.instance_.resume(generator);
   return {};
 }
 

@@ -15,6 +15,7 @@ class Checkpoint {
  private:
   struct Progress;
 
+  static Status check_frozen_weights(const Trainer& trainer, const DataFile& file);
   static std::vector<Weight> slots(const Trainer& trainer);
 };
 

@@ -5,6 +5,8 @@
 #include <set>
 
 #include "runtime/loader/flatbuffer.h"
+#include "runtime/platform/crc32.h"
+#include "schema/metadata_generated.h"
 #include "schema/program_generated.h"
 
 namespace rushlight {
@@ -113,6 +115,42 @@ std::vector<Weight> JointMethod::weights() const {
   std::vector<Weight> all = parameters;
   all.insert(all.end(), buffers.begin(), buffers.end());
   return all;
+}
+
+std::optional<std::vector<Bytes>> JointMethod::learned() const {
+  const fb::metadata::MethodRecord* record = method->meta().record();
+  const Tables<fb::metadata::TrainingBuffer> listed = items(record == nullptr ? nullptr : record->training_buffers());
+  if (listed.size() == 0 && !buffers.empty()) return std::nullopt;
+  std::set<std::string_view> passing;
+  for (const fb::metadata::TrainingBuffer& buffer : listed) {
+    if (!buffer.is_learned()) passing.insert(text(buffer.name()));
+  }
+  std::vector<Bytes> kept;
+  for (const auto& [name, tensor] : weights()) {
+    if (passing.count(name) == 0) kept.emplace_back(tensor.data(), tensor.nbytes());
+  }
+  return kept;
+}
+
+std::optional<Span<const uint32_t>> JointMethod::frozen_weights() const {
+  const fb::metadata::MethodRecord* record = method->meta().record();
+  if (record == nullptr || record->frozen_weights() == nullptr) return std::nullopt;
+  return items(record->frozen_weights());
+}
+
+uint32_t JointMethod::digest_constants() const {
+  std::set<std::pair<const std::byte*, size_t>> constants;
+  const Tables<fb::EValue> sources = items(method->meta().plan().values());
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const fb::Tensor* source = sources[i].val_as_Tensor();
+    if (source == nullptr || (source->data_buffer_idx() == 0 && source->extra_tensor_info() == nullptr)) continue;
+    const Tensor& tensor = method->value(i).tensor();
+    if (tensor.is_read_only() && tensor.is_dense_in(tensor.dim_order()))
+      constants.emplace(tensor.data(), tensor.nbytes());
+  }
+  uint32_t digest = 0;
+  for (const auto& [data, size] : constants) digest += crc32({data, size});
+  return digest;
 }
 
 Result<double> JointMethod::loss() const {

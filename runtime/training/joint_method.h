@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,13 @@ struct JointMethod {
 
   // The parameters, and then the buffers.
   std::vector<Weight> weights() const;
+  // The parameters, and the buffers that only training changes. Nothing if the file does not say which those are.
+  std::optional<std::vector<Bytes>> learned() const;
+  // Digests of the weights that are not trained, which stay the same when the model is exported again. Nothing if the
+  // file has none.
+  std::optional<Span<const uint32_t>> frozen_weights() const;
+  // A digest of the constants as this file stores them.
+  uint32_t digest_constants() const;
 
   // These two read the outputs of the last run.
   Result<double> loss() const;

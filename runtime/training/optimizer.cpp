@@ -60,7 +60,7 @@ Span<const char* const> Optimizer::slot_names() const {
   return {kAdamSlots, amsgrad ? 3U : 2U};
 }
 
-Update::Update(const Optimizer& optimizer, int64_t step, double gradient_norm) {
+Update::Update(const Optimizer& optimizer, int64_t step, double gradient_norm) : gradient_norm_(gradient_norm) {
   const double clip = std::min(1.0, optimizer.max_grad_norm / (gradient_norm + 1e-6));
   const auto scale = static_cast<float>(optimizer.maximize ? -clip : clip);
   using Factors = decltype(factors_);
@@ -74,6 +74,19 @@ void Update::apply(const float* gradient, float* weight, const Optimizer::Slots&
   } else if (const auto* adam = std::get_if<compute::AdamUpdate>(&factors_)) {
     compute::update_row(*adam, gradient, weight, slots[0], slots[1], slots[2], n);
   }
+}
+
+Magnitudes Update::grow(Magnitudes before) const {
+  if (const auto* sgd = std::get_if<compute::SgdUpdate>(&factors_)) {
+    const double slope = gradient_norm_ + sgd->weight_decay * before.weights;
+    const double speed = sgd->momentum * before.slots + std::abs(sgd->gradient_share) * slope;
+    const double step = slope + (1.0 + sgd->momentum) * speed;
+    return {std::max(step, before.weights + sgd->lr * step), speed};
+  }
+  const compute::AdamUpdate& adam = *std::get_if<compute::AdamUpdate>(&factors_);
+  const double slots = std::max({before.slots, gradient_norm_, gradient_norm_ * gradient_norm_});
+  const double step = slots / adam.eps;
+  return {std::max(step, before.weights * std::abs(adam.weight_scale) + adam.step_size * step), slots};
 }
 
 }  // namespace rushlight

@@ -41,14 +41,23 @@ struct Optimizer {
   bool amsgrad = false;
 };
 
+// No weight, and no number in a slot, is larger than these.
+struct Magnitudes {
+  double weights = std::numeric_limits<double>::infinity();
+  double slots = std::numeric_limits<double>::infinity();
+};
+
 // One step of an optimizer, to be applied to each run of weights.
 class Update {
  public:
   // `step` counts from 1, and `gradient_norm` is that of all gradients together.
   Update(const Optimizer& optimizer, int64_t step, double gradient_norm);
   void apply(const float* gradient, float* weight, const Optimizer::Slots& slots, int64_t n) const;
+  // What the magnitudes can become. They also cover every number that arises on the way.
+  Magnitudes grow(Magnitudes before) const;
 
  private:
+  double gradient_norm_;
   std::variant<compute::SgdUpdate, compute::AdamUpdate> factors_;
 };
 

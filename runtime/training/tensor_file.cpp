@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "runtime/loader/checksum.h"
+#include "runtime/platform/crc32.h"
 #include "runtime/platform/replace_file.h"
 #include "schema/flat_tensor_generated.h"
 
@@ -15,14 +17,15 @@ constexpr std::byte kZeros[kAlignment] = {};
 struct Header {
   char magic[4] = {'F', 'H', '0', '1'};
   uint32_t length = 40;
-  uint64_t tables_offset = 0;
+  uint64_t tables_offset = 48;
   uint64_t tables_size = 0;
   uint64_t segment_base = 0;
   uint64_t segments_size = 0;
   uint64_t padding = 0;
+  Checksum checksum;
 };
-static_assert(sizeof(Header) == 48);
 constexpr size_t kPrefixSize = 8;
+static_assert(kPrefixSize + offsetof(Header, checksum) == Checksum::kStart);
 
 size_t padding_after(size_t size) { return (kAlignment - size % kAlignment) % kAlignment; }
 
@@ -53,8 +56,7 @@ Status write_tensor_file(const char* path, Span<const Weight> tensors) {
   Header header;
   header.segments_size = build_tables(builder, tensors);
   const size_t end = sizeof header + builder.GetSize();
-  header.tables_offset = sizeof header;
-  header.tables_size = builder.GetSize();
+  header.tables_size = end - header.tables_offset;
   header.segment_base = end + padding_after(end);
   // Only the root's offset counts from the start of the file.
   uint8_t* const start = builder.GetBufferPointer();
@@ -69,6 +71,13 @@ Status write_tensor_file(const char* path, Span<const Weight> tensors) {
     chunks.emplace_back(kZeros, padding_after(last_size));
     last_size = chunks.emplace_back(weight.tensor.data(), weight.tensor.nbytes()).size();
   }
+  header.checksum.file_size = header.segment_base + header.segments_size;
+  const size_t before = Checksum::kCrcStart - kPrefixSize;
+  const size_t after = Checksum::kCrcEnd - kPrefixSize;
+  uint32_t crc = crc32(chunks[1].subspan(0, before), crc32(chunks[0]));
+  crc = crc32(chunks[1].subspan(after, sizeof header - after), crc);
+  for (size_t i = 2; i < chunks.size(); ++i) crc = crc32(chunks[i], crc);
+  header.checksum.crc = crc;
   return replace_file(path, chunks);
 }
 

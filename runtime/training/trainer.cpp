@@ -2,15 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "runtime/compute/tasks.h"
 #include "runtime/platform/thread_pool.h"
+#include "runtime/training/finite.h"
 
 namespace rushlight {
 namespace {
 
 // Enough to outweigh the cost of a task, and few enough for a float32 sum.
 constexpr int64_t kPieceSize = 8192;
+// So far below the largest float32 that no rounding reaches it.
+constexpr double kSafeMagnitude = 1e30;
 
 }  // namespace
 
@@ -20,6 +24,8 @@ Result<std::unique_ptr<Trainer>> Trainer::create(Instance& instance, std::string
   RL_ASSIGN(JointMethod joint, JointMethod::find(instance, method));
   std::unique_ptr<Trainer> trainer(new Trainer(instance, std::move(joint), optimizer));
   RL_TRY(with_context(trainer->allocate(), "the optimizer's state"));
+  for (const Weight& weight : trainer->joint_.weights()) trainer->starts_finite_.push_back(is_finite(weight.tensor));
+  instance.keep_on_reset(trainer->joint_.learned());
   return trainer;
 }
 
@@ -84,18 +90,63 @@ Result<double> Trainer::measure() {
                std::string_view(joint_.parameters[piece.parameter].name));
     squares += piece.squares;
   }
+  RL_TRY(with_context(check_finite(joint_.buffers, joint_.parameters.size()), "the step was undone"));
+
+  const Update update(optimizer_, steps_ + 1, std::sqrt(squares));
+  const Magnitudes bounds = update.grow(magnitudes_);
+  if (bounds.weights < kSafeMagnitude && bounds.slots < kSafeMagnitude) {
+    magnitudes_ = bounds;
+  } else {
+    RL_TRY(try_update(update));
+  }
   gradient_norm_ = std::sqrt(squares);
   return loss;
+}
+
+// `first` is the position of the first among all the weights.
+Status Trainer::check_finite(Span<const Weight> weights, size_t first) const {
+  for (size_t i = 0; i < weights.size(); ++i) {
+    RL_REQUIRE(!starts_finite_[first + i] || is_finite(weights[i].tensor), NotFinite, "{} is not finite",
+               std::string_view(weights[i].name));
+  }
+  return {};
+}
+
+// An update can't be undone, so one that might overflow is first made on copies. That also measures the magnitudes.
+Status Trainer::try_update(const Update& update) {
+  std::vector<float> copies((1 + Optimizer::kMaxSlots) * kPieceSize);
+  Magnitudes found = {0, 0};
+  for (const Piece& piece : pieces_) {
+    const Weight& weight = joint_.parameters[piece.parameter];
+    float* next = copies.data();
+    const auto copy = [&](const float* source) { return std::exchange(next, std::copy_n(source, piece.size, next)); };
+    float* const weights = copy(weight.tensor.data<float>() + piece.offset);
+    Optimizer::Slots slots = slots_of(piece);
+    for (float*& slot : slots) slot = slot == nullptr ? nullptr : copy(slot);
+    update.apply(gradients_[piece.parameter] + piece.offset, weights, slots, piece.size);
+    const double of_weights = std::sqrt(compute::sum_of_squares(weights, piece.size));
+    const double of_slots = std::sqrt(compute::sum_of_squares(weights + piece.size, next - weights - piece.size));
+    if (!starts_finite_[piece.parameter] && !std::isfinite(of_weights + of_slots)) found = {};
+    RL_REQUIRE(!starts_finite_[piece.parameter] || std::isfinite(of_weights + of_slots), NotFinite,
+               "the update of {} is not finite, so the weights were left as they were", std::string_view(weight.name));
+    found = {std::max(found.weights, of_weights), std::max(found.slots, of_slots)};
+  }
+  magnitudes_ = found;
+  return {};
+}
+
+Optimizer::Slots Trainer::slots_of(const Piece& piece) const {
+  Optimizer::Slots slots = slots_[piece.parameter];
+  for (float*& slot : slots) slot = slot == nullptr ? nullptr : slot + piece.offset;
+  return slots;
 }
 
 void Trainer::update() {
   const Update update(optimizer_, ++steps_, gradient_norm_);
   const auto apply = [&](int64_t index, float* /*scratch*/, int64_t /*memo*/) {
     const Piece& piece = pieces_[index];
-    Optimizer::Slots slots = slots_[piece.parameter];
-    for (float*& slot : slots) slot = slot == nullptr ? nullptr : slot + piece.offset;
     update.apply(gradients_[piece.parameter] + piece.offset,
-                 joint_.parameters[piece.parameter].tensor.data<float>() + piece.offset, slots, piece.size);
+                 joint_.parameters[piece.parameter].tensor.data<float>() + piece.offset, slots_of(piece), piece.size);
   };
   compute::share_out(threads_, threads_.workers, static_cast<int64_t>(pieces_.size()), apply);
 }

@@ -16,13 +16,17 @@ class Trainer {
                                                  const Optimizer& optimizer);
 
   // Has `run()` execute the joint method on a batch, updates the parameters, and returns the loss from before that.
-  // A step that fails, as one does if its loss or a gradient is not finite, changes nothing.
+  // A step that fails changes nothing. One does if its loss or a gradient is not finite, or if it would leave a weight,
+  // a buffer or the optimizer's state so.
   template <class Run>
   Result<double> step(const Run& run) {
+    RL_TRY(require_whole(instance_.condition()));
     remember_state();
     const Status status = run();
     const Result<double> loss = status.ok() ? measure() : status;
+    instance_.condition() = StateCondition::HalfTrained;
     loss.ok() ? update() : roll_back();
+    instance_.condition() = StateCondition::Whole;
     return loss;
   }
 
@@ -49,6 +53,9 @@ class Trainer {
   void remember_state();
   void roll_back();
   Result<double> measure();
+  Status check_finite(Span<const Weight> weights, size_t first) const;
+  Status try_update(const Update& update);
+  Optimizer::Slots slots_of(const Piece& piece) const;
   void update();
 
   Instance& instance_;
@@ -56,6 +63,8 @@ class Trainer {
   Optimizer optimizer_;
   int64_t steps_ = 0;
   double gradient_norm_ = 0;
+  Magnitudes magnitudes_;
+  std::vector<bool> starts_finite_;  // For each weight. A mask or a running maximum may not.
 
   HeapAllocator heap_;
   Workspace threads_;

@@ -98,6 +98,7 @@ def test_inline_payloads_take_the_alignment_asked_for(segments):
 
 def test_the_older_short_header():
     data = bytearray(pack(p.Program(), [[b"abc"]]))
+    data[56:80] = bytes(24)  # Such files have no checksum.
     struct.pack_into("<I", data, 12, 24)
     assert container.read_program(data).segments == [b"abc"]
     struct.pack_into("<I", data, 12, 23)

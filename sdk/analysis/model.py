@@ -1,16 +1,13 @@
 """The file that a report is about."""
 
-import itertools
 import os
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 from rushlight import runtime
 from rushlight.errors import LoadError
-from rushlight.runtime import structure
 from rushlight.runtime.module import check
-from rushlight.schema import bundled_program, etdump, flat_tensor
+from rushlight.schema import bundled_program, etdump, flat_tensor, structure
 from rushlight.schema.container import read_program, view_of
 from rushlight.schema.metadata import Metadata, MethodRecord
 from rushlight.schema.program import ExecutionPlan
@@ -82,8 +79,8 @@ class Model:
     def results(self, plan: ExecutionPlan) -> dict[str, int]:
         """The values that a run returns, each under its key if the model returns a dict, and else as output<i>."""
         values = plan.outputs[len(self.record(plan).changed_inputs) :]
-        names = _output_paths(plan)
-        if len(set(names)) != len(names) or len(names) != len(values) or any(not n or n[0].isdigit() for n in names):
+        names = _result_names(plan)
+        if len(names) != len(values):
             names = [f"output{position}" for position in range(len(values))]
         return dict(zip(names, values, strict=True))
 
@@ -95,15 +92,10 @@ def _refuse_relatives(buffer: memoryview) -> None:
         raise LoadError("expected a program, got a file of weights. Give it with its program, as --data FILE")
 
 
-def _output_paths(plan: ExecutionPlan) -> list[str]:
+def _result_names(plan: ExecutionPlan) -> list[str]:
     try:
-        return [*_leaves(structure.parse(plan.container_meta_type.encoded_out_str if plan.container_meta_type else ""))]
+        return structure.parse(
+            plan.container_meta_type.encoded_out_str if plan.container_meta_type else ""
+        ).result_names()
     except ValueError:
         return []
-
-
-def _leaves(node: structure.Structure, *path: object) -> Iterator[str]:
-    if node.kind is None:
-        yield ".".join(map(str, path))
-    for key, child in zip(node.keys or itertools.count(), node.children, strict=False):
-        yield from _leaves(child, *path, key)

@@ -1,4 +1,4 @@
-"""Pins what programs may rely on. A line of public_surface.txt may grow, and is never removed: see docs/promises.md."""
+"""Pins what programs may rely on. A change to public_surface.txt may need an upgrade step: see docs/promises.md."""
 
 import enum
 import importlib

@@ -44,6 +44,7 @@ def assert_follows(program, model, batches, kind="SGD", max_grad_norm=None, rate
     """Each step's loss is PyTorch's. Returns the trainer and the trained model."""
     trained, expected = train_eagerly(model, batches, kind, max_grad_norm, rates, **settings)
     trainer = rushlight.Trainer(program.buffer, getattr(rushlight, kind)(**settings), max_grad_norm=max_grad_norm)
+    trainer.module.seed(0)
     losses = []
     for step, batch in enumerate(batches):
         if rates:

@@ -69,6 +69,8 @@ def test_a_checkpoint_resumes_statistics_and_dropout(shared, tmp_path):
 
 def test_a_failed_step_leaves_statistics_and_dropout_alone(shared):
     failing, clean = (rushlight.Trainer(shared[1].buffer, rushlight.AdamW(lr=0.1)) for _ in range(2))
+    for trainer in failing, clean:
+        trainer.module.seed(0)
     x, y = batch()
     for bad in [(x * torch.inf, y), (x, y + 3)]:
         with pytest.raises(rushlight.RunError):
@@ -193,7 +195,7 @@ def test_a_checkpoint_does_not_replace_the_files_that_it_needs(shared, tmp_path)
     shared[1].save(tmp_path / "model.pte", tmp_path / "model.ptd")
     trainer = rushlight.Trainer(tmp_path / "model.pte", rushlight.SGD(), data=tmp_path / "model.ptd")
     for name in ("model.pte", "model.ptd"):
-        with pytest.raises(rushlight.Error, match="was loaded from"):
+        with pytest.raises(rushlight.Error, match="choose another name"):
             trainer.save(tmp_path / name)
     rushlight.load(tmp_path / "model.pte", data=tmp_path / "model.ptd")
 

@@ -78,6 +78,49 @@ TEST(Module, RefusesAChangedInputThatOverlapsAnother) {
   EXPECT_EQ(x, (Floats{5, 5, 3, 4}));
 }
 
+TEST(Module, ChangesAnInputOfExecuTorchsFileAsPythonDoes) {
+  Module module(std::string(std::getenv("CORPUS")) + "/input_mutation/model.pte");
+  const Floats ones(6, 1);
+  Floats x = ones;
+  const std::vector<Value> outputs = module.run("forward", {{x, {2, 3}}, {ones, {2, 3}}});
+  ASSERT_EQ(outputs.size(), 2);
+  EXPECT_NE(x, ones);
+  EXPECT_EQ(x, floats_of(outputs[0]));
+  expect_error(RUSHLIGHT_INVALID_ARGUMENT, "overlaps", [&] { module.run("forward", {{x, {2, 3}}, {x, {2, 3}}}); });
+}
+
+TEST(Module, KnowsItsNamesAndTakesInputsByThem) {
+  Module module(std::getenv("INCREASER"));
+  EXPECT_EQ(module.input_names("forward"), (std::vector<std::string>{"x", "y"}));
+  EXPECT_EQ(load_changer().output_names("forward").at(1), "share");
+  Floats x = {1, 2};
+  Floats y = {10, 20};
+  const char* const names[] = {"y", "x"};
+  const std::vector<rushlight_value> inputs = Value::raw({{y, {2}}, {x, {2}}});
+  rushlight_outputs* outputs = nullptr;
+  ASSERT_EQ(rushlight_run_named(module.get(), "forward", names, inputs.data(), 2, 0, &outputs), RUSHLIGHT_OK);
+  rushlight_free_outputs(outputs);
+  module.run_named("forward", {{"y", {y, {2}}}, {"x", {x, {2}}}});
+  EXPECT_EQ(x, (Floats{21, 42}));
+  expect_error(RUSHLIGHT_INVALID_ARGUMENT, "no input is named 'y'",
+               [&] { module.run_named("forward", {{"x", {x, {2}}}, {"z", {y, {2}}}}); });
+  bool stop = true;
+  expect_error(RUSHLIGHT_INVALID_ARGUMENT, "lacks names", [&] {
+    Module(std::string(std::getenv("CORPUS")) + "/mlp/model.pte").run_named("forward", {{"x", {&stop, {}}}});
+  });
+}
+
+TEST(Module, TakesSeveralDataFiles) {
+  const std::string unrelated = std::string(std::getenv("CORPUS")) + "/external_constants/model.ptd";
+  const char* const paths[] = {unrelated.c_str(), std::getenv("CHANGER_DATA")};
+  Options options;
+  options.data_paths = paths;
+  options.num_data_paths = 2;
+  Floats x = {1, 2};
+  Module(std::getenv("CHANGER"), options).run("forward", {{x, {2}}});
+  EXPECT_EQ(x, (Floats{11, 12}));
+}
+
 TEST(Module, KeepsResetsAndRestoresItsState) {
   Module module(std::getenv("ACCUMULATOR"));
   EXPECT_EQ(add(module, {1, 2}), (Floats{11, 22}));

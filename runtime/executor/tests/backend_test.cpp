@@ -1,6 +1,7 @@
 #include "runtime/executor/backend.h"
 
 #include "runtime/executor/method.h"
+#include "runtime/loader/checksum.h"
 #include "runtime/platform/heap.h"
 #include "runtime/tests/support.h"
 
@@ -79,6 +80,7 @@ TEST_P(Stub, GetsItsPayloadFromWhereTheFileKeepsItAndMayReleaseIt) {
 TEST_P(Stub, MayRefuseItsPayload) {
   must(load());
   file_.bytes[payload_seen.data() - file_.bytes.data()] = std::byte{'?'};
+  std::fill_n(&file_.bytes[Checksum::kStart], sizeof(Checksum), std::byte{0});
   EXPECT_FAILURE(load(), InvalidProgram, "instruction 0 (StubBackend): this is not the stub's payload");
 }
 

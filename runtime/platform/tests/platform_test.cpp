@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "runtime/platform/crc32.h"
 #include "runtime/platform/heap.h"
 #include "runtime/platform/lock.h"
 #include "runtime/platform/thread_count.h"
@@ -107,6 +108,20 @@ TEST(HeapAllocator, KeepsToItsLimit) {
   must(heap.sparse().allocate(1 << 19, 64));
   EXPECT_FAILURE(heap.allocate(1 << 19, 64), OutOfMemory, "over the memory limit of 1048576");
   EXPECT_FAILURE(HeapAllocator().allocate(SIZE_MAX / 2, 64), OutOfMemory, "no room");
+}
+
+TEST(Crc32, IsTheSameWholeByteByByteAndJoined) {
+  EXPECT_EQ(crc32({reinterpret_cast<const std::byte*>("123456789"), 9}), 0xCBF43926);
+  std::vector<std::byte> data(600);
+  for (size_t i = 0; i < data.size(); ++i) data[i] = static_cast<std::byte>(i * i >> 3);
+  const Span<const std::byte> bytes = Span<const std::byte>(data).subspan(1, 599);
+  uint32_t slow = 0;
+  for (size_t size = 0; size < bytes.size(); slow = crc32(bytes.subspan(size++, 1), slow)) {
+    const Span<const std::byte> rest = bytes.subspan(size, bytes.size() - size);
+    EXPECT_EQ(crc32(bytes.subspan(0, size)), slow) << size;
+    EXPECT_EQ(crc32(rest, slow), crc32(bytes)) << size;
+    EXPECT_EQ(join_crc32(slow, crc32(rest), rest.size()), crc32(bytes)) << size;
+  }
 }
 
 int quota_with(const std::string& membership, const std::vector<std::pair<std::string, std::string>>& files) {

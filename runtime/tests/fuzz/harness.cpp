@@ -5,6 +5,7 @@
 #include <random>
 #include <vector>
 
+#include "runtime/loader/checksum.h"
 #include "runtime/loader/flatbuffer.h"
 #include "runtime/tests/fuzz/exact_allocator.h"
 #include "runtime/tests/fuzz/machine.h"
@@ -87,6 +88,7 @@ Status train(Bytes program, const Result<DataFile>& checkpoint) {
   constexpr size_t kMemoryLimit = size_t{1} << 24;
   RL_ASSIGN(auto file, ProgramFile::open(program));
   RL_ASSIGN(auto instance, Instance::load(file, {builtin_operators(), builtin_backends(), 1, kMemoryLimit}));
+  instance->seed(0);
   Optimizer optimizer;
   optimizer.kind = Optimizer::Kind::AdamW;
   optimizer.amsgrad = true;
@@ -119,15 +121,22 @@ void change_word(Span<std::byte> bytes, size_t at, std::minstd_rand& random) {
 
 }  // namespace
 
-Outcome exercise(Bytes input) {
+Outcome exercise(Bytes original) {
+  std::vector<std::byte> bytes(original.begin(), original.end());
+  const Bytes input = bytes;
+  // Anyone can give a changed file a fitting checksum, so the checks behind it must hold without.
+  for (const size_t start : {size_t{0}, program_size(input)}) {
+    if (start + Checksum::kCrcEnd <= bytes.size() && tag_at(input, start + Checksum::kStart) == "RLIT")
+      std::fill_n(&bytes[start + Checksum::kStart], 8, std::byte{0});
+  }
   const Machine machine(input);
   ExactAllocator files;
   const size_t size = program_size(input);
   BufferLoader program_loader(files.copy(input.subspan(0, size)));
   BufferLoader data_loader(files.copy(input.subspan(size, input.size() - size)));
   const Result<DataFile> data = DataFile::load(data_loader);
-  const Result<Program> program =
-      Program::load(program_loader, Verification::Minimal, data.ok() ? std::optional(*data) : std::nullopt);
+  const Result<Program> program = Program::load(program_loader, Verification::Minimal,
+                                                data.ok() ? Span<const DataFile>(&*data, 1) : Span<const DataFile>());
   if (!program.ok()) return Outcome::NotAProgram;
   if (program->method_meta("__et_training_gradients_index_forward").ok() && train(input.subspan(0, size), data).ok()) {
     return Outcome::Trained;

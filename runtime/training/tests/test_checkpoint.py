@@ -8,6 +8,7 @@ import pytest
 
 import rushlight
 from rushlight import SGD, AdamW, Trainer
+from rushlight.runtime.tests.programs import without_checksum
 from rushlight.runtime.training.tests.programs import step, stepper
 from rushlight.schema import container
 
@@ -58,7 +59,7 @@ def test_entries_keep_their_names(path):
         *[("checkpoint", 8), ("weights", 8), ("steps", 8)],
         *[("optimizer/kind", 8), ("optimizer/amounts", 64), ("optimizer/flags", 3)],
         *[("random/engine", 2500), ("random/spare_normal", 8), ("w", 12), ("value/1", 4)],
-        *[("optimizer/exp_avg/w", 12), ("optimizer/exp_avg_sq/w", 12)],
+        *[("optimizer/exp_avg/w", 12), ("optimizer/exp_avg_sq/w", 12), ("constants", 4)],
     ]
 
 
@@ -81,7 +82,7 @@ def test_a_file_that_does_not_fit_changes_nothing(path, tmp_path):
     for source, words in [
         (path, r"'w' should be float32\[3\]"),
         (tmp_path / "renamed", "no entry 'w'"),
-        (tmp_path / "program", "got a .pte file"),
+        (tmp_path / "program", "got a .pte program"),
         (tmp_path / "missing", "No such file"),
         (tmp_path, "a directory"),
         (None, "expected the path"),
@@ -93,7 +94,7 @@ def test_a_file_that_does_not_fit_changes_nothing(path, tmp_path):
 
 def test_damage_gives_an_error_or_a_trainer_that_steps(path):
     trained(AdamW()).save(path)
-    whole, random = path.read_bytes(), np.random.default_rng(0)
+    whole, random = without_checksum(path.read_bytes()), np.random.default_rng(0)
     trainer, refused = trained(AdamW()), 0
     for _ in range(500):
         words = np.frombuffer(whole, np.int32).copy()
@@ -107,6 +108,22 @@ def test_damage_gives_an_error_or_a_trainer_that_steps(path):
             np.testing.assert_equal(trainer.state_dict(), before)
         step(trainer, GRADIENTS[0])
     assert 0 < refused < 500
+
+
+def test_every_changed_byte_is_noticed(path):
+    trainer = trained(AdamW())
+    trainer.save(path)
+    whole = path.read_bytes()
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        with pytest.raises(rushlight.LoadError):
+            trainer.restore(path)
+
+
+def test_a_file_that_does_not_list_its_frozen_weights_is_told_by_its_constants(path):
+    trained(SGD()).save(path)
+    with pytest.raises(rushlight.LoadError, match="belongs to other weights"):
+        Trainer(stepper(increment=2), SGD()).restore(path)
 
 
 @contextlib.contextmanager

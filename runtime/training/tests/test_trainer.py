@@ -60,6 +60,14 @@ def test_a_step_that_is_not_finite_changes_nothing(bad):
     np.testing.assert_equal(failing.state_dict(), clean.state_dict())
 
 
+def test_reset_is_refused_if_the_file_does_not_say_which_buffers_are_learned():
+    trainer = Trainer(stepper(), SGD(lr=1))
+    step(trainer, [1, 1, 1])
+    with pytest.raises(rushlight.RunError, match="could erase the training"):
+        trainer.module.reset()
+    assert trainer.state_dict()["w"].tolist() == [0, 0, 0]
+
+
 def test_batches_come_as_for_run():
     trainer = Trainer(stepper(), SGD(lr=1))
     assert trainer.step(2.0, np.arange(6, dtype=np.float32)[::-2]) == 2

@@ -17,6 +17,18 @@ class Structure(NamedTuple):
     def count_leaves(self) -> int:
         return 1 if self.kind is None else sum(child.count_leaves() for child in self.children)
 
+    def paths(self) -> Iterator[tuple[Any, ...]]:
+        """The keys and positions that lead to each leaf."""
+        if self.kind is None:
+            yield ()
+        for key, child in zip(self.keys or range(len(self.children)), self.children, strict=True):
+            yield from ((key, *path) for path in child.paths())
+
+    def result_names(self) -> list[str]:
+        """Such as "logits" and "hidden_states.0". None has a name unless all are under keys of their own."""
+        names = [".".join(map(str, path)) for path in self.paths()]
+        return names if len(set(names)) == len(names) and all(name and not name[0].isdigit() for name in names) else []
+
     def build(self, leaves: Iterator[Any]) -> Any:
         if self.kind is None:
             return next(leaves)

@@ -1,0 +1,82 @@
+"""What a file tells a trainer about a training method."""
+
+import contextlib
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from rushlight.exir.capture.eager import copies_of, in_eval_mode, with_private_state
+from rushlight.exir.emitter.method import MethodEmitter
+from rushlight.exir.emitter.storage import bytes_of
+from rushlight.exir.emitter.values import literal
+from rushlight.exir.ir.nodes import State, TensorKey, blocks, constant_of, placeholders
+from rushlight.exir.ir.origin import WRAPPED, user_path
+from rushlight.exir.lowering import Lowered
+from rushlight.schema import metadata
+from rushlight.schema import program as schema
+
+
+def getters(emitter: MethodEmitter) -> list[schema.ExecutionPlan]:
+    names = [state.name for state in _states_at(emitter.lowered, emitter.lowered._method.trainable)]
+    first_parameter = len(emitter.plan.outputs) - len(names)
+    return [
+        _getter(f"__et_training_gradients_index_{emitter.name}", [first_parameter - len(names)]),
+        _getter(f"__et_training_fqn_{emitter.name}", names),
+        _getter(f"__et_training_parameters_index_{emitter.name}", [first_parameter]),
+    ]
+
+
+def _getter(name: str, outputs: list[Any]) -> schema.ExecutionPlan:
+    values = [schema.EValue(literal(output)) for output in outputs]
+    indices = list(range(len(values)))
+    return schema.ExecutionPlan(name, None, values, [], indices, [schema.Chain()], non_const_buffer_sizes=[0])
+
+
+def digest(name: str, weight: torch.Tensor) -> tuple[int, int]:
+    return zlib.crc32(name.encode()), zlib.crc32(bytes_of(weight))
+
+
+def frozen_weights(lowered: Lowered) -> list[int]:
+    """They are taken before any folding or packing, so a checkpoint fits every export of the same model."""
+    stored = set(map(user_path, lowered._model.state_dict()))
+    nodes = [node for block in blocks(lowered._reference.graph) for node in block.nodes]
+    weights = {node.meta.get("name"): constant_of(node) for node in nodes}
+    digests = [digest(name, weight) for name, weight in weights.items() if name in stored and weight is not None]
+    return [crc for pair in sorted(digests) for crc in pair]
+
+
+def buffers(lowered: Lowered, methods: Iterable[Lowered]) -> list[metadata.TrainingBuffer]:
+    """One is learned if inference leaves it alone. The rest belong to a sequence, as a hidden state does."""
+    trained = {state.key for state in _states_at(lowered, lowered._method.trainable)}
+    states = [state for state in lowered._method.states if state.key not in trained]
+    others = [other for other in methods if not other._trains]
+    passing = {state.key for other in others for state in _states_at(other, other._method.written)}
+    if states:
+        passing |= _changed_in_eval_mode(lowered)
+    return [metadata.TrainingBuffer(state.name, state.key not in passing) for state in states]
+
+
+def _states_at(lowered: Lowered, indices: Iterable[int]) -> list[State]:
+    nodes = placeholders(lowered._method.graph)
+    return [nodes[index].meta["state"] for index in indices if "state" in nodes[index].meta]
+
+
+def _changed_in_eval_mode(lowered: Lowered) -> set[TensorKey]:
+    model = lowered._model.get_submodule(WRAPPED)
+    args, kwargs = pytree.tree_unflatten(copies_of(lowered._signature.examples), lowered._signature.structure)
+    initial = {state.key: state.initial for state in lowered._method.states}
+    with with_private_state(model, initial) as read, in_eval_mode(model), torch.no_grad(), torch.random.fork_rng([]):
+        before = read()
+        versions = {key: value._version for key, value in before.items()}
+        with contextlib.suppress(Exception):  # A model that only trains may refuse.
+            model(*args, **kwargs)
+        return {
+            key
+            for key, value in read().items()
+            if value._version != versions[key]
+            or value.data_ptr() != before[key].data_ptr()
+            or bytes_of(value) != bytes_of(initial[key])
+        }

@@ -1,0 +1,198 @@
+#include "runtime/platform/leased_mapping.h"
+
+#ifdef __linux__
+#include <fcntl.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <mutex>
+#include <utility>
+
+namespace rushlight {
+namespace {
+
+// It is sent to our own thread alone, and a stray one is ignored by default.
+constexpr int kSignal = SIGURG;
+
+// On a network or FUSE file system, a lease does not hold back the writers on the other side.
+bool is_local(int descriptor) {
+  // ext4, XFS, Btrfs, ZFS, F2FS, tmpfs, overlayfs, SquashFS and EROFS.
+  constexpr uint32_t kTypes[] = {0xEF53,     0x58465342, 0x9123683E, 0x2FC12FC1, 0xF2F52010,
+                                 0x01021994, 0x794C7630, 0x73717368, 0xE0F5E1E2};
+  struct statfs system = {};
+  return fstatfs(descriptor, &system) == 0 &&
+         std::count(std::begin(kTypes), std::end(kTypes), static_cast<uint32_t>(system.f_type)) != 0;
+}
+
+// Each lease takes a descriptor, and the app needs some too.
+bool can_spare(int descriptor) {
+  rlimit limit = {};
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 && static_cast<rlim_t>(descriptor) < limit.rlim_cur / 2;
+}
+
+bool is_unbroken(int lease) { return fcntl(lease, F_GETLEASE) == F_RDLCK; }
+
+}  // namespace
+
+// The process's mappings, and the thread that answers for their leases. All but `watch` need the mutex.
+class LeasedMapping::Registry {
+ public:
+  static inline std::mutex mutex;
+  static inline LeasedMapping* first = nullptr;
+
+  static void prepare_for_forks() {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, [] { pthread_atfork(before_fork, in_parent, in_child); });
+  }
+
+  // A lease lasts as long as its open file, which a mapping would keep alive in forked children. So it gets its own.
+  static int take_lease(int descriptor) {
+    char path[32];
+    std::snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    const int lease = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (lease < 0 || (can_spare(lease) && notify_watcher(lease) && fcntl(lease, F_SETLEASE, F_RDLCK) == 0))
+      return lease;
+    close(lease);
+    return -1;
+  }
+
+ private:
+  static inline pid_t watcher = 0;
+
+  static bool notify_watcher(int lease) {
+    if (watcher == 0) start_watcher();
+    const f_owner_ex owner = {F_OWNER_TID, watcher};
+    return watcher != 0 && fcntl(lease, F_SETSIG, kSignal) == 0 && fcntl(lease, F_SETOWN_EX, &owner) == 0;
+  }
+
+  static void start_watcher() {
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    static sem_t started;
+    sem_init(&started, 0, 0);
+    if (pthread_t thread; pthread_create(&thread, nullptr, watch, &started) == 0) {
+      pthread_detach(thread);
+      while (sem_wait(&started) != 0) continue;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  static void* watch(void* started) {
+    watcher = static_cast<pid_t>(syscall(SYS_gettid));
+    sem_post(static_cast<sem_t*>(started));
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, kSignal);
+    for (;;) {
+      sigwaitinfo(&wanted, nullptr);
+      const std::lock_guard guard(mutex);
+      for (LeasedMapping* each = first; each != nullptr; each = each->next_) {
+        if (each->lease_ >= 0 && !is_unbroken(each->lease_)) each->become_a_copy();
+      }
+    }
+  }
+
+  // The child's lease is taken first, so that it has one from its first moment.
+  static void before_fork() {
+    mutex.lock();
+    for (LeasedMapping* each = first; each != nullptr; each = each->next_) {
+      if (each->lease_ < 0) continue;
+      each->childs_lease_ = is_unbroken(each->lease_) ? take_lease(each->lease_) : -1;
+      if (each->childs_lease_ < 0) each->become_a_copy();
+    }
+  }
+
+  static void in_parent() {
+    for (LeasedMapping* each = first; each != nullptr; each = each->next_) {
+      if (each->lease_ >= 0) close(each->childs_lease_);
+    }
+    mutex.unlock();
+  }
+
+  static void in_child() {
+    watcher = 0;
+    for (LeasedMapping* each = first; each != nullptr; each = each->next_) {
+      if (each->lease_ < 0) continue;
+      close(each->lease_.exchange(each->childs_lease_));
+      if (!notify_watcher(each->lease_) || !is_unbroken(each->lease_)) each->become_a_copy();
+    }
+    mutex.unlock();
+  }
+};
+
+std::unique_ptr<LeasedMapping> LeasedMapping::of(const File& file) {
+  Result<Mapping> mapping = file.map();
+  if (!mapping.ok() || !is_local(file.descriptor())) return nullptr;
+  std::unique_ptr<LeasedMapping> made(new LeasedMapping());
+  made->mapping_ = std::move(*mapping);
+  Registry::prepare_for_forks();
+  const std::lock_guard guard(Registry::mutex);
+  made->next_ = std::exchange(Registry::first, made.get());
+  made->lease_ = Registry::take_lease(file.descriptor());
+  struct stat status = {};
+  const bool is_whole = fstat(made->lease_, &status) == 0 && static_cast<size_t>(status.st_size) == file.size();
+  return is_whole ? std::move(made) : nullptr;
+}
+
+LeasedMapping::~LeasedMapping() {
+  const std::lock_guard guard(Registry::mutex);
+  LeasedMapping** link = &Registry::first;
+  while (*link != this) link = &(*link)->next_;
+  *link = next_;
+  if (lease_ >= 0) close(lease_);
+}
+
+void LeasedMapping::evict(Span<const std::byte> part) const {
+  const std::lock_guard guard(Registry::mutex);
+  if (lease_ >= 0) mapping_.evict(part);
+}
+
+Status LeasedMapping::check() {
+  if (const int lease = lease_; lease >= 0 && !is_unbroken(lease)) {
+    const std::lock_guard guard(Registry::mutex);
+    if (lease_ >= 0) become_a_copy();
+  }
+  RL_REQUIRE(!is_lost_, AccessFailed,
+             "the model's file was overwritten before its weights could be saved: load it again");
+  return {};
+}
+
+// Other threads may be reading the pages, which is safe since mremap swaps them in one step.
+void LeasedMapping::become_a_copy() {
+  const Span<std::byte> pages = mapping_.bytes();
+  const File file(lease_, pages.size());
+  void* const copy = mmap(nullptr, pages.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy != MAP_FAILED) madvise(copy, pages.size(), MADV_HUGEPAGE);
+  const bool is_swapped =
+      copy != MAP_FAILED && file.read(0, {static_cast<std::byte*>(copy), pages.size()}).ok() &&
+      mremap(copy, pages.size(), pages.size(), MREMAP_MAYMOVE | MREMAP_FIXED, pages.data()) != MAP_FAILED;
+  if (!is_swapped && copy != MAP_FAILED) munmap(copy, pages.size());
+  // Giving up the lease fails if Linux has already let a writer in.
+  is_lost_ = fcntl(lease_, F_SETLEASE, F_UNLCK) != 0 || !is_swapped;
+  if (is_lost_) (void)mmap(pages.data(), pages.size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  lease_ = -1;
+}
+
+}  // namespace rushlight
+#else
+namespace rushlight {
+
+// Other systems have no leases, so files are copied there.
+std::unique_ptr<LeasedMapping> LeasedMapping::of(const File& /*file*/) { return nullptr; }
+LeasedMapping::~LeasedMapping() = default;
+void LeasedMapping::evict(Span<const std::byte> /*part*/) const {}
+Status LeasedMapping::check() { return {}; }
+
+}  // namespace rushlight
+#endif
