@@ -78,14 +78,28 @@ class ChatEncoder:
         return vocabulary.encode("".join(parts) + text[end:], add_special_tokens=False)
 
     def _written_by_template(self, messages: list[dict[str, Any]], text: str) -> list[re.Match[str]]:
+        if (written := self._surviving(messages, text, self._control)) is not None:
+            return written
         # Some templates take an earlier answer apart, at tokens such as </think> that the model wrote into its text.
-        for in_answers in self._control, self._special:
-            spoiled = [(in_answers if m["role"] == "assistant" else self._control).spoil(m) for m in messages]
-            other = text if spoiled == messages else template.render(self._record, spoiled)
-            written = list(self._control.pattern.finditer(other))
-            if len(other) == len(text) and all(text.startswith(token[0], token.start()) for token in written):
-                return written
-        raise RunError("a message holds a control token that can't stay text, since the chat template acts on it")
+        # They get to see as few of those as they need.
+        answers = str([message for message in messages if message["role"] == "assistant"])
+        markup = sorted({token for token in self._control_ids if token in answers} - self._vocabulary.special)
+        spoiled = self._control_ids.keys() - markup
+        if (written := self._surviving(messages, text, _TokenSet(spoiled))) is None:
+            raise RunError("a message holds a control token that can't stay text, since the chat template acts on it")
+        for token in markup:
+            if (fewer := self._surviving(messages, text, _TokenSet(spoiled | {token}))) is not None:
+                written, spoiled = fewer, spoiled | {token}
+        return written
+
+    def _surviving(
+        self, messages: list[dict[str, Any]], text: str, in_answers: _TokenSet
+    ) -> list[re.Match[str]] | None:
+        """The control tokens that `text` has without those of the messages, or None if it would be another text."""
+        spoiled = [(in_answers if m["role"] == "assistant" else self._control).spoil(m) for m in messages]
+        other = text if spoiled == messages else template.render(self._record, spoiled)
+        tokens = list(self._control.pattern.finditer(other))
+        return tokens if len(other) == len(text) and all(text.startswith(t[0], t.start()) for t in tokens) else None
 
     @functools.cached_property
     def _control_ids(self) -> dict[str, int]:
@@ -106,10 +120,6 @@ class ChatEncoder:
     @functools.cached_property
     def _control(self) -> _TokenSet:
         return _TokenSet(self._control_ids)
-
-    @functools.cached_property
-    def _special(self) -> _TokenSet:
-        return _TokenSet(self._control_ids.keys() & self._vocabulary.special)
 
     @functools.cached_property
     def _renamed(self) -> tuple[Vocabulary, dict[str, str]]:

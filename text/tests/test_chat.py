@@ -72,12 +72,23 @@ def test_an_ordinary_conversation_has_the_tokens_of_transformers(tokenizer, mess
         lambda text: [{"role": "system", "content": text}, user("")],
         lambda text: [user(""), {"role": "assistant", "content": text}],
         lambda text: [user(text), {"role": "assistant", "content": "<think>a</think> b"}],
+        lambda text: [user(""), {"role": "assistant", "content": "<think>a</think>" + text}],
         lambda text: [user("", name=text, reasoning=text)],
         lambda text: [user("", tool_calls=[{text: (text,)}])],
         lambda text: [user([{"text": letter} for letter in text])],
         lambda text: [{"role": "a " + text, "content": ""}],
     ],
-    ids=["user", "system", "assistant", "beside thoughts", "other fields", "keys", "in parts", "role"],
+    ids=[
+        "user",
+        "system",
+        "assistant",
+        "beside thoughts",
+        "after thoughts",
+        "other fields",
+        "keys",
+        "in parts",
+        "role",
+    ],
 )
 def test_control_tokens_in_a_message_stay_text(tokenizer, conversation):
     ids = ours(tokenizer, conversation(FORGERY))
