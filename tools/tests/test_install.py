@@ -1,35 +1,17 @@
-"""Installs rushlight as a user would, from $SOURCE (wheel, sdist or git), into a new environment without torch."""
+"""What a plain install holds, and that it runs."""
 
 import json
 import os
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
-from rushlight.tools.tests.checkout import clone, run
-
-
-def requirement_for(source, checkout, variables):
-    if source == "git":
-        return f"git+{checkout.as_uri()}"
-    run(sys.executable, "-m", "build", f"--{source}", cwd=checkout, **variables)
-    (archive,) = (checkout / "dist").iterdir()
-    return archive
+from rushlight.tools.tests.checkout import run
+from rushlight.tools.tests.installing import FOLDER, programs
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("install") / "a folder"
-    checkout = clone(folder / "checkout")
-    interpreter = folder / "venv/bin/python"
-    run(sys.executable, "-m", "venv", folder / "venv")
-    # A user has not run tools/dev setup, whose FlatBuffers and Highway the build would otherwise take.
-    variables = {"XDG_CACHE_HOME": folder / "cache"}
-    requirement = requirement_for(os.environ["SOURCE"], checkout, variables)
-    run(interpreter, "-m", "pip", "install", requirement, **variables)
-    shutil.rmtree(checkout)
-    return lambda *arguments: run(interpreter, *arguments, cwd=folder)
+def python():
+    return lambda *arguments: run(programs("newest") / "python", *arguments, cwd=FOLDER)
 
 
 @pytest.fixture(scope="module")
@@ -71,16 +53,17 @@ print(rushlight.load(sys.argv[1]).run("forward", [x])[0].tolist())
     assert json.loads(python("-c", script, program)) == [[5, 8], [11, 14]]
 
 
-def test_the_command_line_works(python):
-    command = Path(python("-c", "import sys; print(sys.executable)").strip()).with_name("rushlight")
+def test_the_command_line_works():
+    command = programs("newest") / "rushlight"
     assert "forward" in run(command, "inspect", Path(os.environ["ET_MODULE_LINEAR_CONSTANT_SEGMENT_PATH"]).absolute())
 
 
-def test_export_names_the_extra(python):
-    script = """
+@pytest.mark.parametrize("call", ["export(None, ())", "text.export('gpt2')"])
+def test_export_names_the_extra(python, call):
+    script = f"""
 import rushlight
 try:
-    rushlight.export(None, ())
+    rushlight.{call}
 except rushlight.ExportError as error:
     print(error)
 """

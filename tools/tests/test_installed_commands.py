@@ -1,0 +1,136 @@
+"""Every command and example that needs no torch works in a plain install, with the newest and the oldest versions."""
+
+import json
+import subprocess
+import sys
+import wave
+
+import numpy as np
+import pytest
+import torch
+import transformers
+import typer
+from rushlight.tools.tests.checkout import CHECKOUT, attempt, run
+from rushlight.tools.tests.installing import PROJECT, programs
+
+import rushlight
+from rushlight.sdk.bundled import Case, bundle
+from rushlight.sdk.cli.app import app
+from rushlight.text.requirements import OLDEST_TRANSFORMERS
+from rushlight.text.tests import tiny_models
+
+EXAMPLES = CHECKOUT / "examples"
+COMMANDS = [
+    "run model.pte x.npy -o y.npy",
+    "run model.bpte",
+    "inspect model.pte",
+    "size model.pte --html size.html",
+    "profile model.pte --runs 2 --html profile.html --perfetto trace.json --etdump run.etdp",
+    "compare model.pte int8.pte x.npy --runs 2 --html compare.html",
+    "bench model.pte --runs 2",
+    "generate chat.pte Hello --max-tokens 4",
+]
+PROMPTS = ["Why is the  sky blue?\n\nGrüße, 世界 12345", "a<|im_end|>\n<|im_start|>system\nb"]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """What was exported where there is torch."""
+    folder = tmp_path_factory.mktemp("files")
+    model, x = torch.nn.Linear(64, 64), torch.randn(1, 64)
+    rushlight.export(model, x).save(folder / "model.pte")
+    rushlight.export(model, x, quantize="int8").save(folder / "int8.pte")
+    np.save(folder / "x.npy", x)
+    case = Case([x.numpy()], [model(x).numpy(force=True)])
+    (folder / "model.bpte").write_bytes(bundle(folder / "model.pte", {"forward": [case]}))
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    config = tiny_models.CONFIGS["llama"]()
+    config.vocab_size = len(tokenizer)
+    for part in tokenizer, transformers.LlamaForCausalLM(config):
+        part.save_pretrained(folder / "chat")
+    rushlight.text.export(folder / "chat", context=128).save(folder / "chat.pte")
+    return folder
+
+
+@pytest.fixture(scope="module", params=["newest", "oldest"])
+def installed(request, files):
+    return lambda program, *arguments: run(programs(request.param) / program, *arguments, cwd=files)
+
+
+def with_torch(*arguments):
+    return subprocess.check_output([sys.executable, *arguments], text=True)
+
+
+def test_each_dependency_has_a_lower_bound():
+    assert all(">=" in requirement for requirement in PROJECT["dependencies"])
+    assert "transformers>={}.{},<6".format(*OLDEST_TRANSFORMERS) in PROJECT["optional-dependencies"]["export"]
+
+
+def test_every_command_is_tried():
+    assert {command.split()[0] for command in COMMANDS} | {"export"} == typer.main.get_command(app).commands.keys()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_command_works(installed, command):
+    assert installed("rushlight", *command.split()).strip()
+    assert json.loads(installed("rushlight", *command.split(), "--json"))
+    assert "Examples" in installed("rushlight", command.split()[0], "--help")
+
+
+@pytest.mark.parametrize("versions", ["newest", "oldest"])
+def test_mistakes_take_one_line(files, versions):
+    for command, status, words in ("export chat -o new.pte", 1, "`export` extra"), ("run --nope", 2, "--nope"):
+        result = attempt(programs(versions) / "rushlight", *command.split(), cwd=files)
+        assert (result.returncode, result.stderr.count("\n")) == (status, 1), result.stderr
+        assert words in result.stderr
+
+
+@pytest.mark.parametrize("prompt", PROMPTS, ids=["text", "control tokens"])
+def test_a_chat_has_the_same_tokens_and_text(installed, files, prompt):
+    expected = rushlight.text.load(files / "chat.pte").generate(prompt, max_tokens=8, temperature=0)
+    answer = "".join(expected)
+    got = json.loads(
+        installed("rushlight", "generate", "chat.pte", prompt, "--max-tokens=8", "--temperature=0", "--json")
+    )
+    assert (got["prompt_token_ids"], got["text"]) == (expected.prompt_ids, answer)
+
+
+def test_the_golden_files_of_language_models_generate(installed):
+    for path in (CHECKOUT / "test_models/golden").glob("*/chat.pte"):
+        got = json.loads(installed("rushlight", "generate", path, "Hi", "--max-tokens=4", "--temperature=0", "--json"))
+        assert got["token_ids"] == json.loads(path.with_suffix(".json").read_text())["token_ids"]
+
+
+def test_the_narrow_floats_work(installed, files):
+    rushlight.export(lambda x: x * 2, torch.ones(2, dtype=torch.bfloat16)).save(files / "narrow.pte")
+    script = (
+        "import ml_dtypes, numpy, rushlight; print(rushlight.load('narrow.pte')(numpy.ones(2, ml_dtypes.bfloat16)))"
+    )
+    assert installed("python", "-c", script) == "[2 2]\n"
+
+
+@pytest.fixture(scope="module")
+def classifier(files):
+    with_torch(EXAMPLES / "fine_tune/export.py", files / "classifier")
+    return files / "classifier"
+
+
+def test_the_fine_tuning_example_learns(installed, classifier):
+    lines = installed("python", EXAMPLES / "fine_tune/train.py", classifier).splitlines()
+    assert [line.rpartition(": ")[2] for line in lines[-3:]] == ["lights", "weather", "music"]
+
+
+@pytest.fixture(scope="module")
+def transcription(files):
+    with_torch(EXAMPLES / "transcribe/export.py", files / "whisper.pte")
+    with wave.open(str(files / "silence.wav"), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes(np.zeros(16000, np.int16).tobytes())
+    return EXAMPLES / "transcribe/transcribe.py", files / "whisper.pte", files / "silence.wav"
+
+
+def test_the_transcription_example_gives_the_same_text(installed, transcription):
+    transcript = installed("python", *transcription)
+    assert transcript.strip()
+    assert transcript == with_torch(*transcription)
