@@ -58,7 +58,7 @@ def _read_line() -> str:
 
 def _read(source: Callable[[], str]) -> str:
     try:
-        return source().removeprefix("\ufeff").replace("\r\n", "\n")
+        return source().removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         if error.errno != errno.EBADF:  # nohup leaves an input that can't be read.
             raise

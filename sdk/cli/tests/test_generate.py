@@ -32,7 +32,7 @@ def test_from_a_folder_to_a_conversation(cli, monkeypatch):
     assert first["token_ids"] == report["token_ids"]
     assert second["reused_tokens"] >= len(prompt)
 
-    monkeypatch.setattr("sys.stdin", io.StringIO("\ufeffOne.\r\nTwo.\r\n"))
+    monkeypatch.setattr("sys.stdin", io.StringIO("\ufeffOne.\r\nTwo.\r"))
     piped = cli.json("generate", "chat.pte", "Why?", *greedy)["prompt_token_ids"]
     assert tokenizer.decode(piped, skip_special_tokens=True) == "user: One.\nTwo.\n\nWhy?\nassistant: "
     with os.fdopen(os.open(os.devnull, os.O_WRONLY)) as as_under_nohup:
