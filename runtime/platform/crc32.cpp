@@ -1,12 +1,14 @@
 #include "runtime/platform/crc32.h"
 
 #include <array>
+#include <atomic>
 #include <cstring>
 
-#include "runtime/platform/processor.h"
-
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <wmmintrin.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace rushlight {
@@ -31,21 +33,32 @@ constexpr uint32_t x_to_the(uint64_t power) {
   return result;
 }
 
-constexpr std::array<uint32_t, 256> kRemainders = [] {
-  std::array<uint32_t, 256> table = {};
-  for (uint32_t byte = 0; byte < table.size(); ++byte) table[byte] = multiply(byte, x_to_the(8));
+constexpr std::array<uint32_t, 16> kRemainders = [] {
+  std::array<uint32_t, 16> table = {};
+  for (uint32_t nibble = 0; nibble < table.size(); ++nibble) table[nibble] = multiply(nibble, x_to_the(4));
   return table;
 }();
 
+// Small rather than fast, since almost every processor leaves it only the last few bytes.
 uint32_t add_bytes(uint32_t remainder, const std::byte* data, size_t size) {
-  for (size_t i = 0; i < size; ++i)
-    remainder = remainder >> 8 ^ kRemainders[(remainder ^ static_cast<uint8_t>(data[i])) & 0xFF];
+  for (size_t i = 0; i < size; ++i) {
+    remainder ^= static_cast<uint8_t>(data[i]);
+    for (int half = 0; half < 2; ++half) remainder = remainder >> 4 ^ kRemainders[remainder & 15];
+  }
   return remainder;
 }
 
 constexpr size_t kBlock = 64;
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
+// The compiler's own test, as in processor.cpp, would add 5 kB to a build without kernels.
+bool can_add_blocks() {
+  static std::atomic<unsigned> features = 0;  // A virtual machine is slow to answer.
+  if (unsigned ecx = 0, unused = 0; features == 0 && __get_cpuid(1, &unused, &unused, &ecx, &unused) != 0)
+    features = ecx;
+  return (features & bit_PCLMUL) != 0;
+}
+
 // Carry-less products move what has been read one block on, where it is added to the next without changing the CRC.
 [[gnu::target("pclmul")]] uint32_t add_blocks(uint32_t remainder, const std::byte* data, size_t blocks) {
   constexpr int64_t kLow = int64_t{x_to_the(8 * kBlock + 32)} << 1;
@@ -56,6 +69,7 @@ constexpr size_t kBlock = 64;
   for (__m128i& lane : lanes) lane = _mm_loadu_si128(next++);
   lanes[0] ^= _mm_cvtsi32_si128(static_cast<int>(remainder));
   while (--blocks != 0) {
+    __builtin_prefetch(next + 128);  // The processor's own prefetching stops at the end of each page.
 #pragma GCC unroll 4
     for (__m128i& lane : lanes)
       lane = _mm_clmulepi64_si128(lane, factors, 0) ^ _mm_clmulepi64_si128(lane, factors, 17) ^ _mm_loadu_si128(next++);
@@ -63,6 +77,14 @@ constexpr size_t kBlock = 64;
   return add_bytes(0, reinterpret_cast<const std::byte*>(lanes), kBlock);
 }
 #else
+bool can_add_blocks() {
+#ifdef __linux__
+  return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0;
+#else
+  return true;  // Every Mac has them.
+#endif
+}
+
 uint32_t add_blocks(uint32_t remainder, const std::byte* data, size_t blocks) {
   for (const std::byte* end = data + blocks * kBlock; data != end; data += sizeof(uint64_t)) {
     uint64_t word = 0;
@@ -76,7 +98,7 @@ uint32_t add_blocks(uint32_t remainder, const std::byte* data, size_t blocks) {
 }  // namespace
 
 uint32_t crc32(Span<const std::byte> bytes, uint32_t previous) {
-  const size_t blocks = has_crc32_instructions() ? bytes.size() / kBlock : 0;
+  const size_t blocks = can_add_blocks() ? bytes.size() / kBlock : 0;
   const uint32_t remainder = blocks == 0 ? ~previous : add_blocks(~previous, bytes.data(), blocks);
   return ~add_bytes(remainder, bytes.data() + blocks * kBlock, bytes.size() - blocks * kBlock);
 }

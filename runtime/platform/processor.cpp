@@ -42,17 +42,4 @@ bool has_dot_product([[maybe_unused]] InstructionSet set) {
 #endif
 }
 
-bool has_crc32_instructions() {
-#ifdef __x86_64__
-  __builtin_cpu_init();
-  return __builtin_cpu_supports("pclmul");
-#elif defined(__linux__)
-  return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0;
-#elif defined(__ARM_FEATURE_CRC32)
-  return true;
-#else
-  return false;
-#endif
-}
-
 }  // namespace rushlight

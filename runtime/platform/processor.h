@@ -18,7 +18,4 @@ InstructionSet widest_instruction_set();
 // Whether there are integer dot products for that set's vectors: VNNI on x86-64, and SDOT on aarch64.
 bool has_dot_product(InstructionSet set);
 
-// Carry-less multiplication on x86-64, and CRC32 on aarch64.
-bool has_crc32_instructions();
-
 }  // namespace rushlight

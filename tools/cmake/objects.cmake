@@ -35,8 +35,8 @@ target_include_directories(rushlight_objects PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(rushlight_objects SYSTEM PUBLIC ${generated})
 target_link_libraries(rushlight_objects PUBLIC Threads::Threads)
 
-# Checking a file and linking its methods take much of the core's code, and almost none of its time.
-list(FILTER sources INCLUDE REGEX "^runtime/(loader/|executor/(link|prepare|values))")
+# Checking a file, linking its methods and wording errors take much of the core's code, and almost none of its time.
+list(FILTER sources INCLUDE REGEX "^runtime/(loader/|core/result|executor/(link|prepare|values))")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Os)
 
 if(RUSHLIGHT_SIMD)
