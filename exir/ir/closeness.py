@@ -1,6 +1,7 @@
 """How far apart two values of one type are."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +11,12 @@ _ROUNDINGS = 128
 _ROUNDINGS_IN_16_BITS = 4
 # How many times eager's own error ours may be.
 _ERROR_MULTIPLE = 16
+# Elements that are this many times larger than all others stand apart, as a mask of -1e4 does.
+_APART = 256
+# For normal numbers, this many times the lower quartile is about the largest.
+_QUARTILES = 16
+_SAMPLE = 4096
+_PEER_OCTAVES = 3
 
 
 def as_tensor(value: Any) -> torch.Tensor:
@@ -53,30 +60,77 @@ def magnitude(value: Any) -> float:
 
 
 def tolerance(value: Any) -> float:
-    """What rounding may add up to in this dtype, as a share of a tensor's largest element."""
+    """What rounding may add up to in this dtype, as a share of the scale."""
     limits = torch.finfo(as_tensor(value).dtype)
     return limits.eps * (_ROUNDINGS if limits.bits >= 32 else _ROUNDINGS_IN_16_BITS)
 
 
-def is_near(value: Any, expected: Any, slack: float = 1) -> bool:
+def _sizes(value: Any) -> torch.Tensor:
+    return _as_real(value).abs().nan_to_num(0, 0)
+
+
+def _ordinary_sizes(value: Any) -> torch.Tensor:
+    """Of the elements that are finite and not zero, and do not stand apart."""
+    sizes = _sizes(value).flatten()
+    sizes = sizes[sizes > 0]
+    while sizes.numel():
+        top = sizes.max()
+        rest = sizes[sizes < top / _QUARTILES]
+        if not rest.numel() or rest.max() > top / _APART:
+            break
+        sizes = rest
+    return sizes
+
+
+def typical_scale(value: Any) -> float:
+    """About the largest element, but no larger for a mask, or for some elements that are in other units."""
+    sizes = _ordinary_sizes(value)
+    if not sizes.numel():
+        return 0.0
+    sample = sizes[:: sizes.numel() // _SAMPLE | 1]
+    return min(float(sizes.max()), _QUARTILES * float(sample.quantile(0.25, interpolation="higher")))
+
+
+def operator_scale(value: Any) -> float:
+    """One operator may spread the rounding of its largest result over all others, so only masks are left out."""
+    return max(magnitude(_ordinary_sizes(value)), min(magnitude(value), 1))
+
+
+def is_near(value: Any, expected: Any, slack: float = 1, scale: Callable[[Any], float] = typical_scale) -> bool:
+    """Each element may be off by some roundings of itself, or of the tensor's scale if that is larger."""
     if not same_type(value, expected):
         return False
-    if not is_inexact(expected):
-        return bool(torch.equal(value, expected) if isinstance(expected, torch.Tensor) else value == expected)
-    return distance(value, expected) <= slack * tolerance(expected) * magnitude(expected)
+    if torch.equal(value, expected) if isinstance(expected, torch.Tensor) else value == expected:
+        return True
+    return is_inexact(expected) and is_within(value, expected, slack * tolerance(expected), scale)
 
 
-def is_as_accurate(value: Any, expected: Any, truth: Any, scale: float = 0) -> bool:
-    """Whether `value` is about as near to `truth`, which was computed in float64, as `expected` is.
+def is_within(value: Any, expected: Any, share: float, scale: Callable[[Any], float]) -> bool:
+    value, expected = _as_real(value), _as_real(expected)
+    differs = value != expected
+    gaps = differences(value[differs], expected[differs])
+    return bool((gaps <= share * _sizes(expected[differs]).clamp_min(scale(expected))).all())
 
-    `scale` is the size of terms that may have cancelled.
-    """
+
+def is_as_accurate(value: Any, expected: Any, truth: Any, scale: Callable[[Any], float] = typical_scale) -> bool:
+    """Whether `value` is about as near to `truth`, which was computed in float64, as `expected` is."""
     if not same_type(value, expected) or not isinstance(value, torch.Tensor | float):
         return False
     if as_tensor(truth).shape != as_tensor(expected).shape:
         return False
     if not is_inexact(expected):
         return bool(((value == expected) | (value == truth)).all())
-    allowed = _ERROR_MULTIPLE * magnitude(differences(expected, truth))
-    allowed += tolerance(expected) * max(magnitude(expected), scale)
-    return bool((torch.minimum(differences(value, truth), differences(value, expected)) <= allowed).all())
+    scales = _sizes(expected).double().clamp_min(scale(expected)).flatten()
+    errors = differences(expected, truth).double().nan_to_num(0, 0).flatten()
+    allowed = _ERROR_MULTIPLE * _worst_among_peers(errors, scales) + tolerance(expected) * scales
+    return bool((torch.minimum(differences(value, truth), differences(value, expected)).flatten() <= allowed).all())
+
+
+def _worst_among_peers(errors: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    """For each element, the worst error of those that are not far larger."""
+    if not errors.numel():
+        return errors
+    octaves = scales.clamp_min(torch.finfo(scales.dtype).tiny).frexp().exponent.long()
+    octaves -= octaves.min()
+    worst = errors.new_zeros(int(octaves.max()) + _PEER_OCTAVES + 1).scatter_reduce(0, octaves, errors, "amax")
+    return worst.cummax(0).values[octaves + _PEER_OCTAVES]

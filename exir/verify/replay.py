@@ -19,7 +19,7 @@ from torch.utils import _pytree as pytree
 from rushlight.exir.backends.native import operators
 from rushlight.exir.capture.oracle import Outcome
 from rushlight.exir.emitter.code import Step
-from rushlight.exir.ir.closeness import distance, is_as_accurate, is_inexact, is_near, magnitude, same_type
+from rushlight.exir.ir.closeness import is_as_accurate, is_inexact, is_near, is_within, operator_scale, same_type
 from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.nodes import aten, is_call, is_random, named_args
 
@@ -93,14 +93,16 @@ def replay(
 
     def suspect(node: fx.Node, round_: int, value: Any, expected: Any, operands: Any) -> None:
         is_delegated = "backend" in recording.producers[node].node.meta and same_type(value, expected)
-        if is_delegated and distance(value, expected) <= delegate_error * magnitude(expected):
+        if is_delegated and is_within(value, expected, delegate_error, operator_scale):
             return
-        if not is_near(value, expected) and not _is_another_order_of_ties(node, value, expected, operands):
+        if is_near(value, expected, scale=operator_scale):
+            return
+        if not _is_another_order_of_ties(node, value, expected, operands):
             suspects[node, round_] = expected
 
     def convict(node: fx.Node, round_: int, value: Any, truth: Any, operands: Any) -> None:
         if (node, round_) in suspects and not is_as_accurate(
-            value, suspects[node, round_], truth, _terms(node, value, operands)
+            value, suspects[node, round_], truth, lambda x: max(operator_scale(x), _terms(node, value, operands))
         ):
             raise _Found(Divergence(recording.producers[node].node, value, suspects[node, round_]))
 
@@ -124,10 +126,11 @@ class _Found(Exception):
 
 
 def _terms(node: fx.Node, value: Any, operands: Any) -> float:
+    """The size of terms that may have cancelled."""
     count = value.numel() if isinstance(value, torch.Tensor) else 1
     tensors = [item for item in pytree.tree_leaves(operands) if isinstance(item, torch.Tensor) and is_inexact(item)]
     few = math.inf if is_call(_operator_of(node), *_SUMMED_IN_FLOAT64) else _FEW_ELEMENTS
-    return max((magnitude(item) for item in tensors if count < min(item.numel(), few)), default=0)
+    return max((operator_scale(item) for item in tensors if count < min(item.numel(), few)), default=0)
 
 
 def _is_another_order_of_ties(node: fx.Node, value: Any, expected: Any, operands: Any) -> bool:
