@@ -33,6 +33,7 @@ def export(
     keep_float: Iterable[str] = (),
     custom_operators: Iterable[Any] = (),
     verify: bool = True,
+    ignore_state: Iterable[str] = (),
     strip: bool = False,
     metadata: Mapping[str, str] | None = None,
 ) -> Program:
@@ -54,13 +55,16 @@ def export(
         keep_float: Glob patterns of the modules that `quantize` leaves alone.
         custom_operators: `torch.library` operators, or their names, whose kernels your C or C++ app will supply.
         verify: Run the file, on the example and on other values and sizes, and compare it with eager PyTorch.
+        ignore_state: Names or glob patterns of Python state that keeps changing, but on which no result depends.
         strip: Leave out the names of modules and inputs, and source lines.
         metadata: Strings of your own, which `Module.metadata` gives back.
     """
     options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}
     quantization = read_options(quantize, calibration, keep_float, choose_target(backend, runtime.operators()))
     custom = read_custom_operators(custom_operators)
-    return export_methods(model, inputs, options, backend, verify, strip, metadata, False, quantization, custom)
+    return export_methods(
+        model, inputs, options, backend, verify, ignore_state, strip, metadata, False, quantization, custom
+    )
 
 
 def export_methods(
@@ -69,6 +73,7 @@ def export_methods(
     options: dict[str, Any],
     backend: Backend,
     verify: bool,
+    ignore_state: Iterable[str],
     strip: bool,
     metadata: Mapping[str, str] | None,
     trains: bool,
@@ -79,18 +84,26 @@ def export_methods(
     # Refuse a wrong option before the slow part.
     target = with_custom_kernels(choose_target(backend, runtime.operators()), custom)
     checked_metadata(metadata)
+    ignored = _read_patterns(ignore_state)
     graphs = _capture_methods(model, inputs, options, trains)
     exact = lower_methods(graphs, target)
     lowered = exact if quantization is None else quantize_methods(exact, quantization)
     if verify and quantization is not None:
         # The quantized file answers to the quantized graph. The float one shows that this is made from the model.
-        check.verify(*assemble(exact, strip, metadata, Layout()), custom)
+        check.verify(*assemble(exact, strip, metadata, Layout()), custom, ignored)
     program, methods = assemble(lowered, strip, metadata, Layout())
     if verify:
-        check.verify(program, methods, custom)
+        check.verify(program, methods, custom, ignored)
     if program.quantization is not None:
         logging.getLogger("rushlight").warning("quantized to %s", program.quantization)
     return program
+
+
+def _read_patterns(patterns: Any) -> list[str]:
+    items = list(patterns) if isinstance(patterns, Iterable) and not isinstance(patterns, str) else [patterns]
+    if not all(isinstance(item, str) for item in items):
+        raise ExportError(f'ignore_state must hold names or glob patterns, as in ["stats.*"], got {patterns!r}')
+    return items
 
 
 def _capture_methods(model: Any, inputs: Any, options: dict[str, Any], trains: bool) -> dict[str, Graph]:

@@ -1,7 +1,6 @@
 """The second stage: from a captured graph to the calls that a backend's runtime will make."""
 
 import dataclasses
-import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,6 @@ from torch.export import ExportedProgram
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends.target import Target
-from rushlight.exir.capture.oracle import agrees_with_model
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import TensorKey, blocks, copy_graph, own_blocks
@@ -24,8 +22,10 @@ from rushlight.exir.passes.simplify import simplify
 from rushlight.exir.passes.state import write_back
 from rushlight.exir.passes.support import refusal, unsupported_calls
 from rushlight.exir.quantize.report import Report
+from rushlight.exir.sizes.coverage import check_coverage
 from rushlight.exir.sizes.edges import settle_edges
-from rushlight.exir.sizes.rules import SizeRules, bound_by_inputs, read_rules
+from rushlight.exir.sizes.probe import Probe
+from rushlight.exir.sizes.rules import SizeRules, bound_by_inputs, read_rules, require_kept_axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +48,7 @@ def lower_methods(graphs: Mapping[str, Graph], target: Target) -> dict[str, Lowe
         if not isinstance(graph, Graph) or isinstance(graph, Lowered):
             raise ExportError(f"expected a Graph from `trace`, got {type(graph).__name__}")
     programs = {name: decompose(graph, target) for name, graph in graphs.items()}
-    changing = set().union(*map(changing_weights, programs.values()))
+    changing = changing_weights(programs.values(), [key for graph in graphs.values() for key in graph._carried])
     return {name: _lower(graph, programs[name], target, changing) for name, graph in graphs.items()}
 
 
@@ -71,7 +71,10 @@ def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Col
         refused = unsupported_calls(method.graph, target)
 
     rules = read_rules(program, graph._signature)
-    settle_edges(rules, graph._signature, functools.partial(agrees_with_model, graph, reference))
+    require_kept_axes(rules, reference.graph)
+    probe = Probe(graph, reference)
+    settle_edges(rules, graph._signature, probe)
+    check_coverage(rules, graph._signature, probe)
     bound_by_inputs(rules, reference.graph)
     captured: dict[str, Any] = {field.name: getattr(graph, field.name) for field in dataclasses.fields(graph)}
     return Lowered(**captured, _target=target, _method=method, _reference=reference, _rules=rules)

@@ -1,7 +1,7 @@
 """`rushlight.export_training`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ def export_training(
     max_sizes: Mapping[Any, Any] | None = None,
     backend: str = "native",
     verify: bool = True,
+    ignore_state: Iterable[str] = (),
     strip: bool = False,
     metadata: Mapping[str, str] | None = None,
 ) -> Program:
@@ -39,7 +40,7 @@ def export_training(
     options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}
     if ties := _ties(model.get("forward") if isinstance(model, Mapping) else model):
         metadata = {**checked_metadata(metadata), TIES_KEY: json.dumps(ties)}
-    return export_methods(model, inputs, options, backend, verify, strip, metadata, trains=True)
+    return export_methods(model, inputs, options, backend, verify, ignore_state, strip, metadata, trains=True)
 
 
 def _ties(model: object) -> list[list[str]]:

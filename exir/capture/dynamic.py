@@ -86,7 +86,9 @@ def requests_of(signature: Signature, dims: dict[Axis, Any]) -> dict[Axis, Reque
                 f"{signature.describe(axis)} needs an upper bound below 2**31, since memory is planned at export: "
                 'write Dim("name", max=...) or Dim.AUTO(max=...)'
             )
-        requests[axis] = Request(int(dim.min or 0), int(dim.max), exact=isinstance(dim, Dim))
+        root = getattr(dim, "root", dim)
+        step = 1 if root is dim else dim.fn(1) - dim.fn(0)  # type: ignore[union-attr]
+        requests[axis] = Request(int(dim.min or 0), int(dim.max), step, getattr(root, "__name__", None))
     return requests
 
 

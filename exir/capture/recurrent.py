@@ -37,12 +37,32 @@ CELLS: dict[object, Cell] = {
 }
 
 
-def as_loop(cell: Cell, *args: Any, **kwargs: Any) -> Any:
+def substitute(function: Any, *args: Any, **kwargs: Any) -> Any:
     # The overload for packed sequences has their weights where the other has a flag.
-    # In training mode, autograd needs the steps unrolled.
-    if kwargs or not isinstance(args[3], bool) or args[6] or not _is_worth_a_loop(args[0], args[8]):
+    if kwargs or not isinstance(args[3], bool):
         return NotImplemented
-    return _layers(cell, *args)
+    layers, dropout, is_training = args[4:7]
+    if is_training:  # Autograd needs the steps unrolled.
+        return _with_dropout(function, *args) if dropout and layers > 1 else NotImplemented
+    return _layers(CELLS[function], *args) if _is_worth_a_loop(args[0], args[8]) else NotImplemented
+
+
+def _with_dropout(
+    function: Any, x: Tensor, initial: Any, weights: list[Tensor], has_biases: bool, *options: Any
+) -> Any:
+    """Layer by layer, since torch's trace of an LSTM leaves out the dropout between them."""
+    layers, dropout, _training, bidirectional, batch_first = options
+    directions, count = 1 + bidirectional, len(weights) // layers
+    x = x.transpose(0, 1) if batch_first else x
+    finals = []
+    for layer in range(layers):
+        rows = slice(layer * directions, (layer + 1) * directions)
+        state = initial[rows] if isinstance(initial, Tensor) else [part[rows] for part in initial]
+        x = torch.dropout(x.contiguous(), dropout, True) if layer else x
+        own = weights[layer * count : (layer + 1) * count]
+        x, *final = function(x, state, own, has_biases, 1, 0.0, True, bidirectional, False)
+        finals.append(final)
+    return x.transpose(0, 1) if batch_first else x, *map(torch.cat, zip(*finals, strict=True))
 
 
 def _is_worth_a_loop(x: Tensor, batch_first: bool) -> bool:

@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rushlight.exir.capture import recurrent
+from rushlight.exir.capture.carry import can_hold
 
 
 def _masked_select(input: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -20,12 +21,22 @@ def _weight_norm(v: torch.Tensor, g: torch.Tensor, dim: int = 0) -> torch.Tensor
     return v * (g / torch.norm_except_dim(v, 2, dim))
 
 
+def _set_data(tensor: torch.Tensor, value: torch.Tensor) -> Any:
+    # Torch records nothing of `tensor.data = value`.
+    if not can_hold(tensor, value):
+        return NotImplemented
+    tensor.detach().copy_(value.detach())
+    return None
+
+
 # One that returns NotImplemented leaves the call to torch.
 _SUBSTITUTES: dict[object, Callable[..., Any]] = {
+    torch.Tensor.data.__get__: torch.Tensor.detach,  # type: ignore[attr-defined]
+    torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
     torch._weight_norm: _weight_norm,
     torch.masked_select: _masked_select,
     torch.Tensor.masked_select: _masked_select,
-    **{function: functools.partial(recurrent.as_loop, cell) for function, cell in recurrent.CELLS.items()},
+    **{function: functools.partial(recurrent.substitute, function) for function in recurrent.CELLS},
 }
 
 

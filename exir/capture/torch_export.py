@@ -13,6 +13,7 @@ from torch.fx.experimental import _config
 from torch.fx.proxy import TracerBase
 
 from rushlight.errors import Error, ExportError
+from rushlight.exir.capture.reach import Reach
 
 _OUR_TRACED_CODE = [PurePath(__file__).parents[1] / name for name in ("capture", "passes", "backends/portable.py")]
 _NOT_THE_MODEL = (PurePath(torch.__file__).parent, PurePath(contextlib.__file__), *_OUR_TRACED_CODE)
@@ -36,7 +37,7 @@ def torch_export_settings(action: str) -> Iterator[None]:
     # Without the patch torch assumes that no dynamic size is 0 or 1, and freezes an example's size of 1.
     with _config.patch(backed_size_oblivious=True), warnings.catch_warnings(), _nms_of_any_size():  # type: ignore[attr-defined]
         warnings.filterwarnings("ignore", category=FutureWarning)
-        # Most such attributes are caches. Verification finds those that are not.
+        # Such attributes are carried, or are caches. Verification finds those that are neither.
         warnings.filterwarnings("ignore", message="The tensor attributes? .* assigned during export")
         try:
             yield
@@ -46,9 +47,10 @@ def torch_export_settings(action: str) -> Iterator[None]:
             raise ExportError(f"{action} failed{_model_line(error)}: {type(error).__name__}: {error}") from error
 
 
-def grad_mode_for(model: torch.nn.Module) -> contextlib.AbstractContextManager[None]:
-    """Weights that were made under inference_mode can only be traced under it."""
-    is_inference = any(weight.is_inference() for weight in model.parameters())
+def grad_mode_for(model: torch.nn.Module, trains: bool) -> contextlib.AbstractContextManager[None]:
+    """Tensors that were made under inference_mode can only be traced and changed under it."""
+    held = () if trains else Reach(model).objects.values()
+    is_inference = any(isinstance(item, torch.Tensor) and item.is_inference() for item in (*model.parameters(), *held))
     return torch.inference_mode() if is_inference else contextlib.nullcontext()
 
 

@@ -14,7 +14,9 @@ from torch.utils._sympy.value_ranges import bound_sympy
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture import dynamic
-from rushlight.exir.capture.eager import copies_of, in_eval_mode, with_private_state, without_cache
+from rushlight.exir.capture.carry import carrying, make_buffers_of_attributes
+from rushlight.exir.capture.eager import copies_of, in_eval_mode, without_cache
+from rushlight.exir.capture.encoder import without_fast_path
 from rushlight.exir.capture.examples import (
     examples_from_shapes,
     flatten_examples,
@@ -25,11 +27,12 @@ from rushlight.exir.capture.examples import (
 )
 from rushlight.exir.capture.function import Function, with_named_keywords
 from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
+from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.capture.storage import check_storage_is_unseen
 from rushlight.exir.capture.substitutes import Substitutes
 from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermost_lines, torch_export_settings
 from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
-from rushlight.exir.ir.nodes import all_arguments, aten, calls, operator_name
+from rushlight.exir.ir.nodes import TensorKey, all_arguments, aten, calls, operator_name
 from rushlight.exir.sizes.rules import dynamic_axes
 from rushlight.exir.torch_version import check_private_parts
 
@@ -88,14 +91,14 @@ def capture(
             dims = dynamic.read_dynamic_shapes(module, signature, dynamic_shapes)
     signature = dataclasses.replace(signature, requests=dynamic.requests_of(signature, dims))
     _check_example_sizes(signature, every_input=max_sizes is not None)
-    with grad_mode_for(module):
-        exported = _export(module, signature, dims, max_sizes)
+    with grad_mode_for(module, trains):
+        exported, carried = _export(module, signature, dims, max_sizes)
     if not trains:
         _warn_of_training_mode(exported)
     if any(isinstance(constant, torch.Generator) for constant in exported.constants.values()):
         raise ExportError("the model passes `generator=` to a random operator, but a file can't hold a generator")
     check_storage_is_unseen(exported, pytree.tree_leaves((inputs, kwargs)))
-    return Graph(exported, module, signature, trains)
+    return Graph(exported, module, signature, trains, _carried=carried)
 
 
 def _signature(module: nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None) -> Signature:
@@ -123,7 +126,7 @@ def _check_example_sizes(signature: Signature, every_input: bool) -> None:
 
 def _export(
     module: nn.Module, signature: Signature, dims: dict[Axis, Any], max_sizes: Mapping[int, int] | None
-) -> ExportedProgram:
+) -> tuple[ExportedProgram, set[TensorKey]]:
     """Try the likeliest way first. A named Dim fails on conditions that `lower` may yet find to be harmless."""
     moved = _away_from_edges(signature, every_input=max_sizes is not None)
     examples = [signature.examples] if moved is None else [moved, signature.examples]
@@ -131,10 +134,10 @@ def _export(
     failures = []
     for leaves, spec in itertools.product(examples, specs):
         try:
-            exported = _export_once(module, signature.structure, leaves, spec)
+            exported, carried = _export_once(module, signature.structure, leaves, spec)
             for axis, largest in (max_sizes or {}).items():
                 _check_not_frozen(exported, signature, dynamic.read_max_sizes(signature, {axis: largest}))
-            return exported
+            return exported, carried
         except ExportError as failure:
             failures.append(failure)
     raise failures[-len(specs)]
@@ -142,22 +145,29 @@ def _export(
 
 def _export_once(
     module: nn.Module, structure: pytree.TreeSpec, leaves: list[Any], dims: dict[Axis, Any]
-) -> ExportedProgram:
+) -> tuple[ExportedProgram, set[TensorKey]]:
     args, kwargs = pytree.tree_unflatten(copies_of(leaves), structure)
+    trains = isinstance(module, WithGradients)
     with (
-        in_eval_mode(module),
-        without_cache(module, kwargs),
         # What the model caches now would be a fake tensor.
         with_private_state(module, {}),
+        torch.random.fork_rng(devices=[]),
+        in_eval_mode(module),
+        torch.set_grad_enabled(trains),
+        without_cache(module, kwargs),
+        without_fast_path(),
         with_named_keywords(module, kwargs),
         torch_export_settings("tracing the model"),
         recording_innermost_lines(),
+        carrying(module, buffers_only=trains) as carried,
         Substitutes(),
     ):
         shapes = dynamic.as_dynamic_shapes(module, structure, dims)
         if isinstance(module, WithGradients):
-            return export_with_gradients(module, args, kwargs, shapes)
-        return torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+            return export_with_gradients(module, args, kwargs, shapes), set()
+        exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+    make_buffers_of_attributes(exported, module)
+    return exported, carried
 
 
 def _away_from_edges(signature: Signature, every_input: bool) -> list[Any] | None:
@@ -208,7 +218,7 @@ def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | N
 
 
 def _warn_of_training_mode(exported: ExportedProgram) -> None:
-    """A program can't be put in eval mode, and nor can a module that the model does not hold."""
+    """The file is the model as it stands, but a part is left in training mode by mistake more often than not."""
     for node in calls(exported.graph, aten.dropout.default, aten.batch_norm.default):
         args = all_arguments(node.target, node.args, dict(node.kwargs))  # type: ignore[arg-type]
         if (args[1] and args[2]) if node.target is aten.dropout.default else (args[3] is not None and args[5]):

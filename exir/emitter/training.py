@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture.eager import copies_of, in_eval_mode, with_private_state
+from rushlight.exir.capture.eager import copies_of, in_eval_mode
+from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.storage import bytes_of
 from rushlight.exir.emitter.values import literal

@@ -1,7 +1,8 @@
 """The Graph that goes from stage to stage, and its read-only view."""
 
 import operator
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from rushlight.errors import ExportError
-from rushlight.exir.ir.nodes import blocks, operator_name, origin_of, type_of
+from rushlight.exir.ir.nodes import TensorKey, blocks, operator_name, origin_of, type_of
 from rushlight.exir.ir.origin import Origin, read_origin
 from rushlight.exir.ir.types import Size, Type, tensors_in, type_of_value
 
@@ -24,7 +25,8 @@ class Request:
 
     min: int
     max: int
-    exact: bool  # All of them, or the export fails.
+    step: int = 1
+    name: str | None = None  # Of its Dim, or of the one from which that is derived.
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Graph:
     _model: torch.nn.Module  # Calling it is the oracle.
     _signature: Signature
     _trains: bool  # The method also computes the gradients of its first output.
+    # The tensors that it replaces. Each is state only if some method reads it.
+    _carried: Collection[TensorKey] = field(default=(), kw_only=True)
 
     @property
     def num_blocks(self) -> int:

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from rushlight.exir.ir.nodes import aten, placeholders
+from rushlight.exir.ir.nodes import aten, blocks, calls, placeholders
 
 higher_order = torch.ops.higher_order
 
@@ -92,6 +92,11 @@ _CONTROL_FLOW: dict[object, Callable[..., Any]] = {
     higher_order.scan: _scan,
     delegate: Interpreter.run,
 }
+
+
+def may_not_end(graph: fx.Graph) -> bool:
+    """On values that the user never chose."""
+    return any(any(calls(block, higher_order.while_loop)) for block in blocks(graph))
 
 
 def has_blocks(node: fx.Node) -> bool:

@@ -23,7 +23,7 @@ def decompose(graph: Graph, target: Target, also: Collection[object] = ()) -> Ex
     """`also` names operators to dissolve with PyTorch's reference implementations, as a last resort."""
     table = _table(target, also) | (TRAINING_REWRITES if graph._trains else {})
     table |= {op: decomposition_table[op] for op in also if op in decomposition_table}
-    with torch_export_settings("decomposing the model's operators"), grad_mode_for(graph._model):
+    with torch_export_settings("decomposing the model's operators"), grad_mode_for(graph._model, graph._trains):
         decomposed: ExportedProgram = graph.exported.run_decompositions(table)
     if graph._trains:
         label_gradients(decomposed)

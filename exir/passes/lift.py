@@ -48,11 +48,21 @@ def _weight(exported: ExportedProgram, name: str | None) -> torch.Tensor:
     return tensor.detach()  # type: ignore[no-any-return]
 
 
-def changing_weights(exported: ExportedProgram) -> set[TensorKey]:
-    """The weights that the program writes or trains. No method of the same file may take them for constants."""
+def changing_weights(programs: Collection[ExportedProgram], carried: Collection[TensorKey]) -> set[TensorKey]:
+    """The weights that a file's methods write or train, and so can't take for constants.
+
+    One of the `carried` that nothing reads is a mere record of the last run, such as a map of attention.
+    """
     kinds = (*_WRITES_WEIGHT, OutputKind.GRADIENT_TO_PARAMETER)
-    specs = exported.graph_signature.output_specs
-    return {tensor_key(_weight(exported, spec.target)) for spec in specs if spec.kind in kinds}
+    written: set[TensorKey] = set()
+    read = set()
+    for exported in programs:
+        outputs = exported.graph_signature.output_specs
+        written |= {tensor_key(_weight(exported, spec.target)) for spec in outputs if spec.kind in kinds}
+        for node, spec in zip(placeholders(exported.graph), exported.graph_signature.input_specs, strict=True):
+            if any(user.target is not aten.copy.default or user.args[1] is node for user in node.users):
+                read.add(_key(exported, spec))
+    return written - (set(carried) - read)
 
 
 def lift(exported: ExportedProgram, changing: Collection[TensorKey]) -> Method:
@@ -76,7 +86,7 @@ def lift(exported: ExportedProgram, changing: Collection[TensorKey]) -> Method:
     pairs = list(zip(outputs, results(graph), strict=True))
     gradients = _by_placeholder([p for p in pairs if p[0].kind is OutputKind.GRADIENT_TO_PARAMETER], by_name, graph)
     writes = [pair for pair in pairs if pair[0].kind in (*_WRITES_WEIGHT, OutputKind.USER_INPUT_MUTATION)]
-    written = _by_placeholder(writes, by_name, graph)
+    written = _by_placeholder([p for p in writes if by_name[str(p[0].target)].op == "placeholder"], by_name, graph)
     own = [value for spec, value in pairs if spec.kind is OutputKind.USER_OUTPUT]
     set_results(graph, [*own, *gradients.values(), *written.values()])
     return Method(graph, exported.call_spec.out_spec, list(written), list(gradients))

@@ -2,35 +2,34 @@
 
 Tracing rules out sizes of 1 or of the maximum for reasons that seldom matter (`if length > 1`, or whether a slice
 is contiguous), and records nothing about 0 and 1 where they do matter. So those few sizes are admitted if and
-only if the graph gives eager's results on them.
+only if the graph gives eager's results on them, whatever the values.
 """
 
 import itertools
-import warnings
 from collections.abc import Callable
-from typing import Any
 
 import sympy
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from rushlight.errors import ExportError
-from rushlight.exir.capture.examples import size_along
 from rushlight.exir.ir.graph import Signature
-from rushlight.exir.sizes.rules import Point, SizeRules
+from rushlight.exir.sizes.probe import Probe
+from rushlight.exir.sizes.rules import Point, SizeRules, predicate
 
 # More dynamic axes than this are tried at 1 alone and all together, but not in every combination.
 _MOST_COMBINED = 3
+_LONGEST_STRETCH = 2**14
 
 
-def settle_edges(rules: SizeRules, signature: Signature, agrees: Callable[[list[Any], Point], bool]) -> None:
-    """Change `rules`. `agrees` says whether the graph and the model give the same results at a point."""
+def settle_edges(rules: SizeRules, signature: Signature, probe: Probe) -> None:
+    """Change `rules`."""
     example = rules.point_of(signature.examples)
     wanted = _wanted(rules, signature)
     inside = _inner_point(rules, example)
     families = [family for family in rules.families(example) if rules.definitions[family[0]][0][1] >= 0]
 
     def agrees_at(edge: Point) -> bool:
-        return agrees(rules.inputs_at(inside | edge, signature.examples), inside | edge)
+        point = inside | edge
+        return probe.agrees(rules.inputs_at(point, signature.examples), point, is_suspect=not rules.admits(point))
 
     def settle(edge: Point, spared: Point | None = None) -> None:
         if any(not wanted[symbol][0] <= value <= wanted[symbol][1] for symbol, value in edge.items()):
@@ -43,8 +42,10 @@ def settle_edges(rules: SizeRules, signature: Signature, agrees: Callable[[list[
         elif _touches_ranges(rules, edge) and agrees_at(edge):
             _include(rules, edge, inside)
 
+    for symbols in _symbols_of_inner_sizes(rules, families):
+        _admit_inner_ones(rules, symbols, inside, wanted, agrees_at)
     for family in families:
-        for value in dict.fromkeys([1, 0, *wanted[family[0]]]):
+        for value in dict.fromkeys([1, 0, *wanted[family[0]], *_holes(rules, family)]):
             together = dict.fromkeys(family, value)
             settle(together)
             for symbol in family if len(family) > 1 else ():
@@ -53,7 +54,52 @@ def settle_edges(rules: SizeRules, signature: Signature, agrees: Callable[[list[
     for count in range(2, len(ones) + 1) if len(ones) <= _MOST_COMBINED else [len(ones)]:
         for group in itertools.combinations(ones, count):
             settle(dict.fromkeys(itertools.chain(*group), 1))
-    _check_coverage(rules, signature, example)
+
+
+def _or_one(condition: sympy.Basic) -> sympy.Basic:
+    """If the condition says that a size is more than 1, it then lets that size be 1 too."""
+    form = condition.reversed if isinstance(condition, sympy.Rel) and condition.lhs.is_number else condition
+    if (type(form), *form.args[1:]) in [(sympy.Ne, 1), (sympy.Gt, 1), (sympy.Ge, 2)]:
+        return sympy.Or(condition, sympy.Eq(form.lhs, 1, evaluate=False))
+    return condition
+
+
+def _symbols_of_inner_sizes(rules: SizeRules, families: list[list[sympy.Symbol]]) -> list[list[sympy.Symbol]]:
+    inner = [c for c in rules.conditions if _or_one(c) != c and not any(side.is_Symbol for side in c.args)]
+    groups = [tuple(s for family in families if c.free_symbols & {*family} for s in family) for c in inner]
+    return sorted(map(list, filter(None, dict.fromkeys(groups))), key=len)
+
+
+def _admit_inner_ones(
+    rules: SizeRules,
+    symbols: list[sympy.Symbol],
+    inside: Point,
+    wanted: dict[sympy.Symbol, tuple[int, int]],
+    agrees_at: Callable[[Point], bool],
+) -> None:
+    """A size inside the model, such as its number of frames, is 1 for a whole stretch of small inputs."""
+    tests = {condition: predicate([condition]) for condition in rules.conditions}
+    is_only_one = predicate([_or_one(condition) for condition in rules.conditions])
+    least = max(1, *(wanted[symbol][0] for symbol in symbols))
+    values = range(least, min(least + _LONGEST_STRETCH, *(inside[symbol] + 1 for symbol in symbols)))
+    points = [point for value in reversed(values) if is_only_one(point := inside | dict.fromkeys(symbols, value))]
+    for violated, group in itertools.groupby(points, lambda point: [c for c in tests if not tests[c](point)]):
+        stretch = list(group)
+        if not violated:
+            continue
+        if not all(agrees_at(stretch[index]) for index in {0, len(stretch) - 1}):
+            return
+        rules.conditions = [_or_one(c) if c in violated else c for c in rules.conditions]
+        for symbol in symbols:
+            rules.ranges[symbol] |= ValueRanges(stretch[-1][symbol], stretch[-1][symbol])
+
+
+def _holes(rules: SizeRules, family: list[sympy.Symbol]) -> list[int]:
+    """Single sizes that tracing ruled out, as it does where two sizes happen to meet."""
+    differences = [c.lhs - c.rhs for c in rules.conditions if isinstance(c, sympy.Ne) and c.free_symbols <= {*family}]
+    lines = [item.as_poly(*item.free_symbols) for item in differences if len(item.free_symbols) == 1]
+    roots = [-line.TC() / line.LC() for line in lines if line is not None and line.degree() == 1]
+    return sorted({int(root) for root in roots if root.is_Integer})
 
 
 def _wanted(rules: SizeRules, signature: Signature) -> dict[sympy.Symbol, tuple[int, int]]:
@@ -106,29 +152,3 @@ def _exclude(rules: SizeRules, edge: Point, spared: Point | None) -> None:
         rules.conditions.append(sympy.Not(_at(edge)))
     else:
         rules.ranges[symbol] = ValueRanges(value + 1, bounds.upper)
-
-
-def _check_coverage(rules: SizeRules, signature: Signature, example: Point) -> None:
-    """Tell the user now, not at run time, of sizes that they asked for and the file will refuse."""
-    for axis, request in signature.requests.items():
-        size = rules.axes.get(axis, size_along(signature.examples[axis[0]], axis[1]))
-        least, greatest = rules.bounds(size)
-        # A Dim starts at 0 unless told otherwise, and torch itself makes no promise below 2.
-        if greatest >= request.max and least <= max(request.min, 2):
-            continue
-        if isinstance(size, int) and not request.exact:
-            continue
-        message = (
-            f"{signature.describe(axis)} was to run from {request.min} to {request.max}, but the model takes one path "
-            f"only from {least} to {greatest}"
-        )
-        if request.exact and isinstance(size, int | sympy.Symbol):
-            raise ExportError(f"{message}: narrow the Dim, or use torch.cond where the model branches on this size")
-        warnings.warn(f"{message}, so the file refuses other sizes", stacklevel=2)
-    if not rules.admits(example):
-        needs = [rules.describe(condition, signature) for condition in rules.violated(example)]
-        raise ExportError(
-            "the model takes another path at the example's sizes than at those near it"
-            + (f", where {' and '.join(needs)}" if needs else "")
-            + ": give an example with typical sizes"
-        )

@@ -1,6 +1,8 @@
 """The ranges and conditions that torch assumed of dynamic sizes while it traced."""
 
+import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +19,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from rushlight.errors import ExportError
 from rushlight.exir.capture.examples import resized, size_along
 from rushlight.exir.ir.graph import Axis, Signature
-from rushlight.exir.ir.nodes import blocks, calls, operator_name, tensor_type, type_of
+from rushlight.exir.ir.nodes import args_of, aten, blocks, calls, operator_name, tensor_type, type_of
 from rushlight.exir.ir.types import Size, size_of, tensors_in
 
 # A value for each symbol of the inputs.
@@ -77,6 +79,20 @@ class SizeRules:
     def admits(self, point: Point) -> bool:
         return all(value in self.ranges[symbol] for symbol, value in point.items()) and not self.violated(point)
 
+    def compiled(self) -> Callable[[dict[Axis, int]], bool]:
+        """Whether a file takes inputs of these sizes."""
+        given = {axis: sympy.Symbol(f"size{index}", integer=True) for index, axis in enumerate(self.axes)}
+        tests = [sympy.Eq(given[axis], size, evaluate=False) for axis, size in self.axes.items()]
+        holds = predicate([*tests, *self.conditions])
+        bounds = {symbol: tuple(map(int, self.bounds(symbol))) for symbol in self.definitions}
+
+        def accepts(sizes: dict[Axis, int]) -> bool:
+            point = {s: (sizes[axis] - offset) // scale for s, (axis, scale, offset) in self.definitions.items()}
+            is_inside = all(low <= point[symbol] <= high for symbol, (low, high) in bounds.items())
+            return is_inside and holds(point | {symbol: sizes[axis] for axis, symbol in given.items()})
+
+        return accepts
+
     def in_terms_of(self, sizes: dict[Axis, Any]) -> dict[sympy.Symbol, Any]:
         """Each symbol of the inputs, worked out from the sizes of their axes."""
         return {
@@ -110,10 +126,24 @@ def readable(expression: sympy.Basic) -> str:
     return str(PythonPrinter().doprint(expression))
 
 
+def predicate(conditions: list[sympy.Basic]) -> Callable[[Point], bool]:
+    """Whether all of them hold. Unlike sympy, it is quick enough for thousands of points."""
+    texts = [f"({readable(sympy.to_nnf(condition, simplify=False))})" for condition in conditions]
+    code = compile(" and ".join(texts) or "True", "<size rules>", "eval")
+
+    def holds(point: Point) -> bool:
+        try:
+            return bool(eval(code, {"math": math, "torch": torch}, {s.name: value for s, value in point.items()}))
+        except (ArithmeticError, ValueError):
+            return False
+
+    return holds
+
+
 def _holds(condition: sympy.Basic, values: dict[sympy.Symbol, sympy.Integer]) -> bool:
     try:
         return bool(condition.xreplace(values))
-    except ZeroDivisionError:
+    except (ZeroDivisionError, AssertionError):  # Torch asserts that a remainder is of no negative number.
         return False
 
 
@@ -148,6 +178,16 @@ def _define(rules: SizeRules, axis: Axis, size: sympy.Expr, signature: Signature
     request = signature.requests.get(axis)
     least, greatest = (-((offset - request.min) // scale), (request.max - offset) // scale) if request else (0, int_oo)
     rules.ranges[symbol] &= ValueRanges(least, greatest)
+
+
+def require_kept_axes(rules: SizeRules, graph: fx.Graph) -> None:
+    """Tracing takes a dynamic size for not being 1 where `squeeze` meets it, and records no such condition."""
+    for node in calls(graph, aten.squeeze.dims):
+        tensor, axes = args_of(node)
+        shape = tensor_type(tensor).shape
+        for size in (shape[axis] for axis in axes if shape):
+            if not isinstance(size, int) and size.free_symbols <= rules.definitions.keys():
+                rules.conditions += {sympy.Ne(size, 1)} - {sympy.true}
 
 
 def bound_by_inputs(rules: SizeRules, graph: fx.Graph) -> None:

@@ -145,22 +145,50 @@ def test_a_module_that_a_function_calls_is_exported_in_eval_mode(wrap):
     assert_matches(module(x), net.eval()(x))
 
 
-class CachesInContainers(nn.Module):
-    def __init__(self):
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("wrap", [lambda net: net, lambda net: lambda x: net(x)], ids=["module", "closure"])
+def test_dropout_that_the_user_switched_on_stays_on(wrap, backend):
+    net, x = nn.Sequential(nn.Linear(4, 64), nn.Dropout(0.5)).eval(), torch.randn(1, 4)
+    net[1].train()
+    with pytest.warns(UserWarning, match="dropout in training mode"):
+        module = loaded(wrap(net), x, backend=backend)
+    assert not np.array_equal(module(x), module(x))
+    assert (net.training, net[1].training) == (False, True)
+
+
+def test_the_model_is_traced_without_gradients():
+    matches_eager(lambda x: x * (2 if torch.is_grad_enabled() else 3), (torch.randn(3),))
+
+
+class Pooled(nn.Module):
+    def __init__(self, **options):
         super().__init__()
-        self.tables, self.history = {}, []
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2, **options)
 
-    def forward(self, x):
-        self.history.append(x)
-        return x + self.tables.setdefault("positions", torch.arange(3.0))
+    def forward(self, x, padding):
+        return self.encoder(x, src_key_padding_mask=padding).mean(1)
 
 
-def test_containers_are_left_alone():
-    model, x = CachesInContainers(), torch.randn(3)
-    with pytest.warns(UserWarning, match="each run of the model changes history"):
-        module = loaded(model, x)
-    assert (model.tables, model.history) == ({}, [])
-    assert_matches(module(x), model(x))
+@pytest.mark.parametrize(
+    "options", [{}, {"norm": nn.LayerNorm(8)}, {"mask_check": False}, {"enable_nested_tensor": False}], ids=str
+)
+def test_an_encoder_with_padding_matches_the_fast_path(options):
+    masks = [torch.arange(5) >= torch.tensor(lengths)[:, None] for lengths in ([5, 5], [5, 2], [3, 1, 4], [2])]
+    masks.append(torch.tensor([[0, 1, 0, 0, 1], [0, 0, 0, 1, 1]]).bool())
+    runs = [(torch.randn(len(mask), 5, 8), mask) for mask in masks]
+    matches_eager(Pooled(**options), runs[0], *runs, max_sizes={0: 4, 1: 6})
+
+
+def test_an_encoder_with_a_causal_mask():
+    encoder = Pooled().encoder.eval()
+    inputs = torch.randn(2, 4, 8), nn.Transformer.generate_square_subsequent_mask(4)
+    matches_eager(lambda x, mask: encoder(x, mask, is_causal=True), inputs)
+
+
+def test_a_fast_path_that_disagrees_with_the_plain_one_is_named():
+    layer = Pooled().encoder.layers[0].eval()
+    with pytest.raises(ExportError, match="set_fastpath_enabled"):
+        rushlight.export(layer, (torch.randn(2, 4, 8), torch.randn(4, 4)))
 
 
 def test_a_builtin_on_a_bfloat16_array():

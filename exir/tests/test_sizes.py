@@ -56,26 +56,84 @@ def test_a_derived_size_is_checked(backend):
         rushlight.load(program.buffer)(torch.randn(7))
 
 
-def test_a_branch_on_a_size_is_never_taken_wrongly(backend):
-    model = Function(lambda x: x * 2 if x.shape[0] > 4 else x * 3)
-    with pytest.warns(UserWarning, match="only from 5 to 10"):
-        program = matches_eager(model, *runs(6, 5, 10), max_sizes={0: 10}, backend=backend)
-    with pytest.raises(RunError):
-        rushlight.load(program.buffer)(torch.randn(4))
-    with pytest.raises(ExportError, match="only from 5 to 10"):
-        rushlight.export(model, torch.randn(6), dynamic_shapes=(({0: Dim("n", max=10)},),), backend=backend)
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: x * 2 if x.shape[0] > 4 else x * 3, "from 1 to 40, but .* only from 5 to 40"),
+        (lambda x: x * 2 if x.shape[0] != 17 else x * 3, "from 1 to 16, from 18 to 40. It also runs at 17"),
+        (lambda x: x * 2 if x.shape[0] % 2 else x * 3, r"at 2, at 4, at 6, \.\.\., at 40"),
+        (lambda x: x[: int(x.shape[0] // 7 * 7)], "only from 7 to 13"),
+        (lambda x: x.squeeze(0) + 1, "from 2 to 40. It also runs at 1"),
+        (lambda x: x[3:].squeeze(0).sum(-1), "It also runs at 4"),
+    ],
+    ids=["range", "hole", "parity", "int", "squeeze", "inner squeeze"],
+)
+@pytest.mark.parametrize(
+    "sizes", [{"max_sizes": {0: 40}}, {"dynamic_shapes": ({0: Dim("n", max=40)},)}], ids=["max", "Dim"]
+)
+def test_sizes_that_the_model_takes_and_the_file_would_not_are_named(backend, function, words, sizes):
+    with pytest.raises(ExportError, match=words):
+        rushlight.export(function, torch.randn(10, 2), backend=backend, verify=False, **sizes)
 
 
-def test_a_size_of_one_that_behaves_otherwise_is_refused(backend):
-    program = matches_eager(lambda x: x.squeeze(0) + 1, *runs((3, 2), (2, 2)), max_sizes={0: 4}, backend=backend)
-    with pytest.raises(RunError):
-        rushlight.load(program.buffer)(torch.randn(1, 2))
+def test_a_hint_that_the_model_freezes_is_refused(backend):
+    with pytest.raises(ExportError, match="only at 3"):
+        rushlight.export(lambda x: sum(x), torch.randn(3), dynamic_shapes=({0: Dim.AUTO(max=8)},), backend=backend)
 
 
-def test_squeeze_never_keeps_an_axis_of_one(backend):
-    program = matches_eager(lambda x: x[3:].squeeze(0).sum(-1), *runs((8, 2)), max_sizes={0: 9}, backend=backend)
-    with pytest.raises(RunError):
-        rushlight.load(program.buffer)(torch.randn(4, 2))
+@pytest.mark.parametrize("is_other", [lambda h, w: h == w, lambda h, w: h * w > 300], ids=["square", "area"])
+@pytest.mark.parametrize("example", [(6, 6), (6, 9)], ids=str)
+def test_a_branch_on_two_sizes_is_refused(backend, is_other, example):
+    with pytest.raises(ExportError, match=r"x.shape\[[01]\]"):
+        rushlight.export(
+            lambda x: x * (2 if is_other(*x.shape) else 3), *runs(example), max_sizes={0: 20, 1: 20}, backend=backend
+        )
+
+
+def test_a_branch_outside_the_range_is_harmless(backend):
+    shapes = (({0: Dim("n", min=5, max=10)},),)
+    matches_eager(lambda x: x * 2 if x.shape[0] > 4 else x * 3, *runs(6, 5, 10), dynamic_shapes=shapes, backend=backend)
+
+
+def test_a_single_size_on_which_both_paths_agree_is_admitted(backend):
+    matches_eager(lambda x: x if x.shape[0] == 7 else x * 1, *runs(4, 7, 9), max_sizes={0: 9}, backend=backend)
+
+
+def test_small_inputs_that_leave_one_frame_are_admitted(backend):
+    def model(x):
+        frames = functional.avg_pool2d(x, 8)
+        return frames * 1 if frames.shape[2] * frames.shape[3] > 1 and frames.shape[2] > 1 else frames
+
+    images = runs((1, 1, 20, 24), (1, 1, 8, 8), (1, 1, 15, 30), (1, 1, 30, 11))
+    with pytest.warns(UserWarning, match="only from 8 to 30"):
+        matches_eager(model, images[0], *images, max_sizes={2: 30, 3: 30}, backend=backend)
+
+
+def test_sizes_that_the_model_rejects_are_left_out_and_told(backend):
+    with pytest.warns(UserWarning, match="from 1 to 20, but the model runs only from 5 to 20"):
+        matches_eager(nn.Conv1d(1, 1, 5), *runs((1, 1, 9), (1, 1, 5), (1, 1, 20)), max_sizes={2: 20}, backend=backend)
+
+
+@pytest.mark.parametrize(
+    ("at_one", "otherwise", "example"),
+    [
+        (lambda x, m: x.mean(1), lambda x, m: (x * m).sum(1) / m.sum(1), torch.ones(2, 4, dtype=torch.int64)),
+        (lambda x, m: x, lambda x, m: x.masked_fill(m, 0), torch.arange(4) > torch.tensor([[3], [1]])),
+        (lambda x, m: x, lambda x, m: x * m[:, None], torch.ones(2, dtype=torch.bool)),
+        (lambda x, m: x * m, lambda x, m: x * m.relu(), torch.rand(2, 4)),
+        (lambda x, m: x * m, lambda x, m: x * m.clamp(-1, 1), torch.full((2, 4), 0.9)),
+    ],
+    ids=["ones", "no padding in the first row", "one flag a row", "sign", "size"],
+)
+def test_another_path_at_size_one_is_not_admitted_by_luck(backend, at_one, otherwise, example):
+    def model(x, mask):
+        return at_one(x, mask) if x.shape[0] == 1 else otherwise(x, mask)
+
+    with pytest.raises(ExportError, match="It also runs at 1"):
+        rushlight.export(model, (torch.randn(2, 4), example), max_sizes={0: 8}, backend=backend)
+
+
+def test_squeeze_never_keeps_an_axis_of_one_that_depends_on_data(backend):
     program = matches_eager(lambda x: x[x[:, 0] > 0].squeeze().sum(0), (torch.rand(3, 2),), backend=backend)
     with pytest.raises(RunError):
         rushlight.load(program.buffer)(torch.tensor([[1.0, 2], [-3, 4], [-1, 1]]))

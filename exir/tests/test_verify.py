@@ -114,26 +114,98 @@ def test_what_tracing_cannot_see_is_caught(function, message):
         rushlight.export(Function(function), torch.randn(4))
 
 
-class Remembers(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.total, self.table = torch.zeros(3), None
-
-    def forward(self, x, accumulate):
-        if self.table is None:
-            self.table = torch.arange(3.0)
-        if accumulate:
-            self.total = self.total + x
-        return x * self.table + self.total
+def when_exported(value, otherwise):
+    return value if torch.compiler.is_exporting() else otherwise
 
 
-def test_state_in_a_plain_attribute_is_refused_but_a_cache_is_not():
-    model = Remembers()
-    rushlight.export(model, (torch.randn(3), False))
-    with pytest.raises(ExportError, match=r"plain attributes \(total, table\)"):
-        rushlight.export(model, (torch.randn(3), True))
-    assert model.table is None
-    assert not model.total.any()
+MASKS = {
+    "one filled": lambda y, filler: y.masked_fill(torch.arange(64) == 0, filler),
+    "all but one filled": lambda y, filler: y.masked_fill(torch.arange(64) > 0, filler),
+    "most added": lambda y, filler: y + filler * (torch.arange(64) > 3),
+    "other units": lambda y, filler: y * torch.where(torch.arange(64) < 32, max(filler, -1e30), 1),
+}
+
+
+@pytest.mark.parametrize("filler", [-1e4, -1e9, torch.finfo(torch.float32).min])
+@pytest.mark.parametrize("mask", MASKS)
+def test_large_elements_hide_no_error_in_the_others(mask, filler):
+    torch.manual_seed(0)
+    x = torch.randn(1, 64)
+    rushlight.export(lambda x: MASKS[mask](x.sin(), filler), x)
+    with pytest.raises(ExportError, match="is not the model"):
+        rushlight.export(lambda x: MASKS[mask](x.sin(), filler) + when_exported(1e-3, 0.0), x)
+
+
+def test_a_mask_hides_no_fault_in_the_kernel_that_applies_it(monkeypatch):
+    plant_in_kernel(monkeypatch, aten.sub.Tensor, lambda kernel: {"args": (*kernel.args[:2], 2.002)})
+    with pytest.raises(ExportError, match="diverges is aten::sub"):
+        rushlight.export(Mixer(), (-1e9 * (torch.arange(64.0) > 7), torch.randn(64)))
+
+
+NOISES = {
+    "randn": torch.randn_like,
+    "bernoulli": lambda x: torch.bernoulli(x.sigmoid()),
+    "dropout": lambda x: nn.functional.dropout2d(x[None, :, :, None])[0, :, :, 0],
+    "multinomial": lambda x: torch.multinomial(x.softmax(-1), 1),
+    "gumbel": nn.functional.gumbel_softmax,
+    "unused": lambda x: (torch.rand(5), torch.rand_like(x.T).T)[1],
+}
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_a_random_number_does_not_switch_verification_off(noise):
+    x = torch.randn(6, 5)
+    rushlight.export(lambda x: x + NOISES[noise](x), x, max_sizes={0: 8})
+    with pytest.raises(ExportError, match="is not the model"):
+        rushlight.export(lambda x: x * when_exported(1.01, 1) + NOISES[noise](x), x)
+
+
+def test_a_model_that_seeds_itself_is_not_given_fresh_numbers():
+    def model(x):
+        torch.manual_seed(0)
+        return x + torch.rand(3)
+
+    x = torch.randn(3)
+    before = torch.get_rng_state()
+    with pytest.raises(ExportError, match="is not the model"):
+        rushlight.export(model, x)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def checking(is_valid, function):
+    def model(x):
+        assert torch.compiler.is_exporting() or is_valid(x), "invalid"
+        return function(x)
+
+    return model
+
+
+@pytest.mark.parametrize(
+    "is_valid", [lambda x: abs(x.sum() - 1) < 1e-4, lambda x: (x.diff() < 0).all()], ids=["sums to one", "sorted"]
+)
+def test_a_trial_that_eager_rejects_is_replaced(is_valid):
+    x = torch.tensor([0.5, 0.3, 0.2])
+    rushlight.export(checking(is_valid, torch.log), x)
+    with pytest.raises(ExportError, match="other values.*is not the model"):
+        rushlight.export(checking(is_valid, lambda x: 1 - x if when_exported(False, x[0] < 0.5) else x * 1), x)
+
+
+def test_a_model_that_rejects_every_trial_is_not_called_verified():
+    x = torch.tensor([0.5, 0.3, 0.2])
+    with pytest.raises(ExportError, match="can't be verified on other values.*AssertionError: invalid"):
+        rushlight.export(checking(x.equal, torch.log), x)
+
+
+def test_a_loop_is_tried_on_other_values_if_it_ends_on_them(monkeypatch):
+    def counts_to(x):
+        return torch.while_loop(lambda n: (n != x).all(), lambda n: (n + 1,), (torch.zeros(1),))
+
+    rushlight.export(counts_to, torch.tensor([3.0]))
+    plant_in_kernel(monkeypatch, aten.sqrt.default, lambda kernel: {"name": "aten::abs.out"})
+    with pytest.raises(ExportError, match="other values.*aten::sqrt"):
+        rushlight.export(
+            lambda x: torch.while_loop(lambda y: y.max() > 0.3, lambda y: (y / 2,), (x.sqrt(),)), torch.ones(3)
+        )
 
 
 def near_ties(x):
@@ -182,7 +254,7 @@ class Hides(nn.Module):
 
 @pytest.mark.parametrize("methods", [["read", "write"], ["forward"]], ids=["by the last method", "beside a loop"])
 def test_a_wrong_write_to_the_state_is_noticed(methods):
-    with pytest.raises(ExportError, match="once the state has changed"):
+    with pytest.raises(ExportError, match="is not the model.*the state kept is off"):
         rushlight.export(Hides(), {name: torch.rand(3) + 1 for name in methods})
 
 

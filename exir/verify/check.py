@@ -1,8 +1,10 @@
 """Decides whether a file's results are the model's, and says where they are not."""
 
-import functools
-import warnings
-from collections.abc import Sequence
+import contextlib
+import dataclasses
+import enum
+import time
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -11,68 +13,118 @@ from rushlight import runtime
 from rushlight.errors import ExportError, LoadError, RunError
 from rushlight.exir.backends.custom import CustomKernel
 from rushlight.exir.capture.eager import copies_of
-from rushlight.exir.capture.oracle import Memory, Outcome, run_graph, run_model, untraced_state
+from rushlight.exir.capture.oracle import SEED, Memory, Oracle, Outcome
+from rushlight.exir.capture.snapshot import History
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.program import Program
-from rushlight.exir.ir.closeness import as_tensor, distance, is_as_accurate, is_inexact, is_near, magnitude, same_type
-from rushlight.exir.ir.interpreter import Interpreter
-from rushlight.exir.ir.nodes import calls, is_random, operator_name, origin_of, results
+from rushlight.exir.ir.closeness import (
+    distance,
+    is_as_accurate,
+    is_inexact,
+    is_near,
+    operator_scale,
+    same_type,
+    typical_scale,
+)
+from rushlight.exir.ir.interpreter import Interpreter, may_not_end
+from rushlight.exir.ir.nodes import operator_name, origin_of
 from rushlight.exir.ir.types import type_of_value
+from rushlight.exir.verify import untraced
 from rushlight.exir.verify.bridge import from_numpy, load_with_pytorch_kernels
 from rushlight.exir.verify.replay import Recording, replay
-from rushlight.exir.verify.trials import Trial, may_not_end, trials
+from rushlight.exir.verify.trials import Rounds, Trial, other_trials
 
 # A few of them, as a share of the largest element.
 _STEPS_OF_INT8 = 4 / 127
-_UNCHECKED_LOSS = (
-    "with the same seed, the file's loss or gradients are not the model's. It may only draw other random numbers, or "
-    "the model may depend on something that tracing can't see: to tell which, export it once without its randomness"
-)
+# Beyond this many times the tolerance, a difference is not put down to rounding without a look at each operator.
+_ROUGH_SLACK = 256
+# A loop gets this many times as long as on the example, and at least the seconds, to end on made-up values.
+_PATIENCE, _LEAST_SECONDS = 4, 0.05
 
 
-def verify(program: Program, methods: Sequence[MethodEmitter], custom: Sequence[CustomKernel] = ()) -> None:
+def verify(
+    program: Program,
+    methods: Sequence[MethodEmitter],
+    custom: Sequence[CustomKernel] = (),
+    ignore_state: Collection[str] = (),
+) -> None:
     try:
         module = load_with_pytorch_kernels(program.buffer, custom) if custom else runtime.load(program.buffer)
     except LoadError as error:
         raise ExportError(f"the exported file does not load: {error}") from error
-    # The model's state goes from trial to trial as the file's does, so that each checks the writes before it.
-    memory: Memory = {}
+    session = _Session(module, ignore_state)
+    ran_once = set()
     for method in methods:
-        for trial in trials(method.lowered):
-            memory = _Check(module, method, trial, memory).run()
-    # Otherwise nothing would read the writes of the last method, or of one that has a single trial.
-    stateful = [method for method in methods if method.lowered._reference.states]
+        _Check(session, method, Trial("the example inputs", method.lowered._signature.examples, is_example=True)).run()
+        if not sum(_check_rounds(session, method, rounds) for rounds in other_trials(method.lowered)):
+            ran_once.add(method.name)
+    # Otherwise nothing would read the writes of the last method, or of one that had a single trial.
+    stateful = [method for method in methods if method.lowered._reference.states or session.history]
     for method in stateful:
-        if len(stateful) > 1 or may_not_end(method.lowered):
+        if len(stateful) > 1 or method.name in ran_once:
             again = Trial("the example inputs, once the state has changed", method.lowered._signature.examples)
-            memory = _Check(module, method, again, memory).run()
+            _Check(session, method, again).run()
+
+
+@dataclasses.dataclass
+class _Session:
+    """The model's state goes from trial to trial as the file's does, so that each checks the writes before it."""
+
+    module: runtime.Module
+    ignore_state: Collection[str]
+    memory: Memory = dataclasses.field(default_factory=dict)
+    history: History = dataclasses.field(default_factory=dict)
+    example_seconds: float = 0
+    previous: "_Check | None" = None
+
+
+class _Verdict(enum.Enum):
+    MATCHES = enum.auto()
+    UNFIT = enum.auto()  # The traced graph has no result for these inputs either.
+    UNKNOWN = enum.auto()  # Only the model rejects them, so nothing vouches for the file's result.
+
+
+def _check_rounds(session: _Session, method: MethodEmitter, rounds: Rounds) -> bool:
+    """Whether the results of some trial were compared."""
+    verdicts = {}
+    for trials in rounds:
+        for trial in trials:
+            check = _Check(session, method, trial)
+            verdicts[check.run()] = check
+        if _Verdict.MATCHES in verdicts:
+            return True
+    if _Verdict.UNFIT in verdicts or not verdicts:
+        return False
+    check = verdicts[_Verdict.UNKNOWN]
+    raise ExportError(
+        f"{method.name} can't be verified on {check.trial.description}: the model rejects all that were tried "
+        f"({type(check.rejection).__name__}: {check.rejection}), in a way that tracing can't see. Let it check its "
+        "inputs with torch._check, or not at all while it is exported, or pass verify=False"
+    ) from check.rejection
 
 
 class _Check:
-    def __init__(self, module: runtime.Module, method: MethodEmitter, trial: Trial, memory: Memory) -> None:
-        self.module, self.method, self.trial = module, method, trial
+    def __init__(self, session: _Session, method: MethodEmitter, trial: Trial) -> None:
+        self.session, self.module, self.method, self.trial = session, session.module, method, trial
         self.reference = method.lowered._reference
-        self.is_random = any(map(is_random, calls(self.reference.graph)))
-        self.run_model = functools.partial(run_model, method.lowered, self.reference, trial.inputs, memory)
-        self.run_graph = functools.partial(run_graph, self.reference, trial.inputs, memory)
-        self.memory = memory
+        self.oracle = Oracle(
+            method.lowered, self.reference, trial.inputs, session.memory, session.history, not trial.is_example
+        )
+        self.rejection: Exception | None = None
 
-    def run(self) -> Memory:
-        try:
-            expected = self.run_model()
-            lost = (
-                untraced_state(self.method.lowered, self.reference, self.trial.inputs) if self.trial.is_example else []
-            )
-        except Exception as error:
-            if self.trial.is_example:
-                raise self._failure(f"the model itself fails: {type(error).__name__}: {error}") from error
-            return self.memory
-        if lost:
-            raise self._failure(
-                f"the model keeps state in plain attributes ({', '.join(lost)}), which a file would forget after "
-                "each run; hold it in a buffer, with nn.Buffer"
-            )
+    def run(self) -> _Verdict:
         before = self.module.snapshot()
+        if not self.trial.is_example and may_not_end(self.reference.graph) and not self._ends(before):
+            return _Verdict.UNFIT
+        expected = self._run_model()
+        if expected is None:
+            return _Verdict.UNKNOWN if self._graph_runs() else _Verdict.UNFIT
+        if names := untraced.keeps_changing(self.oracle, self.session.ignore_state):
+            raise self._failure(
+                f"each run of the model changes {', '.join(names)}, which would stay as it is in the file. Hold it in "
+                "a tensor of a fixed shape, such as an nn.Buffer; or, if no result depends on it, pass "
+                f"ignore_state={names}"
+            )
         try:
             values = self._run_file()
         except RunError as error:
@@ -80,36 +132,77 @@ class _Check:
                 raise self._failure(str(error)) from error
             # The traced graph holds an assumption that these made-up inputs break, and the file says so.
             self.module.restore(before)
-            return self.memory
+            return _Verdict.UNFIT
         if len(values) != len(expected.values):
             raise self._failure(f"the model gave {len(expected.values)} values, but {len(values)} when it was traced")
+        self.session.memory, self.session.history = self._compare(values, before), expected.history
+        self.session.previous = self
+        return _Verdict.MATCHES
+
+    def _run_model(self) -> Outcome | None:
+        try:
+            return self.oracle.expected
+        except Exception as error:
+            if self.trial.is_example and not self.oracle.history:
+                raise self._failure(f"the model itself fails: {type(error).__name__}: {error}") from error
+            self.rejection = error
+        if not self.oracle.history:
+            return None
+        # What it cached for other sizes may be in its way.
+        self.oracle = dataclasses.replace(self.oracle, history={})
+        return self._run_model()
+
+    def _compare(self, values: list[Any], before: bytes) -> Memory:
+        """Returns the file's state."""
+        expected = self.oracle.expected
         if self.method.lowered._quantization is not None:
             # A value that rounds the other way moves all that follows, so only single operators can be compared.
             self.module.restore(before)
             return self._check_operators().memory
-        agrees = all(map(is_near, values, expected.values)) or self._is_accurate(values, expected)
+        agrees = all(map(is_near, values, expected.values))
+        if not agrees:
+            self._check_model()
+            agrees = self._is_accurate(values)
         # A running mean may be nothing but rounding noise, so the next trial must start from the file's own.
-        if agrees and not (self.reference.trainable and self.reference.written):
+        # So it must if a random number may have gone into the state.
+        if agrees and not (self.reference.written and (self.reference.trainable or self.oracle.is_random)):
             return expected.memory
         self.module.restore(before)
         replayed = self._check_operators()
         if not agrees:
-            self._check_capture(values, expected)
+            for index, (value, wanted) in enumerate(zip(values, expected.values, strict=True)):
+                if getattr(value, "dtype", type(value)) != getattr(wanted, "dtype", type(wanted)):
+                    raise self._failure(f"output {index} {_describe(value, wanted)}")
+            self._check_capture()
         # The file took another turn at a near-tie or a random number, and its state with it.
         return replayed.memory
 
+    def _ends(self, before: bytes) -> bool:
+        """Only the file can be stopped, so it goes first."""
+        self.module.seed(SEED)
+        timeout = max(_PATIENCE * self.session.example_seconds, _LEAST_SECONDS)
+        started = time.monotonic()
+        with contextlib.suppress(RunError):
+            self.module.run(self.method.name, copies_of(self.trial.inputs), timeout)
+        elapsed = time.monotonic() - started
+        self.module.restore(before)
+        return elapsed < timeout
+
     def _graph_runs(self) -> bool:
         try:
-            self.run_graph(Interpreter())
+            self.oracle.run_graph(Interpreter())
         except (RuntimeError, IndexError):
             return False
         return True
 
     def _run_file(self, recording: Recording | None = None) -> list[Any]:
         inputs = copies_of(self.trial.inputs)
-        self.module.seed(0)
+        self.module.seed(SEED)
         if recording is None:
+            started = time.monotonic()
             outputs = self.module.run(self.method.name, inputs)
+            if self.trial.is_example:
+                self.session.example_seconds = time.monotonic() - started
         else:
             outputs = self.module._run_traced(
                 self.method.name, inputs, lambda index, written: recording.add(index, list(map(from_numpy, written)))
@@ -117,21 +210,33 @@ class _Check:
         outputs = self.reference.comparable(list(map(from_numpy, outputs)))
         return [*outputs, *(inputs[index] for index in self.reference.changed_inputs)]
 
-    @functools.cached_property
-    def truth(self) -> Outcome | None:
-        """The model's results in float64, unless its code can't run in that."""
-        try:
-            return self.run_model(wide=True)
-        except Exception:
-            return None
-
-    def _is_accurate(self, values: list[Any], expected: Outcome) -> bool:
-        if self.is_random or self.truth is None:
-            return False
-        if not all(map(is_near, self.run_model().values, expected.values)):
+    def _check_model(self) -> None:
+        """The file's results are not the model's. Some causes of that lie in the model alone."""
+        expected = self.oracle.expected.values
+        if not all(map(is_near, self.oracle.run_model().values, expected)):
             raise self._failure("the model gives other results each time, in a way that tracing can't see")
-        triples = zip(values, expected.values, self.truth.values, strict=True)
-        return all(is_near(value, wanted) or is_as_accurate(value, wanted, truth) for value, wanted, truth in triples)
+        if names := untraced.changes_results(self.oracle):
+            raise self._failure(
+                f"its results depend on what earlier runs left in {', '.join(names)}, which a file would forget. "
+                "Hold it in a tensor that has its shape from the start, such as an nn.Buffer"
+            )
+        layers = self.method.lowered._model.modules()
+        if self.trial.is_example and any(isinstance(layer, torch.nn.MultiheadAttention) for layer in layers):
+            plain = dataclasses.replace(self.oracle, is_made_up=True).expected.values
+            if not all(map(_is_roughly, plain, expected)):
+                raise self._failure(
+                    "PyTorch's fast path for attention gives other results than its plain one, as it does for a mask "
+                    "of floats or a row that is all padding: call torch.backends.mha.set_fastpath_enabled(False)"
+                )
+
+    def _is_accurate(self, values: list[Any]) -> bool:
+        # In float64 a model draws other random numbers. It may also go another way, which is no error of eager's.
+        if self.oracle.is_random or self.oracle.truth is None:
+            return False
+        return all(
+            is_near(value, wanted) or (_is_roughly(truth, wanted) and is_as_accurate(value, wanted, truth))
+            for value, wanted, truth in zip(values, self.oracle.expected.values, self.oracle.truth.values, strict=True)
+        )
 
     def _check_operators(self) -> Outcome:
         recording = Recording(self.method.code.steps)
@@ -139,77 +244,42 @@ class _Check:
         # Inside a quantized delegate, values that round the other way add up to about the error of quantizing.
         report = self.method.lowered._quantization
         delegate_error = 0 if report is None else max(4 * report.error, _STEPS_OF_INT8)
-        divergence, outcome = replay(recording, self.run_graph, delegate_error)
+        divergence, outcome = replay(recording, self.oracle.run_graph, delegate_error)
         if divergence is not None:
+            # The operator may only have read what the run before it wrote wrongly.
+            if self.reference.states and self.session.previous and report is None:
+                self.session.previous._check_capture()
             node = divergence.node
             name = node.meta["backend"].id if "backend" in node.meta else operator_name(node.target)
             difference = _describe(divergence.value, divergence.expected)
             raise self._failure(f"the first operator that diverges is {name}, in {origin_of(node)}\n  {difference}")
         if outcome is None:
             raise self._failure("PyTorch can't run the traced graph on the file's intermediate values")
-        self._require(values, outcome.values, "each operator agrees with PyTorch, but")
+        for index, (value, wanted) in enumerate(zip(values, outcome.values, strict=True)):
+            if not is_near(value, wanted, scale=operator_scale):
+                raise self._failure(f"each operator agrees with PyTorch, but output {index} {_describe(value, wanted)}")
         return outcome
 
-    def _check_capture(self, values: list[Any], expected: Outcome) -> None:
+    def _check_capture(self) -> None:
         """The file is the traced graph, up to rounding. That graph must also be the model."""
-        pairs = list(zip(values, expected.values, strict=True))
-        for index, (value, wanted) in enumerate(pairs):
-            if getattr(value, "dtype", type(value)) != getattr(wanted, "dtype", type(wanted)):
-                raise self._failure(f"output {index} {_describe(value, wanted)}")
-        if self.is_random and self.method.lowered._trains:
-            if self.trial.is_example and not all(map(is_near, self.run_graph(Interpreter()).values, expected.values)):
-                warnings.warn(_UNCHECKED_LOSS, stacklevel=2)
+        mismatch = self.oracle.mismatch(self.oracle.run_graph(Interpreter()))
+        if mismatch is None:
             return
-        traced = self._unless_random(self.run_graph(Interpreter()).values, expected.values)
-        if all(map(is_near, traced, expected.values)):
-            return
-        if self.truth is not None and not any(_overflows(value, wanted) for value, wanted in pairs):
-            # Near-ties all but vanish in float64. Constants keep float32's error.
-            wide = self._unless_random(self.run_graph(Interpreter(wide=True)).values, self.truth.values)
-            pairs = list(zip(wide, self.truth.values, strict=True))
-            if all(is_near(_narrowed(value), _narrowed(wanted)) for value, wanted in pairs):
-                return
-        self._require(
-            traced,
-            expected.values,
+        difference = f"{mismatch.what} {_describe(mismatch.value, mismatch.expected)}"
+        raise self._failure(
             "the traced graph is not the model, which may depend on something that tracing can't see "
-            "(NumPy, Python state, a branch on torch.compiler.is_exporting):",
+            f"(NumPy, Python state, a branch on torch.compiler.is_exporting): {difference}"
         )
-
-    def _unless_random(self, values: list[Any], otherwise: list[Any]) -> list[Any]:
-        """A decomposed operator may draw other numbers than the model's own, so what those reach can't be compared."""
-        reached: set[object] = set()
-        for node in calls(self.reference.graph):
-            if is_random(node) or not reached.isdisjoint(node.all_input_nodes):
-                reached.add(node)
-        if not reached:
-            return values
-        nodes, written = results(self.reference.graph), self.reference.written
-        count = len(nodes) - len(written)
-        nodes = nodes[:count] + [nodes[count + written.index(index)] for index in self.reference.changed_inputs]
-        return [
-            other if node in reached else value for node, value, other in zip(nodes, values, otherwise, strict=True)
-        ]
-
-    def _require(self, values: list[Any], expected: list[Any], preamble: str) -> None:
-        for index, (value, wanted) in enumerate(zip(values, expected, strict=True)):
-            if not is_near(value, wanted):
-                raise self._failure(f"{preamble} output {index} {_describe(value, wanted)}")
 
     def _failure(self, reason: str) -> ExportError:
         return ExportError(f"{self.method.name} does not match eager PyTorch on {self.trial.description}: {reason}")
 
 
-def _narrowed(value: Any) -> Any:
-    if isinstance(value, torch.Tensor) and is_inexact(value):
-        return value.to(torch.complex64 if value.is_complex() else torch.float32)
-    return value
-
-
-def _overflows(value: Any, expected: Any) -> bool:
-    if not same_type(value, expected) or not is_inexact(value):
-        return False
-    return bool((as_tensor(expected).isfinite() & ~as_tensor(value).isfinite()).any())
+def _is_roughly(value: Any, expected: Any) -> bool:
+    """An index may change at a near-tie, so only other values count."""
+    if not isinstance(expected, torch.Tensor) or not is_inexact(expected):
+        return True
+    return isinstance(value, torch.Tensor) and is_near(value.to(expected.dtype), expected, _ROUGH_SLACK)
 
 
 def _describe(value: Any, expected: Any) -> str:
@@ -217,4 +287,4 @@ def _describe(value: Any, expected: Any) -> str:
         return f"is a {type_of_value(value)}, where PyTorch has a {type_of_value(expected)}"
     if not isinstance(value, torch.Tensor):
         return f"is {value!r}, where PyTorch has {expected!r}"
-    return f"is off by up to {distance(value, expected):.3g}, where PyTorch's values reach {magnitude(expected):.3g}"
+    return f"is off by up to {distance(value, expected):.3g}, where PyTorch's scale is {typical_scale(expected):.3g}"

@@ -1,12 +1,14 @@
 """The inputs on which a method is checked."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from rushlight.exir.ir.nodes import blocks, calls
+from rushlight.exir.capture.variations import MILD, Variation, padded, scaled, shuffled, unchanged, varied
+from rushlight.exir.ir.closeness import is_near
 from rushlight.exir.lowering import Lowered
 from rushlight.exir.sizes.rules import Point
 
@@ -22,35 +24,34 @@ class Trial:
     is_example: bool = False
 
 
-def may_not_end(lowered: Lowered) -> bool:
-    """On values that the user never chose."""
-    return any(any(calls(block, torch.ops.higher_order.while_loop)) for block in blocks(lowered._reference.graph))
+# Trials that show the same thing, in rounds. A round is needed only if the model rejects all trials before it.
+Rounds = Iterator[list[Trial]]
 
 
-def trials(lowered: Lowered) -> Iterator[Trial]:
+def other_trials(lowered: Lowered) -> Iterator[Rounds]:
     examples = lowered._signature.examples
-    yield Trial("the example inputs", examples, is_example=True)
-    if may_not_end(lowered):
-        return
-    generator = torch.Generator().manual_seed(0)
-    if any(isinstance(example, torch.Tensor) for example in examples):
-        yield Trial("other values than the example's", [_varied(example, generator) for example in examples])
+    if any(isinstance(example, torch.Tensor) and example.numel() for example in examples):
+        yield _other_values(examples)
     for point in _other_points(lowered):
-        inputs = lowered._rules.inputs_at(point, examples)
-        shapes = ", ".join(str(list(value.shape)) for value in inputs if isinstance(value, torch.Tensor))
-        yield Trial(f"inputs of sizes {shapes}", [_varied(value, generator, shuffle=False) for value in inputs])
+        yield _other_sizes(lowered._rules.inputs_at(point, examples))
 
 
-def _varied(example: Any, generator: torch.Generator, shuffle: bool = True) -> Any:
-    """Values of the example's own kind and sign, since the model may take no others."""
-    if not isinstance(example, torch.Tensor):
-        return example
-    if shuffle:
-        example = example.flatten()[torch.randperm(example.numel(), generator=generator)].view(example.shape)
-    if not (example.is_floating_point() or example.is_complex()):
-        return example
-    factors = (1 + torch.rand(example.shape, generator=generator)) / 2
-    return (example * factors if example.any() else factors).to(example.dtype)
+def _other_values(examples: list[Any]) -> Rounds:
+    def trial(variation: Variation, only: list[int] | None = None) -> list[Trial]:
+        inputs = varied(examples, variation, only)
+        is_new = not all(map(functools.partial(is_near, slack=0), inputs, examples))
+        return [Trial("other values than the example's", inputs)] if is_new or variation is shuffled else []
+
+    yield trial(shuffled)
+    yield [item for variation in MILD for item in trial(variation)]
+    for index in range(len(examples)) if len(examples) > 1 else ():
+        yield [item for variation in (padded, *MILD) for item in trial(variation, [index])]
+
+
+def _other_sizes(inputs: list[Any]) -> Rounds:
+    shapes = ", ".join(str(list(value.shape)) for value in inputs if isinstance(value, torch.Tensor))
+    for variation in padded, scaled, unchanged:
+        yield [Trial(f"inputs of sizes {shapes}", varied(inputs, variation))]
 
 
 def _other_points(lowered: Lowered) -> list[Point]:

@@ -171,13 +171,11 @@ def test_a_gradient_that_is_not_eagers_is_refused():
         rushlight.export_training(WithLoss(nn.Linear(4, 3), loss), batch())
 
 
-def test_a_loss_that_is_not_eagers_gives_a_warning_if_dropout_could_be_the_cause(recwarn):
+def test_a_loss_that_is_not_eagers_is_refused_despite_dropout():
     def loss(logits, labels):
         return F.cross_entropy(logits, labels) * (2 if torch.compiler.is_exporting() else 3)
 
-    rushlight.export_training(classifier(), batch())
-    assert not [warning for warning in recwarn if "same seed" in str(warning.message)]
-    with pytest.warns(UserWarning, match="with the same seed"):
+    with pytest.raises(rushlight.ExportError, match="is not the model"):
         rushlight.export_training(WithLoss(classifier().net, loss), batch())
 
 

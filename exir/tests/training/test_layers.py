@@ -22,12 +22,12 @@ class Attention(nn.Module):
 
 
 class Recurrent(nn.Module):
-    def __init__(self):
+    def __init__(self, kind=nn.LSTM, **options):
         super().__init__()
-        self.lstm = nn.LSTM(4, 5, batch_first=True)
+        self.layers = kind(4, 5, batch_first=True, **options)
 
     def forward(self, x):
-        return self.lstm(x)[0]
+        return self.layers(x)[0]
 
 
 def conv(*layers):
@@ -80,6 +80,8 @@ LAYERS = {
     "causal attention": lambda: ([Attention(is_causal=True)], (2, 5, 8)),
     "masked attention": lambda: ([Attention(attn_mask=torch.eye(5) == 0, dropout_p=0.3)], (2, 5, 8)),
     "lstm": lambda: ([Recurrent()], (2, 3, 4)),
+    "lstm with dropout": lambda: ([Recurrent(num_layers=2, dropout=0.5, bidirectional=True)], (2, 3, 4)),
+    "gru with dropout": lambda: ([Recurrent(nn.GRU, num_layers=2, dropout=0.5)], (2, 3, 4)),
 }
 
 

@@ -1,0 +1,193 @@
+"""The kinds of object that a run of a model may change, each with a way to read it and to put it back."""
+
+import collections
+import contextlib
+import inspect
+import operator
+import pickle
+import random
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from rushlight.exir.ir.nodes import tensor_key
+
+# Larger parameters are too costly to copy for each run, and a write to one shows in the traced graph.
+_MOST_BYTES_COPIED = 2**20
+
+
+@dataclass(eq=False)
+class Holder:
+    owner: Any
+    names: tuple[str, ...] | None = None  # The part of it that matters, if not all.
+
+    @property
+    def key(self) -> Hashable:
+        return type(self).__name__, id(self.owner), self.names
+
+    def read(self) -> Any:
+        raise NotImplementedError
+
+    def write(self, content: Any) -> None:
+        raise NotImplementedError
+
+    def holds(self, content: Any) -> bool:
+        return bool(self.read() == content)
+
+
+class Container(Holder):
+    """Its content is a dict of other objects."""
+
+    def holds(self, content: Any) -> bool:
+        now = self.read()
+        return [*now] == [*content] and all(map(operator.is_, now.values(), content.values()))
+
+
+class Entries(Container):
+    """Of a dict. A subclass may forbid changes, or act on them, so its own methods are passed by."""
+
+    @property
+    def _base(self) -> Any:
+        return collections.OrderedDict if isinstance(self.owner, collections.OrderedDict) else dict
+
+    def read(self) -> Any:
+        if self.names is None:
+            return dict(self._base.items(self.owner))
+        return {name: self.owner[name] for name in self.names if name in self.owner}
+
+    def write(self, content: Any) -> None:
+        for name in self.read():
+            self._base.__delitem__(self.owner, name)
+        for name, value in content.items():
+            self._base.__setitem__(self.owner, name, value)
+
+
+class Items(Container):
+    """Of a list, a deque or a set."""
+
+    def read(self) -> Any:
+        return dict(enumerate(self.owner))
+
+    def write(self, content: Any) -> None:
+        self.owner.clear()
+        (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(content.values())
+
+
+class Attributes(Container):
+    """Those that are in no dict of the owner's: slots, a closure's cell, or what a class defines."""
+
+    def read(self) -> Any:
+        if self.names is None:
+            return {name: value for name, value in vars(self.owner).items() if name[:2] != "__" or name == "__call__"}
+        content = {}
+        for name in self.names:
+            with contextlib.suppress(AttributeError, ValueError):  # It is empty.
+                content[name] = object.__getattribute__(self.owner, name)
+        return content
+
+    def write(self, content: Any) -> None:
+        now = self.read()
+        for name in now.keys() - content.keys():
+            delattr(self.owner, name)
+        for name, value in content.items():
+            if name not in now or now[name] is not value:
+                setattr(self.owner, name, value)
+
+
+class Data(Holder):
+    """The memory that a tensor looks at, which `tensor.data = ...` changes."""
+
+    def read(self) -> Any:
+        return self.owner.data
+
+    def write(self, content: Any) -> None:
+        self.owner.data = content
+
+    def holds(self, content: Any) -> bool:
+        return tensor_key(self.owner) == tensor_key(content)
+
+
+class _Bytes(Holder):
+    """Of a storage, so that it does not matter through which view they are written."""
+
+    def _view(self) -> torch.Tensor:
+        return torch.empty(0, dtype=torch.uint8).set_(self.owner)
+
+    def read(self) -> Any:
+        return self._view().clone()
+
+    def write(self, content: Any) -> None:
+        self._view().resize_as_(content).copy_(content)
+
+    def holds(self, content: Any) -> bool:
+        return torch.equal(self._view(), content)
+
+
+class _Array(Holder):
+    def read(self) -> Any:
+        return self.owner.tobytes()
+
+    def write(self, content: Any) -> None:
+        self.owner[...] = np.frombuffer(content, self.owner.dtype).reshape(self.owner.shape)
+
+
+class _RandomStream(Holder):
+    def read(self) -> Any:
+        if isinstance(self.owner, np.random.Generator):
+            return pickle.dumps(self.owner.bit_generator.state)
+        return pickle.dumps(self.owner.getstate() if isinstance(self.owner, random.Random) else self.owner.get_state())
+
+    def write(self, content: Any) -> None:
+        state = pickle.loads(content)
+        if isinstance(self.owner, np.random.Generator):
+            self.owner.bit_generator.state = state
+        else:
+            (self.owner.setstate if isinstance(self.owner, random.Random) else self.owner.set_state)(state)
+
+
+class _Position(Holder):
+    """Of an iterator, as far as it shows. There is no way back."""
+
+    def read(self) -> Any:
+        variables = inspect.getgeneratorlocals(self.owner) if inspect.isgenerator(self.owner) else {}
+        numbers = [value for value in variables.values() if isinstance(value, int | float)]
+        return repr(self.owner), operator.length_hint(self.owner), numbers
+
+    def write(self, content: Any) -> None:
+        pass
+
+
+class Memo(Holder):
+    """Of `functools.cache`, which would keep a fake tensor. It can be emptied, though not put back."""
+
+    def read(self) -> Any:
+        return self.owner.cache_info().misses
+
+    def write(self, content: Any) -> None:
+        self.owner.cache_clear()
+
+
+def is_dense(value: object) -> bool:
+    if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):  # type: ignore[no-untyped-call, unused-ignore]
+        return False
+    is_plain = type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    return is_plain and value.layout is torch.strided and value.is_cpu and not (value.is_nested or value.is_quantized)
+
+
+def holders_of_value(value: Any) -> list[Holder]:
+    """For an object that holds numbers, not other objects."""
+    if is_dense(value):
+        storage = value.untyped_storage()
+        is_costly = isinstance(value, torch.nn.Parameter) and storage.nbytes() > _MOST_BYTES_COPIED
+        return [Data(value)] if is_costly else [Data(value), _Bytes(storage)]
+    if isinstance(value, np.ndarray):
+        is_copied = value.flags.writeable and not value.dtype.hasobject and not isinstance(value, np.memmap)
+        return [_Array(value)] if is_copied else []
+    if type(value) in (random.Random, np.random.RandomState, np.random.Generator):
+        return [_RandomStream(value)]
+    if hasattr(type(value), "cache_clear"):
+        return [Memo(value)]
+    return [_Position(value)] if isinstance(value, Iterator) else []
