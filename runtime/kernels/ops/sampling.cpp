@@ -77,6 +77,11 @@ template <class T>
 void find_taps(Taps<Computed<T>>& taps, const Sampling& how, const Tensor& x, const T* point, int64_t apart) {
   using C = Computed<T>;
   taps.count = 0;
+  // Such a point is not outside the image, but nowhere: PyTorch's weights for it are NaN.
+  if (how.padding == Padding::Zeros && how.interpolation != Interpolation::Nearest && x.rank() == 4 &&
+      !(std::isfinite(static_cast<C>(point[0])) && std::isfinite(static_cast<C>(point[apart])))) {
+    return taps.add(0, std::numeric_limits<C>::quiet_NaN());
+  }
   taps.add(0, 1);
   for (int axis = x.rank() - 1; axis >= 2; --axis, point += apart) {
     const Taps<C> along = taps_along<C>(how, *point, x.size(axis), x.stride(axis));
