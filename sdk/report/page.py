@@ -5,6 +5,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from importlib import resources
+from pathlib import Path
 
 import jinja2
 
@@ -36,7 +37,7 @@ def program_page(overview: Overview) -> bytes:
         *([sections.operator_table(profile)] if profile else []),
         *sections.size_tables(size),
     ]
-    return _render(Section(size["path"], facts, tables), [overview])
+    return _render(Section("", facts, tables), [overview])
 
 
 def comparison_page(comparison: Record, overviews: Sequence[Overview]) -> bytes:
@@ -44,20 +45,34 @@ def comparison_page(comparison: Record, overviews: Sequence[Overview]) -> bytes:
     return _render(section, overviews)
 
 
+def without_folders(text: str, paths: Sequence[Path]) -> str:
+    """A page is for passing on, so it does not tell where its files were."""
+    for path in sorted(paths, key=lambda path: -len(str(path))):
+        text = text.replace(str(path), path.name)
+    return text
+
+
+def _names(overviews: Sequence[Overview]) -> list[str]:
+    names = [Path(overview.size["path"]).name for overview in overviews]
+    return names if len(set(names)) == len(names) else [f"{names[0]} ({side})" for side in "AB"]
+
+
 def _render(section: Section, overviews: Sequence[Overview]) -> bytes:
+    """The section's title gives way to the names of the programs."""
+    names = _names(overviews)
     timelines: list[list[Record]] = [overview.profile["timeline"] if overview.profile else [] for overview in overviews]
     in_order = [*(row for rows in timelines for row in rows), *(row for o in overviews for row in o.size["contents"])]
     palette = charts.Palette(row["module"] for row in in_order)
     programs = [
         {
-            "path": overview.size["path"],
+            "name": name,
             "why_not": overview.why_not,
             "planned": format_bytes(overview.memory["planned_bytes"]),
             "treemap": charts.size_treemap(overview.size, palette),
             "timeline": charts.timeline(timeline, palette),
             "memory": charts.memory_map(overview.memory, palette),
         }
-        for overview, timeline in zip(overviews, timelines, strict=True)
+        for name, overview, timeline in zip(names, overviews, timelines, strict=True)
     ]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -65,6 +80,7 @@ def _render(section: Section, overviews: Sequence[Overview]) -> bytes:
     environment.filters |= {"printable": printable, "percent": lambda share: f"{share:.3%}", "sort_key": _sort_key}
     script = _resource("page.js")
     page = environment.from_string(_resource("page.html")).render(
+        title=" → ".join(names),
         section=section,
         programs=programs,
         palette=palette,

@@ -60,6 +60,16 @@ def test_the_charts_show_the_model(report, command):
         assert area(page.locator(f'.{chart} .box[title*="models.py:18"]').first) > 0
 
 
+@pytest.mark.parametrize("height", [30, 50, 64])
+def test_the_treemap_keeps_the_end_of_a_name(report, height):
+    tile = report("size", TEXT).locator(".treemap .box", has_text="</script>").first
+    tile.evaluate("(tile, height) => Object.assign(tile.style, {width: '80px', height: `${height}px`})", height)
+    room, text = tile.locator("b").bounding_box(), tile.locator("bdi").bounding_box()
+    assert text["x"] < room["x"] or text["y"] < room["y"]
+    assert text["x"] + text["width"] <= room["x"] + room["width"] + 1
+    assert text["y"] + text["height"] <= room["y"] + room["height"] + 1
+
+
 def test_the_table_sorts_by_value(report):
     page = report("profile", PLANTED, "--runs=1")
     table = page.get_by_role("group", name="By module")

@@ -126,6 +126,23 @@ def test_memory_and_bench_budgets(cli):
     assert report["load_ms"] < report["first_result_ms"]
 
 
+@pytest.mark.parametrize(
+    ("command", "title"),
+    [
+        (["size", PLANTED], "planted.pte"),
+        (["profile", PLANTED, "--runs=1"], "planted.pte"),
+        (["compare", PLANTED, DRIFTED, "--runs=1"], "planted.pte → drifted.pte"),
+        (["compare", PLANTED, PLANTED, "--runs=1"], "planted.pte (A) → planted.pte (B)"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_page_names_no_folder(cli, command, title):
+    cli(*command, "--html", "report.html")
+    page = Path("report.html").read_text()
+    assert f"<h1>{title}</h1>" in page
+    assert str(PLANTED.parent) not in page
+
+
 def test_a_narrow_terminal_drops_columns_before_it_wraps_names(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "52")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
