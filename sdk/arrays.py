@@ -33,14 +33,18 @@ def strides_of(sizes: Sequence[int], dim_order: Sequence[int]) -> list[int]:
     return strides
 
 
+def extent(sizes: Sequence[int], strides: Sequence[int]) -> int:
+    """How many elements' room a tensor takes, from its first to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=False)) if all(sizes) else 0
+
+
 def view_array(data: bytes | memoryview, scalar_type: ScalarType, sizes: list[int], strides: list[int]) -> Array:
     """An array over `data`, which the sizes and strides (in elements) are checked to fit."""
     dtype = numpy_dtype(scalar_type)
     described = f"a {dtype} tensor of sizes {sizes[:16]} and strides {strides[:16]}"
     if len(sizes) != len(strides) or min([*sizes, *strides], default=0) < 0:
         raise LoadError(f"{described} is malformed")
-    last = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    needed = (last + 1) * dtype.itemsize if all(sizes) else 0
+    needed = extent(sizes, strides) * dtype.itemsize
     if needed > len(data):
         raise LoadError(f"{described} needs {needed} bytes, and {len(data)} are there")
     try:

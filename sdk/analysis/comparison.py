@@ -44,7 +44,7 @@ def _run(model: Model, inputs: Inputs) -> tuple[dict[str, Any], list[Record]]:
     """The outputs of the first run after a load, and the values on the way to them."""
     trace, plan, values = Trace("tensors"), model.plan, inputs.copies(model)
     try:
-        results = model.load().run(plan.name, values, model.timeout, trace=trace)
+        results = model.load_seeded().run(plan.name, values, model.timeout, trace=trace)
     except RunError as error:
         raise RunError(f"{model.path}: {error}") from None
     # In this order, since ExecuTorch's files return them so.

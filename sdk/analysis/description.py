@@ -18,7 +18,8 @@ def describe(model: Model) -> Record:
     return {
         "path": str(model.path),
         "bytes": len(model.file.buffer),
-        "data": model.data and str(model.data),
+        "data": str(model.data[0]) if model.data else None,
+        "data_files": [*map(str, model.data)],
         "runnable": why_not is None,
         "why_not": why_not,
         "metadata": {entry.key: entry.value for entry in model.metadata.entries},

@@ -118,13 +118,17 @@ def _from_archive(archive: dict[str, Array], slots: _Slots, *, named: bool) -> d
     if set(tensors) <= archive.keys() <= slots.keys():
         return archive
     numbered = {int(match[1]): key for key in archive if (match := re.fullmatch(r"(?:arr|in|input)?_?(\d{1,6})", key))}
-    if sorted(numbered) == list(range(len(archive))):
+    # An input may be called input1, and yet not be the second.
+    has_names = named and not slots.keys().isdisjoint(archive)
+    if sorted(numbered) == list(range(len(archive))) and not has_names:
         return _by_position([archive[numbered[position]] for position in range(len(archive))], slots)
-    # Names that the program does not know are a mistake if it has names of its own, unless no order is in doubt.
-    if named and not len(archive) == len(tensors) == 1:
-        expected, found = ", ".join(tensors), ", ".join(archive)
-        raise RunError(f"expected the arrays {expected} (or arr_0, arr_1... by position), found {found}")
-    return _by_position(list(archive.values()), slots)
+    found = ", ".join(archive)
+    if not named:
+        raise RunError(
+            f"the program does not name its inputs, so the arrays {found} cannot be matched with them. "
+            "Save them in order, as numpy.savez(file, a, b) does, or give a .npy file for each"
+        )
+    raise RunError(f"expected the arrays {', '.join(tensors)} (or arr_0, arr_1... by position), found {found}")
 
 
 def _fitted(name: str, array: Array, slot: p.KernelTypes | None) -> Any:

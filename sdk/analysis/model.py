@@ -1,6 +1,7 @@
 """The file that a report is about."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -25,12 +26,12 @@ class Model:
         path: Path,
         *,
         method: str | None = None,
-        data: Path | None = None,
+        data: Sequence[Path] = (),
         threads: int | None = None,
         timeout: float | None = None,
     ) -> None:
         self.path, self.method, self.threads, self.timeout = path, method, threads, timeout
-        self._given_data = data
+        self._given_data = list(data)
         self.cases: dict[str, list[Case]] | None = None  # None unless it is a bundle
         self._source: Path | memoryview = path
         buffer = view_of(path)
@@ -54,12 +55,16 @@ class Model:
         return find_parts(self.file)
 
     @cached_property
-    def data(self) -> Path | None:
-        """The .ptd file: the one given, or else one of the same name, if the program has weights elsewhere."""
+    def data(self) -> list[Path]:
+        """The .ptd files: those given, or else one of the same name, if the program has weights elsewhere."""
         if self._given_data or not self.needs_data:
             return self._given_data
         beside = self.path.with_suffix(".ptd")
-        return beside if os.path.isfile(beside) else None  # noqa: PTH113 (Path.is_file can raise)
+        return [beside] if os.path.isfile(beside) else []  # noqa: PTH113 (Path.is_file can raise)
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *self.data]
 
     @property
     def needs_data(self) -> bool:
@@ -68,6 +73,12 @@ class Model:
 
     def load(self) -> runtime.Module:
         return runtime.load(self._source, threads=self.threads, data=self.data)
+
+    def load_seeded(self) -> runtime.Module:
+        """For results that are held to others, which must have drawn the same random numbers."""
+        module = self.load()
+        module.seed(0)
+        return module
 
     def check(self) -> None:
         """Raises what `load` would, without reading the weights."""

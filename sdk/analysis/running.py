@@ -36,7 +36,7 @@ def check_cases(model: Model, *, rtol: float, atol: float) -> Record:
     suites = {name: cases for name, cases in (model.cases or {}).items() if cases and model.method in (None, name)}
     if not suites:
         raise LoadError(f"{model.path} has no test cases" + (f" for {model.method!r}" if model.method else ""))
-    module = model.load()
+    module = model.load_seeded()
     rows: list[Record] = []
     for method, cases in suites.items():
         plan = find_plan(model.file.program, method)

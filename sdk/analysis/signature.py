@@ -18,8 +18,11 @@ def input_names(model: Model, plan: p.ExecutionPlan) -> list[str]:
 
 
 def in_order_of(names: Collection[str], values: Mapping[str, Any]) -> list[Any]:
-    """Two programs' values are paired by name if they have the same names, and else by position."""
-    return [values[name] for name in (names if set(names) == values.keys() else values)]
+    """Two programs' values are paired by the names that both have, and the others in their order."""
+    if len(names) != len(values):
+        return list(values.values())
+    others = (value for name, value in values.items() if name not in names)
+    return [values[name] if name in values else next(others) for name in names]
 
 
 def changed_inputs(model: Model, plan: p.ExecutionPlan, inputs: Sequence[Any]) -> dict[str, Any]:

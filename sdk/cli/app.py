@@ -287,6 +287,8 @@ def compare(
     data: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights: once for both, or once for each.")
     ] = None,
+    data_a: Annotated[list[Path] | None, Option(metavar="FILE", help="One for A alone. May be repeated.")] = None,
+    data_b: Annotated[list[Path] | None, Option(metavar="FILE", help="One for B alone. May be repeated.")] = None,
     threads: o.Threads = None,
     timeout: o.Timeout = None,
     runs: o.Runs = None,
@@ -307,12 +309,13 @@ def compare(
       rushlight compare before.pte after.pte x.npy --html report.html
       rushlight compare before.pte after.pte --max-error 1e-4
     """
-    if data and len(data) > 2:
-        raise typer.BadParameter(f"expected one or two files, got {len(data)}", param_hint="'--data'")
+    data = data or []
+    if len(data) > 2:
+        raise typer.BadParameter("give more than two files as --data-a and --data-b", param_hint="'--data'")
     from rushlight.sdk.cli import commands as c
 
-    first = c.open_model(a, method, data[0] if data else None, threads, timeout)
-    second = c.open_model(b, method, data[-1] if data else None, threads, timeout)
+    first = c.open_model(a, method, data[:1] + (data_a or []), threads, timeout)
+    second = c.open_model(b, method, data[-1:] + (data_b or []), threads, timeout)
     limits = c.Limits(max_size, max_memory, max_latency, max_error)
     c.compare(first, second, c.Workload(inputs or [], sizes, runs), html, limits, c.Output(json, top))
 

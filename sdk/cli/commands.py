@@ -15,8 +15,9 @@ from rushlight.sdk.analysis.profiling import read_profile, trace_tensors, trace_
 from rushlight.sdk.analysis.running import check_cases, run_once
 from rushlight.sdk.analysis.sizes import measure_size
 from rushlight.sdk.analysis.timeline import perfetto_trace
+from rushlight.sdk.cli import targets
 from rushlight.sdk.cli.messages import progress, say
-from rushlight.sdk.cli.output import Output, check_targets, write
+from rushlight.sdk.cli.output import Output, write
 from rushlight.sdk.modules import Record
 from rushlight.sdk.report import page, sections
 
@@ -50,21 +51,26 @@ class ProfileFiles(NamedTuple):
 
 
 def open_model(
-    path: Path, method: str | None, data: Path | None, threads: int | None = None, timeout: float | None = None
+    path: Path,
+    method: str | None,
+    data: Sequence[Path] | None,
+    threads: int | None = None,
+    timeout: float | None = None,
 ) -> Model:
-    model = Model(path, method=method, data=data, threads=threads, timeout=timeout)
+    model = Model(path, method=method, data=data or (), threads=threads, timeout=timeout)
     if model.data and not data:
-        say(f"using the weights in {model.data}")
+        say(f"using the weights in {model.data[0]}")
     return model
 
 
 def run(model: Model, paths: Sequence[Path], target: Path | None, output: Output) -> None:
-    check_targets([target], [model.path, model.data, *paths])
+    if target:
+        targets.check([(target, targets.arrays_named(target))], [*model.files, *paths])
     inputs = read_inputs(model, paths)
     with progress("Running", measured=False):
         report, values = run_once(model, inputs)
     if target:
-        write(target, pack_arrays(values, archive=target.suffix != ".npy"))
+        write(target, pack_arrays(values, archive=targets.arrays_named(target) is targets.NPZ))
     output.show(report, sections.of_run)
 
 
@@ -82,12 +88,12 @@ def inspect(model: Model, limits: Limits, output: Output) -> None:
 
 
 def size(model: Model, html: Path | None, limits: Limits, output: Output) -> None:
-    check_targets([html], [model.path, model.data])
+    targets.check([(html, targets.HTML)], model.files)
     if html:
         try:
             overview = Overview.of(model, _profiles([model], Workload().inputs(model))[0])
         except Error as error:
-            overview = Overview.of(model, None, why_not=str(error))
+            overview = Overview.of(model, None, why_not=page.without_folders(str(error), model.files))
         write(html, page.program_page(overview))
     output.show(measure_size(model), sections.of_size, _file_budgets(model, limits))
 
@@ -100,7 +106,10 @@ def profile(
     output: Output,
 ) -> None:
     """`source` is what to run, or an ETDump."""
-    check_targets(files, [model.path, model.data, *([source] if isinstance(source, Path) else source.paths)])
+    kinds = targets.HTML, targets.PERFETTO, targets.ETDUMP, targets.debug_buffer_of(files.etdump)
+    targets.check(
+        zip(files, kinds, strict=True), [*model.files, *([source] if isinstance(source, Path) else source.paths)]
+    )
     if isinstance(source, Path):
         with progress("Reading", measured=False):
             report = read_profile(model, source)
@@ -122,7 +131,7 @@ def profile(
 
 
 def compare(a: Model, b: Model, work: Workload, html: Path | None, limits: Limits, output: Output) -> None:
-    check_targets([html], [a.path, a.data, b.path, b.data, *work.paths])
+    targets.check([(html, targets.HTML)], [*a.files, *b.files, *work.paths])
     inputs = work.inputs(a)
     with progress("Comparing values", measured=False):
         report = comparison.compare_values(a, b, inputs)

@@ -7,7 +7,6 @@ import logging
 import re
 import sys
 import traceback
-import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,14 @@ import typer
 
 import rushlight
 from rushlight.errors import ExportError
+from rushlight.schema import kinds
 from rushlight.schema.container import view_of
 from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.numpy_files import read_arrays
 from rushlight.sdk.analysis.signature import declared_inputs, declared_outputs
+from rushlight.sdk.cli import targets
 from rushlight.sdk.cli.messages import progress
-from rushlight.sdk.cli.output import Output, check_targets
+from rushlight.sdk.cli.output import Output
 from rushlight.sdk.report.sections import of_export
 
 
@@ -43,10 +44,10 @@ def export(
     if is_language_model and (options["max_sizes"] or calibration):
         raise typer.BadParameter("a language model takes --context, and neither --max-sizes nor --calibration")
     if not is_language_model:
-        view_of(path)
+        _check_source(path)
         if context is not None:
             raise typer.BadParameter("only a language model's name or folder takes it", param_hint="'--context'")
-    check_targets([target, data], [path, *calibration])
+    targets.check([(target, targets.PROGRAM), (data, targets.WEIGHTS)], [path, *calibration])
     samples = [_as_sample(read_arrays(file)) for file in calibration] or None
     if importlib.util.find_spec("torch") is None:
         rushlight.export({})  # says what to install
@@ -101,9 +102,18 @@ def _as_sample(arrays: Any) -> Any:
     return arrays
 
 
+def _check_source(path: Path) -> None:
+    start, members = view_of(path), targets.archive_members(path)
+    if path.suffix == ".py" or "archive_format" in members:
+        return
+    kind = kinds.TORCH if "data.pkl" in members else kinds.kind_of(start)
+    # An older torch marks its programs in another way, and has the last word on them.
+    if kind != kinds.ZIP:
+        found = kinds.describe(start) if kind == kinds.LFS_POINTER else kind or "neither"
+        raise ExportError(f"expected a .pt2 file from torch.export.save, or file.py:function: {path} is {found}")
+
+
 def _load_program(path: Path) -> Any:
-    if not zipfile.is_zipfile(path):
-        raise ExportError(f"expected a .pt2 file from torch.export.save, or file.py:function: {path} is neither")
     import torch
 
     try:

@@ -33,7 +33,9 @@ Inputs = Annotated[
 Sizes = Annotated[Any, _parsed(units.parse_axes, "AXIS=N,...", "Sizes for made-up inputs, in place of upper bounds.")]
 MaxSizes = Annotated[Any, _parsed(units.parse_axes, "AXIS=N,...", "Let these axes of every input vary up to a bound.")]
 Method = Annotated[str | None, Option(metavar="NAME", help="The method to use, if it is not forward.")]
-Data = Annotated[Path | None, Option(metavar="FILE", help="The .ptd file of weights, if it is not MODEL.ptd.")]
+Data = Annotated[
+    list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights, if not MODEL.ptd. May be repeated.")
+]
 Threads = Annotated[int | None, Option(min=1, max=4096, metavar="N", help="The most threads to use.")]
 Runs = Annotated[int | None, Option(min=1, metavar="N", help="How often to run. By default, for about a second.")]
 Json = Annotated[bool, Option("--json", help="Print the whole report as JSON.")]

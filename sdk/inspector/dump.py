@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rushlight.errors import LoadError
-from rushlight.schema import codec
+from rushlight.schema import codec, dtypes
 from rushlight.schema import etdump as current
 from rushlight.schema.etdump import IDENTIFIER, ProfileEvent, ValueType
-from rushlight.sdk.arrays import Array, view_array
+from rushlight.sdk.arrays import Array, extent, view_array
 from rushlight.sdk.etdump import schema as early
 from rushlight.sdk.etdump.serialize import deserialize_from_etdump
 
@@ -22,6 +22,7 @@ class Logged(NamedTuple):
     is_output: bool
     shape: list[int] | None
     read: Callable[[memoryview | None], Any]  # takes the debug buffer
+    end: int = 0  # of its bytes there
 
 
 @dataclass
@@ -34,6 +35,11 @@ class Run:
 class Dump(NamedTuple):
     runs: list[Run]
     is_early: bool  # then its "instructions" are handles of graph nodes, which no program explains
+
+    @property
+    def buffer_bytes(self) -> int:
+        """The size of its debug buffer."""
+        return max((value.end for run in self.runs for value in run.values), default=0)
 
 
 def read_dump(data: memoryview) -> Dump:
@@ -68,7 +74,7 @@ def _current_values(event: current.DebugEvent) -> list[Logged]:
     logged = partial(Logged, None if outside else event.instruction_id, is_output)
     if value.val in (ValueType.TENSOR, ValueType.TENSOR_LIST):
         tensors = [value.tensor] if value.tensor else (value.tensor_list or current.TensorList()).tensors
-        return [logged(tensor.sizes, partial(_buffered_tensor, tensor)) for tensor in tensors]
+        return [logged(tensor.sizes, partial(_buffered_tensor, tensor), _end(tensor)) for tensor in tensors]
     scalar = {
         ValueType.INT: (value.int_value or current.Int()).int_val,
         ValueType.BOOL: (value.bool_value or current.Bool()).bool_val,
@@ -76,6 +82,11 @@ def _current_values(event: current.DebugEvent) -> list[Logged]:
         ValueType.DOUBLE: (value.double_value or current.Double()).double_val,
     }.get(value.val)
     return [logged(None, lambda _: scalar)]
+
+
+def _end(tensor: current.Tensor) -> int:
+    size = extent(tensor.sizes, tensor.strides) * dtypes.ELEMENT_SIZE[tensor.scalar_type]
+    return 0 if tensor.offset < 0 else tensor.offset + size
 
 
 def _buffered_tensor(tensor: current.Tensor, buffer: memoryview | None) -> Array | None:

@@ -33,6 +33,8 @@ def of_export(report: Record) -> list[Section]:
     facts = [("Size", format_bytes(report["bytes"])), ("Backend", report["backend"]), ("Verified", checked)]
     if quantization := report.get("quantization"):
         facts.append(("Quantized", f"{quantization['mode']}, off by {quantization['error']:.2g} of the largest output"))
+        if left := quantization["left_in_float"]:
+            facts.append(("Left in float", _excerpt(", ".join(left))))
     return [Section(report["path"], facts + [(method["name"], _signature(method)) for method in report["methods"]])]
 
 

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rushlight.schema.container import read_data
+from rushlight.schema.container import pack_data, read_data
+from rushlight.schema.flat_tensor import FlatTensor
 from rushlight.schema.tests.support import damaged, quick
 
 CORPUS = Path(os.environ["CORPUS"]).absolute()
@@ -97,6 +98,28 @@ def test_size_lists_the_weights_outside_the_file(cli, case):
     stored = read_data(model(case).with_suffix(".ptd")).named_data
     external = cli.json("size", model(case))["external"]
     assert {row["name"]: row["bytes"] for row in external} == {key: len(data) for key, data in stored.items()}
+
+
+def test_a_page_says_why_a_program_did_not_run_without_its_folder(cli):
+    Path("a.pte").write_bytes(model("external_constants").read_bytes())
+    Path("a.ptd").write_text("These are only notes.")
+    cli("size", Path("a.pte").absolute(), "--html", "report.html")
+    page = Path("report.html").read_text()
+    assert "The program did not run" in page
+    assert Path.cwd().name not in page
+
+
+def test_weights_in_several_files(cli):
+    program, data = model("external_constants"), read_data(model("external_constants").with_suffix(".ptd"))
+    entries = data.flat_tensor.named_data
+    for path, some in [("a.ptd", entries[:1]), ("b.ptd", entries[1:])]:
+        chunks = pack_data(FlatTensor(named_data=some), [[segment] for segment in data.segments])
+        Path(path).write_bytes(b"".join(chunks))
+    assert not cli.json("inspect", program, "--data=a.ptd")["runnable"]
+    assert cli.json("inspect", program, "--data=a.ptd", "--data=b.ptd")["data_files"] == ["a.ptd", "b.ptd"]
+    for command in ("profile", "bench"):
+        cli(command, program, "--data=a.ptd", "--data=b.ptd", "--runs=1")
+    cli("compare", program, program, "--data-b=a.ptd", "--data-b=b.ptd", "--runs=1", "--max-error=0")
 
 
 def test_a_program_for_another_backend_is_still_described(cli):

@@ -46,6 +46,7 @@ def test_quantizing_with_calibration_and_a_module_kept_in_float(cli):
     options = ["--keep-float", "1", "--calibration", "first.npy", "--calibration", "second.npz"]
     report = cli.json("export", "two.pt2", "-o", "two.pte", "--quantize", "int8-static", *options)["quantization"]
     assert (list(report["losses"]), report["left_in_float"]) == (["0"], ["1"])
+    assert "Left in float" in cli("export", "two.pt2", "-o", "two.pte", "--quantize", "int8-static", *options).out
     np.testing.assert_allclose(rushlight.load("two.pte")(x[5:]), model(x[5:]).detach(), atol=0.03)
 
 
@@ -80,6 +81,24 @@ def test_a_faulty_script_is_one_line(cli, caplog, code, message):
     assert message in cli.error("export", "faulty.py:build", "-o", "model.pte")
     assert not Path("model.pte").exists()
     assert "Traceback" not in caplog.text
+
+
+def test_an_export_replaces_only_a_program_and_its_weights(cli):
+    Path("model.py").write_text(
+        "import torch\ndef build(): return torch.load('model.pt', weights_only=False), torch.ones(3)"
+    )
+    torch.save(torch.nn.Linear(3, 2), "model.pt")
+    training = rushlight.export_training(
+        torch.nn.Sequential(torch.nn.Linear(3, 1), torch.nn.Flatten(0)), torch.ones(1, 3)
+    )
+    rushlight.Trainer(training.buffer, rushlight.SGD()).save("trained.ptd")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "it is a torch checkpoint" in cli.error("export", "model.py:build", "-o", "model.pt")
+    for data in ("model.pt", "trained.ptd"):
+        assert "will not replace" in cli.error("export", "model.py:build", "-o", "model.pte", "--data", data)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    for _ in range(2):
+        cli("export", "model.py:build", "-o", "model.pte", "--data", "model.ptd")
 
 
 def test_a_checkpoint_is_not_a_program(cli):

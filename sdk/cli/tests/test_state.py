@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rushlight.runtime.tests.programs import Builder, accumulator, spinner
+from rushlight import load
+from rushlight.runtime.tests.programs import Builder, accumulator, doubler, spinner
 from rushlight.sdk.bundled import Case, bundle
 
 REPEATING = [["profile", "a.pte"], ["bench", "a.pte"], ["compare", "a.pte", "a.pte"]]
@@ -40,6 +41,53 @@ def test_compare_pairs_inputs_and_outputs_by_name(cli):
         b.output(*map(outputs.get, order)).nest((None, None), {}, dict.fromkeys(order))
         save(path, b)
     assert cli.json("compare", "a.pte", "b.pte", "--runs", 1)["error"] == 0
+
+
+def save_difference(path, names):
+    b = Builder()
+    x, y = (b.input(b.tensor(1), name) for name in names or [None, None])
+    if not names:
+        b.record.input_names.clear()
+    save(path, b.output(b.call("aten::sub.out", x, y, 1, b.tensor(1))))
+
+
+@pytest.mark.parametrize(
+    ("names", "keys", "message"),
+    [
+        (None, ["b", "a"], "does not name its inputs"),
+        (None, ["arr_1", "b"], "does not name its inputs"),
+        (["a", "b"], ["b", "c"], "expected the arrays a, b"),
+        (["input1", "input2"], ["input0", "input1"], "expected the arrays input1, input2"),
+    ],
+)
+def test_named_arrays_are_not_taken_by_position(cli, names, keys, message):
+    save_difference("a.pte", names)
+    np.savez("named.npz", **dict.fromkeys(keys, np.float32([1])))
+    assert message in cli.error("run", "a.pte", "named.npz")
+    np.savez("numbered.npz", arr_1=np.float32([1]), arr_0=np.float32([5]))
+    assert cli.json("run", "a.pte", "numbered.npz")["outputs"][0]["first_values"] == [4]
+
+
+def test_nor_is_a_lone_array(cli):
+    save("a.pte", doubler(1))
+    np.savez("in.npz", labels=np.float32([1]))
+    assert "expected the arrays x" in cli.error("run", "a.pte", "in.npz")
+
+
+def test_compare_pairs_a_name_that_both_have(cli):
+    save_difference("a.pte", ["x", "y"])
+    save_difference("b.pte", ["y", "renamed"])
+    assert cli.json("compare", "a.pte", "b.pte", "--runs", 1)["error"] == 2
+
+
+def test_results_that_are_compared_draw_the_same_numbers(cli):
+    b = Builder()
+    save("a.pte", b.output(b.call("aten::rand.out", [4], b.tensor(4))))
+    cli("compare", "a.pte", "a.pte", "--runs", 1, "--max-error", 0)
+    module = load("a.pte")
+    module.seed(0)
+    Path("a.bpte").write_bytes(bundle("a.pte", {"forward": [Case([], module.run())]}))
+    assert cli.json("run", "a.bpte")["passed"]
 
 
 def test_compare_sees_changed_inputs(cli):

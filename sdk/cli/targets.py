@@ -1,0 +1,94 @@
+"""Checks the files that a command is to write. Each may replace only a file of its own kind."""
+
+import os
+import re
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import typer
+
+from rushlight.errors import Error, LoadError
+from rushlight.schema import kinds
+from rushlight.schema.container import read_data, view_of
+from rushlight.sdk.inspector.dump import read_dump
+
+
+class Kind(NamedTuple):
+    name: str
+    includes: Callable[[Path], bool]
+
+
+def _by_first_bytes(name: str) -> Kind:
+    return Kind(name, lambda path: kinds.kind_of(view_of(path)) == name)
+
+
+def archive_members(path: Path) -> list[str]:
+    """The names in a zip archive, without their folders. Any other file has none."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name.rpartition("/")[2] for name in archive.namelist()]
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return []
+
+
+def _holds_only_arrays(path: Path) -> bool:
+    return {Path(name).suffix for name in archive_members(path)} == {".npy"}
+
+
+PROGRAM = _by_first_bytes(kinds.PROGRAM)
+ETDUMP = _by_first_bytes(kinds.ETDUMP)
+HTML = _by_first_bytes(kinds.HTML)
+NPY = _by_first_bytes(kinds.NPY)
+NPZ = Kind("a .npz archive", _holds_only_arrays)
+# A training checkpoint has the same format, and cannot be exported again.
+WEIGHTS = Kind(
+    "a .ptd file of a program's weights", lambda path: "rushlight/checkpoint" not in read_data(path).named_data
+)
+PERFETTO = Kind("a trace for Perfetto", lambda path: bool(re.match(rb'\s*\{\s*"traceEvents"', view_of(path))))
+
+
+def debug_buffer_of(etdump: Path | None) -> Kind:
+    """Its bytes can be anything. Only the ETDump that was written with it tells that it is one."""
+    return Kind(
+        f"the debug buffer of {etdump}",
+        lambda path: etdump is not None and read_dump(view_of(etdump)).buffer_bytes == path.stat().st_size,
+    )
+
+
+def arrays_named(path: Path) -> Kind:
+    kind = {".npy": NPY, ".npz": NPZ}.get(path.suffix.lower())
+    if kind is None:
+        raise typer.BadParameter(f"expected a name that ends in .npz or .npy, got {path}", param_hint="'--output'")
+    return kind
+
+
+def check(targets: Iterable[tuple[Path | None, Kind]], sources: Iterable[Path]) -> None:
+    """Before the work: each target must also have a folder, and be no other file that the command names."""
+    taken = {os.path.realpath(source) for source in sources}
+    for target, kind in targets:
+        if target is None:
+            continue
+        real = Path(os.path.realpath(target))
+        if str(real) in taken:
+            raise Error(f"cannot write {target}: the command also uses that file for something else")
+        if not real.parent.is_dir():
+            raise Error(f"cannot write {target}: there is no folder {target.parent}")
+        if real.exists():
+            _check_replaceable(target, kind)
+        taken.add(str(real))
+
+
+def _check_replaceable(target: Path, kind: Kind) -> None:
+    if not target.is_file():
+        raise Error(f"cannot write {target}: it is not a regular file")
+    content = view_of(target)
+    try:
+        if not content or kind.includes(target):
+            return
+    except LoadError:
+        pass
+    found = kinds.kind_of(content)
+    what = f"{found}, and not" if found and found != kinds.DATA else "not"
+    raise Error(f"will not replace {target}: it is {what} {kind.name}. Choose another name, or delete it first")
