@@ -161,8 +161,10 @@ class _Check:
             return self._check_operators().memory
         agrees = all(map(is_near, values, expected.values))
         if not agrees:
-            self._check_model()
             agrees = self._is_accurate(values)
+            # Noise in the model would pass for eager's own error. One look is enough, and other trials may be large.
+            if not agrees or self.trial.is_example:
+                self._check_model()
         # A running mean may be nothing but rounding noise, so the next trial must start from the file's own.
         # So it must if a random number may have gone into the state.
         if agrees and not (self.reference.written and (self.reference.trainable or self.oracle.is_random)):
