@@ -27,12 +27,18 @@ def load_checkpoint(model: nn.Module | Mapping[str, torch.Tensor], path: str | o
     """
     if isinstance(model, nn.Module):
         model = getattr(model, "_orig_mod", model)
-        places = {**dict(model.named_buffers(remove_duplicate=False)), **model.state_dict()}
+        attributes = {
+            f"{path}.{name}".removeprefix("."): value
+            for path, module in model.named_modules(remove_duplicate=False)
+            for name, value in vars(module).items()
+            if isinstance(value, torch.Tensor)
+        }
+        places = {**attributes, **dict(model.named_buffers(remove_duplicate=False)), **model.state_dict()}
     elif isinstance(model, Mapping):
         places = dict(model)
     else:
         raise LoadError(f"expected an nn.Module or a state_dict, and then a path; got {type(model).__name__}")
-    file = container.read_data(path)
+    file = container.read_data(container.copy_of(path))
     if flat_tensor.CHECKPOINT_KEY not in file.named_data:
         raise LoadError("the .ptd file is not a checkpoint")
     if not 1 <= (version := int.from_bytes(file.named_data[flat_tensor.CHECKPOINT_KEY][:8], "little")) <= _VERSION:

@@ -45,8 +45,13 @@ class Method:
             self._write_back(index, views[index], changed)
         return outputs[self.first_result :]
 
-    def in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
+    def has_names_of(self, inputs: object) -> bool:
+        """Whether these are inputs by name: a mapping, or a named tuple that has any of the names."""
+        return isinstance(inputs, Mapping) or any(field in self._names for field in getattr(inputs, "_fields", ()))
+
+    def in_order(self, inputs: Any) -> list[Any]:
         """The flat inputs, from their names."""
+        inputs = inputs if isinstance(inputs, Mapping) else inputs._asdict()
         names = self._names
         if set(inputs) != set(names):
             hint = (
@@ -92,9 +97,14 @@ class Method:
             raise RunError(f"{self.name}: expected the arguments ({_listed(keys)}), got ({_listed(list(given))})")
         try:
             children = zip(keys, positional.children + keywords.children, strict=True)
-            return [leaf for key, child in children for leaf in child.flatten(given[key], _listed([key]))]
+            leaves = [leaf for key, child in children for leaf in child.flatten(given[key], _listed([key]))]
         except TypeError as error:
             raise RunError(f"{self.name}: {error}") from None
+        for (path, _), name in zip(leaves, self.input_names, strict=True):
+            # A model may read a named tuple by name or by position, so neither order would be sure to be right.
+            if path != name and path in self.input_names:
+                raise RunError(f"{self.name}: got {path} in the place of {name}; give the fields in the exported order")
+        return [value for _, value in leaves]
 
     def nest(self, outputs: list[Any]) -> Any:
         """The model's own result, from what `run` returns."""
@@ -175,6 +185,8 @@ class Method:
                 raise self._input_error(
                     index, "the model changes it in place, so pass a writable array, such as a copy"
                 )
+            if view.size and any(size > 1 and not step for size, step in zip(view.shape, view.strides, strict=True)):
+                raise self._input_error(index, "the model changes it, but its elements share memory; pass a copy")
             for other, array in enumerate(views):
                 if other != index and isinstance(array, np.ndarray) and np.shares_memory(view, array):
                     raise self._input_error(

@@ -140,6 +140,12 @@ def view_of(source: Source) -> memoryview:
         raise LoadError(f"cannot read {path}: {error.strerror}") from None
 
 
+def copy_of(source: Source) -> memoryview:
+    """As `view_of`, for a reader that outlasts its call: a mapping would change if the file were overwritten."""
+    view = view_of(source)
+    return memoryview(view.tobytes()) if isinstance(source, str | os.PathLike) else view
+
+
 def read_program(source: Source) -> ProgramFile:
     """Read a .pte file's tables, after checking its checksum."""
     buffer = view_of(source)

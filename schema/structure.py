@@ -35,14 +35,14 @@ class Structure(NamedTuple):
         items = [child.build(leaves) for child in self.children]
         return dict(zip(self.keys, items, strict=True)) if self.kind is dict else self.kind(items)
 
-    def flatten(self, value: Any, path: str) -> Iterator[Any]:
-        """Yields the leaves of `value`, or raises TypeError if it nests in another way. `path` names it."""
+    def flatten(self, value: Any, path: str) -> Iterator[tuple[str, Any]]:
+        """Yields each leaf of `value`, which `path` names, with its path. Raises TypeError if it nests otherwise."""
         if self.kind is None:
-            yield value
+            yield path, value
             return
         if not isinstance(value, Mapping) and dataclasses.is_dataclass(value):
-            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-            value = {name: item for name, item in fields.items() if item is not None or name in self.keys}
+            items = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            value = {name: item for name, item in items.items() if item is not None or name in self.keys}
         if self.kind is dict:
             if not isinstance(value, Mapping) or set(value) != set(self.keys):
                 raise TypeError(
@@ -50,8 +50,9 @@ class Structure(NamedTuple):
                 )
         elif not isinstance(value, list | tuple) or len(value) != len(self.children):
             raise TypeError(f"expected {path} to be a sequence of {len(self.children)}, got {_outline(value)}")
+        fields = getattr(value, "_fields", ()) if isinstance(value, tuple) else ()
         for key, child in zip(self.keys or range(len(self.children)), self.children, strict=True):
-            yield from child.flatten(value[key], f"{path}[{key!r}]")
+            yield from child.flatten(value[key], f"{path}.{fields[key]}" if fields else f"{path}[{key!r}]")
 
 
 LEAF = Structure(None)

@@ -5,7 +5,6 @@ import errno
 import fcntl
 import os
 import secrets
-import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -31,12 +30,13 @@ def write_files(files: Sequence[tuple[AnyPath, Chunks]]) -> None:
             written = []
             for path, chunks in files:
                 target = Path(os.path.realpath(path))
-                old = target.stat() if target.exists() else None
-                if old and not stat.S_ISREG(old.st_mode):
+                if target.exists() and not target.is_file():
                     raise OSError(errno.EINVAL, "it is not a regular file")
-                partial, file = stack.enter_context(_partial_file(target.parent, 0o600 if old else 0o666))
-                if old:
-                    _copy_access(target, old, file.fileno())
+                # A new file is no more open than one that it goes with.
+                model = next((Path(other) for other in (target, *dict(files)) if Path(other).is_file()), None)
+                partial, file = stack.enter_context(_partial_file(target.parent, 0o600 if model else 0o666))
+                if model:
+                    _copy_access(model, file.fileno())
                 file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())
@@ -75,8 +75,8 @@ def _remove_abandoned(folder: Path) -> None:
             path.unlink()
 
 
-def _copy_access(source: Path, old: os.stat_result, descriptor: int) -> None:
-    new = os.fstat(descriptor)
+def _copy_access(source: Path, descriptor: int) -> None:
+    old, new = source.stat(), os.fstat(descriptor)
     if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
         try:
             os.fchown(descriptor, old.st_uid, old.st_gid)

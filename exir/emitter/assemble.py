@@ -19,7 +19,10 @@ def assemble(
 ) -> tuple[Program, list[MethodEmitter]]:
     entries = checked_metadata(entries)
     _check_methods(methods)
-    storage = Storage(max(lowered._target.alignment for lowered in methods.values()))
+    storage = Storage(
+        max(lowered._target.alignment for lowered in methods.values()),
+        names_state=any(lowered._trains for lowered in methods.values()),
+    )
     emitters = [MethodEmitter(name, methods[name], storage, layout.plans_io) for name in sorted(methods)]
     for emitter in emitters:
         if emitter.lowered._method.states:

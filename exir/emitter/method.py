@@ -78,7 +78,7 @@ class MethodEmitter:
         ref = self._weight(slot)
         # ExecuTorch does not clear its arenas.
         self.storage.store_state(self.values.tensor(ref), slot.meta["state"], self.lowered._target.strided)
-        if self.lowered._trains:
+        if self.storage.names_state:
             # A checkpoint holds the state by name.
             name = slot.meta["state"].name
             self.values.tensor(ref).extra_tensor_info = schema.ExtraTensorInfo(fully_qualified_name=name)

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from rushlight.errors import Error, ExportError, LoadError
 from rushlight.exir.emitter.storage import Blobs, Storage
@@ -42,13 +43,13 @@ class Program:
 
     def save(self, path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None) -> None:
         """Write the file in one step. With `data`, the weights go to that `.ptd` file instead."""
-        _check_replaceable(path, kinds.PROGRAM)
+        _check_replaceable(path, kinds.PROGRAM, ".pte")
         if data is None:
             writing.write_file(path, self._chunks())
             return
         if os.path.realpath(path) == os.path.realpath(data):
             raise ExportError(f"the program and its data need two files, but both are to be {os.fspath(path)}")
-        _check_replaceable(data, kinds.DATA)
+        _check_replaceable(data, kinds.DATA, ".ptd")
         program, weights = self._split()
         # Two files can't be replaced in one step, so in between the data serves both programs.
         both = _old_and_new(data, weights) if os.path.lexists(path) else None
@@ -86,7 +87,7 @@ class Program:
         return _pack(plans, rest, self._layout), entries
 
 
-def _check_replaceable(path: writing.AnyPath, own_kind: str) -> None:
+def _check_replaceable(path: writing.AnyPath, own_kind: str, suffix: str) -> None:
     """A slip in a name should not cost the user a model."""
     try:
         old = container.view_of(path)
@@ -95,6 +96,8 @@ def _check_replaceable(path: writing.AnyPath, own_kind: str) -> None:
             kind = "a trainer's checkpoint"
     except LoadError:
         return  # There is nothing to lose, or writing will say what is wrong.
+    if kind is None and old and Path(path).suffix not in ("", suffix):
+        kind = "another kind of file"
     if kind not in (None, own_kind, kinds.LFS_POINTER):
         raise Error(f"cannot write {os.fspath(path)}: it is {kind}; remove it, or choose another name")
 

@@ -60,6 +60,7 @@ class Weight:
 @dataclass
 class Storage:
     alignment: int
+    names_state: bool = False
     constants: Blobs = field(default_factory=Blobs)
     initial_states: Blobs = field(default_factory=Blobs)
     payloads: Blobs = field(default_factory=Blobs)

@@ -2,10 +2,11 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+from torch import fx
 from torch.utils import _pytree as pytree
 
 from rushlight.exir.capture.eager import copies_of, in_eval_mode
@@ -13,8 +14,8 @@ from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.storage import bytes_of
 from rushlight.exir.emitter.values import literal
-from rushlight.exir.ir.nodes import State, TensorKey, blocks, constant_of, placeholders
-from rushlight.exir.ir.origin import WRAPPED, user_path
+from rushlight.exir.ir.nodes import State, TensorKey, blocks, constant_of, placeholders, results
+from rushlight.exir.ir.origin import WRAPPED
 from rushlight.exir.lowering import Lowered
 from rushlight.schema import metadata
 from rushlight.schema import program as schema
@@ -42,22 +43,42 @@ def digest(name: str, weight: torch.Tensor) -> tuple[int, int]:
 
 def frozen_weights(lowered: Lowered) -> list[int]:
     """They are taken before any folding or packing, so a checkpoint fits every export of the same model."""
-    stored = set(map(user_path, lowered._model.state_dict()))
     nodes = [node for block in blocks(lowered._reference.graph) for node in block.nodes]
     weights = {node.meta.get("name"): constant_of(node) for node in nodes}
-    digests = [digest(name, weight) for name, weight in weights.items() if name in stored and weight is not None]
+    digests = [digest(name, weight) for name, weight in weights.items() if name and weight is not None]
     return [crc for pair in sorted(digests) for crc in pair]
 
 
-def buffers(lowered: Lowered, methods: Iterable[Lowered]) -> list[metadata.TrainingBuffer]:
-    """One is learned if inference leaves it alone. The rest belong to a sequence, as a hidden state does."""
+def buffers(lowered: Lowered, methods: Sequence[Lowered]) -> list[metadata.TrainingBuffer]:
+    """One is learned unless inference changes it. Then it belongs to a sequence, as a hidden state does."""
     trained = {state.key for state in _states_at(lowered, lowered._method.trainable)}
-    states = [state for state in lowered._method.states if state.key not in trained]
-    others = [other for other in methods if not other._trains]
-    passing = {state.key for other in others for state in _states_at(other, other._method.written)}
-    if states:
-        passing |= _changed_in_eval_mode(lowered)
-    return [metadata.TrainingBuffer(state.name, state.key not in passing) for state in states]
+    states = {state.key: state for method in methods for state in method._method.states if state.key not in trained}
+    passing = {key for other in methods if not other._trains for key in _sequence_state(other, trained)}
+    if candidates := _sequence_state(lowered, trained):
+        passing |= candidates & _changed_in_eval_mode(lowered)
+    return [metadata.TrainingBuffer(state.name, key not in passing) for key, state in states.items()]
+
+
+def _sequence_state(lowered: Lowered, trained: set[TensorKey]) -> set[TensorKey]:
+    """What the method writes, apart from what follows from the trained weights and no input, as their average does."""
+    graph, written = lowered._reference.graph, lowered._reference.written
+    slots = placeholders(graph)
+    of_inputs = _reached_from(graph, {slot for slot in slots if "state" not in slot.meta})
+    of_weights = _reached_from(
+        graph, {slot for slot in slots if "state" in slot.meta and slot.meta["state"].key in trained}
+    )
+    return {
+        slots[index].meta["state"].key
+        for index, value in zip(reversed(written), reversed(results(graph)), strict=False)
+        if "state" in slots[index].meta and (value in of_inputs or value not in of_weights)
+    }
+
+
+def _reached_from(graph: fx.Graph, sources: set[fx.Node]) -> set[fx.Node]:
+    for node in graph.nodes:
+        if not sources.isdisjoint(node.all_input_nodes):
+            sources.add(node)
+    return sources
 
 
 def _states_at(lowered: Lowered, indices: Iterable[int]) -> list[State]:

@@ -70,6 +70,18 @@ def test_a_private_file_is_never_readable_by_others(tmp_path, save):
     assert [stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()] == [0o600] * 2
 
 
+def test_the_data_of_a_private_program_is_private(tmp_path, programs):
+    (tmp_path / "model.pte").touch(0o600)
+    programs[0].save(tmp_path / "model.pte", data=tmp_path / "model.ptd")
+    assert stat.S_IMODE((tmp_path / "model.ptd").stat().st_mode) == 0o600
+
+
+def test_a_link_is_followed_to_a_file_that_does_not_exist_yet(tmp_path, save):
+    (tmp_path / "latest").symlink_to("first")
+    save(tmp_path / "latest")
+    assert (tmp_path / "latest").is_symlink() and (tmp_path / "first").is_file()
+
+
 def test_a_file_keeps_its_owner_and_group(tmp_path, save):
     path = tmp_path / "file"
     save(path)
@@ -132,6 +144,7 @@ def test_a_kill_between_the_renames_leaves_a_pair_that_loads(tmp_path, programs,
 def test_a_save_does_not_replace_another_kind_of_model(tmp_path, programs, trainer):
     writers = {
         "model.pt": lambda path: torch.save({"weight": X}, path),
+        "model.py": lambda path: path.write_text("import torch"),
         "model.pte": programs[0].save,
         "model.ptd": lambda path: programs[0].save(tmp_path / "split.pte", data=path),
         "checkpoint.ptd": trainer.save,
@@ -140,7 +153,7 @@ def test_a_save_does_not_replace_another_kind_of_model(tmp_path, programs, train
         write(tmp_path / name)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for name, other in itertools.permutations(writers, 2):
-        if name != "model.pt":
+        if name not in ("model.pt", "model.py"):
             with pytest.raises(rushlight.Error, match="remove it, or choose another name"):
                 writers[name](tmp_path / other)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

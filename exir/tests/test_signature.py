@@ -1,5 +1,7 @@
 """Inputs and outputs by name."""
 
+import collections
+
 import numpy as np
 import pytest
 import torch
@@ -56,3 +58,20 @@ def test_outputs_without_keys_are_numbered():
     module = rushlight.load(rushlight.export(lambda x, flag: (x + 1, x > 0), (IDS, True)).buffer)
     assert [(x.name, x.dtype) for x in module.signature().inputs] == [("x", np.int64), ("flag", bool)]
     assert [(y.name, y.dtype) for y in module.signature().outputs] == [("output0", np.int64), ("output1", np.bool)]
+
+
+def test_a_named_tuple_is_not_taken_against_its_names():
+    Pair, Swapped = (collections.namedtuple("Pair", fields) for fields in ["a b", "b a"])
+    a, b = torch.ones(1), torch.zeros(1)
+    flat = rushlight.load(rushlight.export(lambda a, b: a - b, (a, b)).buffer)
+    assert flat.run("forward", Swapped(a=a, b=b)) == [1]
+    nested = rushlight.load(rushlight.export(lambda p: p.a - p.b, (Pair(a, b),)).buffer)
+    assert nested(Pair(a, b)) == nested((a, b)) == 1
+    with pytest.raises(rushlight.RunError, match="got p.b in the place of p.a"):
+        nested(Swapped(a=a, b=b))
+
+
+def test_a_changed_input_may_not_overlap_itself():
+    module = rushlight.load(rushlight.export(lambda x: x.add_(1) * 2, torch.ones(3)).buffer)
+    with pytest.raises(rushlight.RunError, match="its elements share memory"):
+        module(torch.zeros(1).expand(3))

@@ -47,7 +47,7 @@ Status run_bare(rushlight_bare* bare, Span<const rushlight_value> inputs, rushli
   for (size_t i = 0; i < num_outputs; ++i) {
     RL_ASSIGN(outputs[i], to_c(result(method, i)));
   }
-  return {};
+  return write_back(method, inputs);
 }
 
 Status seed_bare(rushlight_bare* bare, uint64_t seed) {

@@ -75,7 +75,7 @@ Status run_method(Instance& instance, const char* name, Span<const rushlight_val
   for (size_t i = 0; i < outputs.values.size(); ++i) {
     RL_ASSIGN(outputs.values[i], copy_out(result(*method, i), outputs.memory));
   }
-  return {};
+  return write_back(*method, inputs);
 }
 
 Status describe_input(const rushlight_module* module, const char* method, size_t index, rushlight_value* input) {

@@ -23,6 +23,11 @@ Result<std::pair<intptr_t, intptr_t>> extent_of(const rushlight_value& value) {
 
 // In PyTorch the other input would see the change, and here each is a copy.
 Status check_apart(Span<const rushlight_value> inputs, size_t changed) {
+  RL_ASSIGN(const Tensor tensor, to_tensor(inputs[changed]));
+  for (int axis = 0; axis < tensor.rank() && tensor.numel() > 0; ++axis) {
+    RL_REQUIRE(tensor.size(axis) == 1 || tensor.stride(axis) != 0, InvalidArgument,
+               "the model changes it, but its elements share memory; pass a copy");
+  }
   RL_ASSIGN(const auto own, extent_of(inputs[changed]));
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (i == changed || inputs[i].kind != RUSHLIGHT_TENSOR) continue;
@@ -44,9 +49,13 @@ Status run(Method& method, Span<const rushlight_value> inputs, Watchdog* watchdo
     RL_TRY(name_input(value.status(), method.meta(), i));
     RL_TRY(method.set_input(i, *value));
   }
+  for (const size_t index : method.changed_inputs())
+    RL_TRY(name_input(check_apart(inputs, index), method.meta(), index));
+  return method.execute(nullptr, watchdog);
+}
+
+Status write_back(const Method& method, Span<const rushlight_value> inputs) {
   const Span<const size_t> changed = method.changed_inputs();
-  for (const size_t index : changed) RL_TRY(name_input(check_apart(inputs, index), method.meta(), index));
-  RL_TRY(method.execute(nullptr, watchdog));
   for (size_t i = 0; i < changed.size(); ++i) {
     RL_ASSIGN(const Tensor callers, to_tensor(inputs[changed[i]]));
     const Tensor& latest = method.output(i).tensor();

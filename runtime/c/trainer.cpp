@@ -77,7 +77,7 @@ rushlight_status rushlight_trainer_step(rushlight_trainer* trainer, const rushli
     RL_REQUIRE(timeout >= 0, InvalidArgument, "expected a timeout of at least 0 seconds, got {}", timeout);
     RL_NOT_NULL(loss);
     RL_ASSIGN(*loss, own.step([&] { return c::run(*own.joint().method, {inputs, num_inputs}, &deadline); }));
-    return {};
+    return c::write_back(*own.joint().method, {inputs, num_inputs});
   };
   return c::with_trainer(trainer, step, deadline);
 }

@@ -64,7 +64,6 @@ Status run_instructions(Executable& executable, Tracer* tracer, Watchdog* watchd
     if (!status.ok()) return locate(status, executable.meta, instruction);
     if (tracer != nullptr) RL_TRY(tracer->end_instruction(instruction));
   }
-  *executable.condition = StateCondition::Whole;
   return {};
 }
 
@@ -168,7 +167,9 @@ Status Method::execute(Tracer* tracer, Watchdog* watchdog) {
   for (const Counter& counter : executable_->counters) *counter.value = counter.initial;
   if (tracer != nullptr) RL_TRY(tracer->begin_run(*this));
   RL_TRY(run_instructions(*executable_, tracer, watchdog));
-  return tracer == nullptr ? Status() : tracer->end_run(*this);
+  if (tracer != nullptr) RL_TRY(tracer->end_run(*this));
+  *executable_->condition = StateCondition::Whole;
+  return {};
 }
 
 Status Method::load_initial_state() {

@@ -21,7 +21,7 @@ Status system_failure(const char* action) {
 
 Result<File> File::open(const char* path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  File file(::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), 0);
+  File file(::open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status = {};
   if (file.descriptor_ < 0 || fstat(file.descriptor_, &status) != 0) return system_failure("open");
   RL_REQUIRE(S_ISREG(status.st_mode), AccessFailed, "expected a regular file, got {}",
@@ -34,14 +34,14 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-Status File::read(size_t offset, Span<std::byte> buffer) const {
+Status read_at(int descriptor, size_t offset, Span<std::byte> buffer) {
   constexpr size_t kMaxRead = size_t{1} << 30;  // macOS refuses 2 GB or more.
   for (size_t done = 0; done < buffer.size();) {
-    const ssize_t count = pread(descriptor_, buffer.data() + done, std::min(buffer.size() - done, kMaxRead),
+    const ssize_t count = pread(descriptor, buffer.data() + done, std::min(buffer.size() - done, kMaxRead),
                                 static_cast<off_t>(offset + done));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) return system_failure("read");
-    RL_REQUIRE(count > 0, AccessFailed, "the file had {} bytes, but now ends before byte {}", size_, offset + done);
+    RL_REQUIRE(count > 0, AccessFailed, "the file has shrunk, and now ends before byte {}", offset + done);
     done += static_cast<size_t>(count);
   }
   return {};

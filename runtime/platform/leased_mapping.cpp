@@ -12,8 +12,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 #include <mutex>
 #include <utility>
 
@@ -98,7 +100,7 @@ class LeasedMapping::Registry {
       sigwaitinfo(&wanted, nullptr);
       const std::lock_guard guard(mutex);
       for (LeasedMapping* each = first; each != nullptr; each = each->next_) {
-        if (each->lease_ >= 0 && !is_unbroken(each->lease_)) each->become_a_copy();
+        if (each->lease_ >= 0 && !each->is_protected()) each->become_a_copy();
       }
     }
   }
@@ -108,7 +110,7 @@ class LeasedMapping::Registry {
     mutex.lock();
     for (LeasedMapping* each = first; each != nullptr; each = each->next_) {
       if (each->lease_ < 0) continue;
-      each->childs_lease_ = is_unbroken(each->lease_) ? take_lease(each->lease_) : -1;
+      each->childs_lease_ = each->is_protected() ? take_lease(each->lease_) : -1;
       if (each->childs_lease_ < 0) each->become_a_copy();
     }
   }
@@ -124,8 +126,9 @@ class LeasedMapping::Registry {
     watcher = 0;
     for (LeasedMapping* each = first; each != nullptr; each = each->next_) {
       if (each->lease_ < 0) continue;
-      close(each->lease_.exchange(each->childs_lease_));
-      if (!notify_watcher(each->lease_) || !is_unbroken(each->lease_)) each->become_a_copy();
+      close(each->lease_);
+      if (!each->hold(each->childs_lease_) || !notify_watcher(each->lease_) || !each->is_protected())
+        each->become_a_copy();
     }
     mutex.unlock();
   }
@@ -139,9 +142,9 @@ std::unique_ptr<LeasedMapping> LeasedMapping::of(const File& file) {
   Registry::prepare_for_forks();
   const std::lock_guard guard(Registry::mutex);
   made->next_ = std::exchange(Registry::first, made.get());
-  made->lease_ = Registry::take_lease(file.descriptor());
-  struct stat status = {};
-  const bool is_whole = fstat(made->lease_, &status) == 0 && static_cast<size_t>(status.st_size) == file.size();
+  const bool is_held = made->hold(Registry::take_lease(file.descriptor()));
+  const bool is_whole = fstat(file.descriptor(), &made->loaded_) == 0 && is_held &&
+                        static_cast<size_t>(made->loaded_.st_size) == file.size();
   return is_whole ? std::move(made) : nullptr;
 }
 
@@ -150,7 +153,27 @@ LeasedMapping::~LeasedMapping() {
   LeasedMapping** link = &Registry::first;
   while (*link != this) link = &(*link)->next_;
   *link = next_;
-  if (lease_ >= 0) close(lease_);
+  let_go();
+}
+
+bool LeasedMapping::hold(int lease) {
+  lease_ = lease;
+  anchor_ = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, lease, 0);
+  if (anchor_ == MAP_FAILED) anchor_ = nullptr;
+  return anchor_ != nullptr && madvise(anchor_, 1, MADV_DONTFORK) == 0;
+}
+
+bool LeasedMapping::has_descriptor() const {
+  struct stat now = {};
+  return fstat(lease_, &now) == 0 && now.st_dev == loaded_.st_dev && now.st_ino == loaded_.st_ino;
+}
+
+bool LeasedMapping::is_protected() const { return has_descriptor() && is_unbroken(lease_); }
+
+void LeasedMapping::let_go() {
+  if (has_descriptor()) close(lease_);
+  if (anchor_ != nullptr) munmap(std::exchange(anchor_, nullptr), 1);
+  lease_ = -1;
 }
 
 void LeasedMapping::evict(Span<const std::byte> part) const {
@@ -171,17 +194,22 @@ Status LeasedMapping::check() {
 // Other threads may be reading the pages, which is safe since mremap swaps them in one step.
 void LeasedMapping::become_a_copy() {
   const Span<std::byte> pages = mapping_.bytes();
-  const File file(lease_, pages.size());
   void* const copy = mmap(nullptr, pages.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (copy != MAP_FAILED) madvise(copy, pages.size(), MADV_HUGEPAGE);
-  const bool is_swapped =
-      copy != MAP_FAILED && file.read(0, {static_cast<std::byte*>(copy), pages.size()}).ok() &&
-      mremap(copy, pages.size(), pages.size(), MREMAP_MAYMOVE | MREMAP_FIXED, pages.data()) != MAP_FAILED;
-  if (!is_swapped && copy != MAP_FAILED) munmap(copy, pages.size());
-  // Giving up the lease fails if Linux has already let a writer in.
-  is_lost_ = fcntl(lease_, F_SETLEASE, F_UNLCK) != 0 || !is_swapped;
+  bool is_whole = copy != MAP_FAILED;
+  if (is_whole) madvise(copy, pages.size(), MADV_HUGEPAGE);
+  if (is_whole && has_descriptor()) {
+    // Reading fails where the mapping would raise SIGBUS.
+    is_whole = read_at(lease_, 0, {static_cast<std::byte*>(copy), pages.size()}).ok();
+  } else if (is_whole) {
+    std::memcpy(copy, pages.data(), pages.size());
+  }
+  is_whole =
+      is_whole && mremap(copy, pages.size(), pages.size(), MREMAP_MAYMOVE | MREMAP_FIXED, pages.data()) != MAP_FAILED;
+  if (!is_whole && copy != MAP_FAILED) munmap(copy, pages.size());
+  // If there is no lease to give up, Linux has let a writer in.
+  is_lost_ = !is_whole || (has_descriptor() && fcntl(lease_, F_SETLEASE, F_UNLCK) != 0 && errno == EAGAIN);
   if (is_lost_) (void)mmap(pages.data(), pages.size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-  lease_ = -1;
+  let_go();
 }
 
 }  // namespace rushlight

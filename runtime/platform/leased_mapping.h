@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <atomic>
 #include <memory>
 
@@ -25,9 +27,16 @@ class LeasedMapping {
  private:
   class Registry;
   LeasedMapping() = default;
+  bool hold(int lease);
+  bool has_descriptor() const;
+  bool is_protected() const;
   void become_a_copy();
+  void let_go();
 
   Mapping mapping_;
+  struct stat loaded_ = {};
+  // A page of the lease's own open file, which keeps the lease if the app closes all descriptors, as daemons do.
+  void* anchor_ = nullptr;
   std::atomic<int> lease_ = -1;  // A descriptor, or -1 for a copy.
   int childs_lease_ = -1;        // During a fork.
   std::atomic<bool> is_lost_ = false;

@@ -81,6 +81,22 @@ Status copy_access([[maybe_unused]] const std::string& source, const struct stat
   return {};
 }
 
+std::string folder_of(const std::string& path) {
+  return path.find('/') == std::string::npos ? "./" : path.substr(0, path.rfind('/') + 1);
+}
+
+// Unlike realpath, this also follows a link to a file that does not exist yet.
+std::string follow_links(std::string path) {
+  constexpr int kMostLinks = 40;
+  char target[PATH_MAX];
+  for (int links = 0; links < kMostLinks; ++links) {
+    const ssize_t size = readlink(path.c_str(), target, sizeof target);
+    if (size <= 0) break;
+    path = (target[0] == '/' ? "" : folder_of(path)) + std::string(target, size);
+  }
+  return path;
+}
+
 void flush_folder(const std::string& folder) {
   const int descriptor = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return;  // The file is in place all the same.
@@ -91,13 +107,12 @@ void flush_folder(const std::string& folder) {
 }  // namespace
 
 Status replace_file(const char* path, Span<const Span<const std::byte>> chunks) {
-  char resolved[PATH_MAX];
-  const std::string target = realpath(path, resolved) == nullptr ? path : resolved;
+  const std::string target = follow_links(path);
   struct stat old = {};
   const bool exists = stat(target.c_str(), &old) == 0;
   RL_REQUIRE(!exists || S_ISREG(old.st_mode), AccessFailed, "cannot write the file: it is not a regular one");
 
-  const std::string folder = target.find('/') == std::string::npos ? "./" : target.substr(0, target.rfind('/') + 1);
+  const std::string folder = folder_of(target);
   remove_abandoned(folder);
   std::string partial;
   const int file = create_partial(folder, exists ? 0600 : 0666, partial);

@@ -87,7 +87,7 @@ struct Loans {
 py::object run(Instance& instance, Method& method, py::handle inputs, double timeout, py::handle tracer,
                Trainer* trainer) {
   const auto declined = [] { return py::reinterpret_borrow<py::object>(Py_NotImplemented); };
-  if (!PyList_Check(inputs.ptr()) && !PyTuple_Check(inputs.ptr())) return declined();
+  if (!PyList_Check(inputs.ptr()) && !PyTuple_CheckExact(inputs.ptr())) return declined();
   const py::tuple objects(py::reinterpret_borrow<py::object>(inputs));  // Another thread may change a list.
   const size_t count = objects.size();
   std::vector<Tensor> tensors(count);

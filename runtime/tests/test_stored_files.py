@@ -102,7 +102,7 @@ def test_a_small_file_may_be_overwritten_too(tmp_path):
 
 
 PRELUDE = """
-import os, subprocess, sys, threading, rushlight
+import contextlib, os, subprocess, sys, threading, rushlight
 path, other = sys.argv[1:]
 module = rushlight.load(path)
 is_mapped = lambda: path in open("/proc/self/maps").read()
@@ -135,6 +135,28 @@ if os.fork() == 0:
     overwrite()
     os._exit(not is_right())
 assert os.wait()[1] == 0 and is_right()
+""",
+    "after a daemon has closed all descriptors": """
+os.closerange(3, 256)
+logs = [open(other) for _ in range(9)]
+overwrite()
+assert is_right()
+del module
+assert all(os.fstat(log.fileno()) for log in logs)
+""",
+    "after a worker has given up its privileges": """
+ready, go = os.pipe()
+done, say = os.pipe()
+if os.fork() == 0:
+    with contextlib.suppress(OSError):
+        os.setuid(65534)
+    os.write(say, b"!")
+    os.read(ready, 1)
+    os._exit(not is_right())
+os.read(done, 1)
+overwrite()
+os.write(go, b"!")
+assert os.wait()[1] == 0
 """,
     "through a descriptor that was open before": """
 del module

@@ -52,9 +52,13 @@ Status check_replaceable(const char* path) {
   const Result<File> file = File::open(path);
   std::byte room[64];
   const Span<std::byte> start(room, file.ok() ? std::min(file->size(), sizeof room) : 0);
-  if (!file.ok() || !file->read(0, start).ok() || describe_file(start) == nullptr) return {};
-  const std::string_view described = describe_file(start);
-  std::string_view kind = described.substr(0, described.find(';'));
+  if (start.empty() || !file->read(0, start).ok()) return {};
+  const std::string_view name = std::strrchr(path, '/') == nullptr ? path : std::strrchr(path, '/') + 1;
+  const bool has_other_suffix = name.find('.') != std::string_view::npos && name.substr(name.rfind('.')) != ".ptd";
+  const char* const described = describe_file(start);
+  std::string_view kind = described == nullptr ? "another kind of file" : described;
+  kind = kind.substr(0, kind.find(';'));
+  if (described == nullptr ? !has_other_suffix : kind == "a Git LFS pointer") return {};
   if (start.size() >= 8 && tag_at(start, 4) == "FT01") {
     Result<MmapLoader> loader = MmapLoader::open(path);
     const Result<DataFile> data = loader.ok() ? DataFile::load(*loader) : loader.status();
@@ -69,7 +73,7 @@ Status check_replaceable(const char* path) {
 // What a checkpoint holds apart from the weights and the optimizer's slots.
 struct Checkpoint::Progress {
   explicit Progress(const Trainer& trainer)
-      : num_weights(static_cast<int64_t>(trainer.joint_.parameters.size() + trainer.joint_.buffers.size())),
+      : num_weights(static_cast<int64_t>(trainer.joint_.weights().size())),
         steps(trainer.steps_),
         kind(static_cast<int64_t>(trainer.optimizer_.kind)),
         engine(trainer.instance_.generator().engine),
@@ -179,7 +183,7 @@ Status Checkpoint::restore_from(Trainer& trainer, const DataFile& file, bool wei
   RL_REQUIRE(progress.num_weights == num_weights, InvalidExternalData,
              "the checkpoint is of another program: it has {} weights, not {}", progress.num_weights, num_weights);
   if (progress.version >= 2) RL_TRY(check_frozen_weights(trainer, file));
-  // A checkpoint lacks the state that only other methods use, so if that is half written it starts afresh.
+  // A checkpoint lacks the state that an older file gives no name, so if that is half written it starts afresh.
   StateCondition& condition = trainer.instance_.condition();
   const auto take = [&](const std::vector<Weight>& entries) -> Status {
     RL_TRY(read(file, entries));

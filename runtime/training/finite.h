@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstdint>
+
 #include "runtime/core/tensor.h"
 
 namespace rushlight {
 
-// Whether a dense tensor of any dtype is free of NaN and infinities.
-bool is_finite(const Tensor& tensor);
+// Which of NaN, infinity and minus infinity a dense tensor of any dtype holds, as a bit for each.
+uint8_t non_finite_kinds(const Tensor& tensor);
 
 }  // namespace rushlight

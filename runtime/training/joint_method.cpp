@@ -48,8 +48,8 @@ Result<Weight> read_parameter(const Method& method, size_t output, const Value& 
 }
 
 // Our files name all their state. ExecuTorch's may not, but write to it with copy_.
-Status find_buffers(JointMethod& joint, size_t first_parameter) {
-  const Method& method = *joint.method;
+Result<std::vector<Weight>> find_buffers(const Method& method, size_t first_parameter, size_t num_parameters) {
+  std::vector<Weight> buffers;
   std::set<const Value*> written;
   for (const Instruction& instruction : method.instructions()) {
     if (method.meta().record() == nullptr && std::string_view(instruction.name) == "aten::copy_")
@@ -57,7 +57,7 @@ Status find_buffers(JointMethod& joint, size_t first_parameter) {
   }
   std::set<const Value*> others;
   for (size_t i = 0; i < method.meta().num_inputs(); ++i) others.insert(&method.input(i));
-  for (size_t i = 0; i < joint.parameters.size(); ++i) others.insert(&method.output(first_parameter + i));
+  for (size_t i = 0; i < num_parameters; ++i) others.insert(&method.output(first_parameter + i));
 
   const Tables<fb::EValue> sources = items(method.meta().plan().values());
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -68,7 +68,21 @@ Status find_buffers(JointMethod& joint, size_t first_parameter) {
     const std::string name(extra == nullptr ? "" : text(extra->fully_qualified_name()));
     RL_ASSIGN(const TensorInfo info, describe(*source));
     if (!is_state(info, value.tensor()) || (name.empty() && written.count(&value) == 0)) continue;
-    joint.buffers.push_back({name.empty() ? "rushlight/value/" + std::to_string(i) : name, value.tensor()});
+    buffers.push_back({name.empty() ? "rushlight/value/" + std::to_string(i) : name, value.tensor()});
+  }
+  return buffers;
+}
+
+// The state that only the other methods of our files use, such as an average of the weights.
+Status find_other_state(Instance& instance, JointMethod& joint) {
+  std::set<std::string> known;
+  for (const Weight& weight : joint.weights()) known.insert(weight.name);
+  for (const Method& method : instance.methods()) {
+    if (method.meta().record() == nullptr) continue;
+    RL_ASSIGN(const std::vector<Weight> state, find_buffers(method, 0, 0));
+    for (const Weight& buffer : state) {
+      if (known.insert(buffer.name).second) joint.other_state.push_back(buffer);
+    }
   }
   return {};
 }
@@ -106,7 +120,8 @@ Result<JointMethod> JointMethod::find(Instance& instance, std::string_view name)
   for (size_t i = 0; i < count; ++i) {
     RL_ASSIGN(joint.parameters.emplace_back(), read_parameter(*joint.method, first_parameter + i, names->output(i)));
   }
-  RL_TRY(find_buffers(joint, first_parameter));
+  RL_ASSIGN(joint.buffers, find_buffers(*joint.method, first_parameter, count));
+  RL_TRY(find_other_state(instance, joint));
   RL_TRY(check_distinct(joint.weights()));
   return joint;
 }
@@ -114,6 +129,7 @@ Result<JointMethod> JointMethod::find(Instance& instance, std::string_view name)
 std::vector<Weight> JointMethod::weights() const {
   std::vector<Weight> all = parameters;
   all.insert(all.end(), buffers.begin(), buffers.end());
+  all.insert(all.end(), other_state.begin(), other_state.end());
   return all;
 }
 

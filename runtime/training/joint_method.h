@@ -20,7 +20,7 @@ struct JointMethod {
   // Fails with InvalidProgram unless the parameters are float32 and no two weights overlap.
   static Result<JointMethod> find(Instance& instance, std::string_view name);
 
-  // The parameters, and then the buffers.
+  // The parameters, the buffers, and then the other state.
   std::vector<Weight> weights() const;
   // The parameters, and the buffers that only training changes. Nothing if the file does not say which those are.
   std::optional<std::vector<Bytes>> learned() const;
@@ -39,7 +39,8 @@ struct JointMethod {
   size_t loss_output = 0;
   size_t first_gradient = 0;
   std::vector<Weight> parameters;
-  std::vector<Weight> buffers;  // The rest of its state, such as a batch norm's statistics.
+  std::vector<Weight> buffers;      // The rest of its state, such as a batch norm's statistics.
+  std::vector<Weight> other_state;  // What only other methods use.
 };
 
 }  // namespace rushlight

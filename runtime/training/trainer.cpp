@@ -24,7 +24,7 @@ Result<std::unique_ptr<Trainer>> Trainer::create(Instance& instance, std::string
   RL_ASSIGN(JointMethod joint, JointMethod::find(instance, method));
   std::unique_ptr<Trainer> trainer(new Trainer(instance, std::move(joint), optimizer));
   RL_TRY(with_context(trainer->allocate(), "the optimizer's state"));
-  for (const Weight& weight : trainer->joint_.weights()) trainer->starts_finite_.push_back(is_finite(weight.tensor));
+  for (const Weight& weight : trainer->joint_.weights()) trainer->allowed_.push_back(non_finite_kinds(weight.tensor));
   instance.keep_on_reset(trainer->joint_.learned());
   return trainer;
 }
@@ -106,7 +106,7 @@ Result<double> Trainer::measure() {
 // `first` is the position of the first among all the weights.
 Status Trainer::check_finite(Span<const Weight> weights, size_t first) const {
   for (size_t i = 0; i < weights.size(); ++i) {
-    RL_REQUIRE(!starts_finite_[first + i] || is_finite(weights[i].tensor), NotFinite, "{} is not finite",
+    RL_REQUIRE((non_finite_kinds(weights[i].tensor) & ~allowed_[first + i]) == 0, NotFinite, "{} is not finite",
                std::string_view(weights[i].name));
   }
   return {};
@@ -126,9 +126,11 @@ Status Trainer::try_update(const Update& update) {
     update.apply(gradients_[piece.parameter] + piece.offset, weights, slots, piece.size);
     const double of_weights = std::sqrt(compute::sum_of_squares(weights, piece.size));
     const double of_slots = std::sqrt(compute::sum_of_squares(weights + piece.size, next - weights - piece.size));
-    if (!starts_finite_[piece.parameter] && !std::isfinite(of_weights + of_slots)) found = {};
-    RL_REQUIRE(!starts_finite_[piece.parameter] || std::isfinite(of_weights + of_slots), NotFinite,
+    const uint8_t kinds =
+        std::isfinite(of_weights) ? 0 : non_finite_kinds(Tensor::contiguous(DType::Float32, {piece.size}, weights));
+    RL_REQUIRE((kinds & ~allowed_[piece.parameter]) == 0 && std::isfinite(of_slots), NotFinite,
                "the update of {} is not finite, so the weights were left as they were", std::string_view(weight.name));
+    if (kinds != 0) found.weights = INFINITY;
     found = {std::max(found.weights, of_weights), std::max(found.slots, of_slots)};
   }
   magnitudes_ = found;

@@ -64,7 +64,8 @@ class Trainer {
   int64_t steps_ = 0;
   double gradient_norm_ = 0;
   Magnitudes magnitudes_;
-  std::vector<bool> starts_finite_;  // For each weight. A mask or a running maximum may not.
+  // For each weight, the non_finite_kinds() that it starts with, as a mask or a running maximum may. It gets no others.
+  std::vector<uint8_t> allowed_;
 
   HeapAllocator heap_;
   Workspace threads_;

@@ -16,7 +16,9 @@ namespace {
 void sgd(SgdUpdate update, const float* gradient, float* weight, float* velocity, int64_t n) {
   for_each_vector(n, [&](auto at) RL_SIMD {
     const Vector old = at.read(weight);
-    Vector step = hn::MulAdd(old, splat(update.weight_decay), hn::Mul(at.read(gradient), splat(update.gradient_scale)));
+    Vector step = hn::Mul(at.read(gradient), splat(update.gradient_scale));
+    // Without the test, a weight of minus infinity, which forbids a choice, would become NaN.
+    if (update.weight_decay != 0) step = hn::MulAdd(old, splat(update.weight_decay), step);
     if (velocity != nullptr) {
       const Vector momentum = splat(update.momentum);
       const Vector speed = hn::MulAdd(step, splat(update.gradient_share), hn::Mul(at.read(velocity), momentum));

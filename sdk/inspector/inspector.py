@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rushlight.errors import LoadError
 from rushlight.schema import program as p
-from rushlight.schema.container import ProgramFile, Source, read_program, view_of
+from rushlight.schema.container import ProgramFile, Source, copy_of, read_program
 from rushlight.schema.etdump import ProfileEvent
 from rushlight.sdk.inspector.dump import Run, read_dump
 from rushlight.sdk.inspector.flops import count_flops
@@ -47,8 +47,8 @@ class Inspector:
         debug_buffer: Source | None = None,
         method: str | None = None,
     ) -> None:
-        self._runs, is_early = read_dump(view_of(etdump))
-        self._buffer = None if debug_buffer is None else view_of(debug_buffer)
+        self._runs, is_early = read_dump(copy_of(etdump))
+        self._buffer = None if debug_buffer is None else copy_of(debug_buffer)
         self._plan = p.ExecutionPlan()
         self._steps: dict[int | None, Step] = {}
         self._origins: dict[int | None, Record] = defaultdict(lambda: origin_fields(None))

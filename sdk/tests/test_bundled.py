@@ -32,6 +32,14 @@ def test_reads_what_executorch_wrote():
     np.testing.assert_equal(cases["forward"][0], first_case("bundled_mlp"))
 
 
+def test_a_bundle_outlasts_its_file(tmp_path):
+    (tmp_path / "model.bpte").write_bytes(THEIRS)
+    program, cases = read_bundle(tmp_path / "model.bpte")
+    (tmp_path / "model.bpte").write_bytes(bytes(len(THEIRS)))
+    assert program == (CORPUS / "bundled_mlp/model.pte").read_bytes()
+    np.testing.assert_equal(cases["forward"][0], first_case("bundled_mlp"))
+
+
 def test_writes_the_same_tables_as_executorch():
     ours = bundle(*read_bundle(THEIRS))
     decoded = [

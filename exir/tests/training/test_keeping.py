@@ -112,3 +112,66 @@ def test_a_checkpoint_fits_the_same_frozen_weights_and_no_others(tmp_path):
     with pytest.raises(rushlight.LoadError, match="the frozen net.0.weight differs"):
         rushlight.load_checkpoint(other, path)
     assert torch.equal(other.net[1].weight, head)
+
+
+@pytest.mark.parametrize("hold", [lambda weight: weight, lambda weight: nn.Buffer(weight, persistent=False)])
+def test_a_frozen_weight_counts_though_it_is_in_no_state_dict(tmp_path, hold):
+    class Projected(nn.Linear):
+        def __init__(self):
+            super().__init__(4, 1)
+            self.projection = hold(torch.randn(4, 4))
+
+        def forward(self, x):
+            return super().forward(x @ self.projection)
+
+    trainer_of(Regression(Projected()), SGD()).save(tmp_path / "saved")
+    with pytest.raises(rushlight.LoadError, match="other weights"):
+        trainer_of(Regression(Projected()), SGD()).restore(tmp_path / "saved")
+    with pytest.raises(rushlight.LoadError, match="net.0.projection differs"):
+        rushlight.load_checkpoint(Regression(Projected()), tmp_path / "saved")
+
+
+class Averaged(Regression):
+    def __init__(self):
+        super().__init__(nn.Linear(4, 4))
+        self.average = nn.Buffer(torch.zeros(4, 4))
+
+    def update(self):
+        return self.average.lerp_(self.net[0].weight.detach(), 0.5).sum()
+
+    def predict(self, x):
+        return x @ self.average.T
+
+
+def test_what_another_method_learns_is_saved_and_kept(tmp_path):
+    file = rushlight.export_training(Averaged(), {"forward": X, "update": (), "predict": X}).buffer
+    first, second = (rushlight.Trainer(file, SGD()) for _ in range(2))
+    first.module.run("update")
+    first.save(tmp_path / "saved")
+    second.restore(tmp_path / "saved")
+    second.module.reset()
+    assert second.state_dict()["average"].any()
+    np.testing.assert_equal(second.module.run("predict", [X]), first.module.run("predict", [X]))
+
+
+class Constrained(nn.Module):
+    """A weight and a buffer that start infinite on purpose."""
+
+    def __init__(self):
+        super().__init__()
+        self.scores = nn.Parameter(torch.tensor([-torch.inf, 0, 0, 0]))
+        self.peak = nn.Buffer(torch.full([4], -torch.inf))
+
+    def forward(self, x):
+        self.peak.copy_(self.peak.maximum(x[0]))
+        return (x.nan_to_num() + self.scores).logsumexp(1).mean()
+
+
+def test_an_infinity_that_the_model_starts_with_stays_and_excuses_no_nan():
+    trainer = trainer_of(Constrained(), SGD(lr=0.1), methods=["forward"])
+    with pytest.raises(rushlight.RunError, match="peak is not finite"):
+        trainer.step(X * np.nan)
+    for _ in range(2):
+        trainer.step(X)
+    scores = trainer.state_dict()["scores"]
+    assert scores[0] == -np.inf and (scores[1:] < 0).all()
