@@ -1,4 +1,4 @@
-"""The quantized operators, each defined by what it computes in PyTorch. Their kernels are in runtime/kernels/tuned.
+"""The quantized operators, each defined by what it computes in PyTorch. Their kernels are in runtime/kernels/fused.
 
 A layer takes and gives float32, and has the arguments of its float twin, with these before the epilogue:
 

@@ -1,4 +1,4 @@
-"""Integer weights and their scales, in the layout of runtime/compute/quantized_weights.h."""
+"""Integer weights and their scales, in the layout of runtime/compute/quant/quantized_weights.h."""
 
 import torch
 import torch.nn.functional as F

@@ -1,6 +1,6 @@
 """From floats to integers and scales.
 
-runtime/compute/quantize_rows.cpp takes the same steps for activations in the same precision, since a value that
+runtime/compute/quant/quantize_rows.cpp takes the same steps for activations in the same precision, since a value that
 rounded the other way would be a whole level off.
 """
 

@@ -1,7 +1,7 @@
 #include "runtime/kernels/registry.h"
 
-#include "runtime/kernels/ops/tables.h"
-#include "runtime/kernels/tuned/tables.h"
+#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/fused/tables.h"
 
 namespace rushlight {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "runtime/compute/tasks.h"
+#include "runtime/compute/simd/tasks.h"
 #include "runtime/platform/thread_pool.h"
 #include "runtime/training/finite.h"
 

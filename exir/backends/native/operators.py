@@ -1,4 +1,4 @@
-"""The fused operators, each defined by what it computes in PyTorch. Their kernels are in runtime/kernels/tuned.
+"""The fused operators, each defined by what it computes in PyTorch. Their kernels are in runtime/kernels/fused.
 
 Files hold these names and layouts, so neither may change: a new layout gets a new name.
 """

@@ -1,6 +1,6 @@
 #include "runtime/backends/xnnpack/constant.h"
 
-#include "runtime/compute/matmul.h"
+#include "runtime/compute/gemm/gemm.h"
 #include "runtime/core/tensor.h"
 #include "runtime/kernels/loops/half.h"
 #include "runtime/loader/flatbuffer.h"

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "runtime/backends/xnnpack/expander.h"
-#include "runtime/compute/quantized_weights.h"
+#include "runtime/compute/quant/quantized_weights.h"
 #include "runtime/kernels/loops/half.h"
 
 namespace rushlight::xnnpack {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/backends/xnnpack/expander.h"
-#include "runtime/compute/strip.h"
+#include "runtime/compute/gemm/microkernel.h"
 
 namespace rushlight::xnnpack {
 

@@ -11,12 +11,12 @@
 #include <memory>
 #include <string>
 
-#include "runtime/compute/attention.h"
-#include "runtime/compute/convolution.h"
-#include "runtime/compute/matmul.h"
-#include "runtime/compute/pooling.h"
-#include "runtime/compute/rows.h"
-#include "runtime/compute/target.h"
+#include "runtime/compute/attention/attention.h"
+#include "runtime/compute/conv/convolution.h"
+#include "runtime/compute/conv/pooling.h"
+#include "runtime/compute/gemm/gemm.h"
+#include "runtime/compute/simd/target.h"
+#include "runtime/compute/vecmath/rows.h"
 #include "runtime/platform/thread_pool.h"
 
 namespace rushlight::compute {
@@ -141,7 +141,7 @@ class Benchmark {
   // Measured beside each kernel, because the clock drifts.
   double peak() const {
     const Strip strip{480, 256, in_.get(), 0, {weights_.get(), 0, 64}, out_.get(), 0, {}, {}};
-    return workspace_.workers * 2.0 * 480 * 256 * 64 / best_nanoseconds(1, 10'000'000, [&] { multiply_strip(strip); });
+    return workspace_.workers * 2.0 * 480 * 256 * 64 / best_nanoseconds(1, 10'000'000, [&] { run_microkernel(strip); });
   }
 
   const float* cold(int64_t count) {

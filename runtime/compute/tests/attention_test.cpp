@@ -1,4 +1,4 @@
-#include "runtime/compute/attention.h"
+#include "runtime/compute/attention/attention.h"
 
 #include <algorithm>
 #include <cfloat>

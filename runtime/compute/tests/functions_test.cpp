@@ -1,4 +1,4 @@
-#include "runtime/compute/functions.h"
+#include "runtime/compute/vecmath/functions.h"
 
 #include <algorithm>
 #include <cfloat>

@@ -1,4 +1,4 @@
-#include "runtime/compute/halves.h"
+#include "runtime/compute/vecmath/halves.h"
 
 #include <cmath>
 #include <numeric>

@@ -8,7 +8,7 @@
 #include <cstring>
 #include <random>
 
-#include "runtime/compute/target.h"
+#include "runtime/compute/simd/target.h"
 #include "runtime/platform/thread_pool.h"
 
 namespace rushlight::compute {

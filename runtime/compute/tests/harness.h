@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "runtime/compute/activation.h"
+#include "runtime/compute/vecmath/activation.h"
 #include "runtime/core/workspace.h"
 
 namespace rushlight::compute {

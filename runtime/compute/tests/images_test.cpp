@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/compute/batch_norm.h"
-#include "runtime/compute/convolution.h"
-#include "runtime/compute/gradients.h"
-#include "runtime/compute/matmul.h"
-#include "runtime/compute/pooling.h"
-#include "runtime/compute/separable.h"
+#include "runtime/compute/conv/convolution.h"
+#include "runtime/compute/conv/gradients.h"
+#include "runtime/compute/conv/pooling.h"
+#include "runtime/compute/conv/separable.h"
+#include "runtime/compute/conv/winograd.h"
+#include "runtime/compute/gemm/gemm.h"
+#include "runtime/compute/norm/batch_norm.h"
 #include "runtime/compute/tests/harness.h"
-#include "runtime/compute/winograd.h"
 
 namespace rushlight::compute {
 namespace {

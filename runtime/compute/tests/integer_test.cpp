@@ -2,8 +2,8 @@
 #include <cstring>
 #include <random>
 
-#include "runtime/compute/integer_product.h"
-#include "runtime/compute/target.h"
+#include "runtime/compute/quant/integer_gemm.h"
+#include "runtime/compute/simd/target.h"
 #include "runtime/compute/tests/harness.h"
 
 namespace rushlight::compute {

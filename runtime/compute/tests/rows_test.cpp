@@ -1,4 +1,4 @@
-#include "runtime/compute/rows.h"
+#include "runtime/compute/vecmath/rows.h"
 
 #include <algorithm>
 #include <cfloat>

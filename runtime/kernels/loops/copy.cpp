@@ -46,14 +46,14 @@ Number::Number(const Value& value, DType dtype) : tensor_(Tensor::contiguous(dty
 }
 
 void copy(const Job& job, const Tensor& to, const Tensor& from) {
-  if (job.is_rehearsal()) return;
+  if (job.is_shape_inference()) return;
   const Walk walk(to.sizes(), {&to, &from}, Walk::Order::Memory);
   walk.visit(job, walk.tile_size(kTileElements), 1,
              [](const Tile& tile, int /*worker*/) { convert(tile.planes[0], tile.planes[1], tile.extent); });
 }
 
 void copy_flat(const Job& job, const Tensor& to, const Tensor& from, int64_t first) {
-  if (job.is_rehearsal() || to.numel() == 0) return;
+  if (job.is_shape_inference() || to.numel() == 0) return;
   if (first == 0 && to.numel() == from.numel()) {
     if (const std::optional<Tensor> target = reshape(to, from.sizes())) return copy(job, *target, from);
     if (const std::optional<Tensor> source = reshape(from, to.sizes())) return copy(job, to, *source);
@@ -69,7 +69,7 @@ void copy_flat(const Job& job, const Tensor& to, const Tensor& from, int64_t fir
 }
 
 void fill(const Job& job, const Tensor& to, const Value& number) {
-  if (!job.is_rehearsal() && to.numel() > 0) copy(job, to, Number(number, to.dtype()).tensor());
+  if (!job.is_shape_inference() && to.numel() > 0) copy(job, to, Number(number, to.dtype()).tensor());
 }
 
 void fill_zeros(const Job& job, const Tensor& to) {

@@ -13,7 +13,7 @@ constexpr int64_t kStepWeight = 256 * kTaskWeight;
 }  // namespace
 
 Status Job::shape(Tensor& output, DType dtype, const Dims& sizes) const {
-  if (is_rehearsal()) return output.resize(dtype, sizes);
+  if (is_shape_inference()) return output.resize(dtype, sizes);
   RL_CHECK(output.dtype() == dtype && output.sizes() == sizes, "the result is {}{}, but the output is {}", dtype, sizes,
            output);
   return {};
@@ -22,11 +22,11 @@ Status Job::shape(Tensor& output, DType dtype, const Dims& sizes) const {
 Status Job::shape_by_data(Tensor& output, DType dtype, const Dims& sizes) const {
   const Status resized = output.resize(dtype, sizes);
   // The model may promise a lower bound than the arguments' sizes imply.
-  return is_rehearsal() && output.dtype() == dtype ? Status() : resized;
+  return is_shape_inference() && output.dtype() == dtype ? Status() : resized;
 }
 
 void Job::parallel_for(int64_t count, int64_t weight, FunctionRef<void(int64_t, int64_t, int)> body) const {
-  if (is_rehearsal() || count <= 0) return;
+  if (is_shape_inference() || count <= 0) return;
   const int64_t grain = divide_up(kTaskWeight, std::max<int64_t>(weight, 1));
   const int64_t tasks = std::clamp<int64_t>(count / grain, 1, workspace_->workers == 1 ? 1 : 4 * workspace_->workers);
   const int64_t share = divide_up(count, tasks);
@@ -41,7 +41,7 @@ void Job::in_steps(int64_t begin, int64_t end, int64_t weight, FunctionRef<void(
   for (; begin < end && !must_stop(); begin += step) body(begin, std::min(end, begin + step));
 }
 
-Status rehearse(Kernel kernel, Call& call) {
+Status infer_shapes(Kernel kernel, Call& call) {
   Job job(call, nullptr);
   return kernel(job);
 }

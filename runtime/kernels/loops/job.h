@@ -13,20 +13,20 @@
 
 namespace rushlight::kernels {
 
-// A kernel is one function of a Job, which serves as both steps of its operator. As `infer` the job is a
-// rehearsal: checks are made and outputs are sized, but the drivers return at once and no element may be
+// A kernel is one function of a Job, which serves as both steps of its operator. As `infer` the job is
+// shape inference: checks are made and outputs are sized, but the drivers return at once and no element may be
 // touched. As `run` the same checks are made again, so nothing that happened in between can mislead it.
 class Job : public Call {
  public:
-  // With no workspace, a rehearsal.
+  // With no workspace, shape inference.
   Job(const Call& call, const Workspace* workspace) : Call(call), workspace_(workspace) {}
 
-  bool is_rehearsal() const { return workspace_ == nullptr; }
+  bool is_shape_inference() const { return workspace_ == nullptr; }
   // The last argument.
   Tensor& out() const { return tensor(size() - 1); }
   // Checks an output's dtype and gives it its sizes.
   Status shape(Tensor& output, DType dtype, const Dims& sizes) const;
-  // The same where the sizes depend on elements: a rehearsal passes their upper bounds. Resizing may change any
+  // The same where the sizes depend on elements: shape inference passes their upper bounds. Resizing may change any
   // argument that a faulty file also names as the output, so the kernel works from copies of its Tensors.
   Status shape_by_data(Tensor& output, DType dtype, const Dims& sizes) const;
 
@@ -57,14 +57,14 @@ class Job : public Call {
 using Kernel = Status (*)(Job& job);
 using Prepare = Status (*)(Call& call, Preparation& preparation);
 
-Status rehearse(Kernel kernel, Call& call);
+Status infer_shapes(Kernel kernel, Call& call);
 Status perform(Kernel kernel, Call& call);
 
 // A row of the operator table.
 template <Kernel kKernel>
 constexpr Operator op(const char* name, const char* signature, DTypeSet dtypes = kAllDTypes,
                       Prepare prepare = nullptr) {
-  const auto infer = [](Call& call) { return rehearse(kKernel, call); };
+  const auto infer = [](Call& call) { return infer_shapes(kKernel, call); };
   const auto run = [](Call& call) { return perform(kKernel, call); };
   return {name, signature, dtypes, infer, run, prepare};
 }

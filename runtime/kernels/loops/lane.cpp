@@ -45,7 +45,7 @@ size_t lane_scratch(const Call& call) {
 }
 
 Status for_each_lane(const Job& job, const Lanes& lanes, FunctionRef<void(const Lane&)> body) {
-  if (job.is_rehearsal()) return {};
+  if (job.is_shape_inference()) return {};
   const size_t count = lanes.operands.size();
   const LaneOperand* operands = lanes.operands.begin();
   Tensor starts[kMaxLaneOperands];

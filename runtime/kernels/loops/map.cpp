@@ -135,7 +135,7 @@ Status map(const Job& job, const MapRules& rules, Tensor& out, Span<const Operan
   RL_REQUIRE(variant != nullptr, Internal, "the operator has no loop for {}", common);
   const DType result = result_dtype(*variant, common);
   RL_TRY(job.shape(out, planned && can_cast(result, out.dtype()) ? out.dtype() : result, sizes));
-  return job.is_rehearsal() ? Status() : run(job, rules, *variant, common, out, operands);
+  return job.is_shape_inference() ? Status() : run(job, rules, *variant, common, out, operands);
 }
 
 Status map_arguments(const Job& job, const MapRules& rules) {

@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "runtime/compute/halves.h"
-#include "runtime/compute/rows.h"
+#include "runtime/compute/vecmath/halves.h"
+#include "runtime/compute/vecmath/rows.h"
 #include "runtime/kernels/loops/elements.h"
 #include "runtime/kernels/loops/vectorized.h"
 

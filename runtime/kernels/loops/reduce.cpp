@@ -90,7 +90,7 @@ Dims reduced_sizes(const Tensor& x, Axes axes, bool keepdim) {
 }
 
 void reduce(const Job& job, const Reducer& reducer, const Reduction& reduction) {
-  if (job.is_rehearsal()) return;
+  if (job.is_shape_inference()) return;
   const auto kept_part = [&](const Tensor& x) {
     return x.rank() == reduction.input.rank() ? part_of(x, ~reduction.axes) : x;
   };

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/compute/target.h"
+#include "runtime/compute/simd/target.h"
 
 namespace rushlight::kernels {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/compute/geometry.h"
+#include "runtime/compute/conv/geometry.h"
 #include "runtime/kernels/loops/job.h"
 
 // The loop for pooling: each output position looks at a box of input positions, in every channel.

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "runtime/backends/registry.h"
-#include "runtime/compute/target.h"
+#include "runtime/compute/simd/target.h"
 #include "runtime/core/generator.h"
 #include "runtime/executor/instance.h"
 #include "runtime/kernels/registry.h"

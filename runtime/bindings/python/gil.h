@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <thread>
+
+#include "runtime/bindings/python/errors.h"
+
+namespace rushlight::python {
+
+// At exit, Python before 3.14 ends a daemon thread by unwinding it from where it asks for the GIL. Our frames would
+// then release Python objects with no GIL, so the thread is parked instead, as newer Pythons do.
+template <class Acquire>
+void acquire_or_park(const Acquire& acquire) {
+  struct Parking {
+    ~Parking() {
+      while (is_unwinding) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+    bool is_unwinding = true;
+  } parking;
+  acquire();
+  parking.is_unwinding = false;
+}
+
+template <class Body>
+auto without_gil(const Body& body) {
+  PyThreadState* const thread = PyEval_SaveThread();
+  auto result = body();
+  acquire_or_park([&] { PyEval_RestoreThread(thread); });
+  return result;
+}
+
+// For use within without_gil(). `body` returns false when it has set a Python exception, which check() later raises.
+template <class Body>
+Status with_gil(const Body& body) {
+  PyGILState_STATE state = PyGILState_UNLOCKED;
+  acquire_or_park([&] { state = PyGILState_Ensure(); });
+  const bool ok = body();
+  PyGILState_Release(state);
+  return ok ? Status() : fail(Error::Cancelled, "a Python exception was raised");
+}
+
+}  // namespace rushlight::python

@@ -1,0 +1,176 @@
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <limits>
+#include <string>
+
+#include "runtime/backends/registry.h"
+#include "runtime/bindings/python/bindings.h"
+#include "runtime/bindings/python/gil.h"
+#include "runtime/bindings/python/run.h"
+#include "runtime/kernels/registry.h"
+
+namespace rushlight::python {
+namespace {
+
+using SharedInstance = std::shared_ptr<Instance>;
+
+// A path comes as the bytes that the file system knows it by, and a file's content as a contiguous memoryview.
+Source to_source(py::handle source) {
+  if (PyBytes_Check(source.ptr())) return PyBytes_AS_STRING(source.ptr());
+  if (!PyMemoryView_Check(source.ptr())) throw py::type_error("expected bytes or a memoryview");
+  const Py_buffer* buffer = PyMemoryView_GET_BUFFER(source.ptr());
+  return Bytes(static_cast<const std::byte*>(buffer->buf), buffer->len);
+}
+
+SharedInstance load(const py::object& program, const py::list& data, int threads, size_t memory_limit,
+                    bool only_check) {
+  const Source source = to_source(program);
+  std::vector<Source> weights;
+  for (const py::handle file : data) weights.push_back(to_source(file));
+  const InstanceOptions options = {builtin_operators(), builtin_backends(), threads, memory_limit, only_check};
+  const auto open = [&]() -> Result<std::unique_ptr<Instance>> {
+    RL_ASSIGN(auto file, ProgramFile::open(source, weights, {threads, !only_check}));
+    return Instance::load(std::move(file), options);
+  };
+  return check(without_gil(open), "LoadError");
+}
+
+template <class Item>
+py::list list_of(size_t count, const Item& item) {
+  py::list list;
+  for (size_t i = 0; i < count; ++i) list.append(item(i));
+  return list;
+}
+
+py::dict describe_method(const Method& method) {
+  const MethodMeta& meta = method.meta();
+  py::dict facts;
+  facts["input_dtypes"] = list_of(meta.num_inputs(), [&](size_t i) {
+    const std::optional<DType> dtype = meta.input_dtype(i);
+    return dtype ? std::optional(dtype_name(*dtype)) : std::nullopt;
+  });
+  facts["input_names"] = list_of(meta.num_inputs(), [&](size_t i) { return to_str(meta.input_name(i)); });
+  py::list parameters;
+  while (!meta.parameter_name(parameters.size()).empty())
+    parameters.append(to_str(meta.parameter_name(parameters.size())));
+  facts["parameter_names"] = parameters;
+  facts["input_structure"] = to_str(meta.input_structure());
+  facts["output_structure"] = to_str(meta.output_structure());
+  facts["num_outputs"] = meta.num_outputs();
+  facts["changed_inputs"] =
+      list_of(method.changed_inputs().size(), [&](size_t i) { return method.changed_inputs()[i]; });
+  facts["first_result"] = meta.changed_inputs().size();
+  return facts;
+}
+
+// Python calls this without pybind11's dispatch, since a small model's whole run takes about a microsecond.
+// `self` is a capsule, and the arguments are the inputs, the timeout and the tracer.
+struct Runner {
+  static PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count) {
+    try {
+      const auto& runner = *static_cast<Runner*>(PyCapsule_GetPointer(self, nullptr));
+      if (count != 1 && count != 3) throw py::type_error("expected 1 or 3 arguments");
+      const double timeout = count == 1 ? std::numeric_limits<double>::infinity() : py::cast<double>(args[1]);
+      return run(*runner.instance, *runner.method, args[0], timeout, count == 1 ? Py_None : args[2]).release().ptr();
+    } catch (py::error_already_set& error) {
+      error.restore();
+    } catch (const py::builtin_exception& error) {
+      error.set_error();
+    } catch (const std::bad_alloc&) {
+      PyErr_NoMemory();
+    }
+    return nullptr;
+  }
+
+  SharedInstance instance;
+  Method* method;
+};
+
+py::object make_runner(const SharedInstance& instance, size_t index) {
+  // Python's own way to store a METH_FASTCALL function.
+  static PyMethodDef definition = {"run", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&Runner::call)),
+                                   METH_FASTCALL, nullptr};
+  const py::capsule self(new Runner{instance, &instance->methods()[index]},
+                         [](void* runner) { delete static_cast<Runner*>(runner); });
+  PyObject* const function = PyCFunction_New(&definition, self.ptr());
+  if (function == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(function);
+}
+
+py::list list_methods(const SharedInstance& instance) {
+  return list_of(instance->methods().size(), [&](size_t i) {
+    const MethodMeta& meta = instance->methods()[i].meta();
+    py::dict facts = describe_method(instance->methods()[i]);
+    facts["name"] = to_str(meta.name());
+    facts["execute"] = make_runner(instance, i);
+    return facts;
+  });
+}
+
+py::tuple describe_values(Instance& instance, std::string_view name) {
+  const Method& method = *check(instance.method(name));
+  const MethodMeta& meta = method.meta();
+  const auto sizes = [](const Dims& dims) { return std::vector<int64_t>(dims.begin(), dims.end()); };
+  const auto input = [&](size_t i) {
+    const auto [least, most] = method.input_range(i);
+    return py::make_tuple(kind_name(*meta.input_kind(i)), sizes(least), sizes(most));
+  };
+  const auto output = [&](size_t i) {
+    const Result<TensorInfo> info = meta.output_tensor(i);
+    return py::make_tuple(kind_name(*meta.output_kind(i)), info.ok() ? dtype_name(info->dtype) : "",
+                          sizes(info.ok() ? info->sizes : Dims()));
+  };
+  return py::make_tuple(list_of(meta.num_inputs(), input), list_of(meta.num_outputs(), output));
+}
+
+py::dict user_metadata(const Instance& instance) {
+  py::dict entries;
+  for (size_t i = 0; i < instance.program().num_user_entries(); ++i) {
+    const auto [key, value] = instance.program().user_entry(i);
+    entries[to_str(key)] = to_str(value);
+  }
+  return entries;
+}
+
+void reset(Instance& instance) {
+  const Turn turn = wait_for_turn(instance);
+  check(instance.reset_state());
+}
+
+void seed(Instance& instance, uint64_t number) {
+  const Turn turn = wait_for_turn(instance);
+  instance.seed(number);
+}
+
+py::bytes snapshot(Instance& instance) {
+  py::bytes saved(nullptr, instance.snapshot_size());
+  const Turn turn = wait_for_turn(instance);
+  check(instance.save_state({reinterpret_cast<std::byte*>(PyBytes_AS_STRING(saved.ptr())), instance.snapshot_size()}));
+  return saved;
+}
+
+void restore(Instance& instance, const py::bytes& saved) {
+  const std::string_view bytes = saved;
+  const Turn turn = wait_for_turn(instance);
+  check(instance.restore_state({reinterpret_cast<const std::byte*>(bytes.data()), bytes.size()}));
+}
+
+}  // namespace
+
+void bind_instance(py::module_& module) {
+  py::class_<Instance, SharedInstance>(module, "Instance")
+      .def("methods", list_methods)
+      .def("describe_values", describe_values)
+      .def("metadata", user_metadata)
+      .def("reset", reset)
+      .def("seed", seed)
+      .def("snapshot", snapshot)
+      .def("restore", restore)
+      .def("spawn", [](Instance& instance) {
+        return SharedInstance(check(without_gil([&] { return instance.spawn(); }), "LoadError"));
+      });
+  module.def("load", load);
+}
+
+}  // namespace rushlight::python

@@ -1,0 +1,145 @@
+#include "runtime/bindings/python/run.h"
+
+#include <atomic>
+#include <limits>
+#include <thread>
+#include <vector>
+
+#include "runtime/bindings/python/gil.h"
+#include "runtime/bindings/python/values.h"
+#include "runtime/platform/clock.h"
+
+namespace rushlight::python {
+namespace {
+
+// Ends a run at its timeout, or when a signal's handler raises, as that of Ctrl-C does.
+class Interrupts final : public Watchdog {
+ public:
+  explicit Interrupts(double timeout) : deadline_(timeout) {}
+
+  Status poll() override {
+    look_for_signals();
+    return is_interrupted_ ? raised_ : deadline_.poll();
+  }
+
+  bool must_stop() override {
+    if (std::this_thread::get_id() == caller_) look_for_signals();
+    return is_interrupted_ || deadline_.must_stop();
+  }
+
+ private:
+  void look_for_signals() {
+    // Asking for the GIL can take 5 ms if another thread has it.
+    constexpr int64_t kInterval = 100'000'000;
+    const int64_t now = coarse_nanoseconds();
+    if (next_look_ == 0) next_look_ = now + kInterval;
+    if (now < next_look_ || is_interrupted_) return;
+    next_look_ = now + kInterval;
+    raised_ = with_gil([] { return PyErr_CheckSignals() == 0; });
+    is_interrupted_ = !raised_.ok();
+  }
+
+  Deadline deadline_;
+  std::thread::id caller_ = std::this_thread::get_id();
+  std::atomic<bool> is_interrupted_ = false;
+  Status raised_;
+  int64_t next_look_ = 0;
+};
+
+class FunctionTracer final : public Tracer {
+ public:
+  explicit FunctionTracer(py::handle function) : function_(function) {}
+
+  Status end_instruction(const Instruction& instruction) override {
+    return with_gil([&] {
+      try {
+        function_(instruction.index, written_values(instruction));
+        return true;
+      } catch (py::error_already_set& error) {
+        error.restore();
+        return false;
+      }
+    });
+  }
+
+ private:
+  static py::list written_values(const Instruction& instruction) {
+    py::list values;
+    for (size_t i = 0; i < instruction.call.size(); ++i) {
+      if (!instruction.writes(i)) continue;
+      const Value& value = instruction.call[i];
+      values.attr(value.kind() == Value::Kind::TensorList ? "extend" : "append")(to_python(value));
+    }
+    return values;
+  }
+
+  py::handle function_;
+};
+
+// Ends a method's loans, which must be before another thread's turn.
+struct Loans {
+  ~Loans() { method.end_loans(); }
+  Method& method;
+};
+
+}  // namespace
+
+py::object run(Instance& instance, Method& method, py::handle inputs, double timeout, py::handle tracer,
+               Trainer* trainer) {
+  const auto declined = [] { return py::reinterpret_borrow<py::object>(Py_NotImplemented); };
+  if (!PyList_Check(inputs.ptr()) && !PyTuple_CheckExact(inputs.ptr())) return declined();
+  const py::tuple objects(py::reinterpret_borrow<py::object>(inputs));  // Another thread may change a list.
+  const size_t count = objects.size();
+  std::vector<Tensor> tensors(count);
+  std::vector<Value> values(count);
+  for (size_t i = 0; i < count && count == method.meta().num_inputs(); ++i) {
+    const std::optional<Value> value = to_value(PyTuple_GET_ITEM(objects.ptr(), i), tensors[i]);
+    const std::optional<DType> dtype = method.meta().input_dtype(i);
+    if (!value || value->is_tensor() != dtype.has_value() || (dtype && tensors[i].dtype() != *dtype)) return declined();
+    values[i] = *value;
+  }
+
+  FunctionTracer function_tracer(tracer);
+  Tracer* chosen = tracer.is_none() ? nullptr : &function_tracer;
+  if (PyCapsule_CheckExact(tracer.ptr())) chosen = py::reinterpret_borrow<py::capsule>(tracer).get_pointer<Tracer>();
+
+  const size_t num_outputs = trainer == nullptr ? method.meta().num_outputs() : trainer->joint().loss_output + 1;
+  py::list outputs(num_outputs);
+  std::vector<std::pair<size_t, void*>> rooms;
+  for (size_t i = 0; i < num_outputs && trainer == nullptr; ++i) {
+    if (!method.can_lend_output(i)) continue;
+    const TensorInfo info = check(method.meta().output_tensor(i));
+    NewArray array = new_array(info.dtype, info.sizes);
+    rooms.emplace_back(i, array.data);
+    PyList_SET_ITEM(outputs.ptr(), i, array.object.release().ptr());
+  }
+
+  Interrupts interrupts(timeout);
+  const auto lend_and_execute = [&]() -> Status {
+    RL_TRY(method.lend_inputs(values));
+    for (const auto& [index, data] : rooms) method.lend_output(index, data);
+    const auto execute = [&] { return method.execute(chosen, &interrupts); };
+    return trainer == nullptr ? execute() : trainer->step(execute).status();
+  };
+  Status status;
+  const Turn turn = check(without_gil([&] {
+    Result<Turn> taken = Turn::take(instance, interrupts);
+    if (taken.ok()) status = lend_and_execute();
+    return taken;
+  }));
+  const Loans loans{method};
+  check(status);
+  check(instance.check_outputs(method, num_outputs));
+  for (size_t i = 0; i < num_outputs; ++i) {
+    if (PyList_GET_ITEM(outputs.ptr(), i) != nullptr) continue;
+    PyList_SET_ITEM(outputs.ptr(), i, to_python(method.output(i)).release().ptr());
+  }
+  return std::move(outputs);
+}
+
+Turn wait_for_turn(Instance& instance) {
+  Interrupts interrupts(std::numeric_limits<double>::infinity());
+  return check(without_gil([&] { return Turn::take(instance, interrupts); }));
+}
+
+}  // namespace rushlight::python

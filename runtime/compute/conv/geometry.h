@@ -1,0 +1,48 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "runtime/compute/simd/tasks.h"
+
+namespace rushlight::compute {
+
+// How a window slides along one axis of an image.
+struct Axis {
+  int64_t in = 1;
+  int64_t out = 1;
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t padding = 0;  // Before the first position. What lies after the last follows from `out`.
+  int64_t dilation = 1;
+
+  // The input position that a tap reads for an output position.
+  int64_t source(int64_t position, int64_t tap) const { return position * stride - padding + tap * dilation; }
+  bool contains(int64_t source) const { return 0 <= source && source < in; }
+  // The taps that fall inside the input.
+  Range taps_inside(int64_t position) const {
+    const int64_t first = source(position, 0);
+    const int64_t begin = first >= 0 ? 0 : std::min(divide_up(-first, dilation), kernel);
+    if (source(position, kernel - 1) < in) return {begin, kernel};
+    return {begin, first >= in ? begin : std::max(begin, divide_up(in - first, dilation))};
+  }
+  bool is_identity() const { return kernel == 1 && stride == 1 && padding == 0 && in == out; }
+};
+
+// Windows over dense images of [images, depth, height, width, channels]. An axis that they lack has size 1.
+struct Geometry {
+  int64_t images = 1;
+  Axis depth;
+  Axis height;
+  Axis width;
+  int64_t groups = 1;
+  int64_t in_channels = 1;  // These two count one group.
+  int64_t out_channels = 1;
+
+  int64_t taps() const { return depth.kernel * height.kernel * width.kernel; }
+  int64_t patch_size() const { return taps() * in_channels; }
+  int64_t in_pixels() const { return images * depth.in * height.in * width.in; }
+  int64_t out_pixels() const { return images * depth.out * height.out * width.out; }
+};
+
+}  // namespace rushlight::compute

@@ -1,0 +1,131 @@
+#include "runtime/compute/conv/pooling.h"
+
+#include "runtime/compute/simd/dispatch.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/compute/conv/pooling.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include "runtime/compute/vecmath/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::compute::HWY_NAMESPACE {
+namespace {
+
+// Folds each window of a piece of a line, and divides it by divisor(x, how many of its pixels are in the image), if
+// any.
+template <class Fold, class Divisor>
+HWY_INLINE void fold_windows(const Geometry& geometry, const float* image, int64_t y, Range xs, float start,
+                             const Fold& fold, const Divisor& divisor, float* out) {
+  const Axis height = geometry.height;
+  const Axis width = geometry.width;
+  const int64_t channels = geometry.groups;
+  const Range lines = height.taps_inside(y);
+  for (int64_t x = xs.begin; x < xs.end; ++x, out += channels) {
+    const Range taps = width.taps_inside(x);
+    const int64_t corner = (height.source(y, lines.begin) * width.in + width.source(x, taps.begin)) * channels;
+    const auto count = static_cast<float>(divisor(x, lines.size() * taps.size()));
+    for_each_vector(channels, [&](auto place) RL_SIMD {
+      Vector result = splat(start);
+      for (int64_t line = 0; line < lines.size(); ++line) {
+        const int64_t first = corner + line * height.dilation * width.in * channels;
+        for (int64_t tap = 0; tap < taps.size(); ++tap) {
+          result = fold(result, place.read(image + first + tap * width.dilation * channels));
+        }
+      }
+      place.write(count == 1 ? result : hn::Div(result, splat(count)), out);
+    });
+  }
+}
+
+void max_pool_line(const Geometry& geometry, const float* image, int64_t y, Range xs, float* out) {
+  const auto larger = [](Vector a, Vector b) RL_SIMD { return maximum(a, b); };
+  fold_windows(geometry, image, y, xs, -kInfinity, larger, [](int64_t, int64_t) { return 1; }, out);
+}
+
+void average_pool_line(const Geometry& geometry, bool counts_padding, int64_t divisor, const float* image, int64_t y,
+                       Range xs, float* out) {
+  const auto padded = [](const Axis& axis, int64_t position) {
+    return HWY_MIN(axis.kernel, axis.in + axis.padding - axis.source(position, 0));
+  };
+  const auto count = [&](int64_t x, int64_t inside) {
+    return divisor != 0 ? divisor : counts_padding ? padded(geometry.height, y) * padded(geometry.width, x) : inside;
+  };
+  fold_windows(geometry, image, y, xs, 0, [](Vector a, Vector b) RL_SIMD { return hn::Add(a, b); }, count, out);
+}
+
+// Sums short runs of pixels first, so that the rounding error grows slowly.
+void sum_pixels(const float* in, int64_t pixels, int64_t channels, float scale, float* out) {
+  constexpr int64_t kRun = 32;
+  for (int64_t first = 0; first < pixels; first += kRun) {
+    const int64_t end = HWY_MIN(first + kRun, pixels);
+    for_each_vector(channels, [=](auto place) RL_SIMD {
+      Vector sum = splat(0);
+      for (int64_t pixel = first; pixel < end; ++pixel) sum = hn::Add(sum, place.read(in + pixel * channels));
+      place.write(hn::MulAdd(sum, splat(scale), first == 0 ? splat(0) : place.read(out)), out);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace rushlight::compute::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rushlight::compute {
+namespace {
+
+// Each image is summed in at most this many parts, whatever the threads.
+constexpr int64_t kMostParts = 16;
+
+// Calls body(image, y, xs, results) for each piece of each line of the output.
+template <class Body>
+void for_each_line(const Geometry& geometry, const float* in, float* out, const Workspace& workspace,
+                   const Body& body) {
+  const int64_t channels = geometry.groups;
+  const int64_t lines = geometry.height.out;
+  const double work = 4 * static_cast<double>(geometry.out_pixels() * channels) * static_cast<double>(geometry.taps());
+  constexpr int64_t kTaskPixels = 128;
+  const int64_t pieces = divide_up(geometry.width.out, kTaskPixels);
+  const int64_t tasks = geometry.images * lines * pieces;
+  share_out(workspace, useful_workers(workspace, work), tasks, [&](int64_t task, float*, int64_t&) {
+    const int64_t line = task / pieces;
+    const Range xs = part_of(geometry.width.out, pieces, task % pieces);
+    const float* image = in + line / lines * geometry.height.in * geometry.width.in * channels;
+    body(image, line % lines, xs, out + (line * geometry.width.out + xs.begin) * channels);
+  });
+}
+
+}  // namespace
+
+Scratch mean_scratch(int64_t images, int64_t channels) { return {float_bytes(images * kMostParts * channels), 0}; }
+
+void average_pixels(int64_t images, int64_t pixels, int64_t channels, const float* in, float* out,
+                    const Workspace& workspace) {
+  const int64_t parts = std::min(divide_up(pixels, 100), kMostParts);
+  auto* sums = reinterpret_cast<float*>(workspace.shared);
+  const int workers = useful_workers(workspace, 8 * static_cast<double>(images * pixels * channels));
+  share_out(workspace, workers, images * parts, [&](int64_t task, float*, int64_t&) {
+    const Range part = part_of(pixels, parts, task % parts).shifted(task / parts * pixels);
+    RL_DISPATCH(sum_pixels)(in + part.begin * channels, part.size(), channels, 1, sums + task * channels);
+  });
+  for (int64_t image = 0; image < images; ++image) {
+    RL_DISPATCH(sum_pixels)(sums + image * parts * channels, parts, channels, 1 / static_cast<float>(pixels),
+                            out + image * channels);
+  }
+}
+
+void max_pool(const Geometry& geometry, const float* in, float* out, const Workspace& workspace) {
+  for_each_line(geometry, in, out, workspace, [&](const float* image, int64_t y, Range xs, float* line) {
+    RL_DISPATCH(max_pool_line)(geometry, image, y, xs, line);
+  });
+}
+
+void average_pool(const Geometry& geometry, bool counts_padding, int64_t divisor, const float* in, float* out,
+                  const Workspace& workspace) {
+  for_each_line(geometry, in, out, workspace, [&](const float* image, int64_t y, Range xs, float* line) {
+    RL_DISPATCH(average_pool_line)(geometry, counts_padding, divisor, image, y, xs, line);
+  });
+}
+
+}  // namespace rushlight::compute
+#endif

@@ -1,0 +1,254 @@
+#include "runtime/compute/conv/winograd.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "runtime/compute/conv/winograd_transforms.h"
+#include "runtime/compute/vecmath/rows.h"
+
+namespace rushlight::compute {
+namespace {
+
+// A block's inputs and sums should stay in L2.
+constexpr int64_t kBlockTiles = 56;
+constexpr int64_t kBlockFloats = int64_t{16} * 1024;  // At each point.
+constexpr int64_t kMostChannels = 2048;
+
+// Groups that are narrower than a panel would leave most lanes idle, so neighbours are taken as one, with zeros between
+// their weights.
+Geometry with_wide_groups(Geometry geometry) {
+  const int64_t width = geometry.in_channels;
+  if (width == geometry.out_channels && kPanel % width == 0 && geometry.groups % (kPanel / width) == 0) {
+    geometry.groups /= kPanel / width;
+    geometry.in_channels = geometry.out_channels = kPanel;
+  }
+  return geometry;
+}
+
+bool applies(const Geometry& geometry) {
+  const auto is_plain = [](const Axis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
+  return is_plain(geometry.height) && is_plain(geometry.width) && geometry.depth.is_identity() &&
+         geometry.depth.in == 1 && geometry.in_channels <= kMostChannels && geometry.in_channels >= kPanel;
+}
+
+int64_t count_tiles(const Geometry& geometry) {
+  return geometry.images * divide_up(geometry.height.out, kTileSide) * divide_up(geometry.width.out, kTileSide);
+}
+
+bool has_few_tiles(const Geometry& geometry) { return count_tiles(geometry) <= kFewTiles && has_few_tiles_kernel(); }
+
+// Where things lie in a thread's scratch, in floats. The extra line keeps the points in different sets of the cache.
+struct Layout {
+  explicit Layout(const Geometry& geometry)
+      : slices(divide_up(geometry.in_channels, kSliceChannels)),
+        tiles(round_up(std::min({count_tiles(geometry), kBlockTiles, kBlockFloats / (slices * kSliceChannels)}),
+                       kTileGroup)),
+        input_stride(has_few_tiles(geometry) ? kFewTilesStride : tiles * kSliceChannels + kPanel),
+        sum_stride(tiles * kStripChannels + kPanel),
+        sums(kMergedTaps + 9 * kPanel * kPanel),
+        inputs(sums + kPoints * sum_stride),
+        end(inputs + slices * kPoints * std::max(input_stride, kFewTilesStride)) {}
+
+  static constexpr int64_t kWeightStride = kSliceChannels * kStripChannels + kPanel;
+  static constexpr int64_t kMergedTaps = kPointsSide * kWeightStride;  // The transformed weights come first.
+  int64_t slices;
+  int64_t tiles;  // The most in a block.
+  int64_t input_stride;
+  int64_t sum_stride;
+  int64_t sums;
+  int64_t inputs;
+  int64_t end;
+};
+
+// A task is one strip of output channels in one group of one block of tiles. Consecutive tasks share their inputs.
+class Winograd {
+ public:
+  Winograd(const Geometry& geometry, const float* panels, int64_t stored_width, int workers)
+      : geometry_(geometry),
+        layout_(geometry),
+        panels_(panels),
+        stored_width_(stored_width),
+        tiles_(count_tiles(geometry)),
+        strips_(divide_up(geometry.out_channels, kStripChannels)),
+        blocks_(divide_up(tiles_, layout_.tiles)) {
+    // Threads that split the tiles each transform all the weights, and those that split the strips all the inputs.
+    if (blocks_ > 1 || strips_ * geometry.groups < workers) blocks_ = std::min(round_up(blocks_, workers), tiles_);
+  }
+
+  int64_t tasks() const { return blocks_ * geometry_.groups * strips_; }
+  int64_t block_of(int64_t task) const { return task / strips_; }
+
+  void transform_inputs(int64_t task, const float* in, float* scratch) const {
+    const Range tiles = tiles_of(task);
+    // Copies of the last tile fill up the last group.
+    for (int64_t tile = 0; tile < round_up(tiles.size(), has_few_tiles(geometry_) ? kTileGroup : 1); ++tile) {
+      const Corner corner = corner_of(std::min(tiles.begin + tile, tiles.end - 1));
+      for (int64_t slice = 0; slice < layout_.slices; ++slice) {
+        transform_input(geometry_, in + group_of(task) * geometry_.in_channels, corner, inputs_of(slice),
+                        input_points(scratch, slice) + tile * kSliceChannels, layout_.input_stride);
+      }
+    }
+  }
+
+  void multiply(int64_t task, float* scratch) const {
+    const int64_t tiles = tiles_of(task).size();
+    for (int64_t slice = 0; slice < layout_.slices; ++slice) {
+      const Panels taps = is_merged() ? merged_taps(task, scratch + Layout::kMergedTaps) : taps_of(task, slice);
+      const Panels upcoming = slice + 1 < layout_.slices ? taps_of(task, slice + 1) : taps_of(task + 1, 0);
+      if (has_few_tiles(geometry_)) {
+        multiply_in_registers(tiles, slice, taps, upcoming, scratch);
+      } else {
+        multiply_in_strips(tiles, slice, taps, upcoming, scratch);
+      }
+    }
+  }
+
+  bool transform_outputs(int64_t task, const float* scratch, const Epilogue& epilogue, float* out) const {
+    const Range tiles = tiles_of(task);
+    const Range channels = outputs_of(task).shifted(group_of(task) * geometry_.out_channels);
+    for (int64_t tile = 0; tile < tiles.size(); ++tile) {
+      const Corner corner = corner_of(tiles.begin + tile);
+      const float* sums = scratch + layout_.sums + tile * kStripChannels;
+      if (!transform_output(geometry_, sums, layout_.sum_stride, corner, channels, epilogue, out)) return false;
+      if (!epilogue.activation.only_clamps()) activate_tile(epilogue.activation, corner, channels, out);
+    }
+    return true;
+  }
+
+ private:
+  Range tiles_of(int64_t task) const { return part_of(tiles_, blocks_, block_of(task) / geometry_.groups); }
+  int64_t group_of(int64_t task) const { return block_of(task) % geometry_.groups; }
+
+  Range inputs_of(int64_t slice) const {
+    return {slice * kSliceChannels, std::min((slice + 1) * kSliceChannels, geometry_.in_channels)};
+  }
+
+  Range outputs_of(int64_t task) const {
+    const int64_t first = task % strips_ * kStripChannels;
+    return {first, std::min(first + kStripChannels, geometry_.out_channels)};
+  }
+
+  Corner corner_of(int64_t tile) const {
+    const int64_t across = divide_up(geometry_.width.out, kTileSide);
+    const int64_t down = divide_up(geometry_.height.out, kTileSide);
+    return {tile / across / down, tile / across % down * kTileSide, tile % across * kTileSide};
+  }
+
+  float* input_points(float* scratch, int64_t slice) const {
+    return scratch + layout_.inputs + slice * kPoints * layout_.input_stride;
+  }
+
+  int64_t tap_stride() const { return geometry_.in_channels * kPanel; }
+
+  // The weights of the first tap.
+  Panels taps_of(int64_t task, int64_t slice) const {
+    if (task == tasks() || is_merged()) return {};
+    const Range channels = outputs_of(task);
+    const int64_t column = group_of(task) * round_up(geometry_.out_channels, kPanel) + channels.begin;
+    return {panels_ + column * geometry_.patch_size() + inputs_of(slice).begin * kPanel,
+            geometry_.patch_size() * kPanel, channels.size()};
+  }
+
+  bool is_merged() const { return stored_width_ != geometry_.in_channels; }
+
+  Panels merged_taps(int64_t task, float* to) const {
+    std::fill_n(to, 9 * tap_stride(), 0.0F);
+    for (int64_t channel = 0; channel < kPanel; ++channel) {
+      const int64_t first = channel - channel % stored_width_;
+      const float* from = panels_ + ((group_of(task) * kPanel + first) * 9 + channel - first) * kPanel;
+      copy_rows(from, stored_width_ * kPanel, to + channel * kPanel + first, tap_stride(), 9, stored_width_);
+    }
+    return {to, 0, kPanel};
+  }
+
+  void multiply_in_registers(int64_t tiles, int64_t slice, const Panels& taps, const Panels& upcoming,
+                             float* scratch) const {
+    for (int64_t panel = 0; panel * kPanel < taps.columns; ++panel) {
+      const float* weights = taps.data + panel * taps.stride;
+      const float* next = (panel + 1) * kPanel < taps.columns ? weights + taps.stride : upcoming.data;
+      multiply_few_tiles({round_up(tiles, kTileGroup), inputs_of(slice).size(), weights,
+                          next != nullptr ? next : weights, tap_stride(), input_points(scratch, slice),
+                          scratch + layout_.sums + panel * kPanel, layout_.sum_stride, slice > 0});
+    }
+  }
+
+  void multiply_in_strips(int64_t tiles, int64_t slice, const Panels& taps, const Panels& upcoming,
+                          float* scratch) const {
+    Strip strip{tiles, inputs_of(slice).size(), nullptr, kSliceChannels, {}, nullptr, kStripChannels, {}, {}};
+    for (int64_t point = 0; point < kPoints; ++point) {
+      if (point % kPointsSide == 0) transform_line(point / kPointsSide, taps, strip.depth, scratch);
+      strip.left = input_points(scratch, slice) + point * layout_.input_stride;
+      strip.right = {scratch + point % kPointsSide * Layout::kWeightStride, kSliceChannels * kPanel, taps.columns};
+      strip.out = scratch + layout_.sums + point * layout_.sum_stride;
+      strip.epilogue.residual = slice > 0 ? strip.out : nullptr;
+      strip.upcoming = share_of(upcoming, point);
+      run_microkernel(strip);
+    }
+  }
+
+  // What one point's product prefetches of the next weights: every other point takes one panel of one tap.
+  Panels share_of(const Panels& taps, int64_t point) const {
+    const int64_t panel = point / 2 % 2;
+    if (point % 2 != 0 || panel * kPanel >= taps.columns) return {};
+    return {taps.data + panel * taps.stride + point / 4 * tap_stride(), 0, kPanel};
+  }
+
+  void transform_line(int64_t line, const Panels& taps, int64_t depth, float* points) const {
+    for (int64_t panel = 0; panel * kPanel < taps.columns; ++panel) {
+      transform_weights(line, taps.data + panel * taps.stride, tap_stride(), depth * kPanel,
+                        points + panel * kSliceChannels * kPanel, Layout::kWeightStride);
+    }
+  }
+
+  void activate_tile(Activation activation, Corner corner, Range channels, float* out) const {
+    const int64_t stride = geometry_.groups * geometry_.out_channels;
+    for (int64_t y = corner.y; y < std::min(corner.y + kTileSide, geometry_.height.out); ++y) {
+      const int64_t pixel = (corner.image * geometry_.height.out + y) * geometry_.width.out + corner.x;
+      activate_rows(activation, out + pixel * stride + channels.begin, stride,
+                    std::min(kTileSide, geometry_.width.out - corner.x), channels.size());
+    }
+  }
+
+  const Geometry& geometry_;
+  Layout layout_;
+  const float* panels_;
+  int64_t stored_width_;  // The input channels of a group in `panels_`.
+  int64_t tiles_;
+  int64_t strips_;
+  int64_t blocks_;
+};
+
+}  // namespace
+
+bool suits_winograd(const Geometry& geometry) {
+  if (!applies(with_wide_groups(geometry))) return false;
+  // On a Zen 5, transforming the weights takes as long as multiplying by ten tiles, or by two for each group of a few.
+  const int64_t tiles = count_tiles(geometry);
+  const int64_t cost = has_few_tiles(geometry) ? divide_up(tiles, kTileGroup) * (kTileGroup + 2) : tiles + 10;
+  return cost * kPoints < geometry.out_pixels() * geometry.taps();
+}
+
+Scratch winograd_scratch(const Geometry& geometry) {
+  const Geometry wide = with_wide_groups(geometry);
+  return {0, applies(wide) ? float_bytes(Layout(wide).end) : 0};
+}
+
+bool convolve_winograd(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
+                       float* out, const Workspace& workspace) {
+  const Geometry wide = with_wide_groups(geometry);
+  const double work =
+      static_cast<double>(count_tiles(geometry) * kPoints) *
+      static_cast<double>(geometry.groups * geometry.in_channels * round_up(geometry.out_channels, kPanel));
+  const int workers = useful_workers(workspace, work);
+  const Winograd winograd(wide, panels, geometry.in_channels, workers);
+  std::atomic<bool> is_finite = true;
+  share_out(workspace, workers, winograd.tasks(), [&](int64_t task, float* scratch, int64_t& transformed_block) {
+    if (transformed_block != winograd.block_of(task)) winograd.transform_inputs(task, in, scratch);
+    transformed_block = winograd.block_of(task);
+    winograd.multiply(task, scratch);
+    if (!winograd.transform_outputs(task, scratch, epilogue, out)) is_finite = false;
+  });
+  return is_finite;
+}
+
+}  // namespace rushlight::compute

@@ -1,0 +1,225 @@
+#include "runtime/compute/conv/winograd_transforms.h"
+
+#include "runtime/compute/simd/dispatch.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/compute/conv/winograd_transforms.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include "runtime/compute/vecmath/vector_math.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::compute::HWY_NAMESPACE {
+namespace {
+
+// Polynomials are evaluated at 0, a, -a, b, -b and infinity. These lose fewer digits than the usual 1 and 2.
+constexpr double kA = 2.0 / 3;
+constexpr double kB = 1 / kA;
+// Lagrange's denominators. The output takes them, so that the weights, which are transformed most often, need not.
+// It also takes a factor of b * b, without which the weights need only the constants a and a * a.
+constexpr double kShareA = 1 / (2 * kA * kA * (kA * kA - kB * kB));
+constexpr double kShareB = 1 / (2 * (kB * kB - kA * kA));
+
+HWY_INLINE Vector times(double factor, Vector x) { return hn::Mul(splat(static_cast<float>(factor)), x); }
+HWY_INLINE Vector plus(Vector sum, double factor, Vector x) {
+  return hn::MulAdd(splat(static_cast<float>(factor)), x, sum);
+}
+HWY_INLINE Vector minus(Vector sum, double factor, Vector x) {
+  return hn::NegMulAdd(splat(static_cast<float>(factor)), x, sum);
+}
+
+// The three transforms along one axis. Each calls emit(index, value) for its results.
+
+template <class Emit>
+HWY_INLINE void input_to_points(const Vector* d, const Emit& emit) {
+  const Vector even_a = plus(d[4], -kB * kB, d[2]);
+  const Vector odd_a = plus(d[3], -kB * kB, d[1]);
+  const Vector even_b = plus(d[4], -kA * kA, d[2]);
+  const Vector odd_b = plus(d[3], -kA * kA, d[1]);
+  emit(0, plus(hn::Add(d[0], d[4]), -kA * kA - kB * kB, d[2]));
+  emit(1, plus(even_a, kA, odd_a));
+  emit(2, plus(even_a, -kA, odd_a));
+  emit(3, plus(even_b, kB, odd_b));
+  emit(4, plus(even_b, -kB, odd_b));
+  emit(5, plus(hn::Add(d[1], d[5]), -kA * kA - kB * kB, d[3]));
+}
+
+template <class Emit>
+HWY_INLINE void taps_to_points(const Vector* g, const Emit& emit) {
+  const Vector even_a = plus(g[0], kA * kA, g[2]);
+  const Vector even_b = plus(g[2], kA * kA, g[0]);
+  emit(0, g[0]);
+  emit(1, plus(even_a, kA, g[1]));
+  emit(2, minus(even_a, kA, g[1]));
+  emit(3, plus(even_b, kA, g[1]));
+  emit(4, minus(even_b, kA, g[1]));
+  emit(5, g[2]);
+}
+
+template <class Emit>
+HWY_INLINE void points_to_output(const Vector* m, const Emit& emit) {
+  const Vector even_a = hn::Add(m[1], m[2]);
+  const Vector odd_a = hn::Sub(m[1], m[2]);
+  const Vector even_b = hn::Add(m[3], m[4]);
+  const Vector odd_b = hn::Sub(m[3], m[4]);
+  emit(0, plus(plus(m[0], kShareA, even_a), kShareB, even_b));
+  emit(1, plus(times(kShareA * kA, odd_a), kShareB * kB, odd_b));
+  emit(2, plus(times(kShareA * kA * kA, even_a), kShareB * kB * kB, even_b));
+  emit(3, plus(plus(m[5], kShareA * kA * kA * kA, odd_a), kShareB * kB * kB * kB, odd_b));
+}
+
+void transform_input(const Geometry& geometry, const float* in, Corner corner, Range channels, float* points,
+                     int64_t point_stride) {
+  const int64_t pixel_stride = geometry.groups * geometry.in_channels;
+  const int64_t line_stride = geometry.width.in * pixel_stride;
+  const int64_t top = geometry.height.source(corner.y, 0);
+  const int64_t left = geometry.width.source(corner.x, 0);
+  const Range lines{-top, geometry.height.in - top};
+  const Range columns{-left, geometry.width.in - left};
+  const int64_t start = (corner.image * geometry.height.in + top) * line_stride + left * pixel_stride + channels.begin;
+  for_each_vector(channels.size(), [&](auto place) RL_SIMD {
+    Vector halfway[kPointsSide][kPointsSide];
+    for (int y = 0; y < kPointsSide; ++y) {
+      const bool has_line = lines.begin <= y && y < lines.end;
+      Vector d[kPointsSide];
+      RL_UNROLL for (int x = 0; x < kPointsSide; ++x) {
+        const bool is_inside = has_line && columns.begin <= x && x < columns.end;
+        d[x] = HWY_LIKELY(is_inside) ? place.read(in + (start + y * line_stride + x * pixel_stride)) : splat(0);
+      }
+      input_to_points(d, [&](int x, Vector v) RL_SIMD { halfway[x][y] = v; });
+    }
+    for (int x = 0; x < kPointsSide; ++x) {
+      float* column = points + x * point_stride + place.offset;
+      input_to_points(halfway[x], [&](int y, Vector v) RL_SIMD { store(v, column + y * kPointsSide * point_stride); });
+    }
+  });
+}
+
+// Calls body(down_column), where down_column(top) is one line's point of the column of taps that starts at `top`.
+template <class Body>
+HWY_INLINE void for_line(int64_t line, int64_t tap_stride, const Body& body) {
+  const int64_t near = line <= 2 ? 0 : 6 * tap_stride;
+  const int64_t far = 6 * tap_stride - near;
+  if (line == 0 || line == kPointsSide - 1) return body([=](const float* top) RL_SIMD { return load(top + near); });
+  const double at = line % 2 == 1 ? kA : -kA;
+  body([=](const float* top)
+           RL_SIMD { return plus(plus(load(top + near), kA * kA, load(top + far)), at, load(top + 3 * tap_stride)); });
+}
+
+void transform_weights(int64_t line, const float* taps, int64_t tap_stride, int64_t count, float* points,
+                       int64_t point_stride) {
+  for_line(line, tap_stride, [=](auto down_column) RL_SIMD {
+    for (int64_t i = 0; i < count; i += kLanes) {
+      Vector g[3];
+      RL_UNROLL for (int x = 0; x < 3; ++x) g[x] = down_column(taps + x * tap_stride + i);
+      taps_to_points(g, [&](int x, Vector v) RL_SIMD { store(v, points + x * point_stride + i); });
+    }
+  });
+}
+
+bool has_few_tiles_kernel() { return kRegisters == 32; }
+
+[[maybe_unused]] HWY_INLINE void multiply_line(const FewTiles& few, int64_t line, int64_t tile, int64_t lane) {
+  const int64_t tap_stride = few.tap_stride;
+  const int64_t sum_stride = few.sum_stride;
+  float* out = few.sums + line * kPointsSide * sum_stride + tile * kStripChannels + lane;
+  // Each line fetches one and a half of the nine upcoming taps, and each of its calls a share of those.
+  const int64_t step = kPanel * kTileGroup / few.tiles;
+  const float* whole = few.upcoming + line * tap_stride + tile * few.depth * kPanel / few.tiles;
+  const float* half =
+      few.upcoming + (6 + line / 2) * tap_stride + (line % 2 * few.tiles + tile) * few.depth * kPanel / (2 * few.tiles);
+
+  for_line(line, tap_stride, [&](auto down_column) RL_SIMD {
+    Vector sums[kPointsSide][kTileGroup];
+    RL_UNROLL for (int x = 0; x < kPointsSide; ++x) {
+      RL_UNROLL for (int i = 0; i < kTileGroup; ++i) {
+        sums[x][i] = few.accumulates ? load(out + x * sum_stride + i * kStripChannels) : splat(0);
+      }
+    }
+    const float* taps = few.taps + lane;
+    const float* inputs = few.inputs + line * kPointsSide * kFewTilesStride + tile * kSliceChannels;
+    for (const float* end = inputs + few.depth; inputs != end; ++inputs, taps += kPanel) {
+      __builtin_prefetch(whole += step, 0, 2);
+      __builtin_prefetch(half += (step + 1) / 2, 0, 2);
+      Vector g[3];
+      RL_UNROLL for (int x = 0; x < 3; ++x) g[x] = down_column(taps + x * tap_stride);
+      taps_to_points(g, [&](int x, Vector weight) RL_SIMD {
+        RL_UNROLL for (int i = 0; i < kTileGroup; ++i) {
+          sums[x][i] = hn::MulAdd(splat(inputs[x * kFewTilesStride + i * kSliceChannels]), weight, sums[x][i]);
+        }
+      });
+    }
+    RL_UNROLL for (int x = 0; x < kPointsSide; ++x) {
+      RL_UNROLL for (int i = 0; i < kTileGroup; ++i) store(sums[x][i], out + x * sum_stride + i * kStripChannels);
+    }
+  });
+}
+
+void multiply_few_tiles(const FewTiles& few) {
+  if constexpr (kRegisters == 32) {
+    for (int64_t line = 0; line < kPointsSide; ++line) {
+      for (int64_t tile = 0; tile < few.tiles; tile += kTileGroup) {
+        for (int64_t lane = 0; lane < kPanel; lane += kLanes) multiply_line(few, line, tile, lane);
+      }
+    }
+  }
+}
+
+bool transform_output(const Geometry& geometry, const float* points, int64_t point_stride, Corner corner,
+                      Range channels, const Epilogue& epilogue, float* out) {
+  const int64_t pixel_stride = geometry.groups * geometry.out_channels;
+  const int64_t line_stride = geometry.width.out * pixel_stride;
+  const int64_t lines = HWY_MIN(geometry.height.out - corner.y, kTileSide);
+  const int64_t columns = geometry.width.out - corner.x;
+  const int64_t start = (corner.image * geometry.height.out + corner.y) * line_stride + corner.x * pixel_stride;
+  const Activation::Bounds bounds = epilogue.activation.bounds();
+  const float* residual = epilogue.residual;
+  Vector total = splat(0);
+  for_each_vector(channels.size(), [&](auto place) RL_SIMD {
+    Vector halfway[kTileSide][kPointsSide];
+    for (int x = 0; x < kPointsSide; ++x) {
+      Vector m[kPointsSide];
+      RL_UNROLL for (int y = 0; y < kPointsSide; ++y) m[y] = place.read(points + (y * kPointsSide + x) * point_stride);
+      points_to_output(m, [&](int y, Vector v) RL_SIMD { halfway[y][x] = v; });
+    }
+    const Vector bias = epilogue.bias != nullptr ? place.read(epilogue.bias + channels.begin) : splat(0);
+    for (int y = 0; y < lines; ++y) {
+      points_to_output(halfway[y], [&](int x, Vector sum) RL_SIMD {
+        if (x >= columns) return;
+        const int64_t offset = start + y * line_stride + x * pixel_stride + channels.begin;
+        total = hn::Add(total, sum);
+        sum = hn::Add(sum, bias);
+        if (residual != nullptr) sum = hn::Add(sum, place.read(residual + offset));
+        place.write(clamp(sum, bounds.low, bounds.high), out + offset);
+      });
+    }
+  });
+  return hn::AllTrue(kFloatTag, hn::IsFinite(total));
+}
+
+}  // namespace
+}  // namespace rushlight::compute::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rushlight::compute {
+
+void transform_input(const Geometry& geometry, const float* in, Corner corner, Range channels, float* points,
+                     int64_t point_stride) {
+  RL_DISPATCH(transform_input)(geometry, in, corner, channels, points, point_stride);
+}
+
+void transform_weights(int64_t line, const float* taps, int64_t tap_stride, int64_t count, float* points,
+                       int64_t point_stride) {
+  RL_DISPATCH(transform_weights)(line, taps, tap_stride, count, points, point_stride);
+}
+
+bool transform_output(const Geometry& geometry, const float* points, int64_t point_stride, Corner corner,
+                      Range channels, const Epilogue& epilogue, float* out) {
+  return RL_DISPATCH(transform_output)(geometry, points, point_stride, corner, channels, epilogue, out);
+}
+
+bool has_few_tiles_kernel() { return RL_DISPATCH(has_few_tiles_kernel)(); }
+void multiply_few_tiles(const FewTiles& few) { RL_DISPATCH(multiply_few_tiles)(few); }
+
+}  // namespace rushlight::compute
+#endif

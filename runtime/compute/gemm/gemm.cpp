@@ -1,0 +1,144 @@
+#include "runtime/compute/gemm/gemm.h"
+
+#include <algorithm>
+
+#include "runtime/compute/gemm/gemv.h"
+#include "runtime/compute/gemm/tiling.h"
+#include "runtime/compute/vecmath/rows.h"
+
+namespace rushlight::compute {
+namespace {
+
+// A strip this deep is 192 KB, which leaves room in L2 for the next one. Longer sums are made in slices, which also
+// keeps their rounding error down. The cuts depend on the depth alone, so the bits do not depend on the threads.
+constexpr int64_t kSliceDepth = 768;
+// The most rows that pass by a strip: enough to hide its journey from memory.
+constexpr int64_t kBlockRows = 256;
+// Gathered rows are kept for all the strips that need them, if they are no deeper than this,
+constexpr int64_t kKeptDepth = 8192;
+// and a block of them takes no more floats than this.
+constexpr int64_t kGatheredFloats = int64_t{256} * 1024;
+
+// An odd number of cache lines, so that rows do not compete for one set of the cache.
+int64_t gathered_stride(int64_t depth) { return round_up(depth, kPanel) | kPanel; }
+
+int64_t packed_floats(int64_t depth) { return std::min(depth, kSliceDepth) * kStripPanels * kPanel; }
+
+class Multiplication {
+ public:
+  Multiplication(const Gemm& product, int workers)
+      : product_(product),
+        gathers_(product.left_source != nullptr || (product.left.column_stride != 1 && product.depth > 1)),
+        keeps_rows_(product.depth <= kKeptDepth),
+        gathered_stride_(gathered_stride(keeps_rows_ ? product.depth : kSliceDepth)),
+        slices_(std::max<int64_t>(divide_up(product.depth, kSliceDepth), 1)),
+        tiling_(product, gathers_ ? std::min(kBlockRows, kGatheredFloats / gathered_stride_) : kBlockRows, workers) {}
+
+  int64_t tasks() const { return tiling_.tasks(); }
+
+  void run(int64_t task, float* scratch, int64_t& gathered_block) const {
+    const int64_t block = tiling_.block_of(task);
+    const int64_t batch = tiling_.batch_of(task);
+    const Range rows = tiling_.rows_of(task);
+    const Range columns = tiling_.columns_of(task);
+    float* gathered = scratch + packed_floats(product_.depth);
+    if (gathers_ && keeps_rows_ && gathered_block != block) {
+      gather(batch, rows, {0, product_.depth}, gathered);
+      gathered_block = block;
+    }
+
+    Strip strip;
+    strip.rows = rows.size();
+    strip.left_stride = gathers_ ? gathered_stride_ : product_.left.row_stride;
+    strip.out = product_.out + tiling_.offset_of(task);
+    strip.out_stride = product_.out_row_stride;
+    strip.is_far = tiling_.is_far(task);
+    strip.epilogue = tiling_.epilogue_of(task);
+
+    for (int64_t slice = 0; slice < slices_; ++slice) {
+      const Range depth = part_of(product_.depth, slices_, slice);
+      const bool is_last = slice + 1 == slices_;
+      strip.depth = depth.size();
+      if (!gathers_) {
+        strip.left = product_.left.at(batch, rows.begin, depth.begin);
+      } else if (keeps_rows_) {
+        strip.left = gathered + depth.begin;
+      } else {
+        gather(batch, rows, depth, gathered);
+        strip.left = gathered;
+      }
+      if (product_.right_panels != nullptr) {
+        strip.right = stored_panels(task, depth.begin);
+        strip.upcoming = is_last ? stored_panels(task + 1, 0) : stored_panels(task, depth.end);
+      } else {
+        Matrices right = product_.right;
+        right.data = right.at(batch, depth.begin, columns.begin);
+        pack_panels(right, depth.size(), columns.size(), scratch);
+        strip.right = {scratch, depth.size() * kPanel, columns.size()};
+      }
+      strip.epilogue.activation = is_last ? product_.epilogue.activation : Activation();
+      run_microkernel(strip);
+      strip.epilogue = {nullptr, strip.out, {}};
+      strip.is_far = false;
+    }
+  }
+
+ private:
+  Panels stored_panels(int64_t task, int64_t first_row) const {
+    if (task == tasks()) return {};
+    return {product_.right_panels + (tiling_.first_panel_of(task) * product_.depth + first_row) * kPanel,
+            product_.depth * kPanel, tiling_.columns_of(task).size()};
+  }
+
+  void gather(int64_t batch, Range rows, Range depth, float* out) const {
+    if (product_.left_source != nullptr) return product_.left_source->gather(batch, rows, depth, out, gathered_stride_);
+    Matrices left = product_.left;
+    left.data = left.at(batch, rows.begin, depth.begin);
+    copy_matrix(left, rows.size(), depth.size(), out, gathered_stride_);
+  }
+
+  const Gemm& product_;
+  bool gathers_;
+  bool keeps_rows_;
+  int64_t gathered_stride_;
+  int64_t slices_;
+  Tiling tiling_;
+};
+
+}  // namespace
+
+Scratch gemm_scratch(int64_t rows, int64_t depth) {
+  const int64_t gathered = std::min(rows, kBlockRows) * gathered_stride(std::min(depth, kKeptDepth));
+  return {0, float_bytes(packed_floats(depth) + std::min(gathered, kGatheredFloats))};
+}
+
+void multiply(const Gemm& product, const Workspace& workspace) {
+  if (product.batches == 0 || product.rows == 0 || product.columns == 0) return;
+  if (multiply_if_vector(product, workspace)) return;
+  // With few rows, the time goes on reading the right side.
+  const double work = static_cast<double>(product.batches * product.columns) * static_cast<double>(product.depth) *
+                      static_cast<double>(product.rows + 8);
+  const int workers = useful_workers(workspace, work);
+  const Multiplication multiplication(product, workers);
+  share_out(workspace, workers, multiplication.tasks(),
+            [&](int64_t task, float* scratch, int64_t& memo) { multiplication.run(task, scratch, memo); });
+}
+
+void pack_panels(const Matrices& right, int64_t depth, int64_t columns, float* panels) {
+  for (int64_t column = 0; column < columns; column += kPanel, panels += depth * kPanel) {
+    const int64_t width = std::min(kPanel, columns - column);
+    if (width < kPanel) std::fill_n(panels, depth * kPanel, 0.0F);
+    copy_matrix({right.at(0, 0, column), right.row_stride, right.column_stride}, depth, width, panels, kPanel);
+  }
+}
+
+void copy_matrix(const Matrices& from, int64_t rows, int64_t columns, float* to, int64_t stride) {
+  if (from.column_stride == 1) return copy_rows(from.data, from.row_stride, to, stride, rows, columns);
+  // NOLINTNEXTLINE(readability-suspicious-call-argument): the source's rows are these columns.
+  if (from.row_stride == 1) return transpose(from.data, from.column_stride, to, stride, columns, rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) to[row * stride + column] = *from.at(0, row, column);
+  }
+}
+
+}  // namespace rushlight::compute

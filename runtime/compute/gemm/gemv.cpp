@@ -1,0 +1,46 @@
+#include "runtime/compute/gemm/gemv.h"
+
+#include "runtime/compute/vecmath/rows.h"
+
+namespace rushlight::compute {
+namespace {
+
+Matrices transposed(const Matrices& x) { return {x.data, x.column_stride, x.row_stride, x.batch_stride}; }
+
+}  // namespace
+
+bool multiply_if_vector(const Gemm& product, const Workspace& workspace) {
+  const Epilogue& epilogue = product.epilogue;
+  const bool is_row = product.rows == 1;
+  const bool is_column = product.columns == 1 && product.out_row_stride == 1;
+  if (product.left_source != nullptr || product.right_panels != nullptr || epilogue.residual != nullptr) return false;
+  if (!is_row && !is_column) return false;
+  // A column is the same as a row, with the sides exchanged.
+  const Matrices vector = is_row ? product.left : transposed(product.right);
+  const Matrices matrix = is_row ? product.right : transposed(product.left);
+  const int64_t results = is_row ? product.columns : product.rows;
+  const bool has_dots = matrix.row_stride == 1;
+  if (vector.column_stride != 1 || (!has_dots && matrix.column_stride != 1)) return false;
+
+  constexpr int64_t kTaskResults = 256;
+  const int64_t parts = divide_up(results, kTaskResults);
+  const double work = 8 * static_cast<double>(product.batches * results) * static_cast<double>(product.depth);
+  share_out(workspace, useful_workers(workspace, work), product.batches * parts, [&](int64_t task, float*, int64_t&) {
+    const int64_t batch = task / parts;
+    const int64_t first = task % parts * kTaskResults;
+    const int64_t count = std::min(kTaskResults, results - first);
+    float* out = product.out + batch * product.out_batch_stride + first;
+    if (has_dots) {
+      dot_rows(vector.at(batch, 0, 0), matrix.at(batch, 0, first), matrix.column_stride, count, product.depth, out);
+    } else {
+      mix_rows(vector.at(batch, 0, 0), matrix.at(batch, 0, first), matrix.row_stride, product.depth, count, out);
+    }
+    if (epilogue.bias != nullptr && is_row)
+      binary_row(Binary::Add, out, epilogue.bias + batch * results + first, out, count);
+    if (epilogue.bias != nullptr && !is_row) binary_row(Binary::Add, out, epilogue.bias[batch], out, count);
+    activate_row(epilogue.activation, out, out, count);
+  });
+  return true;
+}
+
+}  // namespace rushlight::compute

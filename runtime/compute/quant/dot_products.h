@@ -1,0 +1,123 @@
+// How each kind of weight is multiplied, with and without dot product instructions. Included once for each target.
+#if defined(RUSHLIGHT_COMPUTE_INTEGER_STEPS_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RUSHLIGHT_COMPUTE_INTEGER_STEPS_H
+#undef RUSHLIGHT_COMPUTE_INTEGER_STEPS_H
+#else
+#define RUSHLIGHT_COMPUTE_INTEGER_STEPS_H
+#endif
+
+#include "runtime/compute/simd/vector.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::compute::HWY_NAMESPACE {
+
+using Ints = hn::Vec<decltype(kIntTag)>;
+inline constexpr hn::Repartition<int16_t, Floats> kPairTag;
+inline constexpr hn::Repartition<int8_t, Floats> kSignedByteTag;
+inline constexpr hn::Repartition<uint8_t, Floats> kByteTag;
+
+// Highway would need two more targets for these instructions, and so two more copies of every kernel. In assembly
+// they can live in the ordinary targets, behind a check at run time.
+#undef RL_DOT_PRODUCT
+#if HWY_TARGET == HWY_AVX3
+#define RL_DOT_PRODUCT(name, sum, w, x) asm(name " %2, %1, %0" : "+v"((sum).raw) : "v"((w).raw), "v"((x).raw))
+#elif HWY_TARGET == HWY_AVX2
+#define RL_DOT_PRODUCT(name, sum, w, x) \
+  asm("%{vex%} " name " %2, %1, %0" : "+x"((sum).raw) : "x"((w).raw), "x"((x).raw))
+#elif HWY_ARCH_ARM_A64
+// This is `sdot sum.4s, w.16b, x.16b`, encoded from the registers' numbers. An assembler knows the name only after an
+// `.arch` line, which would take from the rest of the file whatever else -mcpu or -march allows.
+#define RL_DOT_PRODUCT(name, sum, w, x)                                                                     \
+  asm(".irp number,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
+      ".set .Lv\\number, \\number\n"                                                                        \
+      ".endr\n"                                                                                             \
+      ".inst 0x4e809400 | (.L%2 << 16) | (.L%1 << 5) | .L%0"                                                \
+      : "+w"((sum).raw)                                                                                     \
+      : "w"((w).raw), "w"((x).raw))
+#else
+#define RL_DOT_PRODUCT(name, sum, w, x) static_cast<void>(0)
+#endif
+inline constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
+
+// Pins a vector to a register, here and now. GCC would otherwise load a weight again for each use, and work out all of
+// a step's products before it adds any, for which it has too few registers.
+HWY_INLINE Ints pinned(Ints v) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+  asm volatile("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
+// Unsigned bytes by signed ones, four to a lane. Each pair of products must fit 16 bits.
+HWY_INLINE Ints add_small_products(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
+  const auto pairs = hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, unsigned_bytes),
+                                                hn::BitCast(kSignedByteTag, signed_bytes));
+  return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, pairs, hn::Set(kPairTag, 1))));
+}
+
+// A step of weights has kParts parts, each of which meets four bytes of activations, copied to every lane. `weights`
+// takes out one part, still unsigned if kNeedsOffset. kRegistersSpared are not available for sums.
+
+template <bool Dot>
+struct Int16Step {
+  static constexpr int kBits = 16;
+  static constexpr int kParts = 1;
+  static constexpr bool kNeedsOffset = false;
+  static constexpr bool kDot = Dot && HWY_ARCH_X86;
+  static constexpr int kRegistersSpared = kDot ? 1 : 2;
+
+  HWY_INLINE static Ints weights(Ints step, int /*part*/) { return step; }
+  HWY_INLINE static Ints add_products(Ints sum, Ints w, Ints x) {
+    if constexpr (kDot) {
+      RL_DOT_PRODUCT("vpdpwssd", sum, w, x);
+      return sum;
+    }
+    return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, hn::BitCast(kPairTag, w), hn::BitCast(kPairTag, x))));
+  }
+};
+
+template <bool Dot>
+struct Int8Step {
+  static constexpr int kBits = 8;
+  static constexpr int kParts = 1;
+  static constexpr bool kNeedsOffset = Dot && HWY_ARCH_X86;
+  static constexpr int kRegistersSpared = Dot ? 2 : 5;
+
+  HWY_INLINE static Ints weights(Ints step, int /*part*/) {
+    return kNeedsOffset ? step : hn::Xor(step, hn::BitCast(kIntTag, hn::Set(kByteTag, 128)));
+  }
+  HWY_INLINE static Ints add_products(Ints sum, Ints w, Ints x) {
+    if constexpr (Dot) {
+      RL_DOT_PRODUCT("vpdpbusd", sum, w, x);
+      return sum;
+    }
+    // With the sign of x moved to w, two products are at most 2 * 128 * 127 and so cannot saturate.
+    const auto bytes = hn::BitCast(kSignedByteTag, x);
+    const auto flipped = hn::IfNegativeThenNegOrUndefIfZero(bytes, hn::BitCast(kSignedByteTag, w));
+    return add_small_products(sum, hn::BitCast(kIntTag, hn::Abs(bytes)), hn::BitCast(kIntTag, flipped));
+  }
+};
+
+template <bool Dot>
+struct Int4Step {
+  static constexpr int kBits = 4;
+  static constexpr int kParts = 2;
+  static constexpr bool kNeedsOffset = true;
+  static constexpr int kRegistersSpared = Dot ? 2 : 4;
+
+  HWY_INLINE static Ints weights(Ints step, int part) {
+    return hn::And(part == 0 ? step : hn::ShiftRight<4>(step), hn::Set(kIntTag, 0x0F0F0F0F));
+  }
+  HWY_INLINE static Ints add_products(Ints sum, Ints w, Ints x) {
+    if constexpr (Dot) {
+      RL_DOT_PRODUCT("vpdpbusd", sum, w, x);
+      return sum;
+    }
+    return add_small_products(sum, w, x);
+  }
+};
+
+}  // namespace rushlight::compute::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

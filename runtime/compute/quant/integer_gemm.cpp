@@ -1,0 +1,154 @@
+#include "runtime/compute/quant/integer_gemm.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "runtime/compute/conv/convolution.h"
+#include "runtime/compute/gemm/tiling.h"
+#include "runtime/compute/quant/integer_im2col.h"
+#include "runtime/compute/quant/integer_microkernel.h"
+
+namespace rushlight::compute {
+namespace {
+
+// A block's integers stay in L2 with two strips of weights, and the floats that are gathered for them in L1.
+constexpr int64_t kBlockRows = 256;
+constexpr int64_t kBlockBytes = int64_t{400} * 1024;
+constexpr int64_t kGatheredFloats = int64_t{8} * 1024;
+// In the time of one float32 multiply-add.
+constexpr double kIntegerMultiplyAdds = 3;
+
+// Where things lie in a thread's scratch, in floats.
+struct Layout {
+  Layout(const QuantizedWeights& weights, int64_t all_rows)
+      // An odd number of cache lines, so that rows do not compete for one set of the cache.
+      : row_words(round_up(weights.steps() * (weights.bits == 4 ? 2 : 1), kPanel) | kPanel),
+        rows(std::clamp<int64_t>(std::min(all_rows, kBlockBytes / 4 / row_words), 1, kBlockRows)),
+        gathered_stride(round_up(weights.depth, kPanel)),
+        gathered_rows(std::clamp<int64_t>(kGatheredFloats / gathered_stride, 1, rows)),
+        scales(rows * row_words + kPanel),
+        gathered(scales + round_up(rows * weights.groups() * 2, kPanel)),
+        end(gathered + gathered_rows * gathered_stride) {}
+
+  IntegerRows integers(float* scratch) const {
+    return {reinterpret_cast<std::byte*>(scratch), row_words * 4, reinterpret_cast<GroupScale*>(scratch + scales),
+            rows};
+  }
+
+  int64_t row_words;
+  int64_t rows;  // The most in a block.
+  int64_t gathered_stride;
+  int64_t gathered_rows;
+  int64_t scales;  // The integers come before them, with a line to spare.
+  int64_t gathered;
+  int64_t end;
+};
+
+class IntegerMultiplication {
+ public:
+  // `images` stands in for the product's left side, if it is not null.
+  IntegerMultiplication(const Gemm& product, const QuantizedLayer& layer, const IntegerIm2col* images, int workers)
+      : product_(product),
+        layer_(layer),
+        images_(images),
+        layout_(layer.weights, product.rows),
+        tiling_(product, layout_.rows, workers) {}
+
+  int64_t tasks() const { return tiling_.tasks(); }
+
+  void run(int64_t task, float* scratch, int64_t& quantized_block) const {
+    const Range rows = tiling_.rows_of(task);
+    if (quantized_block != tiling_.block_of(task)) quantize_block(tiling_.batch_of(task), rows, scratch);
+    quantized_block = tiling_.block_of(task);
+    run_microkernel(IntegerStrip{rows.size(), tiling_.columns_of(task).size(), layout_.integers(scratch),
+                                 weights_of(task), product_.out + tiling_.offset_of(task), product_.out_row_stride,
+                                 tiling_.epilogue_of(task), weights_of(std::min(task + 1, tasks() - 1)),
+                                 tiling_.is_far(task)});
+  }
+
+ private:
+  QuantizedWeights weights_of(int64_t task) const { return layer_.weights.from_panel(tiling_.first_panel_of(task)); }
+
+  void quantize_block(int64_t batch, Range rows, float* scratch) const {
+    const IntegerRows out = layout_.integers(scratch);
+    const RowSource* source = product_.left_source;
+    if (images_ != nullptr) {
+      images_->gather(rows, out);
+      sum_rows(layer_.weights, rows.size(), out);
+    } else if (source == nullptr) {
+      quantize(batch, product_.left.at(batch, rows.begin, 0), product_.left.row_stride, rows.size(), out);
+    } else {
+      for (int64_t row = rows.begin; row < rows.end; row += layout_.gathered_rows) {
+        const Range some{row, std::min(row + layout_.gathered_rows, rows.end)};
+        source->gather(batch, some, {0, product_.depth}, scratch + layout_.gathered, layout_.gathered_stride);
+        quantize(batch, scratch + layout_.gathered, layout_.gathered_stride, some.size(),
+                 out.from_row(row - rows.begin));
+      }
+    }
+  }
+
+  void quantize(int64_t batch, const float* x, int64_t stride, int64_t rows, const IntegerRows& out) const {
+    const auto& [multipliers, zero_point] = layer_.calibration;
+    if (multipliers == nullptr) return quantize_rows(layer_.weights, x, stride, rows, out);
+    const int64_t depth = product_.depth;
+    const bool are_finite =
+        round_rows({multipliers + batch * depth, zero_point}, x, stride, rows, depth, out.data, out.stride);
+    sum_rows(layer_.weights, rows, out);
+    if (are_finite) return;
+    for (int64_t row = 0; row < rows; ++row, x += stride) {
+      if (std::all_of(x, x + depth, [](float value) { return std::isfinite(value); })) continue;
+      out.scales[row].scale = std::numeric_limits<float>::quiet_NaN();
+    }
+  }
+
+  const Gemm& product_;
+  const QuantizedLayer& layer_;
+  const IntegerIm2col* images_;
+  Layout layout_;
+  Tiling tiling_;
+};
+
+void multiply(const Gemm& product, const QuantizedLayer& layer, const IntegerIm2col* images,
+              const Workspace& workspace) {
+  if (product.rows == 0) return;
+  // With few rows, the time goes on reading the weights.
+  const double work = static_cast<double>(product.batches * product.columns) * static_cast<double>(product.depth) *
+                      static_cast<double>(product.rows + 16) / kIntegerMultiplyAdds;
+  const int workers = useful_workers(workspace, work);
+  const IntegerMultiplication multiplication(product, layer, images, workers);
+  share_out(workspace, workers, multiplication.tasks(),
+            [&](int64_t task, float* scratch, int64_t& memo) { multiplication.run(task, scratch, memo); });
+}
+
+bool rounds_images(const Geometry& geometry, const QuantizedLayer& layer) {
+  return layer.calibration.multipliers != nullptr && geometry.taps() > 1 && geometry.groups == 1 &&
+         geometry.width.dilation == 1;
+}
+
+}  // namespace
+
+Scratch gemm_scratch(const QuantizedLayer& layer, int64_t rows) {
+  return {0, float_bytes(Layout(layer.weights, rows).end)};
+}
+
+void multiply(const Gemm& product, const QuantizedLayer& layer, const Workspace& workspace) {
+  multiply(product, layer, nullptr, workspace);
+}
+
+Scratch convolution_scratch(const Geometry& geometry, const QuantizedLayer& layer) {
+  return gemm_scratch(layer, geometry.out_pixels())
+      .max({rounds_images(geometry, layer) ? IntegerIm2col::bytes(geometry) : 0, 0});
+}
+
+void convolve(const Geometry& geometry, const float* in, const QuantizedLayer& layer, const Epilogue& epilogue,
+              float* out, const Workspace& workspace) {
+  const Im2col patches(geometry, in);
+  const Gemm product = as_product(geometry, in, patches, epilogue, out);
+  if (!rounds_images(geometry, layer)) return multiply(product, layer, workspace);
+  const IntegerIm2col images(geometry, in, layer.calibration, workspace);
+  // Im2col that are rounded one by one show which of them hold a NaN or an infinity.
+  multiply(product, layer, images.are_finite() ? &images : nullptr, workspace);
+}
+
+}  // namespace rushlight::compute

@@ -1,0 +1,132 @@
+#include "runtime/compute/gemm/gemm.h"
+
+#include <cmath>
+
+#include "runtime/compute/gemm/wide_gemm.h"
+#include "runtime/compute/tests/harness.h"
+
+namespace rushlight::compute {
+namespace {
+
+enum class Form : uint8_t { RowMajor, ColumnMajor, Spread, Packed };
+
+Matrices view(const Guarded& x, Form form, int64_t rows, int64_t columns) {
+  if (form == Form::ColumnMajor) return {x.data(), 1, rows, rows * columns};
+  const int64_t step = form == Form::Spread ? 2 : 1;
+  return {x.data(), columns * step, step, rows * columns * step};
+}
+
+void expect_product(int64_t batches, int64_t rows, int64_t depth, int64_t columns, Form left_form, Form right_form,
+                    Activation activation = {}, bool has_residual = true) {
+  SCOPED_TRACE(testing::Message() << rows << " x " << depth << " x " << columns);
+  const Guarded left(batches * rows * depth * (left_form == Form::Spread ? 2 : 1), 1);
+  const Guarded right(batches * depth * columns * (right_form == Form::Spread ? 2 : 1), 2);
+  const Guarded bias(batches * columns, 3), residual(batches * rows * columns, 4), out(residual.size());
+  const Guarded panels(batches * packed_size(depth, columns));
+  Gemm product{batches,
+               rows,
+               depth,
+               columns,
+               view(left, left_form, rows, depth),
+               nullptr,
+               view(right, right_form, depth, columns),
+               nullptr,
+               out.data(),
+               columns,
+               rows * columns,
+               {bias.data(), has_residual ? residual.data() : nullptr, activation}};
+  std::vector<double> expected;
+  for (int64_t batch = 0; batch < batches; ++batch) {
+    pack_panels({product.right.at(batch, 0, 0), product.right.row_stride, product.right.column_stride}, depth, columns,
+                panels.data() + batch * packed_size(depth, columns));
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      double sum =
+          1.0 * bias[batch * columns + i % columns] + (has_residual ? residual[batch * rows * columns + i] : 0);
+      for (int64_t k = 0; k < depth; ++k) {
+        sum += 1.0 * *product.left.at(batch, i / columns, k) * *product.right.at(batch, k, i % columns);
+      }
+      expected.push_back(activated(activation, sum));
+    }
+  }
+  if (right_form == Form::Packed) product.right_panels = panels.data();
+  expect_computes(expected, sum_tolerance(depth), out, gemm_scratch(rows, depth),
+                  [&](const Workspace& workspace) { multiply(product, workspace); });
+}
+
+TEST(Matmul, EveryShapeOfTile) {
+  for (int64_t rows = 1; rows <= 9; ++rows) {
+    for (int64_t columns : {1, 4, 7, 8, 16, 19, 32, 40, 48, 63, 64, 65}) {
+      expect_product(1, rows, 5, columns, Form::RowMajor, Form::Packed, {Activation::Kind::Clamp, -1, 0.5});
+    }
+  }
+}
+
+TEST(Matmul, EveryLayoutOfEitherSide) {
+  for (Form left : {Form::RowMajor, Form::ColumnMajor, Form::Spread}) {
+    for (Form right : {Form::RowMajor, Form::ColumnMajor, Form::Spread, Form::Packed}) {
+      expect_product(2, 37, 45, 70, left, right);
+      for (bool has_residual : {true, false}) {
+        expect_product(2, 1, 150, 530, left, right, {Activation::Kind::Relu}, has_residual);
+        expect_product(2, 530, 150, 1, left, right, {Activation::Kind::Relu}, has_residual);
+      }
+    }
+  }
+}
+
+TEST(Matmul, ADeepSumIsActivatedOnce) {
+  expect_product(1, 7, 1700, 70, Form::RowMajor, Form::Packed, {Activation::Kind::Relu});
+  expect_product(1, 7, 1700, 70, Form::ColumnMajor, Form::RowMajor, {Activation::Kind::Tanh});
+  expect_product(1, 40, 8300, 3, Form::ColumnMajor, Form::Packed);
+}
+
+TEST(Matmul, ManyRows) { expect_product(1, 601, 24, 80, Form::ColumnMajor, Form::Packed, {Activation::Kind::Tanh}); }
+
+template <class T>
+void expect_exact_product(T large) {
+  constexpr int64_t kRows = 19, kDepth = 5, kColumns = 11;
+  std::vector<T> left, right, expected(kRows * kColumns);
+  for (int64_t i = 0; i < kRows * kDepth; ++i) left.push_back(large + i);
+  for (int64_t i = 0; i < kDepth * kColumns; ++i) right.push_back(i % 7 - 3);
+  for (int64_t i = 0; i < kRows * kColumns; ++i) {
+    for (int64_t k = 0; k < kDepth; ++k)
+      expected[i] += left[i / kColumns * kDepth + k] * right[k * kColumns + i % kColumns];
+  }
+  on_every_target([&] {
+    std::vector<T> out(expected.size(), 1);
+    multiply_wide(left.data(), right.data(), out.data(), kRows, kDepth, kColumns);
+    EXPECT_EQ(out, expected);
+  });
+}
+
+TEST(Matmul, WideTypesKeepAllTheirDigits) {
+  expect_exact_product(0x1p45);
+  expect_exact_product(int64_t{1} << 57);
+}
+
+TEST(Matmul, EmptySides) {
+  expect_product(1, 3, 0, 5, Form::RowMajor, Form::RowMajor);
+  expect_product(1, 0, 3, 5, Form::RowMajor, Form::RowMajor);
+  expect_product(0, 3, 3, 5, Form::RowMajor, Form::RowMajor);
+  expect_product(1, 3, 3, 0, Form::RowMajor, Form::RowMajor);
+}
+
+TEST(Matmul, NanAndInfinityStayInTheirRows) {
+  const Guarded left({NAN, 1, INFINITY, 1, 1, 1}), right({1, -1, 1, 2}), out(6);
+  const Gemm product{1,
+                     3,
+                     2,
+                     2,
+                     {left.data(), 2},
+                     nullptr,
+                     {right.data(), 2},
+                     nullptr,
+                     out.data(),
+                     2,
+                     0,
+                     {nullptr, nullptr, {Activation::Kind::Relu}}};
+  expect_computes({NAN, NAN, INFINITY, 0, 2, 1}, 0, out, gemm_scratch(3, 2),
+                  [&](const Workspace& workspace) { multiply(product, workspace); });
+}
+
+}  // namespace
+}  // namespace rushlight::compute

@@ -1,0 +1,164 @@
+// Distances between points, and overlaps between boxes.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "runtime/kernels/aten/shared/sort_key.h"
+#include "runtime/kernels/aten/shared/staging.h"
+#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/copy.h"
+#include "runtime/kernels/loops/ordering.h"
+#include "runtime/kernels/loops/strides.h"
+
+namespace rushlight::kernels {
+namespace {
+
+// The p-distances from one point to `count` others. Those are stored one coordinate after another, `apart` apart.
+template <class T>
+void distances(const T* point, const T* others, int64_t apart, int64_t coordinates, int64_t count, T p, T* out) {
+  std::fill_n(out, count, 0);
+  const auto gather = [&](auto step) {
+    for (int64_t k = 0; k < coordinates; ++k) {
+      const T own = point[k];
+      const T* row = others + k * apart;
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) out[i] = step(out[i], std::abs(own - row[i]));
+    }
+  };
+  if (p == 0) return gather([](T total, T gap) { return total + (gap > 0 ? 1 : gap); });
+  if (p == 1) return gather([](T total, T gap) { return total + gap; });
+  if (p == kTop<T>) return gather([](T total, T gap) { return larger(total, gap); });
+  if (p == 2) {
+    gather([](T total, T gap) { return total + gap * gap; });
+  } else {
+    gather([p](T total, T gap) { return total + std::pow(gap, p); });
+  }
+  for (int64_t i = 0; i < count; ++i) out[i] = p == 2 ? std::sqrt(out[i]) : std::pow(out[i], 1 / p);
+}
+
+// Where matrix number `batch` of a result with these sizes starts in `x`, which broadcasts to them.
+int64_t matrix_offset(const Tensor& x, const Dims& sizes, int64_t batch) {
+  int64_t offset = 0;
+  for (int back = 3; back <= x.rank(); batch /= sizes[sizes.size() - back], ++back) {
+    const int axis = x.rank() - back;
+    offset += x.size(axis) == 1 ? 0 : batch % x.size(axis) * x.stride(axis);
+  }
+  return offset;
+}
+
+// From each row of `a` to each row of `b`, or to the later rows only.
+Status measure_distances(const Job& job, const Tensor& a, const Tensor& b, double p, bool later_only) {
+  RL_CHECK(p >= 0, "p cannot be negative, got {}", p);
+  if (job.is_shape_inference() || job.out().numel() == 0) return {};
+  const DType computed = computed_as(a.dtype());
+  Stage stage(job);
+  RL_ASSIGN(const Tensor points, stage.copy_of(a, computed));
+  RL_ASSIGN(const Tensor others, stage.copy_of(transpose(b, b.rank() - 2, b.rank() - 1), computed));
+  RL_ASSIGN(const Tensor out, stage.make(computed, job.out().sizes()));
+  const int64_t rows = a.size(a.rank() - 2);
+  const int64_t columns = others.sizes().back();
+  const int64_t coordinates = a.sizes().back();
+  // One point against many can be long too.
+  const int64_t run = std::max<int64_t>(8 * Job::kIndicesInStep / (coordinates + 1), 1024);
+  dispatch<kComputedFloats>(computed, [&](auto zero) {
+    using T = decltype(zero);
+    job.parallel_for(
+        later_only ? rows : out.numel() / columns, times(columns, coordinates),
+        [&](int64_t begin, int64_t end, int /*worker*/) {
+          for (int64_t row = begin; row < end; ++row) {
+            const int64_t skipped = later_only ? row + 1 : 0;
+            const T* point =
+                points.data<T>() + matrix_offset(points, out.sizes(), row / rows) + row % rows * coordinates;
+            const T* first = others.data<T>() + matrix_offset(others, out.sizes(), row / rows);
+            T* results = out.data<T>() + row * columns - row * skipped / 2;
+            for (int64_t column = skipped; column < columns && (column == skipped || !job.must_stop()); column += run) {
+              distances(point, first + column, columns, coordinates, std::min(run, columns - column), static_cast<T>(p),
+                        results + column - skipped);
+            }
+          }
+        });
+  });
+  copy(job, job.out(), out);
+  return {};
+}
+
+Status cross_distances(Job& job) {
+  const Tensor& a = job.tensor(0);
+  const Tensor& b = job.tensor(1);
+  RL_TRY(check_dtype(a, kFloats));
+  RL_TRY(check_same_dtype(a, b));
+  RL_CHECK(a.rank() >= 2 && b.rank() >= 2 && a.sizes().back() == b.sizes().back(),
+           "{} and {} are not rows of one length", a, b);
+  RL_ASSIGN(Dims sizes, broadcast(slice(a.sizes(), 0, a.rank() - 2), slice(b.sizes(), 0, b.rank() - 2)));
+  sizes.push_back(a.size(a.rank() - 2));
+  sizes.push_back(b.size(b.rank() - 2));
+  RL_TRY(job.shape(job.out(), a.dtype(), sizes));
+  return measure_distances(job, a, b, job.real(2), false);
+}
+
+Status pair_distances(Job& job) {
+  const Tensor& x = job.tensor(0);
+  RL_TRY(check_dtype(x, kFloats));
+  RL_TRY(check_rank(x, 2, 2));
+  RL_TRY(check_range("the number of rows", {x.size(0)}, 0));
+  RL_TRY(job.shape(job.out(), x.dtype(), {x.size(0) * (x.size(0) - 1) / 2}));
+  return measure_distances(job, x, x, job.real(1), true);
+}
+
+// Each box is x1, y1, x2, y2.
+template <class T>
+T intersection_over_union(const T* a, const T* b) {
+  const auto area = [](const T* box) { return (box[2] - box[0]) * (box[3] - box[1]); };
+  const auto common = [&](int axis) {
+    return std::max(T(0), std::min(a[axis + 2], b[axis + 2]) - std::max(a[axis], b[axis]));
+  };
+  const T intersection = common(0) * common(1);
+  return intersection / (area(a) + area(b) - intersection);
+}
+
+// Keeps each box, best first, unless it overlaps one that is already kept.
+Status suppress_non_maxima(Job& job) {
+  const Tensor given = job.tensor(0);
+  RL_TRY(check_dtype(given, kFloats));
+  RL_TRY(check_dtype(job.tensor(1), kFloats));
+  RL_CHECK(given.rank() == 2 && given.size(1) == 4, "expected boxes of sizes [N, 4], got {}", given);
+  const int64_t count = given.size(0);
+  RL_TRY(check_sizes(job.tensor(1), {count}));
+  if (job.is_shape_inference()) return job.shape_by_data(job.out(), DType::Int64, {count});
+  Stage stage(job);
+  RL_ASSIGN(const Tensor boxes, stage.copy_of(given, computed_as(given.dtype())));
+  RL_ASSIGN(const Tensor scores, stage.copy_of(job.tensor(1), DType::Float64));
+  RL_ASSIGN(const Tensor ranking, stage.make(DType::Int64, {count}));
+  auto* order = ranking.data<int64_t>();
+  std::iota(order, order + count, 0);
+  const auto by_score = [score = scores.data<double>()](int64_t a, int64_t b) {
+    return sort_key(score[a]) != sort_key(score[b]) ? sort_key(score[a]) > sort_key(score[b]) : a < b;
+  };
+  if (!put_in_order(job, count, by_score, [&](auto precedes) { std::sort(order, order + count, precedes); })) return {};
+  int64_t kept = 0;
+  dispatch<kComputedFloats>(boxes.dtype(), [&, threshold = job.real(2)](auto zero) {
+    const auto* corners = boxes.data<decltype(zero)>();
+    for (int64_t i = 0; i < count && !job.must_stop(); ++i) {
+      const auto overlaps = [&](int64_t better) {
+        return intersection_over_union(corners + 4 * better, corners + 4 * order[i]) > threshold;
+      };
+      if (std::none_of(order, order + kept, overlaps)) order[kept++] = order[i];
+    }
+  });
+  RL_TRY(job.shape_by_data(job.out(), DType::Int64, {kept}));
+  copy(job, job.out(), narrow(ranking, 0, 0, kept));
+  return {};
+}
+
+constexpr Operator kRows[] = {
+    op<cross_distances>("aten::_cdist_forward.out", "TTnn?O", kFloats, prepare_stage),
+    op<pair_distances>("aten::_pdist_forward.out", "TnO", kFloats, prepare_stage<2>),
+    op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, prepare_stage<2>),
+};
+
+}  // namespace
+
+const Span<const Operator> kGeometryOps = selected<kRows>();
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,124 @@
+// Element-wise operators on truth values and on bits.
+
+#include <cstdint>
+#include <functional>
+
+#include "runtime/kernels/aten/shared/functors.h"
+#include "runtime/kernels/aten/tables.h"
+
+namespace rushlight::kernels {
+namespace {
+
+struct Logical : Elementwise {
+  static constexpr bool kKeepsBools = true;
+};
+
+template <class T>
+bool is_true(T x) {
+  return cast<Bool>(x);
+}
+
+struct LogicalNot : Logical {
+  template <class T>
+  bool operator()(T x) const {
+    return !is_true(x);
+  }
+};
+
+struct LogicalAnd : Logical {
+  template <class T>
+  bool operator()(T a, T b) const {
+    return (int{is_true(a)} & int{is_true(b)}) != 0;
+  }
+};
+
+struct LogicalOr : Logical {
+  template <class T>
+  bool operator()(T a, T b) const {
+    return (int{is_true(a)} | int{is_true(b)}) != 0;
+  }
+};
+
+struct LogicalXor : Logical {
+  template <class T>
+  bool operator()(T a, T b) const {
+    return is_true(a) != is_true(b);
+  }
+};
+
+struct Bitwise : Takes<kIntegrals> {
+  static constexpr bool kKeepsBools = true;
+};
+
+struct BitwiseNot : Bitwise {
+  template <class T>
+  T operator()(T x) const {
+    if constexpr (kIsInteger<T>) {
+      return ~x;
+    } else {
+      return !x;
+    }
+  }
+};
+
+struct BitwiseAnd : Bitwise {
+  template <class T>
+  T operator()(T a, T b) const {
+    return std::bit_and<T>()(a, b);
+  }
+};
+
+struct BitwiseOr : Bitwise {
+  template <class T>
+  T operator()(T a, T b) const {
+    return std::bit_or<T>()(a, b);
+  }
+};
+
+struct BitwiseXor : Bitwise {
+  template <class T>
+  T operator()(T a, T b) const {
+    return static_cast<T>(a ^ b);
+  }
+};
+
+// A shift that is negative or too long moves every bit out.
+struct ShiftLeft : Takes<kIntegers> {
+  template <class T>
+  T operator()(T x, T bits) const {
+    return static_cast<uint64_t>(bits) < 64 ? static_cast<T>(static_cast<uint64_t>(x) << bits) : 0;
+  }
+};
+
+struct ShiftRight : Takes<kIntegers> {
+  template <class T>
+  T operator()(T x, T bits) const {
+    return x >> (static_cast<uint64_t>(bits) < 64 ? bits : 63);
+  }
+};
+
+constexpr Operator kRows[] = {
+    map_op<BitwiseAnd>("aten::bitwise_and.Scalar_out", "TnO"),
+    map_op<BitwiseAnd>("aten::bitwise_and.Tensor_out", "TTO"),
+    map_op<ShiftLeft>("aten::bitwise_left_shift.Scalar_Tensor_out", "nTO"),
+    map_op<ShiftLeft>("aten::bitwise_left_shift.Tensor_Scalar_out", "TnO"),
+    map_op<ShiftLeft>("aten::bitwise_left_shift.Tensor_out", "TTO"),
+    map_op<BitwiseNot>("aten::bitwise_not.out", "TO"),
+    map_op<BitwiseOr>("aten::bitwise_or.Scalar_out", "TnO"),
+    map_op<BitwiseOr>("aten::bitwise_or.Tensor_out", "TTO"),
+    map_op<ShiftRight>("aten::bitwise_right_shift.Scalar_Tensor_out", "nTO"),
+    map_op<ShiftRight>("aten::bitwise_right_shift.Tensor_Scalar_out", "TnO"),
+    map_op<ShiftRight>("aten::bitwise_right_shift.Tensor_out", "TTO"),
+    map_op<BitwiseXor>("aten::bitwise_xor.Scalar_out", "TnO"),
+    map_op<BitwiseXor>("aten::bitwise_xor.Tensor_out", "TTO"),
+    map_op<LogicalAnd>("aten::logical_and.out", "TTO"),
+    map_op<LogicalNot>("aten::logical_not.out", "TO"),
+    map_op<LogicalOr>("aten::logical_or.out", "TTO"),
+    map_op<LogicalXor>("aten::logical_xor.out", "TTO"),
+};
+
+}  // namespace
+
+const Span<const Operator> kLogicOps = selected<kRows>();
+
+}  // namespace rushlight::kernels

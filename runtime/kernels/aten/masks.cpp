@@ -1,0 +1,131 @@
+// Operators that pick or repeat elements, as many as a mask or a list of counts says.
+
+#include <algorithm>
+
+#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/copy.h"
+#include "runtime/kernels/loops/gather.h"
+#include "runtime/kernels/loops/strides.h"
+
+namespace rushlight::kernels {
+namespace {
+
+// The offsets in `x` of the positions where `mask` is true. The two have the same sizes.
+Result<Tensor> true_offsets(const Job& job, const Tensor& mask, const Tensor& x, size_t extra_bytes = 0) {
+  RL_ASSIGN(const Workspace* workspace, job.workspace({offsets_bytes(mask.numel()) + extra_bytes, 0}));
+  auto* const first = reinterpret_cast<int64_t*>(workspace->shared);
+  int64_t* end = first;
+  for_each_true(mask, x, [&](const int64_t* offsets, int64_t n) { end = std::copy_n(offsets, n, end); });
+  return Tensor::contiguous(DType::Int64, {end - first}, first);
+}
+
+Status masked_select(Job& job) {
+  const Tensor x = job.tensor(0);
+  RL_TRY(check_dtype(job.tensor(1), kBools));
+  RL_ASSIGN(const Dims sizes, broadcast(x.sizes(), job.tensor(1).sizes()));
+  RL_ASSIGN(const int64_t most, checked_numel(sizes));
+  if (job.is_shape_inference()) return job.shape_by_data(job.out(), x.dtype(), {most});
+  RL_ASSIGN(const Tensor offsets, true_offsets(job, expand(job.tensor(1), sizes), expand(x, sizes)));
+  RL_TRY(job.shape_by_data(job.out(), x.dtype(), offsets.sizes()));
+  gather(job, job.out(), restride(x, offsets.sizes(), {0}), offsets);
+  return {};
+}
+
+Status masked_scatter(Job& job) {
+  const Tensor& source = job.tensor(2);
+  Tensor& out = job.out();
+  RL_TRY(check_dtype(job.tensor(1), kBools));
+  RL_TRY(check_same_dtype(job.tensor(0), source));
+  RL_ASSIGN(const Dims sizes, broadcast(job.tensor(0).sizes(), job.tensor(1).sizes()));
+  RL_TRY(job.shape(out, source.dtype(), sizes));
+  if (job.is_shape_inference()) return {};
+  const size_t staged_bytes = scratch_bytes(out.numel(), element_size(out.dtype()));
+  RL_ASSIGN(const Tensor offsets, true_offsets(job, expand(job.tensor(1), sizes), out, staged_bytes));
+  RL_CHECK(offsets.numel() <= source.numel(), "the mask asks for {} elements of {}", offsets.numel(), source);
+  const Tensor values = Tensor::contiguous(out.dtype(), offsets.sizes(), offsets.data() + offsets_bytes(out.numel()));
+  copy_flat(job, values, source);
+  copy(job, out, job.tensor(0));
+  scatter(job, restride(out, offsets.sizes(), {0}), offsets, values, Combine::Replace);
+  return {};
+}
+
+Status prepare_masked(Call& call, Preparation& preparation) {
+  RL_ASSIGN(const int64_t count, checked_numel(cover(call.tensor(0).sizes(), call.tensor(1).sizes())));
+  preparation.reserve({offsets_bytes(count) + scratch_bytes(count, element_size(call.tensor(0).dtype())), 0});
+  return {};
+}
+
+Status nonzero(Job& job) {
+  const Tensor x = job.tensor(0);
+  Tensor& out = job.out();
+  if (job.is_shape_inference()) return job.shape_by_data(out, DType::Int64, {x.numel(), x.rank()});
+  RL_ASSIGN(const Workspace* workspace, job.workspace({scratch_bytes(x.numel(), sizeof(Bool)), 0}));
+  const Tensor mask = Tensor::contiguous(DType::Bool, x.sizes(), workspace->shared);
+  copy(job, mask, x);
+  RL_TRY(job.shape_by_data(out, DType::Int64, {count_true(mask), x.rank()}));
+  if (out.numel() == 0) return {};
+  const int last = x.rank() - 1;
+  Dims position = Dims::filled(x.rank(), 0);
+  int64_t row_start = 0;
+  auto* row = out.data<int64_t>();
+  for_each_true(mask, mask, [&](const int64_t* offsets, int64_t n) {
+    for (int64_t i = 0; i < n; ++i, row += out.stride(0)) {
+      for (; offsets[i] - row_start >= x.size(last); row_start += x.size(last)) {
+        for (int axis = last - 1; ++position[axis] == x.size(axis); --axis) position[axis] = 0;
+      }
+      position[last] = offsets[i] - row_start;
+      for (int axis = 0; axis <= last; ++axis) row[axis * out.stride(1)] = position[axis];
+    }
+  });
+  return {};
+}
+
+Status prepare_nonzero(Call& call, Preparation& preparation) {
+  preparation.reserve({scratch_bytes(call.tensor(0).numel(), sizeof(Bool)), 0});
+  return {};
+}
+
+// Gives 0 as often as the first count says, then 1, and so on.
+Status repeat_positions(Job& job) {
+  const Tensor repeats = job.tensor(0);
+  Tensor& out = job.out();
+  RL_TRY(check_dtype(repeats, kIndices));
+  RL_TRY(check_rank(repeats, 1, 1));
+  // No bound follows from the sizes, so an output that has no memory yet needs the total itself.
+  if (job.is_shape_inference() && !out.is_unsized()) return check_same_dtype(repeats, out);
+  const auto count_at = [&](int64_t i) -> int64_t {
+    const int64_t offset = i * repeats.stride(0);
+    return repeats.dtype() == DType::Int64 ? repeats.data<int64_t>()[offset] : repeats.data<int32_t>()[offset];
+  };
+  int64_t total = 0;
+  for (int64_t i = 0; i < repeats.numel(); ++i) {
+    RL_CHECK(0 <= count_at(i) && count_at(i) <= kMaxAmount, "an element cannot be repeated {} times", count_at(i));
+    total = plus(total, count_at(i));
+  }
+  RL_CHECK(!job.has(1) || job.integer(1) == total, "the repeats add up to {}, but output_size is {}", total,
+           job.integer(1));
+  RL_TRY(out.resize(repeats.dtype(), {total}));
+  if (job.is_shape_inference()) return {};
+  dispatch<kIndices>(out.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    T* next = out.data<T>();
+    T* const end = next + total;
+    // The counts are bounded again, in case the output overlaps them.
+    for (int64_t i = 0; i < repeats.numel(); ++i)
+      next = std::fill_n(next, std::min<int64_t>(count_at(i), end - next), static_cast<T>(i));
+  });
+  return {};
+}
+
+constexpr Operator kRows[] = {
+    op<masked_scatter>("aten::masked_scatter.out", "TTTO", kAllDTypes, prepare_masked),
+    op<masked_select>("aten::masked_select.out", "TTO", kAllDTypes, prepare_masked),
+    op<nonzero>("aten::nonzero.out", "TO", kAllDTypes, prepare_nonzero),
+    op<repeat_positions>("aten::repeat_interleave.Tensor_out", "Tn?O", kIndices),
+};
+
+}  // namespace
+
+const Span<const Operator> kMaskOps = selected<kRows>();
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,236 @@
+// Max and average pooling over two or three axes, with fixed or adaptive windows, and their gradients.
+
+#include <algorithm>
+
+#include "runtime/compute/conv/pooling.h"
+#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/copy.h"
+#include "runtime/kernels/loops/gather.h"
+#include "runtime/kernels/loops/strides.h"
+#include "runtime/kernels/loops/window.h"
+
+namespace rushlight::kernels {
+namespace {
+
+constexpr DTypeSet kAveraged = kFloats | DTypeSet{DType::Int64};
+
+// What a window's sum is divided by.
+struct Divisor {
+  bool counts_padding = false;
+  int64_t fixed = 0;
+
+  int64_t of(const Window& window) const {
+    return fixed != 0 ? fixed : std::max<int64_t>(counts_padding ? window.padded_count : window.count, 1);
+  }
+};
+
+struct Averaging {
+  Pooling pooling;
+  Divisor divisor;
+};
+
+// The arguments from `first` on are the input, kernel_size, stride, padding, ceil_mode, count_include_pad and
+// divisor_override.
+Result<Averaging> sliding_average(const Job& job, size_t first, int axes) {
+  RL_ASSIGN(const Pooling pooling, sliding_windows(job.tensor(first), axes, job.dims(first + 1), job.dims(first + 2),
+                                                   job.dims(first + 3), {1}, job.boolean(first + 4)));
+  const int64_t fixed = job.has(first + 6) ? job.integer(first + 6) : 0;
+  RL_CHECK(!job.has(first + 6) || fixed != 0, "divisor_override cannot be 0");
+  return Averaging{pooling, {job.boolean(first + 5), fixed}};
+}
+
+// The SIMD kernel sums in float32, which is too coarse for a large window.
+bool suits_simd(const Tensor& x, const Tensor& out, int axes, const Pooling& pooling) {
+  constexpr int64_t kMostTaps = 256;
+  const int64_t taps = pooling.axes[1].kernel * pooling.axes[2].kernel;
+  return axes == 2 && x.dtype() == DType::Float32 && x.rank() == 4 && x.size(1) > 1 && 0 < taps && taps <= kMostTaps &&
+         x.is_dense_in({0, 2, 3, 1}) && out.is_dense_in({0, 2, 3, 1});
+}
+
+Status average(const Job& job, int axes, const Averaging& how) {
+  RL_TRY(check_dtype(job.tensor(0), kAveraged));
+  RL_TRY(job.shape(job.out(), job.tensor(0).dtype(), how.pooling.out_sizes));
+  if (!job.is_shape_inference() && suits_simd(job.tensor(0), job.out(), axes, how.pooling)) {
+    RL_ASSIGN(const Workspace* workspace, job.workspace());
+    compute::average_pool(as_geometry(job.tensor(0), how.pooling), how.divisor.counts_padding, how.divisor.fixed,
+                          job.tensor(0).data<float>(), job.out().data<float>(), *workspace);
+    return {};
+  }
+  const Tensor x = as_volumes(job.tensor(0), axes);
+  const Tensor out = as_volumes(job.out(), axes);
+  dispatch<kAveraged>(x.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    for_each_window(job, how.pooling, x, out, [&](const Site& site, const Window& window) {
+      Wide<T> sums[Site::kMaxChannels];
+      std::fill_n(sums, site.channels, 0);
+      const T* first = site.channel_of<T>(x);
+      const int64_t apart = x.stride(1);
+      window.for_each(x, [&](int64_t offset, int64_t /*position*/) {
+        for (int64_t c = 0; c < site.channels; ++c) sums[c] = plus(sums[c], cast<Wide<T>>(first[offset + c * apart]));
+      });
+      T* results = site.element_of<T>(out);
+      const auto divisor = static_cast<Wide<T>>(how.divisor.of(window));
+      for (int64_t c = 0; c < site.channels; ++c) {
+        results[c * out.stride(1)] = cast<T>(kIsFloat<T> ? sums[c] / divisor : truncated_quotient(sums[c], divisor));
+      }
+    });
+  });
+  return {};
+}
+
+// Arguments 0 and 1 are the gradient of the result, and the input.
+Status start_gradient(const Job& job, const Dims& result_sizes) {
+  RL_TRY(check_dtype(job.tensor(0), kFloats));
+  RL_TRY(check_sizes(job.tensor(0), result_sizes));
+  RL_TRY(job.shape(job.out(), job.tensor(0).dtype(), job.tensor(1).sizes()));
+  fill_zeros(job, job.out());
+  return {};
+}
+
+Status spread_average(const Job& job, int axes, const Averaging& how) {
+  RL_TRY(start_gradient(job, how.pooling.out_sizes));
+  const Tensor gradient = as_volumes(job.tensor(0), axes);
+  const Tensor out = as_volumes(job.out(), axes);
+  dispatch<kFloats>(out.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    for_each_window(job, how.pooling, out, gradient, [&](const Site& site, const Window& window) {
+      const auto divisor = static_cast<Computed<T>>(how.divisor.of(window));
+      for (int64_t c = 0; c < site.channels; ++c) {
+        const Computed<T> share = site.element_of<T>(gradient)[c * gradient.stride(1)] / divisor;
+        T* channel = site.channel_of<T>(out) + c * out.stride(1);
+        window.for_each(
+            out, [&](int64_t offset, int64_t /*position*/) { channel[offset] = cast<T>(channel[offset] + share); });
+      }
+    });
+  });
+  return {};
+}
+
+template <int kAxes>
+Status average_pool(Job& job) {
+  RL_ASSIGN(const Averaging how, sliding_average(job, 0, kAxes));
+  return average(job, kAxes, how);
+}
+
+template <int kAxes>
+Status average_pool_gradient(Job& job) {
+  RL_ASSIGN(const Averaging how, sliding_average(job, 1, kAxes));
+  return spread_average(job, kAxes, how);
+}
+
+template <int kAxes>
+Status adaptive_average_pool(Job& job) {
+  RL_ASSIGN(const Pooling pooling, adaptive_windows(job.tensor(0), kAxes, job.dims(1)));
+  return average(job, kAxes, {pooling, {}});
+}
+
+template <int kAxes>
+Status adaptive_average_pool_gradient(Job& job) {
+  const Tensor& gradient = job.tensor(0);
+  RL_TRY(check_rank(gradient, kAxes));
+  const Dims sizes = slice(gradient.sizes(), gradient.rank() - kAxes, gradient.rank());
+  RL_ASSIGN(const Pooling pooling, adaptive_windows(job.tensor(1), kAxes, sizes));
+  return spread_average(job, kAxes, {pooling, {}});
+}
+
+// The first of equals wins, but the last NaN.
+Status maximum(const Job& job, int axes, const Pooling& pooling) {
+  RL_TRY(check_dtype(job.tensor(0), kRealNumbers));
+  RL_TRY(job.shape(job.tensor(job.size() - 2), job.tensor(0).dtype(), pooling.out_sizes));
+  RL_TRY(job.shape(job.out(), DType::Int64, pooling.out_sizes));
+  const Tensor x = as_volumes(job.tensor(0), axes);
+  const Tensor out = as_volumes(job.tensor(job.size() - 2), axes);
+  const Tensor indices = as_volumes(job.out(), axes);
+  dispatch<kRealNumbers>(x.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    using C = std::conditional_t<kIsFloat<T>, Computed<T>, T>;
+    for_each_window(job, pooling, x, out, [&](const Site& site, const Window& window) {
+      C best[Site::kMaxChannels];
+      int64_t places[Site::kMaxChannels];
+      std::fill_n(best, site.channels, kBottom<C>);
+      std::fill_n(places, site.channels, (window.begin[0] * x.size(3) + window.begin[1]) * x.size(4) + window.begin[2]);
+      const T* first = site.channel_of<T>(x);
+      const int64_t apart = x.stride(1);
+      window.for_each(x, [&](int64_t offset, int64_t position) {
+        for (int64_t c = 0; c < site.channels; ++c) {
+          const C element = first[offset + c * apart];
+          // A mask, because a branch here could not be predicted.
+          const int64_t wins = -(int64_t{element > best[c]} | int64_t{is_nan(element)});
+          places[c] ^= (places[c] ^ position) & wins;
+          best[c] = larger(best[c], element);
+        }
+      });
+      T* results = site.element_of<T>(out);
+      auto* positions = site.element_of<int64_t>(indices);
+      for (int64_t c = 0; c < site.channels; ++c) {
+        results[c * out.stride(1)] = cast<T>(best[c]);
+        positions[c * indices.stride(1)] = places[c];
+      }
+    });
+  });
+  return {};
+}
+
+// The arguments from `first` on are the input, kernel_size, stride, padding, dilation and ceil_mode.
+Result<Pooling> max_windows(const Job& job, size_t first, int axes) {
+  return sliding_windows(job.tensor(first), axes, job.dims(first + 1), job.dims(first + 2), job.dims(first + 3),
+                         job.dims(first + 4), job.boolean(first + 5));
+}
+
+template <int kAxes>
+Status max_pool(Job& job) {
+  RL_ASSIGN(const Pooling pooling, max_windows(job, 0, kAxes));
+  return maximum(job, kAxes, pooling);
+}
+
+template <int kAxes>
+Status adaptive_max_pool(Job& job) {
+  RL_ASSIGN(const Pooling pooling, adaptive_windows(job.tensor(0), kAxes, job.dims(1)));
+  return maximum(job, kAxes, pooling);
+}
+
+template <int kAxes>
+Status max_pool_gradient(Job& job) {
+  RL_ASSIGN(const Pooling pooling, max_windows(job, 1, kAxes));
+  const Tensor& indices = job.tensor(7);
+  RL_TRY(check_dtype(indices, {DType::Int64}));
+  RL_TRY(check_sizes(indices, pooling.out_sizes));
+  RL_TRY(start_gradient(job, pooling.out_sizes));
+  const int first = indices.rank() - kAxes;
+  Dims flat_sizes = slice(job.out().sizes(), 0, first + 1);
+  for (int axis = first + 1; axis < indices.rank(); ++axis) flat_sizes.back() *= job.out().size(axis);
+  const std::optional<Tensor> channels = reshape(job.out(), flat_sizes);
+  RL_CHECK(channels, "the output cannot be in dim order {}", job.out().dim_order());
+  if (job.is_shape_inference()) return {};
+  RL_ASSIGN(const Tensor offsets, start_offsets(job, indices.sizes()));
+  RL_TRY(add_offsets(offsets, indices, *channels, first, Negative::Refused));
+  Dims strides = job.out().strides();
+  std::fill(strides.begin() + first, strides.end(), 0);
+  scatter(job, restride(job.out(), indices.sizes(), strides), offsets, job.tensor(0), Combine::Add);
+  return {};
+}
+
+constexpr Operator kRows[] = {
+    op<adaptive_average_pool<2>>("aten::_adaptive_avg_pool2d.out", "TDO", kFloats),
+    op<adaptive_average_pool_gradient<2>>("aten::_adaptive_avg_pool2d_backward.out", "TTO", kFloats),
+    op<adaptive_average_pool<3>>("aten::_adaptive_avg_pool3d.out", "TDO", kFloats),
+    op<adaptive_average_pool_gradient<3>>("aten::_adaptive_avg_pool3d_backward.out", "TTO", kFloats),
+    op<adaptive_max_pool<2>>("aten::adaptive_max_pool2d.out", "TDOO", kRealNumbers),
+    op<adaptive_max_pool<3>>("aten::adaptive_max_pool3d.out", "TDOO", kRealNumbers),
+    op<average_pool<2>>("aten::avg_pool2d.out", "TDDDnnn?O", kAveraged),
+    op<average_pool_gradient<2>>("aten::avg_pool2d_backward.grad_input", "TTDDDnnn?O", kFloats),
+    op<average_pool<3>>("aten::avg_pool3d.out", "TDDDnnn?O", kAveraged),
+    op<average_pool_gradient<3>>("aten::avg_pool3d_backward.grad_input", "TTDDDnnn?O", kFloats),
+    op<max_pool<2>>("aten::max_pool2d_with_indices.out", "TDDDDnOO", kRealNumbers),
+    op<max_pool_gradient<2>>("aten::max_pool2d_with_indices_backward.grad_input", "TTDDDDnTO", kFloats,
+                             prepare_offsets<7>),
+    op<max_pool<3>>("aten::max_pool3d_with_indices.out", "TDDDDnOO", kRealNumbers),
+    op<max_pool_gradient<3>>("aten::max_pool3d_with_indices_backward.grad_input", "TTDDDDnTO", kFloats,
+                             prepare_offsets<7>),
+};
+
+}  // namespace
+
+const Span<const Operator> kPoolingOps = selected<kRows>();
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,160 @@
+// Random operators. They draw from the module's generator in the order that PyTorch draws from its own, so the same
+// seed gives the same numbers.
+
+#include <cmath>
+#include <utility>
+
+#include "runtime/core/generator.h"
+#include "runtime/kernels/aten/shared/functors.h"
+#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/copy.h"
+
+namespace rushlight::kernels {
+namespace {
+
+uint64_t next_64_bits(Generator& generator) {
+  const uint64_t high = generator.engine();
+  return high << 32 | generator.engine();
+}
+
+// Within [0, 1), with as many random bits as T has digits.
+template <class T>
+T next_uniform(Generator& generator) {
+  constexpr int64_t kSteps = int64_t{1} << std::numeric_limits<T>::digits;
+  const uint64_t bits = std::is_same_v<T, double> ? next_64_bits(generator) : generator.engine();
+  return static_cast<T>(static_cast<int64_t>(bits % kSteps)) / static_cast<T>(kSteps);
+}
+
+// Has `draw` fill an array of T in scratch memory, and casts that into `out`.
+template <class T>
+Status draw_into(const Job& job, const Tensor& out, FunctionRef<void(Generator&, T*, int64_t)> draw) {
+  if (job.is_shape_inference()) return {};
+  RL_ASSIGN(const Workspace* workspace, job.workspace({scratch_bytes(out.numel(), sizeof(T)), 0}));
+  RL_REQUIRE(workspace->generator != nullptr, InvalidState, "the method was given no source of random numbers");
+  const Tensor drawn = Tensor::contiguous(kDTypeOf<T>, out.sizes(), workspace->shared);
+  draw(*workspace->generator, drawn.data<T>(), drawn.numel());
+  copy(job, out, drawn);
+  return {};
+}
+
+template <class Draw>
+Status draw_floats(const Job& job, const Draw& draw) {
+  Tensor& out = job.out();
+  RL_TRY(check_dtype(out, kFloats));
+  RL_TRY(job.shape(out, out.dtype(), job.dims(0)));
+  return out.dtype() == DType::Float64 ? draw_into<double>(job, out, draw) : draw_into<float>(job, out, draw);
+}
+
+Status uniform(Job& job) {
+  // From here on, a number would round up to 1.
+  const DType dtype = job.out().dtype();
+  const double limit = dtype == DType::Float16 ? 1 - 0x1p-12 : (dtype == DType::BFloat16 ? 1 - 0x1p-9 : 1);
+  return draw_floats(job, [&](Generator& generator, auto* numbers, int64_t n) {
+    job.for_each_index(n, [&](int64_t i) {
+      const auto number = next_uniform<std::remove_pointer_t<decltype(numbers)>>(generator);
+      numbers[i] = number < limit ? number : 0;
+    });
+  });
+}
+
+double next_normal(Generator& generator) {
+  if (generator.spare_normal) return *std::exchange(generator.spare_normal, std::nullopt);
+  const double angle = 2 * kPi * next_uniform<double>(generator);
+  const double radius = std::sqrt(-2 * std::log1p(-next_uniform<double>(generator)));
+  generator.spare_normal = radius * std::sin(angle);
+  return radius * std::cos(angle);
+}
+
+// The Box-Muller transform, which turns a block of uniform numbers into normal ones.
+constexpr int64_t kNormalBlock = 16;
+template <class T>
+void make_normal(T* block) {
+  for (int64_t i = 0; i < kNormalBlock / 2; ++i) {
+    const T radius = std::sqrt(-2 * std::log(1 - block[i]));
+    const T angle = T(2 * kPi) * block[i + kNormalBlock / 2];
+    block[i] = radius * std::cos(angle);
+    block[i + kNormalBlock / 2] = radius * std::sin(angle);
+  }
+}
+
+Status normal(Job& job) {
+  return draw_floats(job, [&](Generator& generator, auto* numbers, int64_t n) {
+    using T = std::remove_pointer_t<decltype(numbers)>;
+    job.for_each_index(n, [&](int64_t i) {
+      numbers[i] = n < kNormalBlock ? static_cast<T>(next_normal(generator)) : next_uniform<T>(generator);
+    });
+    job.for_each_index(n / kNormalBlock, [&](int64_t block) { make_normal(numbers + block * kNormalBlock); });
+    if (n < kNormalBlock || n % kNormalBlock == 0) return;
+    for (int64_t i = n - kNormalBlock; i < n; ++i) numbers[i] = next_uniform<T>(generator);
+    make_normal(numbers + n - kNormalBlock);
+  });
+}
+
+Status draw_integers(const Job& job, const Dims& sizes, FunctionRef<void(Generator&, int64_t*, int64_t)> draw) {
+  RL_TRY(check_dtype(job.out(), kReals));
+  RL_TRY(job.shape(job.out(), job.out().dtype(), sizes));
+  return draw_into<int64_t>(job, job.out(), draw);
+}
+
+// The arguments are `low` if there are four, and `high` and `size`.
+Status integers(Job& job) {
+  const int64_t low = job.size() == 4 ? job.integer(0) : 0;
+  const int64_t high = job.integer(job.size() - 3);
+  RL_CHECK(low < high, "there is no integer within [{}, {})", low, high);
+  RL_TRY(check_fits(Value::of_int(high - 1), job.out().dtype()));
+  const auto range = static_cast<uint64_t>(minus(high, low));
+  return draw_integers(job, job.dims(job.size() - 2), [&](Generator& generator, int64_t* numbers, int64_t n) {
+    job.for_each_index(n, [&](int64_t i) {
+      const uint64_t bits = range >= 1U << 28 ? next_64_bits(generator) : generator.engine();
+      numbers[i] = plus(low, static_cast<int64_t>(bits % range));
+    });
+  });
+}
+
+Status permutation(Job& job) {
+  return draw_integers(job, {job.integer(0)}, [&](Generator& generator, int64_t* numbers, int64_t n) {
+    job.for_each_index(n, [&](int64_t i) { numbers[i] = i; });
+    job.for_each_index(n - 1, [&](int64_t i) { std::swap(numbers[i], numbers[i + generator.engine() % (n - i)]); });
+  });
+}
+
+struct Drop : Takes<kFloats> {
+  static constexpr int kPromoted = 1;
+  template <class T>
+  T operator()(T x, T kept, T scale) const {
+    return x * kept * scale;
+  }
+};
+
+Status dropout(Job& job) {
+  const Tensor& x = job.tensor(0);
+  Tensor& mask = job.out();
+  RL_CHECK(0 <= job.real(1) && job.real(1) <= 1, "the probability must be within [0, 1], got {}", job.real(1));
+  const double kept = job.has(2) && !job.boolean(2) ? 1 : 1 - job.real(1);
+  RL_TRY(job.shape(mask, DType::Bool, x.sizes()));
+  RL_TRY(draw_into<Bool>(job, mask, [&](Generator& generator, Bool* flags, int64_t n) {
+    job.for_each_index(
+        n, [&](int64_t i) { flags[i] = kept == 1 || (kept > 0 && next_uniform<double>(generator) < kept); });
+  }));
+  return map<Drop>(job, job.tensor(3), {x, mask, kept == 0 ? 0 : 1 / kept});
+}
+
+Status prepare_draw(Call& call, Preparation& preparation) {
+  preparation.reserve({scratch_bytes(call.tensor(call.size() - 1).numel(), sizeof(double)), 0});
+  return {};
+}
+
+constexpr Operator kRows[] = {
+    op<dropout>("aten::native_dropout.out", "Tnn?OO", kFloats, prepare_draw),
+    op<uniform>("aten::rand.out", "DO", kFloats, prepare_draw),
+    op<integers>("aten::randint.low_out", "nnDO", kReals, prepare_draw),
+    op<integers>("aten::randint.out", "nDO", kReals, prepare_draw),
+    op<normal>("aten::randn.out", "DO", kFloats, prepare_draw),
+    op<permutation>("aten::randperm.out", "nO", kReals, prepare_draw),
+};
+
+}  // namespace
+
+const Span<const Operator> kRandomOps = selected<kRows>();
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,141 @@
+// Operators that run along one axis and keep its length: softmax, and running totals.
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/compute/vecmath/rows.h"
+#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/lane.h"
+
+namespace rushlight::kernels {
+namespace {
+
+// Calls body(T(), lane), where T is the compute type of the output, which must be one of `kTypes`.
+template <const DTypeSet& kTypes, class Body>
+Status along_dim(const Job& job, DType dtype, const Body& body) {
+  const Tensor& x = job.tensor(0);
+  const DType computed = computed_as(dtype);
+  RL_CHECK(kTypes.has(computed), "the result cannot be {}", dtype);
+  RL_ASSIGN(const int axis, wrap_dim(job.integer(1), x.rank()));
+  RL_TRY(job.shape(job.out(), dtype, x.sizes()));
+  return for_each_lane(job, {axis, {{x, computed}, {job.out(), computed}}},
+                       [&](const Lane& lane) { dispatch<kTypes>(computed, [&](auto zero) { body(zero, lane); }); });
+}
+
+void softmax_lane(const Job& /*job*/, const float* x, float* out, int64_t n, bool logarithm) {
+  (logarithm ? compute::log_softmax_row : compute::softmax_row)(x, out, n);
+}
+
+void softmax_lane(const Job& job, const double* x, double* out, int64_t n, bool logarithm) {
+  double peak = kBottom<double>;
+  job.for_each_index(n, [&](int64_t i) { peak = larger(peak, x[i]); });
+  double total = 0;
+  job.for_each_index(n, [&](int64_t i) {
+    const double weight = std::exp(x[i] - peak);
+    total += weight;
+    out[i] = logarithm ? x[i] - peak : weight;
+  });
+  const double log_total = std::log(total);
+  job.for_each_index(n, [&](int64_t i) { out[i] = logarithm ? out[i] - log_total : out[i] / total; });
+}
+
+template <bool kLogarithm>
+Status softmax(Job& job) {
+  RL_TRY(check_dtype(job.tensor(0), kFloats));
+  return along_dim<kComputedFloats>(job, job.boolean(2) ? DType::Float32 : job.tensor(0).dtype(),
+                                    [&](auto zero, const Lane& lane) {
+                                      using T = decltype(zero);
+                                      softmax_lane(job, lane.of<T>(0), lane.of<T>(1), lane.lengths[0], kLogarithm);
+                                    });
+}
+
+struct RunningSum {
+  static constexpr double kStart = 0;
+  template <class T>
+  T operator()(T total, T x) const {
+    return plus(total, x);
+  }
+};
+
+struct RunningProduct {
+  static constexpr double kStart = 1;
+  template <class T>
+  T operator()(T total, T x) const {
+    return times(total, x);
+  }
+};
+
+struct RunningLogSumExp {
+  static constexpr double kStart = kBottom<double>;
+  double operator()(double total, double x) const {
+    // Equal infinities would leave NaN for their difference.
+    if (total == x && std::isinf(x)) return x;
+    return larger(total, x) + std::log1p(std::exp(-std::abs(total - x)));
+  }
+};
+
+template <class Step, const DTypeSet& kTypes>
+Status running_total(Job& job) {
+  const auto add_up = [](auto zero, const Lane& lane, const auto& for_each_index) {
+    using T = decltype(zero);
+    auto total = static_cast<Wide<T>>(Step::kStart);
+    for_each_index(lane.lengths[0], [&](int64_t i) {
+      total = Step()(total, static_cast<Wide<T>>(lane.of<T>(0)[i]));
+      lane.of<T>(1)[i] = static_cast<T>(total);
+    });
+  };
+  const auto with = [&](const auto& for_each_index) {
+    return along_dim<kTypes>(job, accumulated_dtype(job.out(), job[2], job.tensor(0).dtype()),
+                             [&](auto zero, const Lane& lane) { add_up(zero, lane, for_each_index); });
+  };
+  if (longest_axis(job) > Job::kIndicesInStep) {
+    return with([&](int64_t count, const auto& body) { job.for_each_index(count, body); });
+  }
+  // On lanes of 8, merely being able to stop costs a quarter of the time.
+  return with([](int64_t count, const auto& body) {
+    for (int64_t i = 0; i < count; ++i) body(i);
+  });
+}
+
+// The last of equals wins, and NaN beats any number.
+template <bool kLargest>
+Status running_extreme(Job& job) {
+  const Tensor& x = job.tensor(0);
+  RL_TRY(check_dtype(x, kReals));
+  RL_ASSIGN(const int axis, wrap_dim(job.integer(1), x.rank()));
+  RL_TRY(job.shape(job.tensor(2), x.dtype(), x.sizes()));
+  RL_TRY(job.shape(job.out(), DType::Int64, x.sizes()));
+  const DType computed = computed_as(x.dtype());
+  return for_each_lane(job, {axis, {{x, computed}, {job.tensor(2), computed}, {job.out(), DType::Int64}}},
+                       [&](const Lane& lane) {
+                         dispatch<kComputedReals>(computed, [&](auto best) {
+                           using T = decltype(best);
+                           int64_t place = 0;
+                           job.for_each_index(lane.lengths[0], [&](int64_t i) {
+                             const T element = lane.of<T>(0)[i];
+                             if (i == 0 || is_nan(element) || (kLargest ? element >= best : element <= best)) {
+                               best = element;
+                               place = i;
+                             }
+                             lane.of<T>(1)[i] = best;
+                             lane.of<int64_t>(2)[i] = place;
+                           });
+                         });
+                       });
+}
+
+constexpr Operator kRows[] = {
+    op<softmax<true>>("aten::_log_softmax.out", "TnnO", kFloats, prepare_lanes),
+    op<softmax<false>>("aten::_softmax.out", "TnnO", kFloats, prepare_lanes),
+    op<running_extreme<true>>("aten::cummax.out", "TnOO", kReals, prepare_lanes),
+    op<running_extreme<false>>("aten::cummin.out", "TnOO", kReals, prepare_lanes),
+    op<running_total<RunningProduct, kComputed>>("aten::cumprod.out", "Tnn?O", kAllDTypes, prepare_lanes),
+    op<running_total<RunningSum, kComputed>>("aten::cumsum.out", "Tnn?O", kAllDTypes, prepare_lanes),
+    op<running_total<RunningLogSumExp, kComputedFloats>>("aten::logcumsumexp.out", "TnO", kFloats, prepare_lanes),
+};
+
+}  // namespace
+
+const Span<const Operator> kScanOps = selected<kRows>();
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "runtime/compute/vecmath/functions.h"
+#include "runtime/compute/vecmath/rows.h"
+#include "runtime/kernels/loops/map.h"
+#include "runtime/kernels/loops/plane.h"
+
+// Bases for element-wise functors, by what they accept.
+namespace rushlight::kernels {
+
+template <const DTypeSet& kAccepted>
+struct Takes : Elementwise {
+  static constexpr DTypeSet kDTypes = kAccepted;
+};
+
+// For functions whose result is a float even if the operands are integers.
+template <const DTypeSet& kAccepted = kAllDTypes>
+struct ToFloat : Takes<kAccepted> {
+  static constexpr bool kToFloat = true;
+};
+
+// Adds a SIMD loop for float32 to another base.
+template <auto kFunction, class Base>
+struct WithRow : Base {
+  static void float_row(float* out, const float* const* in, int64_t n) {
+    using Kind = decltype(kFunction);
+    if constexpr (std::is_same_v<Kind, compute::Unary>) {
+      compute::unary_row(kFunction, in[0], out, n);
+    } else if constexpr (std::is_same_v<Kind, compute::Binary>) {
+      compute::binary_row(kFunction, in[0], in[1], out, n);
+    } else if constexpr (std::is_same_v<Kind, compute::Function>) {
+      compute::function_row(kFunction, in[0], out, n);
+    } else if constexpr (std::is_same_v<Kind, compute::PairFunction>) {
+      compute::function_row(kFunction, in[0], in[1], out, n);
+    } else {
+      compute::activate_row({kFunction}, in[0], out, n);
+    }
+  }
+};
+
+// Room for a step of a `float_row` that takes several.
+using FloatRow = float[kBlockBytes / sizeof(float)];
+
+template <class Element>
+void fill_row(float* out, int64_t n, const Element& element) {
+  vectorized([=] {
+#pragma omp simd
+    for (int64_t i = 0; i < n; ++i) out[i] = element(i);
+  });
+}
+
+}  // namespace rushlight::kernels

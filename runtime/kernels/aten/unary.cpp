@@ -1,0 +1,337 @@
+// Mathematical functions of one tensor.
+
+#include <cmath>
+
+#include "runtime/kernels/aten/shared/functors.h"
+#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/rounding.h"
+
+namespace rushlight::kernels {
+namespace {
+
+using compute::Function;
+using compute::Unary;
+
+struct Acos : WithRow<Function::Acos, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::acos(x);
+  }
+};
+
+struct Acosh : WithRow<Function::Acosh, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::acosh(x);
+  }
+};
+
+struct Asin : WithRow<Function::Asin, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::asin(x);
+  }
+};
+
+struct Asinh : WithRow<Function::Asinh, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::asinh(x);
+  }
+};
+
+struct Atan : WithRow<Function::Atan, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::atan(x);
+  }
+};
+
+struct Atanh : WithRow<Function::Atanh, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::atanh(x);
+  }
+};
+
+struct Cos : WithRow<Function::Cos, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::cos(x);
+  }
+};
+
+struct Cosh : WithRow<Function::Cosh, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::cosh(x);
+  }
+};
+
+struct Sin : WithRow<Function::Sin, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::sin(x);
+  }
+};
+
+struct Sinh : WithRow<Function::Sinh, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::sinh(x);
+  }
+};
+
+struct Tan : WithRow<Function::Tan, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::tan(x);
+  }
+};
+
+struct Log10 : WithRow<Function::Log10, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::log10(x);
+  }
+};
+
+struct Exp : WithRow<Unary::Exp, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::exp(x);
+  }
+};
+
+struct Log : WithRow<Unary::Log, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::log(x);
+  }
+};
+
+struct Sqrt : WithRow<Unary::Sqrt, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::sqrt(x);
+  }
+};
+
+struct Tanh : WithRow<Unary::Tanh, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::tanh(x);
+  }
+};
+
+struct Erfc : WithRow<Function::Erfc, ToFloat<kReals>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::erfc(x);
+  }
+};
+
+struct Exp2 : WithRow<Function::Exp2, ToFloat<kReals>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::exp2(x);
+  }
+};
+
+struct Expm1 : WithRow<Function::Expm1, ToFloat<kReals>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::expm1(x);
+  }
+};
+
+struct Log1P : WithRow<Function::Log1p, ToFloat<kReals>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::log1p(x);
+  }
+};
+
+struct Log2 : WithRow<Function::Log2, ToFloat<kReals>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::log2(x);
+  }
+};
+
+struct Erf : WithRow<Unary::Erf, ToFloat<kReals>> {
+  template <class T>
+  T operator()(T x) const {
+    return std::erf(x);
+  }
+};
+
+struct Rsqrt : WithRow<Unary::Rsqrt, ToFloat<>> {
+  template <class T>
+  T operator()(T x) const {
+    return T(1) / std::sqrt(x);
+  }
+};
+
+struct Reciprocal : ToFloat<> {
+  template <class T>
+  T operator()(T x) const {
+    return T(1) / x;
+  }
+};
+
+struct Erfinv : WithRow<Function::Erfinv, ToFloat<kReals>> {
+  template <class T>
+  T operator()(T x) const {
+    const double y = std::abs(x);
+    if (!(y < 1)) return y == 1 ? x * kTop<T> : T(kNaN);
+    // Winitzki's estimate is within 0.2%, and each step of Halley's method triples the digits that are right.
+    constexpr double kShape = 0.147;
+    const double logarithm = std::log1p(-y * y);
+    const double middle = 2 / (kPi * kShape) + logarithm / 2;
+    double root = std::sqrt(std::sqrt(middle * middle - logarithm / kShape) - middle);
+    for (int step = 0; step < 3; ++step) {
+      const double excess = y < 0.5 ? std::erf(root) - y : (1 - y) - std::erfc(root);
+      const double newton = excess * std::sqrt(kPi) / 2 * std::exp(root * root);
+      root -= newton / (1 + root * newton);
+    }
+    return std::copysign(static_cast<T>(root), x);
+  }
+};
+
+// A negative `eps` stands for none.
+struct Logit : ToFloat<kReals> {
+  static constexpr int kPromoted = 1;
+  template <class T>
+  static T odds(T x, T eps) {
+    const T bounded = x < eps ? eps : smaller(x, 1 - eps);
+    const T p = eps < 0 ? x : bounded;
+    return p / (1 - p);
+  }
+  template <class T>
+  T operator()(T x, T eps) const {
+    return std::log(odds(x, eps));
+  }
+  static void float_row(float* out, const float* const* in, int64_t n) {
+    fill_row(out, n, [x = in[0], eps = in[1][0]](int64_t i) { return odds(x[i], eps); });
+    compute::unary_row(Unary::Log, out, out, n);
+  }
+};
+
+Status logit(Job& job) { return map<Logit>(job, job.out(), {job[0], job.has(1) ? job.real(1) : -1.0}); }
+
+struct Abs : Takes<kNumbers> {
+  template <class T>
+  auto operator()(T x) const {
+    if constexpr (kIsInteger<T>) {
+      return x < 0 ? minus<T>(0, x) : x;
+    } else if constexpr (kIsComplex<T>) {
+      // std::abs is slow, and needed only where the squares overflow or vanish.
+      const double squares = x.real() * x.real() + x.imag() * x.imag();
+      return std::isnormal(squares) ? std::sqrt(squares) : std::abs(x);
+    } else {
+      return std::abs(x);
+    }
+  }
+};
+
+struct Neg : Takes<kNumbers> {
+  template <class T>
+  T operator()(T x) const {
+    if constexpr (kIsInteger<T>) {
+      return minus<T>(0, x);
+    } else {
+      return -x;
+    }
+  }
+};
+
+// NaN gives 0.
+struct Sign : Takes<kReals> {
+  template <class T>
+  T operator()(T x) const {
+    return T(x > 0 ? 1 : 0) - T(x < 0 ? 1 : 0);
+  }
+};
+
+struct Conjugate : Elementwise {
+  template <class T>
+  T operator()(T x) const {
+    if constexpr (kIsComplex<T>) {
+      return std::conj(x);
+    } else {
+      return x;
+    }
+  }
+};
+
+struct Round : Takes<kRealNumbers> {
+  template <class T>
+  T operator()(T x) const {
+    return kIsFloat<T> ? static_cast<T>(std::nearbyint(x)) : x;
+  }
+};
+
+struct Floor : Takes<kRealNumbers> {
+  template <class T>
+  T operator()(T x) const {
+    return kIsFloat<T> ? static_cast<T>(std::floor(x)) : x;
+  }
+};
+
+struct Ceil : Takes<kRealNumbers> {
+  template <class T>
+  T operator()(T x) const {
+    return kIsFloat<T> ? static_cast<T>(std::ceil(x)) : x;
+  }
+};
+
+struct Trunc : Takes<kRealNumbers> {
+  template <class T>
+  T operator()(T x) const {
+    return kIsFloat<T> ? static_cast<T>(std::trunc(x)) : x;
+  }
+};
+
+constexpr Operator kRows[] = {
+    map_op<Conjugate>("aten::_conj_physical.out", "TO"),
+    map_op<Abs>("aten::abs.out", "TO"),
+    map_op<Acos>("aten::acos.out", "TO"),
+    map_op<Acosh>("aten::acosh.out", "TO"),
+    map_op<Asin>("aten::asin.out", "TO"),
+    map_op<Asinh>("aten::asinh.out", "TO"),
+    map_op<Atan>("aten::atan.out", "TO"),
+    map_op<Atanh>("aten::atanh.out", "TO"),
+    map_op<Ceil>("aten::ceil.out", "TO"),
+    map_op<Cos>("aten::cos.out", "TO"),
+    map_op<Cosh>("aten::cosh.out", "TO"),
+    map_op<Erf>("aten::erf.out", "TO"),
+    map_op<Erfc>("aten::erfc.out", "TO"),
+    map_op<Erfinv>("aten::erfinv.out", "TO"),
+    map_op<Exp>("aten::exp.out", "TO"),
+    map_op<Exp2>("aten::exp2.out", "TO"),
+    map_op<Expm1>("aten::expm1.out", "TO"),
+    map_op<Floor>("aten::floor.out", "TO"),
+    map_op<Log>("aten::log.out", "TO"),
+    map_op<Log10>("aten::log10.out", "TO"),
+    map_op<Log1P>("aten::log1p.out", "TO"),
+    map_op<Log2>("aten::log2.out", "TO"),
+    op<logit>("aten::logit.out", "Tn?O", kReals),
+    map_op<Neg>("aten::neg.out", "TO"),
+    map_op<Reciprocal>("aten::reciprocal.out", "TO"),
+    map_op<Round>("aten::round.out", "TO"),
+    map_op<Rsqrt>("aten::rsqrt.out", "TO"),
+    map_op<Sign>("aten::sign.out", "TO"),
+    map_op<Sin>("aten::sin.out", "TO"),
+    map_op<Sinh>("aten::sinh.out", "TO"),
+    map_op<Sqrt>("aten::sqrt.out", "TO"),
+    map_op<Tan>("aten::tan.out", "TO"),
+    map_op<Tanh>("aten::tanh.out", "TO"),
+    map_op<Trunc>("aten::trunc.out", "TO"),
+};
+
+}  // namespace
+
+const Span<const Operator> kUnaryOps = selected<kRows>();
+
+}  // namespace rushlight::kernels

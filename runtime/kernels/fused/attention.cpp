@@ -1,0 +1,66 @@
+#include "runtime/compute/attention/attention.h"
+#include "runtime/kernels/fused/fused.h"
+#include "runtime/kernels/loops/strides.h"
+
+namespace rushlight::kernels {
+namespace {
+
+template <class T>
+compute::Heads<T> heads_of(const Tensor& x) {
+  return {x.data<T>(), x.stride(0), x.stride(1), x.stride(2), x.stride(3)};
+}
+
+Status read_mask(const TunedJob& job, const Tensor& mask, compute::Attention& attention) {
+  RL_TRY(check_dtype(mask, {DType::Float32, DType::Bool}));
+  if (job.is_loading()) return {};  // Upper bounds need not broadcast.
+  const Dims sizes{attention.batches, attention.heads, attention.queries, attention.keys};
+  RL_TRY(check_broadcasts_to(mask, sizes));
+  if (mask.dtype() == DType::Bool) {
+    attention.allowed = heads_of<const uint8_t>(expand(mask, sizes));
+  } else {
+    attention.added = heads_of<const float>(expand(mask, sizes));
+  }
+  return {};
+}
+
+}  // namespace
+
+Status fused_attention(TunedJob& job) {
+  const Tensor& query = job.tensor(0);
+  const Tensor& key = job.tensor(1);
+  const Tensor& value = job.tensor(2);
+  for (const Tensor* x : {&query, &key, &value}) {
+    RL_TRY(check_dtype(*x, {DType::Float32}));
+    RL_TRY(check_rank(*x, 4, 4));
+    RL_TRY(check_range("each size", x->sizes(), 0, int64_t{1} << 28));
+  }
+  RL_CHECK(key.size(0) == query.size(0) && key.size(3) == query.size(3) && key.size(1) > 0 &&
+               query.size(1) % key.size(1) == 0 && slice(key.sizes(), 0, 3) == slice(value.sizes(), 0, 3),
+           "queries of {}, keys of {} and values of {} do not fit together", query, key, value);
+  compute::Attention attention;
+  attention.batches = query.size(0);
+  attention.heads = query.size(1);
+  attention.key_heads = key.size(1);
+  attention.queries = query.size(2);
+  attention.keys = key.size(2);
+  attention.key_size = key.size(3);
+  attention.value_size = value.size(3);
+  if (job.has(3)) RL_TRY(read_mask(job, job.tensor(3), attention));
+  RL_TRY(job.size_output(job.out(), DType::Float32, with_size(query.sizes(), 3, value.size(3))));
+  RL_CHECK(job.out().dim_order().back() == 3, "the output's dim order must end in 3, got {}", job.out().dim_order());
+  RL_ASSIGN(const Workspace* threads, job.threads(compute::attention_scratch(attention)));
+  if (job.is_shape_inference()) return {};
+
+  attention.query = heads_of<const float>(query);
+  attention.key = heads_of<const float>(key);
+  attention.value = heads_of<const float>(value);
+  attention.out = heads_of<float>(job.out());
+  attention.causal = job.boolean(4);
+  attention.scale = static_cast<float>(job.real(5));
+  attention.safe = job.boolean(6);
+  attention.fills = job.boolean(7);
+  compute::attend(attention, *threads);
+  return {};
+}
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,66 @@
+#include "runtime/kernels/fused/fused.h"
+#include "runtime/kernels/loops/strides.h"
+
+namespace rushlight::kernels {
+
+using compute::kPanel;
+
+Result<compute::Gemm> read_linear(const TunedJob& job) {
+  const Tensor& input = job.tensor(0);
+  RL_TRY(check_rank(input, 1, kMaxRank));
+  const Dims order = row_major(input.rank());
+  RL_TRY(check_floats(job, "the input", input, order));
+  compute::Gemm product;
+  product.depth = input.sizes().back();
+  product.columns = job.integer(2);
+  RL_TRY(check_range("the input's last size", {product.depth}, 1));
+  RL_TRY(check_range("the number of features", {product.columns}, 1));
+  RL_ASSIGN(product.epilogue, read_epilogue(job, with_size(input.sizes(), input.rank() - 1, product.columns), order));
+  product.rows = input.numel() / product.depth;
+  product.left = {input.data<float>(), product.depth};
+  product.out = job.out().data<float>();
+  product.out_row_stride = product.columns;
+  return product;
+}
+
+Status fused_linear(TunedJob& job) {
+  RL_ASSIGN(compute::Gemm product, read_linear(job));
+  RL_TRY(check_panels(job, job.tensor(1), 1, product.depth, product.columns));
+  if (job.is_shape_inference()) return {};
+  RL_ASSIGN(const Workspace* threads, job.threads());
+  product.right_panels = job.tensor(1).data<float>();
+  compute::multiply(product, *threads);
+  return {};
+}
+
+Status look_up_rows(TunedJob& job, int64_t rows, int64_t width, FunctionRef<void(int64_t, float*)> fetch) {
+  const Tensor& indices = job.tensor(job.size() - 2);
+  RL_TRY(check_dtype(indices, kIndices));
+  RL_TRY(check_rank(indices, 0, kMaxRank - 1));
+  Dims sizes = indices.sizes();
+  sizes.push_back(width);
+  RL_TRY(size_float_output(job, sizes, row_major(sizes.size())));
+  RL_ASSIGN(const Tensor flat, job.converted(indices, DType::Int64, row_major(indices.rank())));
+  if (job.is_shape_inference()) return {};
+
+  for (int64_t i = 0; i < flat.numel(); ++i) {
+    const int64_t row = flat.data<int64_t>()[i];
+    RL_CHECK(0 <= row && row < rows, "index {} is outside a table of {} rows", row, rows);
+    fetch(row, job.out().data<float>() + i * width);
+  }
+  return {};
+}
+
+Status fused_embedding(TunedJob& job) {
+  const Tensor& weight = job.tensor(0);
+  const int64_t rows = job.integer(1);
+  RL_TRY(check_rank(weight, 4, 4));
+  const int64_t width = weight.size(2);
+  RL_TRY(check_panels(job, weight, 1, width, rows));
+  return look_up_rows(job, rows, width, [&](int64_t row, float* out) {
+    const float* column = weight.data<float>() + row / kPanel * width * kPanel + row % kPanel;
+    compute::copy_matrix({column, 0, kPanel}, 1, width, out, width);
+  });
+}
+
+}  // namespace rushlight::kernels
