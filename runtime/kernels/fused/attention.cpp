@@ -1,5 +1,5 @@
 #include "runtime/compute/attention/attention.h"
-#include "runtime/kernels/fused/fused.h"
+#include "runtime/kernels/fused/layer.h"
 #include "runtime/kernels/loops/strides.h"
 
 namespace rushlight::kernels {
@@ -23,12 +23,22 @@ Status read_mask(const TunedJob& job, const Tensor& mask, compute::Attention& at
   return {};
 }
 
-}  // namespace
+struct Attention {
+  Reader& read;
+  const Tensor& query = read.tensor();
+  const Tensor& key = read.tensor();
+  const Tensor& value = read.tensor();
+  const Tensor* mask = read.optional_tensor();
+  bool causal = read.boolean();
+  double scale = read.real();
+  bool safe = read.boolean();
+  bool fills = read.boolean();
+};
 
-Status fused_attention(TunedJob& job) {
-  const Tensor& query = job.tensor(0);
-  const Tensor& key = job.tensor(1);
-  const Tensor& value = job.tensor(2);
+Status attend(TunedJob& job, const Attention& args) {
+  const Tensor& query = args.query;
+  const Tensor& key = args.key;
+  const Tensor& value = args.value;
   for (const Tensor* x : {&query, &key, &value}) {
     RL_TRY(check_dtype(*x, {DType::Float32}));
     RL_TRY(check_rank(*x, 4, 4));
@@ -45,7 +55,7 @@ Status fused_attention(TunedJob& job) {
   attention.keys = key.size(2);
   attention.key_size = key.size(3);
   attention.value_size = value.size(3);
-  if (job.has(3)) RL_TRY(read_mask(job, job.tensor(3), attention));
+  if (args.mask != nullptr) RL_TRY(read_mask(job, *args.mask, attention));
   RL_TRY(job.size_output(job.out(), DType::Float32, with_size(query.sizes(), 3, value.size(3))));
   RL_CHECK(job.out().dim_order().back() == 3, "the output's dim order must end in 3, got {}", job.out().dim_order());
   RL_ASSIGN(const Workspace* threads, job.threads(compute::attention_scratch(attention)));
@@ -55,12 +65,20 @@ Status fused_attention(TunedJob& job) {
   attention.key = heads_of<const float>(key);
   attention.value = heads_of<const float>(value);
   attention.out = heads_of<float>(job.out());
-  attention.causal = job.boolean(4);
-  attention.scale = static_cast<float>(job.real(5));
-  attention.safe = job.boolean(6);
-  attention.fills = job.boolean(7);
+  attention.causal = args.causal;
+  attention.scale = static_cast<float>(args.scale);
+  attention.safe = args.safe;
+  attention.fills = args.fills;
   compute::attend(attention, *threads);
   return {};
 }
+
+constexpr Operator kOps[] = {
+    fused_op<attend>("rushlight::attention.out"),
+};
+
+}  // namespace
+
+constexpr Span<const Operator> kAttentionOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

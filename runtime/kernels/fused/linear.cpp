@@ -1,21 +1,22 @@
-#include "runtime/kernels/fused/fused.h"
+#include "runtime/kernels/fused/layer.h"
 #include "runtime/kernels/loops/strides.h"
 
 namespace rushlight::kernels {
 
 using compute::kPanel;
 
-Result<compute::Gemm> read_linear(const TunedJob& job) {
-  const Tensor& input = job.tensor(0);
+Result<compute::Gemm> read_linear(const TunedJob& job, const Tensor& input, int64_t features,
+                                  const EpilogueArguments& epilogue) {
   RL_TRY(check_rank(input, 1, kMaxRank));
   const Dims order = row_major(input.rank());
   RL_TRY(check_floats(job, "the input", input, order));
   compute::Gemm product;
   product.depth = input.sizes().back();
-  product.columns = job.integer(2);
+  product.columns = features;
   RL_TRY(check_range("the input's last size", {product.depth}, 1));
   RL_TRY(check_range("the number of features", {product.columns}, 1));
-  RL_ASSIGN(product.epilogue, read_epilogue(job, with_size(input.sizes(), input.rank() - 1, product.columns), order));
+  RL_ASSIGN(product.epilogue,
+            read_epilogue(job, epilogue, with_size(input.sizes(), input.rank() - 1, product.columns), order));
   product.rows = input.numel() / product.depth;
   product.left = {input.data<float>(), product.depth};
   product.out = job.out().data<float>();
@@ -23,18 +24,8 @@ Result<compute::Gemm> read_linear(const TunedJob& job) {
   return product;
 }
 
-Status fused_linear(TunedJob& job) {
-  RL_ASSIGN(compute::Gemm product, read_linear(job));
-  RL_TRY(check_panels(job, job.tensor(1), 1, product.depth, product.columns));
-  if (job.is_shape_inference()) return {};
-  RL_ASSIGN(const Workspace* threads, job.threads());
-  product.right_panels = job.tensor(1).data<float>();
-  compute::multiply(product, *threads);
-  return {};
-}
-
-Status look_up_rows(TunedJob& job, int64_t rows, int64_t width, FunctionRef<void(int64_t, float*)> fetch) {
-  const Tensor& indices = job.tensor(job.size() - 2);
+Status look_up_rows(TunedJob& job, const Tensor& indices, int64_t rows, int64_t width,
+                    FunctionRef<void(int64_t, float*)> fetch) {
   RL_TRY(check_dtype(indices, kIndices));
   RL_TRY(check_rank(indices, 0, kMaxRank - 1));
   Dims sizes = indices.sizes();
@@ -51,16 +42,51 @@ Status look_up_rows(TunedJob& job, int64_t rows, int64_t width, FunctionRef<void
   return {};
 }
 
-Status fused_embedding(TunedJob& job) {
-  const Tensor& weight = job.tensor(0);
-  const int64_t rows = job.integer(1);
+namespace {
+
+struct Linear {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  const Tensor& panels = read.tensor();
+  int64_t features = read.integer();
+  EpilogueArguments epilogue{read};
+};
+
+Status linear(TunedJob& job, const Linear& args) {
+  RL_ASSIGN(compute::Gemm product, read_linear(job, args.input, args.features, args.epilogue));
+  RL_TRY(check_panels(job, args.panels, 1, product.depth, product.columns));
+  if (job.is_shape_inference()) return {};
+  RL_ASSIGN(const Workspace* threads, job.threads());
+  product.right_panels = args.panels.data<float>();
+  compute::multiply(product, *threads);
+  return {};
+}
+
+struct Embedding {
+  Reader& read;
+  const Tensor& panels = read.tensor();
+  int64_t rows = read.integer();
+  const Tensor& indices = read.tensor();
+};
+
+Status embedding(TunedJob& job, const Embedding& args) {
+  const Tensor& weight = args.panels;
   RL_TRY(check_rank(weight, 4, 4));
   const int64_t width = weight.size(2);
-  RL_TRY(check_panels(job, weight, 1, width, rows));
-  return look_up_rows(job, rows, width, [&](int64_t row, float* out) {
+  RL_TRY(check_panels(job, weight, 1, width, args.rows));
+  return look_up_rows(job, args.indices, args.rows, width, [&](int64_t row, float* out) {
     const float* column = weight.data<float>() + row / kPanel * width * kPanel + row % kPanel;
     compute::copy_matrix({column, 0, kPanel}, 1, width, out, width);
   });
 }
+
+constexpr Operator kOps[] = {
+    fused_op<linear>("rushlight::linear.out"),
+    fused_op<embedding>("rushlight::embedding.out"),
+};
+
+}  // namespace
+
+constexpr Span<const Operator> kFusedLinearOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

@@ -1,13 +1,12 @@
 #include "runtime/compute/norm/batch_norm.h"
 #include "runtime/compute/vecmath/rows.h"
-#include "runtime/kernels/fused/fused.h"
+#include "runtime/kernels/fused/layer.h"
 
 namespace rushlight::kernels {
 namespace {
 
 // Checks the input and sizes the output. Returns the length of their rows.
-Result<int64_t> row_length(const TunedJob& job) {
-  const Tensor& input = job.tensor(0);
+Result<int64_t> row_length(const TunedJob& job, const Tensor& input) {
   RL_TRY(check_rank(input, 1, kMaxRank));
   const Dims order = row_major(input.rank());
   RL_TRY(check_floats(job, "the input", input, order));
@@ -16,24 +15,32 @@ Result<int64_t> row_length(const TunedJob& job) {
 }
 
 // Calls body(x, out, rows) with runs of rows.
-void for_rows(const Job& job, int64_t n, FunctionRef<void(const float*, float*, int64_t)> body) {
+void for_rows(const Job& job, const Tensor& input, int64_t n, FunctionRef<void(const float*, float*, int64_t)> body) {
   if (n == 0) return;
   job.parallel_for(job.out().numel() / n, 2 * n, [&](int64_t begin, int64_t end, int /*worker*/) {
-    body(job.tensor(0).data<float>() + begin * n, job.out().data<float>() + begin * n, end - begin);
+    body(input.data<float>() + begin * n, job.out().data<float>() + begin * n, end - begin);
   });
 }
 
-}  // namespace
+struct GroupNorm {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  int64_t groups = read.integer();
+  const Tensor* weight = read.optional_tensor();
+  const Tensor* bias = read.optional_tensor();
+  double eps = read.real();
+  ActivationArguments activation{read};
+};
 
-Status fused_group_norm(TunedJob& job) {
-  const Tensor& input = job.tensor(0);
+Status group_norm(TunedJob& job, const GroupNorm& args) {
+  const Tensor& input = args.input;
   RL_TRY(check_floats(job, "the input", input, channels_last(4)));
   const int64_t channels = input.size(1);
-  const int64_t groups = job.integer(1);
+  const int64_t groups = args.groups;
   RL_CHECK(groups > 0 && channels % groups == 0, "{} channels cannot be split into {} groups", channels, groups);
-  RL_ASSIGN(const float* weight, optional_vector(job, "the weight", 2, channels));
-  RL_ASSIGN(const float* bias, optional_vector(job, "the bias", 3, channels));
-  RL_ASSIGN(const compute::Activation activation, read_activation(job, 5));
+  RL_ASSIGN(const float* weight, optional_vector(job, "the weight", args.weight, channels));
+  RL_ASSIGN(const float* bias, optional_vector(job, "the bias", args.bias, channels));
+  RL_ASSIGN(const compute::Activation activation, read_activation(args.activation));
   RL_TRY(size_float_output(job, input.sizes(), channels_last(4)));
   RL_ASSIGN(const Tensor sums, job.temporary(DType::Float64, {2 * compute::kBatchNormParts, channels}, {0, 1}));
   RL_ASSIGN(const Tensor factors, job.temporary(DType::Float32, {3, channels}, {0, 1}));
@@ -43,30 +50,55 @@ Status fused_group_norm(TunedJob& job) {
   for (int64_t start = 0; start < input.numel(); start += pixels * channels) {
     compute::group_norm(
         {pixels, channels, input.data<float>() + start, weight, sums.data<double>(), factors.data<float>()}, groups,
-        bias, job.real(4), activation, job.out().data<float>() + start, *threads);
+        bias, args.eps, activation, job.out().data<float>() + start, *threads);
   }
   return {};
 }
 
-Status fused_layer_norm(TunedJob& job) {
-  RL_ASSIGN(const int64_t n, row_length(job));
-  RL_ASSIGN(const float* weight, optional_vector(job, "the weight", 1, n));
-  RL_ASSIGN(const float* bias, optional_vector(job, "the bias", 2, n));
-  const auto eps = static_cast<float>(job.real(3));
-  for_rows(job, n, [&](const float* x, float* out, int64_t rows) {
+struct LayerNorm {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  const Tensor* weight = read.optional_tensor();
+  const Tensor* bias = read.optional_tensor();
+  double eps = read.real();
+};
+
+Status layer_norm(TunedJob& job, const LayerNorm& args) {
+  RL_ASSIGN(const int64_t n, row_length(job, args.input));
+  RL_ASSIGN(const float* weight, optional_vector(job, "the weight", args.weight, n));
+  RL_ASSIGN(const float* bias, optional_vector(job, "the bias", args.bias, n));
+  const auto eps = static_cast<float>(args.eps);
+  for_rows(job, args.input, n, [&](const float* x, float* out, int64_t rows) {
     compute::layer_norm_rows(x, weight, bias, eps, out, rows, n);
   });
   return {};
 }
 
-Status fused_rms_norm(TunedJob& job) {
-  RL_ASSIGN(const int64_t n, row_length(job));
-  RL_ASSIGN(const float* weight, optional_vector(job, "the weight", 1, n));
-  const auto eps = static_cast<float>(job.real(2));
-  for_rows(job, n, [&](const float* x, float* out, int64_t rows) {
+struct RmsNorm {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  const Tensor* weight = read.optional_tensor();
+  double eps = read.real();
+};
+
+Status rms_norm(TunedJob& job, const RmsNorm& args) {
+  RL_ASSIGN(const int64_t n, row_length(job, args.input));
+  RL_ASSIGN(const float* weight, optional_vector(job, "the weight", args.weight, n));
+  const auto eps = static_cast<float>(args.eps);
+  for_rows(job, args.input, n, [&](const float* x, float* out, int64_t rows) {
     for (int64_t i = 0; i < rows * n; i += n) compute::rms_norm_row(x + i, weight, eps, out + i, n);
   });
   return {};
 }
+
+constexpr Operator kOps[] = {
+    fused_op<group_norm>("rushlight::group_norm.out"),
+    fused_op<layer_norm>("rushlight::layer_norm.out"),
+    fused_op<rms_norm>("rushlight::rms_norm.out"),
+};
+
+}  // namespace
+
+constexpr Span<const Operator> kFusedNormOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

@@ -2,8 +2,7 @@
 
 #include "runtime/compute/conv/convolution.h"
 #include "runtime/compute/quant/integer_gemm.h"
-#include "runtime/kernels/fused/fused.h"
-#include "runtime/kernels/fused/tables.h"
+#include "runtime/kernels/fused/layer.h"
 #include "runtime/kernels/fused/windows.h"
 #include "runtime/kernels/loops/strides.h"
 
@@ -30,11 +29,17 @@ Status check_array(const char* name, const Tensor& x, DType dtype, const Dims& s
   return {};
 }
 
-// From the panels, and the three arguments that start at `first`: scales, bits and group.
-Result<QuantizedWeights> read_weights(const TunedJob& job, const Tensor& panels, size_t first, const Matrices& sizes) {
-  const Tensor& scales = job.tensor(first);
-  const int64_t bits = job.integer(first + 1);
-  const int64_t group = job.integer(first + 2);
+struct WeightArguments {
+  Reader& read;
+  const Tensor& scales = read.tensor();
+  int64_t bits = read.integer();
+  int64_t group = read.integer();
+};
+
+Result<QuantizedWeights> read_weights(const Tensor& panels, const WeightArguments& args, const Matrices& sizes) {
+  const Tensor& scales = args.scales;
+  const int64_t bits = args.bits;
+  const int64_t group = args.group;
   RL_TRY(check_range("the sizes of the weight", {sizes.depth, sizes.columns}, 1));
   RL_CHECK(bits == 16 || bits == 8 || bits == 4, "weights have 16, 8 or 4 bits, got {}", bits);
   RL_CHECK(group > 0 && group % compute::kGroupUnit == 0 && group <= compute::longest_group(bits),
@@ -53,49 +58,67 @@ struct Layer : QuantizedLayer {
   bool computes_in_float = false;
 };
 
-// From argument 1, and the six before the epilogue: scales, bits, group, arithmetic, multipliers and zero point.
-Result<Layer> read_layer(const TunedJob& job, const Matrices& sizes) {
-  const size_t first = job.size() - 12;
+struct LayerArguments {
+  Reader& read;
+  WeightArguments weights{read};
+  std::string_view arithmetic = read.string();
+  const Tensor* multipliers = read.optional_tensor();
+  int64_t zero_point = read.integer();
+};
+
+Result<Layer> read_layer(const TunedJob& job, const Tensor& panels, const LayerArguments& args, const Matrices& sizes) {
   Layer layer;
-  RL_ASSIGN(layer.weights, read_weights(job, job.tensor(1), first, sizes));
-  const std::string_view arithmetic = job.string(first + 3);
+  RL_ASSIGN(layer.weights, read_weights(panels, args.weights, sizes));
+  const std::string_view arithmetic = args.arithmetic;
   RL_REQUIRE(arithmetic == "float" || arithmetic == "dynamic" || arithmetic == "static", NotSupported,
              "there is no arithmetic called '{}'", arithmetic);
   layer.computes_in_float = arithmetic == "float";
   if (arithmetic != "static") return layer;
-  RL_CHECK(layer.weights.bits <= 8 && job.has(first + 4), "static arithmetic needs at most 8 bits, and multipliers");
-  RL_TRY(check_range("the zero point", {job.integer(first + 5)}, -128, 127));
+  RL_CHECK(layer.weights.bits <= 8 && args.multipliers != nullptr,
+           "static arithmetic needs at most 8 bits, and multipliers");
+  RL_TRY(check_range("the zero point", {args.zero_point}, -128, 127));
   RL_ASSIGN(layer.calibration.multipliers,
-            optional_vector(job, "the multipliers", first + 4, sizes.count * sizes.depth));
-  layer.calibration.zero_point = static_cast<int>(job.integer(first + 5));
+            optional_vector(job, "the multipliers", args.multipliers, sizes.count * sizes.depth));
+  layer.calibration.zero_point = static_cast<int>(args.zero_point);
   return layer;
 }
 
 // Floats of `sizes`, made once at load by dequantize(panel, its weights, the floats) for each panel.
-Result<const float*> dequantized(TunedJob& job, const QuantizedWeights& weights, const Dims& sizes,
+Result<const float*> dequantized(TunedJob& job, const Tensor& source, const QuantizedWeights& weights,
+                                 const Dims& sizes,
                                  FunctionRef<void(int64_t, const QuantizedWeights&, float*)> dequantize) {
   RL_CHECK(!job.is_loading() || weights.panels == nullptr || weights.scales != nullptr,
            "the scales must be a constant");
-  const int64_t panels = job.tensor(1).size(0) * job.tensor(1).size(1);
-  RL_ASSIGN(const Tensor floats, job.derived(job.tensor(1), sizes, [&](const Job&, const Tensor& out) {
+  const int64_t panels = source.size(0) * source.size(1);
+  RL_ASSIGN(const Tensor floats, job.derived(source, sizes, [&](const Job&, const Tensor& out) {
     for (int64_t panel = 0; panel < panels; ++panel) dequantize(panel, weights.from_panel(panel), out.data<float>());
   }));
   return floats.data<const float>();
 }
 
-Result<const float*> float_panels(TunedJob& job, const QuantizedWeights& weights, const Matrices& sizes) {
-  return dequantized(job, weights, {sizes.count, sizes.panels(), sizes.depth, kPanel},
+Result<const float*> float_panels(TunedJob& job, const Tensor& source, const QuantizedWeights& weights,
+                                  const Matrices& sizes) {
+  return dequantized(job, source, weights, {sizes.count, sizes.panels(), sizes.depth, kPanel},
                      [&](int64_t panel, const QuantizedWeights& integers, float* out) {
                        compute::dequantize_panel(integers, kPanel, out + panel * sizes.depth * kPanel, kPanel);
                      });
 }
 
-Status quantized_linear(TunedJob& job) {
-  RL_ASSIGN(compute::Gemm product, read_linear(job));
+struct QuantizedLinear {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  const Tensor& panels = read.tensor();
+  int64_t features = read.integer();
+  LayerArguments layer{read};
+  EpilogueArguments epilogue{read};
+};
+
+Status quantized_linear(TunedJob& job, const QuantizedLinear& args) {
+  RL_ASSIGN(compute::Gemm product, read_linear(job, args.input, args.features, args.epilogue));
   const Matrices sizes{1, product.depth, product.columns};
-  RL_ASSIGN(const Layer layer, read_layer(job, sizes));
+  RL_ASSIGN(const Layer layer, read_layer(job, args.panels, args.layer, sizes));
   if (layer.computes_in_float) {
-    RL_ASSIGN(product.right_panels, float_panels(job, layer.weights, sizes));
+    RL_ASSIGN(product.right_panels, float_panels(job, args.panels, layer.weights, sizes));
   }
   RL_ASSIGN(const Workspace* threads, job.threads(compute::gemm_scratch(layer, product.rows)));
   if (job.is_shape_inference()) return {};
@@ -103,15 +126,24 @@ Status quantized_linear(TunedJob& job) {
   return {};
 }
 
-Status quantized_conv2d(TunedJob& job) {
-  RL_TRY(check_rank(job.tensor(1), 5, 5));
-  RL_ASSIGN(const Geometry geometry, read_convolution(job, job.tensor(1).size(0)));
+struct QuantizedConv2d {
+  Reader& read;
+  ConvolutionArguments convolution{read};
+  LayerArguments layer{read};
+  EpilogueArguments epilogue{read};
+};
+
+Status quantized_conv2d(TunedJob& job, const QuantizedConv2d& args) {
+  const Tensor& integers = args.convolution.panels;
+  RL_TRY(check_rank(integers, 5, 5));
+  RL_ASSIGN(const Geometry geometry, read_convolution(job, args.convolution, integers.size(0)));
   const Matrices sizes{geometry.groups, geometry.patch_size(), geometry.out_channels};
-  RL_ASSIGN(const Layer layer, read_layer(job, sizes));
-  RL_ASSIGN(const compute::Epilogue epilogue, read_epilogue(job, feature_sizes(geometry, 4), channels_last(4)));
-  const float* in = job.tensor(0).data<float>();
+  RL_ASSIGN(const Layer layer, read_layer(job, integers, args.layer, sizes));
+  RL_ASSIGN(const compute::Epilogue epilogue,
+            read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), channels_last(4)));
+  const float* in = args.convolution.input.data<float>();
   if (layer.computes_in_float) {
-    RL_ASSIGN(const float* panels, float_panels(job, layer.weights, sizes));
+    RL_ASSIGN(const float* panels, float_panels(job, integers, layer.weights, sizes));
     RL_ASSIGN(const Workspace* threads, job.threads(compute::convolution_scratch(geometry)));
     if (!job.is_shape_inference()) compute::convolve(geometry, in, panels, epilogue, job.out().data<float>(), *threads);
   } else {
@@ -121,40 +153,48 @@ Status quantized_conv2d(TunedJob& job) {
   return {};
 }
 
-Status quantized_depthwise_conv2d(TunedJob& job) {
-  const int64_t channels = job.integer(2);
-  RL_ASSIGN(const Geometry geometry, read_convolution(job, channels));
-  RL_CHECK(geometry.in_channels == 1, "expected {} channels, got {}", channels, job.tensor(0));
-  RL_ASSIGN(const Layer layer, read_layer(job, {1, geometry.taps(), channels}));
+Status quantized_depthwise_conv2d(TunedJob& job, const QuantizedConv2d& args) {
+  const Tensor& input = args.convolution.input;
+  const Tensor& panels = args.convolution.panels;
+  const int64_t channels = args.convolution.features;
+  RL_ASSIGN(const Geometry geometry, read_convolution(job, args.convolution, channels));
+  RL_CHECK(geometry.in_channels == 1, "expected {} channels, got {}", channels, input);
+  RL_ASSIGN(const Layer layer, read_layer(job, panels, args.layer, {1, geometry.taps(), channels}));
   RL_REQUIRE(layer.computes_in_float, NotSupported, "a depthwise convolution has only float arithmetic");
-  RL_ASSIGN(const compute::Epilogue epilogue, read_epilogue(job, feature_sizes(geometry, 4), channels_last(4)));
+  RL_ASSIGN(const compute::Epilogue epilogue,
+            read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), channels_last(4)));
   const auto dequantize = [&](int64_t panel, const QuantizedWeights& integers, float* out) {
     compute::dequantize_panel(integers, std::min(kPanel, channels - panel * kPanel), out + panel * kPanel, channels);
   };
-  RL_ASSIGN(const float* weights, dequantized(job, layer.weights, {geometry.taps(), channels}, dequantize));
+  RL_ASSIGN(const float* weights, dequantized(job, panels, layer.weights, {geometry.taps(), channels}, dequantize));
   RL_ASSIGN(const Workspace* threads, job.threads());
   if (job.is_shape_inference()) return {};
-  compute::convolve_depthwise(geometry, job.tensor(0).data<float>(), weights, epilogue, job.out().data<float>(),
-                              *threads);
+  compute::convolve_depthwise(geometry, input.data<float>(), weights, epilogue, job.out().data<float>(), *threads);
   return {};
 }
 
-Status quantized_embedding(TunedJob& job) {
-  const int64_t rows = job.integer(1);
-  const int64_t width = job.integer(2);
-  RL_ASSIGN(const QuantizedWeights weights, read_weights(job, job.tensor(0), 3, {1, width, rows}));
-  return look_up_rows(job, rows, width,
+struct QuantizedEmbedding {
+  Reader& read;
+  const Tensor& panels = read.tensor();
+  int64_t rows = read.integer();
+  int64_t width = read.integer();
+  WeightArguments weights{read};
+  const Tensor& indices = read.tensor();
+};
+
+Status quantized_embedding(TunedJob& job, const QuantizedEmbedding& args) {
+  RL_ASSIGN(const QuantizedWeights weights, read_weights(args.panels, args.weights, {1, args.width, args.rows}));
+  return look_up_rows(job, args.indices, args.rows, args.width,
                       [&](int64_t row, float* out) { compute::dequantize_column(weights, row, out); });
 }
 
 constexpr DTypeSet kDTypes = {DType::Float32, DType::Int16, DType::UInt8, DType::BFloat16};
 
 constexpr Operator kOps[] = {
-    tuned_op<quantized_linear>("rushlight::quantized_linear.out", "TTnTnnsT?nT?T?snnO", kDTypes),
-    tuned_op<quantized_conv2d>("rushlight::quantized_conv2d.out", "TTnDDDDTnnsT?nT?T?snnO", kDTypes),
-    tuned_op<quantized_depthwise_conv2d>("rushlight::quantized_depthwise_conv2d.out", "TTnDDDDTnnsT?nT?T?snnO",
-                                         kDTypes),
-    tuned_op<quantized_embedding>("rushlight::quantized_embedding.out", "TnnTnnTO", kDTypes),
+    fused_op<quantized_linear>("rushlight::quantized_linear.out", kDTypes),
+    fused_op<quantized_conv2d>("rushlight::quantized_conv2d.out", kDTypes),
+    fused_op<quantized_depthwise_conv2d>("rushlight::quantized_depthwise_conv2d.out", kDTypes),
+    fused_op<quantized_embedding>("rushlight::quantized_embedding.out", kDTypes),
 };
 
 }  // namespace

@@ -6,7 +6,11 @@
 // constant-initialized.
 namespace rushlight::kernels {
 
-extern const Span<const Operator> kFusedOps;           // The rushlight:: operators that the native backend emits.
+// The rushlight:: operators that the native backend emits.
+extern const Span<const Operator> kAttentionOps;
+extern const Span<const Operator> kFusedImageOps;
+extern const Span<const Operator> kFusedLinearOps;
+extern const Span<const Operator> kFusedNormOps;
 extern const Span<const Operator> kQuantizedLayerOps;  // Those whose weights are integers.
 extern const Span<const Operator> kMatmulOps;          // ATen's mm, addmm and bmm.
 extern const Span<const Operator> kConvolutionOps;     // ATen's convolution and its gradient.

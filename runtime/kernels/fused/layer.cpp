@@ -1,10 +1,8 @@
-#include "runtime/kernels/fused/fused.h"
+#include "runtime/kernels/fused/layer.h"
 
 #include <cmath>
 
 #include "runtime/compute/gemm/microkernel.h"
-#include "runtime/kernels/fused/tables.h"
-#include "runtime/kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -26,24 +24,7 @@ constexpr std::pair<std::string_view, Activation::Kind> kActivations[] = {
     {"hardsigmoid", Activation::Kind::Hardsigmoid},
 };
 
-constexpr Operator kOps[] = {
-    tuned_op<fused_linear>("rushlight::linear.out", "TTnT?T?snnO"),
-    tuned_op<fused_embedding>("rushlight::embedding.out", "TnTO"),
-    tuned_op<fused_conv2d>("rushlight::conv2d.out", "TTnDDDDT?T?snnO"),
-    tuned_op<fused_depthwise_conv2d>("rushlight::depthwise_conv2d.out", "TTDDDT?T?snnO"),
-    tuned_op<fused_separable_conv2d>("rushlight::separable_conv2d.out", "TT?T?snnTDDT?snnT?nT?T?snnO"),
-    tuned_op<fused_max_pool2d>("rushlight::max_pool2d.out", "TDDDDnO"),
-    tuned_op<fused_spatial_mean>("rushlight::spatial_mean.out", "TO"),
-    tuned_op<fused_channel_affine>("rushlight::channel_affine.out", "TTTsnnO"),
-    tuned_op<fused_group_norm>("rushlight::group_norm.out", "TnT?T?nsnnO"),
-    tuned_op<fused_attention>("rushlight::attention.out", "TTTT?nnnnO"),
-    tuned_op<fused_layer_norm>("rushlight::layer_norm.out", "TT?T?nO"),
-    tuned_op<fused_rms_norm>("rushlight::rms_norm.out", "TT?nO"),
-};
-
 }  // namespace
-
-constexpr Span<const Operator> kFusedOps = selected<kOps>();
 
 Status check_floats(const TunedJob& job, const char* name, const Tensor& x, const Dims& dim_order) {
   RL_CHECK(x.dtype() == DType::Float32 && x.rank() == dim_order.size(), "{} must be float32 with {} dimensions, got {}",
@@ -51,12 +32,11 @@ Status check_floats(const TunedJob& job, const char* name, const Tensor& x, cons
   return job.check_layout(name, x, dim_order);
 }
 
-Result<const float*> optional_vector(const TunedJob& job, const char* name, size_t argument, int64_t size) {
-  if (!job.has(argument)) return static_cast<const float*>(nullptr);
-  const Tensor& vector = job.tensor(argument);
-  RL_TRY(check_floats(job, name, vector, {0}));
-  RL_CHECK(vector.numel() == size, "{} needs {} elements, got {}", name, size, vector);
-  return vector.data<const float>();
+Result<const float*> optional_vector(const TunedJob& job, const char* name, const Tensor* vector, int64_t size) {
+  if (vector == nullptr) return static_cast<const float*>(nullptr);
+  RL_TRY(check_floats(job, name, *vector, {0}));
+  RL_CHECK(vector->numel() == size, "{} needs {} elements, got {}", name, size, *vector);
+  return vector->data<const float>();
 }
 
 Status check_panels(const TunedJob& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns) {
@@ -71,28 +51,28 @@ Status size_float_output(const TunedJob& job, const Dims& sizes, const Dims& dim
   return job.check_layout("the output", job.out(), dim_order);
 }
 
-Result<Activation> read_activation(const Call& call, size_t first) {
-  const auto alpha = static_cast<float>(call.real(first + 1));
-  const auto beta = static_cast<float>(call.real(first + 2));
+Result<Activation> read_activation(const ActivationArguments& args) {
+  const auto alpha = static_cast<float>(args.alpha);
+  const auto beta = static_cast<float>(args.beta);
   RL_CHECK(!std::isnan(alpha) && !std::isnan(beta), "an activation's parameters cannot be NaN");
   for (const auto& [name, kind] : kActivations) {
-    if (name == call.string(first)) return Activation{kind, alpha, beta};
+    if (name == args.name) return Activation{kind, alpha, beta};
   }
-  return fail(Error::NotSupported, "there is no activation called '{}'", call.string(first));
+  return fail(Error::NotSupported, "there is no activation called '{}'", args.name);
 }
 
-Result<compute::Epilogue> read_epilogue(const TunedJob& job, const Dims& sizes, const Dims& dim_order) {
-  const size_t first = job.size() - 6;
+Result<compute::Epilogue> read_epilogue(const TunedJob& job, const EpilogueArguments& args, const Dims& sizes,
+                                        const Dims& dim_order) {
   RL_TRY(size_float_output(job, sizes, dim_order));
   compute::Epilogue epilogue;
-  RL_ASSIGN(epilogue.bias, optional_vector(job, "the bias", first, sizes[dim_order.back()]));
-  if (const Tensor* residual = job.optional_tensor(first + 1)) {
+  RL_ASSIGN(epilogue.bias, optional_vector(job, "the bias", args.bias, sizes[dim_order.back()]));
+  if (const Tensor* residual = args.residual) {
     RL_TRY(check_floats(job, "the residual", *residual, dim_order));
     RL_CHECK(job.is_loading() || residual->sizes() == sizes, "expected a residual of sizes {}, got {}", sizes,
              *residual);
     epilogue.residual = residual->data<float>();
   }
-  RL_ASSIGN(epilogue.activation, read_activation(job, first + 2));
+  RL_ASSIGN(epilogue.activation, read_activation(args.activation));
   return epilogue;
 }
 

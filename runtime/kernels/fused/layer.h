@@ -1,0 +1,60 @@
+#pragma once
+
+#include "runtime/compute/conv/geometry.h"
+#include "runtime/compute/gemm/gemm.h"
+#include "runtime/compute/vecmath/activation.h"
+#include "runtime/kernels/fused/arguments.h"
+#include "runtime/kernels/fused/tables.h"
+#include "runtime/kernels/selection.h"
+
+// What the kernels of the rushlight:: operators share. exir/backends/native/operators.py says what each computes.
+namespace rushlight::kernels {
+
+struct ActivationArguments {
+  Reader& read;
+  std::string_view name = read.string();
+  double alpha = read.real();
+  double beta = read.real();
+};
+
+struct EpilogueArguments {
+  Reader& read;
+  const Tensor* bias = read.optional_tensor();
+  const Tensor* residual = read.optional_tensor();
+  ActivationArguments activation{read};
+};
+
+// How a float or a quantized convolution starts.
+struct ConvolutionArguments {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  const Tensor& panels = read.tensor();
+  int64_t features = read.integer();
+  Ints kernel = read.ints();
+  Ints stride = read.ints();
+  Ints padding = read.ints();
+  Ints dilation = read.ints();
+};
+
+// Checks that `x` is float32, and dense in that order.
+Status check_floats(const TunedJob& job, const char* name, const Tensor& x, const Dims& dim_order);
+// The elements of an argument that is None or `size` contiguous floats.
+Result<const float*> optional_vector(const TunedJob& job, const char* name, const Tensor* vector, int64_t size);
+// Checks that `weight` holds `groups` matrices of [depth, columns] as panels.
+Status check_panels(const TunedJob& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns);
+Status size_float_output(const TunedJob& job, const Dims& sizes, const Dims& dim_order);
+
+// All of a linear layer but its weight. Sizes the output.
+Result<compute::Gemm> read_linear(const TunedJob& job, const Tensor& input, int64_t features,
+                                  const EpilogueArguments& epilogue);
+Result<compute::Geometry> read_convolution(const TunedJob& job, const ConvolutionArguments& args, int64_t groups);
+// Sizes the output of an embedding, and calls fetch(row, out) for each index.
+Status look_up_rows(TunedJob& job, const Tensor& indices, int64_t rows, int64_t width,
+                    FunctionRef<void(int64_t, float*)> fetch);
+
+Result<compute::Activation> read_activation(const ActivationArguments& args);
+// Also sizes the output. The channels are the last axis of `dim_order`.
+Result<compute::Epilogue> read_epilogue(const TunedJob& job, const EpilogueArguments& args, const Dims& sizes,
+                                        const Dims& dim_order);
+
+}  // namespace rushlight::kernels
