@@ -21,15 +21,12 @@ from rushlight.exir.ir.nodes import (
     tensor_type,
 )
 from rushlight.exir.quantize import operators
+from rushlight.exir.quantize.formats import FORMATS, round_groups
 from rushlight.exir.quantize.options import MODES
-from rushlight.exir.quantize.packing import pack_integers, pack_scales
 from rushlight.exir.quantize.quantizer import Layer, Quantizer
-from rushlight.exir.quantize.rounding import round_groups
 from rushlight.exir.quantize.static import fix_ranges
 
 _BITS = {"int16": 16, "int8": 8, "int8-static": 8, "int4": 4}
-# In 8 bits, groups of 128 would cost a small language model 1.6% of its perplexity, because of outliers.
-_GROUPS = {16: 128, 8: 64, 4: 32}
 # Fixed ranges need no groups, but this keeps a sum within int32 at any depth.
 _STATIC_GROUP = 16384
 _LAYERS = {
@@ -43,10 +40,9 @@ _EPILOGUE_LENGTH = 5
 # Timed on a Zen 5. With fewer features or channels than this, rounding the input costs more than integers save.
 _FEWEST_FEATURES = 40
 _FEWEST_CHANNELS = 32
-# Winograd's convolution in float32 is quicker than a direct one in integers, unless the image is smaller than this
+# Winograd's convolution in float32 is quicker than a direct one in integers, unless the image is smaller than this,
+# or there are features enough to share the cost of rounding each patch.
 _WINOGRAD_PIXELS = 100
-# or there are this many features to share the cost of rounding each patch.
-_WINOGRAD_FEATURES = {16: math.inf, 8: 192, 4: 256}
 # With fixed ranges rounding is cheap, but each row still needs this many multiply-adds to pay for it.
 _SMALLEST_STATIC_WEIGHT = 1024
 
@@ -82,9 +78,10 @@ class _Weights:
 
     @staticmethod
     def of(matrix: Tensor, bits: int, groups: int) -> "_Weights":
-        whole, scales = round_groups(matrix, bits, matrix.shape[1] if bits == 8 else _GROUPS[bits])
+        layout = FORMATS[bits]
+        whole, scales = round_groups(matrix, bits, layout.group if layout.has_group_scales else matrix.shape[1])
         sums = whole.sum(1, dtype=torch.float64) * scales[:, 0]
-        return _Weights(pack_integers(whole, bits, groups), pack_scales(scales, bits, groups), sums)
+        return _Weights(layout.pack(whole, groups), layout.pack_scales(scales, groups), sums)
 
     def insert(self, layer: Layer) -> list[fx.Node]:
         return [insert_constant(layer.node, tensor, layer.weight.meta["name"]) for tensor in (self.panels, self.scales)]
@@ -96,7 +93,7 @@ def _rewrite_embedding(layer: Layer) -> fx.Node:
     rows = node.args[1] if node.target is floats.embedding else tensor_type(layer.weight).shape[0]
     sizes = rows, tensor_type(node).shape[-1]
     indices = named_args(node)["indices"]
-    return rewrite(node, operators.quantized_embedding, panels, *sizes, scales, bits, _GROUPS[bits], indices)
+    return rewrite(node, operators.quantized_embedding, panels, *sizes, scales, bits, FORMATS[bits].group, indices)
 
 
 def _rewrite_product(layer: Layer) -> fx.Node:
@@ -121,7 +118,7 @@ def _rewrite_product(layer: Layer) -> fx.Node:
         inputs = [_STATIC_GROUP, arithmetic, insert_constant(node, fixed.multipliers, name), fixed.zero_point]
     else:
         weights = _plain_weights(layer, bits, groups)
-        inputs = [_GROUPS[bits], arithmetic, None, 0]
+        inputs = [FORMATS[bits].group, arithmetic, None, 0]
 
     panels, scales = weights.insert(layer)
     meta = node.meta
@@ -170,7 +167,7 @@ def _arithmetic(layer: Layer, bits: int) -> str:
         return "static" if pays else "float"
     if features < _FEWEST_FEATURES or depth // taps < _FEWEST_CHANNELS:
         return "float"
-    return "float" if features < _WINOGRAD_FEATURES[bits] and _suits_winograd(node) else "dynamic"
+    return "float" if features < FORMATS[bits].winograd_features and _suits_winograd(node) else "dynamic"
 
 
 def _suits_winograd(node: fx.Node) -> bool:

@@ -2,9 +2,9 @@
 
 A layer takes and gives float32, and has the arguments of its float twin, with these before the epilogue:
 
-    scales, bits   of the weights, which are packed as packing.py says
+    scales, bits   of the weights, which are packed as formats.py says
     group          how many consecutive terms share a scale
-    arithmetic     "dynamic": each group of an input row is rounded, to 16 bits if the weights are and otherwise to 8
+    arithmetic     "dynamic": each group of an input row is rounded, to as many bits as the format says
                    "static": the input is rounded with `multipliers` and `zero_point`, and those integers are summed
                    "float": the input stays as it is
 """
@@ -17,8 +17,8 @@ from torch import Tensor
 
 from rushlight.exir.backends.native import operators as floats
 from rushlight.exir.backends.native.panels import unpack_panels
-from rushlight.exir.quantize.packing import unpack_integers
-from rushlight.exir.quantize.rounding import round_calibrated, round_groups, scaled
+from rushlight.exir.quantize.formats import FORMATS, round_groups
+from rushlight.exir.quantize.rounding import round_calibrated, scaled
 
 _WEIGHTS = "Tensor scales, int bits, int group"
 _LAYER = f"{_WEIGHTS}, str arithmetic, Tensor? multipliers, int zero_point, {floats.EPILOGUE}"
@@ -26,7 +26,7 @@ _CONVOLUTION = f"Tensor input, Tensor panels, int features, int[] kernel, {float
 
 
 def _dequantized(panels: Tensor, features: int, depth: int, scales: Tensor, bits: int, group: int) -> Tensor:
-    whole = unpack_integers(panels, bits, features, depth)
+    whole = FORMATS[bits].unpack(panels, features, depth)
     return scaled(whole, unpack_panels(scales, features).float(), group)
 
 
@@ -36,7 +36,7 @@ def _multiply(rows: Tensor, panels: Tensor, features: int, arguments: tuple[Any,
     groups, depth = rows.shape[-2:]
     weight = _dequantized(panels, features, depth, scales, bits, group).to(rows.dtype).view(groups, -1, depth)
     if arithmetic == "dynamic":
-        rows = scaled(*round_groups(rows.float(), max(bits, 8), group), group).to(rows.dtype)
+        rows = scaled(*round_groups(rows.float(), FORMATS[bits].activation_bits, group), group).to(rows.dtype)
     elif arithmetic == "static":
         rows = round_calibrated(rows.float(), multipliers.float().view(groups, depth), zero_point).to(rows.dtype)
     sums = (rows.reshape(-1, groups, depth).transpose(0, 1) @ weight.mT).transpose(0, 1)

@@ -5,7 +5,6 @@ rounded the other way would be a whole level off.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # Two groups with no greater norm have a dot product that fits int32, even after rounding.
@@ -20,17 +19,23 @@ _EXTREME_LEVELS = (-8.0, -7.0, -7.33, -7.67, -8.33, -8.67, -9.0, -9.5)
 _SEARCHED_AT_ONCE = 32_000
 
 
-def round_groups(x: Tensor, bits: int, group: int) -> tuple[Tensor, Tensor]:
-    """Symmetrically, along the last axis of a float32 tensor. Gives whole numbers as floats, and each group's scale."""
-    groups = F.pad(x, [0, -x.shape[-1] % group]).unflatten(-1, [-1, group])
-    if bits == 4:
-        chunks = groups.flatten(0, -2).split(_SEARCHED_AT_ONCE // group)
-        scales = torch.cat([_best_narrow_scales(chunk) for chunk in chunks]).view(*groups.shape[:-1], 1)
-        whole = (groups / scales).round_().clamp_(-8, 7)
-    else:
-        scales = _scales(groups.abs(), bits)
-        whole = (groups * scales.reciprocal()).round_()
-    return whole.flatten(-2)[..., : x.shape[-1]], scales.squeeze(-1)
+def to_int4(groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Each of these three rounds symmetrically along the last axis, and gives whole numbers as floats, and scales."""
+    chunks = groups.flatten(0, -2).split(_SEARCHED_AT_ONCE // groups.shape[-1])
+    scales = torch.cat([_best_narrow_scales(chunk) for chunk in chunks]).view(*groups.shape[:-1], 1)
+    return (groups / scales).round_().clamp_(-8, 7), scales
+
+
+def to_int8(groups: Tensor) -> tuple[Tensor, Tensor]:
+    return _divided(groups, _largest(groups), torch.tensor(1 / 127, dtype=torch.float32))
+
+
+def to_int16(groups: Tensor) -> tuple[Tensor, Tensor]:
+    largest = _largest(groups)
+    levels = (groups.abs() * (largest.reciprocal() * _NORM_LEVELS)).ceil_()
+    # PyTorch's float32 square root may be off in the last bit.
+    norm = levels.square_().sum(-1, keepdim=True).double().sqrt().float()
+    return _divided(groups, largest, (norm * (1 / (_NORM_LEVELS * _LARGEST_NORM))).clamp(min=1 / 32767))
 
 
 def scaled(whole: Tensor, scales: Tensor, group: int) -> Tensor:
@@ -43,15 +48,13 @@ def round_calibrated(x: Tensor, multipliers: Tensor, zero_point: int) -> Tensor:
     return torch.where(x.isfinite(), ((x * multipliers).round() + zero_point).clamp(-128, 127), torch.nan)
 
 
-def _scales(magnitudes: Tensor, bits: int) -> Tensor:
-    largest = magnitudes.amax(-1, keepdim=True).clamp(min=_LEAST_MAGNITUDE)
-    share = torch.tensor(1 / (2 ** (bits - 1) - 1), dtype=torch.float32)
-    if bits == 16:
-        levels = (magnitudes * (largest.reciprocal() * _NORM_LEVELS)).ceil_()
-        # PyTorch's float32 square root may be off in the last bit.
-        norm = levels.square_().sum(-1, keepdim=True).double().sqrt().float()
-        share = torch.maximum(norm * (1 / (_NORM_LEVELS * _LARGEST_NORM)), share)
-    return torch.where(largest.isfinite(), largest * share, torch.nan)
+def _largest(groups: Tensor) -> Tensor:
+    return groups.abs().amax(-1, keepdim=True).clamp(min=_LEAST_MAGNITUDE)
+
+
+def _divided(groups: Tensor, largest: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+    scales = torch.where(largest.isfinite(), largest * share, torch.nan)
+    return (groups * scales.reciprocal()).round_(), scales
 
 
 def _best_narrow_scales(groups: Tensor) -> Tensor:

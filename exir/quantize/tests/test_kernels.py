@@ -5,8 +5,8 @@ import torch
 
 import rushlight
 from rushlight.exir.quantize import operators
-from rushlight.exir.quantize.packing import pack_integers, pack_scales, unpack_integers
-from rushlight.exir.quantize.rounding import round_groups, scaled
+from rushlight.exir.quantize.formats import FORMATS, round_groups
+from rushlight.exir.quantize.rounding import scaled
 from rushlight.runtime import ops
 
 GROUPS = {16: 128, 8: 64, 4: 32}
@@ -20,7 +20,7 @@ def heavy_tailed(*shape):
 
 def packed(weight, bits):
     whole, scales = round_groups(weight, bits, weight.shape[1] if bits == 8 else GROUPS[bits])
-    return pack_integers(whole, bits), pack_scales(scales, bits)
+    return FORMATS[bits].pack(whole), FORMATS[bits].pack_scales(scales)
 
 
 def linear_arguments(x, weight, bits):
@@ -35,7 +35,7 @@ def call_linear(arguments):
 @every_width
 def test_packing_loses_nothing(bits):
     whole, _ = round_groups(heavy_tailed(42, 77), bits, GROUPS[bits])
-    assert torch.equal(unpack_integers(pack_integers(whole, bits, groups=2), bits, 42, 77).float(), whole)
+    assert torch.equal(FORMATS[bits].unpack(FORMATS[bits].pack(whole, groups=2), 42, 77).float(), whole)
 
 
 @pytest.mark.parametrize("magnitude", [1e-30, 1, 3e38])
@@ -71,7 +71,7 @@ def test_the_kernel_rounds_every_activation_as_the_reference_does(bits):
         (1, torch.zeros(1, 2, 9, 16, 4, dtype=torch.uint8), "expected the panels as"),
         (2, 33, "expected the panels as"),
         (3, torch.zeros(1, 2, 2, 16), "expected the scales as"),
-        (4, 5, "16, 8 or 4 bits"),
+        (4, 5, "no format of weights with 5 bits"),
         (5, 48, "a multiple of 32"),
         (5, 1 << 20, "up to 16384"),
         (6, "fuzzy", "no arithmetic called 'fuzzy'"),

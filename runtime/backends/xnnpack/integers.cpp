@@ -13,6 +13,10 @@ namespace {
 using compute::divide_up;
 using compute::kPanel;
 using compute::QuantizedWeights;
+using compute::WeightFormat;
+
+constexpr const WeightFormat& kNarrow = *compute::weight_format(4);
+constexpr const WeightFormat& kBytes = *compute::weight_format(8);
 
 // Whether each of the filter's scales covers a feature, or for QBINT4 a group of a feature's weights that kernels take.
 bool has_scales_of_features(const Operand& filter, const Block& matrix, int64_t groups) {
@@ -20,15 +24,17 @@ bool has_scales_of_features(const Operand& filter, const Block& matrix, int64_t 
   if (filter.datatype == Datatype::QINT8) return scales.zero_point == 0;
   if (filter.datatype == Datatype::QBINT4) {
     return scales.table_is_bfloat16 && matrix.row_stride == 1 && scales.run % compute::kGroupUnit == 0 &&
-           scales.run <= compute::longest_group(4);
+           scales.run <= kNarrow.longest_group;
   }
   return (filter.datatype == Datatype::QCINT8 || filter.datatype == Datatype::QCINT4) &&
          scales.run == matrix.column_stride && scales.count == groups * matrix.columns;
 }
 
 // Writes one feature's weights, which start at element `first`, to its place in a panel. Returns their real sum.
+template <int Bits>
 double pack_feature(const Operand& filter, int64_t first, int64_t stride, const QuantizedWeights& layout,
-                    uint8_t* steps, std::byte* scales) {
+                    uint32_t* words, std::byte* scales) {
+  constexpr WeightFormat kFormat = *compute::weight_format(Bits);
   double sum = 0;
   for (int64_t group = 0; group < layout.groups(); ++group) {
     const int64_t begin = group * layout.group;
@@ -37,11 +43,10 @@ double pack_feature(const Operand& filter, int64_t first, int64_t stride, const 
       const auto weight = static_cast<int>(filter.constant->stored(first + k * stride));
       group_sum += weight;
       // The place holds a weight of zero.
-      uint8_t& byte = steps[(layout.bits == 8 ? k / 4 : k / 8) * QuantizedWeights::kStepBytes + k % 4];
-      byte = static_cast<uint8_t>(byte + weight * (layout.bits == 4 && k % 8 >= 4 ? 16 : 1));
+      words[k / kFormat.per_word() * kPanel] += static_cast<uint32_t>(weight) << kFormat.shift(k % kFormat.per_word());
     }
     const float scale = filter.scales.at(first + begin * stride);
-    if (layout.bits == 8) {
+    if (kFormat.scale == DType::Float32) {
       *reinterpret_cast<float*>(scales) = scale;
     } else {
       *reinterpret_cast<kernels::BFloat16*>(scales + group * layout.scale_row_bytes()) = kernels::BFloat16(scale);
@@ -72,25 +77,27 @@ Result<Expander::IntegerFilter> Expander::integer_filter(const Operand& filter, 
   Forms& forms = forms_of(filter);
   if (forms.recipe == recipe) return forms.integers;
   const bool is_narrow = filter.datatype == Datatype::QBINT4;
-  const QuantizedWeights layout{is_narrow ? 4 : 8, matrix.rows,
-                                is_narrow ? filter.scales.run : compute::longest_group(8)};
+  const WeightFormat& format = is_narrow ? kNarrow : kBytes;
+  const QuantizedWeights layout{&format, matrix.rows, is_narrow ? filter.scales.run : format.longest_group};
   const int64_t panels = divide_up(matrix.columns, kPanel);
-  IntegerFilter packed{layout.bits, layout.group};
-  RL_ASSIGN(packed.panels, new_constant(DType::UInt8, {groups, panels, layout.steps(), kPanel, 4}));
-  RL_ASSIGN(packed.scales,
-            new_constant(is_narrow ? DType::BFloat16 : DType::Float32, {groups, panels, layout.scale_rows(), kPanel}));
+  IntegerFilter packed{format.bits, layout.group};
+  RL_ASSIGN(packed.panels, new_constant(format.stored, {groups, panels, layout.steps(), kPanel, 4}));
+  RL_ASSIGN(packed.scales, new_constant(format.scale, {groups, panels, layout.scale_rows(), kPanel}));
   RL_ASSIGN(packed.sums, new_constant(DType::Float32, {groups * matrix.columns}));
   if (reads_weights_) {
     const Tensor& steps = packed.panels->tensor;
-    std::memset(steps.data(), is_narrow ? 0x88 : 0x80, steps.nbytes());
+    uint32_t zeros = 0;
+    for (int i = 0; i < format.per_word(); ++i) zeros |= format.encode(0, i);
+    std::fill_n(steps.data<uint32_t>(), steps.nbytes() / 4, zeros);
+    const auto pack = is_narrow ? pack_feature<kNarrow.bits> : pack_feature<kBytes.bits>;
     for (int64_t feature = 0; feature < groups * matrix.columns; ++feature) {
       const int64_t column = feature % matrix.columns;
       const int64_t panel = feature / matrix.columns * panels + column / kPanel;
       const int64_t lane = column % kPanel;
       packed.sums->tensor.data<float>()[feature] = static_cast<float>(
-          pack_feature(filter, feature * matrix.column_stride, matrix.row_stride, layout,
-                       steps.data<uint8_t>() + panel * layout.panel_bytes() + lane * 4,
-                       packed.scales->tensor.data() + panel * layout.panel_scale_bytes() + lane * (is_narrow ? 2 : 4)));
+          pack(filter, feature * matrix.column_stride, matrix.row_stride, layout,
+               steps.data<uint32_t>() + panel * layout.steps() * kPanel + lane,
+               packed.scales->tensor.data() + panel * layout.panel_scale_bytes() + lane * format.scale_bytes()));
     }
     program_.release(filter.constant->bytes());
   }

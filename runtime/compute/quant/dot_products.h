@@ -57,10 +57,11 @@ HWY_INLINE Ints add_small_products(Ints sum, Ints unsigned_bytes, Ints signed_by
 
 // A step of weights has kParts parts, each of which meets four bytes of activations, copied to every lane. `weights`
 // takes out one part, still unsigned if kNeedsOffset. kRegistersSpared are not available for sums.
+template <int Bits, bool Dot>
+struct Step;
 
 template <bool Dot>
-struct Int16Step {
-  static constexpr int kBits = 16;
+struct Step<16, Dot> {
   static constexpr int kParts = 1;
   static constexpr bool kNeedsOffset = false;
   static constexpr bool kDot = Dot && HWY_ARCH_X86;
@@ -77,8 +78,7 @@ struct Int16Step {
 };
 
 template <bool Dot>
-struct Int8Step {
-  static constexpr int kBits = 8;
+struct Step<8, Dot> {
   static constexpr int kParts = 1;
   static constexpr bool kNeedsOffset = Dot && HWY_ARCH_X86;
   static constexpr int kRegistersSpared = Dot ? 2 : 5;
@@ -99,8 +99,7 @@ struct Int8Step {
 };
 
 template <bool Dot>
-struct Int4Step {
-  static constexpr int kBits = 4;
+struct Step<4, Dot> {
   static constexpr int kParts = 2;
   static constexpr bool kNeedsOffset = true;
   static constexpr int kRegistersSpared = Dot ? 2 : 4;

@@ -23,7 +23,8 @@ constexpr double kIntegerMultiplyAdds = 3;
 struct Layout {
   Layout(const QuantizedWeights& weights, int64_t all_rows)
       // An odd number of cache lines, so that rows do not compete for one set of the cache.
-      : row_words(round_up(weights.steps() * (weights.bits == 4 ? 2 : 1), kPanel) | kPanel),
+      : row_words(round_up(weights.steps() * weights.step_depth() * weights.format->activation_bytes / 4, kPanel) |
+                  kPanel),
         rows(std::clamp<int64_t>(std::min(all_rows, kBlockBytes / 4 / row_words), 1, kBlockRows)),
         gathered_stride(round_up(weights.depth, kPanel)),
         gathered_rows(std::clamp<int64_t>(kGatheredFloats / gathered_stride, 1, rows)),

@@ -42,9 +42,9 @@ HWY_INLINE Ints splat_word(const std::byte* from) {
   return hn::Set(kIntTag, word);
 }
 
-template <int Bits>
+template <DType Scale>
 HWY_INLINE Vector load_scales(const std::byte* from) {
-  if constexpr (Bits != 4) return load(reinterpret_cast<const float*>(from));
+  if constexpr (Scale == DType::Float32) return load(reinterpret_cast<const float*>(from));
   const auto halves = hn::LoadU(hn::Rebind<uint16_t, Floats>(), reinterpret_cast<const uint16_t*>(from));
   return hn::BitCast(kFloatTag, hn::ShiftLeft<16>(hn::PromoteTo(kIntTag, halves)));
 }
@@ -54,10 +54,11 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size) {
   return v * kLanes / kPanel * panel_stride + v * kLanes % kPanel * size;
 }
 
-template <class Step, int Rows, int Vectors>
+template <size_t Format, class Step, int Rows, int Vectors>
 void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   HWY_ASSUME(0 <= vector && vector < kStripPanels * kPanel);
-  constexpr int64_t kScaleSize = Step::kBits == 4 ? 2 : 4;
+  constexpr WeightFormat kFormat = kWeightFormats[Format];
+  constexpr int64_t kScaleSize = kFormat.scale_bytes();
   const IntegerStrip& strip = pass.strip;
   const int64_t column = vector * kLanes;
   const int64_t left_stride = strip.left.stride;
@@ -105,7 +106,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
     RL_UNROLL for (int v = 0; v < Vectors; ++v) {
       const std::byte* scales = right_scales + place_of(v, pass.panel_scale_bytes, kScaleSize);
       if constexpr (Rows <= 3) __builtin_prefetch(scales + pass.to_upcoming_scales, 0, 2);
-      const Vector scale = load_scales<Step::kBits>(scales);
+      const Vector scale = load_scales<kFormat.scale>(scales);
       RL_UNROLL for (int r = 0; r < Rows; ++r) {
         const Vector product = hn::Mul(hn::ConvertTo(kFloatTag, sums[r][v]), scale);
         totals[r][v] = hn::MulAdd(product, splat(left_scales[r].scale), load(waiting[r][v]));
@@ -120,7 +121,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
       RL_UNROLL for (int v = 0; v < Vectors; ++v) store(totals[r][v], waiting[r][v]);
     }
     left_scales += strip.left.scale_stride;
-    if constexpr (Step::kBits != 8) right_scales += kPanel * kScaleSize;
+    if constexpr (kFormat.has_group_scales) right_scales += kPanel * kScaleSize;
   }
 }
 
@@ -135,28 +136,31 @@ struct Tiles {
   std::array<Function, size_t{kMostRows} * kMostVectors> functions;
 };
 
-template <class Step, int Rows, int Vectors, int... I>
+template <size_t Format, class Step, int Rows, int Vectors, int... I>
 constexpr Tiles list_tiles(std::integer_sequence<int, I...> /*entries*/) {
-  return {Rows, Vectors, {multiply_tile<Step, I % Rows + 1, I / Rows + 1>...}};
+  return {Rows, Vectors, {multiply_tile<Format, Step, I % Rows + 1, I / Rows + 1>...}};
 }
 
-template <template <bool> class Kind, bool Dot>
+template <size_t Format, bool Dot>
 constexpr Tiles tiles_for() {
-  using Step = Kind<Dot && kMayHaveDot>;
+  using Kind = Step<kWeightFormats[Format].bits, Dot && kMayHaveDot>;
   // Without a dot product there is arithmetic enough to hide the loads of a narrow tile.
   constexpr int kVectors = Dot && kMayHaveDot ? Tiles::kMostVectors : 2;
-  constexpr int kRows = HWY_MIN((kRegisters - Step::kRegistersSpared) / kVectors - 1, Tiles::kMostRows);
-  return list_tiles<Step, kRows, kVectors>(std::make_integer_sequence<int, kRows * kVectors>());
+  constexpr int kRows = HWY_MIN((kRegisters - Kind::kRegistersSpared) / kVectors - 1, Tiles::kMostRows);
+  return list_tiles<Format, Kind, kRows, kVectors>(std::make_integer_sequence<int, kRows * kVectors>());
 }
 
-constexpr Tiles kTiles[2][3] = {
-    {tiles_for<Int4Step, false>(), tiles_for<Int8Step, false>(), tiles_for<Int16Step, false>()},
-    {tiles_for<Int4Step, true>(), tiles_for<Int8Step, true>(), tiles_for<Int16Step, true>()},
-};
+template <size_t... Format>
+constexpr auto tiles_of_each(std::index_sequence<Format...> /*formats*/) {
+  return std::array<std::array<Tiles, 2>, sizeof...(Format)>{
+      {{tiles_for<Format, false>(), tiles_for<Format, true>()}...}};
+}
+
+constexpr auto kTiles = tiles_of_each(std::make_index_sequence<std::size(kWeightFormats)>());
 
 void run_microkernel(const IntegerStrip& strip) {
   const QuantizedWeights& right = strip.right;
-  const Tiles& tiles = kTiles[uses_dot_product() ? 1 : 0][right.bits / 8];
+  const Tiles& tiles = kTiles[right.format - kWeightFormats][uses_dot_product() ? 1 : 0];
   HWY_ALIGN float bias[kStripPanels * kPanel] = {};
   if (strip.epilogue.bias != nullptr) std::copy_n(strip.epilogue.bias, strip.columns, bias);
   Pass pass{strip,

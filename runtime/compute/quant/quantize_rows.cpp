@@ -142,11 +142,11 @@ HWY_INLINE void fold_each(const Batch& batch, const float* x, int64_t stride, V 
 }
 
 // `sums` are those of each group's integers. With a NaN they are anything, and may wrap.
-HWY_INLINE void write_scales(const Batch& batch, int bits, Vector scales, Ints sums, const IntegerRows& out) {
+HWY_INLINE void write_scales(const Batch& batch, int zero, Vector scales, Ints sums, const IntegerRows& out) {
   float scale[kLanes];
   int32_t offset[kLanes];
   store(scales, scale);
-  hn::StoreU(hn::Neg(hn::ShiftLeftSame(sums, bits - 1)), kIntTag, offset);
+  hn::StoreU(hn::Mul(sums, hn::Set(kIntTag, -zero)), kIntTag, offset);
   for (int i = 0; i < batch.count; ++i)
     out.scales[batch.group[i] * out.scale_stride + batch.row[i]] = {scale[i], offset[i]};
 }
@@ -176,7 +176,7 @@ HWY_INLINE Vector wide_shares(const Batch& batch, const float* x, int64_t stride
 }
 
 void fill_last_step(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out) {
-  const int64_t size = weights.bits == 16 ? 2 : 1;
+  const int64_t size = weights.format->activation_bytes;
   const int64_t missing = weights.steps() * weights.step_depth() - weights.depth;
   if (missing == 0) return;
   for (int64_t row = 0; row < rows; ++row)
@@ -186,7 +186,7 @@ void fill_last_step(const QuantizedWeights& weights, int64_t rows, const Integer
 template <class T>
 void quantize_to(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows, const IntegerRows out) {
   constexpr bool kIsWide = sizeof(T) == 2;
-  const int bits = weights.bits;
+  const int zero = weights.format->zero;
   for_each_batch(weights, rows, [&](const Batch& batch) RL_SIMD {
     const Vector largest = largest_magnitudes(batch, x, stride);
     const Vector scales = hn::Mul(largest, kIsWide ? wide_shares(batch, x, stride, largest) : splat(1.0F / 127));
@@ -206,14 +206,14 @@ void quantize_to(const QuantizedWeights& weights, const float* x, int64_t stride
       return sum;
     });
     const Vector not_a_number = splat(std::numeric_limits<float>::quiet_NaN());
-    write_scales(batch, bits, hn::IfThenElse(hn::IsFinite(largest), scales, not_a_number),
+    write_scales(batch, zero, hn::IfThenElse(hn::IsFinite(largest), scales, not_a_number),
                  kIsWide ? hn::Zero(kIntTag) : sum_each(sums), out);
   });
 }
 
 void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows,
                    const IntegerRows& out) {
-  (weights.bits == 16 ? quantize_to<int16_t> : quantize_to<int8_t>)(weights, x, stride, rows, out);
+  (weights.format->activation_bytes == 2 ? quantize_to<int16_t> : quantize_to<int8_t>)(weights, x, stride, rows, out);
   fill_last_step(weights, rows, out);
 }
 
@@ -265,7 +265,7 @@ void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& 
       if (k < batch.size[i]) sum = hn::Add(sum, sum_fours(hn::LoadN(bytes, group + k, batch.size[i] - k)));
       return sum;
     });
-    write_scales(batch, weights.bits, splat(1), sum_each(sums), out);
+    write_scales(batch, weights.format->zero, splat(1), sum_each(sums), out);
   });
 }
 

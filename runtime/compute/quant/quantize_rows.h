@@ -12,10 +12,10 @@ namespace rushlight::compute {
 // What a product needs to know of one group of one row.
 struct GroupScale {
   float scale;
-  int32_t offset;  // Added to the group's product, it makes up for the 128 or the 8 in each weight.
+  int32_t offset;  // Added to the group's product, it makes up for the format's zero in each weight.
 };
 
-// Rows of int16 for weights of 16 bits, and otherwise of int8, with zeros to fill the last step.
+// Rows of int8 or int16, as the weights' format says, with zeros to fill the last step.
 struct IntegerRows {
   std::byte* data = nullptr;
   int64_t stride = 0;            // In bytes.

@@ -1,6 +1,7 @@
 #include "runtime/compute/quant/quantized_weights.h"
 
 #include <cstring>
+#include <iterator>
 
 namespace rushlight::compute {
 namespace {
@@ -12,28 +13,23 @@ T read(const std::byte* array, int64_t index) {
   return value;
 }
 
-template <int Bits>
+template <size_t Format>
 float scale_at(const QuantizedWeights& weights, int64_t group, int64_t column) {
-  if (Bits != 4) return read<float>(weights.scales, (Bits == 8 ? 0 : group) * kPanel + column);
-  const uint32_t widened = uint32_t{read<uint16_t>(weights.scales, group * kPanel + column)} << 16;
+  constexpr WeightFormat kFormat = kWeightFormats[Format];
+  const int64_t index = (kFormat.has_group_scales ? group : 0) * kPanel + column;
+  if (kFormat.scale == DType::Float32) return read<float>(weights.scales, index);
+  const uint32_t widened = uint32_t{read<uint16_t>(weights.scales, index)} << 16;
   return read<float>(reinterpret_cast<const std::byte*>(&widened), 0);
 }
 
-// Weight `i` of a column's four bytes.
-template <int Bits>
-int weight_in(uint32_t word, int i) {
-  if (Bits == 16) return static_cast<int16_t>(word >> (16 * i));
-  if (Bits == 8) return static_cast<int>(word >> (8 * i) & 255) - 128;
-  return static_cast<int>(word >> (i % 4 * 8 + i / 4 * 4) & 15) - 8;
-}
-
 // Neighbouring columns of one panel. With a whole panel, the inner loop is one of vectors.
-template <int Bits, int Columns>
+template <size_t Format, int Columns>
 void dequantize(const QuantizedWeights weights, int64_t first, float* out, int64_t stride) {
-  constexpr int kStepDepth = 32 / Bits;
+  constexpr WeightFormat kFormat = kWeightFormats[Format];
+  constexpr int kStepDepth = kFormat.per_word();
   for (int64_t group = 0; group < weights.groups(); ++group) {
     float scales[Columns];
-    for (int column = 0; column < Columns; ++column) scales[column] = scale_at<Bits>(weights, group, first + column);
+    for (int column = 0; column < Columns; ++column) scales[column] = scale_at<Format>(weights, group, first + column);
     const int64_t end = std::min((group + 1) * weights.group, weights.depth);
     for (int64_t k = group * weights.group; k < end; k += kStepDepth) {
       uint32_t words[Columns];
@@ -43,29 +39,32 @@ void dequantize(const QuantizedWeights weights, int64_t first, float* out, int64
         if (k + i == end) break;
         float* row = out + (k + i) * stride;
         for (int column = 0; column < Columns; ++column) {
-          row[column] = static_cast<float>(weight_in<Bits>(words[column], i)) * scales[column];
+          row[column] = static_cast<float>(kFormat.decode(words[column], i)) * scales[column];
         }
       }
     }
   }
 }
 
-template <int Columns>
-auto dequantizer(int bits) {
-  return bits == 16 ? dequantize<16, Columns> : bits == 8 ? dequantize<8, Columns> : dequantize<4, Columns>;
+template <int Columns, size_t Format = 0>
+auto dequantizer(const WeightFormat* format) {
+  if constexpr (Format + 1 < std::size(kWeightFormats)) {
+    if (format != &kWeightFormats[Format]) return dequantizer<Columns, Format + 1>(format);
+  }
+  return &dequantize<Format, Columns>;
 }
 
 }  // namespace
 
 void dequantize_panel(const QuantizedWeights& weights, int64_t columns, float* out, int64_t stride) {
-  if (columns == kPanel) return dequantizer<kPanel>(weights.bits)(weights, 0, out, stride);
+  if (columns == kPanel) return dequantizer<kPanel>(weights.format)(weights, 0, out, stride);
   for (int64_t column = 0; column < columns; ++column) {
-    dequantizer<1>(weights.bits)(weights, column, out + column, stride);
+    dequantizer<1>(weights.format)(weights, column, out + column, stride);
   }
 }
 
 void dequantize_column(const QuantizedWeights& weights, int64_t column, float* out) {
-  dequantizer<1>(weights.bits)(weights.from_panel(column / kPanel), column % kPanel, out, 1);
+  dequantizer<1>(weights.format)(weights.from_panel(column / kPanel), column % kPanel, out, 1);
 }
 
 }  // namespace rushlight::compute

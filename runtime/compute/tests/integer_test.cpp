@@ -17,11 +17,11 @@ struct Format {
 constexpr Format kFormats[] = {{16, 128}, {8, 64}, {4, 32}, {8, 16384, true}};
 constexpr int kZeroPoint = -37;
 
-// Random integers with scales that bfloat16 holds exactly, packed one by one as quantized_weights.h says.
+// Random integers with scales that bfloat16 holds exactly, packed one by one as weight_formats.h says.
 class Weights {
  public:
   Weights(Format format, int64_t matrices, int64_t depth, int64_t columns)
-      : layer{{format.bits, depth, format.group}, {}},
+      : layer{{weight_format(format.bits), depth, format.group}, {}},
         padded_(round_up(columns, kPanel)),
         values_(matrices * padded_ * depth),
         panels_(matrices * padded_ * layer.weights.steps()),
@@ -36,7 +36,7 @@ class Weights {
   }
 
   // In 16 bits, a whole group of these has the greatest norm allowed.
-  int largest() const { return layer.weights.bits == 16 ? 4092 : layer.weights.bits == 8 ? 127 : 7; }
+  int largest() const { return layer.weights.format->bits == 16 ? 4092 : layer.weights.format->bits == 8 ? 127 : 7; }
   double at(int64_t matrix, int64_t k, int64_t column) const {
     return values_[(matrix * padded_ + column) * layer.weights.depth + k];
   }
@@ -49,8 +49,8 @@ class Weights {
         const int integer = k < w.depth ? next() : 0;
         put_integer(column, k, integer);
         if (k >= w.depth) continue;
-        const int64_t row = w.bits == 8 ? 0 : k / w.group;
-        const float scale = std::ldexp(1 + (column + row) % 5 / 8.0F, -std::min(w.bits, 13));
+        const int64_t row = w.format->bits == 8 ? 0 : k / w.group;
+        const float scale = std::ldexp(1 + (column + row) % 5 / 8.0F, -std::min(w.format->bits, 13));
         const int64_t size = w.scale_row_bytes() / kPanel;
         const int64_t index = (column / kPanel * w.scale_rows() + row) * kPanel + column % kPanel;
         std::memcpy(reinterpret_cast<char*>(scales_.data()) + index * size,
@@ -69,9 +69,9 @@ class Weights {
     float& place = panels_[(column / kPanel * w.steps() + k / w.step_depth()) * kPanel + column % kPanel];
     uint32_t word = 0;
     std::memcpy(&word, &place, 4);
-    if (w.bits == 16) word |= uint32_t{static_cast<uint16_t>(integer)} << (16 * i);
-    if (w.bits == 8) word |= static_cast<uint32_t>(integer + 128) << (8 * i);
-    if (w.bits == 4) word |= static_cast<uint32_t>(integer + 8) << (i % 4 * 8 + i / 4 * 4);
+    if (w.format->bits == 16) word |= uint32_t{static_cast<uint16_t>(integer)} << (16 * i);
+    if (w.format->bits == 8) word |= static_cast<uint32_t>(integer + 128) << (8 * i);
+    if (w.format->bits == 4) word |= static_cast<uint32_t>(integer + 8) << (i % 4 * 8 + i / 4 * 4);
     std::memcpy(&place, &word, 4);
   }
 

@@ -38,19 +38,18 @@ struct WeightArguments {
 
 Result<QuantizedWeights> read_weights(const Tensor& panels, const WeightArguments& args, const Matrices& sizes) {
   const Tensor& scales = args.scales;
-  const int64_t bits = args.bits;
+  const compute::WeightFormat* format = compute::weight_format(args.bits);
   const int64_t group = args.group;
   RL_TRY(check_range("the sizes of the weight", {sizes.depth, sizes.columns}, 1));
-  RL_CHECK(bits == 16 || bits == 8 || bits == 4, "weights have 16, 8 or 4 bits, got {}", bits);
-  RL_CHECK(group > 0 && group % compute::kGroupUnit == 0 && group <= compute::longest_group(bits),
-           "a group must be a multiple of {} up to {}, got {}", compute::kGroupUnit, compute::longest_group(bits),
-           group);
-  const QuantizedWeights weights{static_cast<int>(bits), sizes.depth, group, panels.data<const std::byte>(),
+  RL_CHECK(format != nullptr, "there is no format of weights with {} bits", args.bits);
+  RL_CHECK(group > 0 && group % compute::kGroupUnit == 0 && group <= format->longest_group,
+           "a group must be a multiple of {} up to {}, got {}", compute::kGroupUnit, format->longest_group, group);
+  const QuantizedWeights weights{format, sizes.depth, group, panels.data<const std::byte>(),
                                  scales.data<const std::byte>()};
-  RL_TRY(check_array("the panels", panels, bits == 16 ? DType::Int16 : DType::UInt8,
-                     {sizes.count, sizes.panels(), weights.steps(), kPanel, bits == 16 ? 2 : 4}));
-  RL_TRY(check_array("the scales", scales, bits == 4 ? DType::BFloat16 : DType::Float32,
-                     {sizes.count, sizes.panels(), weights.scale_rows(), kPanel}));
+  RL_TRY(check_array(
+      "the panels", panels, format->stored,
+      {sizes.count, sizes.panels(), weights.steps(), kPanel, 4 / static_cast<int64_t>(element_size(format->stored))}));
+  RL_TRY(check_array("the scales", scales, format->scale, {sizes.count, sizes.panels(), weights.scale_rows(), kPanel}));
   return weights;
 }
 
@@ -74,7 +73,7 @@ Result<Layer> read_layer(const TunedJob& job, const Tensor& panels, const LayerA
              "there is no arithmetic called '{}'", arithmetic);
   layer.computes_in_float = arithmetic == "float";
   if (arithmetic != "static") return layer;
-  RL_CHECK(layer.weights.bits <= 8 && args.multipliers != nullptr,
+  RL_CHECK(layer.weights.format->activation_bytes == 1 && args.multipliers != nullptr,
            "static arithmetic needs at most 8 bits, and multipliers");
   RL_TRY(check_range("the zero point", {args.zero_point}, -128, 127));
   RL_ASSIGN(layer.calibration.multipliers,
