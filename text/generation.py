@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rushlight import runtime
 from rushlight.errors import RunError
-from rushlight.runtime.module import Source
+from rushlight.runtime.module import Data, Source
 from rushlight.text import template
 from rushlight.text.chat import ChatEncoder
 from rushlight.text.penalties import penalize
@@ -27,7 +27,7 @@ Prompt = str | template.Messages | Sequence[int]
 
 
 def load(
-    path_or_bytes: Source, *, threads: int | None = None, data: Source | None = None, memory_limit: int | None = None
+    path_or_bytes: Source, *, threads: int | None = None, data: Data = None, memory_limit: int | None = None
 ) -> "LanguageModel":
     """Loads a file that `rushlight.text.export` or `rushlight export` made of a language model."""
     return LanguageModel(runtime.load(path_or_bytes, threads=threads, data=data, memory_limit=memory_limit))

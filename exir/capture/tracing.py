@@ -206,6 +206,10 @@ def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | N
     keywords = pytree.tree_unflatten([None] * exported.call_spec.in_spec.num_leaves, exported.call_spec.in_spec)[1]
     kwargs = {name: kwargs[name] for name in [*keywords, *kwargs] if name in kwargs}
     signature = _signature(module, inputs, kwargs)
+    if len(keywords) > 1:
+        # Their places among the model's own parameters are lost, so they must be given by name.
+        positional = signature.parameter_names[: signature.structure.child(0).num_children]
+        signature = dataclasses.replace(signature, parameter_names=positional)
     if signature.structure.num_leaves != exported.call_spec.in_spec.num_leaves:
         expected, got = exported.call_spec.in_spec.num_leaves, signature.structure.num_leaves
         raise ExportError(f"the ExportedProgram takes {expected} inputs, but there are {got} examples")

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture.eager import copies_of, in_eval_mode
+from rushlight.exir.capture.eager import copies_of, restoring_modes
 from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.storage import bytes_of
@@ -90,7 +90,8 @@ def _changed_in_eval_mode(lowered: Lowered) -> set[TensorKey]:
     model = lowered._model.get_submodule(WRAPPED)
     args, kwargs = pytree.tree_unflatten(copies_of(lowered._signature.examples), lowered._signature.structure)
     initial = {state.key: state.initial for state in lowered._method.states}
-    with with_private_state(model, initial) as read, in_eval_mode(model), torch.no_grad(), torch.random.fork_rng([]):
+    with with_private_state(model, initial) as read, restoring_modes(model), torch.no_grad(), torch.random.fork_rng([]):
+        model.eval()
         before = read()
         versions = {key: value._version for key, value in before.items()}
         with contextlib.suppress(Exception):  # A model that only trains may refuse.

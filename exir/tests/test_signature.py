@@ -75,3 +75,15 @@ def test_a_changed_input_may_not_overlap_itself():
     module = rushlight.load(rushlight.export(lambda x: x.add_(1) * 2, torch.ones(3)).buffer)
     with pytest.raises(rushlight.RunError, match="its elements share memory"):
         module(torch.zeros(1).expand(3))
+
+
+def test_the_keywords_of_an_exported_program_are_not_taken_by_position():
+    class Difference(torch.nn.Module):
+        def forward(self, a, b):
+            return a - b
+
+    a, b = torch.ones(1), torch.zeros(1)
+    module = rushlight.load(rushlight.export(torch.export.export(Difference(), (), {"b": b, "a": a})).buffer)
+    assert module(a=a, b=b) == 1
+    with pytest.raises(rushlight.RunError, match="expected the arguments"):
+        module(a, b)

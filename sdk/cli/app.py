@@ -157,7 +157,7 @@ def generate(
     repetition_penalty: Annotated[float | None, Option(metavar="X", help="Above 1, repeats are less likely.")] = None,
     seed: Annotated[int | None, Option(min=0, metavar="N", help="Makes sampling repeatable.")] = None,
     stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Also stop here. May be repeated.")] = None,
-    data: Annotated[Path | None, Option(metavar="FILE", help="The .ptd file of weights.")] = None,
+    data: Annotated[list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights. May be repeated.")] = None,
     threads: o.Threads = None,
     timeout: o.Timeout = None,
     json: Annotated[bool, Option("--json", help="Print the text, the token ids and the speeds as JSON.")] = False,
