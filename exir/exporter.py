@@ -56,7 +56,7 @@ def export(
         custom_operators: `torch.library` operators, or their names, whose kernels your C or C++ app will supply.
         verify: Run the file, on the example and on other values and sizes, and compare it with eager PyTorch.
         ignore_state: Names or glob patterns of Python state that keeps changing, but on which no result depends.
-        strip: Leave out the names of modules and inputs, and source lines.
+        strip: Leave out the names of modules, inputs and source files.
         metadata: Strings of your own, which `Module.metadata` gives back.
     """
     options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}

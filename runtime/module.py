@@ -96,6 +96,7 @@ class Module:
         return self._instance.snapshot()
 
     def restore(self, snapshot: bytes) -> None:
+        """Goes on from a snapshot. One that is damaged, or of other weights, raises RunError."""
         if not isinstance(snapshot, bytes):
             raise RunError(f"expected the bytes that snapshot() returns, got {type(snapshot).__name__}")
         self._instance.restore(snapshot)

@@ -49,7 +49,7 @@ def bundle(program: container.Source, cases: Mapping[str, Sequence[Case]]) -> by
 
 
 def read_bundle(source: container.Source) -> Bundle:
-    """The program and the arrays are views of the file."""
+    """The program and the cases of a .bpte file, from its path or its bytes."""
     root = codec.decode(tables.BundledProgram, container.copy_of(source), tables.IDENTIFIER)
     if root.version != tables.VERSION:
         raise LoadError(f"expected a bundled program of version {tables.VERSION}, found version {root.version}")

@@ -53,6 +53,7 @@ class LanguageModel:
 
     @property
     def has_chat_template(self) -> bool:
+        """Without one, a prompt is text to continue."""
         return bool(self._record.chat_template)
 
     def generate(
@@ -172,7 +173,10 @@ class LanguageModel:
 
 
 class Generation(Iterator[str]):
-    """Yields text, in whole characters. Its attributes describe what has been read so far."""
+    """Yields text, in whole characters.
+
+    `text`, `token_ids`, `prompt_ids`, `reused_tokens` and `finish_reason` describe what has been read so far.
+    """
 
     text: str = ""
     prompt_ids: list[int]

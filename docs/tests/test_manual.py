@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import typer
+from rushlight.docs import reference
 from torch import nn
 
 import rushlight
@@ -19,7 +20,7 @@ from rushlight.text.tests import tiny_models
 
 PAGES = {path.name: path.read_text() for path in Path(os.environ["DOCS"]).glob("*.md")}
 PAGES["README.md"] = (Path(os.environ["README"]) / "README.md").read_text()
-EXAMPLES, RUNNER = (Path(os.environ[name]).absolute() for name in ("EXAMPLES", "RUNNER"))
+EXAMPLES, HEADERS, RUNNER = (Path(os.environ[name]).absolute() for name in ("EXAMPLES", "HEADERS", "RUNNER"))
 
 
 def examples(page, language="python"):
@@ -153,6 +154,12 @@ def test_links_lead_to_pages_and_headings(page):
     for target, anchor in re.findall(r"\]\((?:docs/)?([\w-]+\.md)?(?:#([\w-]+))?\)", PAGES[page]):
         headings = re.findall(r"^#+ (.*)", PAGES[target or page], re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings]
+
+
+def test_the_references_are_up_to_date():
+    """If not, run `tools/dev python docs/reference.py`."""
+    assert PAGES["python.md"] == reference.python_page()
+    assert PAGES["c.md"] == reference.c_page(next(HEADERS.rglob("rushlight.h")).read_text())
 
 
 def test_the_readme_lists_every_page():

@@ -80,6 +80,7 @@ class Graph:
 
     @property
     def num_blocks(self) -> int:
+        """One for the method, and one for each body of control flow."""
         return len(self._blocks())
 
     def block(self, index: int) -> Block:
