@@ -47,7 +47,7 @@ class Machine final : TaskRunner {
   static constexpr size_t kMemoryLimit = size_t{4} << 20;
 
   // The workers take turns on this thread, and the last one starts, since its scratch ends the block.
-  void run(int workers, int64_t tasks, Task task, const void* context) override {
+  void run(int workers, int64_t tasks, Task task, const void* context, Watchdog* /*watchdog*/) override {
     for (int64_t i = 0; i < tasks; ++i) task(context, i, workers - 1 - static_cast<int>(i % workers));
   }
 
