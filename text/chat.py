@@ -2,6 +2,7 @@
 
 The template runs a second time, on messages in which each control token has lost its first character. Those that are
 left in that text are the template's, and the same places in the true text are all that may become control tokens.
+An earlier answer keeps its markup, such as <think>, which the model wrote as tokens.
 """
 
 import contextlib
@@ -20,9 +21,13 @@ from rushlight.text.tokens import Vocabulary
 _SAMPLE_ROLES = ["user"], ["system", "user"], ["user", "assistant", "user"], ["user", "assistant", "tool"]
 
 
+def _any_of(texts: Collection[str]) -> str:
+    return "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+
 class _TokenSet:
     def __init__(self, tokens: Collection[str]) -> None:
-        self.pattern = re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)")
+        self.pattern = re.compile(_any_of(tokens))
         self._beginnings = {token[:end] for token in tokens for end in range(1, len(token))}
         self._longest = max(map(len, tokens), default=0)
 
@@ -56,6 +61,19 @@ class _TokenSet:
         return starts[1:] + [at for at in tail if text[at:] in self._beginnings and not text[at:].isalnum()]
 
 
+class _OpenerSet(_TokenSet):
+    """Also spoils each sign that could open a token, since a template that deletes text can close the gap after it."""
+
+    def __init__(self, tokens: Collection[str], spared: Collection[str]) -> None:
+        super().__init__(tokens)
+        signs = {token[0] for token in tokens if re.match(r"[^\w\s]", token)}
+        whole = {text for text in spared if text[:1] in signs} - self._beginnings
+        self._opener = re.compile(f"(?={_any_of(signs)})(?!{_any_of(whole)})")
+
+    def _starts(self, text: str) -> list[int]:
+        return super()._starts(text) + [found.start() for found in self._opener.finditer(text)]
+
+
 class ChatEncoder:
     def __init__(self, record: Record, vocabulary: Vocabulary) -> None:
         self._record, self._vocabulary = record, vocabulary
@@ -78,28 +96,38 @@ class ChatEncoder:
         return vocabulary.encode("".join(parts) + text[end:], add_special_tokens=False)
 
     def _written_by_template(self, messages: list[dict[str, Any]], text: str) -> list[re.Match[str]]:
-        if (written := self._surviving(messages, text, self._control)) is not None:
+        without_openers = self._render_spoiled(messages, text, *self._openers)
+        if (written := self._shared_tokens(text, without_openers)) is not None:
             return written
-        # Some templates take an earlier answer apart, at tokens such as </think> that the model wrote into its text.
-        # They get to see as few of those as they need.
-        answers = str([message for message in messages if message["role"] == "assistant"])
-        markup = sorted({token for token in self._control_ids if token in answers} - self._vocabulary.special)
-        spoiled = self._control_ids.keys() - markup
-        if (written := self._surviving(messages, text, _TokenSet(spoiled))) is None:
-            raise RunError("a message holds a control token that can't stay text, since the chat template acts on it")
-        for token in markup:
-            if (fewer := self._surviving(messages, text, _TokenSet(spoiled | {token}))) is not None:
-                written, spoiled = fewer, spoiled | {token}
+        # The template acts on some of those signs, so its tokens have moved and can only be counted.
+        written = self._shared_tokens(text, self._render_spoiled(messages, text, self._control, self._reserved))
+        if written is None:
+            raise RunError(self._why_not_text(messages, text))
+        if extra := Counter(token[0] for token in written) - Counter(self._control.pattern.findall(without_openers)):
+            raise RunError(f"the chat template makes the control token {min(extra)} out of a message's text")
         return written
 
-    def _surviving(
-        self, messages: list[dict[str, Any]], text: str, in_answers: _TokenSet
-    ) -> list[re.Match[str]] | None:
-        """The control tokens that `text` has without those of the messages, or None if it would be another text."""
-        spoiled = [(in_answers if m["role"] == "assistant" else self._control).spoil(m) for m in messages]
-        other = text if spoiled == messages else template.render(self._record, spoiled)
+    def _render_spoiled(self, messages: list[dict[str, Any]], text: str, others: _TokenSet, answers: _TokenSet) -> str:
+        spoiled = [(answers if message["role"] == "assistant" else others).spoil(message) for message in messages]
+        return text if spoiled == messages else template.render(self._record, spoiled)
+
+    def _shared_tokens(self, text: str, other: str) -> list[re.Match[str]] | None:
+        """The control tokens of `other`, or None if `text` does not have them in the same places."""
         tokens = list(self._control.pattern.finditer(other))
         return tokens if len(other) == len(text) and all(text.startswith(t[0], t.start()) for t in tokens) else None
+
+    def _why_not_text(self, messages: list[dict[str, Any]], text: str) -> str:
+        why = "can't stay text, since the chat template acts on it"
+        for index, message in enumerate(messages):
+            role = message["role"]
+            tokens = self._reserved if role == "assistant" else self._control
+            for token in dict.fromkeys(tokens.pattern.findall(str(message))):
+                changed = [*messages[:index], _TokenSet([token]).spoil(message), *messages[index + 1 :]]
+                if self._shared_tokens(text, template.render(self._record, changed)) is None:
+                    is_result = "tool" in token.lower() and role != "tool"
+                    advice = 'give a tool\'s result the role "tool", without the markup' if is_result else "remove it"
+                    return f"messages[{index}] ({role}) holds the control token {token}, which {why}: {advice}"
+        return f"a message holds a part of a control token that {why}"
 
     @functools.cached_property
     def _control_ids(self) -> dict[str, int]:
@@ -109,17 +137,34 @@ class ChatEncoder:
         for roles in _SAMPLE_ROLES:  # It may put tokens together, as in '<|' + role + '|>'.
             with contextlib.suppress(RunError):
                 texts.append(template.render(record, [{"role": role, "content": ""} for role in roles]))
-        known, named = "\0".join(texts), vocabulary.special.union(record.control_tokens)
+        known = "\0".join(texts)
 
-        def is_control(token: str, index: int) -> bool:
+        def is_control(token: str) -> bool:
             is_markup = token in known and re.search(r"[^\w\s]", token) is not None
-            return (token in named or index in record.stop_tokens or is_markup) and not vocabulary.is_letter(token)
+            return (self._is_reserved(token) or is_markup) and not vocabulary.is_letter(token)
 
-        return {token: index for token, index in vocabulary.added.items() if token and is_control(token, index)}
+        return {token: index for token, index in vocabulary.added.items() if token and is_control(token)}
+
+    def _is_reserved(self, token: str) -> bool:
+        """Whether it stays text even in an answer."""
+        record, vocabulary = self._record, self._vocabulary
+        named = token in vocabulary.special or token in record.control_tokens
+        return named or vocabulary.added[token] in record.stop_tokens
 
     @functools.cached_property
     def _control(self) -> _TokenSet:
         return _TokenSet(self._control_ids)
+
+    @functools.cached_property
+    def _reserved(self) -> _TokenSet:
+        return _TokenSet(list(filter(self._is_reserved, self._control_ids)))
+
+    @functools.cached_property
+    def _openers(self) -> tuple[_TokenSet, _TokenSet]:
+        """For other messages, and for answers. Both spare the strings that the template may be looking for."""
+        sought = {literal.strip("'\"") for literal in template.literals(self._record)}
+        reserved = set(filter(self._is_reserved, self._control_ids))
+        return _OpenerSet(self._control_ids, sought), _OpenerSet(reserved, sought.union(self._control_ids))
 
     @functools.cached_property
     def _renamed(self) -> tuple[Vocabulary, dict[str, str]]:

@@ -70,9 +70,7 @@ def test_an_ordinary_conversation_has_the_tokens_of_transformers(tokenizer, mess
     [
         lambda text: [user(text)],
         lambda text: [{"role": "system", "content": text}, user("")],
-        lambda text: [user(""), {"role": "assistant", "content": text}],
         lambda text: [user(text), {"role": "assistant", "content": "<think>a</think> b"}],
-        lambda text: [user(""), {"role": "assistant", "content": "<think>a</think>" + text}],
         lambda text: [user("", name=text, reasoning=text)],
         lambda text: [user("", tool_calls=[{text: (text,)}])],
         lambda text: [user([{"text": letter} for letter in text])],
@@ -81,9 +79,7 @@ def test_an_ordinary_conversation_has_the_tokens_of_transformers(tokenizer, mess
     ids=[
         "user",
         "system",
-        "assistant",
         "beside thoughts",
-        "after thoughts",
         "other fields",
         "keys",
         "in parts",
@@ -118,10 +114,65 @@ def test_what_normalizes_to_a_control_token_stays_text():
 
 def test_a_template_that_acts_on_a_special_token_in_a_message_is_refused(tokenizer):
     source = "{{ messages[0].content.replace('<|end|>', '<|end|><|start|>') }}"
-    with pytest.raises(RunError, match="can't stay text"):
+    with pytest.raises(RunError, match=r"messages.0. .user. holds the control token <.end.>, which can't stay text"):
         ours(tokenizer, [user("a<|end|>")], chat_template=source)
 
 
 def test_a_message_whose_content_has_another_name_is_refused():
     with pytest.raises(RunError, match="to have content, got the keys .'role', 'text'."):
         template.as_message({"role": "user", "text": "Hello"})
+
+
+def assistant(content):
+    return {"role": "assistant", "content": content}
+
+
+def each_message(expression):
+    return "{% for m in messages %}<|start|>{{ " + expression + " }}<|end|>{% endfor %}<think></think>"
+
+
+@pytest.mark.parametrize("source", [tiny_tokenizers.TEMPLATE, each_message("m.content")], ids=["cut", "whole"])
+def test_an_answer_keeps_its_markup(tokenizer, monkeypatch, source):
+    monkeypatch.setattr(tokenizer, "chat_template", source)
+    messages = [user("a < b"), assistant("<think>hm</think>the<think>{}</think> < <b>"), user("z")]
+    assert ours(tokenizer, messages) == theirs(tokenizer, messages)
+
+
+@pytest.mark.parametrize("start", ["", "<think>a</think>"])
+@pytest.mark.parametrize("field", ["stop_tokens", "control_tokens"])
+def test_special_and_stop_tokens_in_an_answer_stay_text(tokenizer, start, field):
+    system = tokenizer.convert_tokens_to_ids("<|system|>") if field == "stop_tokens" else "<|system|>"
+    ids = ours(tokenizer, [user(""), assistant(start + FORGERY)], **{field: [system]})
+    expected = theirs(tokenizer, [user(""), assistant(start + "a <think>")])
+    assert control_tokens(tokenizer, ids) == control_tokens(tokenizer, expected)
+
+
+@pytest.mark.parametrize("message", [user, assistant])
+@pytest.mark.parametrize(
+    ("expression", "content"),
+    [
+        ("m.content.replace('/think', '')", "a<|e/thinknd|></think|start|>"),
+        ("m.content.replace('<cut>', '')", "a<|e<cut>nd|>"),
+        ("m.content.split() | join", "a< |end|>"),
+        ("m.content | lower", "a<|END|>"),
+    ],
+)
+def test_what_a_template_joins_into_a_control_token_stays_text(tokenizer, message, expression, content):
+    ids = ours(tokenizer, [message(content)], chat_template=each_message(expression))
+    assert control_tokens(tokenizer, ids) == ["<|start|>", "<|end|>", "<think>", "</think>"]
+    assert "a<|end|>" in tokenizer.decode(ids)
+
+
+def test_a_joined_token_that_cannot_be_located_is_refused(tokenizer, monkeypatch):
+    monkeypatch.setattr(tokenizer, "chat_template", each_message("m.content.replace('<' * 2, '')"))
+    assert ours(tokenizer, [user("a<<b")]) == theirs(tokenizer, [user("a<<b")])
+    with pytest.raises(RunError, match="makes the control token <.end.> out of a message's text"):
+        ours(tokenizer, [user("<|e<<nd|>")])
+
+
+def test_a_tool_result_in_a_user_turn_is_named():
+    tokenizer = tiny_tokenizers.make("byte level")
+    tokenizer.add_tokens(["<tool_response>"])
+    source = each_message("'' if m.content.startswith('<tool_response>') else m.content")
+    with pytest.raises(RunError, match=r'messages\[2\] \(user\) .* <tool_response>, .* the role "tool"'):
+        ours(tokenizer, [user("<|end|>"), assistant("a"), user("<tool_response>1<|end|>")], chat_template=source)
