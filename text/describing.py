@@ -9,13 +9,14 @@ import transformers
 from rushlight.errors import ExportError, RunError
 from rushlight.text.chat import ChatEncoder
 from rushlight.text.record import Record
-from rushlight.text.settings import Settings, is_count
+from rushlight.text.settings import Settings, is_count, is_valid
+from rushlight.text.stopping import sort_stops
 from rushlight.text.tokens import Vocabulary
 
 _APPLIED = {field.name for field in dataclasses.fields(Settings)}
 # These are applied in another way, or don't change which tokens one beam takes.
 _PASSED_OVER = {
-    *("do_sample", "eos_token_id", "bos_token_id", "pad_token_id", "decoder_start_token_id"),
+    *("do_sample", "eos_token_id", "bos_token_id", "pad_token_id", "decoder_start_token_id", "num_return_sequences"),
     *("early_stopping", "length_penalty", "low_memory", "renormalize_logits", "remove_invalid_values"),
     *("use_cache", "cache_implementation", "cache_config", "max_cache_len", "prefill_chunk_size"),
     *("compile_config", "disable_compile", "continuous_batching_config", "transformers_version"),
@@ -25,12 +26,13 @@ _PASSED_OVER = {
 }
 # The values at which other fields do nothing, besides None.
 _NEUTRAL = {
-    **dict.fromkeys(["num_beams", "num_beam_groups", "num_return_sequences", "typical_p", "guidance_scale"], 1),
+    **dict.fromkeys(["num_beams", "num_beam_groups", "typical_p", "guidance_scale"], 1),
     **dict.fromkeys(["epsilon_cutoff", "eta_cutoff", "diversity_penalty", "penalty_alpha"], 0),
     **dict.fromkeys(["token_healing", "is_assistant"], False),
     "encoder_repetition_penalty": 1,
     "encoder_no_repeat_ngram_size": 0,
 }
+_SAMPLING = {"temperature", "top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}
 _SAMPLE = "Hello, wide  world!\n1 + 22 = 23, naïve 世界"
 
 
@@ -47,7 +49,12 @@ def describe(config: Any, tokenizer: Any, context: int, chunk: int) -> Record:
         control_tokens=list(getattr(tokenizer, "chat_control_tokens", None) or []),
         generation=_stated_settings(config),
     )
-    _compare_tokens(record, tokenizer)
+    vocabulary = Vocabulary(tokenizer.backend_tokenizer.to_str())
+    try:
+        sort_stops(record.generation.get("stop_strings", ()), record.stop_tokens, vocabulary)
+    except RunError as error:
+        raise ExportError(f"generation_config.json has stop_strings that can't be applied: {error}") from None
+    _compare_tokens(record, vocabulary, tokenizer)
     return record
 
 
@@ -61,15 +68,19 @@ def _stated_settings(config: Any) -> dict[str, Any]:
     # A field that transformers does not know does nothing there either.
     known = [name for name in vars(transformers.GenerationConfig()) if not name.startswith("_")]
     stated = {name: value for name in known if (value := getattr(config, name, None)) is not None}
+    if not isinstance(samples := stated.get("do_sample", True), bool):
+        raise ExportError(f"in generation_config.json, expected do_sample to be true or false, got {samples!r}")
+    if not samples:  # Transformers reads none of these. The usable ones serve a caller who gives a temperature.
+        stated = {name: value for name, value in stated.items() if name not in _SAMPLING or is_valid(name, value)}
+        stated["temperature"] = 0
     for name, value in stated.items():
-        if name not in _APPLIED | _PASSED_OVER and value != _NEUTRAL.get(name):
+        is_lossy = (name, value) == ("cache_implementation", "quantized")
+        if is_lossy or (name not in _APPLIED | _PASSED_OVER and value != _NEUTRAL.get(name)):
             raise ExportError(
                 f"generation_config.json sets {name} to {value!r}, which rushlight can't apply: "
                 "to generate without it, export a copy of the model whose file leaves it out"
             )
     settings = {name: value for name, value in stated.items() if name in _APPLIED}
-    if not stated.get("do_sample", True):
-        settings["temperature"] = 0
     if isinstance(settings.get("stop_strings"), str):
         settings["stop_strings"] = [settings["stop_strings"]]
     try:
@@ -79,9 +90,8 @@ def _stated_settings(config: Any) -> dict[str, Any]:
     return settings
 
 
-def _compare_tokens(record: Record, tokenizer: Any) -> None:
+def _compare_tokens(record: Record, vocabulary: Vocabulary, tokenizer: Any) -> None:
     """The file has only tokenizer.json and the template, so a tokenizer's class or options must add nothing."""
-    vocabulary = Vocabulary(tokenizer.backend_tokenizer.to_str())
     if record.chat_template:
         messages = [{"role": "user", "content": _SAMPLE}]
         try:

@@ -20,7 +20,7 @@ from rushlight.text.penalties import penalize
 from rushlight.text.record import TOKENIZER_KEY, read_record
 from rushlight.text.sampling import Sampler
 from rushlight.text.settings import Settings, is_count
-from rushlight.text.stopping import StopFilter
+from rushlight.text.stopping import StopFilter, sort_stops
 from rushlight.text.tokens import TextStream, Vocabulary
 
 Prompt = str | template.Messages | Sequence[int]
@@ -100,7 +100,8 @@ class LanguageModel:
         )
         sampler = Sampler(settings, seed)
         stops = stop if isinstance(stop, Iterable) and not isinstance(stop, str | bytes) else [stop]
-        stop_tokens, stop_strings = self._sorted_stops([*settings.stop_strings, *([] if stop is None else stops)])
+        stops = [*settings.stop_strings, *([] if stop is None else stops)]
+        stop_tokens, stop_strings = sort_stops(stops, self._record.stop_tokens, self._vocabulary)
         ids, is_chat = self._encode(prompt)
         if not ids:
             raise RunError("the prompt is empty")
@@ -131,23 +132,6 @@ class LanguageModel:
         if not self.has_chat_template:
             raise RunError("this model has no chat template: give it text to continue")
         return self._chat.encode(messages), True
-
-    def _sorted_stops(self, stops: list[object]) -> tuple[set[int], set[str]]:
-        """Token ids, the model's own among them, and strings."""
-        tokens, strings = set(self._record.stop_tokens), set[str]()
-        for stop in stops:
-            if isinstance(stop, Integral):
-                tokens.add(int(stop))
-                continue
-            if not isinstance(stop, str) or not stop:
-                raise RunError(f"expected a token id or some text to stop at, got {stop!r}")
-            strings.add(stop)
-            # The text of an answer leaves special tokens out.
-            if stop in self._vocabulary.special:
-                tokens.add(self._vocabulary.added[stop])
-            elif inside := [name for name in self._vocabulary.special if len(name) > 1 and name in stop]:
-                raise RunError(f"no answer's text holds {stop!r}, since {inside[0]} is a special token: give it alone")
-        return tokens, strings
 
     def _logits_after(self, tokens: list[int], timeout: float | None) -> tuple[NDArray[np.float32], int]:
         """Also says how many of the tokens were in the cache."""

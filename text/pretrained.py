@@ -15,6 +15,7 @@ import transformers
 from transformers.utils.hub import cached_file
 
 from rushlight.errors import ExportError
+from rushlight.schema import kinds
 
 _TEXT_FILES = (
     "config.json",
@@ -28,15 +29,21 @@ _TEXT_FILES = (
     "vocab.json",
     "vocab.txt",
     "merges.txt",
+    "adapter_config.json",
     "chat_template.jinja",
+    "additional_chat_templates/default.jinja",
 )
-# Old checkpoints hold their causal masks, which transformers now computes.
-_MASK = re.compile(r"\.(attn|attention)\.(bias|masked_bias|causal_mask)$")
+# Transformers reads the first of these that a folder has. A clone may leave the others unfetched.
+_WEIGHTS = "model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin"
+_TOKENIZERS = "tokenizer.json", "*.model"
+# Old checkpoints hold their causal masks, which transformers now computes. TRL's hold a value head, for training.
+_NOT_FOR_LOGITS = re.compile(r"\.(attn|attention)\.(bias|masked_bias|causal_mask)$|^v_head\.")
 
 
 def load(name: str) -> tuple[Any, Any]:
     """The model, in float32, and its tokenizer."""
     try:
+        _require_fetched(name)
         with _without_byte_order_marks(name) as source:
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
             _require_causal(config)
@@ -52,21 +59,48 @@ def load(name: str) -> tuple[Any, Any]:
     model, report = loaded
     if missing := sorted(report["missing_keys"]):  # Transformers has made up random ones.
         raise ExportError(f"{name} lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    if unused := sorted(key for key in report["unexpected_keys"] if not _MASK.search(key)):
+    if unused := sorted(key for key in report["unexpected_keys"] if not _NOT_FOR_LOGITS.search(key)):
         raise ExportError(f"{name} has {len(unused)} weights that its config.json leaves out, such as {unused[0]}")
     if has_adapter and not hasattr(model, "peft_config"):
         raise ExportError(f"{name} has an adapter_config.json that was not applied: merge the adapter into the model")
     # For a folder with no tokenizer, transformers makes up an empty one.
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise ExportError(f"{name} has no tokenizer that the tokenizers library can run, such as a tokenizer.json")
+    templates = tokenizer.chat_template  # Transformers takes a byte order mark for a part of one.
+    if isinstance(templates, dict):
+        tokenizer.chat_template = {key: source.removeprefix("\ufeff") for key, source in templates.items()}
+    elif isinstance(templates, str):
+        tokenizer.chat_template = templates.removeprefix("\ufeff")
     return model.eval(), tokenizer
 
 
 def _require_causal(config: Any) -> None:
     architecture = (config.architectures or [config.model_type])[0]
     causal: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
-    if causal is None or config.is_encoder_decoder or (config.architectures and causal.__name__ != architecture):
+    is_named_causal = not config.architectures or architecture.endswith(("ForCausalLM", "LMHeadModel"))
+    is_same = causal is not None and causal.__name__.lower() == architecture.lower()
+    if causal is None or config.is_encoder_decoder or not (is_same or is_named_causal):
         raise ExportError(f"{architecture} is not a causal language model; export it with rushlight.export")
+    if config.architectures and not is_same and getattr(config, "auto_map", None):
+        raise ExportError(f"{architecture} needs code from outside transformers; export it with rushlight.export")
+
+
+def _require_fetched(name: str) -> None:
+    """Transformers takes a broken link for a file that is absent, and a Git LFS pointer for the file itself."""
+    folder = Path(name)
+    if not folder.is_dir():
+        return
+    present = {path.relative_to(folder) for path in [*folder.iterdir(), *folder.glob("additional_chat_templates/*")]}
+    files = sorted(present.intersection(map(Path, _TEXT_FILES)))
+    for patterns in _WEIGHTS, _TOKENIZERS:
+        files += next(filter(None, (sorted(file for file in present if file.match(one)) for one in patterns)), [])
+    for file in files:
+        if not (path := folder / file).exists():
+            raise ExportError(f"cannot read {file} of {name}: it is a link to {path.readlink()}, which does not exist")
+        with path.open("rb") as stream:
+            start = stream.read(kinds.START_SIZE)
+        if kinds.kind_of(start) == kinds.LFS_POINTER:
+            raise ExportError(f"cannot read {file} of {name}: it is {kinds.describe(start)}")
 
 
 def _find(name: str, file: str) -> Path | None:
@@ -76,7 +110,7 @@ def _find(name: str, file: str) -> Path | None:
 
 @contextlib.contextmanager
 def _without_byte_order_marks(name: str) -> Iterator[str]:
-    """Transformers takes a mark for a part of the template, and a generation config that it can't parse for none."""
+    """Transformers takes a generation config that it can't parse for none, and an empty template too."""
     marked = {}
     for path in filter(None, (_find(name, file) for file in _TEXT_FILES)):
         content = path.read_bytes()
@@ -86,7 +120,10 @@ def _without_byte_order_marks(name: str) -> Iterator[str]:
                 json.loads(text)
         except ValueError as error:
             raise ExportError(f"cannot read {path.name} of {name}: {error}") from None
-        if content.startswith(codecs.BOM_UTF8):
+        if path.suffix == ".jinja":
+            if not text.strip():
+                raise ExportError(f"{path.name} of {name} is empty: restore it, or delete it if there is no template")
+        elif content.startswith(codecs.BOM_UTF8):
             marked[path.name] = text
     if not marked:
         yield name

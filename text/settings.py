@@ -75,3 +75,8 @@ class Settings:
                 f"{self.max_length}: give max_tokens, which replaces it"
             )
         return self.max_length - prompt_length
+
+
+def is_valid(name: str, value: Any) -> bool:
+    """Whether there is such a setting, and it can have this value."""
+    return any(field.name == name and field.metadata["is_valid"](value) for field in dataclasses.fields(Settings))

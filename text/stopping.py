@@ -1,6 +1,29 @@
 """Ends a stream of text at a stop string."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from numbers import Integral
+
+from rushlight.errors import RunError
+from rushlight.text.tokens import Vocabulary
+
+
+def sort_stops(stops: Iterable[object], ends: Collection[int], vocabulary: Vocabulary) -> tuple[set[int], set[str]]:
+    """Token ids, the model's own `ends` among them, and strings."""
+    tokens, strings = set(ends), set[str]()
+    for stop in stops:
+        if isinstance(stop, Integral):
+            tokens.add(int(stop))
+            continue
+        if not isinstance(stop, str) or not stop:
+            raise RunError(f"expected a token id or some text to stop at, got {stop!r}")
+        strings.add(stop)
+        # The text of an answer leaves special tokens out. What follows an end token is never reached.
+        inside = sorted(name for name in vocabulary.special if len(name) > 1 and name in stop)
+        if stop in vocabulary.special:
+            tokens.add(vocabulary.added[stop])
+        elif inside and not any(stop.startswith(name) and vocabulary.added[name] in ends for name in inside):
+            raise RunError(f"no answer's text holds {stop!r}, since {inside[0]} is a special token: give it alone")
+    return tokens, strings
 
 
 class StopFilter:

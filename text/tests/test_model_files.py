@@ -134,6 +134,9 @@ def test_the_file_carries_the_settings(folder, program):
         ("exponential_decay_length_penalty", [3, 1.5]),
         ("repetition_penalty", "1.1"),
         ("eos_token_id", "</s>"),
+        ("do_sample", "false"),
+        ("cache_implementation", "quantized"),
+        ("stop_strings", ["a<|end|>b"]),
     ],
 )
 def test_a_setting_that_cannot_be_applied_is_refused_by_name(folder, name, value):
@@ -210,4 +213,82 @@ def test_an_adapter_is_not_ignored(folder):
 def test_an_old_transformers_is_named(folder, monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda name: "5.3.0")
     with pytest.raises(ExportError, match=r"needs transformers 5\.\d+ or newer, but 5\.3\.0 is installed"):
+        text.export(folder)
+
+
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 1234\n"
+OTHER_TEMPLATE = "additional_chat_templates/default.jinja"
+
+
+def make_room_for(folder, name):
+    """Removes the file that transformers would read in its place."""
+    rivals = {".jinja": "chat_template.jinja", ".bin": "model.safetensors", ".model": "tokenizer.json"}
+    path = folder / name
+    (folder / (rivals | {".safetensors": "model.safetensors"}).get(path.suffix, name)).unlink()
+    path.parent.mkdir(exist_ok=True)
+    return path
+
+
+@pytest.mark.parametrize(
+    "name",
+    [*TEXT_FILES, OTHER_TEMPLATE, "model.safetensors", "model-1-of-2.safetensors", "pytorch_model.bin", "spiece.model"],
+)
+def test_a_file_that_was_not_fetched_is_named(folder, name):
+    path = make_room_for(folder, name)
+    path.write_text(POINTER)
+    with pytest.raises(ExportError, match=f"{name} of .* a Git LFS pointer; .*git lfs pull"):
+        text.export(folder)
+    path.unlink()
+    path.symlink_to("../blobs/gone")
+    with pytest.raises(ExportError, match=f"{name} of .* a link to ../blobs/gone, which does not exist"):
+        text.export(folder)
+
+
+def test_files_that_are_not_read_need_not_be_fetched(folder):
+    for name in "pytorch_model.bin", "tokenizer.model", "training_args.bin":
+        (folder / name).write_text(POINTER)
+    pretrained.load(str(folder))
+
+
+@pytest.mark.parametrize("name", ["chat_template.jinja", OTHER_TEMPLATE])
+def test_a_template_loses_its_byte_order_mark_and_may_not_be_empty(folder, program, name):
+    path = make_room_for(folder, name)
+    path.write_text(tiny_models.TEMPLATE, "utf-8-sig")
+    assert with_record_of(folder, program)._record.chat_template == tiny_models.TEMPLATE
+    path.write_text("\n")
+    with pytest.raises(ExportError, match=f"{path.name} of .* is empty"):
+        text.export(folder)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"typical_p": 0.5}, {"top_p": 0}, {"top_k": -1}, {"eta_cutoff": 0.1}, {"stop_strings": [tiny_models.END + "\n"]}],
+    ids=str,
+)
+def test_what_does_not_change_greedy_text_is_accepted(folder, program, fields):
+    edit(folder / "generation_config.json", do_sample=False, max_new_tokens=8, **fields)
+    got, tokenizer = answer(with_record_of(folder, program)), transformers.AutoTokenizer.from_pretrained(folder)
+    expected = reference(folder, got.prompt_ids, tokenizer=tokenizer).sequences[0].tolist()
+    assert got.prompt_ids + got.token_ids == expected
+
+
+def test_the_number_of_samples_is_left_to_the_caller(folder, program):
+    edit(folder / "generation_config.json", do_sample=True, num_return_sequences=3)
+    assert with_record_of(folder, program)._record.generation == {}
+
+
+def test_a_value_head_is_left_out(folder):
+    change_weights(folder, lambda weights: weights.update({"v_head.summary.weight": torch.ones(1, 32)}))
+    pretrained.load(str(folder))
+
+
+@pytest.mark.parametrize("name", ["LLaMAForCausalLM", "LlamaLMHeadModel"])
+def test_an_architecture_may_have_another_name(folder, name):
+    edit(folder / "config.json", architectures=[name])
+    assert isinstance(pretrained.load(str(folder))[0], transformers.LlamaForCausalLM)
+
+
+def test_an_architecture_with_code_of_its_own_is_not_taken_for_the_library_s(folder):
+    edit(folder / "config.json", architectures=["OwnForCausalLM"], auto_map={"AutoModelForCausalLM": "own.Own"})
+    with pytest.raises(ExportError, match="OwnForCausalLM needs code from outside transformers"):
         text.export(folder)
