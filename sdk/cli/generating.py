@@ -1,8 +1,10 @@
 """`rushlight generate`: one answer, or a conversation."""
 
 import errno
+import io
 import json
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,9 @@ from rushlight import text
 from rushlight.errors import RunError
 from rushlight.sdk.cli.messages import say
 from rushlight.sdk.report.document import printable
+
+_PATIENCE_SECONDS = 1
+_WAITING = "waiting for the standard input to end, since its text goes before the prompt; for none, add < /dev/null"
 
 
 def answer(model: text.LanguageModel, prompt: Any, options: dict[str, Any], as_json: bool) -> str:
@@ -26,6 +31,7 @@ def answer(model: text.LanguageModel, prompt: Any, options: dict[str, Any], as_j
 def converse(model: text.LanguageModel, options: dict[str, Any], as_json: bool) -> None:
     """Each line is a turn. A model with no chat template continues each line by itself."""
     model.generate([0], **options)  # Computes nothing, and refuses a wrong option before the user has typed.
+    _expect_utf8()
     messages: list[dict[str, str]] = []
     while line := _read_line():
         if not line.strip():
@@ -46,8 +52,20 @@ def with_piped_text(prompt: str) -> str:
     """A document on the standard input goes first, so that the prompt can ask about it."""
     if sys.stdin.isatty() or not sys.stdin.readable():
         return prompt
-    document = _read(sys.stdin.read).rstrip("\n")
+    _expect_utf8()
+    note = threading.Timer(_PATIENCE_SECONDS, say, [_WAITING])
+    note.start()
+    try:
+        document = _read(sys.stdin.read).rstrip("\n")
+    finally:
+        note.cancel()
     return "\n\n".join(filter(None, [document, prompt]))
+
+
+def _expect_utf8() -> None:
+    """The locale tells what a terminal sends, but not what a file holds."""
+    if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+        sys.stdin.reconfigure(encoding="utf-8", errors="strict")
 
 
 def _read_line() -> str:
@@ -58,13 +76,16 @@ def _read_line() -> str:
 
 def _read(source: Callable[[], str]) -> str:
     try:
-        return source().removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        content = source()
     except OSError as error:
         if error.errno != errno.EBADF:  # nohup leaves an input that can't be read.
             raise
         return ""
     except UnicodeDecodeError as error:
-        raise RunError(f"the input is not {error.encoding} text: {error.reason}") from None
+        raise RunError(f"the input is not {error.encoding} text ({error.reason}): save it as UTF-8") from None
+    if "\0" in content:
+        raise RunError("the input has NUL characters, as UTF-16 and binary files do: save it as UTF-8")
+    return content.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _for_terminal(piece: str) -> str:

@@ -1,9 +1,13 @@
 import io
 import json
 import os
+from unittest import mock
 
+import pytest
 import torch
 
+from rushlight import RunError
+from rushlight.sdk.cli import generating
 from rushlight.text.tests import tiny_models
 
 
@@ -55,3 +59,37 @@ def test_from_a_folder_to_a_conversation(cli, monkeypatch):
     assert "timeout of 1e-09 seconds" in cli.error("generate", "chat.pte", "Hello", "--timeout", "0.000001ms")
     assert "context holds 96" in cli.error("generate", "chat.pte", "long " * 20)
     assert "takes --context" in cli.error("export", "tiny chat", "--max-sizes", "0=2", "-o", "x.pte", status=2)
+
+
+def pipe(monkeypatch, content, locale="utf-8"):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content), locale, "surrogateescape"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_piped_text_is_utf8_in_any_locale(monkeypatch, capsys, encoding):
+    pipe(monkeypatch, "café\r\n".encode(encoding), "cp1252")
+    assert generating.with_piped_text("Why?") == "café\n\nWhy?"
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("content", ["café".encode("utf-16"), "café".encode("cp1252"), "tea".encode("utf-16-le")])
+def test_piped_text_in_another_encoding_is_refused(monkeypatch, content):
+    pipe(monkeypatch, content)
+    with pytest.raises(RunError, match="save it as UTF-8"):
+        generating.with_piped_text("Why?")
+    pipe(monkeypatch, content)
+    with pytest.raises(RunError, match="save it as UTF-8"):
+        generating.converse(mock.Mock(), {}, as_json=False)
+
+
+def test_a_pipe_that_stays_open_is_named(monkeypatch):
+    reader, writer = os.pipe()
+
+    def finish(note):
+        os.write(writer, note.encode())
+        os.close(writer)
+
+    monkeypatch.setattr(generating, "say", finish)
+    with os.fdopen(reader) as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
+        assert generating.with_piped_text("Why?").startswith("waiting for the standard input to end")
