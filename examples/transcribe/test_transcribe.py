@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 import wave
@@ -61,3 +62,48 @@ def test_the_transcript_is_that_of_transformers(program, tmp_path, voice, text, 
     tokens = whisper.generate(**inputs, **({"return_timestamps": True} if is_long else {}))
     assert transcript == processor.batch_decode(tokens, skip_special_tokens=True)[0].strip()
     assert word in transcript
+
+
+def test_a_missing_recording_is_named(program, tmp_path):
+    command = [sys.executable, HERE / "transcribe.py", program, tmp_path / "absent.wav"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 1
+    assert "absent.wav" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def read_changed(folder, change):
+    """A stereo file of 1000 frames, after a change to its bytes."""
+    path = folder / "changed.wav"
+    with wave.open(str(path), "wb") as file:
+        file.setparams((2, 2, 16000, 0, "NONE", ""))
+        file.writeframes(np.ones(2000, np.int16).tobytes())
+    path.write_bytes(change(path.read_bytes()))
+    return runpy.run_path(str(HERE / "transcribe.py"))["read_wav"](str(path), 16000)
+
+
+def stating(size):
+    return lambda wav: wav[:40] + size.to_bytes(4, "little") + wav[44:]
+
+
+@pytest.mark.parametrize(
+    "change", [bytes, stating(0xFFFFFFFF), stating(0x7FFFF000), lambda wav: wav + b"LIST\4\0\0\0INFO"]
+)
+def test_a_whole_wav_is_read_whole(tmp_path, change):
+    assert read_changed(tmp_path, change).tolist() == [2**-15] * 1000
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (stating(0), "4000 bytes beyond the 0"),
+        (stating(400), "3600 bytes beyond the 400"),
+        (lambda wav: wav[:2044], "2000 of the 4000 bytes"),
+        (lambda wav: wav[:2046], "cut short"),
+        (lambda wav: stating(0xFFFFFFFF)(wav)[:-1], "middle of a frame"),
+        (lambda wav: wav[:30], "expected a WAV file"),
+    ],
+)
+def test_a_damaged_wav_is_refused(tmp_path, change, message):
+    with pytest.raises(SystemExit, match=message):
+        read_changed(tmp_path, change)

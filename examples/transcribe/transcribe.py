@@ -1,8 +1,11 @@
 """Transcribes speech in the language that it is in, without torch:  transcribe.py whisper.pte speech.wav"""
 
+import io
 import json
+import re
 import sys
 import wave
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,18 +15,36 @@ from tokenizers import Tokenizer
 import rushlight
 
 Floats = NDArray[np.float32]
+# A program that writes to a pipe can't go back to fill in the size, and states 2 or 4 GiB or just under.
+STREAMED_SIZE = 0x7FFF0000
 
 
 def read_wav(path: str, rate: int) -> Floats:
     advice = f"expected a WAV file of 16-bit samples at {rate} Hz; convert with: ffmpeg -i IN -ar {rate} OUT.wav"
+    content = Path(path).read_bytes()
+    stream = io.BytesIO(content)
     try:
-        with wave.open(path) as file:
+        with wave.open(stream) as file:
             if (file.getsampwidth(), file.getframerate()) != (2, rate):
                 sys.exit(advice)
-            samples = np.frombuffer(file.readframes(file.getnframes()), np.int16).reshape(-1, file.getnchannels())
-    except (wave.Error, EOFError):
+            channels, start = file.getnchannels(), stream.tell()
+    except (wave.Error, EOFError, RuntimeError):
         sys.exit(advice)
-    return np.asarray(samples.mean(1) / 2**15, np.float32)
+    size = int.from_bytes(content[start - 4 : start], "little")
+    data, rest = content[start : start + size], content[start + size :]
+    if len(data) < size < STREAMED_SIZE:
+        sys.exit(f"{path} is cut short: it has {len(data)} of the {size} bytes of audio that its header states")
+    if len(data) % (2 * channels):
+        sys.exit(f"{path} is cut short in the middle of a frame")
+    if rest and not is_metadata(rest):
+        sys.exit(f"{path} has {len(rest)} bytes beyond the {size} bytes of audio that its header states: save it again")
+    return np.asarray(np.frombuffer(data, "<i2").reshape(-1, channels).mean(1) / 2**15, np.float32)
+
+
+def is_metadata(rest: bytes) -> bool:
+    """Whether what follows the audio is an ID3 tag, or a chunk: a name, and a size that fits."""
+    is_chunk = re.match(rb"[\w ]{4}", rest) is not None and 8 + int.from_bytes(rest[4:8], "little") <= len(rest)
+    return is_chunk or rest.startswith((b"ID3", b"TAG"))
 
 
 class Whisper:
@@ -114,4 +135,9 @@ def main(model: str, wav: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    try:
+        main(*sys.argv[1:])
+    except (rushlight.Error, OSError) as error:
+        sys.exit(str(error))
