@@ -117,8 +117,8 @@ def _from_archive(archive: dict[str, Array], slots: _Slots, *, named: bool) -> d
     tensors = _tensor_names(slots)
     if set(tensors) <= archive.keys() <= slots.keys():
         return archive
-    numbered = {int(match[1]): key for key in archive if (match := re.fullmatch(r"(?:arr|in|input)?_?(\d{1,6})", key))}
-    # An input may be called input1, and yet not be the second.
+    numbered = {int(match[1]): key for key in archive if (match := re.fullmatch(r"arr_(\d{1,6})", key))}
+    # An input may be called arr_1, and yet not be the second.
     has_names = named and not slots.keys().isdisjoint(archive)
     if sorted(numbered) == list(range(len(archive))) and not has_names:
         return _by_position([archive[numbered[position]] for position in range(len(archive))], slots)

@@ -36,10 +36,10 @@ class Workload(NamedTuple):
     sizes: Mapping[int, int] | None = None
     runs: int | None = None
 
-    def inputs(self, model: Model) -> Inputs:
+    def inputs(self, model: Model, advice: str = "give inputs or --sizes") -> Inputs:
         inputs = find_inputs(model, self.paths, self.sizes or {})
         if inputs.origin == "made up" and not self.sizes and is_dynamic(model):
-            say("making up inputs of the largest sizes that the model takes; give inputs or --sizes for others")
+            say(f"making up inputs of the largest sizes that the model takes; {advice} for others")
         return inputs
 
 
@@ -91,7 +91,10 @@ def size(model: Model, html: Path | None, limits: Limits, output: Output) -> Non
     targets.check([(html, targets.HTML)], model.files)
     if html:
         try:
-            overview = Overview.of(model, _profiles([model], Workload().inputs(model))[0])
+            if model.needs_data and not model.data:
+                raise Error("its weights are in a .ptd file; for a timeline, use `rushlight profile --data --html`")
+            inputs = Workload().inputs(model, advice="use `rushlight profile --html`")
+            overview = Overview.of(model, _profiles([model], inputs)[0])
         except Error as error:
             overview = Overview.of(model, None, why_not=page.without_folders(str(error), model.files))
         write(html, page.program_page(overview))
@@ -120,7 +123,7 @@ def profile(
         report = read_profile(model, trace.etdump) | inputs.fields()
         if files.debug_buffer:
             trace = trace_tensors(model, inputs)
-            write(files.debug_buffer, trace.debug_buffer)
+            write(files.debug_buffer, trace.debug_buffer, targets.BUFFER_END)
         if files.etdump:
             write(files.etdump, trace.etdump)
     if files.perfetto:

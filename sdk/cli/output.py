@@ -32,6 +32,6 @@ class Output:
             raise typer.Exit(1)
 
 
-def write(path: Path, content: bytes | memoryview) -> None:
-    write_file(path, [content])
+def write(path: Path, *parts: bytes | memoryview) -> None:
+    write_file(path, parts)
     say(f"wrote {path}")

@@ -39,7 +39,9 @@ def _holds_only_arrays(path: Path) -> bool:
 
 PROGRAM = _by_first_bytes(kinds.PROGRAM)
 ETDUMP = _by_first_bytes(kinds.ETDUMP)
-HTML = _by_first_bytes(kinds.HTML)
+# Every release's page has had this head.
+_REPORT_HEAD = r'\s*<!doctype html>\n<html lang="en">\n<head>\n(<meta .*\n)+<title>.* · rushlight</title>'.encode()
+HTML = Kind("a report of rushlight's", lambda path: bool(re.match(_REPORT_HEAD, view_of(path))))
 NPY = _by_first_bytes(kinds.NPY)
 NPZ = Kind("a .npz archive", _holds_only_arrays)
 # A training checkpoint has the same format, and cannot be exported again.
@@ -49,12 +51,20 @@ WEIGHTS = Kind(
 PERFETTO = Kind("a trace for Perfetto", lambda path: bool(re.match(rb'\s*\{\s*"traceEvents"', view_of(path))))
 
 
+# A buffer's bytes can be anything. Readers go by the ETDump's offsets, so they never reach this.
+BUFFER_END = b"\nrushlight debug buffer\n"
+
+
 def debug_buffer_of(etdump: Path | None) -> Kind:
-    """Its bytes can be anything. Only the ETDump that was written with it tells that it is one."""
-    return Kind(
-        f"the debug buffer of {etdump}",
-        lambda path: etdump is not None and read_dump(view_of(etdump)).buffer_bytes == path.stat().st_size,
-    )
+    """One without our ending, such as a `Trace`'s, is known only by the ETDump that was written with it."""
+
+    def includes(path: Path) -> bool:
+        content = view_of(path)
+        if content[-len(BUFFER_END) :] == BUFFER_END:
+            return True
+        return etdump is not None and read_dump(view_of(etdump)).buffer_bytes == len(content)
+
+    return Kind("a debug buffer", includes)
 
 
 def arrays_named(path: Path) -> Kind:

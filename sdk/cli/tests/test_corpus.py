@@ -90,6 +90,8 @@ def test_weights_beside_the_program_are_used_and_mentioned(cli):
     assert "using the weights in" in cli("bench", model("external_constants"), "--runs", 1).err
     Path("alone.pte").write_bytes(model("external_constants").read_bytes())
     assert ".ptd" in cli.json("inspect", "alone.pte")["why_not"]
+    cli("size", "alone.pte", "--html", "alone.html")
+    assert "rushlight profile --data" in Path("alone.html").read_text()
     assert cli.json("inspect", "alone.pte", "--data", CORPUS / "external_constants/model.ptd")["runnable"]
 
 

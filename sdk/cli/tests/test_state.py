@@ -57,6 +57,9 @@ def save_difference(path, names):
         (None, ["b", "a"], "does not name its inputs"),
         (None, ["arr_1", "b"], "does not name its inputs"),
         (["a", "b"], ["b", "c"], "expected the arrays a, b"),
+        (["a", "b"], ["input_0", "input_1"], "expected the arrays a, b"),
+        (["a", "b"], ["in0", "in1"], "expected the arrays a, b"),
+        (None, ["0", "1"], "does not name its inputs"),
         (["input1", "input2"], ["input0", "input1"], "expected the arrays input1, input2"),
     ],
 )
