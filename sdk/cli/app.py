@@ -81,6 +81,9 @@ def export(
     custom_operator: Annotated[
         list[str] | None, Option(metavar="NAME", help="An operator whose kernel your app supplies. May be repeated.")
     ] = None,
+    ignore_state: Annotated[
+        list[str] | None, Option(metavar="GLOB", help="Python state on which no result depends. May be repeated.")
+    ] = None,
     strip: Annotated[bool, Option("--strip", help="Leave out names and line numbers.")] = False,
     verify: Annotated[bool, Option(help="Check the file against eager PyTorch.")] = True,
     data: Annotated[Path | None, Option(metavar="FILE", help="Write the weights to this .ptd file.")] = None,
@@ -100,7 +103,13 @@ def export(
     """
     from rushlight.sdk.cli import exporting
 
-    options = {"backend": backend, "max_sizes": max_sizes, "strip": strip, "verify": verify}
+    options = {
+        "backend": backend,
+        "max_sizes": max_sizes,
+        "strip": strip,
+        "verify": verify,
+        "ignore_state": ignore_state or (),
+    }
     options |= {"quantize": quantize, "keep_float": keep_float or (), "custom_operators": custom_operator or ()}
     exporting.export(source, output, data, calibration or [], context, options, json=json)
 

@@ -30,6 +30,22 @@ def test_a_function_with_keyword_inputs_and_dynamic_sizes(cli):
     )
 
 
+def test_a_counter_can_be_declared_harmless(cli):
+    Path("counting.py").write_text("""
+import torch
+class Counting(torch.nn.Module):
+    calls = 0
+    def forward(self, x):
+        self.calls += 1
+        return x * min(self.calls, 1)
+def build():
+    return Counting(), (torch.ones(1),)
+""")
+    assert "calls" in cli("export", "counting.py:build", "-o", "m.pte", status=1).err
+    cli("export", "counting.py:build", "-o", "m.pte", "--ignore-state", "calls")
+    assert rushlight.load("m.pte")([2]) == 2
+
+
 def test_a_pt2_file_with_external_weights(cli):
     model, x = torch.nn.Linear(3, 2), torch.ones(4, 3)
     torch.export.save(torch.export.export(model, (x,)), "linear.pt2")
