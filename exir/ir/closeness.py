@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from rushlight.outliers import ordinary_magnitude, unfilled_magnitude
+
 # Kernels for 16-bit types compute in float32, so that each rounds only once.
 _ROUNDINGS = 128
 _ROUNDINGS_IN_16_BITS = 4
@@ -70,9 +72,9 @@ def _sizes(value: Any) -> torch.Tensor:
 
 
 def _ordinary_sizes(value: Any) -> torch.Tensor:
-    """Of the elements that are finite and not zero, and do not stand apart."""
+    """Of the elements that are finite and not zero, and neither fill a mask nor stand apart."""
     sizes = _sizes(value).flatten()
-    sizes = sizes[sizes > 0]
+    sizes = sizes[(sizes > 0) & (sizes <= unfilled_magnitude(sizes.numpy()))]
     while sizes.numel():
         top = sizes.max()
         rest = sizes[sizes < top / _QUARTILES]
@@ -87,6 +89,7 @@ def typical_scale(value: Any) -> float:
     sizes = _ordinary_sizes(value)
     if not sizes.numel():
         return 0.0
+    sizes = sizes[sizes <= ordinary_magnitude(sizes.numpy())]
     sample = sizes[:: sizes.numel() // _SAMPLE | 1]
     return min(float(sizes.max()), _QUARTILES * float(sample.quantile(0.25, interpolation="higher")))
 

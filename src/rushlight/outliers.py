@@ -14,12 +14,25 @@ _GAP = 16
 _SPREAD = 3
 
 
+def unfilled_magnitude(magnitudes: NDArray[Any]) -> float:
+    """The largest of some finite magnitudes, leaving out large ones that repeat exactly, as a mask's filler does.
+
+    Where tanh or ReLU6 saturates is not large, and a higher ceiling has other elements just below it.
+    """
+    largest = float(magnitudes.max(initial=0))
+    if largest <= _GAP or np.count_nonzero(magnitudes == largest) == 1:
+        return largest
+    values, counts = np.unique(magnitudes[magnitudes > 0], return_counts=True)
+    # Where whole rows repeat, every value does.
+    return float(values[(values <= _GAP) | (counts == counts.min())][-1])
+
+
 def ordinary_magnitude(magnitudes: NDArray[Any]) -> float:
     """The largest of some finite magnitudes, leaving out the outliers."""
-    largest = float(magnitudes.max(initial=0))
+    largest = unfilled_magnitude(magnitudes)
     if largest <= _GAP:
         return largest
-    ranked = np.sort(magnitudes, axis=None)
+    ranked = np.sort(magnitudes[magnitudes <= largest], axis=None)
     zeros, end = np.count_nonzero(ranked == 0), len(ranked)
     for start in reversed(np.flatnonzero(ranked[1:] / _GAP > np.maximum(ranked[:-1], 1)) + 1):
         # A gap is also left by a small element that is near 0 by chance. Then those above it are many, and vary.
