@@ -1,7 +1,8 @@
-"""`nn.TransformerEncoder` at inference, where a fast path that can't be traced gives zeros for padding."""
+"""Torch's attention layers at inference, where fast paths that can't be traced treat masks in their own way."""
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -9,25 +10,30 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-_ORIGINAL = nn.TransformerEncoder.forward
+_ENCODER = nn.TransformerEncoder.forward
+_LAYER = nn.TransformerEncoderLayer.forward
+_ATTENTION = nn.MultiheadAttention.forward
 
 
 @contextlib.contextmanager
 def without_fast_path() -> Iterator[None]:
-    """Attention layers take their plain path, on which an encoder now does what its fast path would."""
+    """Attention layers take their plain path, on which they now do what their fast path would."""
     enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with mock.patch.object(nn.TransformerEncoder, "forward", _forward) if enabled else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            for layer, forward in _IMITATIONS.items() if enabled else ():
+                stack.enter_context(mock.patch.object(layer, "forward", forward))
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(enabled)
 
 
-@functools.wraps(_ORIGINAL)
-def _forward(self: Any, src: Tensor, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None) -> Any:
+@functools.wraps(_ENCODER)
+def _encoder(self: Any, src: Tensor, mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = None) -> Any:
+    """Padded positions come out as zeros."""
     if mask is not None or src_key_padding_mask is None or not _drops_padding(self, src):
-        return _ORIGINAL(self, src, mask, src_key_padding_mask, is_causal)
+        return _ENCODER(self, src, mask, src_key_padding_mask, is_causal)
     padding, padded = src_key_padding_mask, src_key_padding_mask != 0
     # The fast path takes all padding to be at the end. If it is not, the check sends the batch the plain way.
     at_end = torch.arange(src.shape[1]) >= (~padded).sum(1, keepdim=True)
@@ -40,8 +46,60 @@ def _forward(self: Any, src: Tensor, mask: Any = None, src_key_padding_mask: Any
     return src if self.norm is None else self.norm(src)
 
 
+@functools.wraps(_LAYER)
+def _layer(
+    self: Any, src: Tensor, src_mask: Any = None, src_key_padding_mask: Any = None, is_causal: Any = False
+) -> Any:
+    """Whatever is not 0 in a mask hides its position, and is no bias."""
+    if not _is_fast_layer(self, src):
+        return _LAYER(self, src, src_mask, src_key_padding_mask, is_causal)
+    mask, padding = (x if x is None or x.dtype is torch.bool else x != 0 for x in (src_mask, src_key_padding_mask))
+    return _with_blind_rows(_LAYER(self, src, mask, padding, False), mask, padding)
+
+
+@functools.wraps(_ATTENTION)
+def _attention(self: Any, *args: Any, **kwargs: Any) -> Any:
+    call = inspect.signature(_ATTENTION).bind(self, *args, **kwargs)
+    call.apply_defaults()
+    given = call.arguments
+    masks = given["attn_mask"], given["key_padding_mask"]
+    is_plain = (
+        any(x is not None and x.is_floating_point() for x in masks) or self.bias_k is not None or self.add_zero_attn
+    )
+    if is_plain or not (given["query"] is given["key"] is given["value"] and _is_fast(self, given["query"])):
+        return _ATTENTION(self, *args, **kwargs)
+    result, weights = _ATTENTION(**given | {"is_causal": False})
+    return _with_blind_rows(result, *masks), weights
+
+
+_IMITATIONS = {nn.TransformerEncoder: _encoder, nn.TransformerEncoderLayer: _layer, nn.MultiheadAttention: _attention}
+
+
+def _with_blind_rows(result: Tensor, mask: Tensor | None, padding: Tensor | None) -> Tensor:
+    """A position from which all are hidden gives NaN. Fast paths go by the masks alone, and not by `is_causal`."""
+    hidden = None if padding is None else padding[:, None, None]
+    if mask is not None:
+        mask = mask[None, None] if mask.dim() == 2 else mask.unflatten(0, (result.shape[0], -1))
+        hidden = mask if hidden is None else mask | hidden
+    return result if hidden is None else result.masked_fill(hidden.all(-1).any(1)[..., None], torch.nan)
+
+
 def _drops_padding(encoder: Any, src: Tensor) -> bool:
-    if not getattr(encoder, "use_nested_tensor", False) or encoder.layers[0].training or src.dim() != 3:
+    return getattr(encoder, "use_nested_tensor", False) and _is_inference(encoder.layers[0], src)
+
+
+def _is_fast_layer(layer: Any, src: Tensor) -> bool:
+    is_usual = layer.activation_relu_or_gelu and _is_fast(layer.self_attn, src) and layer.norm1.eps == layer.norm2.eps
+    has_hooks = any(part._forward_hooks or part._forward_pre_hooks for part in layer.modules())
+    return bool(is_usual) and not has_hooks and _is_inference(layer, src)
+
+
+def _is_fast(attention: Any, x: Tensor) -> bool:
+    if not attention.batch_first or attention.in_proj_bias is None or not attention._qkv_same_embed_dim:
         return False
-    needs_gradients = torch.is_grad_enabled() and any(x.requires_grad for x in (src, *encoder.layers[0].parameters()))
-    return not needs_gradients and not torch.is_autocast_enabled()
+    return attention.num_heads % 2 == 0 and _is_inference(attention, x)
+
+
+def _is_inference(layer: nn.Module, x: Tensor) -> bool:
+    needs_gradients = torch.is_grad_enabled() and any(item.requires_grad for item in (x, *layer.parameters()))
+    return not layer.training and x.dim() == 3 and not needs_gradients and not torch.is_autocast_enabled()

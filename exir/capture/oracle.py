@@ -81,10 +81,8 @@ class Oracle:
     inputs: list[Any]
     memory: Memory = field(default_factory=dict)
     history: History = field(default_factory=dict)
-    # Made-up masks may contradict `is_causal` or hide a whole row, where torch's two paths for attention disagree.
-    is_made_up: bool = True
 
-    def run_model(self, wide: bool = False) -> Outcome:
+    def run_model(self, wide: bool = False, mode: TorchFunctionMode | None = None) -> Outcome:
         inputs, history = self.inputs, dict(self.history)
         before = {state.key: self.memory.get(state.key, state.initial) for state in self.method.states}
         if wide:
@@ -92,10 +90,10 @@ class Oracle:
         with (
             grad_mode_for(self.graph._model, self.graph._trains),
             with_private_state(self.graph._model, before, history) as read_state,
-            without_fast_path() if wide or self.is_made_up else contextlib.nullcontext(),
+            without_fast_path() if wide else contextlib.nullcontext(),
             _seeded(),
         ):
-            with _InFloat64() if wide else contextlib.nullcontext():
+            with _InFloat64() if wide else mode or contextlib.nullcontext():
                 outputs, changed = run_eagerly(self.graph, inputs)
             memory = self.memory | read_state()
         values = [*self.method.comparable(outputs), *(changed[index] for index in self.method.changed_inputs)]

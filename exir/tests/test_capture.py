@@ -185,10 +185,30 @@ def test_an_encoder_with_a_causal_mask():
     matches_eager(lambda x, mask: encoder(x, mask, is_causal=True), inputs)
 
 
+@pytest.mark.parametrize("options", [{}, {"nhead": 1}, {"activation": torch.tanh}, {"norm_first": True}], ids=str)
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_layer_treats_other_masks_than_the_examples_as_eager_does(options, is_causal):
+    layer = nn.TransformerEncoderLayer(8, **{"nhead": 2} | options, dim_feedforward=16, batch_first=True).eval()
+    causal = nn.Transformer.generate_square_subsequent_mask(4)
+    masks = [causal, causal + torch.eye(4).roll(-1, 1) / 2, causal.T, causal.index_fill(0, torch.tensor(2), -torch.inf)]
+    runs = [(torch.randn(2, 4, 8), mask) for mask in masks]
+    matches_eager(lambda x, mask: layer(layer(x, mask, is_causal=is_causal), mask), runs[0], *runs)
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_attention_with_a_row_that_is_all_padding(need_weights):
+    attention = nn.MultiheadAttention(8, 2, batch_first=True).eval()
+    runs = [(torch.randn(2, 3, 8), torch.arange(3) >= torch.tensor([[3], [length]])) for length in (2, 0)]
+    matches_eager(lambda x, padding: attention(x, x, x, padding, need_weights)[0], runs[0], *runs)
+
+
 def test_a_fast_path_that_disagrees_with_the_plain_one_is_named():
-    layer = Pooled().encoder.layers[0].eval()
+    class Halved(nn.TransformerEncoderLayer):
+        def _ff_block(self, x):
+            return super()._ff_block(x) / 2
+
     with pytest.raises(ExportError, match="set_fastpath_enabled"):
-        rushlight.export(layer, (torch.randn(2, 4, 8), torch.randn(4, 4)))
+        rushlight.export(Halved(8, 2, 16, batch_first=True), torch.randn(2, 4, 8))
 
 
 def test_a_builtin_on_a_bfloat16_array():

@@ -13,6 +13,7 @@ from rushlight import runtime
 from rushlight.errors import ExportError, LoadError, RunError
 from rushlight.exir.backends.custom import CustomKernel
 from rushlight.exir.capture.eager import copies_of
+from rushlight.exir.capture.encoder import without_fast_path
 from rushlight.exir.capture.oracle import SEED, Memory, Oracle, Outcome
 from rushlight.exir.capture.snapshot import History
 from rushlight.exir.emitter.method import MethodEmitter
@@ -107,9 +108,7 @@ class _Check:
     def __init__(self, session: _Session, method: MethodEmitter, trial: Trial) -> None:
         self.session, self.module, self.method, self.trial = session, session.module, method, trial
         self.reference = method.lowered._reference
-        self.oracle = Oracle(
-            method.lowered, self.reference, trial.inputs, session.memory, session.history, not trial.is_example
-        )
+        self.oracle = Oracle(method.lowered, self.reference, trial.inputs, session.memory, session.history)
         self.rejection: Exception | None = None
 
     def run(self) -> _Verdict:
@@ -223,12 +222,13 @@ class _Check:
                 "Hold it in a tensor that has its shape from the start, such as an nn.Buffer"
             )
         layers = self.method.lowered._model.modules()
-        if self.trial.is_example and any(isinstance(layer, torch.nn.MultiheadAttention) for layer in layers):
-            plain = dataclasses.replace(self.oracle, is_made_up=True).expected.values
+        if any(isinstance(layer, torch.nn.MultiheadAttention) for layer in layers):
+            with without_fast_path():
+                plain = self.oracle.run_model().values
             if not all(map(_is_roughly, plain, expected)):
                 raise self._failure(
-                    "PyTorch's fast path for attention gives other results than its plain one, as it does for a mask "
-                    "of floats or a row that is all padding: call torch.backends.mha.set_fastpath_enabled(False)"
+                    "PyTorch's fast path for attention gives other results than its plain one, as it does if a "
+                    "subclass changes the plain one: call torch.backends.mha.set_fastpath_enabled(False)"
                 )
 
     def _is_accurate(self, values: list[Any]) -> bool:
