@@ -1,5 +1,6 @@
 """Other values than the example's. A model may take only some, so there are several kinds to fall back on."""
 
+import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -12,6 +13,9 @@ Variation = Callable[[Tensor, Generator], Tensor]
 
 # From here on, a number is taken for a mask.
 _LEAST_MASK = 1e4
+# Below an epsilon and beyond a bound, yet with squares that float32 can hold.
+_EXTREME_SCALES = (1e-9, 1e3, -1e9, 1e9)
+_MOST_PLANTED = 12
 
 
 def varied(inputs: list[Any], variation: Variation, only: Collection[int] | None = None) -> list[Any]:
@@ -36,7 +40,7 @@ def scaled(x: Tensor, generator: Generator) -> Tensor:
 
 def padded(x: Tensor, generator: Generator) -> Tensor:
     """As `scaled`. Integers that are all alike, such as a mask of ones, get another value in the end of each row."""
-    if is_inexact(x) or not x.ndim or not _is_constant(x):
+    if is_inexact(x) or not x.ndim or not is_constant(x):
         return scaled(x, generator)
     x = x.clone()
     x[..., (x.shape[-1] + 1) // 2 :] = _other_than(x)
@@ -44,7 +48,7 @@ def padded(x: Tensor, generator: Generator) -> Tensor:
 
 
 def shuffled(x: Tensor, generator: Generator) -> Tensor:
-    if not _is_constant(x):
+    if not is_constant(x):
         x = x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape)
     return padded(x, generator)
 
@@ -52,7 +56,7 @@ def shuffled(x: Tensor, generator: Generator) -> Tensor:
 def bold(x: Tensor, generator: Generator) -> Tensor:
     """Both signs and larger values, and integers that differ from the example's where it has the fewest."""
     if not is_inexact(x):
-        if not _is_constant(x):
+        if not is_constant(x):
             return shuffled(x, generator)
         is_changed = torch.rand(x.shape, generator=generator) < 0.5
         is_changed.view(-1)[-1] = True
@@ -61,6 +65,48 @@ def bold(x: Tensor, generator: Generator) -> Tensor:
     factors = torch.randn(x.shape, generator=generator) * (8 if x.element_size() > 2 else 1)
     factors.view(-1)[0] = -factors.view(-1)[0].abs()
     return (torch.where(x.abs() < _LEAST_MASK, x * factors, x) if x.any() else factors).to(x.dtype)
+
+
+def extremes(x: Any, numbers: Collection[float]) -> list[Variation]:
+    """Values of `x` at which code tends to turn, and those at and just beyond each of `numbers`."""
+    if not isinstance(x, Tensor) or not x.numel():
+        return []
+    near = [value for number in sorted(numbers, key=abs) for value in (number, number + (1 if number >= 0 else -1))]
+    if is_inexact(x):
+        largest = torch.finfo(x.dtype).max
+        values = [value for value in [0, *near] if not largest < abs(value) < math.inf]
+        others = [_spread(scale) for scale in _EXTREME_SCALES if abs(scale) * 8 < largest]
+    else:
+        low, high = (0, 1) if x.dtype is torch.bool else (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
+        # An integer may be a size, which must stay affordable.
+        values = [int(value) for value in [0, 1, -1, *near] if max(low, -(2**20)) <= value <= min(high, 2**20)]
+        others = []
+    return [*others, *map(_planted, list(dict.fromkeys(values))[:_MOST_PLANTED])]
+
+
+def _spread(scale: float) -> Variation:
+    def vary(x: Tensor, generator: Generator) -> Tensor:
+        return (torch.randn(x.shape, generator=generator) * scale).to(x.dtype)
+
+    return vary
+
+
+def _planted(value: float) -> Variation:
+    def vary(x: Tensor, _: Generator) -> Tensor:
+        x = x.clone()
+        torch.atleast_1d(x)[..., x.shape[-1] // 2 if x.ndim else 0 :] = value
+        return x
+
+    return vary
+
+
+def other_number(x: Tensor, _: Generator) -> Tensor:
+    """For an integer that is alone, such as a position or a step."""
+    return torch.full_like(x, _other_than(x))
+
+
+def next_number(x: Tensor, _: Generator) -> Tensor:
+    return (x + 1).to(x.dtype)
 
 
 def _rolled(axis: int) -> Variation:
@@ -75,7 +121,7 @@ def _shrunk(x: Tensor, _: Generator) -> Tensor:
 MILD: tuple[Variation, ...] = (scaled, _rolled(-1), _rolled(0), _shrunk)
 
 
-def _is_constant(x: Tensor) -> bool:
+def is_constant(x: Tensor) -> bool:
     return bool((x == x.flatten()[0]).all())
 
 

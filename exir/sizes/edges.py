@@ -12,7 +12,7 @@ import sympy
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from rushlight.exir.ir.graph import Signature
-from rushlight.exir.sizes.probe import Probe
+from rushlight.exir.sizes.probe import Comparison, Probe
 from rushlight.exir.sizes.rules import Point, SizeRules, predicate
 
 # More dynamic axes than this are tried at 1 alone and all together, but not in every combination.
@@ -26,10 +26,11 @@ def settle_edges(rules: SizeRules, signature: Signature, probe: Probe) -> None:
     wanted = _wanted(rules, signature)
     inside = _inner_point(rules, example)
     families = [family for family in rules.families(example) if rules.definitions[family[0]][0][1] >= 0]
+    comparison = Comparison(probe, lambda point: rules.inputs_at(point, signature.examples), inside)
 
     def agrees_at(edge: Point) -> bool:
         point = inside | edge
-        return probe.agrees(rules.inputs_at(point, signature.examples), point, is_suspect=not rules.admits(point))
+        return comparison.agrees_at(point, is_suspect=not rules.admits(point))
 
     def settle(edge: Point, spared: Point | None = None) -> None:
         if any(not wanted[symbol][0] <= value <= wanted[symbol][1] for symbol, value in edge.items()):

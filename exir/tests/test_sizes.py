@@ -133,6 +133,44 @@ def test_another_path_at_size_one_is_not_admitted_by_luck(backend, at_one, other
         rushlight.export(model, (torch.randn(2, 4), example), max_sizes={0: 8}, backend=backend)
 
 
+IDS, VALUES = torch.tensor([[3, 4, 5], [6, 8, 9]]), torch.tensor([[0.5, -1, 2], [1, 0.3, -2]])
+
+
+@pytest.mark.parametrize(
+    ("one_path", "other_path", "example"),
+    [
+        (lambda x: x + 1, lambda x: (x + 1) * (x != 0), IDS),
+        (lambda x: x + 1, lambda x: (x + 1) * (x != 50256), IDS),
+        (lambda x: x + 1, lambda x: torch.where(x > 99, 1, x + 1), IDS),
+        (lambda x: x + 1, lambda x: x.abs() + 1, IDS),
+        (lambda x: x + 1, lambda x: (x + 1).clamp(max=100), VALUES),
+        (lambda x: x.clamp(min=-500), lambda x: x.clamp(min=-600), VALUES),
+        (lambda x: x / x.norm(), lambda x: x / (x.norm() + 1e-8), VALUES),
+        (lambda x: x + 1, lambda x: x.nan_to_num() + 1, VALUES),
+    ],
+    ids=["padding", "another id", "unknown ids", "negative", "bound", "two bounds", "epsilon", "nan"],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_paths_that_differ_only_on_rare_values_are_told_apart(backend, one_path, other_path, example, order):
+    at_one, otherwise = (one_path, other_path)[::order]
+
+    def model(x):
+        return at_one(x) if x.shape[0] == 1 else otherwise(x)
+
+    with pytest.raises(ExportError, match="It also runs at 1"):
+        rushlight.export(model, example, max_sizes={0: 8}, backend=backend, verify=False)
+
+
+def test_a_shortcut_at_size_one_is_admitted(backend):
+    def model(x):
+        scores = x @ x.T
+        if x.shape[0] > 1:
+            scores = scores.masked_fill(torch.ones_like(scores).triu(1) != 0, -torch.inf)
+        return functional.layer_norm(scores.softmax(-1) @ x, [4])
+
+    matches_eager(model, *runs((3, 4), (1, 4), (8, 4)), max_sizes={0: 8}, backend=backend)
+
+
 def test_squeeze_never_keeps_an_axis_of_one_that_depends_on_data(backend):
     program = matches_eager(lambda x: x[x[:, 0] > 0].squeeze().sum(0), (torch.rand(3, 2),), backend=backend)
     with pytest.raises(RunError):

@@ -136,6 +136,24 @@ def test_large_elements_hide_no_error_in_the_others(mask, filler):
         rushlight.export(lambda x: MASKS[mask](x.sin(), filler) + when_exported(1e-3, 0.0), x)
 
 
+@pytest.mark.parametrize(("filler", "is_added"), [(-1e4, False), (-1e4, True), (-300.0, False)])
+def test_nor_does_a_mask_that_is_not_far_from_the_others(filler, is_added):
+    def model(x, error):
+        y, hidden = x + error, torch.arange(100) >= 10
+        return y + filler * hidden if is_added else y.masked_fill(hidden, filler)
+
+    x = torch.linspace(1, 45, 10).repeat(10)
+    rushlight.export(lambda x: model(x, 0.0), x)
+    with pytest.raises(ExportError, match="is not the model"):
+        rushlight.export(lambda x: model(x, when_exported(2e-3, 0.0)), x)
+
+
+@pytest.mark.parametrize("example", [torch.tensor(0), torch.tensor([4]), torch.tensor([[True]])], ids=str)
+def test_an_integer_that_is_alone_is_varied(example):
+    with pytest.raises(ExportError, match="other values.*is not the model"):
+        rushlight.export(lambda x, n: x + when_exported(example, n), (torch.randn(3), example))
+
+
 def test_a_mask_hides_no_fault_in_the_kernel_that_applies_it(monkeypatch):
     plant_in_kernel(monkeypatch, aten.sub.Tensor, lambda kernel: {"args": (*kernel.args[:2], 2.002)})
     with pytest.raises(ExportError, match="diverges is aten::sub"):

@@ -7,8 +7,18 @@ from typing import Any
 
 import torch
 
-from rushlight.exir.capture.variations import MILD, Variation, padded, scaled, shuffled, unchanged, varied
-from rushlight.exir.ir.closeness import is_near
+from rushlight.exir.capture.variations import (
+    MILD,
+    Variation,
+    next_number,
+    other_number,
+    padded,
+    scaled,
+    shuffled,
+    unchanged,
+    varied,
+)
+from rushlight.exir.ir.closeness import is_inexact, is_near
 from rushlight.exir.lowering import Lowered
 from rushlight.exir.sizes.rules import Point
 
@@ -32,6 +42,9 @@ def other_trials(lowered: Lowered) -> Iterator[Rounds]:
     examples = lowered._signature.examples
     if any(isinstance(example, torch.Tensor) and example.numel() for example in examples):
         yield _other_values(examples)
+    for index, example in enumerate(examples):
+        if isinstance(example, torch.Tensor) and example.numel() == 1 and not is_inexact(example):
+            yield _other_numbers(examples, index)
     for point in _other_points(lowered):
         yield _other_sizes(lowered._rules.inputs_at(point, examples))
 
@@ -46,6 +59,11 @@ def _other_values(examples: list[Any]) -> Rounds:
     yield [item for variation in MILD for item in trial(variation)]
     for index in range(len(examples)) if len(examples) > 1 else ():
         yield [item for variation in (padded, *MILD) for item in trial(variation, [index])]
+
+
+def _other_numbers(examples: list[Any], index: int) -> Rounds:
+    for variation in other_number, next_number:
+        yield [Trial("other values than the example's", varied(examples, variation, [index]))]
 
 
 def _other_sizes(inputs: list[Any]) -> Rounds:
