@@ -1,5 +1,7 @@
 """Runs the float graph on the user's inputs, to see what each layer is given."""
 
+import heapq
+import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,6 +10,7 @@ from torch import Tensor, fx
 from torch.utils import _pytree as pytree
 
 from rushlight.errors import ExportError
+from rushlight.exir.capture.eager import copies_of
 from rushlight.exir.capture.examples import flatten_examples
 from rushlight.exir.capture.oracle import Memory, run_graph
 from rushlight.exir.ir.graph import Signature
@@ -16,6 +19,9 @@ from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import origin_of, placeholders, tensor_type
 from rushlight.exir.ir.types import type_of_value
 from rushlight.exir.quantize.quantizer import Ranges
+
+# Measuring a quantized graph takes several times as long as calibrating it.
+_MOST_KEPT = 4
 
 
 class _Observer(Interpreter):
@@ -39,22 +45,29 @@ class _Observer(Interpreter):
 
 def calibrate(
     method: Method, signature: Signature, samples: object, channel_axes: Mapping[fx.Node, int]
-) -> dict[fx.Node, Ranges]:
-    """The ranges of the first arguments of those calls. State goes on from one sample to the next."""
+) -> tuple[dict[fx.Node, Ranges], list[list[Any]]]:
+    """The ranges of the first arguments of those calls, and a few batches to measure the result on.
+
+    State goes on from one sample to the next.
+    """
     if not isinstance(samples, Iterable) or isinstance(samples, str | bytes | Mapping):
         raise ExportError(f"calibration must be an iterable of input tuples, got {type(samples).__name__}")
     observer = _Observer(channel_axes)
     memory: Memory = {}
     count = 0
+    lots = random.Random(0)
+    kept: list[tuple[float, list[Any]]] = []
     for count, sample in enumerate(samples, 1):
         try:
             for inputs in _in_batches(_flattened(sample, signature), method, signature):
                 memory = run_graph(method, inputs, memory, observer).memory
+                # Drawn by lot, since the samples may be sorted, and may come only once.
+                kept = heapq.nlargest(_MOST_KEPT, [*kept, (lots.random(), copies_of(inputs))], lambda pair: pair[0])
         except (ExportError, RuntimeError, IndexError) as error:
             raise ExportError(f"calibration sample {count - 1}: {error}") from error
     if count == 0:
         raise ExportError("calibration is empty: it needs at least one tuple of real inputs")
-    return observer.ranges
+    return observer.ranges, [inputs for _, inputs in kept]
 
 
 def _flattened(sample: Any, signature: Signature) -> list[Any]:

@@ -1,7 +1,7 @@
 """Measures a quantized graph against the float one that it was made from."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, fx
 
 from rushlight.exir.capture.oracle import run_graph
-from rushlight.exir.ir.closeness import as_tensor, differences, is_inexact, same_type
-from rushlight.exir.ir.interpreter import Interpreter, call_operator
+from rushlight.exir.capture.variations import is_constant, padded, varied
+from rushlight.exir.ir.closeness import as_tensor, differences, is_inexact, is_near, same_type
+from rushlight.exir.ir.interpreter import Interpreter, call_operator, may_not_end
 from rushlight.exir.ir.method import Method
 from rushlight.outliers import largest_error, ordinary_magnitude
 
@@ -47,11 +48,11 @@ class _Deviation:
         ordinary = self._ordinary()
         return max(_share(_norm(self.gaps[part]), _norm(self.magnitudes[part])) for part in (ordinary, ~ordinary))
 
-    def is_ruinous(self, usual_loss: float) -> bool:
+    def is_ruinous(self, usual_loss: float, chance: float) -> bool:
         # n elements are all t times smaller than usual about once in t^n. Those count that make up the norm.
         magnitudes = self.magnitudes[self._ordinary()]
         count = _share(_norm(magnitudes), float(torch.linalg.vector_norm(magnitudes, 4, dtype=torch.float64))) ** 4
-        return self.loss() >= max(_RUINOUS_LOSS, usual_loss / _CHANCE ** (1 / max(count, 1)))
+        return self.loss() >= max(_RUINOUS_LOSS, usual_loss / chance ** (1 / max(count, 1)))
 
     def _ordinary(self) -> Tensor:
         return self.magnitudes <= ordinary_magnitude(self.magnitudes.numpy())
@@ -94,10 +95,47 @@ class _Comparer(_Watcher):
         return exact
 
 
+def telling_inputs(method: Method, examples: list[Any], samples: list[list[Any]]) -> list[list[Any]]:
+    """What to measure on. A constant example, such as zeros, only stands for a shape."""
+    tensors = {index: x for index, x in enumerate(examples) if isinstance(x, Tensor) and x.numel()}
+    constant = [index for index, x in tensors.items() if is_constant(x)]
+    is_blank = len(constant) == len(tensors)
+    if samples:
+        # Made-up values would lie outside the calibrated ranges.
+        others = [sample for sample in samples if not all(map(_is_same, sample, examples))]
+        return samples if is_blank else [examples, *others]
+    # Beside real values, constant integers are a mask or the like.
+    inputs = varied(examples, padded, [index for index in constant if is_blank or is_inexact(tensors[index])])
+    if all(map(_is_same, inputs, examples)) or may_not_end(method.graph):
+        return [examples]
+    try:
+        run_graph(method, inputs, {}, Interpreter())
+    except (RuntimeError, IndexError):
+        return [examples]
+    return [examples, inputs]
+
+
 def measure(
-    exact: Method, rounded: Method, layers: Collection[fx.Node], twins: Mapping[fx.Node, fx.Node], inputs: list[Any]
+    exact: Method,
+    rounded: Method,
+    layers: Collection[fx.Node],
+    twins: Mapping[fx.Node, fx.Node],
+    trials: list[list[Any]],
 ) -> Measurement:
-    """`layers` are calls in `exact`, and those that were quantized have `twins` in `rounded`."""
+    """The worst over `trials`. `layers` are calls in `exact`, and the quantized ones have `twins` in `rounded`."""
+    each = [_measure_once(exact, rounded, layers, twins, inputs, _CHANCE / len(trials)) for inputs in trials]
+    losses, ruined = _worst(item.losses for item in each), _worst(item.ruined for item in each)
+    return Measurement(max(item.error for item in each), losses, ruined)
+
+
+def _measure_once(
+    exact: Method,
+    rounded: Method,
+    layers: Collection[fx.Node],
+    twins: Mapping[fx.Node, fx.Node],
+    inputs: list[Any],
+    chance: float,
+) -> Measurement:
     comparer, watcher = _Comparer(layers, twins), _Watcher(layers)
     expected = run_graph(exact, inputs, {}, comparer).values
     values = run_graph(rounded, inputs, {}, watcher).values
@@ -117,8 +155,19 @@ def measure(
     if tells_little and is_inexact(last_inputs[0]) and same_type(*last_inputs):
         judged["the input of the last layer"] = _Deviation.of(*last_inputs)
     usual_loss = max(comparer.losses.values(), default=0)
-    ruined = {name: deviation.loss() for name, deviation in judged.items() if deviation.is_ruinous(usual_loss)}
+    ruined = {name: item.loss() for name, item in judged.items() if item.is_ruinous(usual_loss, chance)}
     return Measurement(max(errors, default=0.0), comparer.losses, ruined)
+
+
+def _worst(tables: Iterable[Mapping[Any, float]]) -> dict[Any, float]:
+    worst: dict[Any, float] = {}
+    for table in tables:
+        worst |= {key: max(loss, worst.get(key, 0)) for key, loss in table.items()}
+    return worst
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return is_near(a, b, slack=0)
 
 
 def _norm(x: Tensor) -> float:

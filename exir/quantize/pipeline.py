@@ -26,7 +26,7 @@ from rushlight.exir.ir.origin import user_path
 from rushlight.exir.lowering import Lowered, optimized, tidy
 from rushlight.exir.passes.support import refusal, unsupported_calls
 from rushlight.exir.quantize.calibration import calibrate
-from rushlight.exir.quantize.errors import measure
+from rushlight.exir.quantize.errors import measure, telling_inputs
 from rushlight.exir.quantize.options import STATIC, Options
 from rushlight.exir.quantize.quantizer import Layer, Ranges
 from rushlight.exir.quantize.report import Report, ranking
@@ -55,8 +55,8 @@ def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[s
     samples = _by_method(options.calibration, list(jobs)) if options.mode == STATIC else {}
     for name, job in jobs.items():
         job.keep(kept)
-        if samples:
-            job.calibrate(samples[name])
+        batches = job.calibrate(samples[name]) if samples else []
+        job.trials = telling_inputs(job.exact, job.lowered._signature.examples, batches)
         job.rewrite(options.mode, sharers)
     _spare_worst_layers(jobs, options.mode, sharers)
     report = _report(options.mode, list(jobs.values()))
@@ -75,6 +75,7 @@ class _Job:
         self.layers = {node: weight for node in _all_calls(self.exact) if (weight := self.quantizer.weight_of(node))}
         self.weights = self.layers
         self.ranges: dict[fx.Node, Ranges] = {}
+        self.trials: list[list[Any]] = []
         self.memos: dict[int, dict[Any, Any]] = defaultdict(dict)
         self.twins: dict[fx.Node, fx.Node] = {}
 
@@ -86,9 +87,10 @@ class _Job:
     def keep(self, keys: set[object]) -> None:
         self.weights = {node: weight for node, weight in self.weights.items() if _key(weight) not in keys}
 
-    def calibrate(self, samples: object) -> None:
+    def calibrate(self, samples: object) -> list[list[Any]]:
         axes = {node: axis for node in self.weights if (axis := self.quantizer.channel_axis(node)) is not None}
-        self.ranges = calibrate(self.exact, self.lowered._signature, samples, axes)
+        self.ranges, batches = calibrate(self.exact, self.lowered._signature, samples, axes)
+        return batches
 
     def rewrite(self, mode: str, sharers: Mapping[object, list[fx.Node]]) -> None:
         """Makes the quantized graph anew, and measures it."""
@@ -99,7 +101,7 @@ class _Job:
                 memo = self.memos[id(constant_of(weight))]
                 layer = Layer(copy, weight, mode, self.ranges.get(node), sharers[_key(weight)], memo)
                 self.twins[node] = self.quantizer.rewrite(layer)
-        self.measurement = measure(self.exact, self.rounded, self.layers, self.twins, self.lowered._signature.examples)
+        self.measurement = measure(self.exact, self.rounded, self.layers, self.twins, self.trials)
 
     def left_in_float(self) -> list[str]:
         others = [node for node in _all_calls(self.exact) if node not in self.layers and _has_weight(node)]
@@ -161,7 +163,7 @@ def _refusal(jobs: Mapping[str, _Job], mode: str) -> str:
     method, what, loss = next((name, *item) for name, job in jobs.items() for item in job.measurement.ruined.items())
     examples = "calibration and example inputs" if mode == STATIC else "example inputs"
     return (
-        f'quantize="{mode}" ruins {what} of {method}: on the example, the error is {loss:.2g} times as large as the '
+        f'quantize="{mode}" ruins {what} of {method}: the error is up to {loss:.2g} times as large as the '
         f"float result. The modules that lose most are {ranking(_report(mode, list(jobs.values())).losses)}. Choose "
         f"a mode with more bits, or name the sensitive modules in keep_float. If the {examples} are not real ones, "
         "give some that are"

@@ -7,7 +7,7 @@ _MODULES_SHOWN = 5
 
 @dataclass(frozen=True)
 class Report:
-    """`Program.quantization`. Errors are against the float model, on the example inputs."""
+    """`Program.quantization`. Errors are against the float model, on the example and some calibration samples."""
 
     mode: str
     float_bytes: int  # Of the weights that were quantized, before
@@ -19,7 +19,7 @@ class Report:
     def __str__(self) -> str:
         lines = [
             f"{self.mode}: {self.float_bytes:,} bytes of weights became {self.quantized_bytes:,}",
-            f"error against the float model, on the example: {self.error:.2g} of the largest output",
+            f"error against the float model: {self.error:.2g} of the largest output",
         ]
         if self.losses:
             lines.append(f"modules that lose most: {ranking(self.losses)}")

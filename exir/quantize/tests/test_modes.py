@@ -126,6 +126,31 @@ def test_no_layer_turns_nan_or_infinity_into_a_number(mode, backend, value):
     assert np.array_equal(spoilt[1], clean[1])
 
 
+@pytest.mark.parametrize("mode", ["int16", "int8", "int8-static", "int4"])
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Linear(24, 8), (3, 24)),
+        (lambda: nn.Conv2d(8, 8, 1), (1, 8, 5, 5)),
+        (lambda: nn.Conv2d(16, 16, 3, padding=1, groups=16), (1, 16, 9, 9)),
+        (lambda: nn.Conv2d(48, 48, 3, padding=1), (1, 48, 14, 14)),
+    ],
+    ids=["narrow", "narrow convolution", "depthwise", "3x3"],
+)
+def test_nor_does_a_layer_that_is_expanded_at_load(make, shape, mode):
+    model, x = make(), torch.randn(shape)
+    # Weights that round to 0 must still pass a NaN on.
+    model.weight.data[:, 0] *= 1e-9
+    module = rushlight.load(export(model, (x,), mode, verify=False).buffer)
+    for value in math.nan, math.inf, -math.inf:
+        for index in 0, x.numel() // 2 + 3, -1:
+            spoilt = x.clone()
+            spoilt.view(-1)[index] = value
+            reached = model(spoilt.where(spoilt.isfinite(), math.nan)).isnan().numpy()
+            assert reached.any()
+            assert not np.isfinite(module(spoilt)[reached]).any()
+
+
 def test_fixed_ranges_clip_what_calibration_never_saw():
     model, x = nn.Linear(64, 32), torch.rand(50, 64)
     module = rushlight.load(export(model, (x,), "int8-static").buffer)

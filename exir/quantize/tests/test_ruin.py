@@ -73,6 +73,54 @@ def test_a_mask_hides_no_error_from_the_report(mask):
     assert program.quantization.losses["layers.0"] > 0.03
 
 
+@pytest.mark.parametrize(("scale", "filler"), [(3, -100), (300, -1e4)])
+def test_nor_does_a_filler_that_is_near_the_other_elements(scale, filler):
+    layer, x = nn.Linear(64, 64), torch.randn(8, 64) * 2
+
+    def error(filler):
+        model = Then(lambda y: (y * scale).masked_fill(torch.arange(64) >= 16, filler), layer)
+        return export(model, x, "int4", verify=False).quantization.error
+
+    assert error(filler) == pytest.approx(error(0))
+
+
+@pytest.mark.parametrize("function", [torch.tanh, nn.functional.relu6, lambda y: y.clamp(0, 255)])
+def test_an_output_that_saturates_is_not_taken_for_masked(function):
+    model, x = Then(lambda y: function(y * 300), nn.Linear(64, 64)), torch.randn(8, 64)
+    program = export(model, x, "int16", verify=False)
+    got, expected = torch.from_numpy(rushlight.load(program.buffer)(x)), model(x).detach()
+    assert program.quantization.error == pytest.approx(float((got - expected).abs().max() / expected.max()), rel=0.1)
+
+
+@pytest.mark.parametrize("example", [torch.zeros, torch.randn])
+def test_ruin_of_the_calibration_data_is_seen(example):
+    model, real = nn.Sequential(nn.Linear(32, 32, bias=False)), torch.randn(8, 32)
+    model[0].weight.data[:, 0] *= 1e-6
+    real[:, 0] = 1e4
+    samples = ((real,) for _ in range(9))
+    program = rushlight.export(model, example(8, 32), quantize="int8-static", calibration=samples)
+    assert program.quantization.left_in_float == ["0"]
+
+
+def test_the_report_covers_the_calibration_data():
+    model, x = nn.Linear(64, 64, bias=False), torch.randn(8, 64)
+    program = rushlight.export(model, torch.zeros(8, 64), quantize="int8-static", calibration=[(x,)])
+    got, expected = torch.from_numpy(rushlight.load(program.buffer)(x)), model(x).detach()
+    assert program.quantization.error == pytest.approx(float((got - expected).abs().max() / expected.abs().max()), 0.02)
+
+
+@pytest.mark.parametrize(
+    ("layer", "example"),
+    [
+        (lambda: nn.Linear(64, 64, bias=False), torch.zeros(8, 64)),
+        (lambda: nn.Embedding(32, 64, padding_idx=0), torch.zeros(2, 8, dtype=torch.int64)),
+    ],
+    ids=["floats", "ids"],
+)
+def test_an_example_of_zeros_hides_no_error(layer, example):
+    assert 0.001 < export(layer(), example, "int8").quantization.error < 0.02
+
+
 def test_losses_that_add_up_to_ruin_are_cut_back():
     layers = [nn.Linear(64, 64, bias=False) for _ in range(56)]
     for layer in layers:
