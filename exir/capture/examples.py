@@ -1,7 +1,8 @@
 """Example inputs as users give them, made fit for torch.export."""
 
+import contextlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,20 @@ def in_signature_order(model: torch.nn.Module, kwargs: Mapping[str, Any] | None)
     """Those that `**kwargs` collects come last, in the order given."""
     if not isinstance(kwargs, Mapping | None):
         raise ExportError(f"kwargs must be a mapping of names to examples, got {type(kwargs).__name__}")
+    return {name: kwargs[name] for name in [*_keywords_of(model, kwargs), *kwargs] if name in kwargs} if kwargs else {}
+
+
+def _keywords_of(model: torch.nn.Module, given: Collection[str]) -> list[str]:
+    """A wrapper that takes `*args, **kwargs`, such as `nn.DataParallel`, goes on with those of what it holds."""
     parameters = inspect.signature(model.forward).parameters.values()
     named = [item.name for item in parameters if item.kind in (item.POSITIONAL_OR_KEYWORD, item.KEYWORD_ONLY)]
-    return {name: kwargs[name] for name in [*named, *kwargs] if name in kwargs} if kwargs else {}
+    if not {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD} <= {item.kind for item in parameters}:
+        return named
+    wrapped = []
+    for child in model.children():
+        with contextlib.suppress(ValueError):  # TorchScript shows no signature.
+            wrapped.append(_keywords_of(child, given))
+    return named + max(wrapped, key=lambda names: len(set(names) & set(given)), default=[])
 
 
 def flatten_examples(inputs: object, kwargs: Mapping[str, Any] | None) -> tuple[list[Any], pytree.TreeSpec]:

@@ -33,6 +33,9 @@ def _set_data(tensor: torch.Tensor, value: torch.Tensor) -> Any:
 _SUBSTITUTES: dict[object, Callable[..., Any]] = {
     torch.Tensor.data.__get__: torch.Tensor.detach,  # type: ignore[attr-defined]
     torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+    # A profiler's range, as in nn.DataParallel, would stay in a training graph.
+    torch.ops.profiler._record_function_enter_new: lambda *_: object(),
+    torch.ops.profiler._record_function_exit._RecordFunction: lambda _: None,
     torch._weight_norm: _weight_norm,
     torch.masked_select: _masked_select,
     torch.Tensor.masked_select: _masked_select,

@@ -74,3 +74,19 @@ def test_an_exported_program_keeps_its_own_signature():
     model, given = Weighs(), tokens()
     exported = torch.export.export(model, (), {name: given[name] for name in ("ids", "mask", "types")})
     assert_order(rushlight.export(exported, kwargs=given), model, "ids mask types")
+
+
+class Wraps(nn.Module):
+    def __init__(self, model):
+        super().__init__()
+        self.activation, self.model = nn.Identity(), model
+
+    def forward(self, *args, **kwargs):
+        return self.activation(self.model(*args, **kwargs))
+
+
+@pytest.mark.parametrize("export", [rushlight.export, rushlight.export_training])
+@pytest.mark.parametrize("wrap", [nn.DataParallel, Wraps, lambda model: Wraps(nn.DataParallel(model))])
+def test_a_wrapper_has_the_order_of_what_it_wraps(wrap, export):
+    model = Weighs()
+    assert_order(export(wrap(model), kwargs=tokens()), model, "ids mask types")
