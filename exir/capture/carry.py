@@ -1,7 +1,7 @@
 """Makes state of the tensors that a model replaces or changes, where torch.export would freeze them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -11,13 +11,14 @@ from torch.export.graph_signature import InputKind
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture.holders import is_dense
-from rushlight.exir.capture.reach import Reach, owner_of
+from rushlight.exir.capture.holders import holders_of_value, is_a, is_dense
+from rushlight.exir.capture.reach import Reach
+from rushlight.exir.capture.snapshot import History, with_private_state
 from rushlight.exir.ir.nodes import TensorKey, tensor_key
 
 
 @contextlib.contextmanager
-def carrying(model: nn.Module, buffers_only: bool) -> Iterator[set[TensorKey]]:
+def carrying(model: nn.Module, buffers_only: bool, left_out: Collection[TensorKey]) -> Iterator[set[TensorKey]]:
     """While the model is traced, `self.h = new` also writes `new` into the old tensor. Yields those that it wrote."""
     real = Reach(model)
     reaches = [real]
@@ -28,7 +29,7 @@ def carrying(model: nn.Module, buffers_only: bool) -> Iterator[set[TensorKey]]:
         moves = []
         for key, path in _replaced(real, before, after).items():
             # Torch puts a fake in the place of a buffer, and leaves any other tensor where it is.
-            if not (buffers_only and before.objects[path] is real.objects[path]):
+            if key not in left_out and not (buffers_only and before.objects[path] is real.objects[path]):
                 moves.append((before.objects[path], after.objects[path]))
                 written.add(key)
         if not moves:
@@ -55,17 +56,31 @@ def _replaced(real: Reach, before: Reach, after: Reach) -> dict[TensorKey, str]:
     """The tensors that one other of their type has replaced wherever they were held, each with a path."""
     found = {}
     for key, paths in real.tensor_paths().items():
-        old, new = before.objects.get(paths[0]), after.objects.get(paths[0])
-        if old is new or not (isinstance(old, Tensor) and isinstance(new, Tensor)) or isinstance(old, nn.Parameter):
+        old: Any = before.objects.get(paths[0])
+        new: Any = after.objects.get(paths[0])
+        if old is new or not (is_a(old, Tensor) and is_a(new, Tensor)) or isinstance(old, nn.Parameter):
             continue
         if can_hold(old, new) and all(after.objects.get(path) is new for path in paths):
             found[key] = paths[0]
-    if not found:
-        return {}
-    # Beside a flag that flips, the tensor is set up once. The file does that afresh in each run, from the old value.
-    atoms = before.atoms()
-    flags = [path for path, value in after.atoms().items() if type(value) is bool and atoms.get(path) is not value]
-    return {key: path for key, path in found.items() if owner_of(path) not in map(owner_of, flags)}
+    return found
+
+
+def set_up_once(model: nn.Module, run: Callable[[], object], replaced: Collection[TensorKey]) -> set[TensorKey]:
+    """Those that a second run does not replace or change. The file sets them up afresh in each run."""
+    if not replaced:
+        return set()
+    paths = {key: places[0] for key, places in Reach(model).tensor_paths().items() if key in replaced}
+    # Verification reports a model that fails.
+    with contextlib.suppress(Exception), with_private_state(model, {}):
+        run()
+        first = Reach(model).objects
+        changes: History = {}
+        with with_private_state(model, {}, changes):
+            run()
+            second = Reach(model).objects
+        kept = {key: first[path] for key, path in paths.items() if first[path] is second[path]}
+        return {key for key, new in kept.items() if not any(item.key in changes for item in holders_of_value(new))}
+    return set()
 
 
 def can_hold(old: Tensor, new: Tensor) -> bool:

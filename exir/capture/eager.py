@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
+from rushlight.errors import ExportError
 from rushlight.exir.capture.function import Function
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.origin import WRAPPED
@@ -58,8 +60,18 @@ def copies_of(inputs: Iterable[Any]) -> list[Any]:
 
 def run_eagerly(graph: Graph, inputs: list[Any]) -> tuple[list[Any], list[Any]]:
     """The model's flat outputs, and its inputs as it left them. Call this within `with_private_state`."""
+    return call_model(graph._model, graph._signature.structure, inputs)
+
+
+def call_model(model: nn.Module, structure: pytree.TreeSpec, inputs: list[Any]) -> tuple[list[Any], list[Any]]:
     inputs = copies_of(inputs)
-    args, kwargs = pytree.tree_unflatten(inputs, graph._signature.structure)
-    with in_eval_mode(graph._model), without_cache(graph._model, kwargs), torch.no_grad():
+    args, kwargs = pytree.tree_unflatten(inputs, structure)
+    with in_eval_mode(model), without_cache(model, kwargs), torch.no_grad():
         # An output may be a buffer, which the next run changes.
-        return copies_of(pytree.tree_leaves(graph._model(*args, **kwargs))), inputs
+        outputs = copies_of(pytree.tree_leaves(model(*args, **kwargs)))
+    if any(isinstance(output, FakeTensor) for output in outputs):
+        raise ExportError(
+            "tracing left a fake tensor in a cache that export can't reach, such as a library's global or a context "
+            "variable. Build the model anew, and run it once before the export or keep the cache in an attribute"
+        )
+    return outputs, inputs

@@ -1,11 +1,17 @@
 """The kinds of object that a run of a model may change, each with a way to read it and to put it back."""
 
+import array
 import collections
 import contextlib
+import functools
+import gc
 import inspect
+import itertools
 import operator
 import pickle
 import random
+import types
+import warnings
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +21,14 @@ import torch
 
 from rushlight.exir.ir.nodes import tensor_key
 
-# Larger parameters are too costly to copy for each run, and a write to one shows in the traced graph.
+# Larger parameters are too costly to copy for each run, and are copied when an operator is about to write to them.
 _MOST_BYTES_COPIED = 2**20
+_DEEPEST_ITERATOR = 6
+
+
+def is_a(value: object, kinds: Any) -> bool:
+    """`isinstance` would ask the object for its class, which runs the user's code or meets a dead weak proxy."""
+    return issubclass(type(value), kinds)
 
 
 @dataclass(eq=False)
@@ -51,7 +63,7 @@ class Entries(Container):
 
     @property
     def _base(self) -> Any:
-        return collections.OrderedDict if isinstance(self.owner, collections.OrderedDict) else dict
+        return collections.OrderedDict if is_a(self.owner, collections.OrderedDict) else dict
 
     def read(self) -> Any:
         if self.names is None:
@@ -66,14 +78,18 @@ class Entries(Container):
 
 
 class Items(Container):
-    """Of a list, a deque or a set."""
+    """Of a list, a deque or a set, whose own methods are passed by too."""
+
+    @property
+    def _base(self) -> Any:
+        return next(kind for kind in (list, set, collections.deque) if is_a(self.owner, kind))
 
     def read(self) -> Any:
-        return dict(enumerate(self.owner))
+        return dict(enumerate(self._base.__iter__(self.owner)))
 
     def write(self, content: Any) -> None:
-        self.owner.clear()
-        (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(content.values())
+        self._base.clear(self.owner)
+        (set.update if self._base is set else self._base.extend)(self.owner, content.values())
 
 
 class Attributes(Container):
@@ -84,17 +100,18 @@ class Attributes(Container):
             return {name: value for name, value in vars(self.owner).items() if name[:2] != "__" or name == "__call__"}
         content = {}
         for name in self.names:
-            with contextlib.suppress(AttributeError, ValueError):  # It is empty.
+            with contextlib.suppress(Exception):  # It is empty, or a property hides it.
                 content[name] = object.__getattribute__(self.owner, name)
         return content
 
     def write(self, content: Any) -> None:
         now = self.read()
+        base: Any = type if self.names is None else object
         for name in now.keys() - content.keys():
-            delattr(self.owner, name)
+            base.__delattr__(self.owner, name)
         for name, value in content.items():
             if name not in now or now[name] is not value:
-                setattr(self.owner, name, value)
+                base.__setattr__(self.owner, name, value)
 
 
 class Data(Holder):
@@ -110,7 +127,16 @@ class Data(Holder):
         return tensor_key(self.owner) == tensor_key(content)
 
 
-class _Bytes(Holder):
+class RequiresGrad(Holder):
+    def read(self) -> Any:
+        return self.owner.requires_grad
+
+    def write(self, content: Any) -> None:
+        if self.owner.is_leaf and not self.holds(content):
+            self.owner.requires_grad = content
+
+
+class Bytes(Holder):
     """Of a storage, so that it does not matter through which view they are written."""
 
     def _view(self) -> torch.Tensor:
@@ -134,6 +160,19 @@ class _Array(Holder):
         self.owner[...] = np.frombuffer(content, self.owner.dtype).reshape(self.owner.shape)
 
 
+class _Buffer(Holder):
+    """A `bytearray` or an `array.array`."""
+
+    def read(self) -> Any:
+        return self.owner[:]
+
+    def write(self, content: Any) -> None:
+        self.owner[:] = content
+
+    def holds(self, content: Any) -> bool:
+        return bytes(self.owner) == bytes(content)
+
+
 class _RandomStream(Holder):
     def read(self) -> Any:
         if isinstance(self.owner, np.random.Generator):
@@ -152,12 +191,29 @@ class _Position(Holder):
     """Of an iterator, as far as it shows. There is no way back."""
 
     def read(self) -> Any:
-        variables = inspect.getgeneratorlocals(self.owner) if inspect.isgenerator(self.owner) else {}
-        numbers = [value for value in variables.values() if isinstance(value, int | float)]
-        return repr(self.owner), operator.length_hint(self.owner), numbers
+        return _position(self.owner, _DEEPEST_ITERATOR)
 
     def write(self, content: Any) -> None:
         pass
+
+
+def _position(value: Any, depth: int) -> Any:
+    """The numbers in an iterator, and in those from which it draws."""
+    if type(value) in (int, float, bool):
+        return repr(value)
+    if type(value) is tuple and depth:
+        return [_position(item, depth - 1) for item in value]
+    if not is_a(value, Iterator) or not depth:
+        return None
+    parts = gc.get_referents(value)
+    if is_a(value, types.GeneratorType):
+        parts += inspect.getgeneratorlocals(value).values()
+    with contextlib.suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        parts.append(operator.length_hint(value))
+        if type(value).__module__ in ("builtins", "itertools"):
+            parts += value.__reduce__()[1:]
+    return repr(value) if type(value) is itertools.count else _position(tuple(parts), depth)
 
 
 class Memo(Holder):
@@ -170,24 +226,28 @@ class Memo(Holder):
         self.owner.cache_clear()
 
 
-def is_dense(value: object) -> bool:
-    if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):  # type: ignore[no-untyped-call, unused-ignore]
+def is_dense(value: Any) -> bool:
+    if not is_a(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):  # type: ignore[no-untyped-call, unused-ignore]
         return False
     is_plain = type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     return is_plain and value.layout is torch.strided and value.is_cpu and not (value.is_nested or value.is_quantized)
 
 
+def is_costly(value: Any) -> bool:
+    return is_a(value, torch.nn.Parameter) and is_dense(value) and value.untyped_storage().nbytes() > _MOST_BYTES_COPIED
+
+
 def holders_of_value(value: Any) -> list[Holder]:
     """For an object that holds numbers, not other objects."""
     if is_dense(value):
-        storage = value.untyped_storage()
-        is_costly = isinstance(value, torch.nn.Parameter) and storage.nbytes() > _MOST_BYTES_COPIED
-        return [Data(value)] if is_costly else [Data(value), _Bytes(storage)]
-    if isinstance(value, np.ndarray):
+        return [RequiresGrad(value), Data(value), *([] if is_costly(value) else [Bytes(value.untyped_storage())])]
+    if is_a(value, (bytearray, array.array)):
+        return [_Buffer(value)]
+    if is_a(value, np.ndarray):
         is_copied = value.flags.writeable and not value.dtype.hasobject and not isinstance(value, np.memmap)
         return [_Array(value)] if is_copied else []
     if type(value) in (random.Random, np.random.RandomState, np.random.Generator):
         return [_RandomStream(value)]
-    if hasattr(type(value), "cache_clear"):
+    if is_a(value, functools._lru_cache_wrapper):
         return [Memo(value)]
-    return [_Position(value)] if isinstance(value, Iterator) else []
+    return [_Position(value)] if is_a(value, Iterator) else []

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rushlight.exir.capture.holders import Attributes, Container, Entries, Items, is_dense
+from rushlight.exir.capture.holders import Attributes, Container, Entries, Items, is_a, is_dense
 from rushlight.exir.ir.nodes import TensorKey, tensor_key
 from rushlight.exir.ir.origin import user_path
 
@@ -26,8 +26,11 @@ _SCOPE = "\0"
 _TABLES = ("_modules", "_parameters", "_buffers")
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _BOOKKEEPING = vars(nn.Module()).keys() - {*_HOOKS, "_non_persistent_buffers_set"}
-_PLAIN_LIBRARIES = ("argparse", "collections", "types", "torch.distributions", "torch.nn")
-_LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Thread)
+# The objects of these modules are not the model's: logs, files, what other threads use, and the machinery of tracing.
+_CLOSED = re.compile(
+    r"(logging|_?io|threading|concurrent|multiprocessing|asyncio|unittest|typing|sympy|torch\.(fx|export|jit))\b"
+    r"|torch(\.\w+)*\._"
+)
 _PARTS = {
     types.MethodType: ("__self__", "__func__"),
     types.FunctionType: ("__defaults__", "__kwdefaults__"),
@@ -41,10 +44,6 @@ _PARTS = {
 def name_at(path: str) -> str:
     """What the user would call it."""
     return user_path(path.rpartition(_SCOPE)[2]).lstrip(".")
-
-
-def owner_of(path: str) -> str:
-    return re.sub(r"\.\w+(\[[^\]]*\])*$", "", path)
 
 
 class Reach:
@@ -64,16 +63,21 @@ class Reach:
                 seen.add(id(value))
                 pending.extend(item for item in self._enter(path, value) if not _is_atom(item[1]))
 
+    def entries(self) -> Iterator[tuple[Container, dict[Any, Any], dict[Any, str]]]:
+        """Each container with its content, and the path of each label in it."""
+        for holder, content, path, pattern in self.containers:
+            yield holder, content, {label: path + _step(pattern, label) for label in content}
+
     def atoms(self) -> dict[str, Any]:
         """Numbers, strings and the like, by path."""
         found = {
             f"{path}[{index}]": item
             for path, value in self.objects.items()
-            if isinstance(value, tuple)
-            for index, item in enumerate(value)
+            if is_a(value, tuple)
+            for index, item in enumerate(tuple.__iter__(value))
         }
-        for _, content, path, pattern in self.containers:
-            found |= {path + _step(pattern, label): item for label, item in content.items()}
+        for _, content, paths in self.entries():
+            found |= {paths[label]: item for label, item in content.items()}
         return {path: item for path, item in found.items() if _is_atom(item)}
 
     def tensor_paths(self) -> dict[TensorKey, list[str]]:
@@ -87,69 +91,78 @@ class Reach:
         for holder, pattern in _containers_of(value):
             content = holder.read()
             self.containers.append((holder, content, path, pattern))
-            skipped = _BOOKKEEPING if isinstance(value, nn.Module) and holder.owner is vars(value) else ()
+            skipped = _BOOKKEEPING if is_a(value, nn.Module) and holder.owner is _dict_of(value) else ()
             for label, item in content.items():
                 if not _is_atom(item) and label not in skipped:
                     yield path + _step(pattern, label), item
-        if isinstance(value, tuple):
-            yield from ((f"{path}[{index}]", item) for index, item in enumerate(value))
+        if is_a(value, tuple):
+            yield from ((f"{path}[{index}]", item) for index, item in enumerate(tuple.__iter__(value)))
         yield from ((f"{path}.{name}", getattr(value, name)) for name in _PARTS.get(type(value), ()))
-        if isinstance(value, types.FunctionType):
+        if is_a(value, types.FunctionType):
             cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
             yield from ((f"{path}{_SCOPE}{name}", cell) for name, cell in cells)
-        for kind in value.__mro__[1:] if isinstance(value, type) else type(value).__mro__:
+        for kind in value.__mro__[1:] if is_a(value, type) else type(value).__mro__:
             if _is_the_users(kind.__module__):
                 yield f"{path}{_SCOPE}{kind.__name__}", kind
 
 
 def _is_atom(value: object) -> bool:
-    # isinstance would ask a weak proxy, which may be dead.
-    return issubclass(type(value), _ATOMS)
+    return is_a(value, _ATOMS)
 
 
-def _step(pattern: str, label: object) -> str:
-    is_printable = all(map(_is_atom, label if isinstance(label, tuple) else [label]))
+def _step(pattern: str, label: Any) -> str:
+    is_printable = all(map(_is_atom, label if is_a(label, tuple) else [label]))
     return pattern.format(label if is_printable else id(label))
 
 
 def _containers_of(value: Any) -> Iterator[tuple[Container, str]]:
-    if isinstance(value, dict):
+    if is_a(value, dict):
         yield Entries(value), "[{!r}]"
-    elif isinstance(value, list | set | collections.deque):
+    elif is_a(value, list | set | collections.deque):
         yield Items(value), "[{}]"
-    elif isinstance(value, types.CellType):
+    elif is_a(value, types.CellType):
         yield Attributes(value, ("cell_contents",)), ""
-    elif isinstance(value, type):
+    elif is_a(value, type):
         if _is_the_users(value.__module__):
             yield Attributes(value), ".{}"
         return
-    elif isinstance(value, types.FunctionType) and _is_the_users(value.__globals__.get("__name__")):
+    elif is_a(value, types.FunctionType) and _is_the_users(value.__globals__.get("__name__")):
         names = _names_in(value.__code__)
         yield Entries(value.__globals__, names), _SCOPE + "{}"
-        yield Entries(vars(value)), ".{}"
         for name in names:
-            module = value.__globals__.get(name)
-            if isinstance(module, types.ModuleType) and _is_the_users(module.__name__):
+            module: Any = value.__globals__.get(name)
+            if is_a(module, types.ModuleType) and _is_the_users(vars(module).get("__name__")):
                 yield Entries(vars(module), names), f"{_SCOPE}{name}.{{}}"
-    if _has_own_attributes(value):
-        tables = [vars(value)[name] for name in _TABLES if name in vars(value)] if isinstance(value, nn.Module) else []
-        for table in [getattr(value, "__dict__", None), *tables]:
-            if isinstance(table, dict) and table is not value:
+    own = _dict_of(value)
+    if _is_open(value, own or {}):
+        tables = [own.get(name) for name in _TABLES] if own and is_a(value, nn.Module) else []
+        for table in [own, *tables]:
+            if is_a(table, dict) and table is not value:
                 yield Entries(table), ".{}"
         if slots := _slots_of(type(value)):
             yield Attributes(value, slots), ".{}"
 
 
-def _has_own_attributes(value: Any) -> bool:
-    """The insides of Python and torch are not the model's, nor is a library's object that other threads use."""
+def _dict_of(value: Any) -> dict[str, Any] | None:
+    """Without a call of the object's own `__getattr__`, which may raise anything."""
+    base: Any = threading.local if is_a(value, threading.local) else object
+    try:
+        own = base.__getattribute__(value, "__dict__")
+    except Exception:
+        return None
+    return own if is_a(own, dict) else None
+
+
+def _is_open(value: Any, own: dict[str, Any]) -> bool:
+    """Whether its attributes count as the model's. Those of a library's object that runs a thread do not."""
     module = str(type(value).__module__)
-    if isinstance(value, torch.Tensor | types.ModuleType | Reach):
+    if is_a(value, torch.Tensor):
+        return is_dense(value)
+    if is_a(value, (types.ModuleType, Reach)):
         return False
-    if isinstance(value, nn.Module) or _is_the_users(module) or module.startswith(_PLAIN_LIBRARIES):
+    if is_a(value, nn.Module) or _is_the_users(module):
         return True
-    if _is_built_in(module):
-        return False
-    return not any(isinstance(item, _LOCKS) for item in getattr(value, "__dict__", {}).values())
+    return not _CLOSED.match(module) and not any(is_a(item, threading.Thread) for item in dict.values(own))
 
 
 def _is_built_in(module: str) -> bool:

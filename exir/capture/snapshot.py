@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from rushlight.exir.capture.holders import Data, Holder, holders_of_value, is_dense
+from rushlight.exir.capture.holders import Bytes, Data, Holder, RequiresGrad, holders_of_value, is_costly, is_dense
 from rushlight.exir.capture.reach import Reach
+from rushlight.exir.capture.watching import Watcher, written_by
 from rushlight.exir.ir.nodes import TensorKey
 
 # What earlier runs left in a model, apart from the state that its file has: each holder with its new content.
@@ -27,15 +28,33 @@ def applied(history: History) -> Iterator[None]:
             holder.write(content)
 
 
+class _CopyOnWrite(Watcher):
+    def __init__(self, uncopied: Collection[Hashable], saved: History) -> None:
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
+        self.uncopied, self.saved = uncopied, saved
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        for tensor in filter(is_dense, written_by(operator, args, kwargs)):
+            holder = Bytes(tensor.untyped_storage())
+            if holder.key in self.uncopied and holder.key not in self.saved:
+                self.saved[holder.key] = holder, holder.read()
+        return operator(*args, **kwargs)
+
+
 @contextlib.contextmanager
 def _undoing_changes(reach: Reach, skipped: Collection[Hashable], history: History) -> Iterator[None]:
     saved: History = {holder.key: (holder, content) for holder, content, *_ in reach.containers}
     for value in reach.objects.values():
-        for holder in () if id(value) in skipped else holders_of_value(value):
+        for holder in [RequiresGrad(value)] if id(value) in skipped else holders_of_value(value):
             if holder.key not in saved:
                 saved[holder.key] = holder, holder.read()
+    costly = [
+        value.untyped_storage() for value in reach.objects.values() if is_costly(value) and id(value) not in skipped
+    ]
     try:
-        yield
+        with _CopyOnWrite({Bytes(item).key for item in costly}, saved) if costly else contextlib.nullcontext():
+            yield
     finally:
         changed = {key: pair for key, pair in saved.items() if not pair[0].holds(pair[1])}
         history |= {key: (holder, holder.read()) for key, (holder, _) in changed.items()}

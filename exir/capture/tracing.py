@@ -10,12 +10,13 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.value_ranges import bound_sympy
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture import dynamic
-from rushlight.exir.capture.carry import carrying, make_buffers_of_attributes
-from rushlight.exir.capture.eager import copies_of, in_eval_mode, without_cache
+from rushlight.exir.capture.carry import carrying, make_buffers_of_attributes, set_up_once
+from rushlight.exir.capture.eager import call_model, copies_of, in_eval_mode, without_cache
 from rushlight.exir.capture.encoder import without_fast_path
 from rushlight.exir.capture.examples import (
     examples_from_shapes,
@@ -144,7 +145,11 @@ def _export(
 
 
 def _export_once(
-    module: nn.Module, structure: pytree.TreeSpec, leaves: list[Any], dims: dict[Axis, Any]
+    module: nn.Module,
+    structure: pytree.TreeSpec,
+    leaves: list[Any],
+    dims: dict[Axis, Any],
+    left_out: Collection[TensorKey] = (),
 ) -> tuple[ExportedProgram, set[TensorKey]]:
     args, kwargs = pytree.tree_unflatten(copies_of(leaves), structure)
     trains = isinstance(module, WithGradients)
@@ -153,19 +158,31 @@ def _export_once(
         with_private_state(module, {}),
         torch.random.fork_rng(devices=[]),
         in_eval_mode(module),
+        # Fake tensors write to no parameter, so nothing need watch them.
+        _disable_current_modes(),
         torch.set_grad_enabled(trains),
         without_cache(module, kwargs),
         without_fast_path(),
         with_named_keywords(module, kwargs),
         torch_export_settings("tracing the model"),
         recording_innermost_lines(),
-        carrying(module, buffers_only=trains) as carried,
+        carrying(module, buffers_only=trains, left_out=left_out) as carried,
         Substitutes(),
     ):
         shapes = dynamic.as_dynamic_shapes(module, structure, dims)
         if isinstance(module, WithGradients):
-            return export_with_gradients(module, args, kwargs, shapes), set()
-        exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+            exported = export_with_gradients(module, args, kwargs, shapes)
+        else:
+            exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
+
+    def run() -> None:
+        with torch.random.fork_rng(devices=[]):
+            call_model(module, structure, leaves)
+
+    if not left_out and (once := set_up_once(module, run, carried)):
+        return _export_once(module, structure, leaves, dims, once)
+    if trains:
+        return exported, set()
     make_buffers_of_attributes(exported, module)
     return exported, carried
 

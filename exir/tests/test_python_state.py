@@ -1,12 +1,17 @@
 """State outside a model's own buffers is carried or refused by name, and export leaves all of it as it was."""
 
 import collections
+import contextvars
 import copy
 import dataclasses
 import functools
 import itertools
+import queue
 import random
+import threading
+import time
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -192,6 +197,7 @@ COUNTERS = {
     "slots.value": (Slots(0), lambda self: counts_in(self.slots, "value")),
     "seen": ([], lambda self: self.seen.append(0) or len(self.seen)),
     "array": (np.zeros(1), lambda self: np.add(self.array, 1, out=self.array)[0]),
+    "raw": (bytearray(), lambda self: self.raw.append(0) or len(self.raw)),
     "stream": (random.Random(0), lambda self: self.stream.random()),
     "random": (None, lambda self: random.random()),
     "STEPS": (None, counts_globally),
@@ -213,8 +219,18 @@ def test_python_state_that_keeps_changing_is_refused_by_name(name):
         assert count(model) == count(Holds(None, **copy.deepcopy(attributes)))
 
 
-def test_an_iterator_is_refused_by_name():
-    steps = itertools.count(1)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: itertools.count(1),
+        lambda: itertools.cycle([1] * 30 + [200]),
+        lambda: itertools.islice(itertools.cycle([1, 1, 1]), 10, None),
+        lambda: map(abs, [1] * 30 + [200]),
+        lambda: (step for step in [1] * 30 + [200]),
+    ],
+)
+def test_an_iterator_is_refused_by_name(make):
+    steps = make()
     with pytest.raises(ExportError, match="changes steps"):
         rushlight.export(lambda x: x * (next(steps) > 100) + 1e-6 * torch.randn_like(x), torch.ones(2))
 
@@ -332,3 +348,266 @@ def test_state_is_exported_under_inference_mode():
     with torch.inference_mode():
         rushlight.export(with_state, torch.ones(3))
     assert not with_state.level.is_inference()
+
+
+def previous(self, x):
+    old, self.kept = x if self.kept is None else self.kept, x
+    return old
+
+
+def adds_the_previous_token(self, x):
+    return x + previous(self, x)
+
+
+def detects_motion(self, x):
+    return (x - previous(self, x)).abs() > 25
+
+
+def keeps_a_minimum(self, x):
+    self.kept = x.min() if self.kept is None else torch.minimum(self.kept, x.min())
+    return x - self.kept
+
+
+def keeps_a_number(self, x):
+    old, self.kept = x.item() if self.kept is None else self.kept, x.item()
+    return x + old
+
+
+def fills_a_slice(self, x):
+    if self.kept is None:
+        self.kept = torch.zeros(2, 1, dtype=x.dtype)
+        self.kept[:1] = x
+    return x + self.kept
+
+
+def starts_behind_a_flag(self, x):
+    old = self.kept if hasattr(self, "started") else x
+    self.kept, self.started = x, True
+    return x + old
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    ("step", "kept", "example"),
+    [
+        (adds_the_previous_token, None, torch.tensor([[3]])),
+        (detects_motion, None, torch.zeros(4)),
+        (keeps_a_minimum, None, torch.tensor([0.0, 1.0])),
+        (keeps_a_number, None, torch.tensor([[3]])),
+        (fills_a_slice, None, torch.tensor([[3]])),
+        (starts_behind_a_flag, torch.tensor([[0]]), torch.tensor([[3]])),
+    ],
+)
+def test_a_memory_of_inputs_is_refused_whatever_the_values(step, kept, example, mode):
+    with mode(), pytest.raises(ExportError, match="left in (kept|started)"):
+        rushlight.export(Holds(step, kept=kept), example)
+
+
+def test_a_memory_that_another_method_reads_is_refused_whatever_the_values():
+    x = torch.zeros(3, dtype=torch.int64)
+    model = Encodes(None)
+    model.encode = lambda x: setattr(model, "encoded", x // 100)
+    with pytest.raises(ExportError, match="earlier runs left in encoded"):
+        rushlight.export(model, {"decode": x, "encode": x})
+
+
+def takes_only_the_type(self, x):
+    if self.kept is None:
+        self.kept = torch.arange(3).type_as(x) + torch.ones_like(x) + x.new_ones(3) + torch.ones(3).double().to(x)
+    return x * self.kept
+
+
+def reuses_scratch_memory(self, x):
+    if self.kept is None:
+        self.kept = torch.empty(3)
+    return self.kept.copy_(x) * 2
+
+
+def sets_up_behind_none(self, x):
+    if self.kept is None:
+        self.scale, self.kept = self.scale.softmax(0), "ready"
+    return x * self.scale
+
+
+def sets_up_behind_a_number(self, x):
+    if not self.count:
+        self.scale, self.count = self.scale * 2, 1
+    return x * self.scale
+
+
+def notes_that_it_started(self, x):
+    self.scale, self.started = torch.tanh(x + self.scale), True
+    return self.scale
+
+
+def times_itself(self, x):
+    self.began = time.perf_counter()
+    self.kept = {"seconds": time.perf_counter() - self.began}
+    return x + 1
+
+
+def keeps_two_records(self, x):
+    self.older, self.kept = self.kept, x + 1
+    return self.kept
+
+
+def drops_layers_in_training(self, x):
+    draws = np.random.random(), random.uniform(0, 1)
+    return x if self.training and min(draws) < 0.5 else x + 1
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    "step",
+    [
+        takes_only_the_type,
+        reuses_scratch_memory,
+        sets_up_behind_none,
+        sets_up_behind_a_number,
+        notes_that_it_started,
+        times_itself,
+        keeps_two_records,
+        drops_layers_in_training,
+    ],
+)
+def test_what_is_harmless_needs_no_option(step, mode):
+    runs = inputs()
+    with mode():
+        matches_eager(Holds(step, kept=None, older=None, count=0, scale=torch.randn(3)), runs[0], *runs)
+
+
+def delays(self, x):
+    old, self.oldest, self.older, self.kept = self.oldest, self.older, self.kept, x
+    return x if old is None else x + old
+
+
+def toggles(self, x):
+    self.older = 1 if self.older is None else None
+    return x
+
+
+@pytest.mark.parametrize("step", [delays, toggles])
+def test_what_is_only_moved_or_compared_with_none_is_read(step):
+    with pytest.raises(ExportError, match="changes older"):
+        rushlight.export(Holds(step, kept=None, older=None, oldest=None), torch.tensor(3))
+
+
+def test_a_record_that_another_method_reads_is_refused():
+    model = Encodes(0.0)
+    model.encode = lambda x: setattr(model, "encoded", time.perf_counter())
+    model.decode = lambda x: x * (model.encoded < 0)
+    with pytest.raises(ExportError, match=r"changes model\.encoded"):
+        rushlight.export(model, {"encode": torch.ones(2), "decode": torch.ones(2)})
+
+
+def test_a_record_is_harmless_beside_a_module_that_cannot_reach_it():
+    models = {"timed": Holds(times_itself, kept=None), "plain": nn.ReLU()}
+    rushlight.export(models, dict.fromkeys(models, torch.ones(2)))
+
+
+class Config:
+    __slots__ = ("values",)
+
+    def __init__(self):
+        self.values = {"scale": 2}
+
+    def __getattr__(self, name):
+        return self.values[name]
+
+
+def fail(*_):
+    raise KeyError
+
+
+@pytest.mark.parametrize("base", [object, list, tuple, dict, set])
+def test_objects_that_resist_inspection(base):
+    methods = ("__getattribute__", "__iter__", "__next__", "__len__", "__repr__")
+    odd = type("Odd", (base,), dict.fromkeys(methods, fail))()
+    helper = types.SimpleNamespace(config=Config(), odd=odd)
+    model = Holds(lambda self, x: x * self.helper.config.scale, helper=helper, last=None)
+    model.register_forward_hook(lambda module, args, output: setattr(module, "last", output))
+    rushlight.export(model, torch.ones(2))
+
+
+def schedule():
+    steps = torch.optim.lr_scheduler.StepLR(torch.optim.SGD([nn.Parameter(torch.ones(1))]), 30)
+    steps.optimizer.step()
+    return steps
+
+
+@pytest.mark.parametrize(
+    ("make", "step", "read"),
+    [
+        (threading.local, lambda local: setattr(local, "n", getattr(local, "n", 0) + 1), vars),
+        (schedule, lambda steps: steps.step(), lambda steps: steps.last_epoch),
+        (queue.Queue, lambda items: items.put(torch.ones(2)), queue.Queue.qsize),
+        (lambda: nn.Parameter(torch.ones(1)), lambda x: setattr(x, "n", getattr(x, "n", 0) + 1), vars),
+    ],
+)
+def test_state_in_a_library_object_is_refused_and_put_back(make, step, read):
+    helper = make()
+    with pytest.raises(ExportError, match=r"changes helper\."):
+        rushlight.export(Holds(lambda self, x: step(self.helper) or x + 1, helper=helper), torch.ones(2))
+    assert not read(helper)
+
+
+def test_caches_in_library_objects_keep_no_fake_tensor():
+    def step(self, x):
+        return x + self.weak.setdefault(self, torch.arange(3.0)) + vars(self.local).setdefault("ones", torch.ones(3))
+
+    model = Holds(step, weak=weakref.WeakKeyDictionary(), local=threading.local())
+    rushlight.export(model, torch.ones(3))
+    assert (len(model.weak), vars(model.local)) == (0, {})
+
+
+def test_a_fake_tensor_out_of_reach_is_an_export_error():
+    cache = contextvars.ContextVar("cache", default=None)
+
+    def step(x):
+        if cache.get() is None:
+            cache.set(torch.arange(3.0))
+        return x + cache.get()
+
+    with pytest.raises(ExportError, match="left a fake tensor"):
+        rushlight.export(step, torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    "write", [lambda x: x.data[0].mul_(2), lambda x: torch.neg(x, out=x.data), lambda x: torch._foreach_mul_([x], 2)]
+)
+def test_a_refusal_leaves_a_large_parameter_alone(write):
+    def step(self, x):
+        if counts_in(self, "calls") == 2:
+            write(self.weight)
+        return x @ self.weight
+
+    model = Holds(step, calls=0, weight=nn.Parameter(torch.ones(600, 600)))
+    with pytest.raises(ExportError, match="changes calls, weight"):
+        rushlight.export(model, torch.ones(600))
+    assert (model.weight == 1).all()
+
+
+def test_watching_a_large_model_does_not_disturb_it():
+    def step(self, x, padding):
+        self.last = self.encoder(x, src_key_padding_mask=padding)
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (self.last,))
+
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 40000, batch_first=True), 1)
+    padding = torch.arange(3) >= torch.tensor([[3], [2]])
+    matches_eager(Holds(lambda self, x: step(self, x, padding), encoder=encoder), (torch.randn(2, 3, 8),))
+
+
+class Freezes(nn.Linear):
+    def train(self, mode=True):
+        return super().train(mode).requires_grad_(mode)
+
+    def forward(self, x):
+        self.weight.requires_grad = False
+        return super().forward(x)
+
+
+def test_requires_grad_is_put_back():
+    model = Freezes(2, 2)
+    model.bias.requires_grad = False
+    rushlight.export(model, torch.ones(2))
+    assert (model.weight.requires_grad, model.bias.requires_grad) == (True, False)

@@ -53,7 +53,8 @@ def verify(
         module = load_with_pytorch_kernels(program.buffer, custom) if custom else runtime.load(program.buffer)
     except LoadError as error:
         raise ExportError(f"the exported file does not load: {error}") from error
-    session = _Session(module, ignore_state)
+    examples = [Oracle(item.lowered, item.lowered._reference, item.lowered._signature.examples) for item in methods]
+    session = _Session(module, examples, ignore_state)
     ran_once = set()
     for method in methods:
         _Check(session, method, Trial("the example inputs", method.lowered._signature.examples, is_example=True)).run()
@@ -65,6 +66,8 @@ def verify(
         if len(stateful) > 1 or method.name in ran_once:
             again = Trial("the example inputs, once the state has changed", method.lowered._signature.examples)
             _Check(session, method, again).run()
+    if session.history:
+        untraced.check_inputs_are_forgotten(examples, ignore_state)
 
 
 @dataclasses.dataclass
@@ -72,6 +75,7 @@ class _Session:
     """The model's state goes from trial to trial as the file's does, so that each checks the writes before it."""
 
     module: runtime.Module
+    examples: Sequence[Oracle]
     ignore_state: Collection[str]
     memory: Memory = dataclasses.field(default_factory=dict)
     history: History = dataclasses.field(default_factory=dict)
@@ -118,7 +122,7 @@ class _Check:
         expected = self._run_model()
         if expected is None:
             return _Verdict.UNKNOWN if self._graph_runs() else _Verdict.UNFIT
-        if names := untraced.keeps_changing(self.oracle, self.session.ignore_state):
+        if names := untraced.keeps_changing(self.oracle, self.session.examples, self.session.ignore_state):
             raise self._failure(
                 f"each run of the model changes {', '.join(names)}, which would stay as it is in the file. Hold it in "
                 "a tensor of a fixed shape, such as an nn.Buffer; or, if no result depends on it, pass "
