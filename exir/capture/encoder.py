@@ -68,7 +68,8 @@ def _attention(self: Any, *args: Any, **kwargs: Any) -> Any:
     )
     if is_plain or not (given["query"] is given["key"] is given["value"] and _is_fast(self, given["query"])):
         return _ATTENTION(self, *args, **kwargs)
-    result, weights = _ATTENTION(**given | {"is_causal": False})
+    given["is_causal"] = False
+    result, weights = _ATTENTION(**given)
     return _with_blind_rows(result, *masks), weights
 
 

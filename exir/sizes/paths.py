@@ -24,17 +24,22 @@ class _Recorder(TorchFunctionMode):
         self.path: Path = Counter()
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(function, "__name__", "").strip("_")
+        kwargs = kwargs or {}
+        # Torch compiles the bodies of control flow, and would compile the recorder with them.
+        if not torch.compiler.is_dynamo_compiling():
+            self._record(getattr(function, "__name__", "").strip("_"), [*args, *kwargs.values()])
+        return function(*args, **kwargs)
+
+    def _record(self, name: str, args: list[Any]) -> None:
         # Other integers are sizes and axes, as in `view(1, -1)` or `mask.sum() == mask.numel()`.
         kinds = (int, float) if _is_pointwise(name) and any(getattr(x, "ndim", 0) for x in args) else (float,)
-        self.path[name, tuple(item for item in (*args, *kwargs.values()) if type(item) in kinds)] += 1
-        return function(*args, **kwargs)
+        self.path[name, tuple(item for item in args if type(item) in kinds)] += 1
 
 
 @functools.cache
 def _is_pointwise(name: str) -> bool:
     packet = getattr(aten, name, None)
-    overloads = getattr(packet, "overloads", list)()
+    overloads: list[str] = getattr(packet, "overloads", list)()
     return any(torch.Tag.pointwise in getattr(packet, overload).tags for overload in overloads)
 
 
@@ -43,7 +48,7 @@ def path_of(oracle: Oracle) -> Path | None:
     recorder = _Recorder()
     try:
         oracle.run_model(mode=recorder)
-    except Exception:  # Control flow is compiled, and the recorder with it.
+    except Exception:  # Whatever the model's own code raises.
         return None
     return recorder.path
 
