@@ -9,6 +9,7 @@ import inspect
 import itertools
 import operator
 import pickle
+import queue
 import random
 import types
 import warnings
@@ -90,6 +91,28 @@ class Items(Container):
     def write(self, content: Any) -> None:
         self._base.clear(self.owner)
         (set.update if self._base is set else self._base.extend)(self.owner, content.values())
+
+
+class Queued(Container):
+    """Of a `queue.SimpleQueue`, which shows its items only by giving them up."""
+
+    def _drain(self) -> list[Any]:
+        items = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                items.append(self.owner.get_nowait())
+        return items
+
+    def read(self) -> Any:
+        items = self._drain()
+        for item in items:
+            self.owner.put(item)
+        return dict(enumerate(items))
+
+    def write(self, content: Any) -> None:
+        self._drain()
+        for item in content.values():
+            self.owner.put(item)
 
 
 class Attributes(Container):
@@ -226,8 +249,13 @@ class Memo(Holder):
         self.owner.cache_clear()
 
 
+def is_tensor(value: Any) -> bool:
+    """A lazy parameter is none yet, and raises at nearly any question."""
+    return is_a(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value)  # type: ignore[no-untyped-call, unused-ignore]
+
+
 def is_dense(value: Any) -> bool:
-    if not is_a(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):  # type: ignore[no-untyped-call, unused-ignore]
+    if not is_tensor(value):
         return False
     is_plain = type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     return is_plain and value.layout is torch.strided and value.is_cpu and not (value.is_nested or value.is_quantized)

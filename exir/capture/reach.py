@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import queue
 import random
 import re
 import sys
@@ -15,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rushlight.exir.capture.holders import Attributes, Container, Entries, Items, is_a, is_dense
+from rushlight.exir.capture.holders import Attributes, Container, Entries, Items, Queued, is_a, is_dense
 from rushlight.exir.ir.nodes import TensorKey, tensor_key
 from rushlight.exir.ir.origin import user_path
 
@@ -120,6 +121,8 @@ def _containers_of(value: Any) -> Iterator[tuple[Container, str]]:
         yield Entries(value), "[{!r}]"
     elif is_a(value, list | set | collections.deque):
         yield Items(value), "[{}]"
+    elif type(value) is queue.SimpleQueue:
+        yield Queued(value), "[{}]"
     elif is_a(value, types.CellType):
         yield Attributes(value, ("cell_contents",)), ""
     elif is_a(value, type):

@@ -13,7 +13,7 @@ from torch.fx.experimental import _config
 from torch.fx.proxy import TracerBase
 
 from rushlight.errors import Error, ExportError
-from rushlight.exir.capture.holders import is_a
+from rushlight.exir.capture.holders import is_tensor
 from rushlight.exir.capture.reach import Reach
 
 _OUR_TRACED_CODE = [PurePath(__file__).parents[1] / name for name in ("capture", "passes", "backends/portable.py")]
@@ -51,7 +51,7 @@ def torch_export_settings(action: str) -> Iterator[None]:
 def grad_mode_for(model: torch.nn.Module, trains: bool) -> contextlib.AbstractContextManager[None]:
     """Tensors that were made under inference_mode can only be traced and changed under it."""
     held = () if trains else Reach(model).objects.values()
-    is_inference = any(is_a(item, torch.Tensor) and item.is_inference() for item in (*model.parameters(), *held))
+    is_inference = any(is_tensor(item) and item.is_inference() for item in (*model.parameters(), *held))
     return torch.inference_mode() if is_inference else contextlib.nullcontext()
 
 

@@ -373,6 +373,11 @@ def keeps_a_number(self, x):
     return x + old
 
 
+def keeps_a_list(self, x):
+    old, self.kept = self.kept or x.tolist(), x.tolist()
+    return x + old[0]
+
+
 def fills_a_slice(self, x):
     if self.kept is None:
         self.kept = torch.zeros(2, 1, dtype=x.dtype)
@@ -394,6 +399,7 @@ def starts_behind_a_flag(self, x):
         (detects_motion, None, torch.zeros(4)),
         (keeps_a_minimum, None, torch.tensor([0.0, 1.0])),
         (keeps_a_number, None, torch.tensor([[3]])),
+        (keeps_a_list, None, torch.tensor([3])),
         (fills_a_slice, None, torch.tensor([[3]])),
         (starts_behind_a_flag, torch.tensor([[0]]), torch.tensor([[3]])),
     ],
@@ -523,7 +529,7 @@ def fail(*_):
 def test_objects_that_resist_inspection(base):
     methods = ("__getattribute__", "__iter__", "__next__", "__len__", "__repr__")
     odd = type("Odd", (base,), dict.fromkeys(methods, fail))()
-    helper = types.SimpleNamespace(config=Config(), odd=odd)
+    helper = types.SimpleNamespace(config=Config(), odd=odd, lazy=nn.UninitializedParameter())
     model = Holds(lambda self, x: x * self.helper.config.scale, helper=helper, last=None)
     model.register_forward_hook(lambda module, args, output: setattr(module, "last", output))
     rushlight.export(model, torch.ones(2))
@@ -541,12 +547,13 @@ def schedule():
         (threading.local, lambda local: setattr(local, "n", getattr(local, "n", 0) + 1), vars),
         (schedule, lambda steps: steps.step(), lambda steps: steps.last_epoch),
         (queue.Queue, lambda items: items.put(torch.ones(2)), queue.Queue.qsize),
+        (queue.SimpleQueue, lambda items: items.put(torch.ones(2)), queue.SimpleQueue.qsize),
         (lambda: nn.Parameter(torch.ones(1)), lambda x: setattr(x, "n", getattr(x, "n", 0) + 1), vars),
     ],
 )
 def test_state_in_a_library_object_is_refused_and_put_back(make, step, read):
     helper = make()
-    with pytest.raises(ExportError, match=r"changes helper\."):
+    with pytest.raises(ExportError, match="changes helper"):
         rushlight.export(Holds(lambda self, x: step(self.helper) or x + 1, helper=helper), torch.ones(2))
     assert not read(helper)
 

@@ -1,7 +1,9 @@
 """Follows the inputs' values through eager runs, to tell a memory of them from a cache or a record."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -23,7 +25,7 @@ class Flow(Watcher):
         self._varying: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call, unused-ignore]
         self.watched: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call, unused-ignore]
         self.read: set[str] = set()  # The names that `watched` has for the memory that was read.
-        self.numbers: list[Any] = []  # Those that went from a varying tensor to Python.
+        self.numbers: set[Any] = set()  # Those that went from a varying tensor to Python.
 
     def add(self, tensors: Iterable[Tensor]) -> None:
         for tensor in tensors:
@@ -31,6 +33,19 @@ class Flow(Watcher):
 
     def varies(self, tensor: Tensor) -> bool:
         return memory_of(tensor) in self._varying
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[None]:
+        original = Tensor.tolist
+
+        def tolist(tensor: Tensor) -> Any:
+            # It is no operator, so the copy stands for its read.
+            if self.varies(copy := tensor.clone()):
+                self.numbers.update(original(copy.flatten()))
+            return original(tensor)
+
+        with self, mock.patch.object(Tensor, "tolist", tolist):
+            yield
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -49,7 +64,7 @@ class Flow(Watcher):
         if any(map(self.varies, operands)) or torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ()):
             self.add([*results, *written])
             if type(result) in (int, float):
-                self.numbers.append(result)
+                self.numbers.add(result)
         return result
 
 

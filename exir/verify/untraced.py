@@ -13,7 +13,7 @@ import torch
 from rushlight.errors import ExportError
 from rushlight.exir.capture.eager import run_eagerly
 from rushlight.exir.capture.encoder import without_fast_path
-from rushlight.exir.capture.holders import Bytes, Memo, holders_of_value, is_a, is_dense
+from rushlight.exir.capture.holders import Bytes, Memo, holders_of_value, is_dense, is_tensor
 from rushlight.exir.capture.oracle import Oracle
 from rushlight.exir.capture.reach import Reach, name_at
 from rushlight.exir.capture.snapshot import History, applied, with_private_state
@@ -47,13 +47,7 @@ def check_inputs_are_forgotten(methods: Sequence[Oracle], ignored: Collection[st
     for first in methods:
         flow, history = Flow(), History()
         read_afresh.append(_follow(first, flow, history, carried[first.graph._model]) & carried[first.graph._model])
-        if flow.numbers:
-            with applied(history):
-                atoms = Reach(first.graph._model).atoms()
-            kept = {
-                name_at(path) for path, atom in atoms.items() if type(atom) in (int, float) and atom in flow.numbers
-            }
-            names.update(_read_among(kept.intersection(_differences(first, {}, history)), first, methods, history))
+        names.update(_read_among(_holding(flow.numbers, first, history), first, methods, history))
         for method, read in zip(methods, read_later, strict=True):
             read |= _follow(method, flow, dict(history), carried[method.graph._model])
     # Even of the file's own state, a graph reads only what a first run does.
@@ -70,7 +64,7 @@ def _follow(method: Oracle, flow: Flow, history: History, carried: Collection[st
     """Run it, and return the paths at which it read state or what came of earlier inputs."""
     with _sandbox(method, history):
         objects = Reach(method.graph._model).objects
-        held = {path: value for path, value in objects.items() if is_a(value, torch.Tensor)}
+        held = {path: value for path, value in objects.items() if is_tensor(value)}
         flow.add([*tensors_in(method.inputs), *(held[path] for path in carried if path in held)])
         flow.watched.clear()
         flow.read = set()
@@ -79,9 +73,20 @@ def _follow(method: Oracle, flow: Flow, history: History, carried: Collection[st
             if flow.varies(held[path]):
                 flow.watched.setdefault(memory_of(held[path]), path)
         # What another method cached may be in its way.
-        with contextlib.suppress(Exception), flow:
+        with contextlib.suppress(Exception), flow.following():
             run_eagerly(method.graph, method.inputs)
     return flow.read
+
+
+def _holding(numbers: Collection[Any], method: Oracle, history: History) -> list[str]:
+    """What has changed and now holds one of `numbers`."""
+    if not numbers:
+        return []
+    with applied(history):
+        atoms = Reach(method.graph._model).atoms()
+    paths = [path for path, atom in atoms.items() if type(atom) in (int, float) and atom in numbers]
+    holders = {name for path in paths for name in _prefixes(name_at(path))}
+    return [name for name in _differences(method, {}, history) if name in holders]
 
 
 def _read_among(names: Collection[str], writer: Oracle, methods: Sequence[Oracle], history: History) -> list[str]:
