@@ -208,7 +208,11 @@ void LeasedMapping::become_a_copy() {
   if (!is_whole && copy != MAP_FAILED) munmap(copy, pages.size());
   // If there is no lease to give up, Linux has let a writer in.
   is_lost_ = !is_whole || (has_descriptor() && fcntl(lease_, F_SETLEASE, F_UNLCK) != 0 && errno == EAGAIN);
-  if (is_lost_) (void)mmap(pages.data(), pages.size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  if (is_lost_) {
+    // Runs are refused from now on, so this only spares a reader of the tables a SIGBUS.
+    [[maybe_unused]] const void* zeros =
+        mmap(pages.data(), pages.size(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  }
   let_go();
 }
 
