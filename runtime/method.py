@@ -45,9 +45,9 @@ class Method:
             self._write_back(index, views[index], changed)
         return outputs[self.first_result :]
 
-    def has_names_of(self, inputs: object) -> bool:
-        """Whether these are inputs by name: a mapping, or a named tuple that has any of the names."""
-        return isinstance(inputs, Mapping) or any(field in self._names for field in getattr(inputs, "_fields", ()))
+    def is_named_tuple(self, inputs: object) -> bool:
+        """Whether this is a named tuple that has any of the inputs' names, and so is taken by them."""
+        return any(field in self._names for field in getattr(inputs, "_fields", ()))
 
     def in_order(self, inputs: Any) -> list[Any]:
         """The flat inputs, from their names."""

@@ -64,7 +64,7 @@ class Module:
                 return outputs
         if not isinstance(trace, Trace | None):
             raise RunError(f"expected a rushlight.runtime.Trace, got {type(trace).__name__}")
-        if found.has_names_of(inputs):
+        if isinstance(inputs, Mapping) or found.is_named_tuple(inputs):
             return self.run(method, found.in_order(inputs), timeout, trace=trace)
         return found.run(inputs, timeout, None if trace is None else trace._tracer)
 
