@@ -9,11 +9,7 @@ python_root_package(
 
 filegroup(
     name = "scripts_and_settings",
-    srcs = [
-        ".bazelignore",
-        ".buckconfig",
-        ".ci/run",
-    ],
+    srcs = [".ci/run"],
     visibility = ["//tools/..."],
 )
 

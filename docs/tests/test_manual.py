@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 import typer
-from rushlight.docs import reference
 from torch import nn
 
 import rushlight
+from rushlight.docs import reference
 from rushlight.sdk.cli.app import app, main
 from rushlight.text.tests import tiny_models
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from .host import ROOT, DevError, output, write_if_changed
+from .imports import IMPORT_ROOT, write_import_tree
 from .toolchain import setup
 
 _BIN = ROOT / ".toolchain/bin"
@@ -59,6 +60,8 @@ def run(target: str, *arguments: str) -> int:
 
 def working_tree_environment() -> dict[str, str]:
     """Builds the extension, and returns the variables with which Python imports `rushlight` from the checkout."""
-    build("//runtime:_native")
-    write_if_changed(ROOT / "runtime/_native.so", (_BIN / "runtime/_native.so").read_bytes())
-    return {**os.environ, "PYTHONPATH": str(ROOT / "src")}
+    build("//runtime/bindings/python:_native")
+    extension = "runtime/bindings/python/_native.so"
+    write_if_changed(ROOT / extension, (_BIN / extension).read_bytes())
+    write_import_tree()
+    return {**os.environ, "PYTHONPATH": str(IMPORT_ROOT)}

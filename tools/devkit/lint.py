@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import bazel
 from .host import CACHE, ROOT, Argument, DevError, say, source_files
+from .imports import import_paths
 from .packages import DEV, conda_packages
 
 
@@ -27,9 +28,7 @@ def _tool(name: str, *arguments: Argument) -> Callable[[Sequence[Path]], int]:
 
 
 def _mypy(files: Sequence[Path]) -> int:
-    # mypy names a module after its path, so it is given the path through the links in src/rushlight.
-    linked = [link if (ROOT / (link := "src/rushlight" / file)).exists() else file for file in files]
-    return _tool("mypy", "--no-error-summary", f"--cache-dir={CACHE}/mypy")(linked)
+    return _tool("mypy", "--no-error-summary", f"--cache-dir={CACHE}/mypy")(import_paths(files))
 
 
 def _clang_tidy(files: Sequence[Path]) -> int:

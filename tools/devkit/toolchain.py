@@ -10,6 +10,7 @@ import shutil
 from dataclasses import dataclass
 
 from .host import CACHE, ROOT, DevError, output, source_files, write_if_changed
+from .imports import write_import_tree
 from .packages import DEV, PEERS, PythonEnvironment, conda_packages, debian_packages
 
 
@@ -139,4 +140,5 @@ def setup() -> list[str]:
     write_if_changed(ROOT / ".bazelrc.local", "\n".join([*bazelrc, ""]).encode())
     write_if_changed(ROOT / ".buckconfig.local", "\n".join([*buckconfig, ""]).encode())
     _link_build_files()
+    write_import_tree()
     return native.bazel

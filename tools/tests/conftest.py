@@ -1,4 +1,5 @@
 import pytest
+
 from rushlight.tools.tests.checkout import attempt, clone
 
 

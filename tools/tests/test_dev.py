@@ -1,6 +1,7 @@
 """Runs tools/dev in a fresh clone, on the real build graph."""
 
 import pytest
+
 from rushlight.tools.tests.checkout import run
 
 

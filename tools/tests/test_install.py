@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from rushlight.tools.tests.checkout import run
 from rushlight.tools.tests.installing import FOLDER, programs
 

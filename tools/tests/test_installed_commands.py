@@ -10,14 +10,14 @@ import pytest
 import torch
 import transformers
 import typer
-from rushlight.tools.tests.checkout import CHECKOUT, attempt, run
-from rushlight.tools.tests.installing import PROJECT, programs
 
 import rushlight
 from rushlight.sdk.bundled import Case, bundle
 from rushlight.sdk.cli.app import app
 from rushlight.text.requirements import OLDEST_TRANSFORMERS
 from rushlight.text.tests import tiny_models
+from rushlight.tools.tests.checkout import CHECKOUT, attempt, run
+from rushlight.tools.tests.installing import PROJECT, programs
 
 EXAMPLES = CHECKOUT / "examples"
 COMMANDS = [

@@ -8,9 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rushlight.tools.tests.checkout import CHECKOUT, build_with_cmake, run, stripped_size
 
 from rushlight import text
+from rushlight.tools.tests.checkout import CHECKOUT, build_with_cmake, run, stripped_size
 
 LINEAR = Path(os.environ["ET_MODULE_LINEAR_CONSTANT_SEGMENT_PATH"]).absolute()
 CUSTOM = Path(os.environ["CUSTOM_PROGRAM"]).absolute()

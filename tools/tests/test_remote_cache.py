@@ -10,6 +10,7 @@ from pathlib import Path
 from sysconfig import get_python_version
 
 import pytest
+
 from rushlight.tools.tests.checkout import run
 
 # A C++ test that reads exported fixtures, so that every kind of action is among those cached.

@@ -1,14 +1,10 @@
 """Holds the two implementations of @rules//:defs.bzl together. Their Starlark is also Python, so it is run here."""
 
 import inspect
-import os
-import re
 from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
-
-ROOT = Path(os.environ["ROOT"])
 
 
 def load_macros(tool):
@@ -51,11 +47,3 @@ def test_every_argument_reaches_a_rule(tool, name):
 
     macros[name](**{parameter: example(parameter) for parameter in parameters})
     assert [parameter for parameter in parameters if f"<{parameter}>" not in str(rules.mock_calls)] == []
-
-
-def test_both_tools_ignore_the_same_links():
-    bazel, buck2 = (
-        set(re.findall(r"src/rushlight/\w+", (ROOT / f).read_text())) for f in (".bazelignore", ".buckconfig")
-    )
-    assert "src/rushlight/runtime" in bazel
-    assert buck2 == bazel

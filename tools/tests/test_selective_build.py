@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+
+import rushlight
 from rushlight.tools.bench.measure import TOLERANCE, relative_error
 from rushlight.tools.bench.models import MODELS
 from rushlight.tools.tests.checkout import CHECKOUT, attempt, build_with_cmake, clone, run, stripped_size
-
-import rushlight
 
 LINEAR = Path(os.environ["ET_MODULE_LINEAR_CONSTANT_SEGMENT_PATH"]).absolute()
 INDEX = Path(os.environ["ET_MODULE_INDEX_PATH"]).absolute()

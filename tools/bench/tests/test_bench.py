@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+
 from rushlight.tools.bench.floor import count_flops
 from rushlight.tools.bench.measure import peak_bytes, relative_error, reset_peak_bytes
 from rushlight.tools.bench.publish import with_figures

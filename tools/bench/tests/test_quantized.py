@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from rushlight.tools.bench.quantized import samples
 from rushlight.tools.bench.quantized.cases import variants_for
 from rushlight.tools.bench.quantized.report import Result, report

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from rushlight.tools.bench.measure import TOLERANCE
 from rushlight.tools.bench.xnnpack import THEIRS_HERE, THEIRS_THERE, cross
 

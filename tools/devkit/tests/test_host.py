@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+
 from rushlight.tools.devkit import host
 
 

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+
 from rushlight.tools.devkit.host import DevError
 from rushlight.tools.devkit.results import count, read_report, suites_from_events, write_report
 from rushlight.tools.devkit.selection import Job

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
 from rushlight.tools.devkit.host import DevError
 from rushlight.tools.devkit.selection import Shard, choose
 

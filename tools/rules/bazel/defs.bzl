@@ -101,7 +101,7 @@ def python_binary(name, main_module, srcs = [], deps = [], visibility = []):
     python_binary_rule(name = name, main_module = main_module, srcs = srcs, deps = _python_deps(deps), visibility = _visibility(visibility))
 
 def python_test(name, srcs, resources = [], deps = [], env = {}, labels = []):
-    pytest_test(name = name, srcs = srcs, resources = resources, deps = _python_deps(deps), **_test(env, labels))
+    pytest_test(name = name, srcs = srcs, resources = resources, deps = _python_deps(deps), **_test(dict(env, RUSHLIGHT_CHECK_GRAPHS = "1"), labels))
 
 def generated_files(name, outs, cmd, srcs = [], visibility = []):
     tools = _labels_in("exe", [cmd])

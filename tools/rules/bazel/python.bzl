@@ -1,4 +1,4 @@
-"""Python rules. A target's modules are linked into one tree, `_py/rushlight/`, which mirrors the repository."""
+"""Python rules. A target's modules are linked into one tree, `_py/rushlight/`, as the wheel holds them."""
 
 load(":files.bzl", "LAUNCHER_ATTRS", "launcher")
 
@@ -8,7 +8,7 @@ def _files(ctx):
     return depset(ctx.files.srcs + ctx.files.resources, transitive = [d[PythonInfo].files for d in ctx.attr.deps])
 
 def _tree_path(file):
-    path = file.short_path
+    path = file.short_path.replace("runtime/bindings/python/", "runtime/")
     return "_py/" + (path[len("src/"):] if path.startswith("src/") else "rushlight/" + path)
 
 def _python_launcher(ctx, arguments):

@@ -15,7 +15,7 @@ def _flags(key):
     return _config(key).split()
 
 def _base_module():
-    return "rushlight." + native.package_name().replace("/", ".")
+    return "rushlight." + native.package_name().removesuffix("/bindings/python").replace("/", ".")
 
 def _interpreter_options():
     # With -S, so that an editable install's import hook cannot replace the modules built here.
@@ -115,7 +115,7 @@ def python_test(name, srcs, resources = [], deps = [], env = {}, labels = []):
         srcs = srcs,
         resources = resources,
         deps = deps + [_ROOT_PACKAGE, "rules//:pytest_main"],
-        env = env,
+        env = dict(env, RUSHLIGHT_CHECK_GRAPHS = "1"),
         labels = labels,
         **_interpreter_options()
     )

@@ -1,4 +1,4 @@
-"""The C++ runtime, as runtime/bindings/python binds it."""
+"""The C++ runtime, as the .cpp files of this folder bind it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +35,7 @@ class Optimizer:
 class Trainer:
     def __init__(self, instance: Instance, optimizer: Optimizer, max_grad_norm: float, /) -> None: ...
     def step(self, batch: object, timeout: float, tracer: object, /) -> Any:
-        """See runtime/bindings/python/run.h."""
+        """See run.h."""
     def progress(self) -> tuple[int, float, float]:
         """The count of steps, the learning rate, and the last gradients' norm."""
     def set_lr(self, lr: float, /) -> None: ...

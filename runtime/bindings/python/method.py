@@ -21,7 +21,7 @@ _PYTHON_TYPES = {"an int": int, "a float": float, "a bool": bool, "a string": st
 @dataclass
 class Method:
     name: str
-    execute: Callable[..., Any]  # See runtime/bindings/python/run.h.
+    execute: Callable[..., Any]  # See run.h.
     input_dtypes: list[str | None]  # None where the input is not a tensor.
     input_names: list[str]
     parameter_names: list[str]
