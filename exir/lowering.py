@@ -9,10 +9,12 @@ from torch import fx
 from torch.export import ExportedProgram
 
 from rushlight.errors import ExportError
-from rushlight.exir.backends.target import Target
+from rushlight.exir.backends.target import Stages, Target
+from rushlight.exir.ir.editing import copy_graph
 from rushlight.exir.ir.graph import Graph
+from rushlight.exir.ir.invariants import check_graph
 from rushlight.exir.ir.method import Method
-from rushlight.exir.ir.nodes import TensorKey, blocks, copy_graph, own_blocks
+from rushlight.exir.ir.nodes import TensorKey, blocks, own_blocks
 from rushlight.exir.passes.decompose import can_dissolve, decompose
 from rushlight.exir.passes.fold import fold_constants
 from rushlight.exir.passes.layout import choose_layouts
@@ -81,19 +83,21 @@ def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Col
 
 
 def optimized(reference: Method, target: Target) -> Method:
-    method = dataclasses.replace(reference, graph=copy_graph(reference.graph))
-    for block in blocks(method.graph):
-        tidy(block)
-        target.correct(block)
-        target.optimize(block)
-        tidy(block)
+    method = run_stages(reference, target.stages)
     write_back(method, target)
     for block in own_blocks(method.graph):
-        lower_numbers(block, target)
+        lower_numbers(block, target=target)
         choose_layouts(block, target)
+        check_graph(block, "choose layouts", functional=False)
     return method
 
 
-def tidy(graph: fx.Graph) -> None:
-    simplify(graph)
-    fold_constants(graph)
+def run_stages(reference: Method, stages: Stages) -> Method:
+    """On a copy, which is tidied before and after."""
+    method = dataclasses.replace(reference, graph=copy_graph(reference.graph))
+    tidy: Stages = {"simplify": simplify, "fold constants": fold_constants}
+    for block in blocks(method.graph):
+        for name, stage in [*tidy.items(), *stages.items(), *tidy.items()]:
+            stage(block)
+            check_graph(block, name)
+    return method

@@ -59,12 +59,8 @@ def lower(
 
 
 def emit(
-    graph: Graph | Mapping[str, Graph],
-    *,
-    strip: bool = False,
-    metadata: Mapping[str, str] | None = None,
-    _layout: Layout | None = None,
+    graph: Graph | Mapping[str, Graph], *, strip: bool = False, metadata: Mapping[str, str] | None = None
 ) -> Program:
     """Plan the memory of a lowered graph, or of a dict of them by method name, and make the program."""
     methods: Any = graph if isinstance(graph, Mapping) else {"forward": graph}
-    return assemble(methods, strip, metadata, _layout or Layout())[0]
+    return assemble(methods, strip, metadata, Layout())[0]

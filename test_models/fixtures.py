@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from rushlight.exir import Program, emit
+from rushlight.exir import Program
 from rushlight.exir.backends.choice import Backend, choose_target
 from rushlight.exir.capture.tracing import capture
+from rushlight.exir.emitter.assemble import assemble
 from rushlight.exir.emitter.program import Layout
 from rushlight.exir.lowering import lower_methods
 from rushlight.test_models import models
@@ -38,7 +39,7 @@ class Fixture:
         }
         # With no table of our own kernels, fixtures depend on no C++.
         target = choose_target(self.backend, operators=None)
-        return emit(lower_methods(graphs, target), strip=True, _layout=self.layout)
+        return assemble(lower_methods(graphs, target), strip=True, entries=None, layout=self.layout)[0]
 
 
 FIXTURES = {

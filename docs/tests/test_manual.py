@@ -142,6 +142,14 @@ def test_c_and_cpp_examples_give_what_python_gives():
     np.testing.assert_array_equal([logits], trainer.module.run("predict", [np.ones((1, 4), np.float32)])[0])
 
 
+def test_quotations_are_those_of_the_tree():
+    folders = [Path(folder) for folder in os.environ["QUOTED"].split(":")]
+    quotations = re.findall(r"```\w+ (\S+)\n(.*?)```", PAGES["extending.md"], re.DOTALL)
+    assert quotations
+    for path, code in quotations:
+        assert any(code in file.read_text() for folder in folders for file in folder.rglob(Path(path).name)), path
+
+
 def test_the_commands_and_options_of_the_sdk_page_are_those_that_exist():
     commands = typer.main.get_command(app).commands
     options = {name for command in commands.values() for parameter in command.params for name in parameter.opts}

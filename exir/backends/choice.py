@@ -35,7 +35,8 @@ def choose_target(backend: Backend, operators: Operators | None) -> Target:
             alignment=64,
             preserved=native.PRESERVED,
             rewrites=BATCH_NORMS,
-            optimize=native.optimize,
+            stages={"fuse": native.fuse, "pack": native.pack},
+            layouts=native.operators.LAYOUTS,
             quantizer=NativeQuantizer(),
         )
     raise ExportError(f'backend must be "native", "portable", "xnnpack" or a Partitioner, got {backend!r}')
@@ -44,4 +45,5 @@ def choose_target(backend: Backend, operators: Operators | None) -> Target:
 def _delegating(rest: Target, partitioner: Partitioner) -> Target:
     """`rest` runs what the partitioner leaves."""
     preserved = {**rest.preserved, **partitioner.preserved}
-    return dataclasses.replace(rest, preserved=preserved, optimize=lambda graph: partition(graph, partitioner))
+    stages = {**rest.stages, "prepare": partitioner.prepare, "partition": lambda graph: partition(graph, partitioner)}
+    return dataclasses.replace(rest, preserved=preserved, stages=stages)

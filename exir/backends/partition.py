@@ -10,26 +10,13 @@ from types import MappingProxyType
 from torch import fx
 from torch._ops import OpOverload
 
-from rushlight.errors import ExportError
-from rushlight.exir.ir.graph import Graph
+from rushlight.exir.backends.unfused import LeftOutside, explain
+from rushlight.exir.ir.editing import erase, insert
 from rushlight.exir.ir.interpreter import delegate, has_blocks
-from rushlight.exir.ir.nodes import (
-    calls,
-    common_origin,
-    constant_of,
-    erase,
-    insert,
-    operator_name,
-    origin_of,
-    own_blocks,
-    type_of,
-)
-from rushlight.exir.ir.origin import Origin
+from rushlight.exir.ir.nodes import Facts, calls, common_origin, constant_of, origin_of, type_of
 from rushlight.exir.ir.types import Size
 
 __all__ = ["Compiled", "DelegateBackend", "LeftOutside", "Partitioner", "explain"]
-
-_ADDED_LATER = "the exporter added it after partitioning, to keep state, to copy or to compute sizes"
 
 
 @dataclass(frozen=True)
@@ -71,45 +58,20 @@ class Partitioner(abc.ABC):
         """Why the backend can't take this call, or None if it can."""
 
 
-@dataclass(frozen=True)
-class LeftOutside:
-    """A call that no delegate took."""
-
-    operator: str
-    source: Origin
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.operator} in {self.source}: {self.reason}"
-
-
-def explain(graph: Graph) -> list[LeftOutside]:
-    """Why each call of a lowered graph that is not in a delegate was left outside, in the order that they run."""
-    nodes = [node for block in own_blocks(graph._blocks()[0]) for node in calls(block)]
-    if not any("objection" in node.meta or node.target is delegate for node in nodes) and nodes:
-        raise ExportError('explain takes what `lower` returns for backend="xnnpack" or a partitioner')
-    return [
-        LeftOutside(operator_name(node.target), origin_of(node), node.meta.get("objection") or _ADDED_LATER)
-        for node in nodes
-        if node.target not in (delegate, operator.getitem)
-    ]
-
-
 def partition(graph: fx.Graph, partitioner: Partitioner) -> None:
     """Replace the accepted nodes with as few delegate calls as can be had without a cycle.
 
     A node's level is the most times that a path to it leaves the accepted nodes. No path between two accepted nodes
     of one level leaves them, so each level is a partition, and any two levels together would form a cycle.
     """
-    partitioner.prepare(graph)
     accepted: set[fx.Node] = set()
     levels: dict[fx.Node, int] = defaultdict(int)
     for node in calls(graph):
         if node.target is operator.getitem:
             takes = node.args[0] in accepted
         else:
-            node.meta["objection"] = "it is control flow" if has_blocks(node) else partitioner.objection(node)
-            takes = node.meta["objection"] is None
+            Facts(node).objection = "it is control flow" if has_blocks(node) else partitioner.objection(node)
+            takes = Facts(node).objection is None
         levels[node] = max((levels[i] + (i in accepted and not takes) for i in node.all_input_nodes), default=0)
         if takes:
             accepted.add(node)
@@ -131,7 +93,7 @@ def _outline(nodes: list[fx.Node], backend: DelegateBackend) -> None:
     block = fx.Graph()
     copies = {operand: block.placeholder(operand.name) for operand in operands}
     for operand, placeholder in copies.items():
-        placeholder.meta.update(type=type_of(operand), origin=origin_of(operand))
+        Facts(placeholder).type, Facts(placeholder).origin = type_of(operand), origin_of(operand)
     for node in [*(item for item in outside if item not in copies), *nodes]:
         copies[node] = block.node_copy(node, copies.__getitem__)
     block.output([copies[node] for node in outputs])
@@ -139,12 +101,12 @@ def _outline(nodes: list[fx.Node], backend: DelegateBackend) -> None:
     first = nodes[0]
     with first.graph.inserting_before(first):
         reference = first.graph.create_node("get_attr", "partition")
-    reference.meta.update(type=None, block=block)
-    call = insert(first, tuple(map(type_of, outputs)), delegate, reference, operands)
-    call.meta.update(backend=backend, origin=common_origin(nodes))
+    Facts(reference).block = block
+    call = insert(first, tuple(map(type_of, outputs)), delegate, reference, operands, origin=common_origin(nodes))
+    Facts(call).backend = backend
     for index, node in enumerate(outputs):
-        item = insert(first, type_of(node), operator.getitem, call, index)
-        item.meta.update(source=node.meta.get("source"), origin=origin_of(node))
+        item = insert(first, type_of(node), operator.getitem, call, index, origin=origin_of(node))
+        Facts(item).source = Facts(node).source
         node.replace_all_uses_with(item, delete_user_cb=lambda user: user not in inside)
     for node in reversed(nodes):
         erase(node)

@@ -9,17 +9,10 @@ from torch import Tensor, fx
 from torch._ops import OpOverload
 
 from rushlight.exir.backends.target import Operators, Target
-from rushlight.exir.ir.nodes import (
-    args_of,
-    aten,
-    calls,
-    first_result_alone,
-    insert,
-    is_tensor,
-    named_args,
-    tensor_type,
-    type_of,
-)
+from rushlight.exir.ir.editing import insert
+from rushlight.exir.ir.nodes import args_of, aten, first_result_alone, is_tensor, named_args, tensor_type, type_of
+from rushlight.exir.ir.patterns import call
+from rushlight.exir.ir.rules import Rules
 from rushlight.exir.ir.types import tensors_in
 
 _REAL = frozenset({"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"})
@@ -37,7 +30,9 @@ def portable_target(operators: Operators | None, name: str = "portable") -> Targ
     theirs = executorch_operators()
     ours = theirs if operators is None else operators
     shared = {kernel: dtypes & ours[kernel] for kernel, dtypes in theirs.items() if kernel in ours}
-    return Target(name, shared, rewrites=_REWRITES, correct=_centre_norms, objection=_objection, shares_state=False)
+    return Target(
+        name, shared, rewrites=_REWRITES, stages={"correct": _corrections}, objection=_objection, shares_state=False
+    )
 
 
 def _remainder(x: Any, y: Any) -> Any:
@@ -111,17 +106,18 @@ _REWRITES: dict[Any, Callable[..., Any]] = {
     aten.constant_pad_nd.default: _constant_pad,
 }
 
+_corrections = Rules()
 
-def _centre_norms(graph: fx.Graph) -> None:
+
+@_corrections.on(call(aten.native_layer_norm.default, "x", "shape"))
+def _centre_norm(node: fx.Node, x: fx.Node, shape: list[Any]) -> None:
     """ExecuTorch subtracts the squared mean from the mean square, which loses a small variance around a large mean."""
-    for node in calls(graph, aten.native_layer_norm.default):
-        x, normalized_shape, *_ = args_of(node)
-        type_, count = tensor_type(x), len(normalized_shape)
-        # In 16 bits the subtraction would add more error than it saves.
-        if first_result_alone(node) is not None and type_.dtype.itemsize >= 4:
-            means = type_.reshaped(*type_.shape[:-count], *[1] * count)
-            mean = insert(node, means, aten.mean.dim, x, list(range(type_.rank - count, type_.rank)), True)
-            node.update_arg(0, insert(node, type_, aten.sub.Tensor, x, mean))
+    type_, count = tensor_type(x), len(shape)
+    # In 16 bits the subtraction would add more error than it saves.
+    if first_result_alone(node) is not None and type_.dtype.itemsize >= 4:
+        means = type_.reshaped(*type_.shape[:-count], *[1] * count)
+        mean = insert(node, means, aten.mean.dim, x, list(range(type_.rank - count, type_.rank)), True)
+        node.update_arg(0, insert(node, type_, aten.sub.Tensor, x, mean))
 
 
 def _objection(node: fx.Node) -> str | None:

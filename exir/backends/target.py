@@ -6,10 +6,21 @@ from dataclasses import dataclass, field
 from torch import fx
 from torch._ops import OpOverload
 
+from rushlight.exir.ir.types import DimOrder
 from rushlight.exir.quantize.quantizer import Quantizer
 
 # Each kernel's name, such as "aten::add.out", and the names of the dtypes that it takes.
 Operators = Mapping[str, frozenset[str]]
+# What is done to a functional graph, by name and in order.
+Stages = Mapping[str, Callable[[fx.Graph], None]]
+
+
+@dataclass(frozen=True)
+class KernelLayout:
+    """How a kernel has its tensors in memory."""
+
+    order: DimOrder | None = None  # Of its result, and of its `input` and `residual`. The rest are contiguous.
+    dense: bool = True  # Otherwise its arguments may have any strides.
 
 
 @dataclass(frozen=True)
@@ -25,9 +36,8 @@ class Target:
     preserved: Mapping[OpOverload, Callable[..., bool]] = field(default_factory=dict)
     # Its own decompositions: of operators that it has but gets wrong, or into its fused ones.
     rewrites: Mapping[OpOverload, Callable[..., object]] = field(default_factory=dict)
-    # Works around faults of its kernels. Unlike `optimize`, it also runs on a training graph.
-    correct: Callable[[fx.Graph], None] = lambda graph: None
-    optimize: Callable[[fx.Graph], None] = lambda graph: None
+    stages: Stages = field(default_factory=dict)
+    layouts: Mapping[object, KernelLayout] = field(default_factory=dict)  # Of its own operators.
     quantizer: Quantizer | None = None
     # Why a call can't be in the file, although its kernel is listed.
     objection: Callable[[fx.Node], str | None] = lambda node: None

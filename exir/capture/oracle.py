@@ -19,7 +19,7 @@ from rushlight.exir.ir.closeness import as_tensor, is_as_accurate, is_inexact, i
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import Interpreter, widened
 from rushlight.exir.ir.method import Method
-from rushlight.exir.ir.nodes import TensorKey, calls, is_random, placeholders, results
+from rushlight.exir.ir.nodes import TensorKey, calls, is_random, results
 
 # Not one that a model would choose if it seeded torch itself, which a file does not do.
 SEED = 0x5EED_CA57
@@ -172,10 +172,10 @@ class Oracle:
             if is_random(node) or not reached.isdisjoint(node.all_input_nodes):
                 reached.add(node)
         flags = [torch.tensor([node in reached]) for node in results(self.method.graph)]
-        count, slots = len(flags) - len(self.method.written), placeholders(self.method.graph)
+        count = len(flags) - len(self.method.written)
         written = dict(zip(self.method.written, flags[count:], strict=True))
         values = [*self.method.comparable(flags[:count]), *(written[index] for index in self.method.changed_inputs)]
-        memory = {slots[index].meta["state"].key: written[index] for index in written if "state" in slots[index].meta}
+        memory = {state.key: written[index] for index, state in self.method.state_at.items() if index in written}
         unwritten = {state.key: torch.tensor([False]) for state in self.method.states}
         return {name for name, flag in self._named(Outcome(values, unwritten | memory)).items() if flag.any()}
 

@@ -32,8 +32,9 @@ from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.capture.storage import check_storage_is_unseen
 from rushlight.exir.capture.substitutes import Substitutes
 from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermost_lines, torch_export_settings
+from rushlight.exir.ir.editing import all_arguments
 from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
-from rushlight.exir.ir.nodes import TensorKey, all_arguments, aten, calls, operator_name
+from rushlight.exir.ir.nodes import TensorKey, aten, calls, operator_name
 from rushlight.exir.sizes.rules import dynamic_axes
 from rushlight.exir.torch_version import check_private_parts
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from rushlight.errors import ExportError
+from rushlight.exir.backends.unfused import explain
 from rushlight.exir.emitter import training
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.program import Layout, Program
@@ -36,6 +37,7 @@ def assemble(
     getters = [getter for emitter in emitters if emitter.lowered._trains for getter in training.getters(emitter)]
     program = Program([*(emitter.plan for emitter in emitters), *getters], storage, layout)
     program.quantization = next(filter(None, (lowered._quantization for lowered in methods.values())), None)
+    program.unfused = {name: explain(lowered) for name, lowered in methods.items()}
     return program, emitters
 
 

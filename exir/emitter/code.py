@@ -9,7 +9,7 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from rushlight.exir.emitter.values import Ref, Values, literal
-from rushlight.exir.ir.nodes import dim_order_of, origin_of
+from rushlight.exir.ir.nodes import dim_order_of, origin_of, type_of
 from rushlight.exir.ir.types import NumberType, TensorType, Type
 from rushlight.schema import program as schema
 
@@ -54,7 +54,7 @@ class Code:
             items = {user.args[1]: user for user in node.users if user.target is operator.getitem}
             return [self.new_result(item, items.get(index, node)) for index, item in enumerate(type_)]
         if isinstance(type_, TensorType):
-            order = dim_order_of(node) if type_ == node.meta["type"] else None
+            order = dim_order_of(node) if type_ == type_of(node) else None
             return self.values.allocate(self.values.add_tensor(type_, origin_of(node), order), self.position)
         if isinstance(type_, NumberType):
             return self.values.add(literal(type_.kind()))

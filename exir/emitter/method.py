@@ -14,12 +14,15 @@ from rushlight.exir.emitter.structure import container_metadata
 from rushlight.exir.emitter.values import Ref, Values, literal
 from rushlight.exir.ir.interpreter import delegate
 from rushlight.exir.ir.nodes import (
+    Facts,
+    State,
     args_of,
     dim_order_of,
     is_tensor,
     origin_of,
     placeholders,
     results,
+    tensor_of,
     tensor_type,
     type_of,
 )
@@ -52,7 +55,7 @@ class MethodEmitter:
         inputs = [
             self._input(slot, example) for slot, example in zip(slots, self.lowered._signature.examples, strict=False)
         ]
-        states = [self._state(slot) for slot in slots[len(inputs) :]]
+        states = [self._state(slots[index], state) for index, state in self.lowered._method.state_at.items()]
         outputs = [self.values.argument(value) for value in self._block(self.lowered._method.graph, inputs + states)]
         # Inputs stay intact, since ExecuTorch lets a method run again without being given them again.
         self.values.keep([*inputs, *outputs], self.code.position)
@@ -74,19 +77,18 @@ class MethodEmitter:
         ref: Ref = self._result(slot) if is_tensor(slot) else self.values.add(literal(example))
         return ref
 
-    def _state(self, slot: fx.Node) -> Ref:
+    def _state(self, slot: fx.Node, state: State) -> Ref:
         ref = self._weight(slot)
         # ExecuTorch does not clear its arenas.
-        self.storage.store_state(self.values.tensor(ref), slot.meta["state"], self.lowered._target.strided)
+        self.storage.store_state(self.values.tensor(ref), state, self.lowered._target.strided)
         if self.storage.names_state:
             # A checkpoint holds the state by name.
-            name = slot.meta["state"].name
-            self.values.tensor(ref).extra_tensor_info = schema.ExtraTensorInfo(fully_qualified_name=name)
+            self.values.tensor(ref).extra_tensor_info = schema.ExtraTensorInfo(fully_qualified_name=state.name)
         return ref
 
     def _constant(self, node: fx.Node) -> Ref:
         ref = self._weight(node)
-        self.storage.store_constant(self.values.tensor(ref), node.meta["constant"])
+        self.storage.store_constant(self.values.tensor(ref), tensor_of(node))
         return ref
 
     def _weight(self, node: fx.Node) -> Ref:
@@ -107,7 +109,7 @@ class MethodEmitter:
 
         for node in graph.nodes:
             if node.op == "get_attr" and node.users:
-                known[node] = node.meta["block"] if "block" in node.meta else self._constant(node)
+                known[node] = Facts(node).block or self._constant(node)
             elif node.target is operator.getitem:
                 known[node] = operator.getitem(*resolve(node.args))
             elif node.target is delegate:
@@ -140,8 +142,9 @@ class MethodEmitter:
         return result
 
     def _delegate_call(self, node: fx.Node, operands: list[Any]) -> list[Ref]:
-        backend, origin = node.meta["backend"], origin_of(node)
-        compiled = backend.compile(args_of(node)[0].meta["block"], lambda size: self.values.upper_bound(size, origin))
+        backend, block, origin = Facts(node).backend, Facts(args_of(node)[0]).block, origin_of(node)
+        assert backend and block
+        compiled = backend.compile(block, lambda size: self.values.upper_bound(size, origin))
         self.storage.named_data.update(compiled.named_data)
         self.keyed_weights.update(compiled.sources)
         # The file's layout decides later where payload n goes.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rushlight.errors import Error, ExportError, LoadError
+from rushlight.exir.backends.unfused import LeftOutside
 from rushlight.exir.emitter.storage import Blobs, Storage
 from rushlight.exir.quantize.report import Report
 from rushlight.schema import container, debug, flat_tensor, kinds, metadata, writing
@@ -32,6 +33,7 @@ class Program:
     """A model as a `.pte` file."""
 
     quantization: Report | None = None  # What `quantize` saved and cost.
+    unfused: dict[str, list[LeftOutside]]  # For each method, what `explain` says of it.
 
     def __init__(self, plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -> None:
         self._plans, self._storage, self._layout = plans, storage, layout

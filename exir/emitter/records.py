@@ -7,7 +7,7 @@ from torch import fx
 from rushlight.exir.emitter import training
 from rushlight.exir.emitter.guards import guards, size_ranges
 from rushlight.exir.emitter.method import MethodEmitter
-from rushlight.exir.ir.nodes import origin_of
+from rushlight.exir.ir.nodes import Facts, name_of, origin_of
 from rushlight.exir.ir.origin import Origin
 from rushlight.schema import codec, debug, metadata, structure
 
@@ -54,11 +54,11 @@ def debug_record(methods: Sequence[MethodEmitter]) -> bytes:
     for method in methods:
         record = debug.MethodDebug(method.name, [number(origin_of(step.node)) for step in method.code.steps])
         for ref, node in method.weights.items():
-            name = node.meta["state"].name if "state" in node.meta else node.meta.get("name", "")
+            name = (Facts(node).state or Facts(node)).name
             record.weights.append(debug.NamedValue(ref.index, name, number(_weight_origin(node))))
         records.append(record)
     keyed = [
-        debug.KeyedWeight(key, node.meta.get("name", ""), number(_weight_origin(node)))
+        debug.KeyedWeight(key, name_of(node), number(_weight_origin(node)))
         for method in methods
         for key, node in method.keyed_weights.items()
     ]

@@ -14,7 +14,7 @@ from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.storage import bytes_of
 from rushlight.exir.emitter.values import literal
-from rushlight.exir.ir.nodes import State, TensorKey, blocks, constant_of, placeholders, results
+from rushlight.exir.ir.nodes import State, TensorKey, blocks, constant_of, name_of, placeholders, results
 from rushlight.exir.ir.origin import WRAPPED
 from rushlight.exir.lowering import Lowered
 from rushlight.schema import metadata
@@ -44,7 +44,7 @@ def digest(name: str, weight: torch.Tensor) -> tuple[int, int]:
 def frozen_weights(lowered: Lowered) -> list[int]:
     """They are taken before any folding or packing, so a checkpoint fits every export of the same model."""
     nodes = [node for block in blocks(lowered._reference.graph) for node in block.nodes]
-    weights = {node.meta.get("name"): constant_of(node) for node in nodes}
+    weights = {name_of(node): constant_of(node) for node in nodes}
     digests = [digest(name, weight) for name, weight in weights.items() if name and weight is not None]
     return [crc for pair in sorted(digests) for crc in pair]
 
@@ -61,16 +61,14 @@ def buffers(lowered: Lowered, methods: Sequence[Lowered]) -> list[metadata.Train
 
 def _sequence_state(lowered: Lowered, trained: set[TensorKey]) -> set[TensorKey]:
     """What the method writes, apart from what follows from the trained weights and no input, as their average does."""
-    graph, written = lowered._reference.graph, lowered._reference.written
-    slots = placeholders(graph)
-    of_inputs = _reached_from(graph, {slot for slot in slots if "state" not in slot.meta})
-    of_weights = _reached_from(
-        graph, {slot for slot in slots if "state" in slot.meta and slot.meta["state"].key in trained}
-    )
+    method = lowered._reference
+    slots, state_at = placeholders(method.graph), method.state_at
+    of_inputs = _reached_from(method.graph, {slot for index, slot in enumerate(slots) if index not in state_at})
+    of_weights = _reached_from(method.graph, {slots[index] for index in state_at if state_at[index].key in trained})
     return {
-        slots[index].meta["state"].key
-        for index, value in zip(reversed(written), reversed(results(graph)), strict=False)
-        if "state" in slots[index].meta and (value in of_inputs or value not in of_weights)
+        state_at[index].key
+        for index, value in zip(reversed(method.written), reversed(results(method.graph)), strict=False)
+        if index in state_at and (value in of_inputs or value not in of_weights)
     }
 
 
@@ -82,8 +80,8 @@ def _reached_from(graph: fx.Graph, sources: set[fx.Node]) -> set[fx.Node]:
 
 
 def _states_at(lowered: Lowered, indices: Iterable[int]) -> list[State]:
-    nodes = placeholders(lowered._method.graph)
-    return [nodes[index].meta["state"] for index in indices if "state" in nodes[index].meta]
+    state_at = lowered._method.state_at
+    return [state_at[index] for index in indices if index in state_at]
 
 
 def _changed_in_eval_mode(lowered: Lowered) -> set[TensorKey]:

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from rushlight.exir.ir.nodes import aten, blocks, calls, placeholders
+from rushlight.exir.ir.nodes import Facts, aten, blocks, calls, constant_of, placeholders, tensor_type
 
 higher_order = torch.ops.higher_order
 
@@ -42,7 +42,7 @@ class Interpreter:
         last_user = {used: node for node in graph.nodes for used in node.all_input_nodes}
         for node in graph.nodes:
             if node.op == "get_attr":
-                values[node] = node.meta["block"] if "block" in node.meta else self._convert(node.meta["constant"])
+                values[node] = Facts(node).block or self._convert(constant_of(node))
             elif node.op == "call_function":
                 values[node] = self.call(node, fx.node.map_arg(node.args, values.__getitem__))
                 for used in node.all_input_nodes:
@@ -55,7 +55,7 @@ class Interpreter:
         if node.target in _CONTROL_FLOW:
             return _CONTROL_FLOW[node.target](self, *args)
         if self.wide and node.target is aten.view.dtype:
-            return widened(args[0].to(node.all_input_nodes[0].meta["type"].dtype).view(args[1]))
+            return widened(args[0].to(tensor_type(node.args[0]).dtype).view(args[1]))
         return self._convert(call_operator(node.target, fx.node.map_aggregate(args, self._convert)))
 
     def _convert(self, value: Any) -> Any:

@@ -7,7 +7,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.ir.nodes import State, placeholders
+from rushlight.exir.ir.nodes import Facts, State, placeholders
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +24,18 @@ class Method:
     trainable: list[int]  # The placeholder that each gradient belongs to.
 
     @property
+    def state_at(self) -> dict[int, State]:
+        """By the index of its placeholder."""
+        return {index: state for index, node in enumerate(placeholders(self.graph)) if (state := Facts(node).state)}
+
+    @property
     def states(self) -> list[State]:
-        return [node.meta["state"] for node in placeholders(self.graph) if "state" in node.meta]
+        return list(self.state_at.values())
 
     @property
     def changed_inputs(self) -> list[int]:
-        nodes = placeholders(self.graph)
-        return [index for index in self.written if "state" not in nodes[index].meta]
+        state_at = self.state_at
+        return [index for index in self.written if index not in state_at]
 
     def comparable(self, outputs: list[Any]) -> list[Any]:
         """The flat outputs, with all gradients as one. Alone, a gradient that cancels out is just rounding noise."""

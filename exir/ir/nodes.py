@@ -1,33 +1,24 @@
-"""Reading and rewriting the fx graphs that passes work on.
+"""Reading the fx graphs that passes work on.
 
 Such a graph stands alone, with no module behind it. An operator's node has every argument of its schema, by position.
-A `get_attr` node is a constant or a block of control flow. The rest is in `node.meta`:
-
-    type       its Type
-    origin     its Origin
-    source     the node of the unoptimized graph that has the same value, if there is one
-    constant   a constant's tensor, with `name` if the model has one for it
-    block      the graph that a control-flow operator or a delegate runs
-    state      the State of a placeholder that outlives a run
-    dim_order  the order of a result's axes in memory, if it is not contiguous
-    needs      for some arguments, by index, the order in which they must be dense
-    effect     set on a call that is there because it may fail
-    backend    the DelegateBackend that compiles a delegate's block
-    objection  why a partitioner left the call outside
+A `get_attr` node is a constant or a block of control flow. All else that is known of a node is in its `Facts`.
 """
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import fx
 from torch._ops import OpOverload
 
 from rushlight.exir.ir.origin import Origin
-from rushlight.exir.ir.types import NumberType, TensorType, Type, type_of_value
+from rushlight.exir.ir.types import DimOrder, TensorType, Type, type_of_value
+
+if TYPE_CHECKING:
+    from rushlight.exir.backends.partition import DelegateBackend
 
 aten = torch.ops.aten
 
@@ -52,12 +43,28 @@ class State:
         return tensor_key(self.initial)
 
 
+class Facts:
+    """A typed view of `node.meta`, which is where partitioners read `type` and `constant`."""
+
+    type: Type = None
+    origin: Origin = Origin()
+    source: fx.Node | None = None  # The node of the unoptimized graph that has the same value.
+    constant: torch.Tensor | None = None
+    name: str = ""  # Of a constant, if the model has one for it.
+    block: fx.Graph | None = None  # What a control-flow operator or a delegate runs.
+    state: State | None = None  # Of a placeholder that outlives a run.
+    dim_order: DimOrder | None = None  # Of a result's axes in memory. None is contiguous, or not chosen yet.
+    effect: bool = False  # The call is there because it may fail.
+    backend: "DelegateBackend | None" = None  # It compiles a delegate's block.
+    objection: str | None = None  # Why a rule or a partitioner left the call alone.
+
+    def __init__(self, node: fx.Node) -> None:
+        self.__dict__ = node.meta
+
+
 def type_of(value: object) -> Type:
     """The type of an argument, be it a node or a literal."""
-    if isinstance(value, fx.Node):
-        type_: Type = value.meta.get("type")
-        return type_
-    return type_of_value(value)
+    return Facts(value).type if isinstance(value, fx.Node) else type_of_value(value)
 
 
 def tensor_type(node: object) -> TensorType:
@@ -71,16 +78,25 @@ def is_tensor(value: object) -> bool:
 
 
 def origin_of(node: fx.Node) -> Origin:
-    origin: Origin = node.meta.get("origin", Origin())
-    return origin
+    return Facts(node).origin
 
 
 def constant_of(value: object) -> torch.Tensor | None:
-    return value.meta.get("constant") if isinstance(value, fx.Node) else None
+    return Facts(value).constant if isinstance(value, fx.Node) else None
 
 
-def dim_order_of(node: fx.Node) -> tuple[int, ...]:
-    return node.meta.get("dim_order") or tuple(range(tensor_type(node).rank))
+def tensor_of(node: object) -> torch.Tensor:
+    constant = constant_of(node)
+    assert constant is not None, f"{node} is not a constant"
+    return constant
+
+
+def name_of(value: object) -> str:
+    return Facts(value).name if isinstance(value, fx.Node) else ""
+
+
+def dim_order_of(node: fx.Node) -> DimOrder:
+    return Facts(node).dim_order or tensor_type(node).contiguous
 
 
 def common_origin(nodes: list[fx.Node]) -> Origin:
@@ -135,16 +151,18 @@ def set_results(graph: fx.Graph, values: list[Any]) -> None:
     graph.output_node().args = (values,)
 
 
+def blocks_in(nodes: Iterable[fx.Node]) -> list[fx.Graph]:
+    return [block for node in nodes if (block := Facts(node).block)]
+
+
 def blocks(graph: fx.Graph) -> list[fx.Graph]:
     """The graph, and then those nested in it."""
-    nested = [node.meta["block"] for node in graph.nodes if "block" in node.meta]
-    return [graph, *(block for child in nested for block in blocks(child))]
+    return [graph, *(block for child in blocks_in(graph.nodes) for block in blocks(child))]
 
 
 def own_blocks(graph: fx.Graph) -> list[fx.Graph]:
     """As `blocks`, but without those that a delegate runs."""
-    references = [node for node in graph.nodes if "block" in node.meta]
-    nested = [node.meta["block"] for node in references if not any("backend" in user.meta for user in node.users)]
+    nested = blocks_in(node for node in graph.nodes if not any(Facts(user).backend for user in node.users))
     return [graph, *(block for child in nested for block in own_blocks(child))]
 
 
@@ -155,9 +173,7 @@ def operator_name(target: object) -> str:
 
 
 def is_random(node: fx.Node) -> bool:
-    if any(
-        is_random(inner) for item in node.all_input_nodes if "block" in item.meta for inner in item.meta["block"].nodes
-    ):
+    if any(is_random(inner) for block in blocks_in(node.all_input_nodes) for inner in block.nodes):
         return True
     if node.target is aten.scaled_dot_product_attention.default:
         return bool(named_args(node)["dropout_p"])
@@ -166,105 +182,8 @@ def is_random(node: fx.Node) -> bool:
 
 def has_effect(node: fx.Node) -> bool:
     """Whether a call matters even if nothing uses its result."""
-    return "effect" in node.meta or changes_argument(node) or (node.op == "call_function" and type_of(node) is None)
+    return Facts(node).effect or changes_argument(node) or (node.op == "call_function" and type_of(node) is None)
 
 
 def changes_argument(node: fx.Node) -> bool:
     return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
-
-
-def all_arguments(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    filled = []
-    for index, argument in enumerate(op._schema.arguments):
-        value = args[index] if index < len(args) else kwargs.get(argument.name, argument.default_value)
-        # A schema's int[2] also takes one number for both.
-        length = argument.N  # type: ignore[attr-defined]
-        filled.append([value] * length if length and isinstance(value, int) else value)
-    return tuple(filled)
-
-
-def insert(before: fx.Node, type_: Type, target: Callable[..., Any], *args: Any) -> fx.Node:
-    """Add a call ahead of `before`, with its origin."""
-    if isinstance(target, OpOverload):
-        args = all_arguments(target, args, {})
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, args)
-    node.meta.update(type=type_, origin=origin_of(before))
-    return node
-
-
-def insert_constant(before: fx.Node, tensor: torch.Tensor, name: str = "") -> fx.Node:
-    with before.graph.inserting_before(before):
-        node = before.graph.create_node("get_attr", "constant")
-    node.meta.update(type=type_of_value(tensor), origin=origin_of(before), constant=tensor, name=name)
-    return node
-
-
-def insert_size(before: fx.Node, tensor: fx.Node, axis: int) -> fx.Node | int:
-    type_ = tensor_type(tensor)
-    size = type_.shape[axis]
-    if isinstance(size, int):
-        return size
-    return insert(before, NumberType(int, size), aten.sym_size.int, tensor, axis % type_.rank)
-
-
-def insert_view(before: fx.Node, tensor: fx.Node, sizes: list[Any]) -> fx.Node:
-    """Reshape to `sizes`, each a number or a node."""
-    shape = [size.meta["type"].value if isinstance(size, fx.Node) else size for size in sizes]
-    return insert(before, tensor_type(tensor).reshaped(*shape), aten.view.default, tensor, sizes)
-
-
-def insert_permute(before: fx.Node, tensor: fx.Node, order: list[int]) -> fx.Node:
-    return insert(before, tensor_type(tensor).permuted(order), aten.permute.default, tensor, order)
-
-
-def insert_copy(before: fx.Node, tensor: fx.Node, dim_order: tuple[int, ...] | None = None) -> fx.Node:
-    copy = insert(before, tensor_type(tensor), aten.clone.default, tensor)
-    copy.meta.update(dim_order=dim_order, source=tensor.meta.get("source"))
-    if before.op == "output":
-        copy.meta["origin"] = origin_of(tensor)
-    return copy
-
-
-def replace(node: fx.Node, new: fx.Node) -> None:
-    """Let `new`, which has the same value, take the place of `node`."""
-    new.meta["source"] = node.meta.get("source")
-    node.replace_all_uses_with(new)
-    erase(node)
-
-
-def bypass(node: fx.Node, earlier: fx.Node) -> None:
-    """Remove `node`, whose value an earlier node already has."""
-    node.replace_all_uses_with(earlier)
-    erase(node)
-
-
-def rewrite(node: fx.Node, target: Callable[..., Any], *args: Any) -> fx.Node:
-    """Compute the same value with another call."""
-    new = insert(node, type_of(node), target, *args)
-    replace(node, new)
-    return new
-
-
-def erase(node: fx.Node) -> None:
-    """Remove an unused node, and all that was there for it alone, so that counts of users stay true."""
-    pending = [node]
-    while pending:
-        unused = pending.pop()
-        if unused._erased:
-            continue
-        inputs = unused.all_input_nodes
-        unused.graph.erase_node(unused)
-        pending += [item for item in inputs if not item.users and item.op != "placeholder" and not has_effect(item)]
-
-
-def copy_graph(graph: fx.Graph) -> fx.Graph:
-    """A copy to optimize, whose nodes name the originals as their `source`."""
-    copy = fx.Graph()
-    copies: dict[fx.Node, fx.Node] = {}
-    for node in graph.nodes:
-        copies[node] = copy.node_copy(node, copies.__getitem__)
-        copies[node].meta["source"] = node
-        if "block" in node.meta:
-            copies[node].meta["block"] = copy_graph(node.meta["block"])
-    return copy

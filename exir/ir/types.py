@@ -8,6 +8,8 @@ import sympy
 import torch
 
 Size: TypeAlias = int | sympy.Expr
+# The axes of a tensor, from the outermost in memory to the innermost.
+DimOrder: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class TensorType:
     @property
     def is_static(self) -> bool:
         return all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def contiguous(self) -> DimOrder:
+        return tuple(range(self.rank))
 
     def reshaped(self, *shape: Size) -> "TensorType":
         return TensorType(self.dtype, shape)

@@ -4,22 +4,23 @@ import torch
 from torch import fx
 
 from rushlight.exir.backends.kernels import is_view
-from rushlight.exir.backends.target import Target
+from rushlight.exir.backends.target import KernelLayout, Target
+from rushlight.exir.ir.editing import insert_constant, insert_copy
 from rushlight.exir.ir.interpreter import has_blocks
 from rushlight.exir.ir.nodes import (
+    Facts,
     args_of,
     aten,
     changes_argument,
     constant_of,
     dim_order_of,
-    insert_constant,
-    insert_copy,
     is_tensor,
+    name_of,
+    named_args,
     tensor_type,
 )
+from rushlight.exir.ir.types import DimOrder
 from rushlight.exir.passes.strides import Strides, dense_strides, is_dense, view_strides
-
-DimOrder = tuple[int, ...]
 
 # Like element-wise operators, these are quickest if their result lies as their input does.
 _KEEP_ORDER = {
@@ -45,15 +46,15 @@ def choose_layouts(graph: fx.Graph, target: Target) -> None:
 class _Layouts:
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.layouts = {aten.as_strided.default: KernelLayout(), **target.layouts}
         self.strides: dict[fx.Node, Strides | None] = {}
         self.copies: dict[tuple[fx.Node, DimOrder], fx.Node] = {}
 
     def run(self, graph: fx.Graph) -> None:
         for node in list(graph.nodes):
-            for index, order in node.meta.get("needs", {}).items():
-                if node.args[index] is not None:
-                    node.update_arg(index, self._dense(args_of(node)[index], order, node))
-            if node.op == "output" or (has_blocks(node) and "backend" not in node.meta):
+            if layout := self.layouts.get(node.target):
+                self._follow(node, layout)
+            if node.op == "output" or (has_blocks(node) and not Facts(node).backend):
                 for item in filter(is_tensor, node.all_input_nodes):
                     node.replace_input_with(item, self._plain(item, node))
             if changes_argument(node):
@@ -61,16 +62,23 @@ class _Layouts:
             if node.op != "output" and is_tensor(node):
                 self._place(node)
 
+    def _follow(self, node: fx.Node, layout: KernelLayout) -> None:
+        Facts(node).dim_order = layout.order or Facts(node).dim_order
+        for index, (name, value) in enumerate(named_args(node).items()):
+            if layout.dense and is_tensor(value):
+                order = layout.order if name in ("input", "residual") else None
+                node.update_arg(index, self._dense(value, order or tensor_type(value).contiguous, node))
+
     def _place(self, node: fx.Node) -> None:
         if not is_view(node, self.target):
             keeps_order = node.target in _KEEP_ORDER or torch.Tag.pointwise in getattr(node.target, "tags", ())
-            if self.target.strided and keeps_order and "dim_order" not in node.meta:
-                node.meta["dim_order"] = self._order_of_inputs(node)
+            if self.target.strided and keeps_order and Facts(node).dim_order is None:
+                Facts(node).dim_order = self._order_of_inputs(node)
             self._record_dense(node)
             return
         source = args_of(node)[0]
         if node.target is aten.view.default and view_strides(node, self.strides[source]) is None:
-            source = self._dense(source, _contiguous(source), node)
+            source = self._dense(source, tensor_type(source).contiguous, node)
             node.update_arg(0, source)
         self.strides[node] = view_strides(node, self.strides[source])
 
@@ -103,24 +111,20 @@ class _Layouts:
             return node
         if (node, order) not in self.copies:
             constant = constant_of(node)
-            copy = insert_copy(user, node) if constant is None else insert_constant(user, constant, node.meta["name"])
-            copy.meta["dim_order"] = order
+            copy = insert_copy(user, node) if constant is None else insert_constant(user, constant, name_of(node))
+            Facts(copy).dim_order = order
             self.copies[node, order] = self._record_dense(copy)
         return self.copies[node, order]
 
     def _plain(self, node: fx.Node, user: fx.Node) -> fx.Node:
         """What leaves a block is contiguous, and has memory of its own."""
         if not is_view(node, self.target):
-            if dim_order_of(node) == _contiguous(node):
+            if dim_order_of(node) == tensor_type(node).contiguous:
                 return node
-            if is_dense(tensor_type(node).shape, self.strides[node], _contiguous(node)):
-                node.meta["dim_order"] = None
+            if is_dense(tensor_type(node).shape, self.strides[node], tensor_type(node).contiguous):
+                Facts(node).dim_order = None
                 return node
         return self._record_dense(insert_copy(user, node))
-
-
-def _contiguous(node: fx.Node) -> DimOrder:
-    return tuple(range(tensor_type(node).rank))
 
 
 def _typical(stride: object) -> int:

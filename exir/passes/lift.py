@@ -11,17 +11,16 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from rushlight.errors import ExportError
+from rushlight.exir.ir.editing import all_arguments, insert, insert_permute, insert_size
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import (
+    Facts,
     State,
     TensorKey,
-    all_arguments,
     args_of,
     aten,
+    blocks_in,
     constant_of,
-    insert,
-    insert_permute,
-    insert_size,
     origin_of,
     placeholders,
     results,
@@ -107,7 +106,7 @@ def _by_placeholder(pairs: list[tuple[Any, Any]], by_name: dict[str, fx.Node], g
 
 def _placeholder(graph: fx.Graph, original: fx.Node) -> fx.Node:
     node = graph.placeholder(original.name)
-    node.meta["type"] = type_of_value(original.meta.get("val"))
+    Facts(node).type = type_of_value(original.meta.get("val"))
     return node
 
 
@@ -119,11 +118,11 @@ def _lift_weight(
         raise ExportError(f"{name} shares memory with a tensor that the model changes: give it its own, with .clone()")
     if key in changing:
         node = _placeholder(graph, original)
-        node.meta["state"] = State(name, tensor)
+        Facts(node).state = State(name, tensor)
     else:
         node = graph.create_node("get_attr", "constant", name=original.name)
-        node.meta.update(type=type_of_value(tensor), constant=tensor, name=name)
-    node.meta["origin"] = read_origin(next(iter(original.users), original))
+        Facts(node).type, Facts(node).constant, Facts(node).name = type_of_value(tensor), tensor, name
+    Facts(node).origin = read_origin(next(iter(original.users), original))
     return node
 
 
@@ -146,11 +145,11 @@ def _copy_body(module: fx.GraphModule, graph: fx.Graph, values: dict[fx.Node, fx
         elif node.op == "get_attr":
             attribute = operator.attrgetter(str(node.target))(module)
             values[node] = graph.create_node("get_attr", "block", name=node.name)
-            values[node].meta["type"] = type_of_value(attribute)
+            Facts(values[node]).type = type_of_value(attribute)
             if isinstance(attribute, fx.GraphModule):
-                values[node].meta["block"] = _lift_block(attribute)
+                Facts(values[node]).block = _lift_block(attribute)
             elif isinstance(attribute, torch.Tensor):
-                values[node].meta["constant"] = attribute
+                Facts(values[node]).constant = attribute.detach()
         elif node.op == "call_function":
             values[node] = _copy_call(node, graph, values)
 
@@ -169,9 +168,8 @@ def _copy_call(node: fx.Node, graph: fx.Graph, values: dict[fx.Node, fx.Node]) -
     elif target is higher_order.map_impl:
         target, args = higher_order.scan, (args[0], [], args[1], args[2])
     copy = graph.create_node("call_function", target, tuple(args), name=node.name)
-    copy.meta.update(type=type_of_value(node.meta.get("val")), origin=read_origin(node))
-    if target is operator.getitem:
-        copy.meta["origin"] = origin_of(args[0])
+    Facts(copy).type = type_of_value(node.meta.get("val"))
+    Facts(copy).origin = origin_of(args[0]) if target is operator.getitem else read_origin(node)
     if target in (higher_order.cond, higher_order.while_loop, higher_order.scan):
         _move_constants_inside(copy)
     if target is aten.squeeze.dims:
@@ -209,13 +207,12 @@ def _read_from_storage(node: fx.Node, original: fx.Node, values: dict[fx.Node, f
     stored = insert_permute(node, values[original], list(whole.dim_order()))
     flat = insert(node, tensor_type(stored).reshaped(tensor_type(stored).numel), aten.view.default, stored, [-1])
     node.args = (flat, sizes, strides, offset)
-    node.meta["needs"] = {0: (0,)}
 
 
 def _move_constants_inside(node: fx.Node) -> None:
     """A block that holds its weights can have them folded and packed. Operands are a call's last argument."""
     *leading, operands = args_of(node)
-    for block in (item.meta["block"] for item in leading if isinstance(item, fx.Node) and "block" in item.meta):
+    for block in blocks_in(item for item in leading if isinstance(item, fx.Node)):
         nodes = placeholders(block)
         for placeholder, operand in zip(nodes[len(nodes) - len(operands) :], operands, strict=True):
             if constant_of(operand) is not None:

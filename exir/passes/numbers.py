@@ -12,33 +12,13 @@ from torch._ops import OpOverload
 
 from rushlight.exir.backends.kernels import has_kernel, require, select_kernel
 from rushlight.exir.backends.target import Target
-from rushlight.exir.ir.nodes import (
-    args_of,
-    aten,
-    calls,
-    insert,
-    insert_constant,
-    is_tensor,
-    replace,
-    rewrite,
-    tensor_type,
-    type_of,
-)
+from rushlight.exir.ir.editing import insert, insert_constant, replace, rewrite
+from rushlight.exir.ir.nodes import Facts, args_of, aten, is_tensor, tensor_type, type_of
+from rushlight.exir.ir.patterns import ANY_CALL, call
+from rushlight.exir.ir.rules import Rules
 from rushlight.exir.ir.types import NumberType, TensorType
 
-
-def lower_numbers(graph: fx.Graph, target: Target) -> None:
-    for node in calls(graph):
-        if node.target in _BITWISE and isinstance(type_ := type_of(node), NumberType) and type_.kind is int:
-            replace(node, _on_tensors(node, _BITWISE[node.target]))
-        elif node.target in _ARITHMETIC:
-            replace(node, _ARITHMETIC[node.target](functools.partial(_call, node), *node.args))
-        elif node.target is round and node.args[1:] == (None,):
-            node.args = node.args[:1]
-        elif node.target in (aten._assert_scalar.default, aten._assert_async.msg):
-            _lower_assertion(node, target)
-        elif isinstance(node.target, OpOverload):
-            _lower_operands(node, node.target, target)
+lower_numbers = Rules()
 
 
 def _call(before: fx.Node, function: Callable[..., Any], *args: Any) -> fx.Node:
@@ -60,14 +40,23 @@ _ARITHMETIC: dict[object, Callable[..., fx.Node]] = {
 _BITWISE: dict[object, OpOverload] = {operator.and_: aten.bitwise_and.Tensor, operator.or_: aten.bitwise_or.Tensor}
 
 
-def _on_tensors(node: fx.Node, op: OpOverload) -> fx.Node:
-    type_ = TensorType(torch.int64, ())
-    operands = [insert(node, type_, aten.scalar_tensor.default, value, torch.int64) for value in args_of(node)]
-    return _call(node, aten._local_scalar_dense.default, insert(node, type_, op, *operands))
+@lower_numbers.on(call(tuple(_ARITHMETIC)))
+def _lower_arithmetic(node: fx.Node, target: Target) -> None:
+    if node.target in _BITWISE and isinstance(kind := type_of(node), NumberType) and kind.kind is int:
+        type_ = TensorType(torch.int64, ())
+        operands = [insert(node, type_, aten.scalar_tensor.default, value, torch.int64) for value in args_of(node)]
+        rewrite(node, aten._local_scalar_dense.default, insert(node, type_, _BITWISE[node.target], *operands))
+    else:
+        replace(node, _ARITHMETIC[node.target](functools.partial(_call, node), *node.args))
 
 
-def _lower_assertion(node: fx.Node, target: Target) -> None:
-    condition, message = args_of(node)
+@lower_numbers.on(call(round, ..., None))
+def _lower_round(node: fx.Node, target: Target) -> None:
+    node.args = node.args[:1]
+
+
+@lower_numbers.on(call((aten._assert_scalar.default, aten._assert_async.msg), "condition", "message"))
+def _lower_assertion(node: fx.Node, condition: Any, message: str, target: Target) -> None:
     if is_tensor(condition):
         value = insert(node, NumberType(bool), aten._local_scalar_dense.default, condition)
         is_bool = tensor_type(condition).dtype is torch.bool
@@ -77,12 +66,15 @@ def _lower_assertion(node: fx.Node, target: Target) -> None:
         # ExecuTorch has no assertion, but fails on an index that is out of range.
         index = insert(check, NumberType(int), torch.sym_ite, condition, 0, 1)
         probe = rewrite(check, aten.select_copy.int, insert_constant(check, torch.zeros(1)), 0, index)
-        probe.meta.update(type=TensorType(torch.float32, ()), effect=True)
-        probe.meta.pop("source", None)  # The assertion has no value to compare this one's with.
+        # The assertion has no value to compare this one's with.
+        Facts(probe).type, Facts(probe).effect, Facts(probe).source = TensorType(torch.float32, ()), True, None
 
 
-def _lower_operands(node: fx.Node, op: OpOverload, target: Target) -> None:
+@lower_numbers.on(ANY_CALL)
+def _lower_operands(node: fx.Node, target: Target) -> None:
     """Give each number that is an operand to the overload that takes numbers, or else make it a tensor."""
+    if not isinstance(op := node.target, OpOverload):
+        return
     numbers = tuple(
         index
         for index, (argument, value) in enumerate(zip(op._schema.arguments, node.args, strict=True))

@@ -6,19 +6,9 @@ from torch import fx
 
 from rushlight.exir.backends.kernels import is_view
 from rushlight.exir.backends.target import Target
+from rushlight.exir.ir.editing import insert, insert_copy
 from rushlight.exir.ir.method import Method
-from rushlight.exir.ir.nodes import (
-    args_of,
-    aten,
-    insert,
-    insert_copy,
-    is_call,
-    origin_of,
-    placeholders,
-    results,
-    set_results,
-    type_of,
-)
+from rushlight.exir.ir.nodes import args_of, aten, is_call, origin_of, placeholders, results, set_results, type_of
 
 _VIEW_OF_SCATTER: dict[object, Any] = {
     aten.slice_scatter.default: aten.slice.Tensor,
@@ -45,7 +35,7 @@ def write_back(method: Method, target: Target) -> None:
 
     outputs = list(map(safe, values[:count]))
     for slot, value in [(slot, safe(value)) for slot, value in writes.items()]:
-        insert(output, type_of(slot), aten.copy_.default, slot, value).meta["origin"] = origin_of(value)
+        insert(output, type_of(slot), aten.copy_.default, slot, value, origin=origin_of(value))
     changed, trained = ([slots[index] for index in indices] for indices in (method.changed_inputs, method.trainable))
     set_results(graph, [*changed, *outputs, *trained])
 

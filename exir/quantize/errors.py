@@ -13,9 +13,10 @@ from rushlight.exir.capture.variations import is_constant, padded, varied
 from rushlight.exir.ir.closeness import as_tensor, differences, is_inexact, is_near, same_type
 from rushlight.exir.ir.interpreter import Interpreter, call_operator, may_not_end
 from rushlight.exir.ir.method import Method
+from rushlight.exir.ir.nodes import Facts, constant_of
 from rushlight.outliers import largest_error, ordinary_magnitude
 
-_RUINOUS_LOSS = 1 / 2
+_RUINOUS_OUTPUT_LOSS = 1 / 2
 # A result of few elements can be near 0 by chance. Only what would happen this rarely counts as ruin.
 _CHANCE = 0.01
 # Labels, or fewer numbers than this, tell little. What the last layer is given then speaks for them.
@@ -52,7 +53,7 @@ class _Deviation:
         # n elements are all t times smaller than usual about once in t^n. Those count that make up the norm.
         magnitudes = self.magnitudes[self._ordinary()]
         count = _share(_norm(magnitudes), float(torch.linalg.vector_norm(magnitudes, 4, dtype=torch.float64))) ** 4
-        return self.loss() >= max(_RUINOUS_LOSS, usual_loss / chance ** (1 / max(count, 1)))
+        return self.loss() >= max(_RUINOUS_OUTPUT_LOSS, usual_loss / chance ** (1 / max(count, 1)))
 
     def _ordinary(self) -> Tensor:
         return self.magnitudes <= ordinary_magnitude(self.magnitudes.numpy())
@@ -67,7 +68,7 @@ class _Watcher(Interpreter):
         self.last_input: Any = None
 
     def call(self, node: fx.Node, args: Any) -> Any:
-        if node in self._layers or node.meta.get("source") in self._layers:
+        if node in self._layers or Facts(node).source in self._layers:
             self.last_input = args[0]
         return super().call(node, args)
 
@@ -88,8 +89,7 @@ class _Comparer(_Watcher):
                 item: value for item, value in zip(node.args, args, strict=True) if isinstance(item, fx.Node)
             }
             rounded = call_operator(
-                twin.target,
-                fx.node.map_arg(twin.args, lambda item: values.get(item.meta.get("source"), item.meta.get("constant"))),
+                twin.target, fx.node.map_arg(twin.args, lambda item: values.get(Facts(item).source, constant_of(item)))
             )
             self.losses[node] = max(_Deviation.of(rounded, exact).loss(), self.losses.get(node, 0))
         return exact

@@ -11,9 +11,12 @@ from torch import Tensor
 from rushlight.exir.backends.native.panels import pack_panels, unpack_panels
 from rushlight.exir.quantize import rounding
 
+STATIC = "int8-static"
+
 
 @dataclass(frozen=True)
 class WeightFormat:
+    modes: tuple[str, ...]  # The values of `quantize` that ask for it.
     bits: int  # Files name the format by this.
     zero: int  # What is added to each weight.
     stored: torch.dtype
@@ -54,12 +57,13 @@ class WeightFormat:
 FORMATS = {
     row.bits: row
     for row in [
-        WeightFormat(4, 8, torch.uint8, torch.bfloat16, True, 32, 8, rounding.to_int4, 256),
+        WeightFormat(("int16",), 16, 0, torch.int16, torch.float32, True, 128, 16, rounding.to_int16, math.inf),
         # Groups of 128 would cost a small language model 1.6% of its perplexity, because of outliers.
-        WeightFormat(8, 128, torch.uint8, torch.float32, False, 64, 8, rounding.to_int8, 192),
-        WeightFormat(16, 0, torch.int16, torch.float32, True, 128, 16, rounding.to_int16, math.inf),
+        WeightFormat(("int8", STATIC), 8, 128, torch.uint8, torch.float32, False, 64, 8, rounding.to_int8, 192),
+        WeightFormat(("int4",), 4, 8, torch.uint8, torch.bfloat16, True, 32, 8, rounding.to_int4, 256),
     ]
 }
+FORMAT_OF_MODE = {mode: row for row in FORMATS.values() for mode in row.modes}
 
 
 def round_groups(x: Tensor, bits: int, group: int) -> tuple[Tensor, Tensor]:

@@ -44,12 +44,12 @@ def _multiply(rows: Tensor, panels: Tensor, features: int, arguments: tuple[Any,
     return sums if bias is None else sums + bias
 
 
-@floats.define(f"Tensor input, Tensor panels, int features, {_LAYER}")
+@floats.define(f"Tensor input, Tensor panels, int features, {_LAYER}", floats.ON_ROWS)
 def quantized_linear(x: Tensor, panels: Tensor, features: int, *rest: Any) -> Tensor:
     return floats.finish(_multiply(x.unsqueeze(-2), panels, features, rest), *rest[7:])
 
 
-@floats.define(_CONVOLUTION)
+@floats.define(_CONVOLUTION, floats.ON_PIXELS)
 def quantized_conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
     """A row is the patch of one output pixel and one group of channels, over (height, width, channel)."""
     stride, (top, left, bottom, right), dilation, *layer = rest
@@ -60,7 +60,7 @@ def quantized_conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int]
     return floats.finish(_multiply(rows, panels, features, tuple(layer)).permute(0, 3, 1, 2), *layer[7:])
 
 
-@floats.define(_CONVOLUTION)
+@floats.define(_CONVOLUTION, floats.ON_PIXELS)
 def quantized_depthwise_conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
     """The panels hold one matrix of [channels, taps], and the arithmetic is float."""
     weight = _dequantized(panels, features, math.prod(kernel), *rest[3:6]).to(x.dtype)

@@ -8,9 +8,7 @@ from typing import Any
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends.target import Target
-
-MODES = ("int16", "int8", "int8-static", "int4")
-STATIC = "int8-static"
+from rushlight.exir.quantize.formats import FORMAT_OF_MODE, STATIC
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,8 @@ def read_options(quantize: object, calibration: object, keep_float: object, targ
         raise ExportError(
             f'keep_float holds patterns of module names, such as "encoder.*.output", got {keep_float!r:.80}'
         )
-    if quantize is not None and (not isinstance(quantize, str) or quantize not in MODES):
-        raise ExportError(f"quantize must be one of {_listed(MODES)} or None, got {quantize!r}")
+    if quantize is not None and (not isinstance(quantize, str) or quantize not in FORMAT_OF_MODE):
+        raise ExportError(f"quantize must be one of {_listed(FORMAT_OF_MODE)} or None, got {quantize!r}")
     if calibration is not None and quantize != STATIC:
         raise ExportError(f'only quantize="{STATIC}" uses calibration, but quantize is {quantize!r}')
     if quantize is None:

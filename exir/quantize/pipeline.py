@@ -10,31 +10,36 @@ import torch
 from torch import fx
 
 from rushlight.errors import ExportError
+from rushlight.exir.emitter.storage import bytes_of
+from rushlight.exir.ir.editing import copy_graph
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import (
+    Facts,
     args_of,
     aten,
     blocks,
     calls,
     constant_of,
-    copy_graph,
     is_call,
+    name_of,
     origin_of,
+    tensor_of,
     tensor_type,
 )
 from rushlight.exir.ir.origin import user_path
-from rushlight.exir.lowering import Lowered, optimized, tidy
+from rushlight.exir.lowering import Lowered, optimized, run_stages
 from rushlight.exir.passes.support import refusal, unsupported_calls
 from rushlight.exir.quantize.calibration import calibrate
 from rushlight.exir.quantize.errors import measure, telling_inputs
-from rushlight.exir.quantize.options import STATIC, Options
-from rushlight.exir.quantize.quantizer import Layer, Ranges
+from rushlight.exir.quantize.formats import STATIC
+from rushlight.exir.quantize.options import Options
+from rushlight.exir.quantize.quantizer import Choice, Layer, Ranges
 from rushlight.exir.quantize.report import Report, ranking
 
 # Where a call that is no layer to the backend may still have a weight.
 _WEIGHT_ARGUMENT = {aten.convolution.default: 1, aten.mm.default: 1, aten.addmm.default: 2, aten.bmm.default: 1}
 # In 4 bits, the layers of BERT, GPT-2 and SmolLM2 lose up to a fifth.
-_RUINOUS_LOSS = 1 / 3
+_RUINOUS_LAYER_LOSS = 1 / 3
 # While an output is ruined, the worst one in so many layers stays in float. With more, little would be saved.
 _SPARED_ONE_IN = (8, 4, 2)
 
@@ -49,7 +54,7 @@ def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[s
     for job in jobs.values():
         for node, weight in job.weights.items():
             sharers[_key(weight)].append(node)
-            if options.keeps(origin_of(node).module, _name(weight)) or not weight.meta["constant"].isfinite().all():
+            if options.keeps(origin_of(node).module, name_of(weight)) or not tensor_of(weight).isfinite().all():
                 kept.add(_key(weight))
 
     samples = _by_method(options.calibration, list(jobs)) if options.mode == STATIC else {}
@@ -57,8 +62,9 @@ def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[s
         job.keep(kept)
         batches = job.calibrate(samples[name]) if samples else []
         job.trials = telling_inputs(job.exact, job.lowered._signature.examples, batches)
-        job.rewrite(options.mode, sharers)
-    _spare_worst_layers(jobs, options.mode, sharers)
+        job.choose(options.mode, sharers)
+        job.pack()
+    _spare_worst_layers(jobs, options.mode)
     report = _report(options.mode, list(jobs.values()))
     return {name: job.finish(report) for name, job in jobs.items()}
 
@@ -67,22 +73,18 @@ class _Job:
     def __init__(self, lowered: Lowered) -> None:
         assert lowered._target.quantizer is not None
         self.lowered, self.quantizer = lowered, lowered._target.quantizer
-        self.exact = _copy(lowered._reference)
-        for block in blocks(self.exact.graph):
-            tidy(block)
-            self.quantizer.prepare(block)
-            tidy(block)
+        self.exact = run_stages(lowered._reference, {"fuse": self.quantizer.fuse})
         self.layers = {node: weight for node in _all_calls(self.exact) if (weight := self.quantizer.weight_of(node))}
         self.weights = self.layers
         self.ranges: dict[fx.Node, Ranges] = {}
         self.trials: list[list[Any]] = []
-        self.memos: dict[int, dict[Any, Any]] = defaultdict(dict)
+        self.choices: dict[fx.Node, tuple[Layer, Choice]] = {}
         self.twins: dict[fx.Node, fx.Node] = {}
 
     def paths(self) -> set[str]:
         nodes = [node for block in blocks(self.lowered._reference.graph) for node in block.nodes]
         modules = [user_path(name) for name, _ in self.lowered._model.named_modules()]
-        return {*modules, *(origin_of(node).module for node in nodes), *map(_name, nodes)}
+        return {*modules, *(origin_of(node).module for node in nodes), *map(name_of, nodes)}
 
     def keep(self, keys: set[object]) -> None:
         self.weights = {node: weight for node, weight in self.weights.items() if _key(weight) not in keys}
@@ -92,15 +94,19 @@ class _Job:
         self.ranges, batches = calibrate(self.exact, self.lowered._signature, samples, axes)
         return batches
 
-    def rewrite(self, mode: str, sharers: Mapping[object, list[fx.Node]]) -> None:
+    def choose(self, mode: str, sharers: Mapping[object, list[fx.Node]]) -> None:
+        memos: dict[fx.Node, dict[Any, Any]] = defaultdict(dict)
+        for node, weight in self.weights.items():
+            layer = Layer(node, weight, mode, self.ranges.get(node), sharers[_key(weight)], memos[weight])
+            if choice := self.quantizer.choose(layer):
+                self.choices[node] = layer, choice
+
+    def pack(self) -> None:
         """Makes the quantized graph anew, and measures it."""
-        self.rounded, self.twins = _copy(self.exact), {}
+        self.rounded, self.twins = dataclasses.replace(self.exact, graph=copy_graph(self.exact.graph)), {}
         for copy in _all_calls(self.rounded):
-            node = copy.meta["source"]
-            if (weight := self.weights.get(node)) is not None:
-                memo = self.memos[id(constant_of(weight))]
-                layer = Layer(copy, weight, mode, self.ranges.get(node), sharers[_key(weight)], memo)
-                self.twins[node] = self.quantizer.rewrite(layer)
+            if (node := Facts(copy).source) and node in self.weights and node in self.choices:
+                self.twins[node] = self.quantizer.pack(copy, *self.choices[node])
         self.measurement = measure(self.exact, self.rounded, self.layers, self.twins, self.trials)
 
     def left_in_float(self) -> list[str]:
@@ -130,10 +136,10 @@ def _report(mode: str, jobs: list[_Job]) -> Report:
     for job in jobs:
         for node, twin in job.twins.items():
             weight = job.weights[node]
-            added = [constant_of(item) for item in twin.all_input_nodes if _name(item) == _name(weight)]
+            added = [constant_of(item) for item in twin.all_input_nodes if name_of(item) == name_of(weight)]
             # Names can repeat, but the file stores equal bytes once.
-            digest = hashlib.sha256(weight.meta["constant"].detach().contiguous().numpy()).digest()
-            before[digest] = weight.meta["constant"].nbytes
+            digest = hashlib.sha256(bytes_of(tensor_of(weight))).digest()
+            before[digest] = job.quantizer.float_bytes(node, weight)
             after[digest] = sum(tensor.nbytes for tensor in added if tensor is not None)
         worst = max(worst, job.measurement.error)
         for node, loss in job.measurement.losses.items():
@@ -143,16 +149,16 @@ def _report(mode: str, jobs: list[_Job]) -> Report:
     return Report(mode, sum(before.values()), sum(after.values()), worst, ranked, list(left))
 
 
-def _spare_worst_layers(jobs: Mapping[str, _Job], mode: str, sharers: Mapping[object, list[fx.Node]]) -> None:
+def _spare_worst_layers(jobs: Mapping[str, _Job], mode: str) -> None:
     """Puts layers back in float until nothing is ruined. A layer's loss does not depend on the others."""
     losses = [(loss, _key(job.weights[node])) for job in jobs.values() for node, loss in job.measurement.losses.items()]
     ranked = list(dict.fromkeys(key for _, key in sorted(losses, key=lambda pair: -pair[0])))
-    least = len({key for loss, key in losses if loss >= _RUINOUS_LOSS})
+    least = len({key for loss, key in losses if loss >= _RUINOUS_LAYER_LOSS})
     refusal = None
     for count in sorted({least, *(max(least, len(ranked) // part) for part in _SPARED_ONE_IN)}):
         for job in jobs.values() if count else ():
             job.keep(set(ranked[:count]))
-            job.rewrite(mode, sharers)
+            job.pack()
         if not any(job.measurement.ruined for job in jobs.values()):
             return
         refusal = refusal or _refusal(jobs, mode)
@@ -178,10 +184,6 @@ def _by_method(calibration: Any, names: list[str]) -> Mapping[str, object]:
     return {names[0]: calibration}
 
 
-def _copy(method: Method) -> Method:
-    return dataclasses.replace(method, graph=copy_graph(method.graph))
-
-
 def _all_calls(method: Method) -> list[fx.Node]:
     return [node for block in blocks(method.graph) for node in calls(block)]
 
@@ -193,15 +195,11 @@ def _has_weight(node: fx.Node) -> bool:
     return constant_of(weight.args[0] if is_call(weight, aten.permute.default) else weight) is not None
 
 
-def _name(weight: fx.Node) -> str:
-    return str(weight.meta.get("name", ""))
-
-
 def _key(weight: fx.Node) -> object:
-    """Each method packs its own copy of a weight, so only the name shows that they are one."""
-    return _name(weight) or weight
+    """Each method has its own node for a weight, so only the name shows that they are one."""
+    return name_of(weight) or weight
 
 
 def _module(node: fx.Node) -> str:
     """A name for `keep_float`. A layer that the model itself computes goes by its weight's."""
-    return origin_of(node).module or next(filter(None, map(_name, node.all_input_nodes)), "the model")
+    return origin_of(node).module or next(filter(None, map(name_of, node.all_input_nodes)), "the model")

@@ -2,9 +2,11 @@
 
 import abc
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, fx
+
+from rushlight.exir.ir.nodes import tensor_of
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,18 @@ class Layer:
     memo: dict[Any, Any] = field(default_factory=dict)  # One for all the layers of a graph that have this weight.
 
 
+class Choice(NamedTuple):
+    bits: int  # Of the weight's format.
+    arithmetic: str  # What is done to the input: "dynamic" or "static" rounding, or it stays "float".
+
+
 class Quantizer(abc.ABC):
+    """The stages are `fuse`, `choose` and `pack`."""
+
     modes: tuple[str, ...]
 
     @abc.abstractmethod
-    def prepare(self, graph: fx.Graph) -> None:
+    def fuse(self, graph: fx.Graph) -> None:
         """Bring a functional float graph into the form in which each layer is one call, with its final weight."""
 
     @abc.abstractmethod
@@ -41,9 +50,17 @@ class Quantizer(abc.ABC):
     def channel_axis(self, node: fx.Node) -> int | None:
         """That of the layer's first argument, or None if it needs no calibration."""
 
+    def float_bytes(self, node: fx.Node, weight: fx.Node) -> int:
+        """What the weight would take in the file, were it left alone."""
+        return tensor_of(weight).nbytes
+
     @abc.abstractmethod
-    def rewrite(self, layer: Layer) -> fx.Node:
-        """Replace the layer with one call that takes new constants and its other arguments, and return that call.
+    def choose(self, layer: Layer) -> Choice | None:
+        """None if the layer must stay in float."""
+
+    @abc.abstractmethod
+    def pack(self, node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
+        """Replace `node`, a copy of the layer, with one call that takes new constants and its other arguments.
 
         The file is verified against what the new operator computes in PyTorch.
         """

@@ -91,6 +91,6 @@ def test_explain_names_the_operator_the_module_and_the_reason():
     assert [op.source.module for op in graph.block(0).ops if op.type == "delegate"] == ["0", "1"]
 
 
-def test_explain_needs_a_partitioned_graph():
+def test_explain_needs_a_lowered_graph():
     with pytest.raises(rushlight.ExportError, match="what `lower` returns"):
         explain(exir.trace(nn.ReLU(), (torch.randn(3),)))

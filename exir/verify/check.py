@@ -28,7 +28,7 @@ from rushlight.exir.ir.closeness import (
     typical_scale,
 )
 from rushlight.exir.ir.interpreter import Interpreter, may_not_end
-from rushlight.exir.ir.nodes import operator_name, origin_of
+from rushlight.exir.ir.nodes import Facts, operator_name, origin_of
 from rushlight.exir.ir.types import type_of_value
 from rushlight.exir.verify import untraced
 from rushlight.exir.verify.bridge import from_numpy, load_with_pytorch_kernels
@@ -256,7 +256,7 @@ class _Check:
             if self.reference.states and self.session.previous and report is None:
                 self.session.previous._check_capture()
             node = divergence.node
-            name = node.meta["backend"].id if "backend" in node.meta else operator_name(node.target)
+            name = backend.id if (backend := Facts(node).backend) else operator_name(node.target)
             difference = _describe(divergence.value, divergence.expected)
             raise self._failure(f"the first operator that diverges is {name}, in {origin_of(node)}\n  {difference}")
         if outcome is None:

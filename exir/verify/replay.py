@@ -21,7 +21,7 @@ from rushlight.exir.capture.oracle import Outcome
 from rushlight.exir.emitter.code import Step
 from rushlight.exir.ir.closeness import is_as_accurate, is_inexact, is_near, is_within, operator_scale, same_type
 from rushlight.exir.ir.interpreter import Interpreter
-from rushlight.exir.ir.nodes import aten, is_call, is_random, named_args
+from rushlight.exir.ir.nodes import Facts, aten, is_call, is_random, named_args
 
 # Among so few elements, PyTorch's own error may be nothing by luck.
 _FEW_ELEMENTS = 32
@@ -51,7 +51,7 @@ class Recording:
             return
         items = {user: written[user.args[1]] for user in step.node.users if user.target is operator.getitem}  # type: ignore[index]
         for node, value in (items or {step.node: written[0]}).items():
-            source = node.meta.get("source")
+            source = Facts(node).source
             if source is not None and self.producers.setdefault(source, step) is step:
                 self.values[source].append(value)
 
@@ -92,7 +92,7 @@ def replay(
     suspects: dict[tuple[fx.Node, int], Any] = {}
 
     def suspect(node: fx.Node, round_: int, value: Any, expected: Any, operands: Any) -> None:
-        is_delegated = "backend" in recording.producers[node].node.meta and same_type(value, expected)
+        is_delegated = Facts(recording.producers[node].node).backend and same_type(value, expected)
         if is_delegated and is_within(value, expected, delegate_error, operator_scale):
             return
         if is_near(value, expected, scale=operator_scale):

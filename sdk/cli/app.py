@@ -87,6 +87,7 @@ def export(
     strip: Annotated[bool, Option("--strip", help="Leave out names and line numbers.")] = False,
     verify: Annotated[bool, Option(help="Check the file against eager PyTorch.")] = True,
     data: Annotated[Path | None, Option(metavar="FILE", help="Write the weights to this .ptd file.")] = None,
+    explain: Annotated[bool, Option("--explain", help="List the calls that were left unfused, and why.")] = False,
     json: o.Json = False,
 ) -> None:
     """Turn a PyTorch model into a .pte file.
@@ -111,7 +112,7 @@ def export(
         "ignore_state": ignore_state or (),
     }
     options |= {"quantize": quantize, "keep_float": keep_float or (), "custom_operators": custom_operator or ()}
-    exporting.export(source, output, data, calibration or [], context, options, json=json)
+    exporting.export(source, output, data, calibration or [], context, options, explain=explain, json=json)
 
 
 @app.command()

@@ -34,6 +34,7 @@ def export(
     context: int | None,
     options: dict[str, Any],
     *,
+    explain: bool,
     json: bool,
 ) -> None:
     script, _, function = source.rpartition(":")
@@ -66,6 +67,12 @@ def export(
     report = {"path": str(target), "bytes": len(model.file.buffer), "methods": methods}
     if program.quantization is not None:
         report["quantization"] = dataclasses.asdict(program.quantization)
+    if explain:
+        report["unfused"] = [
+            {"method": method, "operator": call.operator, "reason": call.reason, **dataclasses.asdict(call.source)}
+            for method, calls in program.unfused.items()
+            for call in calls
+        ]
     Output(json).show(report | {"backend": options["backend"], "verified": options["verify"]}, of_export)
 
 

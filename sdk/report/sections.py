@@ -1,5 +1,7 @@
 """What each command's report shows."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from rushlight.sdk.modules import Record, module_label, names_modules
@@ -35,7 +37,26 @@ def of_export(report: Record) -> list[Section]:
         facts.append(("Quantized", f"{quantization['mode']}, off by {quantization['error']:.2g} of the largest output"))
         if left := quantization["left_in_float"]:
             facts.append(("Left in float", _excerpt(", ".join(left))))
-    return [Section(report["path"], facts + [(method["name"], _signature(method)) for method in report["methods"]])]
+    facts += [(method["name"], _signature(method)) for method in report["methods"]]
+    if report.get("unfused") == []:
+        facts.append(("Left unfused", "nothing"))
+    return [Section(report["path"], facts, _unfused(report.get("unfused", ())))]
+
+
+def _unfused(calls: Sequence[Record]) -> list[Table]:
+    """One for each reason. Blocks that differ only in their numbers share a row."""
+    rows: dict[str, dict[object, Record]] = defaultdict(dict)
+    for call in calls:
+        module = re.sub(r"(?<=\.)\d+(?=\.)", "*", call["module"]) or "the model"
+        place = {
+            "operator": call["operator"],
+            "module": module,
+            "line": call["file"] and "{file}:{line}".format(**call),
+        }
+        rows[call["reason"]].setdefault(tuple(place.values()), {**place, "calls": 0})["calls"] += 1
+    columns = [Column("Operator", "operator"), Column("Module", "module"), Column("Calls", "calls", str)]
+    columns.append(Column("Line", "line", spare=1))
+    return [Table(f"Left unfused: {why}", columns, list(same.values()), ranked=False) for why, same in rows.items()]
 
 
 def of_description(report: Record) -> list[Section]:

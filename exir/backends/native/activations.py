@@ -9,7 +9,10 @@ import sympy
 from torch import fx
 
 from rushlight.exir.backends.native.matching import ADD, DIV, MUL, SUB, has_plain_options, is_float32, number_of
-from rushlight.exir.ir.nodes import args_of, aten, calls, rewrite, type_of
+from rushlight.exir.ir.editing import rewrite
+from rushlight.exir.ir.nodes import args_of, aten, type_of
+from rushlight.exir.ir.patterns import call
+from rushlight.exir.ir.rules import Rules
 
 
 class Activation(NamedTuple):
@@ -38,24 +41,28 @@ _OPERATORS: dict[object, Callable[..., Activation]] = {
 }
 
 
-def activation_after(x: fx.Node) -> tuple[fx.Node, Activation] | None:
-    """The node that applies an activation to `x`, if nothing else needs `x`."""
+def activation_after(x: fx.Node) -> tuple[fx.Node, Activation]:
+    """The node that applies an activation to `x` if nothing else needs `x`, and otherwise `x` with none."""
     users = list(x.users)
     if len(users) == 1 and users[0].target in _OPERATORS and has_plain_options(users[0].args[1:]):
         activation = _OPERATORS[users[0].target](*users[0].args[1:])
-        return None if math.isnan(activation.alpha) or math.isnan(activation.beta) else (users[0], activation)
+        if not (math.isnan(activation.alpha) or math.isnan(activation.beta)):
+            return users[0], activation
     # ATen has no operator for this one.
-    if len(users) == 2 and (match := _recognize(last := max(users))) and match[:2] == (x, "quick_gelu"):
-        return last, Activation("quick_gelu")
-    return None
+    if len(users) == 2 and _recognize(max(users)) == (x, "quick_gelu"):
+        return max(users), Activation("quick_gelu")
+    return x, Activation()
 
 
-def respell_activations(graph: fx.Graph) -> None:
-    """Turn each formula for an activation into its ATen operator."""
-    for node in reversed(list(calls(graph, *MUL, *DIV, *ADD))):
-        if not node._erased and (match := _recognize(node)) and match[1] in _RESPELLINGS:
-            target, *options = _RESPELLINGS[match[1]]
-            rewrite(node, target, match[0], *options)
+# From the end, since one formula can be the start of another.
+rules = Rules(backwards=True)
+
+
+@rules.on(call((*MUL, *DIV, *ADD)))
+def _respell_as_operator(node: fx.Node) -> None:
+    if (found := _recognize(node)) and found[1] in _RESPELLINGS:
+        target, *options = _RESPELLINGS[found[1]]
+        rewrite(node, target, found[0], *options)
 
 
 _x = sympy.Symbol("x")

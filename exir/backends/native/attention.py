@@ -9,28 +9,25 @@ from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from rushlight.exir.backends.native import operators
-from rushlight.exir.backends.native.matching import ADD, is_float32, number_of, operands, scaling
-from rushlight.exir.ir.nodes import (
-    args_of,
-    aten,
-    calls,
-    constant_of,
-    insert,
-    insert_constant,
-    insert_permute,
-    insert_size,
-    is_call,
-    is_tensor,
-    replace,
-    tensor_type,
-    type_of,
-)
+from rushlight.exir.backends.native.matching import ADD, div, float32, mul, number, number_of
+from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, insert_size, replace
+from rushlight.exir.ir.nodes import args_of, aten, calls, constant_of, is_call, is_tensor, tensor_type, type_of
+from rushlight.exir.ir.patterns import call, either, match, named
+from rushlight.exir.ir.rules import Rules, require
 from rushlight.exir.ir.types import NumberType
 
-# Models go on to merge the heads, which this order makes a view.
-_HEADS_INSIDE = (0, 2, 1, 3)
+rules = Rules()
+
 # A score that is filled with this or less has no weight beside any real one.
 _HIDING_SCORE = -1e9
+_FILLER = named("filler", where=lambda value: number_of(value) is not None and number_of(value) <= _HIDING_SCORE)
+_FILLED_IF = call(aten.masked_fill.Scalar, "scores", "condition", _FILLER) | call(
+    aten.where.self, "condition", _FILLER, "scores"
+)
+_FILLED_UNLESS = call(aten.where.self, "condition", "scores", _FILLER)
+_REPEATED = call(
+    aten.view.default, named("wide", call(aten.expand.default, call(aten.unsqueeze.default, "heads", either(2, -3))))
+)
 
 
 def is_fusable_attention(
@@ -55,15 +52,40 @@ def is_fusable_attention(
     return all(statically_known_true(sym_eq(tuple(a), tuple(b))) for a, b in pairs)
 
 
-def fuse_attention(graph: fx.Graph) -> None:
-    for node in calls(graph, aten.scaled_dot_product_attention.default):
-        query, key, value, mask, _, causal, scale, _ = args_of(node)
-        scale = tensor_type(query).shape[-1] ** -0.5 if scale is None else scale
-        query, key, value = (_with_four_axes(node, x) for x in (query, key, value))
-        _replace(node, query, key, value, mask, causal, float(scale), safe=True, fills=False)
-    for node in calls(graph, aten.bmm.default):
-        if is_float32(node):
-            _fuse_spelled(node)
+@rules.on(call(aten.scaled_dot_product_attention.default))
+def _attention(node: fx.Node) -> None:
+    query, key, value, mask, _, causal, scale, _ = args_of(node)
+    scale = tensor_type(query).shape[-1] ** -0.5 if scale is None else scale
+    query, key, value = (_with_four_axes(node, x) for x in (query, key, value))
+    _replace(node, query, key, value, mask, causal, float(scale), safe=True, fills=False)
+
+
+@rules.on(call(aten.bmm.default, float32("weights"), "value"))
+def _spelled_attention(node: fx.Node, weights: fx.Node, value: fx.Node) -> None:
+    softmax: Any = weights
+    while is_call(softmax, aten.view.default):
+        softmax = softmax.args[0]
+    if not (found := match(call(aten._softmax.default, "scores", "axis"), softmax)):
+        return
+    scores = _Scores(weights)
+    while scores.product is not softmax and scores.step_back():
+        pass
+    require(scores.product is softmax and len(softmax.users) == 1, "its softmax has other uses, or is reshaped")
+    require(found.axis in (-1, tensor_type(softmax).rank - 1), "its softmax is not over the last axis")
+    scores.product = found.scores
+    while scores.step_back():
+        pass
+    masks = [mask for mask in (scores.added, scores.condition) if mask is not None]
+    is_product = is_call(scores.product, aten.bmm.default) and len(scores.product.users) == 1 and len(masks) <= 1
+    require(is_product, "its scores have other uses, or are more than a product with a scale and one mask")
+    is_ambiguous = scores.heads and any(is_tensor(mask) and _is_flat(mask, scores.heads) for mask in masks)
+    require(not is_ambiguous, "its mask has three axes, and may count batches and heads as one")
+    query, turned_key, value = (_split_heads(node, x, scores.heads) for x in (*scores.product.args, value))
+    turned_key, key_scale = _unscaled(turned_key)
+    found = match(call(aten.permute.default, "key", [0, 1, 3, 2]), turned_key)
+    key = found.key if found else insert_permute(node, turned_key, [0, 1, 3, 2])
+    fills = scores.condition is not None
+    _replace(node, query, key, value, scores.mask(node), False, scores.scale * key_scale, safe=False, fills=fills)
 
 
 def _replace(
@@ -77,7 +99,6 @@ def _replace(
     type_ = tensor_type(query).reshaped(*tensor_type(query).shape[:3], tensor_type(value).shape[3])
     scale *= query_scale * key_scale
     fused = insert(node, type_, operators.attention, query, key, value, mask, causal, scale, safe, fills)
-    fused.meta["dim_order"] = _HEADS_INSIDE
     rank = tensor_type(node).rank
     if rank < 4:
         sizes = [insert_size(node, fused, axis) for axis in (2, 3)]
@@ -92,7 +113,11 @@ def _with_four_axes(before: fx.Node, x: fx.Node) -> fx.Node:
 
 
 def _unscaled(x: fx.Node) -> tuple[fx.Node, float]:
-    return scaling(x) or (x, 1.0)
+    """The float32 tensor that `x` is a multiple of, and the factor."""
+    if found := match(mul(float32("x"), number("factor")), x):
+        return found.x, number_of(found.factor)
+    found = match(div(float32("x"), named("divisor", where=number_of)), x)
+    return (found.x, 1 / number_of(found.divisor)) if found else (x, 1.0)
 
 
 def _heads(x: fx.Node) -> Any:
@@ -101,13 +126,10 @@ def _heads(x: fx.Node) -> Any:
 
 def _unrepeated(x: Any) -> Any:
     """The keys or values before the model repeated each head for a group of queries."""
-    if is_call(x, aten.view.default) and is_call(x.args[0], aten.expand.default):
-        expanded = x.args[0]
-        if is_call(expanded.args[0], aten.unsqueeze.default) and expanded.args[0].args[1] in (2, -3):
-            source = expanded.args[0].args[0]
-            shape, wide = tensor_type(source).shape, tensor_type(expanded).shape
-            if len(shape) == 4 and shape == wide[:2] + wide[3:] and tensor_type(x).shape[::2] == shape[::2]:
-                return source if tensor_type(x).shape[3] == shape[3] else x
+    if found := match(_REPEATED, x):
+        shape, wide, own = (tensor_type(item).shape for item in (found.heads, found.wide, x))
+        if len(shape) == 4 and shape == wide[:2] + wide[3:] and own[:1] + own[2:] == shape[:1] + shape[2:]:
+            return found.heads
     return x
 
 
@@ -157,35 +179,27 @@ class _Scores:
         return node.args[0]
 
     def _take_scale(self, node: fx.Node) -> Any:
-        match = scaling(node)
-        if match is not None:
-            self.scale *= match[1]
-        return match and match[0]
+        source, factor = _unscaled(node)
+        self.scale *= factor
+        return None if source is node else source
 
     def _take_mask(self, node: fx.Node) -> Any:
-        sides = operands(node, *ADD)
-        if sides is None or self.scale != 1 or self.added is not None or not all(map(is_float32, sides)):
+        found = match(call(ADD, float32("scores"), float32("mask"), 1), node)
+        if not found or self.scale != 1 or self.added or type_of(found.scores) != type_of(node):
             return None
-        if type_of(sides[0]) == type_of(node):
-            self.added = sides[1]
-            return sides[0]
-        return None
+        self.added = found.mask
+        return found.scores
 
     def _take_fill(self, node: fx.Node) -> Any:
-        if self.scale != 1 or self.added is not None or self.condition is not None:
+        found = match(_FILLED_IF | _FILLED_UNLESS, node)
+        if not found or self.scale != 1 or self.added or self.condition or type_of(found.scores) != type_of(node):
             return None
-        if is_call(node, aten.masked_fill.Scalar):
-            scores, condition, filler = args_of(node)
-        elif is_call(node, aten.where.self):
-            condition, filler, scores = args_of(node)
-        else:
-            return None
-        fills_if = number_of(filler) is not None
-        scores, number = (scores, number_of(filler)) if fills_if else (filler, number_of(scores))
-        if number is None or not number <= _HIDING_SCORE or type_of(scores) != type_of(node):
-            return None
-        self.condition, self.fills_if, self.filler = condition, fills_if, number
-        return scores
+        self.condition, self.fills_if, self.filler = (
+            found.condition,
+            bool(match(_FILLED_IF, node)),
+            number_of(found.filler),
+        )
+        return found.scores
 
     def mask(self, before: fx.Node) -> fx.Node | None:
         if self.condition is None:
@@ -195,36 +209,6 @@ class _Scores:
             return insert_constant(before, torch.where(constant, choices[0], choices[1]))
         type_ = tensor_type(before).reshaped(*tensor_type(self.condition).shape)
         return insert(before, type_, aten.where.self, self.condition, *(insert_constant(before, x) for x in choices))
-
-
-def _fuse_spelled(node: fx.Node) -> None:
-    weights, value = args_of(node)
-    scores = _Scores(weights)
-    while is_call(scores.product, aten.view.default) and scores.step_back():
-        pass
-    softmax = scores.product
-    if not is_call(softmax, aten._softmax.default) or len(softmax.users) > 1:
-        return
-    if softmax.args[1] not in (-1, tensor_type(softmax).rank - 1):
-        return
-    scores.product = softmax.args[0]
-    while scores.step_back():
-        pass
-    masks = [mask for mask in (scores.added, scores.condition) if mask is not None]
-    if not is_call(scores.product, aten.bmm.default) or len(scores.product.users) > 1 or len(masks) > 1:
-        return
-    # A mask with three axes may count batches and heads as one.
-    if scores.heads is not None and any(is_tensor(mask) and _is_flat(mask, scores.heads) for mask in masks):
-        return
-    query, turned_key = args_of(scores.product)
-    query, turned_key, value = (_split_heads(node, x, scores.heads) for x in (query, turned_key, value))
-    turned_key, key_scale = _unscaled(turned_key)
-    if is_call(turned_key, aten.permute.default) and list(args_of(turned_key)[1]) == [0, 1, 3, 2]:
-        key = turned_key.args[0]
-    else:
-        key = insert_permute(node, turned_key, [0, 1, 3, 2])
-    fills = scores.condition is not None
-    _replace(node, query, key, value, scores.mask(node), False, scores.scale * key_scale, safe=False, fills=fills)
 
 
 def _is_flat(mask: fx.Node, heads: fx.Node) -> bool:

@@ -5,121 +5,117 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from rushlight.exir.backends.native.activations import Activation, activation_after
-from rushlight.exir.backends.native.matching import (
-    ADD,
-    DIV,
-    MUL,
-    SUB,
-    inverse,
-    is_float32,
-    operands,
-    other_operand,
-    per_channel,
-    permuted,
-)
+from rushlight.exir.backends.native.activations import activation_after
+from rushlight.exir.backends.native.matching import add, div, float32, inverse, mul, per_channel, sub
+from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, replace
 from rushlight.exir.ir.nodes import (
-    args_of,
+    Facts,
     aten,
     constant_of,
     first_result_alone,
-    insert_constant,
-    is_call,
+    name_of,
     only_user,
-    replace,
+    origin_of,
+    tensor_of,
     tensor_type,
     type_of,
 )
+from rushlight.exir.ir.patterns import Pattern, call, match
+from rushlight.exir.ir.types import TensorType
+
+BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 
 
 class Epilogue:
     """What follows `product`, as activation(product * scale + bias + residual) and then a permutation.
 
-    `last` is the node with that value. The caller multiplies its weight by `scale`, inserts a call before `last` that
-    ends with `arguments()`, and hands the result to `finish`.
+    `last` is the node with that value. The caller inserts a call that takes `arguments()`, and hands it to `finish`.
     """
 
-    def __init__(self, product: fx.Node, channel_axis: int, bias: fx.Node | None, may_scale: bool) -> None:
-        self.last = product
-        self.scale: Tensor | None = None
-        self._channel_axis = channel_axis
+    def __init__(self, product: fx.Node, channel_axis: int, weight: fx.Node, bias: fx.Node | None) -> None:
+        self.last = self._product = product
+        self._channel_axis, self._weight, self._bias_node = channel_axis, weight, bias
         self._order = list(range(tensor_type(product).rank))
-        self._bias_node = bias
-        self._bias: Tensor | None = None  # Replaces the node.
-        self._may_scale = may_scale
-        self._residual: tuple[fx.Node, list[int]] | None = None
-        self._activation = Activation()
+        self._scale: Tensor | None = None
+        self._bias = constant_of(bias)
+        self._residual: fx.Node | None = None
 
         while self._take_affine() or self._take_permute():
             pass
-        self._take_residual()
-        if match := activation_after(self.last):
-            self.last, self._activation = match
+        found = self._next(add("last", float32("other")))
+        if found and found.other is not self.last and type_of(found.other) == type_of(self.last):
+            self._residual, self.last = found.other, found.user
+        self.last, self._activation = activation_after(self.last)
+        for user in self.last.users:
+            if user.target is BATCH_NORM or torch.Tag.pointwise in getattr(user.target, "tags", ()):
+                Facts(user).objection = Facts(user).objection or self._limit()
 
-    def scaled(self, weight: Tensor) -> Tensor:
-        """`weight` has the channels on its first axis."""
-        if self.scale is None:
-            return weight.detach()
-        return (weight.detach() * self.scale.view(-1, *[1] * (weight.ndim - 1))).float()
+    def arguments(self) -> list[Any]:
+        """The weight and the bias, with the scales and shifts in them, the residual and the activation."""
+        weight, bias = self._weight, self._bias_node
+        if self._scale is not None:
+            scaled = tensor_of(weight) * self._scale.view(-1, *[1] * (tensor_type(weight).rank - 1))
+            weight = insert_constant(self.last, scaled.float(), name_of(weight))
+        if self._bias is not None and self._bias is not constant_of(bias):
+            bias = insert_constant(self.last, self._bias.float(), name_of(bias or weight))
+        residual = self._residual and insert_permute(self.last, self._residual, inverse(self._order))
+        return [weight, bias, residual, *self._activation]
 
-    def arguments(self, name: str) -> list[Any]:
-        bias = self._bias_node
-        if self._bias is not None:
-            bias = insert_constant(self.last, self._bias.float(), name if bias is None else bias.meta.get("name", ""))
-        return [bias, self._residual and permuted(self.last, *self._residual), *self._activation]
+    def insert(self, type_: TensorType, target: object, *args: Any) -> fx.Node:
+        return insert(self.last, type_, target, *args, origin=origin_of(self._product))
 
     def finish(self, result: fx.Node) -> None:
-        replace(self.last, permuted(self.last, result, self._order))
+        replace(self.last, insert_permute(self.last, result, self._order))
+
+    def _limit(self) -> str:
+        if len(self.last.users) > 1:
+            return "the result of the layer before it has other uses, and so must be stored"
+        return "a layer takes in only constant scales and shifts, a residual and then one activation"
+
+    def _next(self, pattern: Pattern) -> Any:
+        user = only_user(self.last)
+        return match(pattern, user, last=self.last, user=user)
 
     def _take_permute(self) -> bool:
-        user = only_user(self.last)
-        if user is None or not is_call(user, aten.permute.default):
-            return False
-        self._order = [self._order[axis] for axis in args_of(user)[1]]
-        self.last = user
-        return True
+        if found := self._next(call(aten.permute.default, "last", "order")):
+            self._order, self.last = [self._order[axis] for axis in found.order], found.user
+        return bool(found)
 
     def _take_affine(self) -> bool:
         user = only_user(self.last)
-        if user is None or (self._bias_node is not None and constant_of(self._bias_node) is None):
+        if user is None or (self._bias_node is not None and self._bias is None):
             return False
         result = first_result_alone(user) if isinstance(type_of(user), tuple) else user
         if result is None or type_of(result) != type_of(self.last):
             return False
         scale, shift = self._affine_of(user)
-        if (scale is None and shift is None) or (scale is not None and not self._may_scale):
+        if scale is not None and len(self._weight.users) > 1:
+            Facts(user).objection = "the weight before it has other uses, so a scaled copy would be stored too"
             return False
-        bias = self._bias if self._bias is not None else constant_of(self._bias_node)
         if scale is not None:
-            self.scale = scale if self.scale is None else self.scale * scale
-            bias = None if bias is None else bias.detach() * scale
+            self._scale = scale if self._scale is None else self._scale * scale
+            self._bias = None if self._bias is None else self._bias * scale
         if shift is not None:
-            bias = shift if bias is None else bias.detach() + shift
-        self._bias, self.last = bias, result
-        return True
+            self._bias = shift if self._bias is None else self._bias + shift
+        is_taken = scale is not None or shift is not None
+        self.last = result if is_taken else self.last
+        return is_taken
 
     def _affine_of(self, user: fx.Node) -> tuple[Tensor | None, Tensor | None]:
         """The scale and the shift that `user` applies to each channel."""
         axis = self._order.index(self._channel_axis)
 
-        def along_channels(value: object) -> Tensor | None:
-            return per_channel(value, tensor_type(self.last), axis)
+        def operand(pattern: Pattern) -> Tensor | None:
+            found = self._next(pattern)
+            return per_channel(found.other, tensor_type(self.last), axis) if found else None
 
-        if is_call(user, aten._native_batch_norm_legit_no_training.default) and axis == 1:
+        if user.target is BATCH_NORM and axis == 1:
             return batch_norm_as_affine(*user.args[1:])
-        if (sides := operands(user, *SUB)) and (term := along_channels(sides[1])) is not None:
+        if (term := operand(sub("last", "other"))) is not None:
             return None, -term
-        if (sides := operands(user, *DIV)) and (divisor := along_channels(sides[1])) is not None:
+        if (divisor := operand(div("last", "other"))) is not None:
             return (1 / divisor if divisor.all() else None), None
-        factor, term = (along_channels(other_operand(user, self.last, *targets)) for targets in (MUL, ADD))
-        return factor, term
-
-    def _take_residual(self) -> None:
-        user = only_user(self.last)
-        other = other_operand(user, self.last, *ADD)
-        if user is not None and is_float32(other) and type_of(other) == type_of(self.last):
-            self._residual = other, inverse(self._order)
-            self.last = user
+        return operand(mul("last", "other")), operand(add("last", "other"))
 
 
 def batch_norm_as_affine(*arguments: Any) -> tuple[Tensor | None, Tensor | None]:
@@ -127,7 +123,7 @@ def batch_norm_as_affine(*arguments: Any) -> tuple[Tensor | None, Tensor | None]
     if any(tensor is not None and constant_of(tensor) is None for tensor in tensors):
         return None, None
     weight, bias, mean, variance = (
-        torch.tensor(default) if (constant := constant_of(tensor)) is None else constant.detach().double()
+        torch.tensor(default) if tensor is None else tensor_of(tensor).double()
         for tensor, default in zip(tensors, (1.0, 0.0, 0.0, 1.0), strict=True)
     )
     scale = weight / (variance + eps).sqrt()

@@ -1,139 +1,98 @@
 """Fuses layer norms and RMS norms over one axis, be they one operator or spelled out."""
 
-import operator
+from collections.abc import Callable
 from typing import Any
 
-from torch import Tensor, fx
+import torch
+from torch import fx
 
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.matching import (
     ADD,
-    DIV,
-    MUL,
-    SUB,
-    has_plain_options,
+    add,
+    div,
+    float32,
     inverse,
-    is_float32,
+    mul,
+    number,
     number_of,
-    operands,
-    other_operand,
     per_channel,
-    permuted,
+    require_first_result,
+    require_fixed,
+    sub,
 )
-from rushlight.exir.ir.nodes import (
-    args_of,
-    aten,
-    calls,
-    first_result_alone,
-    insert,
-    insert_constant,
-    is_call,
-    only_user,
-    replace,
-    tensor_type,
-    type_of,
-)
+from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, replace
+from rushlight.exir.ir.nodes import aten, name_of, only_user, tensor_type, type_of
+from rushlight.exir.ir.patterns import Pattern, call, either, match, named, result
+from rushlight.exir.ir.rules import Rules, require
+
+rules = Rules()
 
 
-def fuse_norms(graph: fx.Graph) -> None:
-    for node in calls(graph, aten.native_layer_norm.default):
-        x, shape, weight, bias, eps = args_of(node)
-        result = first_result_alone(node)
-        if result is not None and is_float32(x) and len(shape) == 1 and has_plain_options(eps):
-            _replace(result, operators.layer_norm, x, tensor_type(x).rank - 1, [weight, bias], eps)
-    for node in calls(graph, *MUL, *DIV):
-        if is_float32(node):
-            _fuse_spelled(node)
+def _power(base: Any, op: object, exponent: float) -> Pattern:
+    return call(op, base) | call(aten.pow.Tensor_Scalar, base, exponent)
 
 
-def _replace(node: fx.Node, target: Any, x: fx.Node, axis: int, affine: list[Any], eps: float) -> None:
+def _mean(x: Any, axis: str) -> Pattern:
+    means = call(aten.mean.dim, x, [axis], True, either(None, torch.float32))
+    return means | result(call(aten.var_mean.correction, x, [axis], 0, True), 1)
+
+
+def _mean_square(x: str) -> Pattern:
+    return _mean(mul(x, x) | _power(x, aten.square.default, 2), "axis")
+
+
+def _variance(x: str) -> Pattern:
+    return call(aten.var.correction, x, ["axis"], 0, True) | result(
+        call(aten.var_mean.correction, x, ["axis"], 0, True), 0
+    )
+
+
+def _over_root(x: Pattern, variance: Pattern) -> Pattern:
+    """x / sqrt(variance + eps)"""
+    radicand = call(ADD, variance, number("eps"), 1)
+    return div(x, _power(radicand, aten.sqrt.default, 0.5)) | mul(x, _power(radicand, aten.rsqrt.default, -0.5))
+
+
+_CENTERED = named("centered", sub(float32("x"), _mean("x", "centered_axis")))
+
+
+@rules.on(call(aten.native_layer_norm.default, float32("x"), "shape", "weight", "bias", "eps"))
+def _layer_norm(node: fx.Node, x: fx.Node, shape: list[Any], weight: Any, bias: Any, eps: float) -> None:
+    require(len(shape) == 1, "it normalizes over several axes")
+    require_fixed(eps)
+    _replace(require_first_result(node), operators.layer_norm, x, -1, [weight, bias], eps)
+
+
+@rules.on(_over_root(_CENTERED, _mean_square("centered") | _variance("x")))
+def _spelled_layer_norm(node: fx.Node, x: fx.Node, centered: fx.Node, centered_axis: int, axis: int, eps: Any) -> None:
     rank = tensor_type(x).rank
-    order = [*(other for other in range(rank) if other != axis), axis]
-    rows = permuted(node, x, order)
-    fused = insert(node, type_of(rows), target, rows, *affine, float(eps))
-    fused.meta["needs"] = {0: tuple(range(rank)), **{1 + index: (0,) for index in range(len(affine))}}
-    replace(node, permuted(node, fused, inverse(order)))
+    require(rank and axis % rank == centered_axis % rank, "its mean and its variance run along different axes")
+    require(type_of(x) == type_of(node), "it changes the type of its input")
+    node, weight = _take_constant(node, axis, mul)
+    node, bias = _take_constant(node, axis, add)
+    _replace(node, operators.layer_norm, x, axis, [weight, bias], eps)
 
 
-def _fuse_spelled(node: fx.Node) -> None:
-    """x / sqrt(mean(x * x) + eps), where x may have had its mean taken away."""
-    x, radicand = _division_by_root(node)
-    variance, eps = operands(radicand, *ADD) or (None, None)
-    if (eps := number_of(eps)) is None or type_of(x) != type_of(node):
-        return
-    source, centered_axis = _centered(x)
-    squares, axis = _mean(variance)
-    if axis is None or not _is_square(squares, x):
-        spread, axis = _variance(variance)
-        if axis is None or spread is not source or axis != centered_axis:
-            return
-    node, weight = _take_constant(node, axis, *MUL)
-    if axis == centered_axis:
-        node, bias = _take_constant(node, axis, *ADD)
-        _replace(node, operators.layer_norm, source, axis, [weight, bias], eps)
-    else:
-        _replace(node, operators.rms_norm, x, axis, [weight], eps)
+@rules.on(_over_root(float32("x"), _mean_square("x")))
+def _rms_norm(node: fx.Node, x: fx.Node, axis: int, eps: Any) -> None:
+    require(tensor_type(x).rank and type_of(x) == type_of(node), "it has no axes, or changes the type of its input")
+    node, weight = _take_constant(node, axis, mul)
+    _replace(node, operators.rms_norm, x, axis, [weight], eps)
 
 
-def _division_by_root(node: fx.Node) -> tuple[Any, Any]:
-    if (sides := operands(node, *DIV)) and (radicand := _base(sides[1], aten.sqrt.default, 0.5)):
-        return sides[0], radicand
-    if sides := operands(node, *MUL):
-        for x, factor in (sides, sides[::-1]):
-            if radicand := _base(factor, aten.rsqrt.default, -0.5):
-                return x, radicand
-    return None, None
-
-
-def _base(node: Any, target: object, exponent: float) -> Any:
-    is_power = is_call(node, target) or (is_call(node, aten.pow.Tensor_Scalar) and node.args[1] == exponent)
-    return node.args[0] if is_power else None
-
-
-def _is_square(node: Any, x: fx.Node) -> bool:
-    return operands(node, *MUL) == (x, x) or _base(node, aten.square.default, 2) is x
-
-
-def _one_axis(x: fx.Node, axes: list[int] | None, keepdim: bool) -> int | None:
-    rank = tensor_type(x).rank
-    return axes[0] % rank if keepdim and rank and axes is not None and len(axes) == 1 else None
-
-
-def _mean(node: Any) -> tuple[Any, int | None]:
-    if is_call(node, aten.mean.dim) and is_float32(node):
-        return node.args[0], _one_axis(*node.args[:3])
-    return _moment(node, 1)
-
-
-def _variance(node: Any) -> tuple[Any, int | None]:
-    if is_call(node, aten.var.correction) and node.args[2] == 0:
-        return node.args[0], _one_axis(node.args[0], node.args[1], node.args[3])
-    return _moment(node, 0)
-
-
-def _moment(node: Any, index: int) -> tuple[Any, int | None]:
-    if (
-        not is_call(node, operator.getitem)
-        or node.args[1] != index
-        or not is_call(node.args[0], aten.var_mean.correction)
-    ):
-        return None, None
-    x, axes, correction, keepdim = node.args[0].args
-    return x, _one_axis(x, axes, keepdim) if correction == 0 else None
-
-
-def _centered(node: fx.Node) -> tuple[Any, int | None]:
-    """The tensor that `node` takes the mean away from, and the axis."""
-    x, mean = operands(node, *SUB) or (None, None)
-    averaged, axis = _mean(mean)
-    return (x, axis) if averaged is x and is_float32(x) else (None, None)
-
-
-def _take_constant(node: fx.Node, axis: int, *targets: object) -> tuple[fx.Node, fx.Node | None]:
+def _take_constant(node: fx.Node, axis: int, operation: Callable[..., Pattern]) -> tuple[fx.Node, fx.Node | None]:
     """Moves on to the next node, if that applies a constant along the axis."""
-    user = only_user(node)
-    other = other_operand(user, node, *targets)
-    values: Tensor | None = per_channel(other, tensor_type(node), axis)
-    if user is None or values is None or type_of(user) != type_of(node):
+    found = match(named("user", operation("norm", "other")), only_user(node), norm=node)
+    values = per_channel(found.other, tensor_type(node), axis) if found else None
+    if not found or values is None or type_of(found.user) != type_of(node):
         return node, None
-    return user, insert_constant(user, values.float(), other.meta.get("name", "") if isinstance(other, fx.Node) else "")
+    return found.user, insert_constant(found.user, values.float(), name_of(found.other))
+
+
+def _replace(node: fx.Node, target: Any, x: fx.Node, axis: int, affine: list[Any], eps: Any) -> None:
+    order = list(range(tensor_type(x).rank))
+    order.append(order.pop(axis))
+    rows = insert_permute(node, x, order)
+    fused = insert(node, type_of(rows), target, rows, *affine, number_of(eps))
+    replace(node, insert_permute(node, fused, inverse(order)))

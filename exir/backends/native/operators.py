@@ -1,6 +1,7 @@
 """The fused operators, each defined by what it computes in PyTorch. Their kernels are in runtime/kernels/fused.
 
-Files hold these names and layouts, so neither may change: a new layout gets a new name.
+Files hold these names and layouts, so neither may change: a new layout gets a new name. Only the two `_layer` ones
+never reach a file: they stand for a layer between fusing and packing.
 """
 
 import math
@@ -13,6 +14,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from rushlight.exir.backends.native.panels import unpack_panels
+from rushlight.exir.backends.target import KernelLayout
 
 _library = torch.library.Library("rushlight", "FRAGMENT")
 
@@ -31,17 +33,25 @@ _ACTIVATIONS: dict[str, Callable[[Tensor, float, float], Tensor]] = {
     "hardsigmoid": lambda x, alpha, beta: F.hardsigmoid(x),
 }
 
-EPILOGUE = "Tensor? bias, Tensor? residual, str activation, float alpha, float beta"
+ACTIVATION = "str activation, float alpha, float beta"
+EPILOGUE = f"Tensor? bias, Tensor? residual, {ACTIVATION}"
 # Padding is [top, left, bottom, right].
 WINDOWS = "int[] stride, int[] padding, int[] dilation"
 
+CHANNELS_LAST = (0, 2, 3, 1)
+ON_ROWS, ON_PIXELS, STRIDED = KernelLayout(), KernelLayout(CHANNELS_LAST), KernelLayout(dense=False)
+LAYOUTS: dict[object, KernelLayout] = {}
 
-def define(parameters: str, results: str = "Tensor") -> Callable[[Callable[..., Any]], OpOverload]:
+
+def define(
+    parameters: str, layout: KernelLayout = STRIDED, results: str = "Tensor"
+) -> Callable[[Callable[..., Any]], OpOverload]:
     def define(reference: Callable[..., Any]) -> OpOverload:
         name = reference.__name__
         _library.define(f"{name}({parameters}) -> {results}")
         _library.impl(name, reference, "CompositeExplicitAutograd")
         op: OpOverload = getattr(torch.ops.rushlight, name).default
+        LAYOUTS[op] = layout
         return op
 
     return define
@@ -51,17 +61,25 @@ def finish(x: Tensor, residual: Tensor | None, activation: str, alpha: float, be
     return _ACTIVATIONS[activation](x if residual is None else x + residual, alpha, beta)
 
 
-def _convolve(
-    x: Tensor, weight: Tensor, stride: list[int], padding: list[int], dilation: list[int], bias: Any, *rest: Any
-) -> Tensor:
-    top, left, bottom, right = padding
+def with_height(weight: Tensor) -> Tensor:
+    return weight.unsqueeze(2) if weight.ndim == 3 else weight
+
+
+@define(f"Tensor input, Tensor weight, {EPILOGUE}")
+def linear_layer(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    return finish(F.linear(x, weight, bias), *rest)
+
+
+@define(f"Tensor input, Tensor weight, int groups, {WINDOWS}, {EPILOGUE}")
+def conv_layer(x: Tensor, weight: Tensor, groups: int, *rest: Any) -> Tensor:
+    stride, (top, left, bottom, right), dilation, bias, *epilogue = rest
     padded = F.pad(x, [left, right, top, bottom])
-    return finish(F.conv2d(padded, weight, bias, stride, 0, dilation, x.shape[1] // weight.shape[1]), *rest)
+    return finish(F.conv2d(padded, with_height(weight), bias, stride, 0, dilation, groups), *epilogue)
 
 
-@define(f"Tensor input, Tensor panels, int features, {EPILOGUE}")
-def linear(x: Tensor, panels: Tensor, features: int, bias: Tensor | None, *rest: Any) -> Tensor:
-    return finish(F.linear(x, unpack_panels(panels, features), bias), *rest)
+@define(f"Tensor input, Tensor panels, int features, {EPILOGUE}", ON_ROWS)
+def linear(x: Tensor, panels: Tensor, features: int, *rest: Any) -> Any:
+    return linear_layer(x, unpack_panels(panels, features), *rest)
 
 
 @define("Tensor panels, int rows, Tensor indices")
@@ -70,16 +88,16 @@ def embedding(panels: Tensor, rows: int, indices: Tensor) -> Tensor:
     return F.embedding(indices, unpack_panels(panels, rows))
 
 
-@define(f"Tensor input, Tensor panels, int features, int[] kernel, {WINDOWS}, {EPILOGUE}")
-def conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
+@define(f"Tensor input, Tensor panels, int features, int[] kernel, {WINDOWS}, {EPILOGUE}", ON_PIXELS)
+def conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Any:
     """The panels' depth runs over (height, width, channel)."""
-    return _convolve(x, unpack_panels(panels, features).unflatten(1, [*kernel, -1]).permute(0, 3, 1, 2), *rest)
+    return conv_layer(x, unpack_panels(panels, features).unflatten(1, [*kernel, -1]).movedim(3, 1), len(panels), *rest)
 
 
-@define(f"Tensor input, Tensor weight, {WINDOWS}, {EPILOGUE}")
-def depthwise_conv2d(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+@define(f"Tensor input, Tensor weight, {WINDOWS}, {EPILOGUE}", ON_PIXELS)
+def depthwise_conv2d(x: Tensor, weight: Tensor, *rest: Any) -> Any:
     """The weight is [height, width, channels]."""
-    return _convolve(x, weight.permute(2, 0, 1).unsqueeze(1), *rest)
+    return conv_layer(x, weight.permute(2, 0, 1).unsqueeze(1), weight.shape[2], *rest)
 
 
 def _activation_of(layer: str) -> str:
@@ -88,7 +106,8 @@ def _activation_of(layer: str) -> str:
 
 @define(
     f"Tensor input, Tensor? expansion, {_activation_of('expansion')}, Tensor weight, int[] stride, int[] padding, "
-    f"{_activation_of('depthwise')}, Tensor? projection, int features, {EPILOGUE}"
+    f"{_activation_of('depthwise')}, Tensor? projection, int features, {EPILOGUE}",
+    ON_PIXELS,
 )
 def separable_conv2d(x: Tensor, expansion: Tensor | None, *rest: Any) -> Tensor:
     """A depthwise convolution between two 1×1 ones, each of which is left out, with its epilogue, if it is None."""
@@ -101,27 +120,31 @@ def separable_conv2d(x: Tensor, expansion: Tensor | None, *rest: Any) -> Tensor:
     return result
 
 
-@define("Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode")
+@define("Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode", ON_PIXELS)
 def max_pool2d(x: Tensor, *windows: Any) -> Tensor:
     return torch.max_pool2d(x, *windows)
 
 
-@define("Tensor input")
+@define("Tensor input", ON_PIXELS)
 def spatial_mean(x: Tensor) -> Tensor:
     return x.mean([2, 3], keepdim=True)
 
 
-@define("Tensor input, Tensor scale, Tensor shift, str activation, float alpha, float beta")
+@define(f"Tensor input, Tensor scale, Tensor shift, {ACTIVATION}", ON_PIXELS)
 def channel_affine(x: Tensor, scale: Tensor, shift: Tensor, *activation: Any) -> Tensor:
     return finish(x * scale[:, None, None] + shift[:, None, None], None, *activation)
 
 
-@define("Tensor input, int groups, Tensor? weight, Tensor? bias, float eps, str activation, float alpha, float beta")
+@define(f"Tensor input, int groups, Tensor? weight, Tensor? bias, float eps, {ACTIVATION}", ON_PIXELS)
 def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float, *rest: Any) -> Tensor:
     return finish(torch.group_norm(x.contiguous(), groups, weight, bias, eps), None, *rest)
 
 
-@define("Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe, bool fills")
+# Models go on to merge the heads, which this order makes a view.
+@define(
+    "Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe, bool fills",
+    KernelLayout((0, 2, 1, 3), dense=False),
+)
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float, safe: bool, fills: bool
 ) -> Tensor:
@@ -135,31 +158,31 @@ def attention(
         mask = torch.where(mask, 0.0, -math.inf) if mask.dtype is torch.bool else mask
         scores = torch.where(mask == 0, scores, mask) if fills else scores + mask
     if causal:
-        scores = scores.masked_fill(torch.ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
+        scores = scores.masked_fill(scores.new_ones(scores.shape[2:], dtype=torch.bool).triu(1), -math.inf)
     weights = scores.softmax(-1)
     if safe:
         weights = weights.masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
     return weights @ value
 
 
-@define("Tensor input, Tensor? weight, Tensor? bias, float eps")
+@define("Tensor input, Tensor? weight, Tensor? bias, float eps", ON_ROWS)
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
 
-@define("Tensor input, Tensor? weight, float eps")
+@define("Tensor input, Tensor? weight, float eps", ON_ROWS)
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     return F.rms_norm(x, list(x.shape[-1:]), weight, eps)
 
 
-@define("Tensor input, Tensor? weight, Tensor? bias, float eps", "(Tensor, Tensor, Tensor)")
+@define("Tensor input, Tensor? weight, Tensor? bias, float eps", results="(Tensor, Tensor, Tensor)")
 def batch_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """In training mode. Also gives each channel's mean and biased variance."""
     variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)
     return torch.native_batch_norm(x, weight, bias, None, None, True, 0, eps)[0].contiguous(), mean, variance
 
 
-@define("Tensor input, Tensor? weight, Tensor gradient, Tensor mean, Tensor invstd", "(Tensor, Tensor, Tensor)")
+@define("Tensor input, Tensor? weight, Tensor gradient, Tensor mean, Tensor invstd", results="(Tensor, Tensor, Tensor)")
 def batch_norm_backward(x: Tensor, weight: Tensor | None, gradient: Tensor, mean: Tensor, invstd: Tensor) -> Any:
     """The gradients of the input, the weight and the bias."""
     weight = torch.ones_like(mean) if weight is None else weight

@@ -6,33 +6,35 @@ from torch import fx
 
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.activations import Activation
-from rushlight.exir.backends.native.convolution import CHANNELS_LAST
-from rushlight.exir.ir.nodes import calls, common_origin, insert, is_call, named_args, only_user, replace, tensor_type
+from rushlight.exir.ir.editing import rewrite
+from rushlight.exir.ir.nodes import common_origin, is_call, named_args, only_user, tensor_type
+from rushlight.exir.ir.patterns import call
+from rushlight.exir.ir.rules import Rules
 
 # An image of more floats than this does not stay in L2. runtime/backends/xnnpack/fusion.cpp has the same limits.
 _MOST_CACHED = 128 * 1024
 # A shorter line would not pay for fetching the 1×1 convolutions' weights once more.
 _SHORTEST_LINE = 24
 
+rules = Rules()
 
-def fuse_separable_convolutions(graph: fx.Graph) -> None:
-    for node in calls(graph, operators.depthwise_conv2d):
-        depthwise = named_args(node)
-        if depthwise["dilation"] != [1, 1] or depthwise["residual"] is not None:
-            continue
-        before, after = depthwise["input"], only_user(node)
-        expands = _is_pointwise(before) and len(before.users) == 1 and named_args(before)["residual"] is None
-        projects = _is_pointwise(after) and after is not None and after.args.count(node) == 1 and after.args[0] is node
-        if (expands and _is_large(before)) or (projects and _is_large(node)):
-            _fuse(before if expands else None, node, after if projects else None)
+
+@rules.on(call(operators.depthwise_conv2d, "before", ..., ..., ..., [1, 1], ..., None))
+def _separable(node: fx.Node, before: fx.Node) -> None:
+    """Of a depthwise convolution with no dilation and no residual."""
+    after = only_user(node)
+    expands = _is_pointwise(before) and len(before.users) == 1 and named_args(before)["residual"] is None
+    projects = _is_pointwise(after) and after is not None and after.args.count(node) == 1 and after.args[0] is node
+    if (expands and _is_large(before)) or (projects and _is_large(node)):
+        _join(before if expands else None, node, after if projects else None)
 
 
 def _is_pointwise(node: Any) -> bool:
     if not is_call(node, operators.conv2d):
         return False
-    call = named_args(node)
-    is_grouped = tensor_type(call["panels"]).shape[0] != 1
-    return not is_grouped and call["kernel"] == call["stride"] == [1, 1] and not any(call["padding"])
+    layer = named_args(node)
+    is_grouped = tensor_type(layer["panels"]).shape[0] != 1
+    return not is_grouped and layer["kernel"] == layer["stride"] == [1, 1] and not any(layer["padding"])
 
 
 def _is_large(images: fx.Node) -> bool:
@@ -42,7 +44,7 @@ def _is_large(images: fx.Node) -> bool:
     return height > 1 and width >= _SHORTEST_LINE and bool(channels * height * width > _MOST_CACHED)
 
 
-def _fuse(expansion: fx.Node | None, depthwise: fx.Node, projection: fx.Node | None) -> None:
+def _join(expansion: fx.Node | None, depthwise: fx.Node, projection: fx.Node | None) -> None:
     def picked(node: fx.Node, *names: str) -> list[Any]:
         return [named_args(node)[name] for name in (*names, "activation", "alpha", "beta")]
 
@@ -53,11 +55,4 @@ def _fuse(expansion: fx.Node | None, depthwise: fx.Node, projection: fx.Node | N
     unprojected = [None, features, None, None, *Activation()]
     last = picked(projection, "panels", "features", "bias", "residual") if projection else unprojected
     arguments = [layers[0].args[0], *first, *middle, *last]
-    fused = insert(layers[-1], tensor_type(layers[-1]), operators.separable_conv2d, *arguments)
-    orders = {1: (0,), 4: CHANNELS_LAST}
-    names = enumerate(named_args(fused).items())
-    needs = {
-        i: orders[tensor_type(x).rank] for i, (name, x) in names if x and name.endswith(("input", "bias", "residual"))
-    }
-    fused.meta.update(origin=common_origin(layers), dim_order=CHANNELS_LAST, needs=needs)
-    replace(layers[-1], fused)
+    rewrite(layers[-1], operators.separable_conv2d, *arguments, origin=common_origin(layers))

@@ -10,8 +10,9 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
 from rushlight.exir.backends.native import operators
-from rushlight.exir.backends.native.convolution import CHANNELS_LAST
-from rushlight.exir.ir.nodes import args_of, aten, calls, is_tensor, tensor_type
+from rushlight.exir.ir.nodes import Facts, args_of, aten, is_tensor, tensor_type
+from rushlight.exir.ir.patterns import call
+from rushlight.exir.ir.rules import Rules
 
 _FORWARD = aten._native_batch_norm_legit_functional.default
 _BACKWARD = aten.native_batch_norm_backward.default
@@ -51,12 +52,12 @@ _IMAGE_RESULTS: dict[object, int] = {
     aten._adaptive_avg_pool2d_backward.default: 1,
 }
 
+rules = Rules()
 
-def keep_images_channels_last(graph: fx.Graph) -> None:
-    if not any(calls(graph, aten.convolution_backward.default)):
-        return
-    for node in calls(graph, *_IMAGE_RESULTS):
-        items = [user for user in node.users if user.target is operator.getitem]
-        for image in [node, *(item for item in items if args_of(item)[1] < _IMAGE_RESULTS[node.target])]:
-            if is_tensor(image) and tensor_type(image).rank == 4:
-                image.meta["dim_order"] = CHANNELS_LAST
+
+@rules.on(call(tuple(_IMAGE_RESULTS)))
+def _keep_channels_last(node: fx.Node) -> None:
+    items = [user for user in node.users if user.target is operator.getitem]
+    for image in [node, *(item for item in items if args_of(item)[1] < _IMAGE_RESULTS[node.target])]:
+        if is_tensor(image) and tensor_type(image).rank == 4:
+            Facts(image).dim_order = operators.CHANNELS_LAST

@@ -16,38 +16,23 @@ from torch import Tensor, fx
 from rushlight.exir.backends.partition import Compiled
 from rushlight.exir.emitter.storage import bytes_of
 from rushlight.exir.ir.nodes import constant_of, tensor_type, type_of
-from rushlight.exir.ir.types import Size, TensorType
+from rushlight.exir.ir.rules import Declined, require
+from rushlight.exir.ir.types import DimOrder, Size, TensorType
 from rushlight.schema import xnnpack, xnnpack_payload
-
-# The logical axes, from the outermost in memory to the innermost.
-Order = tuple[int, ...]
 
 MOST_AXES = 6
 DATATYPES = {torch.float32: xnnpack.Datatype.FP32, torch.float16: xnnpack.Datatype.FP16}
 _NOT_IN_THE_PAYLOAD = 2**64 - 1
 
 
-class UnsupportedError(Exception):
-    """Says why XNNPACK can't take a call."""
-
-
-def require(condition: object, reason: str) -> None:
-    if not condition:
-        raise UnsupportedError(reason)
-
-
 def check_tensor(value: object) -> TensorType:
     type_ = type_of(value)
     if not isinstance(type_, TensorType):
-        raise UnsupportedError("one of its operands is a number that is computed at run time")
+        raise Declined("one of its operands is a number that is computed at run time")
     require(type_.dtype in DATATYPES, f"XNNPACK takes float32 and float16, and this has a {type_}")
     require(1 <= type_.rank <= MOST_AXES, f"XNNPACK takes 1 to {MOST_AXES} axes, and this has a {type_}")
     require(type_.numel != 0, "XNNPACK takes no empty tensor")
     return type_
-
-
-def plain_order(node: fx.Node) -> Order:
-    return tuple(range(tensor_type(node).rank))
 
 
 @dataclass(frozen=True)
@@ -70,24 +55,26 @@ class Builder:
         self._values: list[_Value] = []
         self._nodes: list[xnnpack.Node] = []
         self._constants: list[tuple[Tensor, fx.Node | None]] = []
-        self._forms: dict[fx.Node, dict[Order, int]] = {}
-        self._quantized_forms: dict[tuple[fx.Node, Order], list[int]] = defaultdict(list)
+        self._forms: dict[fx.Node, dict[DimOrder, int]] = {}
+        self._quantized_forms: dict[tuple[fx.Node, DimOrder], list[int]] = defaultdict(list)
 
-    def order_of(self, node: fx.Node) -> Order:
+    def order_of(self, node: fx.Node) -> DimOrder:
         """The order in which the node can be read with no transpose."""
-        return next(iter(self._forms.get(node) or [plain_order(node)]))
+        return next(iter(self._forms.get(node) or [tensor_type(node).contiguous]))
 
-    def read(self, node: fx.Node, order: Order | None = None) -> int:
+    def read(self, node: fx.Node, order: DimOrder | None = None) -> int:
         """The floating-point value that holds the node in that order. A node that has not been written is an input."""
         type_ = check_tensor(node)
-        order = order or plain_order(node)
+        order = order or tensor_type(node).contiguous
         if (constant := constant_of(node)) is not None:
             forms = self._forms.setdefault(node, {})
             if order not in forms:
                 forms[order] = self.constant(constant.permute(order), node)
             return forms[order]
         if node not in self._forms:
-            self._forms[node] = {plain_order(node): self._define(_Value(type_, argument=node, flags=xnnpack.INPUT))}
+            self._forms[node] = {
+                tensor_type(node).contiguous: self._define(_Value(type_, argument=node, flags=xnnpack.INPUT))
+            }
         forms = self._forms[node]
         held = self.order_of(node)
         if self._values[forms[held]].quantized is not None:
@@ -97,7 +84,7 @@ class Builder:
             forms[order] = self.add(transpose, type_.permuted(order))
         return forms[order]
 
-    def read_quantized(self, node: fx.Node, order: Order, quantized: Quantized) -> int:
+    def read_quantized(self, node: fx.Node, order: DimOrder, quantized: Quantized) -> int:
         """As `read`. A result that is already quantized like that goes on with no conversion."""
         forms = self._quantized_forms[node, order]
         if not (found := [value for value in forms if self._values[value].quantized == quantized]):
@@ -131,14 +118,16 @@ class Builder:
         self._nodes.append(xnnpack.Node(kind, bounds=bounds))
         return output
 
-    def write(self, node: fx.Node, kind: Any, order: Order | None = None, bounds: xnnpack.Bounds | None = None) -> None:
+    def write(
+        self, node: fx.Node, kind: Any, order: DimOrder | None = None, bounds: xnnpack.Bounds | None = None
+    ) -> None:
         """Append a node that computes `node` in that order."""
-        order = order or plain_order(node)
+        order = order or tensor_type(node).contiguous
         self.hold(node, self.add(kind, check_tensor(node).permuted(order), bounds), order)
 
-    def hold(self, node: fx.Node, value: int, order: Order | None = None) -> None:
+    def hold(self, node: fx.Node, value: int, order: DimOrder | None = None) -> None:
         check_tensor(node)
-        order = order or plain_order(node)
+        order = order or tensor_type(node).contiguous
         self._forms[node] = {order: value}
         if self._values[value].quantized is not None:
             self._quantized_forms[node, order].append(value)

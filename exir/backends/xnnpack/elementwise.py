@@ -6,9 +6,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from rushlight.exir.backends.xnnpack.builder import Builder, Order, check_tensor, plain_order, require
-from rushlight.exir.backends.xnnpack.writers import require_fixed, writes
-from rushlight.exir.ir.nodes import aten, constant_of, tensor_type
+from rushlight.exir.backends.native.matching import require_fixed
+from rushlight.exir.backends.xnnpack.builder import Builder, check_tensor
+from rushlight.exir.backends.xnnpack.writers import writes
+from rushlight.exir.ir.nodes import aten, constant_of, tensor_of, tensor_type
+from rushlight.exir.ir.rules import require
+from rushlight.exir.ir.types import DimOrder
 from rushlight.schema import xnnpack
 
 _UNARY: dict[object, type[xnnpack.Unary]] = {
@@ -109,7 +112,7 @@ def _write_binary(builder: Builder, node: fx.Node, kind: type[xnnpack.Binary], *
     type_ = check_tensor(node)
     variables = [side for side in sides if isinstance(side, fx.Node) and constant_of(side) is None]
     require(all(check_tensor(side).dtype is type_.dtype for side in variables), "its operands have different dtypes")
-    order = plain_order(node)
+    order = tensor_type(node).contiguous
     if variables and all(tensor_type(side).rank == type_.rank for side in variables):
         # The side that is broadcast least decides.
         order = builder.order_of(min(variables, key=lambda side: tensor_type(side).shape.count(1)))
@@ -117,11 +120,11 @@ def _write_binary(builder: Builder, node: fx.Node, kind: type[xnnpack.Binary], *
     builder.write(node, kind(left, right), order)
 
 
-def _operand(builder: Builder, node: fx.Node, side: Any, order: Order) -> int:
+def _operand(builder: Builder, node: fx.Node, side: Any, order: DimOrder) -> int:
     is_node = isinstance(side, fx.Node)
     if is_node and constant_of(side) is None:
         return builder.read(side, order if tensor_type(side).rank == len(order) else None)
-    exact = side.meta["constant"] if is_node else torch.tensor(side, dtype=torch.float64)
+    exact = tensor_of(side) if is_node else torch.tensor(side, dtype=torch.float64)
     stored = exact.to(tensor_type(node).dtype)
     # PyTorch computes with such a number in float32.
     is_lossless = (

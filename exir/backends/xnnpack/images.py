@@ -6,11 +6,13 @@ from typing import Any
 
 from torch import Tensor, fx
 
-from rushlight.exir.backends.xnnpack.builder import Builder, Order, check_tensor, require
+from rushlight.exir.backends.native.matching import require_fixed
+from rushlight.exir.backends.xnnpack.builder import Builder, check_tensor
 from rushlight.exir.backends.xnnpack.shapes import padded
-from rushlight.exir.backends.xnnpack.writers import require_fixed, writes
-from rushlight.exir.ir.nodes import aten, constant_of, first_result_alone, tensor_type
-from rushlight.exir.ir.types import TensorType
+from rushlight.exir.backends.xnnpack.writers import writes
+from rushlight.exir.ir.nodes import aten, constant_of, first_result_alone, tensor_of, tensor_type
+from rushlight.exir.ir.rules import require
+from rushlight.exir.ir.types import DimOrder, TensorType
 from rushlight.schema import xnnpack
 
 _NHWC = (0, 2, 3, 1)
@@ -44,10 +46,10 @@ def _convolution(builder: Builder, node: fx.Node, x: fx.Node, weight: fx.Node, b
     is_fixed = constant_of(weight) is not None and (bias is None or constant_of(bias) is not None)
     require(is_fixed, "its weight or its bias is computed at run time")
     check_tensor(weight)
-    layer, filter_ = describe_convolution(weight.meta["constant"], *options)
+    layer, filter_ = describe_convolution(tensor_of(weight), *options)
     # XNNPACK takes these in float32 even for float16 images.
     layer.filter_id = builder.constant(filter_.float(), weight)
-    layer.bias_id = xnnpack.NO_VALUE if bias is None else builder.constant(bias.meta["constant"].float(), bias)
+    layer.bias_id = xnnpack.NO_VALUE if bias is None else builder.constant(tensor_of(bias).float(), bias)
 
     def convolve(images: int, type_: TensorType) -> int:
         layer.input_id = images
@@ -57,7 +59,7 @@ def _convolution(builder: Builder, node: fx.Node, x: fx.Node, weight: fx.Node, b
 
 
 def write_over_images(
-    builder: Builder, node: fx.Node, read: Callable[[Order], int], add: Callable[[int, TensorType], int]
+    builder: Builder, node: fx.Node, read: Callable[[DimOrder], int], add: Callable[[int, TensorType], int]
 ) -> None:
     """`add` appends what makes NHWC images of the given type. A 1-D signal is an image of one row to it."""
     type_ = check_tensor(node)

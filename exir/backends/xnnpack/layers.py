@@ -11,11 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native.operators import define
-from rushlight.exir.backends.xnnpack.builder import Builder, Order, Quantized, check_tensor
+from rushlight.exir.backends.xnnpack.builder import Builder, Quantized, check_tensor
 from rushlight.exir.backends.xnnpack.images import describe_convolution, write_over_images
 from rushlight.exir.backends.xnnpack.rows import ending_in
 from rushlight.exir.backends.xnnpack.writers import writes
-from rushlight.exir.ir.types import TensorType
+from rushlight.exir.ir.nodes import tensor_of
+from rushlight.exir.ir.types import DimOrder, TensorType
 from rushlight.schema import xnnpack
 from rushlight.schema.xnnpack import Datatype
 
@@ -83,7 +84,7 @@ def xnnpack_quantized_layer(x: Tensor, stored: Tensor, bias: Tensor | None, *opt
 def _layer(builder: Builder, node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | None, *options: Any) -> None:
     stride, padding, dilation, groups, low, high, *quantization = options
     scales, grids = quantization or (None, [])
-    filter_ = weight.meta["constant"]
+    filter_ = tensor_of(weight)
     is_linear = filter_.ndim == 2
     kind: Any = xnnpack.FullyConnected()
     if not is_linear:
@@ -92,7 +93,7 @@ def _layer(builder: Builder, node: fx.Node, x: fx.Node, weight: fx.Node, bias: f
     kind.bias_id = _bias(builder, bias, scales, grids)
     bounds = None if (low, high) == (-math.inf, math.inf) else xnnpack.Bounds(low, high)
 
-    def read(order: Order) -> int:
+    def read(order: DimOrder) -> int:
         return builder.read_quantized(x, order, Grid(*grids[:2]).as_datatype()) if grids else builder.read(x, order)
 
     def add(value: int, type_: TensorType) -> int:
@@ -112,7 +113,7 @@ def _layer(builder: Builder, node: fx.Node, x: fx.Node, weight: fx.Node, bias: f
 def _filter(builder: Builder, kind: Any, filter_: Tensor, weight: fx.Node, scales: fx.Node | None) -> int:
     if scales is None:
         return builder.constant(filter_, weight)
-    table = scales.meta["constant"]
+    table = tensor_of(scales)
     index = builder.store(table, scales)
     if filter_.dtype is torch.uint8:
         groups = xnnpack.PerChannelGroupQuant(group_size=GROUP, scale_buffer_idx=index, num_scales=table.numel())
@@ -129,6 +130,6 @@ def _bias(builder: Builder, bias: fx.Node | None, scales: fx.Node | None, grids:
         return xnnpack.NO_VALUE
     if scales is None or not grids:
         return builder.read(bias)
-    table = scales.meta["constant"] * grids[0]
+    table = tensor_of(scales) * grids[0]
     parameters = xnnpack.PerChannelQuant([], 0, builder.store(table, scales), len(table))
-    return builder.constant(bias.meta["constant"], bias, Quantized(Datatype.QCINT32, parameters))
+    return builder.constant(tensor_of(bias), bias, Quantized(Datatype.QCINT32, parameters))

@@ -7,10 +7,11 @@ from torch import fx
 
 from rushlight.exir.backends.partition import Compiled, DelegateBackend, Partitioner
 from rushlight.exir.backends.xnnpack import elementwise, images, layers, rows, shapes  # noqa: F401 (they fill the table)
-from rushlight.exir.backends.xnnpack.builder import Builder, UnsupportedError
+from rushlight.exir.backends.xnnpack.builder import Builder
 from rushlight.exir.backends.xnnpack.prepare import prepare
 from rushlight.exir.backends.xnnpack.writers import write
 from rushlight.exir.ir.nodes import aten, calls, constant_of, is_call, named_args, placeholders, results
+from rushlight.exir.ir.rules import Declined
 from rushlight.exir.ir.types import Size
 from rushlight.schema import xnnpack
 
@@ -44,7 +45,7 @@ class XnnpackPartitioner(Partitioner):
         # Writing the call on its own is the test, so what is accepted and what can be written never differ.
         try:
             write(Builder(), node)
-        except UnsupportedError as error:
+        except Declined as error:
             return str(error)
         if all(constant_of(item) is not None for item in node.all_input_nodes):
             return "it depends on constants alone"

@@ -3,43 +3,45 @@
 import torch
 from torch import Tensor, fx
 
-from rushlight.exir.backends.native.epilogue import batch_norm_as_affine
-from rushlight.exir.backends.native.matching import is_float32
+from rushlight.exir.backends.native.epilogue import BATCH_NORM, batch_norm_as_affine
+from rushlight.exir.backends.native.matching import float32
+from rushlight.exir.ir.editing import insert, insert_constant, rewrite
 from rushlight.exir.ir.nodes import (
     args_of,
     aten,
-    calls,
     constant_of,
     first_result_alone,
-    insert,
-    insert_constant,
     is_call,
+    name_of,
     origin_of,
-    rewrite,
+    tensor_of,
     tensor_type,
 )
+from rushlight.exir.ir.patterns import call
+from rushlight.exir.ir.rules import Rules
 from rushlight.exir.passes.simplify import simplify
+
+_rules = Rules()
 
 
 def prepare(graph: fx.Graph) -> None:
-    for node in calls(graph, aten._native_batch_norm_legit_no_training.default):
-        _dissolve_batch_norm(node)
-    for node in calls(graph, aten.view.default):
-        _infer_the_dynamic_size(node)
+    _rules(graph)
     simplify(graph)
 
 
-def _dissolve_batch_norm(node: fx.Node) -> None:
-    x, result = args_of(node)[0], first_result_alone(node)
+@_rules.on(call(BATCH_NORM, float32("x")))
+def _dissolve_batch_norm(node: fx.Node, x: fx.Node) -> None:
+    result = first_result_alone(node)
     scale, shift = batch_norm_as_affine(*node.args[1:])
-    if result is None or scale is None or shift is None or not is_float32(x):
+    if result is None or scale is None or shift is None:
         return
     if _takes_a_scale(x):
         _fold_into_layer(result, x, scale, shift)
         return
-    names = [item.meta.get("name", "") for item in node.all_input_nodes]
     factor, term = (
-        insert_constant(result, values.float().view(-1, *[1] * (tensor_type(x).rank - 2)), names[1])
+        insert_constant(
+            result, values.float().view(-1, *[1] * (tensor_type(x).rank - 2)), name_of(node.all_input_nodes[1])
+        )
         for values in (scale, shift)
     )
     rewrite(result, aten.add.Tensor, insert(result, tensor_type(x), aten.mul.Tensor, x, factor), term)
@@ -58,22 +60,22 @@ def _takes_a_scale(layer: fx.Node) -> bool:
 
 def _fold_into_layer(result: fx.Node, layer: fx.Node, scale: Tensor, shift: Tensor) -> None:
     x, weight, bias, *options = args_of(layer)
-    values: Tensor = weight.meta["constant"].detach()
+    values: Tensor = tensor_of(weight)
     if options and options[3]:
         # A transposed convolution's weight is [channels, features of a group, ...].
         factors = scale.view(options[5], -1).repeat_interleave(len(values) // options[5], 0)
     else:
         factors = scale[:, None]
     scaled = (values * factors.view(*factors.shape, *[1] * (values.ndim - 2))).to(torch.float32)
-    offsets = shift if bias is None else bias.meta["constant"].detach() * scale + shift
-    names = [(weight if item is None else item).meta.get("name", "") for item in (weight, bias)]
-    constants = [insert_constant(result, *pair) for pair in zip((scaled, offsets.float()), names, strict=True)]
-    origin = origin_of(layer)
-    folded = rewrite(result, layer.target, x, *constants, *options)  # type: ignore[arg-type]
-    for item in (*constants, folded):
-        item.meta["origin"] = origin
+    offsets = shift if bias is None else tensor_of(bias) * scale + shift
+    constants = [
+        insert_constant(layer, scaled, name_of(weight)),
+        insert_constant(layer, offsets.float(), name_of(bias or weight)),
+    ]
+    rewrite(result, layer.target, x, *constants, *options, origin=origin_of(layer))
 
 
+@_rules.on(call(aten.view.default))
 def _infer_the_dynamic_size(view: fx.Node) -> None:
     """Then the view needs no `sym_size`, which could not be inside a delegate."""
     shape = tensor_type(view).shape

@@ -1,18 +1,20 @@
 """What `quantize` does for backend="xnnpack"."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native.activations import activation_after
-from rushlight.exir.backends.native.matching import is_float32
+from rushlight.exir.backends.native.matching import float32
 from rushlight.exir.backends.xnnpack.layers import GROUP, Grid, xnnpack_layer, xnnpack_quantized_layer
 from rushlight.exir.backends.xnnpack.partitioners import XnnpackPartitioner
-from rushlight.exir.ir.nodes import args_of, aten, calls, constant_of, insert_constant, is_call, origin_of, rewrite
-from rushlight.exir.quantize.options import STATIC
-from rushlight.exir.quantize.quantizer import Layer, Quantizer, Ranges
+from rushlight.exir.ir.editing import insert_constant, rewrite, rewrite_by_name
+from rushlight.exir.ir.nodes import args_of, aten, constant_of, is_call, name_of, named_args, origin_of, tensor_of
+from rushlight.exir.ir.patterns import call
+from rushlight.exir.ir.rules import Rules
+from rushlight.exir.quantize.formats import STATIC
+from rushlight.exir.quantize.quantizer import Choice, Layer, Quantizer, Ranges
 
 # XNNPACK refuses scales that are not normal numbers, and so their products.
 _LEAST_SCALE = 2.0**-40
@@ -26,61 +28,57 @@ _MOST_DEPTH = 2**15
 class XnnpackQuantizer(Quantizer):
     modes = ("int8", STATIC, "int4")
 
-    def prepare(self, graph: fx.Graph) -> None:
-        partitioner = XnnpackPartitioner()
-        partitioner.prepare(graph)
-        for node in calls(graph, aten.linear.default, aten.mm.default, aten.addmm.default, aten.convolution.default):
-            if is_float32(node) and partitioner.objection(node) is None:
-                _respell_as_layer(node)
+    def fuse(self, graph: fx.Graph) -> None:
+        XnnpackPartitioner().prepare(graph)
+        _rules(graph)
 
     def weight_of(self, node: fx.Node) -> fx.Node | None:
         weight: fx.Node | None = args_of(node)[1] if is_call(node, xnnpack_layer) else None
-        return weight if weight is not None and weight.meta["constant"][0].numel() <= _MOST_DEPTH else None
+        return weight if weight is not None and tensor_of(weight)[0].numel() <= _MOST_DEPTH else None
 
     def channel_axis(self, node: fx.Node) -> int:
-        return -1 if args_of(node)[1].meta["constant"].ndim == 2 else 1
+        return -1 if tensor_of(args_of(node)[1]).ndim == 2 else 1
 
-    def rewrite(self, layer: Layer) -> fx.Node:
-        x, _, bias, *options = args_of(layer.node)
-        weight = layer.weight.meta["constant"].detach()
-        grids: list[float] = []
+    def choose(self, layer: Layer) -> Choice | None:
+        weight = tensor_of(layer.weight)
         if layer.ranges is not None and math.isfinite(sum(layer.ranges.result)):
+            return Choice(8, "static")
+        # XNNPACK quantizes on the fly for no grouped convolution.
+        if weight.ndim > 2 and (weight.shape[1] == 1 or named_args(layer.node)["groups"] != 1):
+            return None
+        return Choice(4 if layer.mode == "int4" and weight.ndim == 2 and weight.shape[1] % GROUP == 0 else 8, "dynamic")
+
+    def pack(self, node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
+        weight, bias = tensor_of(layer.weight), named_args(node)["bias"]
+        grids: list[float] = []
+        if layer.ranges is not None and choice.arithmetic == "static":
             stored, scales, offsets, grids = _round_static(weight, constant_of(bias), layer.ranges)
-            bias = None if offsets is None else insert_constant(layer.node, offsets, bias.meta["name"])
-        elif weight.ndim > 2 and (weight.shape[1] == 1 or options[3] != 1):
-            # XNNPACK quantizes on the fly for no grouped convolution.
-            return layer.node
-        elif layer.mode == "int4" and weight.ndim == 2 and weight.shape[1] % GROUP == 0:
+            bias = None if offsets is None else insert_constant(node, offsets, name_of(bias))
+        elif choice.bits == 4:
             stored, scales = _round_groups(weight)
         else:
             scales = _channel_scales(weight)
             stored = _round_channels(weight, scales)
-        stored_node, scales_node = (insert_constant(layer.node, t, layer.weight.meta["name"]) for t in (stored, scales))
-        return rewrite(layer.node, xnnpack_quantized_layer, x, stored_node, bias, *options, scales_node, grids)
+        whole, table = (insert_constant(node, tensor, name_of(layer.weight)) for tensor in (stored, scales))
+        return rewrite_by_name(node, xnnpack_quantized_layer, weight=whole, bias=bias, scales=table, grids=grids)
 
 
-def _respell_as_layer(node: fx.Node) -> None:
-    windows: list[Any] = [[], [], [], 1]
-    if is_call(node, aten.convolution.default):
-        x, weight, bias, *windows, transposed, _, groups = args_of(node)
-        windows.append(groups)
-        if transposed:
-            return
-    elif is_call(node, aten.addmm.default):
-        bias, x, weight = args_of(node)[:3]
-    else:
-        x, weight, bias = (*args_of(node), None)[:3]
-    if constant_of(weight) is None or (bias is not None and constant_of(bias) is None):
+_rules = Rules()
+
+
+@_rules.on(call(aten.linear.default, float32("x"), "weight", "bias"))
+@_rules.on(call(aten.mm.default, float32("x"), "weight") | call(aten.addmm.default, "bias", float32("x"), "weight"))
+@_rules.on(call(aten.convolution.default, float32("x"), "weight", "bias", ..., ..., ..., False))
+def _respell_as_layer(node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | None = None) -> None:
+    if any(constant_of(item) is None for item in (weight, bias or weight)) or XnnpackPartitioner().objection(node):
         return
+    windows = [*node.args[3:6], node.args[8]] if is_call(node, aten.convolution.default) else [[], [], [], 1]
     if is_call(node, aten.mm.default, aten.addmm.default):
-        weight = insert_constant(node, weight.meta["constant"].T, weight.meta["name"])
-    last, bounds = node, (-math.inf, math.inf)
-    if match := activation_after(node):
-        name, alpha, beta = match[1]
-        if name == "relu" or (name == "clamp" and alpha < beta):
-            last, bounds = match[0], (0.0, math.inf) if name == "relu" else (alpha, beta)
-    origin = origin_of(node)
-    rewrite(last, xnnpack_layer, x, weight, bias, *windows, *bounds).meta["origin"] = origin
+        weight = insert_constant(node, tensor_of(weight).T, name_of(weight))
+    last, (name, low, high) = activation_after(node)
+    if name != "clamp" or low >= high:
+        last, low, high = (last, 0.0, math.inf) if name == "relu" else (node, -math.inf, math.inf)
+    rewrite(last, xnnpack_layer, x, weight, bias, *windows, low, high, origin=origin_of(node))
 
 
 def _channel_scales(weight: Tensor) -> Tensor:

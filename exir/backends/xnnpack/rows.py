@@ -5,10 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from rushlight.exir.backends.xnnpack.builder import DATATYPES, MOST_AXES, Builder, Order, check_tensor, require
+from rushlight.exir.backends.xnnpack.builder import DATATYPES, MOST_AXES, Builder, check_tensor
 from rushlight.exir.backends.xnnpack.images import write_spatial_mean
 from rushlight.exir.backends.xnnpack.writers import writes
 from rushlight.exir.ir.nodes import aten, tensor_type
+from rushlight.exir.ir.rules import require
+from rushlight.exir.ir.types import DimOrder
 from rushlight.schema import xnnpack
 
 
@@ -24,7 +26,7 @@ def is_writable(x: Tensor, *_: Any) -> bool:
     return x.dtype in DATATYPES and 1 <= x.ndim <= MOST_AXES and not is_empty
 
 
-def ending_in(builder: Builder, x: fx.Node, axis: int) -> Order:
+def ending_in(builder: Builder, x: fx.Node, axis: int) -> DimOrder:
     """The order in which `x` is held, with that axis moved innermost."""
     last = axis % check_tensor(x).rank
     return (*(other for other in builder.order_of(x) if other != last), last)

@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from rushlight.exir.backends.xnnpack.builder import Builder, Order, check_tensor, require
-from rushlight.exir.backends.xnnpack.writers import require_fixed, writes
+from rushlight.exir.backends.native.matching import require_fixed
+from rushlight.exir.backends.xnnpack.builder import Builder, check_tensor
+from rushlight.exir.backends.xnnpack.writers import writes
 from rushlight.exir.ir.nodes import aten, constant_of, tensor_type
-from rushlight.exir.ir.types import Size
+from rushlight.exir.ir.rules import require
+from rushlight.exir.ir.types import DimOrder, Size
 from rushlight.schema import xnnpack
 
 _CONCATENATIONS = {2: xnnpack.Concatenate2, 3: xnnpack.Concatenate3, 4: xnnpack.Concatenate4, 5: xnnpack.Concatenate5}
@@ -46,7 +48,7 @@ def _select(builder: Builder, node: fx.Node, x: fx.Node, axis: int, index: int) 
     builder.hold(node, builder.reshape(row, check_tensor(node).shape))
 
 
-def _narrow(builder: Builder, x: fx.Node, order: Order, axis: int, start: int, length: Size) -> int:
+def _narrow(builder: Builder, x: fx.Node, order: DimOrder, axis: int, start: int, length: Size) -> int:
     type_ = check_tensor(x)
     require(type_.is_static, "a slice in XNNPACK has no dynamic sizes")
     position = order.index(axis % type_.rank)
@@ -80,7 +82,7 @@ def _pad(builder: Builder, node: fx.Node, x: fx.Node, amounts: list[int], filler
     builder.hold(node, padded(builder, x, order, amounts, filler), order)
 
 
-def padded(builder: Builder, x: fx.Node, order: Order, amounts: list[int], filler: float = 0) -> int:
+def padded(builder: Builder, x: fx.Node, order: DimOrder, amounts: list[int], filler: float = 0) -> int:
     """`amounts` go from the last axis backwards, as PyTorch lists them."""
     type_ = check_tensor(x)
     backwards = [*amounts, *[0] * (2 * type_.rank - len(amounts))]

@@ -1,12 +1,12 @@
 """The table of operators that XNNPACK takes. Each has one function, which writes it or says why it can't."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from torch import fx
 
-from rushlight.exir.backends.native.matching import has_plain_options
-from rushlight.exir.backends.xnnpack.builder import Builder, UnsupportedError, require
+from rushlight.exir.backends.xnnpack.builder import Builder
+from rushlight.exir.ir.rules import Declined
 
 # Takes the builder, the node, and then the node's arguments.
 Writer = TypeVar("Writer", bound=Callable[..., None])
@@ -24,9 +24,5 @@ def writes(*targets: object) -> Callable[[Writer], Writer]:
 
 def write(builder: Builder, node: fx.Node) -> None:
     if node.target not in _WRITERS:
-        raise UnsupportedError("XNNPACK has no such operator")
+        raise Declined("XNNPACK has no such operator")
     _WRITERS[node.target](builder, node, *node.args)
-
-
-def require_fixed(*options: Any) -> None:
-    require(has_plain_options(*options), "one of its options is computed at run time")

@@ -120,3 +120,25 @@ def test_an_export_replaces_only_a_program_and_its_weights(cli):
 def test_a_checkpoint_is_not_a_program(cli):
     torch.save(torch.nn.Linear(3, 2).state_dict(), "weights.pt")
     assert "torch.export.save" in cli.error("export", "weights.pt", "-o", "model.pte")
+
+
+def test_explain_lists_what_was_left_unfused(cli):
+    Path("waves.py").write_text("""
+from torch import nn, ones
+def build():
+    block = lambda: nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Tanh())
+    return nn.Sequential(nn.Sequential(block(), block())), (ones(1, 4),)
+def fused():
+    return nn.Linear(4, 4), (ones(1, 4),)
+""")
+    command = ["export", "waves.py:build", "-o", "m.pte"]
+    assert "unfused" not in cli.json(*command)
+    calls = cli.json(*command, "--explain", "--strip")["unfused"]
+    assert [(call["method"], call["operator"], call["module"]) for call in calls] == [
+        ("forward", "aten::tanh", "0.0.2"),
+        ("forward", "aten::tanh", "0.1.2"),
+    ]
+    shown = " ".join(cli(*command, "--explain").out.split())
+    assert "then one activation" in shown
+    assert "aten::tanh 0.*.2 2" in shown
+    assert "Left unfused nothing" in " ".join(cli("export", "waves.py:fused", "-o", "m.pte", "--explain").out.split())

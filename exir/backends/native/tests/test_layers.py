@@ -125,6 +125,11 @@ def test_a_dense_block_and_its_pooling_change_no_layout():
     assert kernels[:6] == ["clone", "conv2d", "conv2d", "cat", "channel_affine", "spatial_mean"]
 
 
+def test_a_mean_over_the_pixels_is_fused():
+    model = Formula(lambda conv, x: conv(x).mean([2, 3], keepdim=True), nn.Conv2d(3, 5, 1))
+    assert without_copies(kernels_of(model, randn(2, 3, 9, 7))) == ["conv2d", "spatial_mean"]
+
+
 def test_an_epilogue_reaches_through_a_permutation():
     def block(layer, gain, x):
         return layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2) * gain + x

@@ -1,0 +1,47 @@
+"""Rounds a native layer's weight to the format that was chosen, and packs it for the integer kernels."""
+
+import torch
+from torch import Tensor, fx
+
+from rushlight.exir.backends.native.packing import Kernel
+from rushlight.exir.ir.editing import insert_constant, rewrite_by_name
+from rushlight.exir.ir.nodes import name_of, named_args, tensor_of
+from rushlight.exir.quantize import operators
+from rushlight.exir.quantize.formats import FORMATS, WeightFormat, round_groups
+from rushlight.exir.quantize.quantizer import Choice, Layer
+from rushlight.exir.quantize.static import fix_ranges
+
+# Fixed ranges need no groups, but this keeps a sum within int32 at any depth.
+_STATIC_GROUP = 16384
+
+
+def pack_integers(node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
+    kernel, row, name = Kernel.of(node), FORMATS[choice.bits], name_of(layer.weight)
+    arguments = {**kernel.sizes, **choice._asdict(), "group": row.group, "multipliers": None, "zero_point": 0}
+    if choice.arithmetic == "static":
+        assert layer.ranges is not None
+        # A weight that takes in the scales of one input would be stored again for another.
+        fixed = fix_ranges(_matrix(kernel), kernel.groups, layer.ranges, balances=len(layer.sharers) == 1)
+        panels, scales, sums = _rounded(fixed.weight, row, kernel.groups)
+        bias = named_args(node)["bias"]
+        shift = -fixed.zero_point * fixed.scale * sums + (0 if bias is None else tensor_of(bias))
+        arguments["bias"] = insert_constant(node, shift.float(), name_of(bias or layer.weight))
+        arguments["multipliers"] = insert_constant(node, fixed.multipliers, name)
+        arguments |= {"group": _STATIC_GROUP, "zero_point": fixed.zero_point}
+        scales = scales * fixed.scale
+    else:
+        if (row.bits, kernel.groups) not in layer.memo:
+            layer.memo[row.bits, kernel.groups] = _rounded(_matrix(kernel), row, kernel.groups)
+        panels, scales, _ = layer.memo[row.bits, kernel.groups]
+    arguments |= {"panels": insert_constant(node, panels, name), "scales": insert_constant(node, scales, name)}
+    return rewrite_by_name(node, getattr(operators, f"quantized_{kernel.name}"), **arguments)
+
+
+def _matrix(kernel: Kernel) -> Tensor:
+    return kernel.weight.flatten(1).contiguous()
+
+
+def _rounded(matrix: Tensor, row: WeightFormat, groups: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The panels, their scales, and the sum of each feature's weights."""
+    whole, scales = round_groups(matrix, row.bits, row.group if row.has_group_scales else matrix.shape[1])
+    return row.pack(whole, groups), row.pack_scales(scales, groups), whole.sum(1, dtype=torch.float64) * scales[:, 0]
