@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import traceback
+import typing
 import warnings
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -46,6 +47,19 @@ def torch_export_settings(action: str) -> Iterator[None]:
             raise
         except Exception as error:
             raise ExportError(f"{action} failed{_model_line(error)}: {type(error).__name__}: {error}") from error
+
+
+@contextlib.contextmanager
+def quick_decomposition() -> Iterator[None]:
+    """Spares torch work that it repeats to no effect, which is most of the time of a small export."""
+    # It lists all composite operators again for each namespace, though none is added meanwhile.
+    list_once = functools.cache(getattr(torch._export.utils, "_materialize_cpp_cia_ops", lambda: None))
+    with (
+        mock.patch.object(torch._export.utils, "_materialize_cpp_cia_ops", list_once, create=True),
+        # It overrides ten thousand kernels, and evaluates annotations for each. typing's Callable remembers them.
+        mock.patch.object(torch._ops, "Callable", typing.Callable, create=True),
+    ):
+        yield
 
 
 def grad_mode_for(model: torch.nn.Module, trains: bool) -> contextlib.AbstractContextManager[None]:

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from rushlight.exir.backends.kernels import has_kernel
 from rushlight.exir.backends.target import Target
 from rushlight.exir.capture.gradients import label_gradients
-from rushlight.exir.capture.torch_export import grad_mode_for, torch_export_settings
+from rushlight.exir.capture.torch_export import grad_mode_for, quick_decomposition, torch_export_settings
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.passes.backward import TRAINING_REWRITES
 from rushlight.exir.passes.decompositions import REWRITES
@@ -19,6 +19,7 @@ from rushlight.exir.passes.decompositions import REWRITES
 Table = dict[Any, Callable[..., Any]]
 
 
+@quick_decomposition()
 def decompose(graph: Graph, target: Target, also: Collection[object] = ()) -> ExportedProgram:
     """`also` names operators to dissolve with PyTorch's reference implementations, as a last resort."""
     table = _table(target, also) | (TRAINING_REWRITES if graph._trains else {})
