@@ -3,7 +3,7 @@ load("@rules//:defs.bzl", "filegroup", "python_root_package")
 # Every Python target depends on this one, so tests use the public names.
 python_root_package(
     name = "rushlight",
-    srcs = glob(["src/rushlight/*.py"]),
+    srcs = glob(["src/rushlight/*.py"]) + ["conftest.py"],
     visibility = ["PUBLIC"],
 )
 
