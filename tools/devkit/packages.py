@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,9 +11,12 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from .host import CACHE, ROOT, Argument, DevError, install_once, run, say
+from .host import CACHE, ROOT, Argument, DevError, install_once, output, run, say
 
 _PYTHON = f"python{sysconfig.get_python_version()}"
+_UV_VARIABLES = {"index-url": "UV_INDEX_URL", "extra-index-url": "UV_EXTRA_INDEX_URL", "cert": "SSL_CERT_FILE"}
+# Half of all the source that is installed.
+_RARELY_IMPORTED = r"site-packages/(.*/tests|transformers/models/(?!auto/)\w+|mypyc?|playwright)/"
 
 
 def debian_packages(*names: str) -> None:
@@ -74,21 +78,37 @@ class PythonEnvironment:
         # Debian splits these off from Python itself.
         if not importlib.util.find_spec("ensurepip") or not Path(sysconfig.get_path("include"), "Python.h").exists():
             debian_packages(f"{_PYTHON}-venv", f"{_PYTHON}-dev")
-        say(f"installing {self.requirements.relative_to(ROOT)} into {self.folder}; this takes a few minutes")
+        say(f"installing {self.requirements.relative_to(ROOT)} into {self.folder}")
+        self._install("--requirement", self.requirements)
+
+    def _install(self, *options: Argument) -> None:
+        """With uv, which unpacks on every core, and stores once what several environments hold."""
         run(sys.executable, "-m", "venv", self.folder)
-        # Twice quiet leaves only errors.
-        run(self.python, "-m", "pip", "install", "--quiet", "--quiet", "--requirement", self.requirements)
+        run(self.python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "uv>=0.10")
+        uv: list[Argument] = [self.folder / "bin/uv", "pip", "install", "--cache-dir", CACHE / "uv"]
+        unused = self.requirements.with_name("unused.txt")
+        run(*uv, "--python", self.python, "--excludes", unused, *options, env=self._pip_settings() | os.environ)
+        # Tests can't write bytecode. A package may hold files that do not compile, which is no failure.
+        say("compiling bytecode")
+        subprocess.run([self.python, "-m", "compileall", "-qq", "-j0", "-x", _RARELY_IMPORTED, self.site_packages])
+
+    def _pip_settings(self) -> dict[str, str]:
+        """The user's mirror and certificates as uv's variables, since uv does not read pip's settings."""
+        listed = output(self.python, "-m", "pip", "config", "list")
+        return {
+            _UV_VARIABLES[name]: value.replace(r"\n", " ").strip()
+            for section in ("global", "install", ":env:")
+            for name, value in re.findall(rf"^{section}\.([\w-]+)='(.*)'$", listed, re.MULTILINE)
+            if name in _UV_VARIABLES
+        }
 
 
 class _NewestEnvironment(PythonEnvironment):
     """What DEV holds, with this environment's requirements in place of the pins, brought up to date on each use."""
 
     def install(self) -> None:
-        uv = DEV.folder / "bin/uv"
         say(f"bringing {self.folder} up to date; the first time, this downloads several gigabytes")
-        run(uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, self.folder)
-        requirements: list[Argument] = ["--requirement", DEV.requirements, "--override", self.requirements]
-        run(uv, "pip", "install", "--quiet", "--upgrade", "--compile-bytecode", "--python", self.python, *requirements)
+        self._install("--upgrade", "--requirement", DEV.requirements, "--override", self.requirements)
 
 
 DEV = PythonEnvironment("dev")
