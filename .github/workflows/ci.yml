@@ -21,10 +21,10 @@ jobs:
       matrix:
         shard: [1, 2, 3]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - run: tools/dev test --shard ${{ matrix.shard }}/${{ strategy.job-total }} --junit shard-${{ matrix.shard }}.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: shard-${{ matrix.shard }}
@@ -35,13 +35,13 @@ jobs:
     if: ${{ !cancelled() }}
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           merge-multiple: true
       - run: tools/dev merge shard-*.xml --junit junit.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: junit
@@ -51,7 +51,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - run: tools/dev lint
 
@@ -61,11 +61,15 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        shard: [1, 2, 3]
+        shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
-      - run: tools/dev test --slow --shard ${{ matrix.shard }}/${{ strategy.job-total }}
+      # Without the variants: a runner's 14 GB would not hold their builds and torch beside the peers and the models.
+      - shell: bash
+        run: >
+          tools/dev test --slow --list | grep -v -e --variant |
+          xargs tools/dev test --shard ${{ matrix.shard }}/${{ strategy.job-total }}
 
   variant:
     runs-on: ubuntu-24.04
@@ -73,9 +77,9 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        variant: [clang, aarch64]
+        variant: [asan, tsan, newest-torch, clang, aarch64]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - run: tools/dev test --variant ${{ matrix.variant }}
 
@@ -87,20 +91,34 @@ jobs:
       matrix:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - run: pipx run --spec 'cibuildwheel>=3,<4' cibuildwheel
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheels-${{ matrix.os }}
           path: wheelhouse/*.whl
 
+  sdist:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v7
+      - run: pipx run build --sdist
+      - uses: actions/upload-artifact@v7
+        with:
+          name: sdist
+          path: dist/*.tar.gz
+
   buck2:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2, 3]
     env:
       BUCK2_RELEASE: "2026-08-22"
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
       - name: Install Buck2
         env:
@@ -112,5 +130,15 @@ jobs:
           zstd --decompress "$RUNNER_TEMP/buck2.zst" -o "$RUNNER_TEMP/bin/buck2"
           chmod +x "$RUNNER_TEMP/bin/buck2"
           echo "$RUNNER_TEMP/bin" >> "$GITHUB_PATH"
-      - run: buck2 test //... --exclude slow
-      - run: buck2 run //test_models:regenerate -- "$RUNNER_TEMP/fixtures"
+      - run: tools/dev test --shard ${{ matrix.shard }}/${{ strategy.job-total }} --junit buck2.xml
+        env:
+          RUSHLIGHT_BUILD_TOOL: buck2
+      - uses: actions/upload-artifact@v7
+        if: ${{ !cancelled() }}
+        with:
+          name: buck2-shard-${{ matrix.shard }}
+          path: buck2.xml
+      - if: matrix.shard == 1
+        run: buck2 run //test_models:regenerate -- "$RUNNER_TEMP/fixtures"
+      - if: matrix.shard == 2
+        run: tools/dev test //tools/tests:buck2_test
