@@ -1,4 +1,4 @@
-# Builds the libraries and the runner for C and C++ programs (docs/embedding.md), and the wheel's extension.
+# Builds the libraries and the runner for C and C++ programs (docs/embedding.md), and the wheel.
 # Development and tests use the BUCK files (docs/contributing.md).
 cmake_minimum_required(VERSION 3.25)
 file(STRINGS src/rushlight/__init__.py version REGEX "^__version__")
@@ -12,22 +12,17 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
 endif()
 
-set(generated ${PROJECT_BINARY_DIR}/generated)
 find_package(Threads REQUIRED)
 include(third_party/dependencies.cmake)
+include(tools/cmake/headers.cmake)
 include(tools/cmake/objects.cmake)
+include(tools/cmake/libraries.cmake)
 
+set(installed_libraries rushlight_static rushlight_shared)
+set(installed_programs rushlight-run)
 if(SKBUILD_PROJECT_NAME STREQUAL "rushlight")
-  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  find_package(pybind11 CONFIG REQUIRED)
-  file(GLOB binding_sources CONFIGURE_DEPENDS runtime/bindings/python/*.cpp)
-  pybind11_add_module(_native NO_EXTRAS ${binding_sources})
-  target_compile_options(_native PRIVATE ${common_flags})
-  target_link_libraries(_native PRIVATE rushlight_objects ${drop_unused_code})
-  install(TARGETS _native DESTINATION rushlight/runtime)
-else()
-  include(tools/cmake/libraries.cmake)
-  if(RUSHLIGHT_INSTALL)
-    include(tools/cmake/install.cmake)
-  endif()
+  include(tools/cmake/wheel.cmake)
+endif()
+if(RUSHLIGHT_INSTALL)
+  include(tools/cmake/install.cmake)
 endif()

@@ -2,14 +2,25 @@
 
 import asyncio
 import os
+import shutil
 import sys
+from pathlib import Path
 
-from rattler import VirtualPackage, install, solve
+from rattler import PrefixRecord, VirtualPackage, install, solve
+
+
+def copy_licenses(prefix: Path) -> None:
+    """To licenses/PACKAGE, since conda leaves them in its cache."""
+    for record in map(PrefixRecord.from_path, prefix.glob("conda-meta/*.json")):
+        licenses = Path(record.extracted_package_dir or "", "info/licenses")
+        if licenses.exists():
+            shutil.copytree(licenses, prefix / "licenses" / record.name.normalized, dirs_exist_ok=True)
 
 
 async def main(prefix: str, *specs: str) -> None:
     records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
-    await install(records, target_prefix=prefix, show_progress=False)
+    await install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
+    copy_licenses(Path(prefix))
 
 
 if __name__ == "__main__":

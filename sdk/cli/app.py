@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -357,3 +357,24 @@ def bench(
     limits = c.Limits(max_size, max_memory, max_latency)
     subject = c.open_model(model, method, data, threads, timeout)
     c.bench(subject, c.Workload(inputs or [], sizes, runs), limits, c.Output(json))
+
+
+@app.command()
+def paths(
+    name: Annotated[
+        Literal["include", "lib", "cmake", "pkgconfig"] | None,
+        Argument(metavar="NAME", help="Print one folder alone: include, lib, cmake or pkgconfig."),
+    ] = None,
+    json: o.Json = False,
+) -> None:
+    """Show where the C headers and the shared library are.
+
+    \b
+    Examples:
+      rushlight paths
+      cmake -B build -Drushlight_DIR="$(rushlight paths cmake)"
+      export PKG_CONFIG_PATH="$(rushlight paths pkgconfig)"
+    """
+    from rushlight.sdk.cli.paths import show
+
+    show(name, json=json)

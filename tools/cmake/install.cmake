@@ -4,10 +4,10 @@ include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rushlight)
 
-install(TARGETS rushlight_static rushlight_shared EXPORT rushlight INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(TARGETS rushlight-run)
-file(GLOB headers CONFIGURE_DEPENDS runtime/api/*.h runtime/api/*.hpp)
-install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rushlight)
+install(TARGETS ${installed_libraries} EXPORT rushlight INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS ${installed_programs})
+file(GLOB api CONFIGURE_DEPENDS runtime/api/*.h runtime/api/*.hpp)
+install(FILES ${api} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/rushlight)
 
 install(EXPORT rushlight NAMESPACE rushlight:: FILE rushlight-targets.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(rushlight-config-version.cmake COMPATIBILITY SameMajorVersion)

@@ -17,22 +17,13 @@ else()
   set(drop_unused_code -Wl,--gc-sections)
 endif()
 
-file(GLOB schemas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} schema/*.fbs)
-list(TRANSFORM schemas REPLACE "(.*)\\.fbs" "${generated}/\\1_generated.h" OUTPUT_VARIABLE schema_headers)
-add_custom_command(
-  OUTPUT ${schema_headers}
-  COMMAND ${RUSHLIGHT_FLATC} --cpp --scoped-enums -o ${generated}/schema ${schemas}
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-  DEPENDS ${schemas}
-  VERBATIM)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} runtime/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(tests|benchmarks|python|runner)/")
-add_library(rushlight_objects OBJECT ${sources} ${schema_headers})
+add_library(rushlight_objects OBJECT ${sources})
 target_compile_features(rushlight_objects PUBLIC cxx_std_17)
 target_compile_options(rushlight_objects PRIVATE ${common_flags} ${runtime_flags})
 target_include_directories(rushlight_objects PUBLIC ${PROJECT_SOURCE_DIR})
-target_include_directories(rushlight_objects SYSTEM PUBLIC ${generated})
+target_include_directories(rushlight_objects SYSTEM PUBLIC ${headers})
 target_link_libraries(rushlight_objects PUBLIC Threads::Threads)
 
 # Checking a file, linking its methods and wording errors take much of the core's code, and almost none of its time.
@@ -53,11 +44,13 @@ if(RUSHLIGHT_PROGRAMS)
     list(APPEND programs ${program})
   endforeach()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${programs})
+  rushlight_find_flatc()
   execute_process(
     COMMAND sh ${PROJECT_SOURCE_DIR}/tools/list_operators ${RUSHLIGHT_FLATC} ${programs}
     OUTPUT_VARIABLE operators
     COMMAND_ERROR_IS_FATAL ANY)
   # Written only when the list changes, so that new weights rebuild nothing.
-  file(CONFIGURE OUTPUT ${generated}/operators.inc CONTENT "@operators@" @ONLY)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/selection/operators.inc CONTENT "@operators@" @ONLY)
+  target_include_directories(rushlight_objects PRIVATE ${PROJECT_BINARY_DIR}/selection)
   target_compile_definitions(rushlight_objects PRIVATE RUSHLIGHT_OPERATOR_LIST="operators.inc")
 endif()

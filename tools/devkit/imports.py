@@ -17,7 +17,8 @@ _FOR_TESTS = [("rushlight/runtime", "runtime"), ("rushlight/test_models", "test_
 
 def _entries() -> dict[Path, Path]:
     """The place in the tree of each module and subpackage, by its path in the checkout."""
-    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["scikit-build"]["wheel"]["packages"]
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["scikit-build"]["wheel"]
+    packages = wheel["packages"] | {package: folder for folder, package in wheel["force-include"].items()}
     return {
         entry: IMPORT_ROOT / package / entry.name
         for package, folder in [*packages.items(), *_FOR_TESTS]

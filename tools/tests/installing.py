@@ -1,4 +1,4 @@
-"""Installs rushlight as a user would, from $SOURCE (wheel, sdist or git), into new environments without torch."""
+"""Installs rushlight as a user would, from $SOURCE (wheel, sdist, git or zip), into new environments without torch."""
 
 import functools
 import os
@@ -13,16 +13,21 @@ from rushlight.tools.tests.checkout import CHECKOUT, clone, run
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 _HOME = tempfile.TemporaryDirectory(prefix="a folder ")
 FOLDER = Path(_HOME.name)
-# A user has not run tools/dev setup, whose FlatBuffers and Highway the build would otherwise take.
-_VARIABLES = {"XDG_CACHE_HOME": FOLDER / "cache"}
+SOURCE = os.environ["SOURCE"]
+# A source distribution needs no flatc, no Highway and no conda-forge, so it is given none that works.
+_WITHOUT_TOOLS = {"CMAKE_ARGS": "-DRUSHLIGHT_FLATC=/missing -DRUSHLIGHT_HIGHWAY_INCLUDE=/missing"}
 
 
 @functools.cache
 def _requirement():
-    checkout, source = clone(FOLDER / "checkout"), os.environ["SOURCE"]
-    if source == "git":
+    checkout = clone(FOLDER / "checkout")
+    if SOURCE == "git":
         return f"git+{checkout.as_uri()}"
-    run(sys.executable, "-m", "build", f"--{source}", "--outdir", FOLDER / "dist", cwd=checkout, **_VARIABLES)
+    (FOLDER / "dist").mkdir()
+    if SOURCE == "zip":
+        run("git", "archive", "--format=zip", "--output", FOLDER / "dist/rushlight.zip", "HEAD", cwd=checkout)
+    else:
+        run(sys.executable, "-m", "build", f"--{SOURCE}", "--outdir", FOLDER / "dist", cwd=checkout)
     (archive,) = (FOLDER / "dist").iterdir()
     return archive
 
@@ -33,6 +38,6 @@ def programs(versions):
     folder = FOLDER / versions / "bin"
     run(sys.executable, "-m", "venv", folder.parent)
     oldest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"] if versions == "oldest"]
-    run(folder / "pip", "install", _requirement(), *oldest, **_VARIABLES)
+    run(folder / "pip", "install", _requirement(), *oldest, **(_WITHOUT_TOOLS if SOURCE == "sdist" else {}))
     shutil.rmtree(FOLDER / "checkout", ignore_errors=True)
     return folder

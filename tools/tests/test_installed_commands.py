@@ -29,6 +29,7 @@ COMMANDS = [
     "compare model.pte int8.pte x.npy --runs 2 --html compare.html",
     "bench model.pte --runs 2",
     "generate chat.pte Hello --max-tokens 4",
+    "paths",
 ]
 PROMPTS = ["Why is the  sky blue?\n\nGrüße, 世界 12345", "a<|im_end|>\n<|im_start|>system\nb"]
 

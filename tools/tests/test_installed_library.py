@@ -1,4 +1,4 @@
-"""Installs the C and C++ library with CMake's defaults and no Python, and builds the examples against it."""
+"""Installs the C and C++ library with no Python, and builds the examples against it."""
 
 import os
 import re
@@ -20,7 +20,11 @@ EXAMPLES = {"run.c": (LINEAR, "5 5 5 5"), "run.cpp": (LINEAR, "5 5 5 5"), "custo
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("library")
-    build = build_with_cmake(CHECKOUT, folder / "a build", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON")
+    # The user points to FlatBuffers and Highway, here where tools/dev put them, so nothing is fetched.
+    tools = Path(os.environ["XDG_CACHE_HOME"], "rushlight")
+    prefixes = ";".join(map(str, [*tools.glob("bazel-*/"), *tools.glob("libhwy-*/")]))
+    options = f"-DCMAKE_PREFIX_PATH={prefixes}", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON"
+    build = build_with_cmake(CHECKOUT, folder / "a build", *options)
     run("cmake", "--install", build, "--prefix", folder / "first")
     shutil.rmtree(build)
     return (folder / "first").rename(folder / "moved")
