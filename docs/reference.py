@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 MODULES = [
@@ -22,26 +22,37 @@ MODULES = [
     "rushlight.sdk.inspector",
     "rushlight.sdk.size",
     "rushlight.sdk.etdump.serialize",
+    "rushlight.sdk.etdump.schema",
 ]
 # Users get these from functions, and never construct them.
-_RESULTS = {"Generation", "Graph", "LanguageModel", "Module", "Program"}
+RESULTS = {"Generation", "Graph", "LanguageModel", "Module", "Program"}
 _NOTICE = "<!-- docs/reference.py writes this page. -->"
 
 
+def public_names(module: ModuleType) -> list[str]:
+    # That one is left out of `__all__`, since it needs torch.
+    return [*module.__all__, *["export"] * (module.__name__ == "rushlight.text")]
+
+
+def signature(function: Any) -> str:
+    parameters = inspect.signature(function).parameters.values()
+    public = [p.replace(annotation=p.empty) for p in parameters if p.name != "self" and not p.name.startswith("_")]
+    return str(inspect.Signature(public))
+
+
 def _call(name: str, value: Any) -> str:
-    is_callable = callable(value) and value.__name__ not in _RESULTS
+    is_callable = callable(value) and value.__name__ not in RESULTS
     if not is_callable or (inspect.isclass(value) and issubclass(value, BaseException | enum.Enum)):
         return name
-    parameters = inspect.signature(value).parameters.values()
-    public = [p.replace(annotation=p.empty) for p in parameters if p.name != "self" and not p.name.startswith("_")]
-    return f"{name}{inspect.Signature(public)}"
+    return name + signature(value)
 
 
 def _text(value: Any) -> str:
     """A dataclass with no docstring is given its signature as one."""
     text = inspect.cleandoc(value.__doc__ or "")
     text = "" if text.startswith(f"{getattr(value, '__name__', '')}(") else text
-    return re.sub(r"^    (\w+):", r"- `\1`:", text.replace("Args:\n", ""), flags=re.MULTILINE)
+    items = text.replace("Args:\n", "").replace("\n        ", "\n  ")
+    return re.sub(r"^    (\w+):", r"- `\1`:", items, flags=re.MULTILINE)
 
 
 def _members(cls: type) -> Iterator[str]:
@@ -57,7 +68,7 @@ def python_page() -> str:
     parts, seen = ["# Python API", _NOTICE], set()
     for module in map(importlib.import_module, MODULES):
         parts += [f"## `{module.__name__}`", _text(module)]
-        for name in sorted([*module.__all__, *["export"] * (module.__name__ == "rushlight.text")], key=str.lower):
+        for name in sorted(public_names(module), key=str.lower):
             value = getattr(module, name)
             if id(value) not in seen and callable(value):
                 seen.add(id(value))

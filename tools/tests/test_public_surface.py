@@ -9,30 +9,8 @@ from pathlib import Path
 
 import typer
 
+from rushlight.docs.reference import MODULES, RESULTS, public_names, signature
 from rushlight.sdk.cli.app import app
-
-MODULES = [
-    "rushlight",
-    "rushlight.exir",
-    "rushlight.exir.backends.partition",
-    "rushlight.exir.backends.xnnpack",
-    "rushlight.runtime",
-    "rushlight.runtime.ops",
-    "rushlight.sdk.bundled",
-    "rushlight.sdk.etdump.schema",
-    "rushlight.sdk.etdump.serialize",
-    "rushlight.sdk.inspector",
-    "rushlight.sdk.size",
-    "rushlight.text",
-]
-# Users get these from functions, and never construct them.
-RESULTS = {"Generation", "Graph", "LanguageModel", "Module", "Program"}
-
-
-def signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    public = [p.replace(annotation=p.empty) for p in parameters if p.name != "self" and not p.name.startswith("_")]
-    return str(inspect.Signature(public))
 
 
 def class_lines(name, cls):
@@ -52,8 +30,8 @@ def class_lines(name, cls):
 
 def python_lines():
     seen = {}
-    for module in map(importlib.import_module, MODULES):
-        for item in sorted(module.__all__ + ["export"] * (module.__name__ == "rushlight.text")):
+    for module in map(importlib.import_module, sorted(MODULES)):
+        for item in sorted(public_names(module)):
             name, value = f"{module.__name__}.{item}", getattr(module, item)
             if seen.setdefault(id(value), name) != name:
                 yield f"{name} is {seen[id(value)]}"
