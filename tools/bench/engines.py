@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from .checkout import Checkout
 from .measure import Arrays
 from .models import Example
 
@@ -13,16 +15,21 @@ Loader = Callable[[Path], Runner]
 
 @dataclass(frozen=True)
 class Engine:
-    file_name: str
+    # The distribution on PyPI that writes the file.
+    maker: str
+    # In a model's part of the cache. It is alone in its folder, but for weights that its format keeps beside it.
+    file: str
     export: Callable[[Example, Path], None]
     # Takes the thread count and imports the engine, so that neither is counted as the model's time or memory.
     start: Callable[[int], Loader]
+    # Takes the place of this checkout, to export and to run.
+    checkout: Checkout | None = None
 
 
-def _export_rushlight(example: Example, path: Path) -> None:
+def export_rushlight(example: Example, path: Path, **options: Any) -> None:
     import rushlight
 
-    rushlight.export(*example).save(path)
+    rushlight.export(*example, **options).save(path)
 
 
 def _start_rushlight(threads: int) -> Loader:
@@ -106,11 +113,11 @@ def start_openvino(threads: int, precision: str = "f32") -> Loader:
     return load
 
 
-# Each peer is named after its distribution on PyPI.
 OURS = "rushlight"
 ENGINES = {
-    OURS: Engine("model.pte", _export_rushlight, _start_rushlight),
-    "executorch": Engine("model.pte", _export_executorch, _start_executorch),
-    "onnxruntime": Engine("model.onnx", _export_onnx, _start_onnxruntime),
-    "openvino": Engine("model.xml", _export_openvino, start_openvino),
+    OURS: Engine(OURS, "rushlight/model.pte", export_rushlight, _start_rushlight),
+    "executorch": Engine("executorch", "executorch/model.pte", _export_executorch, _start_executorch),
+    "onnxruntime": Engine("onnxruntime", "onnxruntime/model.onnx", _export_onnx, _start_onnxruntime),
+    "openvino": Engine("openvino", "openvino/model.xml", _export_openvino, start_openvino),
 }
+TITLES = {OURS: OURS, "executorch": "ExecuTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}

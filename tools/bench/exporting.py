@@ -1,18 +1,19 @@
 """Races `rushlight.export`, verification included, against ExecuTorch's export with XNNPACK, in processor time."""
 
-import argparse
+import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from .engines import ENGINES, OURS
 from .machine import describe
 from .models import MODELS
-from .publish import add_publish_option, publish_table
-from .race import in_new_process
-from .report import table
+from .options import Parser
+from .publish import print_and_publish, table
+from .rounds import speed, take_rounds
+from .worker import in_new_process
 
-_PAGE = Path("docs/export.md")
 _DEFAULT_MODELS = ["resnet50", "minilm", "vit-base"]
 _THEIRS = "executorch"
 
@@ -30,17 +31,20 @@ def _seconds(engine: str, model_name: str) -> float:
         return time.process_time() - start
 
 
+def _play_round(model: str) -> dict[str, float]:
+    return {engine: in_new_process(_seconds, engine, model) for engine in (OURS, _THEIRS)}
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser("tools/dev bench exporting", description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=_DEFAULT_MODELS, help="(default: %(default)s)")
-    add_publish_option(parser, _PAGE)
-    options = parser.parse_args()
+    parser = Parser("exporting", __doc__, Path("docs/export.md"))
+    parser.add_models(MODELS, _DEFAULT_MODELS)
+    options = parser.parse()
     rows = []
     for model in options.models:
-        ours, theirs = (in_new_process(_seconds, engine, model) for engine in (OURS, _THEIRS))
-        rows.append([model, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"])
-    figures = table(["Model", "rushlight, s", "ExecuTorch, s", "Ratio"], rows, labels=1)
-    publish_table(f"{describe([_THEIRS], {})}\n\n{figures}", options.publish)
+        ours, theirs = take_rounds(partial(_play_round, model), [(OURS, _THEIRS)], options.limits).values()
+        rows.append([model, f"{statistics.geometric_mean(ours):.1f}", speed(ours, theirs)])
+    figures = table(["Model", "Time, s", "Speed over ExecuTorch's"], rows, labels=1)
+    print_and_publish(options.publish, figures, describe([_THEIRS]))
 
 
 if __name__ == "__main__":

@@ -4,26 +4,20 @@ import importlib.metadata
 import os
 import platform
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
-from .engines import OURS
+from .engines import OURS, TITLES
 
 
-def describe_machine() -> str:
+def describe(engines: Iterable[str] = ()) -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"^model name\s*: (.*)", cpuinfo, re.MULTILINE)
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)", cpuinfo, re.MULTILINE))
+    name = fields.get("model name", platform.machine())
+    # A virtual machine's name for its processor may leave out the generation.
+    family = f" (family {fields['cpu family']}, model {fields['model']})" if "cpu family" in fields else ""
     vectors = {"avx512f": "AVX-512", "avx2": "AVX2", "asimd": "NEON"}
     widest = next((label for flag, label in vectors.items() if flag in cpuinfo.split()), "SSE")
-    return f"{name[1] if name else platform.machine()}, {widest}, {len(os.sched_getaffinity(0))} logical cores"
-
-
-def describe(engines: Sequence[str], peaks: Mapping[int, float]) -> str:
-    peers = [f"{engine} {importlib.metadata.version(engine)}" for engine in engines if engine != OURS]
-    rates = [f"{peak / 1e9:.0f} GFLOP/s with threads={threads}" for threads, peak in peaks.items()]
-    lines = [
-        f"- Machine: {describe_machine()}",
-        *([f"- Peak of multiply-adds: {', '.join(rates)}"] if rates else []),
-        f"- Peers: {', '.join(peers) or 'none'}",
-    ]
-    return "\n".join(lines)
+    machine = f"Machine: {name}{family} with {widest}, {len(os.sched_getaffinity(0))} logical cores."
+    peers = [f"{TITLES[engine]} {importlib.metadata.version(engine)}" for engine in engines if engine != OURS]
+    return f"{machine} Peers: {', '.join(peers)}." if peers else machine

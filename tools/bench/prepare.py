@@ -1,52 +1,88 @@
-"""Writes each engine's file for a model, and asks eager PyTorch for the right answer."""
+"""Writes each engine's file for a model, asks eager PyTorch for the right answer, and keeps both in the cache."""
 
+import functools
 import importlib.metadata
+import inspect
+import pickle
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from .engines import ENGINES, OURS
+from ..devkit.host import ROOT, install_once
+from . import models
+from .checkout import source_digest
+from .engines import OURS, Engine
 from .floor import count_flops
 from .measure import Arrays
-from .models import MODELS
+from .worker import in_new_process
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Case:
+class Sample:
     inputs: Arrays
     expected: Arrays
     flops: int
-    # For each engine. A file is alone in its folder, but for weights that its format keeps beside it.
-    files: dict[str, Path]
 
 
-def cached_file(cache: Path, engine: str, export: Callable[[Path], None], suffix: str = "") -> Path:
-    """A peer's file is kept for as long as its release is the same. Ours is exported every time."""
-    name = ENGINES[engine].file_name
-    folder = cache / ((engine if engine == OURS else f"{engine}-{importlib.metadata.version(engine)}") + suffix)
-    if engine == OURS or not folder.exists():
-        draft = folder.with_name(f"{folder.name}-draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        export(draft / name)
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
-    return folder / name
-
-
-def prepare(model_name: str, engines: Sequence[str], cache: Path) -> Case:
+@functools.cache
+def _example(model: str) -> models.Example:
     import torch
 
     torch.manual_seed(0)
-    model, inputs = MODELS[model_name]()
-    model.eval()
-    with torch.no_grad():
-        expected = model(*inputs)
-        flops = count_flops((model, inputs))
+    module, inputs = (models.MODELS | models.MORE_MODELS)[model]()
+    return module.eval(), inputs
 
-    files = {
-        name: cached_file(cache / model_name, name, partial(ENGINES[name].export, (model, inputs))) for name in engines
-    }
-    return Case([x.numpy() for x in inputs], [expected.numpy()], flops, files)
+
+def recipe_of(engine: Engine) -> str:
+    """What was kept for an engine is made again when this changes."""
+    root = engine.checkout.root if engine.checkout else ROOT
+    return source_digest(root) if engine.maker == OURS else importlib.metadata.version(engine.maker)
+
+
+def _fill(folder: Path, recipe: str, write: Callable[[], object]) -> None:
+    def afresh() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        write()
+
+    install_once(folder, "\n".join([recipe, importlib.metadata.version("torch"), inspect.getsource(models)]), afresh)
+
+
+def kept(folder: Path, recipe: str, function: Callable[..., T], *arguments: object) -> T:
+    """What the function gave in a new process, now or at an earlier call with the same recipe."""
+    path = folder / "value.pickle"
+    _fill(folder, recipe, lambda: path.write_bytes(pickle.dumps(in_new_process(function, *arguments))))
+    value: T = pickle.loads(path.read_bytes())
+    return value
+
+
+def take_sample(model: str, inputs: Arrays | None = None) -> Sample:
+    import torch
+
+    module, own_inputs = _example(model)
+    tensors = tuple(map(torch.from_numpy, inputs)) if inputs else own_inputs
+    with torch.no_grad():
+        return Sample([x.numpy() for x in tensors], [module(*tensors).numpy()], count_flops((module, tensors)))
+
+
+def _export(model: str, engine: Engine, path: Path) -> None:
+    if engine.checkout:
+        engine.checkout.use()
+    engine.export(_example(model), path)
+
+
+def _write_files(model: str, engines: list[Engine], folder: Path) -> None:
+    for engine in engines:
+        path = folder / engine.file
+        _fill(path.parent, recipe_of(engine), functools.partial(_export, model, engine, path))
+
+
+def write_files(model: str, engines: Iterable[Engine], folder: Path) -> None:
+    """One process for each checkout, which loads the model only if a file is missing or out of date."""
+    engines = list(engines)
+    for checkout in {engine.checkout for engine in engines}:
+        in_new_process(_write_files, model, [engine for engine in engines if engine.checkout == checkout], folder)

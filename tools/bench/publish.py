@@ -1,16 +1,31 @@
-"""Writes a benchmark's results into its page of the manual, and draws the main one's chart."""
+"""Formats figures as Markdown, and writes them into the manual."""
 
-import argparse
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .engines import OURS
-from .report import Result
-
 _START, _END = "<!-- tools/dev bench --publish writes from here -->", "<!-- to here -->"
-_COLOURS = {OURS: "#d9480f", "executorch": "#ced4da", "onnxruntime": "#868e96", "openvino": "#495057"}
+OUR_COLOUR = "#d9480f"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], *, labels: int) -> str:
+    """The first `labels` columns are set to the left, and the rest to the right."""
+    cells = [[str(cell) for cell in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    rule = ["-" * width if i < labels else "-" * (width - 1) + ":" for i, width in enumerate(widths)]
+    lines = [
+        " | ".join(cell.ljust(widths[i]) if i < labels else cell.rjust(widths[i]) for i, cell in enumerate(row))
+        for row in [cells[0], rule, *cells[1:]]
+    ]
+    return "\n".join(f"| {line} |" for line in lines)
+
+
+def megabytes(count: float) -> str:
+    return f"{count / 1e6:.1f}"
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.{4 if seconds < 1e-4 else 2 if seconds < 0.1 else 0}f}"
 
 
 def with_figures(page: str, figures: str) -> str:
@@ -21,50 +36,22 @@ def with_figures(page: str, figures: str) -> str:
     return f"{before}{start}\n\n{figures}\n\n{end}{after}"
 
 
-def add_publish_option(parser: argparse.ArgumentParser, page: Path) -> None:
-    parser.add_argument("--publish", action="store_const", const=page, help=f"write the table into {page}")
-
-
-def publish_table(figures: str, page: Path | None) -> None:
-    print(figures)
+def publish(page: Path | None, *parts: str) -> None:
     if page is not None:
-        page.write_text(with_figures(page.read_text(), figures))
+        page.write_text(with_figures(page.read_text(), "\n\n".join(parts)))
 
 
-def draw_chart(results: Sequence[Result], path: Path) -> None:
-    """One panel for each model, at the highest thread count."""
-    from matplotlib.figure import Figure
-
-    threads = max(result.threads for result in results)
-    shown = [result for result in results if result.threads == threads]
-    columns = min(3, len(shown))
-    rows = math.ceil(len(shown) / columns)
-    figure = Figure(figsize=(3.4 * columns, 0.4 + 1.5 * rows), layout="constrained")
-    figure.suptitle(f"Latency in ms with threads={threads}; the dashed line is the floor", fontsize="medium")
-    for index, result in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, columns, index)
-        latencies = [figures.latency_seconds * 1e3 for figures in result.figures.values()]
-        bars = axes.barh(list(result.figures), latencies, color=[_COLOURS[engine] for engine in result.figures])
-        axes.bar_label(bars, fmt=lambda value: f"{value:.0f}" if value >= 100 else f"{value:.3g}", padding=3)
-        axes.axvline(result.floor_seconds * 1e3, color="black", linestyle="--", linewidth=0.8)
-        axes.set_title(result.model, loc="left", fontsize="medium", fontweight="bold")
-        axes.set(xticks=[], xlim=(0, 1.3 * max(latencies)))
-        axes.invert_yaxis()
-        axes.tick_params(length=0)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    save_chart(figure, path)
+def print_and_publish(page: Path | None, *parts: str) -> None:
+    print(*parts, sep="\n\n")
+    publish(page, *parts)
 
 
-def save_chart(figure: Any, path: Path) -> None:
+def save_chart(figure: Any, page: Path, description: str) -> str:
+    """Saves it beside the page, and returns the Markdown that shows it."""
     import matplotlib
 
+    path = page.with_suffix(".svg")
     # Text stays text, and the same figures give the same file.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rushlight"}):
         figure.savefig(path, metadata={"Date": None})
-
-
-def publish(results: Sequence[Result], figures: str, page: Path) -> None:
-    chart = page.with_suffix(".svg")
-    text = with_figures(page.read_text(), f"![Each engine's latency on each model]({chart.name})\n\n{figures}")
-    draw_chart(results, chart)
-    page.write_text(text)
+    return f"![{description}]({path.name})"

@@ -1,90 +1,124 @@
-"""Runs the engines in turn, each time in a new process, so that none is slowed by another's threads or memory."""
+"""Times contestants in short turns, so that whatever slows the machine slows them all."""
 
-import argparse
-import multiprocessing
-import os
+import random
 import statistics
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .engines import ENGINES, Loader
-from .measure import median_seconds, peak_bytes, relative_error, reset_peak_bytes
-from .prepare import Case
+from .measure import Arrays, peak_bytes, reset_peak_bytes
+from .rounds import Limits, take_rounds
+from .worker import new_worker
 
 T = TypeVar("T")
-Start = Callable[[int], Loader]
+# Its first stage imports an engine, and is not measured. The second opens a model, and the third runs it.
+Contestant = Callable[[], Callable[[], Callable[[], Arrays]]]
+
+_ROUND_SECONDS = 2.0
+_LEAST_TURNS = 3
+_TURN_SECONDS = 0.03
+# Refilling the processor's caches is a negligible part of a call that is longer than this.
+_LONG_CALL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class Figures:
-    latency_seconds: float
-    # From opening the file to the first output.
+    round_seconds: list[float]
+    # From opening the model to the first output.
     first_result_seconds: float
-    peak_bytes: float
-    # The peak, less what the process held before it opened the file.
-    growth_bytes: float
-    error: float
+    peak_bytes: int
+    # The peak, less what the process held before it opened the model.
+    growth_bytes: int
+    # Of each round's first call and last.
+    outputs: list[Arrays]
+
+    @property
+    def seconds(self) -> float:
+        return statistics.geometric_mean(self.round_seconds)
 
 
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, but got {text!r}")
-    return int(text)
+class _Lane:
+    """A contestant's part of one round. It lives in a worker, as `_Lane.current`."""
+
+    current: "_Lane"
+
+    def __init__(self, contestant: Contestant) -> None:
+        self._load = contestant()
+        self._turns: list[float] = []
+
+    def load(self) -> None:
+        reset_peak_bytes()
+        self._bytes_before = peak_bytes()
+        start = time.perf_counter()
+        self._run = self._load()
+        first = self._run()
+        self._first_result = time.perf_counter() - start
+        self._first = [output.copy() for output in first]
+
+    def _timed_call(self) -> float:
+        start = time.perf_counter()
+        self._last = self._run()
+        return time.perf_counter() - start
+
+    def turn(self) -> None:
+        warm_up, times = self._timed_call(), []
+        deadline = time.perf_counter() + _TURN_SECONDS
+        while warm_up < _LONG_CALL_SECONDS and time.perf_counter() < deadline:
+            times.append(self._timed_call())
+        self._turns.append(statistics.median(times or [warm_up]))
+
+    def figures(self) -> Figures:
+        peak, seconds = peak_bytes(), statistics.geometric_mean(self._turns)
+        return Figures([seconds], self._first_result, peak, peak - self._bytes_before, [self._first, self._last])
 
 
-def _send_output_to(path: str) -> None:
-    log = os.open(path, os.O_WRONLY)
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(log, stream.fileno())
+def _enter(contestant: Contestant) -> None:
+    _Lane.current = _Lane(contestant)
 
 
-def in_new_process(function: Callable[..., T], *arguments: object) -> T:
-    """The engines print a great deal, from C++ too, so that is shown only when the call fails."""
-    spawn = multiprocessing.get_context("spawn")
-    with tempfile.NamedTemporaryFile("r") as log, ProcessPoolExecutor(1, spawn, _send_output_to, (log.name,)) as pool:
-        call = pool.submit(function, *arguments)
-        if call.exception():
-            print(log.read(), file=sys.stderr)
-        return call.result()
+def _in_lane(method: Callable[[_Lane], T]) -> T:
+    return method(_Lane.current)
 
 
-def _turn(engine: str, start_engine: Start, case: Case, threads: int) -> Figures:
-    load = start_engine(threads)
-    reset_peak_bytes()
-    bytes_before = peak_bytes()
-    start = time.perf_counter()
-    run = load(case.files[engine])
-    first = run(case.inputs)
-    first_result = time.perf_counter() - start
-    latency = median_seconds(lambda: run(case.inputs))
-    peak = peak_bytes()
-    error = max(relative_error(outputs, case.expected) for outputs in (first, run(case.inputs)))
-    return Figures(latency, first_result, peak, peak - bytes_before, error)
+def _play_round(contestants: Mapping[str, Contestant]) -> dict[str, Figures]:
+    """In new processes, since where its memory happens to lie can slow a process for life."""
+    with ThreadPoolExecutor(len(contestants)) as threads, ExitStack() as stack:
+        workers = {name: stack.enter_context(new_worker()) for name in contestants}
+        list(threads.map(lambda name: workers[name].call(_enter, contestants[name]), contestants))
+
+        def in_turn(method: Callable[[_Lane], None]) -> None:
+            for worker in random.sample(list(workers.values()), len(workers)):
+                worker.call(_in_lane, method)
+
+        in_turn(_Lane.load)
+        deadline, turns = time.monotonic() + _ROUND_SECONDS, 0
+        while turns < _LEAST_TURNS or time.monotonic() < deadline:
+            in_turn(_Lane.turn)
+            turns += 1
+        return {name: worker.call(_in_lane, _Lane.figures) for name, worker in workers.items()}
 
 
 def summarize(rounds: list[Figures]) -> Figures:
-    """Median times, and the worst memory and error."""
+    """The median time to the first result, and the most memory."""
     return Figures(
-        statistics.median(r.latency_seconds for r in rounds),
-        statistics.median(r.first_result_seconds for r in rounds),
-        max(r.peak_bytes for r in rounds),
-        max(r.growth_bytes for r in rounds),
-        max(r.error for r in rounds),
+        [seconds for each in rounds for seconds in each.round_seconds],
+        statistics.median(each.first_result_seconds for each in rounds),
+        max(each.peak_bytes for each in rounds),
+        max(each.growth_bytes for each in rounds),
+        [outputs for each in rounds for outputs in each.outputs],
     )
 
 
-def race(case: Case, threads: int, rounds: int, starts: Mapping[str, Start] | None = None) -> dict[str, Figures]:
-    """`starts` stands in for the engines' own."""
-    starts = starts or {name: engine.start for name, engine in ENGINES.items()}
-    turns: dict[str, list[Figures]] = {engine: [] for engine in case.files}
-    order = list(turns)
-    for _ in range(rounds):
-        for engine in order:
-            turns[engine].append(in_new_process(_turn, engine, starts[engine], case, threads))
-        order = [*order[1:], order[0]]
-    return {engine: summarize(figures) for engine, figures in turns.items()}
+def race(contestants: Mapping[str, Contestant], pairs: Iterable[tuple[str, str]], limits: Limits) -> dict[str, Figures]:
+    """`pairs` names those whose ratio of speeds is wanted."""
+    rounds = []
+
+    def play() -> dict[str, float]:
+        rounds.append(_play_round(contestants))
+        return {name: figures.seconds for name, figures in rounds[-1].items()}
+
+    take_rounds(play, pairs, limits)
+    return {name: summarize([each[name] for each in rounds]) for name in contestants}

@@ -1,20 +1,21 @@
 """Races a step of AdamW against eager PyTorch."""
 
-import argparse
-import statistics
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import rushlight
 
-from .machine import describe_machine
-from .measure import median_seconds, peak_bytes
-from .publish import add_publish_option, publish_table
-from .race import in_new_process, positive
-from .report import table
+from .machine import describe
+from .measure import Arrays
+from .options import Parser
+from .publish import megabytes, milliseconds, print_and_publish, table
+from .race import race
+from .rounds import speed
+from .worker import in_new_process
 
 _MODELS = ["simple-train", "mlp", "cnn", "resnet", "mobilenet", "transformer"]
 
@@ -53,32 +54,37 @@ def _eager_step(name: str, threads: int) -> Callable[[], float]:
     return step
 
 
-def _measure(make_step: Callable[..., Callable[[], float]], *arguments: object) -> tuple[float, float, float]:
-    """The tenth step's loss, a step's milliseconds, and the process's peak in megabytes."""
+def _contestant(
+    make_step: Callable[..., Callable[[], float]], *arguments: object
+) -> Callable[[], Callable[[], Arrays]]:
+    """The race's first call is the tenth step, so its loss shows whether both learn alike."""
     step = make_step(*arguments)
-    loss = [step() for _ in range(10)][-1]
-    return loss, median_seconds(step) * 1e3, peak_bytes() / 1e6
+    for _ in range(9):
+        step()
+    return lambda: lambda: [np.float64(step())]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("tools/dev bench training", description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=_MODELS, default=_MODELS, help="(default: all)")
-    parser.add_argument("--rounds", type=positive, default=3, help="turns that each engine takes (default: 3)")
-    add_publish_option(parser, Path("docs/training.md"))
-    options = parser.parse_args()
+    parser = Parser("training", __doc__, Path("docs/training.md"))
+    parser.add_models(_MODELS)
+    parser.add_threads()
+    options = parser.parse()
     rows = []
     for name in options.models:
         with tempfile.TemporaryDirectory() as folder:
             in_new_process(_export, name, Path(folder))
-            for threads in (1, 2):
-                engines = [(_our_step, Path(folder), threads), (_eager_step, name, threads)]
-                rounds = [[in_new_process(_measure, *engine) for engine in engines] for _ in range(options.rounds)]
-                ours, eager = ([*map(statistics.median, zip(*runs, strict=True))] for runs in zip(*rounds, strict=True))
-                np.testing.assert_allclose(ours[0], eager[0], atol=1e-3, err_msg=f"{name} learns otherwise")
-                times = f"{ours[1]:.3g}", f"{eager[1]:.3g}", f"{eager[1] / ours[1]:.2f}×"
-                rows.append([name, threads, *times, f"{ours[2]:.0f}", f"{eager[2]:.0f}"])
-    header = ["Model", "Threads", "rushlight, ms", "PyTorch, ms", "Speed", "rushlight, MB", "PyTorch, MB"]
-    publish_table(f"- Machine: {describe_machine()}\n\n{table(header, rows, labels=2)}", options.publish)
+            for threads in options.threads:
+                contestants = {
+                    "ours": partial(_contestant, _our_step, Path(folder), threads),
+                    "eager": partial(_contestant, _eager_step, name, threads),
+                }
+                ours, eager = race(contestants, [("ours", "eager")], options.limits).values()
+                np.testing.assert_allclose(ours.outputs[0], eager.outputs[0], atol=1e-3, err_msg=f"{name}'s loss")
+                ratio = speed(ours.round_seconds, eager.round_seconds)
+                memory = f"{megabytes(ours.peak_bytes)} ({megabytes(eager.peak_bytes)})"
+                rows.append([name, threads, milliseconds(ours.seconds), ratio, memory])
+    header = ["Model", "Threads", "Step, ms", "Speed over PyTorch's", "Peak, MB (PyTorch's)"]
+    print_and_publish(options.publish, table(header, rows, labels=2), describe())
 
 
 if __name__ == "__main__":

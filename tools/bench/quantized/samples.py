@@ -5,11 +5,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import Any
 
 import numpy as np
 
 from ..measure import Arrays
+from ..models import SENTENCE_ENCODERS
 
+# These are calibrated, and judged on photographs.
+CLASSIFIERS = ["resnet50"]
 SENTENCES = 200
 SENTENCE_TOKENS = 128
 # No photograph serves both to calibrate and to judge.
@@ -48,12 +52,24 @@ def crops(photographs: Sequence[tuple[str, str]]) -> list[Arrays]:
     return samples
 
 
-def cosine(inputs: Arrays, actual: Arrays, expected: Arrays) -> float:
-    """Of the outputs, or for a sentence of their means over its tokens."""
-    a, e = (
-        outputs[0][inputs[1] == 1].mean(0) if len(inputs) == 2 else outputs[0].ravel() for outputs in (actual, expected)
-    )
-    return float(a @ e / np.linalg.norm(a) / np.linalg.norm(e))
+def calibration() -> list[Arrays]:
+    return crops(CALIBRATION_PHOTOGRAPHS)
+
+
+def real_inputs(model: str) -> list[Arrays]:
+    if model in SENTENCE_ENCODERS:
+        return sentences(SENTENCE_ENCODERS[model])
+    return crops(TEST_PHOTOGRAPHS) if model in CLASSIFIERS else []
+
+
+def embedding(inputs: Arrays, outputs: Arrays) -> Any:
+    """The output as a new vector, or for a sentence its mean over the tokens."""
+    return outputs[0][inputs[1] == 1].mean(0) if len(inputs) == 2 else outputs[0].flatten()
+
+
+def mean_cosine(actual: Arrays, expected: Arrays) -> float:
+    pairs = zip(actual, expected, strict=True)
+    return float(np.mean([a @ e / np.linalg.norm(a) / np.linalg.norm(e) for a, e in pairs]))
 
 
 def _folder_of(package: str) -> Path:

@@ -1,38 +1,23 @@
 """How each engine quantizes a model. The files run as the float ones do."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..engines import ENGINES, OURS, Loader, start_openvino
-from ..measure import Arrays
-from ..models import Example
+from ..engines import ENGINES, OURS, Engine, export_rushlight, start_openvino
+from ..models import SENTENCE_ENCODERS, Example
+from . import samples
 
-# Takes an example, a path and `calibration`. A peer quantizes statically if there is any, and otherwise dynamically.
-Export = Callable[..., None]
-
-
-@dataclass(frozen=True)
-class Variant:
-    engine: str
-    export: Export
-    start: Callable[[int], Loader]
-    file_suffix: str = ""  # Float32 files are those of the other benchmark.
+FLOAT32 = f"{OURS} float32"
 
 
-def _as_float(engine: str, example: Example, path: Path, calibration: list[Arrays]) -> None:
-    ENGINES[engine].export(example, path)
+def _export_rushlight(example: Example, path: Path, mode: str) -> None:
+    export_rushlight(example, path, quantize=mode, calibration=samples.calibration() if mode == "int8-static" else None)
 
 
-def _export_rushlight(mode: str, example: Example, path: Path, calibration: list[Arrays]) -> None:
-    import rushlight
-
-    rushlight.export(*example, quantize=mode, calibration=calibration if mode == "int8-static" else None).save(path)
-
-
-def _export_onnx(example: Example, path: Path, calibration: list[Arrays]) -> None:
+def _export_onnx(example: Example, path: Path, is_static: bool) -> None:
     import onnx
     from onnxruntime import quantization
 
@@ -40,11 +25,11 @@ def _export_onnx(example: Example, path: Path, calibration: list[Arrays]) -> Non
     model = onnx.load(path)
     # The exporter's notes on shapes stop being true when the quantizer transposes a weight.
     del model.graph.value_info[:]
-    if not calibration:
+    if not is_static:
         quantization.quantize_dynamic(model, path, per_channel=True)
         return
     names = [value.name for value in model.graph.input]
-    feeds = (dict(zip(names, sample, strict=True)) for sample in calibration)
+    feeds = (dict(zip(names, sample, strict=True)) for sample in samples.calibration())
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         def get_next(self) -> Any:
@@ -54,7 +39,7 @@ def _export_onnx(example: Example, path: Path, calibration: list[Arrays]) -> Non
     quantization.quantize_static(model, path, Reader(), per_channel=True, activation_type=quantization.QuantType.QUInt8)
 
 
-def _export_executorch(example: Example, path: Path, calibration: list[Arrays]) -> None:
+def _export_executorch(example: Example, path: Path, is_static: bool) -> None:
     import torch
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
@@ -62,28 +47,30 @@ def _export_executorch(example: Example, path: Path, calibration: list[Arrays]) 
     class Quantizer(xnnpack.XNNPACKQuantizer):  # type: ignore[misc]
         def transform_for_annotation(self, model: Any) -> Any:
             # This step makes floats of the numbers in index arithmetic too, and only the static mode needs it.
-            return super().transform_for_annotation(model) if calibration else model
+            return super().transform_for_annotation(model) if is_static else model
 
-    config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=not calibration)
+    config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=not is_static)
     observed = prepare_pt2e(torch.export.export(*example).module(), Quantizer().set_global(config))
-    for sample in calibration or [list(example[1])]:
+    for sample in samples.calibration() if is_static else [list(example[1])]:
         observed(*map(torch.as_tensor, sample))
     ENGINES["executorch"].export((convert_pt2e(observed), example[1]), path)
 
 
-def _variant(engine: str, export: Export, file_suffix: str = "") -> Variant:
-    return Variant(engine, export, ENGINES[engine].start, file_suffix)
+def variants(model: str) -> dict[str, Engine]:
+    """Those that suit the model, each named by its engine and its mode. Our float32 is first."""
+    found = {FLOAT32: ENGINES[OURS]}
 
+    def add(maker: str, mode: str, export: Callable[[Example, Path], None]) -> None:
+        file = ENGINES[maker].file.replace("/", f"-{mode}/")
+        found[f"{maker} {mode}"] = replace(ENGINES[maker], file=file, export=export)
 
-BASELINE = f"{OURS} float32"
-BFLOAT16 = "openvino bfloat16"
-VARIANTS = {
-    **{f"{engine} float32": _variant(engine, partial(_as_float, engine)) for engine in ENGINES},
-    **{
-        f"{OURS} {mode}": _variant(OURS, partial(_export_rushlight, mode), f"-{mode}")
-        for mode in ["int16", "int8", "int8-static", "int4"]
-    },
-    "onnxruntime int8": _variant("onnxruntime", _export_onnx, "-int8"),
-    "executorch int8": _variant("executorch", _export_executorch, "-int8"),
-    BFLOAT16: Variant("openvino", partial(_as_float, "openvino"), partial(start_openvino, precision="bf16")),
-}
+    is_static = model in samples.CLASSIFIERS
+    narrow = ["int8-static"] if is_static else ["int8", "int4"] if model in SENTENCE_ENCODERS else []
+    for mode in ["int16", *narrow]:
+        add(OURS, mode, partial(_export_rushlight, mode=mode))
+    if narrow:
+        add("onnxruntime", "int8", partial(_export_onnx, is_static=is_static))
+        add("executorch", "int8", partial(_export_executorch, is_static=is_static))
+    if {"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()):
+        found["openvino bfloat16"] = replace(ENGINES["openvino"], start=partial(start_openvino, precision="bf16"))
+    return found

@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from rushlight.tools.bench.floor import count_flops
+from rushlight.tools.bench.inference import Result
 from rushlight.tools.bench.measure import peak_bytes, relative_error, reset_peak_bytes
 from rushlight.tools.bench.publish import with_figures
 from rushlight.tools.bench.race import Figures, summarize
-from rushlight.tools.bench.report import Result, report
+from rushlight.tools.bench.report import manual_table, readme_table, report, wrong_outputs
 
 EXPECTED = np.array([1.0, -4.0])
 
@@ -31,31 +32,46 @@ def test_the_peak_remembers_freed_memory_until_it_is_reset():
     assert peak_bytes() - before < 10e6
 
 
-def test_one_wrong_round_is_not_averaged_away():
-    rounds = [Figures(1, 9, 5, 2, 0), Figures(2, 8, 7, 3, 0.5), Figures(30, 1, 6, 1, 0)]
-    assert summarize(rounds) == Figures(2, 8, 7, 3, 0.5)
+def test_rounds_give_the_median_first_result_the_most_memory_and_every_output():
+    rounds = [Figures([1], 9, 5, 2, ["a"]), Figures([2], 8, 7, 3, ["b"]), Figures([32], 1, 6, 1, ["c"])]
+    assert summarize(rounds) == Figures([1, 2, 32], 8, 7, 3, ["a", "b", "c"])
+    assert summarize(rounds).seconds == pytest.approx(4)
 
 
-def rows_of(*results):
-    return [[cell.strip() for cell in line.strip("|").split("|")] for line in report(results).splitlines()]
+def rows_of(text):
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in text.splitlines()]
 
 
-def result(model, error=0.0, **latencies):
-    figures = {engine: Figures(seconds, 0.5, 90e6, 30e6, error) for engine, seconds in latencies.items()}
-    return Result(model, 2, figures, 0.5, dict.fromkeys(latencies, 10_000_000), planned_bytes=3_000_000)
+def result(model, error=0.0, **rounds):
+    figures = {name: Figures(each, each[0] + 1, 90e6, 30e6 * each[0], []) for name, each in rounds.items()}
+    return Result(model, 2, 1, figures, dict.fromkeys(rounds, error), dict.fromkeys(rounds, 10_000_000))
 
 
-def test_report_gives_geometric_means_and_the_memory_budget():
-    rows = rows_of(
-        result("a", rushlight=1, x=2, y=4), result("b", rushlight=2, x=16, y=1), result("mlp", rushlight=1, x=9, y=9)
-    )
-    assert ["b", "2", "8.00×", "0.50×", "0.50×", "0.38×"] in rows
-    assert ["geometric mean", "2", "4.00×", "1.41×", "1.00×", "0.68×"] in rows
+RESULTS = [
+    result("a", rushlight=[1, 2], executorch=[2, 4], openvino=[4, 8], baseline=[1, 2]),
+    result("b", rushlight=[2, 2], executorch=[16, 16], openvino=[1, 1], baseline=[0.5, 0.5]),
+    result("mlp", rushlight=[1, 1], executorch=[9, 9], openvino=[10, 10.5], baseline=[1, 1]),
+]
+
+
+def test_the_report_gives_means_the_baseline_and_the_targets():
+    rows = rows_of(report(RESULTS, {2: 2}, dict.fromkeys(["a", "b", "mlp"], 3_000_000)).replace("× ±0.0%", ""))
+    assert ["b", "2", "2", "8.00", "0.50", "0.25", "0.50", "0.38"] in rows
+    assert ["geometric mean", "2", "", "4.00", "1.41", "0.50", "1.00", "0.66"] in rows
     assert ["a", "2", "10.0", "3.0", "38.0", "30.0"] in rows
 
 
-def test_report_marks_a_wrong_output():
-    assert rows_of(result("a", error=2e-4, x=1))[-1][-1] == "2.0e-04 WRONG"
+def test_the_manual_has_the_peers_alone_and_marks_what_is_not_known():
+    assert rows_of(manual_table(RESULTS))[-2:] == [
+        ["b", "2", "2000", "8.00×", "0.50×", "3000 (2000)", "60.0 (30.0)"],
+        ["mlp", "2", "1000", "9.00×", "10.25× ±36.3%", "2000 (10000)", "30.0 (270.0)"],
+    ]
+    assert rows_of(readme_table(RESULTS))[-1] == ["2", "4.00×", "1.41×", "1.00×"]
+
+
+def test_a_wrong_output_is_named():
+    assert wrong_outputs(RESULTS) == ""
+    assert "x differs from eager PyTorch on a by 2.0e-04" in wrong_outputs([result("a", error=2e-4, x=[1])])
 
 
 @pytest.mark.parametrize(

@@ -1,32 +1,18 @@
 """Races rushlight against llama.cpp on SmolLM2-135M, and measures the perplexity of the quantized files."""
 
-import argparse
 import statistics
 import sys
 from pathlib import Path
 
-from ..machine import describe_machine
-from ..publish import add_publish_option, publish_table
-from ..race import in_new_process, positive
-from ..report import megabytes, table
+from ..machine import describe
+from ..options import Parser
+from ..publish import megabytes, print_and_publish, table
+from ..rounds import Limits, speed, take_rounds
+from ..worker import in_new_process
 from . import llama_cpp, ours, workload
-from .workload import Speed
 
-_PAGE = Path("docs/text.md")
 _PROMPTS = 4
-
-
-def _parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("tools/dev bench text", description=__doc__)
-    parser.add_argument(
-        "--llama-cpp", type=Path, metavar="DIR", help="a folder of its programs (default: conda-forge's)"
-    )
-    parser.add_argument("--threads", type=positive, default=2, help="(default: 2)")
-    parser.add_argument("--rounds", type=positive, default=3, help="turns that each file takes (default: 3)")
-    parser.add_argument("--speed-only", action="store_true", help="skip perplexity, which takes most of the time")
-    add_publish_option(parser, _PAGE)
-    parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
-    return parser.parse_args()
+_PHASES = "prefill", "decode"
 
 
 def _write_files(peer: llama_cpp.LlamaCpp, folder: Path) -> dict[str, Path]:
@@ -44,25 +30,40 @@ def _write_files(peer: llama_cpp.LlamaCpp, folder: Path) -> dict[str, Path]:
     return files
 
 
-def _median(speeds: list[Speed]) -> Speed:
-    return Speed(statistics.median(s.prefill for s in speeds), statistics.median(s.decode for s in speeds))
+def _race(
+    peer: llama_cpp.LlamaCpp, files: dict[str, Path], prompts: list[list[int]], threads: int, limits: Limits
+) -> tuple[dict[str, list[float]], dict[str, int]]:
+    """Each round's seconds for a token, by file and phase, and our peaks. llama-bench can't take shorter turns."""
+    peaks = {}
+
+    def play() -> dict[str, float]:
+        speeds = {}
+        for mode, type_ in llama_cpp.TYPES.items():
+            speeds[mode], peaks[mode] = in_new_process(ours.speed_and_peak, files[mode], threads, prompts)
+            speeds[type_] = peer.speed(files[type_], threads)
+        return {f"{name} {phase}": 1 / getattr(speeds[name], phase) for name in speeds for phase in _PHASES}
+
+    pairs = [(f"{mode} {phase}", f"{type_} {phase}") for mode, type_ in llama_cpp.TYPES.items() for phase in _PHASES]
+    return take_rounds(play, pairs, limits), peaks
 
 
 def main() -> None:
-    options = _parse_options()
+    parser = Parser("text", __doc__, Path("docs/text.md"))
+    parser.add_threads([2])
+    parser.add_argument(
+        "--llama-cpp", type=Path, metavar="DIR", help="a folder of its programs (default: conda-forge's)"
+    )
+    parser.add_argument("--speed-only", action="store_true", help="skip perplexity, which takes most of the time")
+    options = parser.parse()
+    if len(options.threads) > 1:
+        parser.error("expected one count of threads")
+    [threads] = options.threads
     peer = llama_cpp.LlamaCpp(options.llama_cpp)
     files = _write_files(peer, options.cache / "text")
     windows = in_new_process(workload.windows)
 
     print("racing", file=sys.stderr)
-    turns: dict[str, list[Speed]] = {name: [] for name in files}
-    peaks = {}
-    for _ in range(options.rounds):
-        for mode, type_ in llama_cpp.TYPES.items():
-            speed, peaks[mode] = in_new_process(ours.speed_and_peak, files[mode], options.threads, windows[:_PROMPTS])
-            turns[mode].append(speed)
-            turns[type_].append(peer.speed(files[type_], options.threads))
-    speeds = {name: _median(turn) for name, turn in turns.items()}
+    seconds, peaks = _race(peer, files, windows[:_PROMPTS], threads, options.limits)
 
     perplexities = {}
     if not options.speed_only:
@@ -71,25 +72,23 @@ def main() -> None:
         for mode in "int8", "int4":
             perplexities[mode] = in_new_process(ours.perplexity, files[mode], windows) / exact - 1
             type_ = llama_cpp.TYPES[mode]
-            perplexities[type_] = peer.perplexity(files[type_], options.threads) / exact - 1
+            perplexities[type_] = peer.perplexity(files[type_], threads) / exact - 1
 
     def row(name: str) -> list[str]:
-        speed, rival = speeds[name], speeds.get(llama_cpp.TYPES.get(name, ""))
+        rival, size = llama_cpp.TYPES.get(name), files[name].stat().st_size
+        rates = {phase: 1 / statistics.geometric_mean(seconds[f"{name} {phase}"]) for phase in _PHASES}
+        ratios = {p: f" ({speed(seconds[f'{name} {p}'], seconds[f'{rival} {p}'])})" if rival else "" for p in _PHASES}
         return [
             f"{'rushlight' if rival else 'llama.cpp'} {name}",
-            f"{speed.prefill:.0f}" + (f" ({speed.prefill / rival.prefill:.2f}×)" if rival else ""),
-            f"{speed.decode:.0f}" + (f" ({speed.decode / rival.decode:.2f}×)" if rival else ""),
-            f"{speed.decode * files[name].stat().st_size / 1e9:.1f}",
+            *(f"{rates[phase]:.0f}{ratios[phase]}" for phase in _PHASES),
+            f"{rates['decode'] * size / 1e9:.1f}",
             f"{perplexities[name]:+.1%}" if name in perplexities else "",
-            megabytes(files[name].stat().st_size),
+            megabytes(size),
             megabytes(peaks[name]) if rival else "",
         ]
 
     header = ["", "Prefill, tokens/s", "Decode, tokens/s", "Decode, GB/s", "Perplexity", "File, MB", "Peak, MB"]
-    text = (
-        f"- Machine: {describe_machine()}; threads={options.threads}\n\n{table(header, [*map(row, files)], labels=1)}"
-    )
-    publish_table(text, options.publish)
+    print_and_publish(options.publish, table(header, [*map(row, files)], labels=1), f"{describe()} Threads: {threads}.")
 
 
 if __name__ == "__main__":
