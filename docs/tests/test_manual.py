@@ -60,7 +60,6 @@ def fragments():
         "tokens": {"x": ids, "mask": ids + 1},
         "ids": ids,
         "position": torch.tensor(3),
-        "batch": torch.export.Dim("batch", max=8),
     }
 
 
@@ -90,7 +89,7 @@ WITH_EXAMPLES = [page for page in sorted(PAGES) if examples(page) and page not i
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_python_examples_run_and_print_what_they_say(page, tmp_path, capsys):
-    scope = {"rushlight": rushlight, **SETTINGS.get(page, dict)()}
+    scope = {"rushlight": rushlight, "torch": torch, **SETTINGS.get(page, dict)()}
     for example in examples(page):
         exec(example, scope)
     promised = re.findall(r"print\(.*\)  # (.*)", "".join(examples(page)))
