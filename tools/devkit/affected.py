@@ -1,15 +1,18 @@
 """Finds the tests that a change can reach, from git's list of changed files and the build graph."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from . import bazel
-from .host import ROOT, output
+from .host import ROOT, output, package_of
+
+Graph = Mapping[str, Collection[str]]
 
 # What these hold reaches every action, without being an input of any target.
 _BUILD_SETTINGS = (
     ".bazelignore",
     ".bazelrc",
+    ".buckconfig",
     "WORKSPACE",
     "third_party/versions.json",
     "tools/devkit/toolchain.py",
@@ -27,25 +30,32 @@ def changed_files(revision: str) -> list[Path]:
     return [Path(name) for name in names.split("\0") if name]
 
 
-def starting_points(files: Iterable[Path], inputs: Collection[str]) -> set[str]:
-    """The target patterns that stand for `files`, given the labels of all files that some target reads."""
-    patterns = set()
+def reached_by(files: Iterable[Path], graph: Graph) -> set[str]:
+    """The targets that read any of `files`, directly or not. `graph` gives the targets and files that each reads."""
+    pending = []
     for file in files:
-        package = bazel.package_of(file)
-        label = f"//{'/'.join(package.parts)}:{file.relative_to(package)}"
         gone = not (ROOT / file).exists()
         if any(file.is_relative_to(path) for path in _BUILD_SETTINGS) or (file.name == "BUCK" and gone):
-            return {"//..."}
+            return set(graph)
         if file.name == "BUCK" or gone:
             # The graph no longer says who read a deleted file, but only its own package could have.
-            patterns.add(f"{label.partition(':')[0]}:*")
-        elif label in inputs:
-            patterns.add(label)
-    return patterns
+            package = package_of(file)
+            pending += [target for target in graph if target.startswith(f"{package}:")]
+        else:
+            pending.append(str(file))
+
+    readers = defaultdict(list)
+    for target, inputs in graph.items():
+        for name in inputs:
+            readers[name].append(target)
+    reached = set()
+    while pending:
+        reached.add(name := pending.pop())
+        pending += readers.pop(name, [])
+    return reached & set(graph)
 
 
-def affected_tests(tests: dict[str, set[str]], revision: str) -> dict[str, set[str]]:
+def affected_tests(tests: dict[str, set[str]], graph: Graph, revision: str) -> dict[str, set[str]]:
     files = changed_files(revision)
-    patterns = starting_points(files, set(bazel.query('kind("source file", //...:*)').splitlines()))
-    reached = set(bazel.query(f"rdeps(//..., {bazel.union(patterns)})").splitlines()) if patterns else set()
+    reached = reached_by(files, graph)
     return {test: labels for test, labels in tests.items() if test in reached or (files and "checkout" in labels)}

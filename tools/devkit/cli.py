@@ -1,6 +1,7 @@
 """The command line of tools/dev."""
 
 import argparse
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -9,13 +10,15 @@ from xml.etree.ElementTree import Element
 
 from . import bazel
 from .affected import affected_tests
+from .build_tool import choose_tool, has_buck2
 from .fuzz import fuzz
-from .host import CACHE, ROOT, DevError, say
+from .host import CACHE, ROOT, DevError, say, write_if_changed
+from .imports import IMPORT_ROOT, write_import_tree
 from .lint import lint
 from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment, conda_packages
 from .results import count, read_report, write_report
-from .selection import Shard, choose
-from .small import SIMD_TARGETS, selection_options
+from .selection import Job, Shard, choose
+from .small import SIMD_TARGETS, selection_settings
 from .testing import run_jobs
 from .toolchain import setup
 from .variants import VARIANTS
@@ -25,8 +28,16 @@ def _parser(command: str) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(f"tools/dev {command}", description=_COMMANDS[command].__doc__, allow_abbrev=False)
 
 
+def _build_extension() -> None:
+    """Builds the extension into the checkout, beside the modules that import it."""
+    extension = choose_tool().build_file("//runtime/bindings/python:_native")
+    write_if_changed(ROOT / "runtime/bindings/python/_native.so", extension.read_bytes())
+    write_import_tree()
+
+
 def _run_python(environment: PythonEnvironment, arguments: Sequence[str], *, cwd: Path | None = None) -> int:
-    variables = bazel.working_tree_environment() | NO_TELEMETRY
+    _build_extension()
+    variables = {**os.environ, **NO_TELEMETRY, "PYTHONPATH": str(IMPORT_ROOT)}
     environment.install()
     return subprocess.run([environment.python, *arguments], env=variables, cwd=cwd).returncode
 
@@ -46,6 +57,7 @@ def _setup(arguments: list[str]) -> int:
 def _demo(arguments: list[str]) -> int:
     """Export a small model, run it without torch, and show the agreement and the speed."""
     _parser("demo").parse_args(arguments)
+    say("building the runtime, then exporting a model; the first time, this takes a few minutes")
     return _run_python(DEV, ["-m", "tools.demo.export"], cwd=ROOT)
 
 
@@ -57,8 +69,16 @@ def _conclude(suites: Sequence[Element], junit: Path | None) -> int:
     return int(tally.failed > 0)
 
 
+def _runnable(jobs: list[Job], labels: dict[str, set[str]]) -> list[Job]:
+    """Leaves out the tests of Buck2 where it is absent, since no registry has it."""
+    left_out = [] if has_buck2() else [job for job in jobs if "buck2" in labels[job.target]]
+    for job in left_out:
+        say(f"leaving out {job}, which needs buck2 on the PATH")
+    return [job for job in jobs if job not in left_out]
+
+
 def _test(arguments: list[str]) -> int:
-    """Build and run tests. Options that are not listed here go to Bazel, written as --name=value."""
+    """Build and run tests. Options that are not listed here go to the build tool, written as --name=value."""
     parser = _parser("test")
     parser.add_argument("targets", nargs="*", help="labels or patterns, such as //runtime/... (default: all)")
     parser.add_argument("--shard", default="1/1", metavar="I/N", help="run only the I-th of N parts, counted from 1")
@@ -68,22 +88,30 @@ def _test(arguments: list[str]) -> int:
     tier.add_argument("--variant", choices=VARIANTS, help="build and run the quick tests in another way")
     parser.add_argument("--junit", metavar="FILE", type=Path, help="write a JUnit report")
     parser.add_argument("--list", action="store_true", help="print the targets and run nothing")
-    options, for_bazel = parser.parse_known_intermixed_args(arguments)
+    parser.add_argument("--test_arg", action="append", default=[], metavar="ARG", help="an argument for each test")
+    parser.add_argument("--test_filter", metavar="NAME", help="run only the gtest cases that match")
+    options, for_tool = parser.parse_known_intermixed_args(arguments)
     shard, patterns = Shard.parse(options.shard), options.targets or ["//..."]
 
-    tests = bazel.find_tests(patterns)
+    scope = f"variant {options.variant}" if options.variant else "slow tier" if options.slow else "quick tier"
+    tool = choose_tool(bazel_only=f"the {scope}" if options.slow or options.variant else None, options=for_tool)
+    tests = tool.find_tests(patterns)
     jobs = choose(tests, slow=options.slow, variant=options.variant, named=patterns)
     if not jobs:
-        scope = f"variant {options.variant}" if options.variant else "slow tier" if options.slow else "quick tier"
         raise DevError(f"no test of the {scope} matches {' '.join(patterns)}")
     if options.affected:
-        tests = affected_tests(tests, options.affected)
-    jobs = shard.of(job for job in jobs if job.target in tests)
+        tests = affected_tests(tests, tool.graph(), options.affected)
+    # Sharding comes first, so that machines with and without Buck2 deal the targets alike.
+    jobs = _runnable(shard.of(job for job in jobs if job.target in tests), tests)
     if options.list:
         for job in jobs:
             print(job)
         return 0
-    suites, status = run_jobs(jobs, tests, for_bazel)
+    if tool is not bazel and any("slow" in tests[job.target] for job in jobs):
+        tool = choose_tool(bazel_only="the slow tests")
+    suites, status = run_jobs(
+        tool, jobs, tests, arguments=options.test_arg, gtest_filter=options.test_filter, options=for_tool
+    )
     return _conclude(suites, options.junit) or status
 
 
@@ -100,7 +128,7 @@ def _regenerate(arguments: list[str]) -> int:
     """Export the test models into a folder."""
     parser = _parser("regenerate")
     parser.add_argument("folder", metavar="DIR", type=Path)
-    return bazel.run("//test_models:regenerate", str(parser.parse_args(arguments).folder.absolute()))
+    return choose_tool().run("//test_models:regenerate", str(parser.parse_args(arguments).folder.absolute()))
 
 
 def _lint(arguments: list[str]) -> int:
@@ -135,7 +163,7 @@ def _bench(arguments: list[str]) -> int:
         # The help should not cost the several gigabytes of the peers' environment.
         setup()
         return subprocess.run([DEV.python, *command], cwd=ROOT).returncode
-    probe = bazel.program("//tools/bench:fma_peak")
+    probe = choose_tool().build_file("//tools/bench:fma_peak")
     return _run_python(PEERS, [*command, f"--probe={probe}"], cwd=ROOT)
 
 
@@ -145,17 +173,17 @@ def _python(arguments: list[str]) -> int:
 
 
 def _build(arguments: list[str]) -> int:
-    """Build targets. Options that are not listed here go to Bazel, written as --name=value."""
+    """Build targets. Options that are not listed here go to the build tool, written as --name=value."""
     parser = _parser("build")
     parser.add_argument("targets", nargs="*", help="labels or patterns (default: all)")
     parser.add_argument(
         "--program", action="append", type=Path, metavar="FILE", help="keep only this file's operators; can be repeated"
     )
     parser.add_argument("--simd", choices=SIMD_TARGETS, help="on x86-64, compile for this instruction set alone")
-    options, for_bazel = parser.parse_known_intermixed_args(arguments)
+    options, for_tool = parser.parse_known_intermixed_args(arguments)
     setup()
-    selection = selection_options(options.program or [], options.simd)
-    return bazel.call("build", *selection, *for_bazel, *(options.targets or ["//..."]))
+    settings = selection_settings(options.program or [], options.simd)
+    return choose_tool(options=for_tool).build(options.targets or ["//..."], settings, for_tool)
 
 
 def _run(arguments: list[str]) -> int:
@@ -164,7 +192,7 @@ def _run(arguments: list[str]) -> int:
     parser.add_argument("target")
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args(arguments)
-    return bazel.run(options.target, *options.arguments)
+    return choose_tool().run(options.target, *options.arguments)
 
 
 def _bazel(arguments: list[str]) -> int:

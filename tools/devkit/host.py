@@ -59,6 +59,11 @@ def write_if_changed(path: Path, content: bytes) -> None:
         draft.replace(path)
 
 
+def package_of(file: Path) -> str:
+    """The package of the nearest BUCK file, such as //runtime/core. `file` is relative to the root."""
+    return "//" + "/".join(next(folder for folder in file.parents if (ROOT / folder / "BUCK").exists()).parts)
+
+
 def _holds_sources(folder: Path) -> bool:
     is_output = folder.parent == ROOT and folder.name in ("buck-out", "build", "dist")
     is_hidden = folder.name.startswith((".", "__")) and folder.name != ".github"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from . import bazel
-from .host import CACHE, ROOT, Argument, DevError, say, source_files
+from .host import CACHE, ROOT, Argument, DevError, package_of, say, source_files
 from .imports import import_paths
 from .packages import DEV, conda_packages
 
@@ -32,7 +32,7 @@ def _mypy(files: Sequence[Path]) -> int:
 
 
 def _clang_tidy(files: Sequence[Path]) -> int:
-    targets = sorted({f"//{'/'.join(bazel.package_of(file).parts)}:all" for file in files})
+    targets = sorted({f"{package_of(file)}:all" for file in files})
     return bazel.call("build", "--keep_going", "--ui_event_filters=-info", "--output_groups=clang_tidy", *targets)
 
 

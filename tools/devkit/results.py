@@ -1,15 +1,21 @@
-"""JUnit reports: made from the events that Bazel writes and the files that those name, merged, and counted."""
+"""JUnit reports: made from what each test wrote, merged, and counted."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from .host import DevError, write_if_changed
 from .selection import Job
+
+
+class Outcome(NamedTuple):
+    """How one test target ended: PASSED, FAILED or TIMEOUT, with the cases that it reported."""
+
+    status: str
+    cases: list[Element]
 
 
 @dataclass
@@ -51,25 +57,24 @@ def read_report(path: Path) -> list[Element]:
     return list(root.iter("testsuite"))
 
 
+def read_cases(path: Path) -> list[Element]:
+    return [case for suite in read_report(path) for case in suite.iterfind("testcase")]
+
+
 def write_report(path: Path, suites: Iterable[Element]) -> None:
     root = Element("testsuites")
     root.extend(sorted(suites, key=lambda suite: suite.get("name", "")))
     write_if_changed(path, ElementTree.tostring(_with_counts(root), "utf-8", xml_declaration=True))
 
 
-def suites_from_events(jobs: Iterable[Job], events: Iterable[str]) -> list[Element]:
+def suites_of(jobs: Iterable[Job], outcomes: Mapping[str, Outcome]) -> list[Element]:
     """One suite for each job. A job that did not run, or failed with no failing case, gets a case that says so."""
-    parsed = map(json.loads, events)
-    results = {event["id"]["testResult"]["label"]: event["testResult"] for event in parsed if "testResult" in event}
     suites = []
     for job in jobs:
-        result = results.get(job.target, {"status": "NOT BUILT"})
+        status, cases = outcomes.get(job.target, Outcome("NOT BUILT", []))
         suite = Element("testsuite", name=str(job))
-        for file in result.get("testActionOutput", []):
-            if file["name"] == "test.xml":
-                parts = read_report(Path(unquote(urlsplit(file["uri"]).path)))
-                suite.extend([case for part in parts for case in part.iterfind("testcase")])
-        if result.get("status") != "PASSED" and not count([suite]).failed:
-            SubElement(SubElement(suite, "testcase", name=str(job)), "failure", message=result.get("status", ""))
+        suite.extend(cases)
+        if status != "PASSED" and not count([suite]).failed:
+            SubElement(SubElement(suite, "testcase", name=str(job)), "failure", message=status)
         suites.append(_with_counts(suite))
     return suites

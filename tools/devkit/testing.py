@@ -3,14 +3,14 @@
 import fnmatch
 import itertools
 import os
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from xml.etree.ElementTree import Element
 
-from . import bazel, variants
-from .host import CACHE, ROOT
+from . import variants
+from .build_tool import BuildTool
+from .host import CACHE
 from .packages import BUILDGRID, NO_TELEMETRY, PEERS, debian_program
-from .results import suites_from_events
+from .results import suites_of
 from .selection import Job
 
 # Bazel hides the environment from tests. Slow ones need these to reach the model hub and the package registries,
@@ -22,14 +22,14 @@ _PROGRAMS = {"browser": "chromium", "cmake": "cmake", "espeak-ng": "espeak-ng", 
 
 def _slow_options() -> list[str]:
     inherited = [name for name in os.environ if any(fnmatch.fnmatch(name.upper(), p) for p in _INHERITED)]
-    fixed = {**NO_TELEMETRY, "XDG_CACHE_HOME": CACHE.parent, "RUSHLIGHT_CHECKOUT": ROOT}
+    fixed = {**NO_TELEMETRY, "XDG_CACHE_HOME": CACHE.parent}
     variables = [*sorted(inherited), *(f"{name}={value}" for name, value in fixed.items())]
     # Each slow test can use every core, so side by side they would only run out of time.
     return ["--local_test_jobs=1", *(f"--test_env={variable}" for variable in variables)]
 
 
-def _options_for(labels: Collection[str]) -> list[str]:
-    """Installs what tests with these labels need."""
+def _bazel_options_for(labels: Collection[str]) -> list[str]:
+    """Installs what tests with these labels need. Only slow tests need anything, and Bazel runs those."""
     for environment in (PEERS, BUILDGRID):
         if environment.name in labels:
             environment.install()
@@ -40,18 +40,24 @@ def _options_for(labels: Collection[str]) -> list[str]:
 
 
 def run_jobs(
-    jobs: Sequence[Job], labels: Mapping[str, Collection[str]], options: Sequence[str]
+    tool: BuildTool,
+    jobs: Sequence[Job],
+    labels: Mapping[str, Collection[str]],
+    *,
+    arguments: Sequence[str],
+    gtest_filter: str | None,
+    options: Sequence[str],
 ) -> tuple[list[Element], int]:
-    """Returns a JUnit suite for each job, and Bazel's worst status."""
-    suites, status = [], 0
+    """Returns a JUnit suite for each job, and the tool's worst status."""
+    variables = {"GTEST_FILTER": gtest_filter} if gtest_filter else {}
+    suites, worst = [], 0
     for variant, group in itertools.groupby(jobs, lambda job: job.variant):
         batch = list(group)
         targets = [job.target for job in batch]
-        needs = _options_for({label for target in targets for label in labels[target]})
-        with tempfile.NamedTemporaryFile("r") as events:
-            # With a remote cache the events would otherwise name the reports by their addresses there.
-            reporting = [f"--build_event_json_file={events.name}", "--nobuild_event_json_file_path_conversion"]
-            command = ["test", *reporting, *needs, *variants.bazel_options(variant), *options, *targets]
-            status = max(status, bazel.call(*command))
-            suites += suites_from_events(batch, events)
-    return suites, status
+        needs = _bazel_options_for({label for target in targets for label in labels[target]})
+        outcomes, status = tool.test(
+            targets, arguments, variables, [*needs, *variants.bazel_options(variant), *options]
+        )
+        suites += suites_of(batch, outcomes)
+        worst = max(worst, status)
+    return suites, worst

@@ -91,6 +91,7 @@ def _settings(cxx: str, native: NativeTools) -> dict[str, str]:
     return {
         **compiler_settings(cxx),
         **python_settings(DEV),
+        "CHECKOUT": str(ROOT),
         "COMMON_FLAGS": flags["common"],
         "SELECTION_FLAGS": "",
         "RUNTIME_FLAGS": flags["runtime"],

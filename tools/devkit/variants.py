@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import bazel
 from .host import CACHE, install_once, output, run, say
 from .packages import NEWEST, debian_packages, debian_program
 from .toolchain import compiler_settings, python_settings
@@ -76,7 +77,7 @@ VARIANTS = {
 def options_for(name: str, settings: Mapping[str, str]) -> list[str]:
     # A folder of its own, so that the usual build's outputs and the links to them stay as they are.
     apart = [f"--platform_suffix={name}", "--experimental_convenience_symlinks=ignore"]
-    return [*apart, *(f"--define={key}={value}" for key, value in settings.items())]
+    return [*apart, *bazel.defines(settings)]
 
 
 def bazel_options(name: str) -> list[str]:

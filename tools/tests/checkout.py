@@ -5,14 +5,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
-# Buck2 starts tests in the checkout.
-CHECKOUT = Path(os.environ.get("RUSHLIGHT_CHECKOUT", ".")).absolute()
+CHECKOUT = Path(os.environ["RUSHLIGHT_CHECKOUT"])
 
 
 def attempt(*command, cwd=None, **variables):
     """Runs a command without the variables that the test's own runner has set."""
     own = ("PYTHON", "TEST_", "RUNFILES_", "XML_OUTPUT_FILE")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    # Whether or not Buck2 is installed, since Bazel's cache serves every clone.
+    inherited["RUSHLIGHT_BUILD_TOOL"] = "bazel"
     return subprocess.run(command, cwd=cwd, env=inherited | variables, capture_output=True, text=True)
 
 

@@ -34,9 +34,9 @@ def test_shards_cover_each_target_once(clone, tier):
     assert sorted(target for shard in shards for target in shard) == sorted(listed(clone, *tier))
 
 
-def test_a_change_that_nothing_reads_affects_nothing(clone):
+def test_a_change_that_no_target_reads_affects_only_what_reads_the_whole_checkout(clone):
     assert listed(clone, "--affected", "HEAD") == []
-    assert affected_by(clone, "LICENSE") == []
+    assert affected_by(clone, "LICENSE") == ["//tools/tests:rules_test"]
 
 
 def test_a_change_to_the_exporter_reaches_cxx_tests_through_their_fixtures(clone):

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from rushlight.tools.devkit import bazel
 from rushlight.tools.devkit.host import DevError
-from rushlight.tools.devkit.results import count, read_report, suites_from_events, write_report
+from rushlight.tools.devkit.results import count, read_report, suites_of, write_report
 from rushlight.tools.devkit.selection import Job
 
 PASSED = "<testcase/>"
@@ -25,7 +26,7 @@ def event(tmp_path):
 
 
 def suites(targets, events):
-    return suites_from_events([Job("", target) for target in targets], events)
+    return suites_of([Job("", target) for target in targets], bazel.outcomes(events))
 
 
 def count_cases(targets, events):

@@ -29,6 +29,8 @@ def launcher(ctx, command, preamble = [], files = [], root_symlinks = {}):
         for macro, location in _locations(ctx).items():
             value = value.replace(macro, "$W/" + location.short_path)
         lines.append('export %s="%s"' % (key, value))
+    if "checkout" in ctx.attr.tags:
+        lines.append('export RUSHLIGHT_CHECKOUT="%s"' % ctx.var["CHECKOUT"])
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
     ctx.actions.write(script, "\n".join(lines + preamble + ['exec %s "$@"\n' % command]), is_executable = True)
     runfiles = ctx.runfiles(files + ctx.files.data, root_symlinks = root_symlinks)

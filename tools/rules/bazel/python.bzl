@@ -32,7 +32,7 @@ def _binary_impl(ctx):
 
 def _test_impl(ctx):
     return _python_launcher(ctx, " ".join([
-        "-m pytest -q -p no:cacheprovider --import-mode=importlib -c /dev/null",
+        "-m pytest -q --disable-plugin-autoload -p no:cacheprovider --import-mode=importlib -c /dev/null",
         '--rootdir="$R/_py" --confcutdir="$R/_py" --junitxml="${XML_OUTPUT_FILE:-/dev/null}"',
         '${TEST_TMPDIR:+"--basetemp=$TEST_TMPDIR/pytest"}',
     ] + ['"$R/%s"' % _tree_path(f) for f in ctx.files.srcs]))

@@ -1,1 +1,0 @@
-../rules/bazel/defs.bzl

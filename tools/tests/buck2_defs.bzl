@@ -1,1 +1,0 @@
-../rules/buck2/defs.bzl
