@@ -41,19 +41,24 @@ class Call {
   const Workspace* workspace_ = nullptr;
 };
 
-// What `prepare` may ask of the method that is being loaded.
+// What `prepare` may ask of the method that is being loaded. This one knows of no constants.
 class Preparation {
  public:
-  // Memory that lasts as long as the method.
-  virtual Allocator& allocator() = 0;
-  // Whether the tensor's elements can be read now, and will never change.
-  virtual bool is_constant(const Tensor& tensor) const = 0;
-  // A hint that this call has its own copy of the constant, whose pages can leave memory.
-  virtual void release(const Tensor& constant) = 0;
-  virtual void reserve(Scratch need) = 0;
+  explicit Preparation(Allocator& allocator) : allocator_(allocator) {}
 
- protected:
-  ~Preparation() = default;
+  // Memory that lasts as long as the method.
+  Allocator& allocator() const { return allocator_; }
+  // Whether the tensor's elements can be read now, and will never change.
+  virtual bool is_constant(const Tensor& /*tensor*/) const { return false; }
+  // A hint that this call has its own copy of the constant, whose pages can leave memory.
+  virtual void release(const Tensor& /*constant*/) {}
+  // Calls take turns with the scratch, so the largest need counts.
+  void reserve(Scratch need) { reserved_ = reserved_.max(need); }
+  Scratch reserved() const { return reserved_; }
+
+ private:
+  Allocator& allocator_;
+  Scratch reserved_;
 };
 
 // A workspace with the scratch memory that was reserved. With no runner it has one worker.

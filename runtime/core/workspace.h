@@ -1,9 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
+#include "runtime/core/function_ref.h"
+#include "runtime/core/range.h"
 #include "runtime/core/watchdog.h"
 
 namespace rushlight {
@@ -31,6 +34,17 @@ struct Scratch {
   Scratch max(Scratch other) const { return {std::max(shared, other.shared), std::max(per_worker, other.per_worker)}; }
 };
 
+// Bytes for that many floats, in whole cache lines.
+constexpr size_t float_bytes(int64_t count) { return static_cast<size_t>(round_up(count, 16)) * sizeof(float); }
+
+// What a thread keeps from task to task of one loop.
+struct Worker {
+  float* floats() const { return reinterpret_cast<float*>(scratch); }
+
+  std::byte* scratch;
+  int64_t memo = -1;  // For the loop's body to note what it left in `scratch`.
+};
+
 // The threads and the scratch memory that a computation may use. All of that memory is aligned to 64 bytes.
 struct Workspace {
   TaskRunner* runner = nullptr;
@@ -44,20 +58,18 @@ struct Workspace {
   // Long loops ask this, and then leave their work undone. So what they write must never serve as an address unchecked.
   bool must_stop() const { return watchdog != nullptr && watchdog->must_stop(); }
 
-  std::byte* of_worker(int worker) const { return first_worker + static_cast<size_t>(worker) * size.per_worker; }
+  // The same without the first bytes of the shared scratch.
+  Workspace after(size_t bytes) const;
 
-  // Calls body(task, worker) for each of [0, tasks). Results must not depend on which worker takes which task.
-  template <class Body>
-  void parallel_for(int64_t tasks, const Body& body) const {
-    if (runner == nullptr || workers == 1 || tasks <= 1) {
-      for (int64_t task = 0; task < tasks; ++task) body(task, 0);
-      return;
-    }
-    const auto trampoline = [](const void* context, int64_t task, int worker) {
-      (*static_cast<const Body*>(context))(task, worker);
-    };
-    runner->run(workers, tasks, trampoline, &body, watchdog);
-  }
+  // How many threads that many multiply-adds can keep busy. Handing out work costs about a microsecond, in which a core
+  // does 100,000.
+  int useful_workers(double work) const { return static_cast<int>(std::clamp<double>(work / 150'000, 1, workers)); }
+
+  // The runtime's one parallel loop. Calls body(task, worker) for each of [0, tasks), which come to `work`
+  // multiply-adds, unless the run must stop. Results must not depend on which worker takes which task.
+  using Body = FunctionRef<void(int64_t task, Worker& worker)>;
+  void parallel_for(int64_t tasks, double work, Body body) const;
+  void parallel_for(int64_t tasks, Body body) const { parallel_for(tasks, INFINITY, body); }
 };
 
 }  // namespace rushlight

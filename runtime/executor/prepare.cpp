@@ -34,19 +34,17 @@ bool any_item(const Value& value, const Visit& visit) {
 class Preparer final : public Preparation {
  public:
   Preparer(Executable& executable, const Environment& environment, const MethodMemory& memory, Span<Facts> facts)
-      : executable_(executable),
+      : Preparation(memory.allocator),
+        executable_(executable),
         environment_(environment),
-        allocator_(memory.allocator),
         sparse_(memory.sparse == nullptr ? memory.allocator : *memory.sparse),
         facts_(facts) {}
 
-  Allocator& allocator() override { return allocator_; }
   bool is_constant(const Tensor& tensor) const override { return tensor.is_read_only() && !environment_.only_check; }
   void release(const Tensor& constant) override {
     // For a view with gaps these are not quite its bytes, which is harmless in a hint.
     executable_.program.release({constant.data(), constant.nbytes()});
   }
-  void reserve(Scratch need) override { scratch_ = scratch_.max(need); }
 
   Status run() {
     const MethodMeta& meta = executable_.meta;
@@ -62,7 +60,7 @@ class Preparer final : public Preparation {
     allow_loans();
     empty_unmade_views();
     RL_TRY(list_counters());
-    RL_ASSIGN(executable_.workspace, make_workspace(scratch_, environment_.runner, environment_.workers, sparse_));
+    RL_ASSIGN(executable_.workspace, make_workspace(reserved(), environment_.runner, environment_.workers, sparse_));
     executable_.workspace.generator = environment_.generator;
     return {};
   }
@@ -161,7 +159,7 @@ class Preparer final : public Preparation {
                text(source.id()));
     instruction.name = backend->id;
     const Tables<fb::CompileSpec> listed = items(source.compile_specs());
-    RL_ASSIGN(const Span<CompileSpec> specs, allocator_.make_array<CompileSpec>(listed.size()));
+    RL_ASSIGN(const Span<CompileSpec> specs, allocator().make_array<CompileSpec>(listed.size()));
     for (size_t i = 0; i < specs.size(); ++i) specs[i] = {text(listed[i].key()), bytes_of(listed[i].value())};
     RL_ASSIGN(const Bytes payload, executable_.program.delegate_payload(source));
     Call& call = instruction.call;
@@ -207,7 +205,7 @@ class Preparer final : public Preparation {
       if (!facts.is_input || !facts.is_written) break;
       ++count;
     }
-    RL_ASSIGN(executable_.changed_inputs, allocator_.make_array<size_t>(count));
+    RL_ASSIGN(executable_.changed_inputs, allocator().make_array<size_t>(count));
     for (size_t i = 0; i < count; ++i)
       executable_.changed_inputs[i] = recorded.empty() ? *meta.input_returned_as(i) : recorded[i];
     return {};
@@ -268,7 +266,7 @@ class Preparer final : public Preparation {
     const auto is_counter = [&](const Value& value) { return value.is_number() && facts_of(value).rebinders != 0; };
     const Span<Value> values = executable_.values;
     RL_ASSIGN(executable_.counters,
-              allocator_.make_array<Counter>(std::count_if(values.begin(), values.end(), is_counter)));
+              allocator().make_array<Counter>(std::count_if(values.begin(), values.end(), is_counter)));
     Counter* next = executable_.counters.data();
     for (Value& value : values) {
       if (is_counter(value)) *next++ = {&value, value};
@@ -278,10 +276,8 @@ class Preparer final : public Preparation {
 
   Executable& executable_;
   const Environment& environment_;
-  Allocator& allocator_;
   Allocator& sparse_;
   Span<Facts> facts_;
-  Scratch scratch_;
 };
 
 }  // namespace

@@ -3,20 +3,6 @@
 namespace rushlight {
 namespace {
 
-class Once final : public Preparation {
- public:
-  explicit Once(Allocator& allocator) : allocator_(allocator) {}
-  Allocator& allocator() override { return allocator_; }
-  bool is_constant(const Tensor& /*tensor*/) const override { return false; }
-  void release(const Tensor& /*constant*/) override {}
-  void reserve(Scratch need) override { scratch = scratch.max(need); }
-
-  Scratch scratch;
-
- private:
-  Allocator& allocator_;
-};
-
 Status give_memory(const Value& value, Allocator& allocator) {
   if (value.kind() == Value::Kind::TensorList) {
     for (const Value* item : value.items()) RL_TRY(give_memory(*item, allocator));
@@ -38,9 +24,9 @@ Status call_once(const Operator& op, Span<Value* const> args, const Environment&
   call.state = op.context;
   if (op.infer != nullptr) RL_TRY(op.infer(call));
   for (const Value* arg : args) RL_TRY(give_memory(*arg, allocator));
-  Once preparation(allocator);
+  Preparation preparation(allocator);
   if (op.prepare != nullptr) RL_TRY(op.prepare(call, preparation));
-  RL_ASSIGN(workspace, make_workspace(preparation.scratch, environment.runner, environment.workers, allocator));
+  RL_ASSIGN(workspace, make_workspace(preparation.reserved(), environment.runner, environment.workers, allocator));
   workspace.generator = environment.generator;
   workspace.watchdog = watchdog;
   const Status status = op.run(call);

@@ -28,7 +28,7 @@ void for_each_piece(size_t size, int threads, const Body& body) {
     workspace.runner = &process_pool();
     workspace.workers = std::clamp(threads == 0 ? default_thread_count() : threads, 1, kMostUseful);
   }
-  workspace.parallel_for(static_cast<int64_t>(count_pieces(size)), [&](int64_t piece, int /*worker*/) {
+  workspace.parallel_for(static_cast<int64_t>(count_pieces(size)), [&](int64_t piece, Worker&) {
     body(piece * kPieceSize, std::min(kPieceSize, size - piece * kPieceSize));
   });
 }

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "runtime/compute/simd/tasks.h"
 #include "runtime/platform/thread_pool.h"
 #include "runtime/training/finite.h"
 
@@ -78,11 +77,10 @@ Result<double> Trainer::measure() {
   for (size_t i = 0; i < gradients_.size(); ++i) {
     RL_ASSIGN(gradients_[i], joint_.gradient(i));
   }
-  const auto sum = [&](int64_t index, float* /*scratch*/, int64_t /*memo*/) {
+  threads_.parallel_for(static_cast<int64_t>(pieces_.size()), [&](int64_t index, Worker&) {
     Piece& piece = pieces_[index];
     piece.squares = compute::sum_of_squares(gradients_[piece.parameter] + piece.offset, piece.size);
-  };
-  compute::share_out(threads_, threads_.workers, static_cast<int64_t>(pieces_.size()), sum);
+  });
   double squares = 0;
   for (const Piece& piece : pieces_) {
     RL_REQUIRE(std::isfinite(piece.squares), NotFinite,
@@ -145,12 +143,11 @@ Optimizer::Slots Trainer::slots_of(const Piece& piece) const {
 
 void Trainer::update() {
   const Update update(optimizer_, ++steps_, gradient_norm_);
-  const auto apply = [&](int64_t index, float* /*scratch*/, int64_t /*memo*/) {
+  threads_.parallel_for(static_cast<int64_t>(pieces_.size()), [&](int64_t index, Worker&) {
     const Piece& piece = pieces_[index];
     update.apply(gradients_[piece.parameter] + piece.offset,
                  joint_.parameters[piece.parameter].tensor.data<float>() + piece.offset, slots_of(piece), piece.size);
-  };
-  compute::share_out(threads_, threads_.workers, static_cast<int64_t>(pieces_.size()), apply);
+  });
 }
 
 Status Trainer::set_lr(double lr) {

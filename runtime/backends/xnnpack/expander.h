@@ -2,7 +2,6 @@
 
 #include "runtime/backends/xnnpack/graph.h"
 #include "runtime/backends/xnnpack/schedule.h"
-#include "runtime/kernels/loops/function_ref.h"
 
 namespace rushlight::xnnpack {
 
@@ -31,8 +30,7 @@ class Expander {
 
   // Their arguments for a layer whose input has a fixed scale.
   struct StaticLayer {
-    Slot* panels = nullptr;
-    int64_t group = 0;
+    IntegerFilter filter;
     int zero_point = 0;
     Slot* scales = nullptr;
     Slot* multipliers = nullptr;
@@ -101,7 +99,7 @@ class Expander {
   // Of zeros.
   Result<Slot*> new_constant(DType dtype, const Dims& sizes);
   // A new float32 constant, of which fill(elements) writes those that are not zero.
-  Result<Slot*> derive(const Operand& source, const Dims& sizes, kernels::FunctionRef<void(float*)> fill);
+  Result<Slot*> derive(const Operand& source, const Dims& sizes, FunctionRef<void(float*)> fill);
 
   // In integers.cpp. The filter is `groups` matrices like `matrix`, one after another.
   bool suits_integers(const Node& node, const Block& matrix, int64_t groups) const;

@@ -97,10 +97,10 @@ Result<Slot*> Expander::convolution(const Node& node) {
   const Block matrix{0, depth, 1, filter.outputs, depth};
   if (!is_depthwise && suits_integers(node, matrix, filter.groups)) {
     RL_ASSIGN(const StaticLayer layer, static_layer(node, matrix, filter.groups));
-    return compute_images(
-        "rushlight::quantized_conv2d.out",
-        {x, layer.panels, features, filter.kernel, windows.stride, padding, windows.dilation, layer.scales, 8,
-         layer.group, "static", layer.multipliers, layer.zero_point, layer.bias, residual, activation, alpha, beta});
+    return compute_images("rushlight::quantized_conv2d.out",
+                          {x, layer.filter.panels, features, filter.kernel, windows.stride, padding, windows.dilation,
+                           layer.scales, layer.filter.bits, layer.filter.group, "static", layer.multipliers,
+                           layer.zero_point, layer.bias, residual, activation, alpha, beta});
   }
   const Result<Slot*> packed =
       is_depthwise ? panels(weights, {0, depth, features, filter.outputs, 1}, filter.groups, filter.outputs)

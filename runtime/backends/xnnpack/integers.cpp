@@ -10,7 +10,6 @@
 namespace rushlight::xnnpack {
 namespace {
 
-using compute::divide_up;
 using compute::kPanel;
 using compute::QuantizedWeights;
 using compute::WeightFormat;
@@ -116,7 +115,7 @@ Result<Expander::StaticLayer> Expander::static_layer(const Node& node, const Blo
   const Scales& input = node.inputs[0]->scales;
   const int64_t features = groups * matrix.columns;
   RL_ASSIGN(const IntegerFilter filter, integer_filter(*node.inputs[1], matrix, groups));
-  StaticLayer layer{filter.panels, filter.group, input.zero_point};
+  StaticLayer layer{filter, input.zero_point};
   RL_ASSIGN(layer.scales, new_constant(DType::Float32, filter.scales->tensor.sizes()));
   RL_ASSIGN(layer.multipliers, filled(groups * matrix.rows, 1 / input.only));
   RL_ASSIGN(layer.bias, new_constant(DType::Float32, {features}));

@@ -29,9 +29,10 @@ Result<Slot*> Expander::linear(const Node& node) {
                             {x, panels(filter, matrix), features, bias(node), residual, activation, alpha, beta});
   }
   RL_ASSIGN(const StaticLayer layer, static_layer(node, matrix, 1));
-  return builder_.compute("rushlight::quantized_linear.out",
-                          {x, layer.panels, features, layer.scales, 8, layer.group, "static", layer.multipliers,
-                           layer.zero_point, layer.bias, residual, activation, alpha, beta});
+  return builder_.compute(
+      "rushlight::quantized_linear.out",
+      {x, layer.filter.panels, features, layer.scales, layer.filter.bits, layer.filter.group, "static",
+       layer.multipliers, layer.zero_point, layer.bias, residual, activation, alpha, beta});
 }
 
 Result<Slot*> Expander::fully_connected(const Node& node) {

@@ -69,9 +69,7 @@ Status locate(Status status, const Step& step) {
 }  // namespace
 
 Status Schedule::run(const Workspace& workspace) {
-  workspace_ = workspace;
-  workspace_.shared += buffer_bytes_;
-  workspace_.size.shared -= buffer_bytes_;
+  workspace_ = workspace.after(buffer_bytes_);
   for (const Buffer* buffer = first_buffer_; buffer != nullptr; buffer = buffer->next) {
     const Destination own{workspace.shared + buffer->offset, buffer->bytes};
     const Destination& place = buffer->destination != nullptr ? *buffer->destination : own;
@@ -160,9 +158,9 @@ Result<Slot*> ScheduleBuilder::deliver(const Result<Slot*>& tensor, DType dtype,
 
 Status ScheduleBuilder::finish() {
   RL_ASSIGN(schedule_.buffer_bytes_, place(schedule_.first_buffer_));
-  RL_REQUIRE(kernel_scratch_.shared <= kMaxArenaSize, OutOfMemory, "a node needs {} bytes, and the limit is {}",
-             kernel_scratch_.shared, kMaxArenaSize);
-  preparation_.reserve({schedule_.buffer_bytes_ + kernel_scratch_.shared, kernel_scratch_.per_worker});
+  RL_REQUIRE(reserved().shared <= kMaxArenaSize, OutOfMemory, "a node needs {} bytes, and the limit is {}",
+             reserved().shared, kMaxArenaSize);
+  preparation_.reserve({schedule_.buffer_bytes_ + reserved().shared, reserved().per_worker});
   return {};
 }
 
@@ -217,7 +215,7 @@ Status ScheduleBuilder::check(Step& step) {
   RL_TRY(step.op->infer(step.call));
   for (Buffer* buffer = std::exchange(unsized_, nullptr); buffer != nullptr; buffer = buffer->next) {
     Tensor& tensor = buffer->owner->tensor;
-    buffer->bytes = (tensor.nbytes() + Allocator::kAlignment - 1) / Allocator::kAlignment * Allocator::kAlignment;
+    buffer->bytes = round_up(tensor.nbytes(), Allocator::kAlignment);
     tensor.set_data(nowhere, buffer->bytes);
   }
   return step.op->prepare == nullptr ? Status() : step.op->prepare(step.call, *this);

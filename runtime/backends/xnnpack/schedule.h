@@ -81,16 +81,16 @@ class Schedule {
 };
 
 // Appends calls to a schedule. Each is checked by its operator, at the upper bounds, as it is added.
-class ScheduleBuilder final : private Preparation {
+class ScheduleBuilder final : public Preparation {
  public:
   ScheduleBuilder(Schedule& schedule, OperatorTables operators, Preparation& preparation)
-      : schedule_(schedule),
+      : Preparation(preparation.allocator()),
+        schedule_(schedule),
         operators_(operators),
         preparation_(preparation),
         next_step_(&schedule.first_step_),
         next_buffer_(&schedule.first_buffer_) {}
 
-  Allocator& allocator() override { return preparation_.allocator(); }
   // Failures of the calls that follow name this node.
   void set_origin(size_t index, const char* name) {
     origin_index_ = index;
@@ -122,10 +122,6 @@ class ScheduleBuilder final : private Preparation {
   Status finish();
 
  private:
-  bool is_constant(const Tensor& /*tensor*/) const override { return false; }
-  void release(const Tensor& /*constant*/) override {}
-  void reserve(Scratch need) override { kernel_scratch_ = kernel_scratch_.max(need); }
-
   Result<Slot*> copy(Slot* tensor, DType dtype);
   Result<Value*> pass(const Argument& argument);
   Result<Step*> append(const char* name, Arguments args, Slot* last);
@@ -139,7 +135,6 @@ class ScheduleBuilder final : private Preparation {
   Buffer** next_buffer_;
   Buffer* unsized_ = nullptr;  // The first of those that the latest call writes.
   size_t num_steps_ = 0;
-  Scratch kernel_scratch_;
   size_t origin_index_ = 0;
   const char* origin_name_ = nullptr;
 };

@@ -1,9 +1,7 @@
 // Constants as kernels take them. What has to be rearranged or widened is, once, and its source can then leave memory.
 
-#include <algorithm>
-
 #include "runtime/backends/xnnpack/expander.h"
-#include "runtime/compute/gemm/microkernel.h"
+#include "runtime/compute/gemm/gemm.h"
 
 namespace rushlight::xnnpack {
 
@@ -19,18 +17,16 @@ Result<Slot*> Expander::constant(const Operand& operand) {
 }
 
 Result<Slot*> Expander::panels(const Operand& filter, Block block, int64_t groups, int64_t group_stride) {
-  const Dims sizes{groups, (block.columns + kPanel - 1) / kPanel, block.rows, kPanel};
+  const Dims sizes{groups, divide_up(block.columns, kPanel), block.rows, kPanel};
   const Dims recipe{groups, group_stride, block.rows, block.row_stride, block.columns, block.column_stride};
   Forms& forms = forms_of(filter);
   if (forms.recipe == recipe) return forms.panels;
   const auto pack = [&](float* out) {
-    for (int64_t group = 0; group < groups; ++group) {
-      for (int64_t column = 0; column < block.columns; column += kPanel, out += block.rows * kPanel) {
-        Block panel = block;
-        panel.first += group * group_stride + column * block.column_stride;
-        panel.columns = std::min(kPanel, block.columns - column);
-        filter.constant->read(panel, out, kPanel);
-      }
+    for (int64_t group = 0; group < groups; ++group, out += compute::packed_size(block.rows, block.columns)) {
+      compute::pack_panels(block.rows, block.columns, out, [&](Range own, float* panel) {
+        const int64_t first = block.first + group * group_stride + own.begin * block.column_stride;
+        filter.constant->read({first, block.rows, block.row_stride, own.size(), block.column_stride}, panel, kPanel);
+      });
     }
   };
   RL_ASSIGN(forms.panels, derive(filter, sizes, pack));
@@ -44,7 +40,7 @@ Result<Slot*> Expander::new_constant(DType dtype, const Dims& sizes) {
   return builder_.given(Tensor::contiguous(dtype, sizes, memory));
 }
 
-Result<Slot*> Expander::derive(const Operand& source, const Dims& sizes, kernels::FunctionRef<void(float*)> fill) {
+Result<Slot*> Expander::derive(const Operand& source, const Dims& sizes, FunctionRef<void(float*)> fill) {
   RL_ASSIGN(Slot * derived, new_constant(DType::Float32, sizes));
   if (reads_weights_) {
     fill(derived->tensor.data<float>());

@@ -154,12 +154,11 @@ void attend(const Attention& attention, const Workspace& workspace) {
   const int64_t heads = attention.batches * attention.heads;
   const double work = static_cast<double>(heads * (attention.queries + 8)) *
                       static_cast<double>(attention.keys * (attention.key_size + attention.value_size));
-  share_out(workspace, useful_workers(workspace, work), heads * blocks,
-            [&](int64_t task, float* scratch, int64_t& memo) {
-              const int64_t head = task / blocks;
-              const Range queries = part_of(attention.queries, blocks, task % blocks);
-              Block(attention, head / attention.heads, head % attention.heads, queries, scratch).attend(memo);
-            });
+  workspace.parallel_for(heads * blocks, work, [&](int64_t task, Worker& worker) {
+    const int64_t head = task / blocks;
+    const Range queries = part_of(attention.queries, blocks, task % blocks);
+    Block(attention, head / attention.heads, head % attention.heads, queries, worker.floats()).attend(worker.memo);
+  });
 }
 
 }  // namespace rushlight::compute

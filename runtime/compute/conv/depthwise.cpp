@@ -132,23 +132,13 @@ void convolve_depthwise(const Geometry& geometry, const float* in, const float* 
   const Axis& height = geometry.height;
   const Axis& width = geometry.width;
   const int64_t channels = geometry.groups;
-  constexpr int64_t kTaskPixels = 128;
-  const int64_t pieces = divide_up(width.out, kTaskPixels);
-  const double work = 4 * static_cast<double>(geometry.out_pixels() * channels) * static_cast<double>(geometry.taps());
-  const int64_t tasks = geometry.images * depth.out * height.out * pieces;
-  share_out(workspace, useful_workers(workspace, work), tasks, [&](int64_t task, float*, int64_t&) {
-    const int64_t plane = task / pieces / height.out;
-    const int64_t y = task / pieces % height.out;
+  for_each_piece(geometry, workspace, [&](int64_t index, Range xs) {
+    const int64_t plane = index / height.out;
+    const int64_t y = index % height.out;
     const Range planes = depth.taps_inside(plane % depth.out);
     const Range lines = height.taps_inside(y);
-    const int64_t offset = task / pieces * width.out * channels;
-    Line line{in,
-              weights,
-              planes.size(),
-              lines.size(),
-              epilogue.at(0, offset),
-              out + offset,
-              part_of(width.out, pieces, task % pieces)};
+    const int64_t offset = index * width.out * channels;
+    Line line{in, weights, planes.size(), lines.size(), epilogue.at(0, offset), out + offset, xs};
     if (planes.size() > 0 && lines.size() > 0) {
       const int64_t first_plane = plane / depth.out * depth.in + depth.source(plane % depth.out, planes.begin);
       line.in += (first_plane * height.in + height.source(y, lines.begin)) * width.in * channels;

@@ -73,15 +73,14 @@ void convolve_directly(const Geometry& geometry, const float* in, const float* p
   const int64_t weights = packed_size(geometry.patch_size(), geometry.out_channels);
   const int64_t bands = divide_up(height.out, kTaskLines);
   const int64_t pieces = divide_up(width.out, kTaskWidth);
-  const int workers =
-      useful_workers(workspace, static_cast<double>(geometry.out_pixels()) * static_cast<double>(groups * weights));
-  share_out(workspace, workers, geometry.images * bands * pieces * groups, [&](int64_t task, float* padded, int64_t&) {
+  const double work = static_cast<double>(geometry.out_pixels()) * static_cast<double>(groups * weights);
+  workspace.parallel_for(geometry.images * bands * pieces * groups, work, [&](int64_t task, Worker& worker) {
     const int64_t group = task % groups;
     const Range x = part_of(width.out, pieces, task / groups % pieces);
     const Range y = part_of(height.out, bands, task / groups / pieces % bands);
     const int64_t image = task / groups / pieces / bands;
     const float* pixels = in + (image * height.in * width.in * groups + group) * geometry.in_channels;
-    const int64_t line_stride = pad_lines(geometry, pixels, y, x, padded);
+    const int64_t line_stride = pad_lines(geometry, pixels, y, x, worker.floats());
 
     Strip strip;
     strip.rows = x.size();
@@ -94,7 +93,7 @@ void convolve_directly(const Geometry& geometry, const float* in, const float* p
     for (int64_t line = y.begin; line < y.end; ++line) {
       const int64_t offset =
           ((image * height.out + line) * width.out + x.begin) * features + group * geometry.out_channels;
-      strip.left = padded + (line - y.begin) * height.stride * line_stride;
+      strip.left = worker.floats() + (line - y.begin) * height.stride * line_stride;
       strip.out = out + offset;
       strip.epilogue = epilogue.at(group * geometry.out_channels, offset);
       run_microkernel(strip);

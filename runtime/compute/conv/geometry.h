@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "runtime/compute/simd/tasks.h"
+#include "runtime/core/workspace.h"
 
 namespace rushlight::compute {
 
@@ -44,5 +44,18 @@ struct Geometry {
   int64_t in_pixels() const { return images * depth.in * height.in * width.in; }
   int64_t out_pixels() const { return images * depth.out * height.out * width.out; }
 };
+
+// For a window over each channel: calls body(line, xs) for each piece of each line of the output.
+template <class Body>
+void for_each_piece(const Geometry& geometry, const Workspace& workspace, const Body& body) {
+  constexpr int64_t kTaskPixels = 128;
+  const int64_t pieces = divide_up(geometry.width.out, kTaskPixels);
+  const double work =
+      4 * static_cast<double>(geometry.out_pixels() * geometry.groups) * static_cast<double>(geometry.taps());
+  const int64_t lines = geometry.images * geometry.depth.out * geometry.height.out;
+  workspace.parallel_for(lines * pieces, work, [&](int64_t task, Worker&) {
+    body(task / pieces, part_of(geometry.width.out, pieces, task % pieces));
+  });
+}
 
 }  // namespace rushlight::compute

@@ -62,9 +62,8 @@ void for_each_run(const Geometry& geometry, int64_t line, const Workspace& works
   }
 }
 
-int workers_for(const Geometry& geometry, const Workspace& workspace, double cost = 1) {
-  return useful_workers(workspace,
-                        cost * static_cast<double>(geometry.out_pixels()) * static_cast<double>(weight_size(geometry)));
+double multiply_adds(const Geometry& geometry) {
+  return static_cast<double>(geometry.out_pixels()) * static_cast<double>(weight_size(geometry));
 }
 
 }  // namespace
@@ -89,14 +88,14 @@ void weight_gradient(const Geometry& geometry, const float* in, const float* out
   const int64_t pixel_size = geometry.groups * geometry.out_channels;
   const int64_t parts = gradient_parts(geometry);
   // With few parts, each is also cut into bands of columns.
-  const int workers = workers_for(geometry, workspace);
+  const double work = multiply_adds(geometry);
   const int64_t panels = divide_up(size, kPanel);
-  const int64_t bands = std::min(divide_up(workers, parts * geometry.groups), panels);
-  share_out(workspace, workers, parts * geometry.groups * bands, [&](int64_t task, float* scratch, int64_t& /*memo*/) {
+  const int64_t bands = std::min(divide_up(workspace.useful_workers(work), parts * geometry.groups), panels);
+  workspace.parallel_for(parts * geometry.groups * bands, work, [&](int64_t task, Worker& worker) {
     const int64_t group = task / bands % geometry.groups;
     const Range part = part_of(geometry.out_pixels(), parts, task / bands / geometry.groups);
     const Range band = part_of(panels, bands, task % bands);
-    float* const left = scratch + kStripColumns * kBlockPixels;
+    float* const left = worker.floats() + kStripColumns * kBlockPixels;
     const int64_t blocks = std::max<int64_t>(divide_up(part.size(), kBlockPixels), 1);
     const int64_t strips = divide_up(band.size(), kStripPanels);
     for (int64_t block = 0; block < blocks && !workspace.must_stop(); ++block) {
@@ -109,7 +108,7 @@ void weight_gradient(const Geometry& geometry, const float* in, const float* out
         const Range own = part_of(band.size(), strips, index);
         const Range columns = {(band.begin + own.begin) * kPanel, std::min((band.begin + own.end) * kPanel, size)};
         for (int64_t column = columns.begin; column < columns.end && depth > 0; column += kPanel) {
-          float* const panel = scratch + (column - columns.begin) * depth;
+          float* const panel = worker.floats() + (column - columns.begin) * depth;
           if (column + kPanel > size) std::fill_n(panel, depth * kPanel, 0.0F);
           patches.gather(group, pixels, {column, std::min(column + kPanel, size)}, panel, kPanel);
         }
@@ -118,7 +117,7 @@ void weight_gradient(const Geometry& geometry, const float* in, const float* out
         strip.rows = geometry.out_channels;
         strip.depth = strip.left_stride = depth;
         strip.left = left;
-        strip.right = {scratch, depth * kPanel, columns.size()};
+        strip.right = {worker.floats(), depth * kPanel, columns.size()};
         strip.out = out;
         strip.out_stride = size;
         strip.epilogue.residual = block == 0 ? nullptr : out;
@@ -134,7 +133,7 @@ void depthwise_weight_gradient(const Geometry& geometry, const float* in, const 
   const auto add = RL_DISPATCH(add_products);
   const int64_t n = geometry.groups;
   const int64_t parts = gradient_parts(geometry);
-  share_out(workspace, workers_for(geometry, workspace, 4), parts, [&](int64_t part, float*, int64_t&) {
+  workspace.parallel_for(parts, 4 * multiply_adds(geometry), [&](int64_t part, Worker&) {
     float* const own = sums + part * weight_size(geometry);
     std::fill_n(own, weight_size(geometry), 0.0F);
     const Range lines = part_of(geometry.images * geometry.height.out, parts, part);
@@ -152,7 +151,7 @@ void convolve_depthwise_transposed(const Geometry& geometry, const float* in, co
   const auto add = RL_DISPATCH(add_products);
   const int64_t n = geometry.groups;
   const int64_t pixels = geometry.height.in * geometry.width.in;
-  share_out(workspace, workers_for(geometry, workspace, 4), geometry.images, [&](int64_t image, float*, int64_t&) {
+  workspace.parallel_for(geometry.images, 4 * multiply_adds(geometry), [&](int64_t image, Worker&) {
     if (bias != nullptr) {
       copy_rows(bias, 0, out + image * pixels * n, n, pixels, n);
     } else {

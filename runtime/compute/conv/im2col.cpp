@@ -126,8 +126,8 @@ void col2im(const Geometry& geometry, const float* patches, const float* bias, f
   constexpr int64_t kTaskPixels = 256;
   const int64_t pieces = divide_up(width.in, kTaskPixels);
   const int64_t lines = geometry.depth.in * height.in;
-  const int workers = useful_workers(workspace, 16 * static_cast<double>(lines * width.in * pixel_size));
-  share_out(workspace, workers, lines * pieces, [&](int64_t task, float*, int64_t&) {
+  const double work = 16 * static_cast<double>(lines * width.in * pixel_size);
+  workspace.parallel_for(lines * pieces, work, [&](int64_t task, Worker&) {
     const int64_t line = task / pieces;
     const Range x = part_of(width.in, pieces, task % pieces);
     float* sums = out + (line * width.in + x.begin) * pixel_size;

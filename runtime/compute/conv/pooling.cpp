@@ -83,13 +83,7 @@ void for_each_line(const Geometry& geometry, const float* in, float* out, const 
                    const Body& body) {
   const int64_t channels = geometry.groups;
   const int64_t lines = geometry.height.out;
-  const double work = 4 * static_cast<double>(geometry.out_pixels() * channels) * static_cast<double>(geometry.taps());
-  constexpr int64_t kTaskPixels = 128;
-  const int64_t pieces = divide_up(geometry.width.out, kTaskPixels);
-  const int64_t tasks = geometry.images * lines * pieces;
-  share_out(workspace, useful_workers(workspace, work), tasks, [&](int64_t task, float*, int64_t&) {
-    const int64_t line = task / pieces;
-    const Range xs = part_of(geometry.width.out, pieces, task % pieces);
+  for_each_piece(geometry, workspace, [&](int64_t line, Range xs) {
     const float* image = in + line / lines * geometry.height.in * geometry.width.in * channels;
     body(image, line % lines, xs, out + (line * geometry.width.out + xs.begin) * channels);
   });
@@ -103,8 +97,8 @@ void average_pixels(int64_t images, int64_t pixels, int64_t channels, const floa
                     const Workspace& workspace) {
   const int64_t parts = std::min(divide_up(pixels, 100), kMostParts);
   auto* sums = reinterpret_cast<float*>(workspace.shared);
-  const int workers = useful_workers(workspace, 8 * static_cast<double>(images * pixels * channels));
-  share_out(workspace, workers, images * parts, [&](int64_t task, float*, int64_t&) {
+  const double work = 8 * static_cast<double>(images * pixels * channels);
+  workspace.parallel_for(images * parts, work, [&](int64_t task, Worker&) {
     const Range part = part_of(pixels, parts, task % parts).shifted(task / parts * pixels);
     RL_DISPATCH(sum_pixels)(in + part.begin * channels, part.size(), channels, 1, sums + task * channels);
   });

@@ -104,11 +104,10 @@ void convolve_separable(const Separable& layers, const float* in, float* out, co
   const double work =
       static_cast<double>(geometry.out_pixels() * geometry.groups) *
       static_cast<double>(geometry.taps() + layers.expansion.outer_channels + layers.projection.outer_channels);
-  share_out(workspace, useful_workers(workspace, work), geometry.images * geometry.height.out,
-            [&](int64_t task, float* scratch, int64_t& last_task) {
-              Lines(layers, in, scratch, workspace.watchdog).compute(task, last_task, out);
-              last_task = task;
-            });
+  workspace.parallel_for(geometry.images * geometry.height.out, work, [&](int64_t task, Worker& worker) {
+    Lines(layers, in, worker.floats(), workspace.watchdog).compute(task, worker.memo, out);
+    worker.memo = task;
+  });
 }
 
 }  // namespace rushlight::compute

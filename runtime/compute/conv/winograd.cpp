@@ -239,14 +239,13 @@ bool convolve_winograd(const Geometry& geometry, const float* in, const float* p
   const double work =
       static_cast<double>(count_tiles(geometry) * kPoints) *
       static_cast<double>(geometry.groups * geometry.in_channels * round_up(geometry.out_channels, kPanel));
-  const int workers = useful_workers(workspace, work);
-  const Winograd winograd(wide, panels, geometry.in_channels, workers);
+  const Winograd winograd(wide, panels, geometry.in_channels, workspace.useful_workers(work));
   std::atomic<bool> is_finite = true;
-  share_out(workspace, workers, winograd.tasks(), [&](int64_t task, float* scratch, int64_t& transformed_block) {
-    if (transformed_block != winograd.block_of(task)) winograd.transform_inputs(task, in, scratch);
-    transformed_block = winograd.block_of(task);
-    winograd.multiply(task, scratch);
-    if (!winograd.transform_outputs(task, scratch, epilogue, out)) is_finite = false;
+  workspace.parallel_for(winograd.tasks(), work, [&](int64_t task, Worker& worker) {
+    if (worker.memo != winograd.block_of(task)) winograd.transform_inputs(task, in, worker.floats());
+    worker.memo = winograd.block_of(task);
+    winograd.multiply(task, worker.floats());
+    if (!winograd.transform_outputs(task, worker.floats(), epilogue, out)) is_finite = false;
   });
   return is_finite;
 }

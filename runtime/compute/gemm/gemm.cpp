@@ -118,18 +118,15 @@ void multiply(const Gemm& product, const Workspace& workspace) {
   // With few rows, the time goes on reading the right side.
   const double work = static_cast<double>(product.batches * product.columns) * static_cast<double>(product.depth) *
                       static_cast<double>(product.rows + 8);
-  const int workers = useful_workers(workspace, work);
-  const Multiplication multiplication(product, workers);
-  share_out(workspace, workers, multiplication.tasks(),
-            [&](int64_t task, float* scratch, int64_t& memo) { multiplication.run(task, scratch, memo); });
+  const Multiplication multiplication(product, workspace.useful_workers(work));
+  workspace.parallel_for(multiplication.tasks(), work,
+                         [&](int64_t task, Worker& worker) { multiplication.run(task, worker.floats(), worker.memo); });
 }
 
 void pack_panels(const Matrices& right, int64_t depth, int64_t columns, float* panels) {
-  for (int64_t column = 0; column < columns; column += kPanel, panels += depth * kPanel) {
-    const int64_t width = std::min(kPanel, columns - column);
-    if (width < kPanel) std::fill_n(panels, depth * kPanel, 0.0F);
-    copy_matrix({right.at(0, 0, column), right.row_stride, right.column_stride}, depth, width, panels, kPanel);
-  }
+  pack_panels(depth, columns, panels, [&](Range own, float* panel) {
+    copy_matrix({right.at(0, 0, own.begin), right.row_stride, right.column_stride}, depth, own.size(), panel, kPanel);
+  });
 }
 
 void copy_matrix(const Matrices& from, int64_t rows, int64_t columns, float* to, int64_t stride) {

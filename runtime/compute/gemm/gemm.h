@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "runtime/compute/gemm/microkernel.h"
-#include "runtime/compute/simd/tasks.h"
+#include "runtime/core/workspace.h"
 
 // GEMM: matrix products, cut into strips for the microkernel and shared among threads.
 namespace rushlight::compute {
@@ -20,7 +20,7 @@ struct Matrices {
   }
 };
 
-// A left side that exists nowhere in memory, such as the patches of an image.
+// A left side that exists nowhere in memory, such as the im2col of an image.
 class RowSource {
  public:
   // Writes that block of one matrix of the batch, with rows `stride` apart.
@@ -54,6 +54,14 @@ void multiply(const Gemm& product, const Workspace& workspace);
 
 // How many floats a matrix takes as panels.
 inline int64_t packed_size(int64_t depth, int64_t columns) { return depth * round_up(columns, kPanel); }
+// Packs a matrix of which copy(columns, panel) writes those columns, in rows of kPanel floats.
+template <class Copy>
+void pack_panels(int64_t depth, int64_t columns, float* panels, const Copy& copy) {
+  for (int64_t column = 0; column < columns; column += kPanel, panels += depth * kPanel) {
+    if (column + kPanel > columns) std::fill_n(panels, depth * kPanel, 0.0F);
+    copy(Range{column, std::min(column + kPanel, columns)}, panels);
+  }
+}
 // Packs the first matrix of `right`.
 void pack_panels(const Matrices& right, int64_t depth, int64_t columns, float* panels);
 

@@ -25,7 +25,7 @@ bool multiply_if_vector(const Gemm& product, const Workspace& workspace) {
   constexpr int64_t kTaskResults = 256;
   const int64_t parts = divide_up(results, kTaskResults);
   const double work = 8 * static_cast<double>(product.batches * results) * static_cast<double>(product.depth);
-  share_out(workspace, useful_workers(workspace, work), product.batches * parts, [&](int64_t task, float*, int64_t&) {
+  workspace.parallel_for(product.batches * parts, work, [&](int64_t task, Worker&) {
     const int64_t batch = task / parts;
     const int64_t first = task % parts * kTaskResults;
     const int64_t count = std::min(kTaskResults, results - first);

@@ -7,8 +7,8 @@
 #endif
 
 #include "runtime/compute/gemm/microkernel.h"
-#include "runtime/compute/simd/tasks.h"
 #include "runtime/compute/vecmath/vector_math.h"
+#include "runtime/core/range.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {

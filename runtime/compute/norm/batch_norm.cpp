@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "runtime/compute/simd/dispatch.h"
-#include "runtime/compute/simd/tasks.h"
 #include "runtime/compute/vecmath/rows.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/norm/batch_norm.cpp"
@@ -71,25 +70,34 @@ namespace {
 
 // Sums are made in float32 over a block of rows, and in float64 from there on.
 constexpr int64_t kBlockRows = 32;
+// Threads share out at most this many parts of the rows, whose cuts depend on the sizes alone.
+constexpr int64_t kMostParts = 16;
 
-int workers_for(const BatchNorm& norm, const Workspace& workspace) {
-  return useful_workers(workspace, 16 * static_cast<double>(norm.rows * norm.channels));
-}
+// A norm with its places in the shared scratch.
+struct Norm : BatchNorm {
+  Norm(const BatchNorm& norm, const Workspace& workspace)
+      : BatchNorm(norm),
+        sums(reinterpret_cast<double*>(workspace.shared)),
+        factors(reinterpret_cast<float*>(sums + kMostParts * 2 * channels)) {}
 
-int64_t parts_of(const BatchNorm& norm) {
-  return std::clamp<int64_t>(norm.rows / (4 * kBlockRows), 1, kBatchNormParts);
-}
+  double* sums;    // [kMostParts, 2, channels]
+  float* factors;  // [3, channels]
+};
+
+double work_of(const BatchNorm& norm) { return 16 * static_cast<double>(norm.rows * norm.channels); }
+
+int64_t parts_of(const BatchNorm& norm) { return std::clamp<int64_t>(norm.rows / (4 * kBlockRows), 1, kMostParts); }
 
 // Has add(rows, scratch, sums) add each block to two sums for each channel. Their totals end up first in `norm.sums`.
 template <class Add>
-void sum_blocks(const BatchNorm& norm, const Workspace& workspace, const Add& add) {
+void sum_blocks(const Norm& norm, const Workspace& workspace, const Add& add) {
   const int64_t size = 2 * norm.channels;
   const int64_t parts = parts_of(norm);
-  share_out(workspace, workers_for(norm, workspace), parts, [&](int64_t part, float* scratch, int64_t& /*memo*/) {
+  workspace.parallel_for(parts, work_of(norm), [&](int64_t part, Worker& worker) {
     std::fill_n(norm.sums + part * size, size, 0.0);
     const Range rows = part_of(norm.rows, parts, part);
     for (int64_t row = rows.begin; row < rows.end; row += kBlockRows)
-      add(Range{row, std::min(row + kBlockRows, rows.end)}, scratch, norm.sums + part * size);
+      add(Range{row, std::min(row + kBlockRows, rows.end)}, worker.floats(), norm.sums + part * size);
   });
   for (int64_t part = 1; part < parts; ++part) {
     for (int64_t i = 0; i < size; ++i) norm.sums[i] += norm.sums[part * size + i];
@@ -97,7 +105,7 @@ void sum_blocks(const BatchNorm& norm, const Workspace& workspace, const Add& ad
 }
 
 // Leaves each channel's mean, and then each one's variance, first in `norm.sums`.
-void find_moments(const BatchNorm& norm, const Workspace& workspace) {
+void find_moments(const Norm& norm, const Workspace& workspace) {
   const int64_t n = norm.channels;
   // Distances are from the first row, so that a large mean does not cancel the variance.
   sum_blocks(norm, workspace, [&](Range rows, float* block, double* sums) {
@@ -118,30 +126,31 @@ void find_moments(const BatchNorm& norm, const Workspace& workspace) {
   }
 }
 
-void combine_rows(const BatchNorm& norm, const float* slope, const float* mean, Activation activation, float* out,
+void combine_rows(const Norm& norm, const float* slope, const float* mean, Activation activation, float* out,
                   const Workspace& workspace) {
   const int64_t n = norm.channels;
-  share_out(workspace, workers_for(norm, workspace), divide_up(norm.rows, kBlockRows),
-            [&](int64_t block, float*, int64_t&) {
-              const Range rows{block * kBlockRows, std::min((block + 1) * kBlockRows, norm.rows)};
-              RL_DISPATCH(combine)(norm.in, slope, mean, norm.factors, rows, n, out);
-              float* results = out + rows.begin * n;
-              if (activation.kind != Activation::Kind::None)
-                activate_row(activation, results, results, rows.size() * n);
-            });
+  workspace.parallel_for(divide_up(norm.rows, kBlockRows), work_of(norm), [&](int64_t block, Worker&) {
+    const Range rows{block * kBlockRows, std::min((block + 1) * kBlockRows, norm.rows)};
+    RL_DISPATCH(combine)(norm.in, slope, mean, norm.factors, rows, n, out);
+    float* results = out + rows.begin * n;
+    if (activation.kind != Activation::Kind::None) activate_row(activation, results, results, rows.size() * n);
+  });
 }
 
-void set_factors(const BatchNorm& norm, int64_t channel, const float* bias, double variance) {
+void set_factors(const Norm& norm, int64_t channel, const float* bias, double variance) {
   norm.factors[channel] = static_cast<float>((norm.weight != nullptr ? norm.weight[channel] : 1) / std::sqrt(variance));
   norm.factors[norm.channels + channel] = bias != nullptr ? bias[channel] : 0;
 }
 
 }  // namespace
 
-Scratch batch_norm_scratch(int64_t channels) { return {0, float_bytes(2 * channels)}; }
+Scratch batch_norm_scratch(int64_t channels) {
+  return {float_bytes((4 * kMostParts + 3) * channels), float_bytes(2 * channels)};
+}
 
-void batch_norm(const BatchNorm& norm, const float* bias, double eps, float* out, float* mean, float* variance,
+void batch_norm(const BatchNorm& given, const float* bias, double eps, float* out, float* mean, float* variance,
                 const Workspace& workspace) {
+  const Norm norm(given, workspace);
   find_moments(norm, workspace);
   for (int64_t i = 0; i < norm.channels; ++i) {
     mean[i] = static_cast<float>(norm.sums[i]);
@@ -151,8 +160,9 @@ void batch_norm(const BatchNorm& norm, const float* bias, double eps, float* out
   combine_rows(norm, nullptr, mean, {}, out, workspace);
 }
 
-void group_norm(const BatchNorm& norm, int64_t groups, const float* bias, double eps, Activation activation, float* out,
-                const Workspace& workspace) {
+void group_norm(const BatchNorm& given, int64_t groups, const float* bias, double eps, Activation activation,
+                float* out, const Workspace& workspace) {
+  const Norm norm(given, workspace);
   find_moments(norm, workspace);
   const int64_t size = norm.channels / groups;
   const double* means = norm.sums;
@@ -170,9 +180,10 @@ void group_norm(const BatchNorm& norm, int64_t groups, const float* bias, double
   combine_rows(norm, nullptr, centers, activation, out, workspace);
 }
 
-void batch_norm_gradients(const BatchNorm& norm, const float* out_gradient, const float* mean,
+void batch_norm_gradients(const BatchNorm& given, const float* out_gradient, const float* mean,
                           const float* inverse_deviation, float* in_gradient, float* weight_gradient,
                           float* bias_gradient, const Workspace& workspace) {
+  const Norm norm(given, workspace);
   const int64_t n = norm.channels;
   sum_blocks(norm, workspace, [&](Range rows, float* block, double* sums) {
     const int64_t start = rows.begin * n;

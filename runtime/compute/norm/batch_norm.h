@@ -9,17 +9,12 @@
 // Each direction reads its inputs twice, once for the statistics.
 namespace rushlight::compute {
 
-// Threads share out at most this many parts of the rows, whose cuts depend on the sizes alone.
-inline constexpr int64_t kBatchNormParts = 16;
-
 // Every tensor is either [rows, channels], in row-major order, or has one number for each channel.
 struct BatchNorm {
   int64_t rows = 1;  // At least 1.
   int64_t channels = 0;
   const float* in = nullptr;
   const float* weight = nullptr;  // Null for ones.
-  double* sums = nullptr;         // Room for [kBatchNormParts, 2, channels].
-  float* factors = nullptr;       // Room for [3, channels].
 };
 
 Scratch batch_norm_scratch(int64_t channels);

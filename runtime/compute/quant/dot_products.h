@@ -1,9 +1,9 @@
 // How each kind of weight is multiplied, with and without dot product instructions. Included once for each target.
-#if defined(RUSHLIGHT_COMPUTE_INTEGER_STEPS_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef RUSHLIGHT_COMPUTE_INTEGER_STEPS_H
-#undef RUSHLIGHT_COMPUTE_INTEGER_STEPS_H
+#if defined(RUSHLIGHT_COMPUTE_DOT_PRODUCTS_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RUSHLIGHT_COMPUTE_DOT_PRODUCTS_H
+#undef RUSHLIGHT_COMPUTE_DOT_PRODUCTS_H
 #else
-#define RUSHLIGHT_COMPUTE_INTEGER_STEPS_H
+#define RUSHLIGHT_COMPUTE_DOT_PRODUCTS_H
 #endif
 
 #include "runtime/compute/simd/vector.h"

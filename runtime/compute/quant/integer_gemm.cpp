@@ -116,10 +116,9 @@ void multiply(const Gemm& product, const QuantizedLayer& layer, const IntegerIm2
   // With few rows, the time goes on reading the weights.
   const double work = static_cast<double>(product.batches * product.columns) * static_cast<double>(product.depth) *
                       static_cast<double>(product.rows + 16) / kIntegerMultiplyAdds;
-  const int workers = useful_workers(workspace, work);
-  const IntegerMultiplication multiplication(product, layer, images, workers);
-  share_out(workspace, workers, multiplication.tasks(),
-            [&](int64_t task, float* scratch, int64_t& memo) { multiplication.run(task, scratch, memo); });
+  const IntegerMultiplication multiplication(product, layer, images, workspace.useful_workers(work));
+  workspace.parallel_for(multiplication.tasks(), work,
+                         [&](int64_t task, Worker& worker) { multiplication.run(task, worker.floats(), worker.memo); });
 }
 
 bool rounds_images(const Geometry& geometry, const QuantizedLayer& layer) {
@@ -148,7 +147,7 @@ void convolve(const Geometry& geometry, const float* in, const QuantizedLayer& l
   const Gemm product = as_product(geometry, in, patches, epilogue, out);
   if (!rounds_images(geometry, layer)) return multiply(product, layer, workspace);
   const IntegerIm2col images(geometry, in, layer.calibration, workspace);
-  // Im2col that are rounded one by one show which of them hold a NaN or an infinity.
+  // Patches that are rounded one by one show which of them hold a NaN or an infinity.
   multiply(product, layer, images.are_finite() ? &images : nullptr, workspace);
 }
 

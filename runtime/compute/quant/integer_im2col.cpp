@@ -26,8 +26,8 @@ IntegerIm2col::IntegerIm2col(const Geometry& geometry, const float* images, cons
       line_bytes_(padded_size(geometry.width) * geometry.in_channels),
       data_(workspace.shared) {
   const int64_t lines = geometry.images * lines_;
-  const int parts = useful_workers(workspace, 8 * static_cast<double>(lines * line_bytes_));
-  share_out(workspace, parts, parts, [&](int64_t part, float*, int64_t&) {
+  const int parts = workspace.useful_workers(8 * static_cast<double>(lines * line_bytes_));
+  workspace.parallel_for(parts, [&](int64_t part, Worker&) {
     const Range some = part_of(lines, parts, part);
     for (int64_t line = some.begin; line < some.end; ++line) {
       if (!round_line(images, line, calibration)) are_finite_ = false;

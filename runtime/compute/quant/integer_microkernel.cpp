@@ -87,7 +87,8 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
       if constexpr (Rows == 1) {
         prefetch_own_panels<Vectors>(right, panel_bytes, last - right);
       } else {
-        RL_UNROLL for (int i = 0; i < fetches(Rows, Vectors); ++i) prefetch.advance();
+        constexpr int kFetches = fetches(Rows, Vectors);
+        RL_UNROLL for (int i = 0; i < kFetches; ++i) prefetch.advance();
       }
       RL_UNROLL for (int part = 0; part < Step::kParts; ++part, left += 4) {
         Ints weights[Vectors];

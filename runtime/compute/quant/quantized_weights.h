@@ -5,7 +5,7 @@
 
 #include "runtime/compute/gemm/microkernel.h"
 #include "runtime/compute/quant/weight_formats.h"
-#include "runtime/compute/simd/tasks.h"
+#include "runtime/core/range.h"
 
 namespace rushlight::compute {
 

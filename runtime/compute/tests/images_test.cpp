@@ -181,8 +181,8 @@ TEST(Depthwise, Gradients) {
 TEST(BatchNorm, MatchesPlainLoops) {
   constexpr int64_t kRows = 1001, kChannels = 21;
   const Guarded x(kRows * kChannels, 1), slope(x.size(), 2), weight(kChannels, 3), bias(kChannels, 4), result(x.size());
-  const Guarded mean(kChannels), variance(kChannels), inverse(kChannels), factors(3 * kChannels), rest(2 * kChannels);
-  std::vector<double> sums(2 * kBatchNormParts * kChannels), out(x.size()), of_input(x.size());
+  const Guarded mean(kChannels), variance(kChannels), inverse(kChannels), rest(2 * kChannels);
+  std::vector<double> out(x.size()), of_input(x.size());
   for (int64_t c = 0; c < kChannels; ++c) {
     const auto average = [&](const auto& term) {
       double sum = 0;
@@ -199,7 +199,7 @@ TEST(BatchNorm, MatchesPlainLoops) {
       of_input[i] = (slope[i] - mean_slope - (x[i] - center) * scale * trend) * scale * weight[c];
     }
   }
-  const BatchNorm norm{kRows, kChannels, x.data(), weight.data(), sums.data(), factors.data()};
+  const BatchNorm norm{kRows, kChannels, x.data(), weight.data()};
   expect_computes(out, sum_tolerance(16), result, batch_norm_scratch(kChannels), [&](const Workspace& workspace) {
     batch_norm(norm, bias.data(), 0.1, result.data(), mean.data(), variance.data(), workspace);
   });

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "runtime/kernels/aten/shared/functors.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/strides.h"
 
 namespace rushlight::kernels {
@@ -149,6 +148,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kActivationOps = selected<kRows>();
+extern constexpr Span<const Operator> kActivationOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "runtime/kernels/aten/shared/functors.h"
-#include "runtime/kernels/aten/tables.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -260,6 +259,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kArithmeticOps = selected<kRows>();
+extern constexpr Span<const Operator> kArithmeticOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

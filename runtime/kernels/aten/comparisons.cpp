@@ -1,9 +1,9 @@
 // Element-wise operators that compare, or choose by a comparison.
 
 #include <cmath>
+#include <functional>
 
 #include "runtime/kernels/aten/shared/functors.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 
 namespace rushlight::kernels {
@@ -11,47 +11,20 @@ namespace {
 
 using compute::Binary;
 
-struct Eq : Elementwise {
+template <class Relation, const DTypeSet& kAccepted = kReals>
+struct Compare : Takes<kAccepted> {
   template <class T>
   bool operator()(T a, T b) const {
-    return a == b;
+    return Relation()(a, b);
   }
 };
 
-struct Ne : Elementwise {
-  template <class T>
-  bool operator()(T a, T b) const {
-    return a != b;
-  }
-};
-
-struct Lt : Takes<kReals> {
-  template <class T>
-  bool operator()(T a, T b) const {
-    return a < b;
-  }
-};
-
-struct Le : Takes<kReals> {
-  template <class T>
-  bool operator()(T a, T b) const {
-    return a <= b;
-  }
-};
-
-struct Gt : Takes<kReals> {
-  template <class T>
-  bool operator()(T a, T b) const {
-    return a > b;
-  }
-};
-
-struct Ge : Takes<kReals> {
-  template <class T>
-  bool operator()(T a, T b) const {
-    return a >= b;
-  }
-};
+using Eq = Compare<std::equal_to<>, kAllDTypes>;
+using Ne = Compare<std::not_equal_to<>, kAllDTypes>;
+using Lt = Compare<std::less<>>;
+using Le = Compare<std::less_equal<>>;
+using Gt = Compare<std::greater<>>;
+using Ge = Compare<std::greater_equal<>>;
 
 struct IsNan : Elementwise {
   template <class T>
@@ -160,6 +133,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kComparisonOps = selected<kRows>();
+extern constexpr Span<const Operator> kComparisonOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/strides.h"
 
@@ -208,6 +207,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kCopyOps = selected<kRows>();
+extern constexpr Span<const Operator> kCopyOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/walk.h"
 
@@ -27,7 +26,7 @@ template <class T>
 void count_from(const Job& job, const Tensor& out, T start, T step) {
   constexpr int64_t kBatch = kBlockBytes / sizeof(T);
   const Walk walk(out.sizes(), {&out}, Walk::Order::Logical);
-  walk.visit(job, {1, kBatch}, 1, [&](const Tile& tile, int /*worker*/) {
+  walk.visit(job, {1, kBatch}, 1, [&](const Tile& tile, Worker&) {
     T values[kBatch];
     const auto count = static_cast<int>(tile.extent.columns);
     const auto first = static_cast<T>(tile.first);
@@ -74,6 +73,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kCreationOps = selected<kRows>();
+extern constexpr Span<const Operator> kCreationOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -5,8 +5,6 @@
 #include <numeric>
 
 #include "runtime/kernels/aten/shared/sort_key.h"
-#include "runtime/kernels/aten/shared/staging.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/ordering.h"
 #include "runtime/kernels/loops/strides.h"
@@ -52,10 +50,9 @@ Status measure_distances(const Job& job, const Tensor& a, const Tensor& b, doubl
   RL_CHECK(p >= 0, "p cannot be negative, got {}", p);
   if (job.is_shape_inference() || job.out().numel() == 0) return {};
   const DType computed = computed_as(a.dtype());
-  Stage stage(job);
-  RL_ASSIGN(const Tensor points, stage.copy_of(a, computed));
-  RL_ASSIGN(const Tensor others, stage.copy_of(transpose(b, b.rank() - 2, b.rank() - 1), computed));
-  RL_ASSIGN(const Tensor out, stage.make(computed, job.out().sizes()));
+  RL_ASSIGN(const Tensor points, job.converted(a, computed));
+  RL_ASSIGN(const Tensor others, job.converted(transpose(b, b.rank() - 2, b.rank() - 1), computed));
+  RL_ASSIGN(const Tensor out, job.temporary(computed, job.out().sizes()));
   const int64_t rows = a.size(a.rank() - 2);
   const int64_t columns = others.sizes().back();
   const int64_t coordinates = a.sizes().back();
@@ -63,21 +60,19 @@ Status measure_distances(const Job& job, const Tensor& a, const Tensor& b, doubl
   const int64_t run = std::max<int64_t>(8 * Job::kIndicesInStep / (coordinates + 1), 1024);
   dispatch<kComputedFloats>(computed, [&](auto zero) {
     using T = decltype(zero);
-    job.parallel_for(
-        later_only ? rows : out.numel() / columns, times(columns, coordinates),
-        [&](int64_t begin, int64_t end, int /*worker*/) {
-          for (int64_t row = begin; row < end; ++row) {
-            const int64_t skipped = later_only ? row + 1 : 0;
-            const T* point =
-                points.data<T>() + matrix_offset(points, out.sizes(), row / rows) + row % rows * coordinates;
-            const T* first = others.data<T>() + matrix_offset(others, out.sizes(), row / rows);
-            T* results = out.data<T>() + row * columns - row * skipped / 2;
-            for (int64_t column = skipped; column < columns && (column == skipped || !job.must_stop()); column += run) {
-              distances(point, first + column, columns, coordinates, std::min(run, columns - column), static_cast<T>(p),
-                        results + column - skipped);
-            }
-          }
-        });
+    const int64_t count = later_only ? rows : out.numel() / columns;
+    job.parallel_for(count, times(columns, coordinates), [&](int64_t begin, int64_t end, Worker&) {
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t skipped = later_only ? row + 1 : 0;
+        const T* point = points.data<T>() + matrix_offset(points, out.sizes(), row / rows) + row % rows * coordinates;
+        const T* first = others.data<T>() + matrix_offset(others, out.sizes(), row / rows);
+        T* results = out.data<T>() + row * columns - row * skipped / 2;
+        for (int64_t column = skipped; column < columns && (column == skipped || !job.must_stop()); column += run) {
+          distances(point, first + column, columns, coordinates, std::min(run, columns - column), static_cast<T>(p),
+                    results + column - skipped);
+        }
+      }
+    });
   });
   copy(job, job.out(), out);
   return {};
@@ -126,10 +121,9 @@ Status suppress_non_maxima(Job& job) {
   const int64_t count = given.size(0);
   RL_TRY(check_sizes(job.tensor(1), {count}));
   if (job.is_shape_inference()) return job.shape_by_data(job.out(), DType::Int64, {count});
-  Stage stage(job);
-  RL_ASSIGN(const Tensor boxes, stage.copy_of(given, computed_as(given.dtype())));
-  RL_ASSIGN(const Tensor scores, stage.copy_of(job.tensor(1), DType::Float64));
-  RL_ASSIGN(const Tensor ranking, stage.make(DType::Int64, {count}));
+  RL_ASSIGN(const Tensor boxes, job.converted(given, computed_as(given.dtype())));
+  RL_ASSIGN(const Tensor scores, job.converted(job.tensor(1), DType::Float64));
+  RL_ASSIGN(const Tensor ranking, job.temporary(DType::Int64, {count}));
   auto* order = ranking.data<int64_t>();
   std::iota(order, order + count, 0);
   const auto by_score = [score = scores.data<double>()](int64_t a, int64_t b) {
@@ -152,13 +146,13 @@ Status suppress_non_maxima(Job& job) {
 }
 
 constexpr Operator kRows[] = {
-    op<cross_distances>("aten::_cdist_forward.out", "TTnn?O", kFloats, prepare_stage),
-    op<pair_distances>("aten::_pdist_forward.out", "TnO", kFloats, prepare_stage<2>),
-    op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, prepare_stage<2>),
+    op<cross_distances>("aten::_cdist_forward.out", "TTnn?O", kFloats, temporaries<double, 0, 1, 4>),
+    op<pair_distances>("aten::_pdist_forward.out", "TnO", kFloats, temporaries<double, 0, 0, 2>),
+    op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, temporaries<double, 0, 1, 1>),
 };
 
 }  // namespace
 
-const Span<const Operator> kGeometryOps = selected<kRows>();
+extern constexpr Span<const Operator> kGeometryOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

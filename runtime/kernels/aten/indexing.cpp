@@ -1,7 +1,6 @@
 // Operators that read or write the positions that index tensors name along one axis.
 
 #include "runtime/kernels/aten/shared/functors.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/gather.h"
 #include "runtime/kernels/loops/strides.h"
@@ -14,8 +13,8 @@ Tensor pinned(const Tensor& x, int axis, const Dims& sizes) {
   return restride(x, sizes, with_size(x.strides(), axis, 0));
 }
 
-Result<Tensor> offsets_along(const Job& job, const Tensor& index, const Tensor& x, int axis, size_t extra_bytes = 0) {
-  RL_ASSIGN(const Tensor offsets, start_offsets(job, index.sizes(), extra_bytes));
+Result<Tensor> offsets_along(const Job& job, const Tensor& index, const Tensor& x, int axis) {
+  RL_ASSIGN(const Tensor offsets, start_offsets(job, index.sizes()));
   RL_TRY(add_offsets(offsets, index, x, axis, Negative::Refused));
   return offsets;
 }
@@ -124,7 +123,7 @@ Status scatter_along(const Job& job, const Scattering& how) {
   }
   if (job.is_shape_inference()) return {};
 
-  RL_ASSIGN(const Tensor offsets, offsets_along(job, index, out, axis, how.averages ? offsets_bytes(out.numel()) : 0));
+  RL_ASSIGN(const Tensor offsets, offsets_along(job, index, out, axis));
   const Tensor targets = pinned(out, axis, index.sizes());
   if (!how.includes_self) {
     scatter(job, targets, offsets, Number(neutral_for(how.combine, out.dtype()), out.dtype()).tensor(),
@@ -134,8 +133,7 @@ Status scatter_along(const Job& job, const Scattering& how) {
   if (!how.averages) return {};
   // The counts are laid out as the output is, so the same offsets serve.
   RL_CHECK(job.out().is_dense_in(job.out().dim_order()), "the output is not dense");
-  const Tensor counts =
-      Tensor::strided(DType::Int64, out.sizes(), out.strides(), offsets.data() + offsets_bytes(offsets.numel()));
+  RL_ASSIGN(const Tensor counts, job.temporary(DType::Int64, out.sizes(), out.dim_order()));
   fill(job, counts, Value::of_int(how.includes_self ? 1 : 0));
   scatter(job, pinned(counts, axis, index.sizes()), offsets, Number(Value::of_int(1)).tensor(), Combine::Add);
   return map<Average>(job, out, {out, counts});
@@ -160,25 +158,20 @@ Status scatter_reducing(Job& job) {
   return scatter_along(job, {name == "amax" ? Combine::Max : Combine::Min, includes_self});
 }
 
-Status prepare_offsets_and_counts(Call& call, Preparation& preparation) {
-  preparation.reserve({offsets_bytes(call.tensor(2).numel()) + offsets_bytes(call.tensor(0).numel()), 0});
-  return {};
-}
-
 constexpr Operator kRows[] = {
-    op<embedding>("aten::embedding.out", "TTnnnO", kAllDTypes, prepare_offsets<1>),
-    op<gather_elements>("aten::gather.out", "TnTnO", kAllDTypes, prepare_offsets<2>),
-    op<index_select>("aten::index_select.out", "TnTO", kAllDTypes, prepare_offsets<2>),
-    op<scatter_combining>("aten::scatter.reduce_out", "TnTTsO", kAllDTypes, prepare_offsets<2>),
-    op<scatter_replacing>("aten::scatter.src_out", "TnTTO", kAllDTypes, prepare_offsets<2>),
-    op<scatter_replacing>("aten::scatter.value_out", "TnTnO", kAllDTypes, prepare_offsets<2>),
-    op<scatter_combining>("aten::scatter.value_reduce_out", "TnTnsO", kAllDTypes, prepare_offsets<2>),
-    op<scatter_adding>("aten::scatter_add.out", "TnTTO", kAllDTypes, prepare_offsets<2>),
-    op<scatter_reducing>("aten::scatter_reduce.two_out", "TnTTsnO", kAllDTypes, prepare_offsets_and_counts),
+    op<embedding>("aten::embedding.out", "TTnnnO", kAllDTypes, temporaries<int64_t, 1>),
+    op<gather_elements>("aten::gather.out", "TnTnO", kAllDTypes, temporaries<int64_t, 2>),
+    op<index_select>("aten::index_select.out", "TnTO", kAllDTypes, temporaries<int64_t, 2>),
+    op<scatter_combining>("aten::scatter.reduce_out", "TnTTsO", kAllDTypes, temporaries<int64_t, 2>),
+    op<scatter_replacing>("aten::scatter.src_out", "TnTTO", kAllDTypes, temporaries<int64_t, 2>),
+    op<scatter_replacing>("aten::scatter.value_out", "TnTnO", kAllDTypes, temporaries<int64_t, 2>),
+    op<scatter_combining>("aten::scatter.value_reduce_out", "TnTnsO", kAllDTypes, temporaries<int64_t, 2>),
+    op<scatter_adding>("aten::scatter_add.out", "TnTTO", kAllDTypes, temporaries<int64_t, 2>),
+    op<scatter_reducing>("aten::scatter_reduce.two_out", "TnTTsnO", kAllDTypes, temporaries<int64_t, 2, 0>),
 };
 
 }  // namespace
 
-const Span<const Operator> kIndexingOps = selected<kRows>();
+extern constexpr Span<const Operator> kIndexingOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "runtime/kernels/aten/shared/functors.h"
-#include "runtime/kernels/aten/tables.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -25,24 +24,11 @@ struct LogicalNot : Logical {
   }
 };
 
-struct LogicalAnd : Logical {
+template <class Bits>
+struct LogicalPair : Logical {
   template <class T>
   bool operator()(T a, T b) const {
-    return (int{is_true(a)} & int{is_true(b)}) != 0;
-  }
-};
-
-struct LogicalOr : Logical {
-  template <class T>
-  bool operator()(T a, T b) const {
-    return (int{is_true(a)} | int{is_true(b)}) != 0;
-  }
-};
-
-struct LogicalXor : Logical {
-  template <class T>
-  bool operator()(T a, T b) const {
-    return is_true(a) != is_true(b);
+    return Bits()(int{is_true(a)}, int{is_true(b)}) != 0;
   }
 };
 
@@ -61,24 +47,11 @@ struct BitwiseNot : Bitwise {
   }
 };
 
-struct BitwiseAnd : Bitwise {
+template <class Bits>
+struct BitwisePair : Bitwise {
   template <class T>
   T operator()(T a, T b) const {
-    return std::bit_and<T>()(a, b);
-  }
-};
-
-struct BitwiseOr : Bitwise {
-  template <class T>
-  T operator()(T a, T b) const {
-    return std::bit_or<T>()(a, b);
-  }
-};
-
-struct BitwiseXor : Bitwise {
-  template <class T>
-  T operator()(T a, T b) const {
-    return static_cast<T>(a ^ b);
+    return static_cast<T>(Bits()(a, b));
   }
 };
 
@@ -98,27 +71,27 @@ struct ShiftRight : Takes<kIntegers> {
 };
 
 constexpr Operator kRows[] = {
-    map_op<BitwiseAnd>("aten::bitwise_and.Scalar_out", "TnO"),
-    map_op<BitwiseAnd>("aten::bitwise_and.Tensor_out", "TTO"),
+    map_op<BitwisePair<std::bit_and<>>>("aten::bitwise_and.Scalar_out", "TnO"),
+    map_op<BitwisePair<std::bit_and<>>>("aten::bitwise_and.Tensor_out", "TTO"),
     map_op<ShiftLeft>("aten::bitwise_left_shift.Scalar_Tensor_out", "nTO"),
     map_op<ShiftLeft>("aten::bitwise_left_shift.Tensor_Scalar_out", "TnO"),
     map_op<ShiftLeft>("aten::bitwise_left_shift.Tensor_out", "TTO"),
     map_op<BitwiseNot>("aten::bitwise_not.out", "TO"),
-    map_op<BitwiseOr>("aten::bitwise_or.Scalar_out", "TnO"),
-    map_op<BitwiseOr>("aten::bitwise_or.Tensor_out", "TTO"),
+    map_op<BitwisePair<std::bit_or<>>>("aten::bitwise_or.Scalar_out", "TnO"),
+    map_op<BitwisePair<std::bit_or<>>>("aten::bitwise_or.Tensor_out", "TTO"),
     map_op<ShiftRight>("aten::bitwise_right_shift.Scalar_Tensor_out", "nTO"),
     map_op<ShiftRight>("aten::bitwise_right_shift.Tensor_Scalar_out", "TnO"),
     map_op<ShiftRight>("aten::bitwise_right_shift.Tensor_out", "TTO"),
-    map_op<BitwiseXor>("aten::bitwise_xor.Scalar_out", "TnO"),
-    map_op<BitwiseXor>("aten::bitwise_xor.Tensor_out", "TTO"),
-    map_op<LogicalAnd>("aten::logical_and.out", "TTO"),
+    map_op<BitwisePair<std::bit_xor<>>>("aten::bitwise_xor.Scalar_out", "TnO"),
+    map_op<BitwisePair<std::bit_xor<>>>("aten::bitwise_xor.Tensor_out", "TTO"),
+    map_op<LogicalPair<std::bit_and<>>>("aten::logical_and.out", "TTO"),
     map_op<LogicalNot>("aten::logical_not.out", "TO"),
-    map_op<LogicalOr>("aten::logical_or.out", "TTO"),
-    map_op<LogicalXor>("aten::logical_xor.out", "TTO"),
+    map_op<LogicalPair<std::bit_or<>>>("aten::logical_or.out", "TTO"),
+    map_op<LogicalPair<std::bit_xor<>>>("aten::logical_xor.out", "TTO"),
 };
 
 }  // namespace
 
-const Span<const Operator> kLogicOps = selected<kRows>();
+extern constexpr Span<const Operator> kLogicOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/gather.h"
 #include "runtime/kernels/loops/strides.h"
@@ -11,9 +10,9 @@ namespace rushlight::kernels {
 namespace {
 
 // The offsets in `x` of the positions where `mask` is true. The two have the same sizes.
-Result<Tensor> true_offsets(const Job& job, const Tensor& mask, const Tensor& x, size_t extra_bytes = 0) {
-  RL_ASSIGN(const Workspace* workspace, job.workspace({offsets_bytes(mask.numel()) + extra_bytes, 0}));
-  auto* const first = reinterpret_cast<int64_t*>(workspace->shared);
+Result<Tensor> true_offsets(const Job& job, const Tensor& mask, const Tensor& x) {
+  RL_ASSIGN(const Tensor room, job.temporary(DType::Int64, {mask.numel()}));
+  auto* const first = room.data<int64_t>();
   int64_t* end = first;
   for_each_true(mask, x, [&](const int64_t* offsets, int64_t n) { end = std::copy_n(offsets, n, end); });
   return Tensor::contiguous(DType::Int64, {end - first}, first);
@@ -39,10 +38,9 @@ Status masked_scatter(Job& job) {
   RL_ASSIGN(const Dims sizes, broadcast(job.tensor(0).sizes(), job.tensor(1).sizes()));
   RL_TRY(job.shape(out, source.dtype(), sizes));
   if (job.is_shape_inference()) return {};
-  const size_t staged_bytes = scratch_bytes(out.numel(), element_size(out.dtype()));
-  RL_ASSIGN(const Tensor offsets, true_offsets(job, expand(job.tensor(1), sizes), out, staged_bytes));
+  RL_ASSIGN(const Tensor offsets, true_offsets(job, expand(job.tensor(1), sizes), out));
   RL_CHECK(offsets.numel() <= source.numel(), "the mask asks for {} elements of {}", offsets.numel(), source);
-  const Tensor values = Tensor::contiguous(out.dtype(), offsets.sizes(), offsets.data() + offsets_bytes(out.numel()));
+  RL_ASSIGN(const Tensor values, job.temporary(out.dtype(), offsets.sizes()));
   copy_flat(job, values, source);
   copy(job, out, job.tensor(0));
   scatter(job, restride(out, offsets.sizes(), {0}), offsets, values, Combine::Replace);
@@ -51,7 +49,8 @@ Status masked_scatter(Job& job) {
 
 Status prepare_masked(Call& call, Preparation& preparation) {
   RL_ASSIGN(const int64_t count, checked_numel(cover(call.tensor(0).sizes(), call.tensor(1).sizes())));
-  preparation.reserve({offsets_bytes(count) + scratch_bytes(count, element_size(call.tensor(0).dtype())), 0});
+  const size_t values = scratch_bytes(count, element_size(call.tensor(0).dtype()));
+  preparation.reserve({scratch_bytes(count, sizeof(int64_t)) + values, 0});
   return {};
 }
 
@@ -59,8 +58,7 @@ Status nonzero(Job& job) {
   const Tensor x = job.tensor(0);
   Tensor& out = job.out();
   if (job.is_shape_inference()) return job.shape_by_data(out, DType::Int64, {x.numel(), x.rank()});
-  RL_ASSIGN(const Workspace* workspace, job.workspace({scratch_bytes(x.numel(), sizeof(Bool)), 0}));
-  const Tensor mask = Tensor::contiguous(DType::Bool, x.sizes(), workspace->shared);
+  RL_ASSIGN(const Tensor mask, job.temporary(DType::Bool, x.sizes()));
   copy(job, mask, x);
   RL_TRY(job.shape_by_data(out, DType::Int64, {count_true(mask), x.rank()}));
   if (out.numel() == 0) return {};
@@ -77,11 +75,6 @@ Status nonzero(Job& job) {
       for (int axis = 0; axis <= last; ++axis) row[axis * out.stride(1)] = position[axis];
     }
   });
-  return {};
-}
-
-Status prepare_nonzero(Call& call, Preparation& preparation) {
-  preparation.reserve({scratch_bytes(call.tensor(0).numel(), sizeof(Bool)), 0});
   return {};
 }
 
@@ -120,12 +113,12 @@ Status repeat_positions(Job& job) {
 constexpr Operator kRows[] = {
     op<masked_scatter>("aten::masked_scatter.out", "TTTO", kAllDTypes, prepare_masked),
     op<masked_select>("aten::masked_select.out", "TTO", kAllDTypes, prepare_masked),
-    op<nonzero>("aten::nonzero.out", "TO", kAllDTypes, prepare_nonzero),
+    op<nonzero>("aten::nonzero.out", "TO", kAllDTypes, temporaries<Bool, 0>),
     op<repeat_positions>("aten::repeat_interleave.Tensor_out", "Tn?O", kIndices),
 };
 
 }  // namespace
 
-const Span<const Operator> kMaskOps = selected<kRows>();
+extern constexpr Span<const Operator> kMaskOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <functional>
 
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 
 namespace rushlight::kernels {
@@ -163,6 +162,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kNumberOps = selected<kRows>();
+extern constexpr Span<const Operator> kNumberOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

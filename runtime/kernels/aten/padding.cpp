@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/loops/window.h"
@@ -108,6 +107,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kPaddingOps = selected<kRows>();
+extern constexpr Span<const Operator> kPaddingOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/compute/conv/pooling.h"
-#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/arguments.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/gather.h"
 #include "runtime/kernels/loops/strides.h"
@@ -29,14 +29,28 @@ struct Averaging {
   Divisor divisor;
 };
 
-// The arguments from `first` on are the input, kernel_size, stride, padding, ceil_mode, count_include_pad and
-// divisor_override.
-Result<Averaging> sliding_average(const Job& job, size_t first, int axes) {
-  RL_ASSIGN(const Pooling pooling, sliding_windows(job.tensor(first), axes, job.dims(first + 1), job.dims(first + 2),
-                                                   job.dims(first + 3), {1}, job.boolean(first + 4)));
-  const int64_t fixed = job.has(first + 6) ? job.integer(first + 6) : 0;
-  RL_CHECK(!job.has(first + 6) || fixed != 0, "divisor_override cannot be 0");
-  return Averaging{pooling, {job.boolean(first + 5), fixed}};
+struct AveragePool {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  Ints kernel = read.ints();
+  Ints stride = read.ints();
+  Ints padding = read.ints();
+  bool ceil_mode = read.boolean();
+  bool counts_padding = read.boolean();
+  const Value& divisor = read.value("n?");
+};
+
+struct AveragePoolBackward {
+  Reader& read;
+  const Tensor& gradient = read.tensor();
+  AveragePool forward{read};
+};
+
+Result<Averaging> sliding_average(const AveragePool& args, int axes) {
+  RL_ASSIGN(const Pooling pooling,
+            sliding_windows(args.input, axes, *args.kernel, *args.stride, *args.padding, {1}, args.ceil_mode));
+  RL_CHECK(args.divisor.is_none() || args.divisor.to_int() != 0, "divisor_override cannot be 0");
+  return Averaging{pooling, {args.counts_padding, args.divisor.is_none() ? 0 : args.divisor.to_int()}};
 }
 
 // The SIMD kernel sums in float32, which is too coarse for a large window.
@@ -51,10 +65,10 @@ Status average(const Job& job, int axes, const Averaging& how) {
   RL_TRY(check_dtype(job.tensor(0), kAveraged));
   RL_TRY(job.shape(job.out(), job.tensor(0).dtype(), how.pooling.out_sizes));
   if (!job.is_shape_inference() && suits_simd(job.tensor(0), job.out(), axes, how.pooling)) {
-    RL_ASSIGN(const Workspace* workspace, job.workspace());
-    compute::average_pool(as_geometry(job.tensor(0), how.pooling), how.divisor.counts_padding, how.divisor.fixed,
-                          job.tensor(0).data<float>(), job.out().data<float>(), *workspace);
-    return {};
+    return job.with_threads({}, [&](const Workspace& threads) {
+      compute::average_pool(as_geometry(job.tensor(0), how.pooling), how.divisor.counts_padding, how.divisor.fixed,
+                            job.tensor(0).data<float>(), job.out().data<float>(), threads);
+    });
   }
   const Tensor x = as_volumes(job.tensor(0), axes);
   const Tensor out = as_volumes(job.out(), axes);
@@ -107,14 +121,14 @@ Status spread_average(const Job& job, int axes, const Averaging& how) {
 }
 
 template <int kAxes>
-Status average_pool(Job& job) {
-  RL_ASSIGN(const Averaging how, sliding_average(job, 0, kAxes));
+Status average_pool(Job& job, const AveragePool& args) {
+  RL_ASSIGN(const Averaging how, sliding_average(args, kAxes));
   return average(job, kAxes, how);
 }
 
 template <int kAxes>
-Status average_pool_gradient(Job& job) {
-  RL_ASSIGN(const Averaging how, sliding_average(job, 1, kAxes));
+Status average_pool_gradient(Job& job, const AveragePoolBackward& args) {
+  RL_ASSIGN(const Averaging how, sliding_average(args.forward, kAxes));
   return spread_average(job, kAxes, how);
 }
 
@@ -171,15 +185,23 @@ Status maximum(const Job& job, int axes, const Pooling& pooling) {
   return {};
 }
 
-// The arguments from `first` on are the input, kernel_size, stride, padding, dilation and ceil_mode.
-Result<Pooling> max_windows(const Job& job, size_t first, int axes) {
-  return sliding_windows(job.tensor(first), axes, job.dims(first + 1), job.dims(first + 2), job.dims(first + 3),
-                         job.dims(first + 4), job.boolean(first + 5));
-}
+struct MaxPool {
+  Reader& read;
+  MaxPoolArguments pool{read};
+  Tensor& out = read.output();
+  Tensor& indices = read.output();
+};
+
+struct MaxPoolBackward {
+  Reader& read;
+  const Tensor& gradient = read.tensor();
+  MaxPoolArguments pool{read};
+  const Tensor& indices = read.tensor();
+};
 
 template <int kAxes>
-Status max_pool(Job& job) {
-  RL_ASSIGN(const Pooling pooling, max_windows(job, 0, kAxes));
+Status max_pool(Job& job, const MaxPool& args) {
+  RL_ASSIGN(const Pooling pooling, max_windows(args.pool, kAxes));
   return maximum(job, kAxes, pooling);
 }
 
@@ -190,9 +212,9 @@ Status adaptive_max_pool(Job& job) {
 }
 
 template <int kAxes>
-Status max_pool_gradient(Job& job) {
-  RL_ASSIGN(const Pooling pooling, max_windows(job, 1, kAxes));
-  const Tensor& indices = job.tensor(7);
+Status max_pool_gradient(Job& job, const MaxPoolBackward& args) {
+  RL_ASSIGN(const Pooling pooling, max_windows(args.pool, kAxes));
+  const Tensor& indices = args.indices;
   RL_TRY(check_dtype(indices, {DType::Int64}));
   RL_TRY(check_sizes(indices, pooling.out_sizes));
   RL_TRY(start_gradient(job, pooling.out_sizes));
@@ -206,7 +228,7 @@ Status max_pool_gradient(Job& job) {
   RL_TRY(add_offsets(offsets, indices, *channels, first, Negative::Refused));
   Dims strides = job.out().strides();
   std::fill(strides.begin() + first, strides.end(), 0);
-  scatter(job, restride(job.out(), indices.sizes(), strides), offsets, job.tensor(0), Combine::Add);
+  scatter(job, restride(job.out(), indices.sizes(), strides), offsets, args.gradient, Combine::Add);
   return {};
 }
 
@@ -217,20 +239,20 @@ constexpr Operator kRows[] = {
     op<adaptive_average_pool_gradient<3>>("aten::_adaptive_avg_pool3d_backward.out", "TTO", kFloats),
     op<adaptive_max_pool<2>>("aten::adaptive_max_pool2d.out", "TDOO", kRealNumbers),
     op<adaptive_max_pool<3>>("aten::adaptive_max_pool3d.out", "TDOO", kRealNumbers),
-    op<average_pool<2>>("aten::avg_pool2d.out", "TDDDnnn?O", kAveraged),
-    op<average_pool_gradient<2>>("aten::avg_pool2d_backward.grad_input", "TTDDDnnn?O", kFloats),
-    op<average_pool<3>>("aten::avg_pool3d.out", "TDDDnnn?O", kAveraged),
-    op<average_pool_gradient<3>>("aten::avg_pool3d_backward.grad_input", "TTDDDnnn?O", kFloats),
-    op<max_pool<2>>("aten::max_pool2d_with_indices.out", "TDDDDnOO", kRealNumbers),
-    op<max_pool_gradient<2>>("aten::max_pool2d_with_indices_backward.grad_input", "TTDDDDnTO", kFloats,
-                             prepare_offsets<7>),
-    op<max_pool<3>>("aten::max_pool3d_with_indices.out", "TDDDDnOO", kRealNumbers),
-    op<max_pool_gradient<3>>("aten::max_pool3d_with_indices_backward.grad_input", "TTDDDDnTO", kFloats,
-                             prepare_offsets<7>),
+    named_op<average_pool<2>>("aten::avg_pool2d.out", kAveraged),
+    named_op<average_pool_gradient<2>>("aten::avg_pool2d_backward.grad_input", kFloats),
+    named_op<average_pool<3>>("aten::avg_pool3d.out", kAveraged),
+    named_op<average_pool_gradient<3>>("aten::avg_pool3d_backward.grad_input", kFloats),
+    named_op<max_pool<2>>("aten::max_pool2d_with_indices.out", kRealNumbers),
+    named_op<max_pool_gradient<2>>("aten::max_pool2d_with_indices_backward.grad_input", kFloats,
+                                   temporaries<int64_t, 7>),
+    named_op<max_pool<3>>("aten::max_pool3d_with_indices.out", kRealNumbers),
+    named_op<max_pool_gradient<3>>("aten::max_pool3d_with_indices_backward.grad_input", kFloats,
+                                   temporaries<int64_t, 7>),
 };
 
 }  // namespace
 
-const Span<const Operator> kPoolingOps = selected<kRows>();
+extern constexpr Span<const Operator> kPoolingOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "runtime/compute/vecmath/rows.h"
-#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/arguments.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/lane.h"
 #include "runtime/kernels/loops/rounding.h"
@@ -34,11 +34,16 @@ struct Range {
   int64_t high;
 };
 
-// From the arguments quant_min and quant_max, which start at `first`.
-Result<Range> read_range(const Job& job, size_t first, int64_t dtype_code) {
+struct Limits {
+  Reader& read;
+  int64_t quant_min = read.integer();
+  int64_t quant_max = read.integer();
+};
+
+Result<Range> read_range(const Limits& limits, int64_t dtype_code) {
   RL_CHECK(kStored.has_code(dtype_code), "the stored dtype must be uint8, int8, int16 or int32, got code {}",
            dtype_code);
-  const Range range{static_cast<DType>(dtype_code), job.integer(first), job.integer(first + 1)};
+  const Range range{static_cast<DType>(dtype_code), limits.quant_min, limits.quant_max};
   const int64_t count = int64_t{1} << 8 * element_size(range.dtype);
   const int64_t least = range.dtype == DType::UInt8 ? 0 : -count / 2;
   RL_CHECK(least <= range.low && range.low <= range.high && range.high < least + count, "[{}, {}] is not a range of {}",
@@ -53,7 +58,7 @@ void for_each_run(const Job& job, const Tensor& out, const Tensor* const (&opera
   const Tensor* tensors[kCount + 1] = {&out};
   std::copy_n(operands, kCount, tensors + 1);
   const Walk walk(out.sizes(), Span<const Tensor* const>(tensors), Walk::Order::Memory);
-  walk.visit(job, walk.tile_size(kBlockBytes / sizeof(T)), 2, [&](const Tile& tile, int /*worker*/) {
+  walk.visit(job, walk.tile_size(kBlockBytes / sizeof(T)), 2, [&](const Tile& tile, Worker&) {
     Block blocks[kCount + 1];
     const T* runs[kCount];
     for (size_t i = 0; i < kCount; ++i) {
@@ -67,30 +72,43 @@ void for_each_run(const Job& job, const Tensor& out, const Tensor* const (&opera
 
 enum class Sharing : uint8_t { Tensor, Channel, Token };
 
-// Arguments 1 and 2, as tensors that broadcast to argument 0.
-struct Parameters {
-  explicit Parameters(const Job& job)
-      : scale_number(job[1].is_number() ? job[1] : Value::of_int(0)),
-        zero_number(job[2].is_number() ? job[2] : Value::of_int(0)),
-        scales(job[1].is_tensor() ? job.tensor(1) : scale_number.tensor()),
-        zero_points(job[2].is_tensor() ? job.tensor(2) : zero_number.tensor()) {}
+// The arguments of every overload of quantize and dequantize.
+struct Conversion {
+  Reader& read;
+  Sharing sharing;
+  const Tensor& input = read.tensor();
+  const Value& scale = read.value();
+  const Value& zero_point = read.value();
+  int64_t axis = sharing == Sharing::Channel ? read.integer() : 0;
+  Limits limits{read};
+  int64_t stored_dtype = read.integer();
+  const Value& real_dtype = read.value();  // For quantize, this is the output.
+};
 
-  Status fit(const Job& job, Sharing sharing) {
-    RL_TRY(fit(job, sharing, scales));
-    return job.has(2) ? fit(job, sharing, zero_points) : Status();
+// The scales and zero points, as tensors that broadcast to the input.
+struct Parameters {
+  explicit Parameters(const Conversion& args)
+      : scale_number(args.scale.is_number() ? args.scale : Value::of_int(0)),
+        zero_number(args.zero_point.is_number() ? args.zero_point : Value::of_int(0)),
+        scales(args.scale.is_tensor() ? args.scale.tensor() : scale_number.tensor()),
+        zero_points(args.zero_point.is_tensor() ? args.zero_point.tensor() : zero_number.tensor()) {}
+
+  Status fit(const Conversion& args) {
+    RL_TRY(fit(args, scales));
+    return args.zero_point.is_none() ? Status() : fit(args, zero_points);
   }
 
-  static Status fit(const Job& job, Sharing sharing, Tensor& parameter) {
-    const Tensor& x = job.tensor(0);
+  static Status fit(const Conversion& args, Tensor& parameter) {
+    const Tensor& x = args.input;
     RL_TRY(check_dtype(parameter, kRealNumbers));
-    if (sharing == Sharing::Token) return check_broadcasts_to(parameter, x.sizes());
-    if (sharing == Sharing::Tensor) {
+    if (args.sharing == Sharing::Token) return check_broadcasts_to(parameter, x.sizes());
+    if (args.sharing == Sharing::Tensor) {
       RL_CHECK(parameter.numel() == 1, "expected one scale and one zero point, got {}", parameter);
       parameter = restride(parameter, {}, {});
       return {};
     }
     RL_TRY(check_rank(x, 1));
-    RL_ASSIGN(const int axis, wrap_dim(job.integer(3), x.rank()));
+    RL_ASSIGN(const int axis, wrap_dim(args.axis, x.rank()));
     RL_TRY(check_sizes(parameter, {x.size(axis)}));
     while (parameter.rank() < x.rank() - axis) parameter = unsqueeze(parameter, parameter.rank());
     return {};
@@ -102,27 +120,23 @@ struct Parameters {
   Tensor zero_points;
 };
 
-// Where quant_min is. quant_max and the stored dtype follow it.
-constexpr size_t range_argument(Sharing sharing) { return sharing == Sharing::Channel ? 4 : 3; }
-
 // As in PyTorch, a tensor of float64 scales makes the arithmetic float64, and a single scale does not.
 DType arithmetic_dtype(Sharing sharing, const Parameters& parameters, const Tensor& real) {
   const bool is_wide = sharing != Sharing::Tensor && parameters.scales.dtype() == DType::Float64;
   return is_wide ? DType::Float64 : computed_as(real.dtype());
 }
 
-Status quantize(const Job& job, Sharing sharing) {
-  const Tensor& x = job.tensor(0);
-  const size_t first = range_argument(sharing);
+Status quantize(const Job& job, const Conversion& args) {
+  const Tensor& x = args.input;
   RL_TRY(check_dtype(x, kFloats));
-  RL_ASSIGN(const Range range, read_range(job, first, job.integer(first + 2)));
-  Parameters parameters(job);
-  RL_TRY(parameters.fit(job, sharing));
+  RL_ASSIGN(const Range range, read_range(args.limits, args.stored_dtype));
+  Parameters parameters(args);
+  RL_TRY(parameters.fit(args));
   RL_TRY(job.shape(job.out(), range.dtype, x.sizes()));
   if (job.is_shape_inference()) return {};
-  dispatch<kComputedFloats>(arithmetic_dtype(sharing, parameters, x), [&](auto zero) {
+  dispatch<kComputedFloats>(arithmetic_dtype(args.sharing, parameters, x), [&](auto zero) {
     using T = decltype(zero);
-    if (sharing == Sharing::Tensor) {
+    if (args.sharing == Sharing::Tensor) {
       const auto inverse = static_cast<T>(1 / element_at<double>(parameters.scales, 0));
       const T offset = element_at<T>(parameters.zero_points, 0);
       for_each_run<int32_t, T>(job, job.out(), {&x}, [&](int32_t* out, const T* const* in, int64_t n) {
@@ -132,7 +146,7 @@ Status quantize(const Job& job, Sharing sharing) {
       return;
     }
     // PyTorch adds a token's zero point before it rounds, which moves ties.
-    const T early = sharing == Sharing::Token ? 1 : 0;
+    const T early = args.sharing == Sharing::Token ? 1 : 0;
     const auto body = [&](int32_t* out, const T* const* in, int64_t n) {
 #pragma omp simd
       for (int64_t i = 0; i < n; ++i) {
@@ -144,16 +158,15 @@ Status quantize(const Job& job, Sharing sharing) {
   return {};
 }
 
-Status dequantize(const Job& job, Sharing sharing) {
-  const Tensor& x = job.tensor(0);
-  const size_t first = range_argument(sharing);
+Status dequantize(const Job& job, const Conversion& args) {
+  const Tensor& x = args.input;
   RL_TRY(check_dtype(x, kStored));
-  const int64_t code = job.has(first + 3) ? job.integer(first + 3) : static_cast<int64_t>(DType::Float32);
+  const int64_t code = args.real_dtype.is_none() ? static_cast<int64_t>(DType::Float32) : args.real_dtype.to_int();
   RL_CHECK(kFloats.has_code(code), "the result must be floating point, got dtype code {}", code);
-  Parameters parameters(job);
-  RL_TRY(parameters.fit(job, sharing));
+  Parameters parameters(args);
+  RL_TRY(parameters.fit(args));
   RL_TRY(job.shape(job.out(), static_cast<DType>(code), x.sizes()));
-  dispatch<kComputedFloats>(arithmetic_dtype(sharing, parameters, job.out()), [&](auto zero) {
+  dispatch<kComputedFloats>(arithmetic_dtype(args.sharing, parameters, job.out()), [&](auto zero) {
     using T = decltype(zero);
     const auto body = [](T* out, const T* const* in, int64_t n) {
 #pragma omp simd
@@ -164,22 +177,37 @@ Status dequantize(const Job& job, Sharing sharing) {
   return {};
 }
 
-template <Status (*kKernel)(const Job&, Sharing), Sharing kSharing>
+template <Status (*kKernel)(const Job&, const Conversion&), Sharing kSharing>
 Status shared_by(Job& job) {
-  return kKernel(job, kSharing);
+  Reader read(job);
+  return kKernel(job, {read, kSharing});
 }
 
-// Each of the three tensors is followed by its scale, zero point, quant_min and quant_max.
-Status add(Job& job) {
-  const Tensor& a = job.tensor(0);
-  const Tensor& b = job.tensor(5);
+struct Affine {
+  Reader& read;
+  double scale = read.real();
+  double zero_point = read.real();
+  Limits limits{read};
+};
+
+struct Add {
+  Reader& read;
+  const Tensor& a = read.tensor();
+  Affine of_a{read};
+  const Tensor& b = read.tensor();
+  Affine of_b{read};
+  Affine of_sum{read};
+};
+
+Status add(Job& job, const Add& args) {
+  const auto& [read, a, of_a, b, of_b, of_sum] = args;
   RL_TRY(check_same_dtype(a, b));
-  RL_ASSIGN(const Range range, read_range(job, 12, static_cast<int64_t>(a.dtype())));
+  RL_ASSIGN(const Range range, read_range(of_sum.limits, static_cast<int64_t>(a.dtype())));
   RL_ASSIGN(const Dims sizes, broadcast(a.sizes(), b.sizes()));
   RL_TRY(job.shape(job.out(), range.dtype, sizes));
-  const auto number = [&](size_t i) { return static_cast<float>(job.real(i)); };
-  const float scales[] = {number(1), number(6), static_cast<float>(1 / job.real(10))};
-  const float zero_points[] = {number(2), number(7), number(11)};
+  const auto narrowed = [](double number) { return static_cast<float>(number); };
+  const float scales[] = {narrowed(of_a.scale), narrowed(of_b.scale), narrowed(1 / of_sum.scale)};
+  const float zero_points[] = {narrowed(of_a.zero_point), narrowed(of_b.zero_point), narrowed(of_sum.zero_point)};
   for_each_run<int32_t, float>(job, job.out(), {&a, &b}, [&](int32_t* out, const float* const* in, int64_t n) {
     for (int64_t i = 0; i < n; ++i) {
       const float sum = (in[0][i] - zero_points[0]) * scales[0] + (in[1][i] - zero_points[1]) * scales[1];
@@ -209,9 +237,19 @@ Status shape_parameters(const Job& job, const Dims& sizes) {
   return job.shape(job.out(), DType::Int64, sizes);
 }
 
-Status choose_for_tensor(Job& job) {
-  const Tensor& x = job.tensor(0);
-  RL_ASSIGN(const Range range, read_range(job, 1, job.integer(4)));
+struct Choice {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  Limits limits{read};
+  double eps = read.real();
+  int64_t dtype = read.integer();
+  Tensor& scale = read.output();
+  Tensor& zero_point = read.output();
+};
+
+Status choose_for_tensor(Job& job, const Choice& args) {
+  const Tensor& x = args.input;
+  RL_ASSIGN(const Range range, read_range(args.limits, args.dtype));
   RL_TRY(shape_parameters(job, {1}));
   if (job.is_shape_inference()) return {};
   Extremes extremes;
@@ -221,9 +259,10 @@ Status choose_for_tensor(Job& job) {
     convert(Plane::packed(block.bytes, DType::Float32, tile.extent), tile.planes[0], tile.extent);
     extremes.include(reinterpret_cast<const float*>(block.bytes), tile.extent.count());
   });
-  const float scale = extremes.scale(range, static_cast<float>(job.real(3)));
-  *job.tensor(5).data<double>() = scale;
-  *job.out().data<int64_t>() = range.saturate(static_cast<float>(range.low) - nearest_whole(extremes.low / scale));
+  const float scale = extremes.scale(range, static_cast<float>(args.eps));
+  *args.scale.data<double>() = scale;
+  *args.zero_point.data<int64_t>() =
+      range.saturate(static_cast<float>(range.low) - nearest_whole(extremes.low / scale));
   return {};
 }
 
@@ -249,8 +288,8 @@ Status choose_for_tokens(Job& job) {
 }
 
 constexpr Operator kRows[] = {
-    op<add>("quantized_decomposed::add.out", "TnnnnTnnnnnnnnO", kStored),
-    op<choose_for_tensor>("quantized_decomposed::choose_qparams.Tensor_out", "TnnnnOO", kFloats),
+    named_op<add>("quantized_decomposed::add.out", kStored),
+    named_op<choose_for_tensor>("quantized_decomposed::choose_qparams.Tensor_out", kFloats),
     op<choose_for_tokens>("quantized_decomposed::choose_qparams_per_token_asymmetric.out", "TnOO", kFloats,
                           prepare_lanes<>),
     op<shared_by<dequantize, Sharing::Channel>>("quantized_decomposed::dequantize_per_channel.out", "TTT?nnnnn?O",
@@ -271,6 +310,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-constexpr Span<const Operator> kQuantizedOps = selected<kRows>();
+extern constexpr Span<const Operator> kQuantizedOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

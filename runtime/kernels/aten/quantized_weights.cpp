@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "runtime/kernels/aten/tables.h"
+#include "runtime/kernels/loops/arguments.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/strides.h"
 
@@ -13,19 +13,24 @@ namespace {
 // How many numbers of a row are decoded at a time.
 constexpr int64_t kRun = kBlockBytes / sizeof(float);
 
+struct MatrixArguments {
+  Reader& read;
+  const Tensor& stored = read.tensor();
+  const Tensor& scales = read.tensor();
+  const Tensor* zero_points = read.optional_tensor();
+};
+
 class QuantizedMatrix {
  public:
-  // From the three arguments that start at `first`: the integers, their scales, and optionally their zero points.
-  static Result<QuantizedMatrix> read(const Job& job, size_t first, int bits) {
-    const Tensor& stored = job.tensor(first);
-    const Tensor& scales = job.tensor(first + 1);
+  static Result<QuantizedMatrix> of(const MatrixArguments& args, int bits) {
+    const auto& [read, stored, scales, zero_points] = args;
     RL_TRY(check_dtype(stored, bits == 8 ? DTypeSet{DType::Int8, DType::UInt8} : DTypeSet{DType::UInt8}));
     RL_TRY(check_rank(stored, 2, 2));
     RL_TRY(check_dtype(scales, kFloats));
     RL_TRY(check_rank(scales, 1, 2));
-    const QuantizedMatrix matrix(stored, scales, job.optional_tensor(first + 2), bits);
+    const QuantizedMatrix matrix(stored, scales, zero_points, bits);
     RL_CHECK(scales.size(0) == stored.size(0) && matrix.groups() > 0, "{} cannot be the scales of {}", scales, stored);
-    if (const Tensor* zero_points = matrix.zero_points_) {
+    if (zero_points != nullptr) {
       RL_TRY(check_dtype(*zero_points, kRealNumbers));
       RL_TRY(check_sizes(*zero_points, scales.sizes()));
     }
@@ -76,11 +81,11 @@ class QuantizedMatrix {
   int bits_;
 };
 
-// The dtype that argument `index` asks for, if the operator has that argument and it is not None.
-Result<DType> result_dtype(const Job& job, size_t index, DType otherwise) {
-  if (!job[index].is_number()) return otherwise;
-  RL_CHECK(kFloats.has_code(job.integer(index)), "the result must be floating point, got dtype code {}", job[index]);
-  return static_cast<DType>(job.integer(index));
+// An overload that takes no dtype has its output in that place.
+Result<DType> result_dtype(const Value& asked, DType otherwise) {
+  if (!asked.is_number()) return otherwise;
+  RL_CHECK(kFloats.has_code(asked.to_int()), "the result must be floating point, got dtype code {}", asked);
+  return static_cast<DType>(asked.to_int());
 }
 
 // Some consecutive elements of a row of a matrix.
@@ -89,13 +94,28 @@ Plane run_of(const Tensor& matrix, int64_t row, int64_t column) {
   return {start.data(), matrix.dtype(), 0, matrix.stride(1)};
 }
 
+struct Embedding {
+  Reader& read;
+  MatrixArguments table{read};
+  int64_t unused_limits[2] = {read.integer(), read.integer()};
+  const Tensor& indices = read.tensor();
+  const Value& dtype = read.value();
+};
+
+struct Product {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  MatrixArguments weight{read};
+  const Value& dtype = read.value();
+};
+
 template <int kBits>
-Status embedding(Job& job) {
-  RL_ASSIGN(const QuantizedMatrix table, QuantizedMatrix::read(job, 0, kBits));
-  const Tensor& indices = job.tensor(5);
+Status embedding(Job& job, const Embedding& args) {
+  RL_ASSIGN(const QuantizedMatrix table, QuantizedMatrix::of(args.table, kBits));
+  const Tensor& indices = args.indices;
   RL_TRY(check_dtype(indices, kIndices));
   RL_TRY(check_rank(indices, 0, kMaxRank - 1));
-  RL_ASSIGN(const DType dtype, result_dtype(job, 6, table.scale_dtype()));
+  RL_ASSIGN(const DType dtype, result_dtype(args.dtype, table.scale_dtype()));
   Dims sizes = indices.sizes();
   sizes.push_back(table.columns());
   RL_TRY(job.shape(job.out(), dtype, sizes));
@@ -117,27 +137,27 @@ Status embedding(Job& job) {
   return {};
 }
 
-// Checks the first argument against a weight of [depth, columns], and sizes the output.
-Status shape_product(const Job& job, int64_t depth, int64_t columns) {
-  const Tensor& x = job.tensor(0);
+// Checks the input against a weight of [depth, columns], and sizes the output.
+Status shape_product(const Job& job, const Product& args, int64_t depth, int64_t columns) {
+  const Tensor& x = args.input;
   RL_TRY(check_dtype(x, kFloats));
   RL_TRY(check_rank(x, 2, 2));
   RL_CHECK(x.size(1) == depth, "cannot multiply {} by a matrix of {} rows", x, depth);
-  RL_ASSIGN(const DType dtype, result_dtype(job, 4, x.dtype()));
+  RL_ASSIGN(const DType dtype, result_dtype(args.dtype, x.dtype()));
   return job.shape(job.out(), dtype, {x.size(0), columns});
 }
 
 // The weight is [outputs, inputs].
-Status mixed_linear(Job& job) {
-  RL_ASSIGN(const QuantizedMatrix weight, QuantizedMatrix::read(job, 1, 8));
-  RL_TRY(shape_product(job, weight.columns(), weight.rows()));
-  job.parallel_for(job.out().numel(), weight.columns(), [&](int64_t begin, int64_t end, int /*worker*/) {
+Status mixed_linear(Job& job, const Product& args) {
+  RL_ASSIGN(const QuantizedMatrix weight, QuantizedMatrix::of(args.weight, 8));
+  RL_TRY(shape_product(job, args, weight.columns(), weight.rows()));
+  job.parallel_for(job.out().numel(), weight.columns(), [&](int64_t begin, int64_t end, Worker&) {
     for (int64_t i = begin; i < end; ++i) {
       double sum = 0;
       weight.for_each_run(
           i % weight.rows(), 0, weight.columns(), [&](int64_t column, const float* reals, int64_t count) {
             float factors[kRun];
-            convert({factors, DType::Float32, 0, 1}, run_of(job.tensor(0), i / weight.rows(), column), {1, count});
+            convert({factors, DType::Float32, 0, 1}, run_of(args.input, i / weight.rows(), column), {1, count});
             sum = std::inner_product(reals, reals + count, factors, sum);
           });
       convert(run_of(job.out(), i / weight.rows(), i % weight.rows()), {&sum, DType::Float64, 0, 1}, {1, 1});
@@ -147,12 +167,12 @@ Status mixed_linear(Job& job) {
 }
 
 // The weight is [inputs, outputs], so each input has its scale.
-Status mixed_mm(Job& job) {
-  RL_ASSIGN(const QuantizedMatrix weight, QuantizedMatrix::read(job, 1, 8));
-  RL_TRY(shape_product(job, weight.rows(), weight.columns()));
-  const Tensor& x = job.tensor(0);
+Status mixed_mm(Job& job, const Product& args) {
+  RL_ASSIGN(const QuantizedMatrix weight, QuantizedMatrix::of(args.weight, 8));
+  RL_TRY(shape_product(job, args, weight.rows(), weight.columns()));
+  const Tensor& x = args.input;
   const int64_t runs = divide_up(weight.columns(), kRun);
-  job.parallel_for(x.size(0) * runs, weight.rows() * kRun, [&](int64_t begin, int64_t end, int /*worker*/) {
+  job.parallel_for(x.size(0) * runs, weight.rows() * kRun, [&](int64_t begin, int64_t end, Worker&) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t row = task / runs;
       const int64_t first = task % runs * kRun;
@@ -171,18 +191,18 @@ Status mixed_mm(Job& job) {
 }
 
 constexpr Operator kRows[] = {
-    op<embedding<2>>("quantized_decomposed::embedding_2bit.dtype_out", "TTT?nnTn?O", kRealNumbers),
-    op<embedding<2>>("quantized_decomposed::embedding_2bit.out", "TTT?nnTO", kRealNumbers),
-    op<embedding<4>>("quantized_decomposed::embedding_4bit.dtype_out", "TTT?nnTn?O", kRealNumbers),
-    op<embedding<4>>("quantized_decomposed::embedding_4bit.out", "TTT?nnTO", kRealNumbers),
-    op<embedding<8>>("quantized_decomposed::embedding_byte.dtype_out", "TTT?nnTn?O", kRealNumbers),
-    op<embedding<8>>("quantized_decomposed::embedding_byte.out", "TTT?nnTO", kRealNumbers),
-    op<mixed_linear>("quantized_decomposed::mixed_linear.out", "TTTT?n?O", kRealNumbers),
-    op<mixed_mm>("quantized_decomposed::mixed_mm.out", "TTTT?O", kRealNumbers),
+    op<with_arguments<embedding<2>>>("quantized_decomposed::embedding_2bit.dtype_out", "TTT?nnTn?O", kRealNumbers),
+    op<with_arguments<embedding<2>>>("quantized_decomposed::embedding_2bit.out", "TTT?nnTO", kRealNumbers),
+    op<with_arguments<embedding<4>>>("quantized_decomposed::embedding_4bit.dtype_out", "TTT?nnTn?O", kRealNumbers),
+    op<with_arguments<embedding<4>>>("quantized_decomposed::embedding_4bit.out", "TTT?nnTO", kRealNumbers),
+    op<with_arguments<embedding<8>>>("quantized_decomposed::embedding_byte.dtype_out", "TTT?nnTn?O", kRealNumbers),
+    op<with_arguments<embedding<8>>>("quantized_decomposed::embedding_byte.out", "TTT?nnTO", kRealNumbers),
+    op<with_arguments<mixed_linear>>("quantized_decomposed::mixed_linear.out", "TTTT?n?O", kRealNumbers),
+    op<with_arguments<mixed_mm>>("quantized_decomposed::mixed_mm.out", "TTTT?O", kRealNumbers),
 };
 
 }  // namespace
 
-constexpr Span<const Operator> kQuantizedWeightOps = selected<kRows>();
+extern constexpr Span<const Operator> kQuantizedWeightOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

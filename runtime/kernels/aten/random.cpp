@@ -6,7 +6,6 @@
 
 #include "runtime/core/generator.h"
 #include "runtime/kernels/aten/shared/functors.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 
 namespace rushlight::kernels {
@@ -29,10 +28,9 @@ T next_uniform(Generator& generator) {
 template <class T>
 Status draw_into(const Job& job, const Tensor& out, FunctionRef<void(Generator&, T*, int64_t)> draw) {
   if (job.is_shape_inference()) return {};
-  RL_ASSIGN(const Workspace* workspace, job.workspace({scratch_bytes(out.numel(), sizeof(T)), 0}));
-  RL_REQUIRE(workspace->generator != nullptr, InvalidState, "the method was given no source of random numbers");
-  const Tensor drawn = Tensor::contiguous(kDTypeOf<T>, out.sizes(), workspace->shared);
-  draw(*workspace->generator, drawn.data<T>(), drawn.numel());
+  RL_REQUIRE(job.generator() != nullptr, InvalidState, "the method was given no source of random numbers");
+  RL_ASSIGN(const Tensor drawn, job.temporary(kDTypeOf<T>, out.sizes()));
+  draw(*job.generator(), drawn.data<T>(), drawn.numel());
   copy(job, out, drawn);
   return {};
 }
@@ -139,22 +137,17 @@ Status dropout(Job& job) {
   return map<Drop>(job, job.tensor(3), {x, mask, kept == 0 ? 0 : 1 / kept});
 }
 
-Status prepare_draw(Call& call, Preparation& preparation) {
-  preparation.reserve({scratch_bytes(call.tensor(call.size() - 1).numel(), sizeof(double)), 0});
-  return {};
-}
-
 constexpr Operator kRows[] = {
-    op<dropout>("aten::native_dropout.out", "Tnn?OO", kFloats, prepare_draw),
-    op<uniform>("aten::rand.out", "DO", kFloats, prepare_draw),
-    op<integers>("aten::randint.low_out", "nnDO", kReals, prepare_draw),
-    op<integers>("aten::randint.out", "nDO", kReals, prepare_draw),
-    op<normal>("aten::randn.out", "DO", kFloats, prepare_draw),
-    op<permutation>("aten::randperm.out", "nO", kReals, prepare_draw),
+    op<dropout>("aten::native_dropout.out", "Tnn?OO", kFloats, temporaries<double, 4>),
+    op<uniform>("aten::rand.out", "DO", kFloats, temporaries<double, 1>),
+    op<integers>("aten::randint.low_out", "nnDO", kReals, temporaries<double, 3>),
+    op<integers>("aten::randint.out", "nDO", kReals, temporaries<double, 2>),
+    op<normal>("aten::randn.out", "DO", kFloats, temporaries<double, 1>),
+    op<permutation>("aten::randperm.out", "nO", kReals, temporaries<double, 1>),
 };
 
 }  // namespace
 
-const Span<const Operator> kRandomOps = selected<kRows>();
+extern constexpr Span<const Operator> kRandomOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -4,7 +4,6 @@
 
 #include "runtime/compute/vecmath/rows.h"
 #include "runtime/kernels/aten/shared/variance.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/reduce.h"
 
 namespace rushlight::kernels {
@@ -208,6 +207,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kReductionOps = selected<kRows>();
+extern constexpr Span<const Operator> kReductionOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

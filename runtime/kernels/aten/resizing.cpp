@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "runtime/kernels/aten/shared/cubic.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/plane.h"
 #include "runtime/kernels/loops/window.h"
 
@@ -65,7 +64,7 @@ class Filter {
     if (mode_ >= Mode::SmoothLinear) width_ = clamped(2 * std::ceil(reach()) + 1, axis_.from);
   }
 
-  size_t bytes() const { return scratch_bytes(axis_.to * width_, sizeof(Tap<T>)); }
+  int64_t taps_needed() const { return axis_.to * width_; }
   int64_t width() const { return width_; }
   const Tap<T>* taps(int64_t position) const { return taps_ + position * width_; }
 
@@ -173,14 +172,15 @@ Status resize_volumes(const Job& job, const Resize& resize, const Tensor& x, con
   const Extent source{x.size(4), together};
   const Extent result{out.size(4), together};
   const size_t row_bytes = scratch_bytes(std::max(source.count(), result.count()), sizeof(T));
-  RL_ASSIGN(const Workspace* workspace,
-            job.workspace({filters[0].bytes() + filters[1].bytes() + filters[2].bytes(), 2 * row_bytes}));
-  std::byte* memory = workspace->shared;
-  for (Filter<T>& filter : filters) filter.compute_in(std::exchange(memory, memory + filter.bytes()));
+  for (Filter<T>& filter : filters) {
+    RL_ASSIGN(const Tensor room, job.temporary(DType::UInt8, {filter.taps_needed(), sizeof(Tap<T>)}));
+    filter.compute_in(room.data());
+  }
+  RL_TRY(job.reserve({0, 2 * row_bytes}));
 
-  job.parallel_for(out.numel() / result.count(), 8 * result.count(), [&](int64_t begin, int64_t end, int worker) {
-    T* blend = reinterpret_cast<T*>(workspace->of_worker(worker));
-    T* staged = reinterpret_cast<T*>(workspace->of_worker(worker) + row_bytes);
+  job.parallel_for(out.numel() / result.count(), 8 * result.count(), [&](int64_t begin, int64_t end, Worker& worker) {
+    T* blend = reinterpret_cast<T*>(worker.scratch);
+    T* staged = reinterpret_cast<T*>(worker.scratch + row_bytes);
     for (int64_t row = begin; row < end; ++row) {
       const int64_t channel = row / (out.size(2) * out.size(3)) * together;
       const auto row_of = [&](const Tensor& volumes, int64_t d, int64_t h) {
@@ -293,6 +293,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kResizingOps = selected<kRows>();
+extern constexpr Span<const Operator> kResizingOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "runtime/kernels/aten/shared/cubic.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/job.h"
 #include "runtime/kernels/loops/vectorized.h"
 
@@ -133,7 +132,7 @@ template <class T>
 void sample(const Job& job, const Sampling& how, const Tensor& x, const Tensor& grid, const Tensor& out) {
   const int64_t width = out.sizes().back();
   job.parallel_for(out.numel() / (x.size(1) * width), width * (32 + 4 * x.size(1)),
-                   [&](int64_t begin, int64_t end, int /*worker*/) {
+                   [&](int64_t begin, int64_t end, Worker&) {
                      const auto rows = [&] {
                        for (int64_t row = begin; row < end; ++row) sample_row<T>(job, how, x, grid, out, row);
                      };
@@ -175,6 +174,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kSamplingOps = selected<kRows>();
+extern constexpr Span<const Operator> kSamplingOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

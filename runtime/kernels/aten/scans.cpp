@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "runtime/compute/vecmath/rows.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/lane.h"
 
 namespace rushlight::kernels {
@@ -136,6 +135,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kScanOps = selected<kRows>();
+extern constexpr Span<const Operator> kScanOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "runtime/kernels/aten/shared/sort_key.h"
-#include "runtime/kernels/aten/shared/staging.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/lane.h"
 #include "runtime/kernels/loops/map.h"
@@ -108,13 +106,13 @@ Status search(const Job& job, const Tensor& sequence, const Tensor& wanted, bool
   const Operand operands[] = {sequence, wanted};
   const DType computed = computed_as(result_type(operands));
   const int64_t length = sequence.size(last);
-  Stage stage(job);
-  RL_ASSIGN(Tensor sorted, stage.copy_of(sequence, computed));
-  RL_ASSIGN(const Tensor numbers, stage.copy_of(wanted, computed));
-  RL_ASSIGN(const Tensor places, stage.make(DType::Int64, wanted.sizes()));
+  RL_ASSIGN(Tensor sorted, job.converted(sequence, computed));
+  RL_ASSIGN(const Tensor numbers, job.converted(wanted, computed));
+  RL_ASSIGN(const Tensor places, job.temporary(DType::Int64, wanted.sizes()));
   if (sorter != nullptr) {
-    RL_ASSIGN(const Tensor order, stage.copy_of(*sorter, DType::Int64));
-    RL_ASSIGN(const Tensor unsorted, stage.copy_of(sorted, computed));
+    RL_ASSIGN(const Tensor order, job.converted(*sorter, DType::Int64));
+    const Tensor unsorted = sorted;
+    RL_ASSIGN(sorted, job.temporary(computed, sequence.sizes()));
     const size_t width = element_size(computed);
     for (int64_t i = 0; i < order.numel(); ++i) {
       if (i % Job::kIndicesInStep == 0 && job.must_stop()) return {};
@@ -127,7 +125,7 @@ Status search(const Job& job, const Tensor& sequence, const Tensor& wanted, bool
   dispatch<kComputedReals>(computed, [&](auto zero) {
     using T = decltype(zero);
     const auto find = after_equals ? place_of<true, T> : place_of<false, T>;
-    job.parallel_for(wanted.numel(), 32, [&](int64_t begin, int64_t end, int /*worker*/) {
+    job.parallel_for(wanted.numel(), 32, [&](int64_t begin, int64_t end, Worker&) {
       for (int64_t i = begin; i < end; ++i) {
         places.data<int64_t>()[i] = find(numbers.data<T>()[i], sorted.data<T>() + i / per_row * length, length);
       }
@@ -151,8 +149,8 @@ Status bucketize(Job& job) {
 }
 
 constexpr Operator kRows[] = {
-    op<bucketize>("aten::bucketize.Tensor_out", "TTnnO", kReals, prepare_stage),
-    op<search_sorted>("aten::searchsorted.Tensor_out", "TTnns?T?O", kReals, prepare_stage<2>),
+    op<bucketize>("aten::bucketize.Tensor_out", "TTnnO", kReals, temporaries<double, 0, 0, 1>),
+    op<search_sorted>("aten::searchsorted.Tensor_out", "TTnns?T?O", kReals, temporaries<double, 0, 0, 0, 1, 1>),
     op<sort<1>>("aten::sort.values", "TnnOO", kReals, prepare_lanes<sizeof(Entry)>),
     op<sort<2>>("aten::sort.values_stable", "Tn?nnOO", kReals, prepare_lanes<sizeof(Entry)>),
     op<topk>("aten::topk.values", "TnnnnOO", kReals, prepare_lanes<sizeof(Entry)>),
@@ -160,6 +158,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kSortingOps = selected<kRows>();
+extern constexpr Span<const Operator> kSortingOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

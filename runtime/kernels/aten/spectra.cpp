@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "runtime/kernels/aten/shared/fourier.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/lane.h"
 #include "runtime/kernels/loops/strides.h"
@@ -15,7 +14,7 @@ namespace {
 constexpr DTypeSet kSpectral = kComputedFloats | kComplex;
 
 // A plan, and the roots that let a real transform be done as a complex one of half the length.
-size_t plan_bytes(int64_t n) { return scratch_bytes(n + 1, (Fourier::kPlanSize + 1) * sizeof(Complex)); }
+int64_t plan_size(int64_t n) { return times<int64_t>(n + 1, Fourier::kPlanSize + 1); }
 constexpr size_t kWorkBytes = Fourier::kWorkSize * sizeof(Complex);
 
 // Argument 2 says whether to divide by 1, the root of n, or n.
@@ -35,9 +34,10 @@ Result<Dims> axes_of(const Job& job, DTypeSet dtypes) {
   return axes;
 }
 
-Result<Complex*> plan_memory(const Job& job, int64_t n) {
-  RL_ASSIGN(const Workspace* workspace, job.workspace({plan_bytes(n), 0}));
-  return reinterpret_cast<Complex*>(workspace->shared);
+// It is taken from a copy of the job, so the next axis's plan has the same place.
+Result<Complex*> plan_memory(Job job, int64_t n) {
+  RL_ASSIGN(const Tensor plan, job.temporary(DType::Complex128, {plan_size(n)}));
+  return plan.data<Complex>();
 }
 
 Status along(const Job& job, int axis, int64_t n, const Tensor& from, const Tensor& to,
@@ -158,9 +158,7 @@ Status complex_to_real(Job& job) {
   RL_TRY(job.shape(job.out(), real_type(x.dtype()), with_size(x.sizes(), last, job.integer(3))));
   if (job.is_shape_inference()) return {};
   if (axes.size() > 1) {
-    const size_t start = plan_bytes(longest_axis(job));
-    RL_ASSIGN(const Workspace* workspace, job.workspace({start + scratch_bytes(x.numel(), sizeof(Complex)), 0}));
-    x = Tensor::contiguous(DType::Complex128, x.sizes(), workspace->shared + start);
+    RL_ASSIGN(x, job.temporary(DType::Complex128, x.sizes()));
     copy(job, x, job.tensor(0));
     RL_TRY(transform_in_place(job, x, slice(axes, 0, axes.size() - 1), false));
   }
@@ -171,7 +169,7 @@ template <bool kCopiesInput>
 Status prepare_transform(Call& call, Preparation& preparation) {
   const size_t copied =
       kCopiesInput && call.dims(1).size() > 1 ? scratch_bytes(call.tensor(0).numel(), sizeof(Complex)) : 0;
-  preparation.reserve({plan_bytes(longest_axis(call)) + copied, 0});
+  preparation.reserve({scratch_bytes(plan_size(longest_axis(call)), sizeof(Complex)) + copied, 0});
   return prepare_lanes<kWorkBytes>(call, preparation);
 }
 
@@ -183,6 +181,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kSpectrumOps = selected<kRows>();
+extern constexpr Span<const Operator> kSpectrumOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/gather.h"
 #include "runtime/kernels/loops/strides.h"
@@ -151,7 +150,7 @@ Status write_to_copy(Job& job) {
 
 Status prepare_subscript(Call& call, Preparation& preparation) {
   RL_ASSIGN(const int64_t count, checked_numel(largest_block(call[1].items())));
-  preparation.reserve({offsets_bytes(count), 0});
+  preparation.reserve({scratch_bytes(count, sizeof(int64_t)), 0});
   return {};
 }
 
@@ -163,6 +162,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kSubscriptOps = selected<kRows>();
+extern constexpr Span<const Operator> kSubscriptOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "runtime/kernels/aten/shared/functors.h"
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/rounding.h"
 
 namespace rushlight::kernels {
@@ -12,159 +11,37 @@ namespace {
 using compute::Function;
 using compute::Unary;
 
-struct Acos : WithRow<Function::Acos, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::acos(x);
+// A function of <cmath> that has a SIMD loop. Templates can't take an overloaded function, and so this is a macro.
+#define RL_LIBM(Name, function, simd, dtypes)    \
+  struct Name : WithRow<simd, ToFloat<dtypes>> { \
+    template <class T>                           \
+    T operator()(T x) const {                    \
+      return function(x);                        \
+    }                                            \
   }
-};
 
-struct Acosh : WithRow<Function::Acosh, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::acosh(x);
-  }
-};
-
-struct Asin : WithRow<Function::Asin, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::asin(x);
-  }
-};
-
-struct Asinh : WithRow<Function::Asinh, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::asinh(x);
-  }
-};
-
-struct Atan : WithRow<Function::Atan, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::atan(x);
-  }
-};
-
-struct Atanh : WithRow<Function::Atanh, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::atanh(x);
-  }
-};
-
-struct Cos : WithRow<Function::Cos, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::cos(x);
-  }
-};
-
-struct Cosh : WithRow<Function::Cosh, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::cosh(x);
-  }
-};
-
-struct Sin : WithRow<Function::Sin, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::sin(x);
-  }
-};
-
-struct Sinh : WithRow<Function::Sinh, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::sinh(x);
-  }
-};
-
-struct Tan : WithRow<Function::Tan, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::tan(x);
-  }
-};
-
-struct Log10 : WithRow<Function::Log10, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::log10(x);
-  }
-};
-
-struct Exp : WithRow<Unary::Exp, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::exp(x);
-  }
-};
-
-struct Log : WithRow<Unary::Log, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::log(x);
-  }
-};
-
-struct Sqrt : WithRow<Unary::Sqrt, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::sqrt(x);
-  }
-};
-
-struct Tanh : WithRow<Unary::Tanh, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::tanh(x);
-  }
-};
-
-struct Erfc : WithRow<Function::Erfc, ToFloat<kReals>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::erfc(x);
-  }
-};
-
-struct Exp2 : WithRow<Function::Exp2, ToFloat<kReals>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::exp2(x);
-  }
-};
-
-struct Expm1 : WithRow<Function::Expm1, ToFloat<kReals>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::expm1(x);
-  }
-};
-
-struct Log1P : WithRow<Function::Log1p, ToFloat<kReals>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::log1p(x);
-  }
-};
-
-struct Log2 : WithRow<Function::Log2, ToFloat<kReals>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::log2(x);
-  }
-};
-
-struct Erf : WithRow<Unary::Erf, ToFloat<kReals>> {
-  template <class T>
-  T operator()(T x) const {
-    return std::erf(x);
-  }
-};
+RL_LIBM(Acos, std::acos, Function::Acos, kAllDTypes);
+RL_LIBM(Acosh, std::acosh, Function::Acosh, kAllDTypes);
+RL_LIBM(Asin, std::asin, Function::Asin, kAllDTypes);
+RL_LIBM(Asinh, std::asinh, Function::Asinh, kAllDTypes);
+RL_LIBM(Atan, std::atan, Function::Atan, kAllDTypes);
+RL_LIBM(Atanh, std::atanh, Function::Atanh, kAllDTypes);
+RL_LIBM(Cos, std::cos, Function::Cos, kAllDTypes);
+RL_LIBM(Cosh, std::cosh, Function::Cosh, kAllDTypes);
+RL_LIBM(Sin, std::sin, Function::Sin, kAllDTypes);
+RL_LIBM(Sinh, std::sinh, Function::Sinh, kAllDTypes);
+RL_LIBM(Tan, std::tan, Function::Tan, kAllDTypes);
+RL_LIBM(Log10, std::log10, Function::Log10, kAllDTypes);
+RL_LIBM(Exp, std::exp, Unary::Exp, kAllDTypes);
+RL_LIBM(Log, std::log, Unary::Log, kAllDTypes);
+RL_LIBM(Sqrt, std::sqrt, Unary::Sqrt, kAllDTypes);
+RL_LIBM(Tanh, std::tanh, Unary::Tanh, kAllDTypes);
+RL_LIBM(Erfc, std::erfc, Function::Erfc, kReals);
+RL_LIBM(Exp2, std::exp2, Function::Exp2, kReals);
+RL_LIBM(Expm1, std::expm1, Function::Expm1, kReals);
+RL_LIBM(Log1P, std::log1p, Function::Log1p, kReals);
+RL_LIBM(Log2, std::log2, Function::Log2, kReals);
+RL_LIBM(Erf, std::erf, Unary::Erf, kReals);
 
 struct Rsqrt : WithRow<Unary::Rsqrt, ToFloat<>> {
   template <class T>
@@ -332,6 +209,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kUnaryOps = selected<kRows>();
+extern constexpr Span<const Operator> kUnaryOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "runtime/kernels/aten/tables.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/strides.h"
 
@@ -258,6 +257,6 @@ constexpr Operator kRows[] = {
 
 }  // namespace
 
-const Span<const Operator> kViewOps = selected<kRows>();
+extern constexpr Span<const Operator> kViewOps = selected<kRows>();
 
 }  // namespace rushlight::kernels

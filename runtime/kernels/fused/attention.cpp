@@ -10,7 +10,7 @@ compute::Heads<T> heads_of(const Tensor& x) {
   return {x.data<T>(), x.stride(0), x.stride(1), x.stride(2), x.stride(3)};
 }
 
-Status read_mask(const TunedJob& job, const Tensor& mask, compute::Attention& attention) {
+Status read_mask(const Job& job, const Tensor& mask, compute::Attention& attention) {
   RL_TRY(check_dtype(mask, {DType::Float32, DType::Bool}));
   if (job.is_loading()) return {};  // Upper bounds need not broadcast.
   const Dims sizes{attention.batches, attention.heads, attention.queries, attention.keys};
@@ -35,7 +35,7 @@ struct Attention {
   bool fills = read.boolean();
 };
 
-Status attend(TunedJob& job, const Attention& args) {
+Status attend(Job& job, const Attention& args) {
   const Tensor& query = args.query;
   const Tensor& key = args.key;
   const Tensor& value = args.value;
@@ -56,11 +56,8 @@ Status attend(TunedJob& job, const Attention& args) {
   attention.key_size = key.size(3);
   attention.value_size = value.size(3);
   if (args.mask != nullptr) RL_TRY(read_mask(job, *args.mask, attention));
-  RL_TRY(job.size_output(job.out(), DType::Float32, with_size(query.sizes(), 3, value.size(3))));
+  RL_TRY(job.shape(job.out(), DType::Float32, with_size(query.sizes(), 3, value.size(3))));
   RL_CHECK(job.out().dim_order().back() == 3, "the output's dim order must end in 3, got {}", job.out().dim_order());
-  RL_ASSIGN(const Workspace* threads, job.threads(compute::attention_scratch(attention)));
-  if (job.is_shape_inference()) return {};
-
   attention.query = heads_of<const float>(query);
   attention.key = heads_of<const float>(key);
   attention.value = heads_of<const float>(value);
@@ -69,8 +66,8 @@ Status attend(TunedJob& job, const Attention& args) {
   attention.scale = static_cast<float>(args.scale);
   attention.safe = args.safe;
   attention.fills = args.fills;
-  compute::attend(attention, *threads);
-  return {};
+  return job.with_threads(compute::attention_scratch(attention),
+                          [&](const Workspace& threads) { compute::attend(attention, threads); });
 }
 
 constexpr Operator kOps[] = {
@@ -79,6 +76,6 @@ constexpr Operator kOps[] = {
 
 }  // namespace
 
-constexpr Span<const Operator> kAttentionOps = selected<kOps>();
+extern constexpr Span<const Operator> kAttentionOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

@@ -34,15 +34,6 @@ void for_each_tap(const Job& job, const Geometry& geometry, FunctionRef<void(int
   }
 }
 
-// Splits an axis in two, of which the inner has that size.
-Tensor unflatten(const Tensor& x, int axis, int64_t inner) {
-  Dims sizes = with_size(x.sizes(), axis, inner);
-  Dims strides = x.strides();
-  sizes.insert(axis, x.size(axis) / inner);
-  strides.insert(axis, x.stride(axis) * inner);
-  return restride(x, sizes, strides);
-}
-
 Tensor move_axis(const Tensor& x, int from, int to) {
   Dims order = row_major(x.rank());
   order.erase(from);
@@ -79,19 +70,19 @@ Status Convolver::to_images(const Tensor& features, const Tensor* bias, const Te
   RL_ASSIGN(const Tensor images, job_.stand_in(out, dtype_, order_));
   if (is_depthwise()) {
     RL_ASSIGN(const Tensor weights, job_.converted(weight_, dtype_, taps_first()));
-    RL_ASSIGN(const Workspace* threads, job_.threads());
-    if (job_.is_shape_inference()) return {};
-    compute::convolve_depthwise_transposed(geometry_, features.data<float>(), weights.data<float>(), offsets,
-                                           images.data<float>(), *threads);
+    RL_TRY(job_.with_threads({}, [&](const Workspace& threads) {
+      compute::convolve_depthwise_transposed(geometry_, features.data<float>(), weights.data<float>(), offsets,
+                                             images.data<float>(), threads);
+    }));
   } else {
     RL_ASSIGN(const Tensor weights, job_.converted(weight_, dtype_, order_));
     const Dims patch_sizes{geometry_.depth.out, geometry_.height.out, geometry_.width.out, geometry_.groups,
                            geometry_.patch_size()};
-    RL_ASSIGN(const Tensor patches, job_.temporary(dtype_, patch_sizes, row_major(patch_sizes.size())));
-    RL_ASSIGN(const Workspace* threads, job_.threads(compute::transposed_scratch(geometry_)));
-    if (job_.is_shape_inference()) return {};
-    compute::convolve_transposed(geometry_, features.data<float>(), weights.data<float>(), offsets,
-                                 patches.data<float>(), images.data<float>(), *threads);
+    RL_ASSIGN(const Tensor patches, job_.temporary(dtype_, patch_sizes));
+    RL_TRY(job_.with_threads(compute::transposed_scratch(geometry_), [&](const Workspace& threads) {
+      compute::convolve_transposed(geometry_, features.data<float>(), weights.data<float>(), offsets,
+                                   patches.data<float>(), images.data<float>(), threads);
+    }));
   }
   job_.deliver(out, images);
   return {};
@@ -99,19 +90,18 @@ Status Convolver::to_images(const Tensor& features, const Tensor* bias, const Te
 
 Status Convolver::to_weight(const Tensor& images, const Tensor& features, const Tensor& out) const {
   if (dtype_ != DType::Float32) return solve_plainly(Unknown::Weight, images, features, nullptr, out);
-  RL_ASSIGN(const Tensor sums, job_.temporary(dtype_, {compute::gradient_parts(geometry_), weight_.numel()}, {0, 1}));
-  RL_ASSIGN(const Workspace* threads, job_.threads(compute::weight_gradient_scratch(geometry_)));
-  if (job_.is_shape_inference()) return {};
-  const auto sum = is_depthwise() ? compute::depthwise_weight_gradient : compute::weight_gradient;
-  sum(geometry_, images.data<float>(), features.data<float>(), sums.data<float>(), *threads);
-  const Dims order = is_depthwise() ? taps_first() : order_;
-  copy(job_, out, Tensor::dense(dtype_, weight_.sizes(), order, sums.data(), sums.nbytes()));
-  return {};
+  RL_ASSIGN(const Tensor sums, job_.temporary(dtype_, {compute::gradient_parts(geometry_), weight_.numel()}));
+  return job_.with_threads(compute::weight_gradient_scratch(geometry_), [&](const Workspace& threads) {
+    const auto sum = is_depthwise() ? compute::depthwise_weight_gradient : compute::weight_gradient;
+    sum(geometry_, images.data<float>(), features.data<float>(), sums.data<float>(), threads);
+    const Dims order = is_depthwise() ? taps_first() : order_;
+    copy(job_, out, Tensor::dense(dtype_, weight_.sizes(), order, sums.data(), sums.nbytes()));
+  });
 }
 
 Status Convolver::to_bias(const Tensor& x, const Tensor& out) const {
   const int64_t channels = x.size(1);
-  RL_ASSIGN(const Tensor sums, job_.temporary(DType::Float64, {channels}, {0}));
+  RL_ASSIGN(const Tensor sums, job_.temporary(DType::Float64, {channels}));
   if (job_.is_shape_inference()) return {};
   fill_zeros(job_, sums);
   dispatch<kComputedFloats>(dtype_, [&](auto zero) {
@@ -135,12 +125,11 @@ Status Convolver::convolve(const Geometry& geometry, const Tensor& matrices, con
   const bool has_lone_channels = geometry.in_channels == 1 && geometry.out_channels == 1;
   RL_ASSIGN(const Tensor weights,
             has_lone_channels ? job_.derived(weight_, taps.sizes(), copy_taps) : panels(matrices));
-  RL_ASSIGN(const Workspace* threads, job_.threads(compute::convolution_scratch(geometry)));
-  if (job_.is_shape_inference()) return {};
-  const auto kernel = has_lone_channels ? compute::convolve_depthwise : compute::convolve;
-  kernel(geometry, in.data<float>(), weights.data<float>(), epilogue, result.data<float>(), *threads);
-  job_.deliver(out, result);
-  return {};
+  return job_.with_threads(compute::convolution_scratch(geometry), [&](const Workspace& threads) {
+    const auto kernel = has_lone_channels ? compute::convolve_depthwise : compute::convolve;
+    kernel(geometry, in.data<float>(), weights.data<float>(), epilogue, result.data<float>(), threads);
+    job_.deliver(out, result);
+  });
 }
 
 // The dim order in which a depthwise weight lies as [taps, groups].
@@ -155,7 +144,9 @@ bool Convolver::is_depthwise() const {
 }
 
 // [groups, out_channels, kernel..., in_channels]
-Tensor Convolver::grouped_weight() const { return unflatten(permute(weight_, order_), 0, geometry_.out_channels); }
+Tensor Convolver::grouped_weight() const {
+  return unflatten(permute(weight_, order_), 0, geometry_.groups, geometry_.out_channels);
+}
 
 // Packs [groups, depth..., columns].
 Result<Tensor> Convolver::panels(const Tensor& matrices) const {
@@ -165,7 +156,7 @@ Result<Tensor> Convolver::panels(const Tensor& matrices) const {
   Dims sizes = with_size(matrices.sizes(), last, kPanel);
   sizes.insert(1, divide_up(matrices.size(last), kPanel));
   return job_.derived(weight_, sizes, [&](const Job& job, const Tensor& to) {
-    const Tensor columns = unflatten(narrow(matrices, last, 0, whole * kPanel), last, kPanel);
+    const Tensor columns = unflatten(narrow(matrices, last, 0, whole * kPanel), last, whole, kPanel);
     copy(job, narrow(to, 1, 0, whole), move_axis(columns, last, 1));
     if (rest == 0) return;
     fill_zeros(job, select(to, 1, whole));

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/compute/conv/geometry.h"
-#include "runtime/kernels/fused/tuned_job.h"
+#include "runtime/kernels/loops/job.h"
 
 namespace rushlight::kernels {
 
@@ -9,7 +9,7 @@ namespace rushlight::kernels {
 // one from the other two. All of them may have any layout and any real dtype; the caller has checked their sizes.
 class Convolver {
  public:
-  Convolver(TunedJob& job, const compute::Geometry& geometry, const Tensor& weight)
+  Convolver(Job& job, const compute::Geometry& geometry, const Tensor& weight)
       : job_(job),
         geometry_(geometry),
         weight_(weight),
@@ -38,7 +38,7 @@ class Convolver {
   // For the dtypes that have no SIMD kernel.
   Status solve_plainly(Unknown unknown, const Tensor& a, const Tensor& b, const Tensor* bias, const Tensor& out) const;
 
-  TunedJob& job_;
+  Job& job_;
   const compute::Geometry& geometry_;
   const Tensor& weight_;
   DType dtype_;

@@ -14,7 +14,7 @@ using compute::Geometry;
 
 Dims pixel_order() { return {0, 2, 3, 1}; }
 
-Result<Geometry> read_windows(const TunedJob& job, const Tensor& input, const Dims& kernel, const Dims& stride,
+Result<Geometry> read_windows(const Job& job, const Tensor& input, const Dims& kernel, const Dims& stride,
                               const Dims& padding, const Dims& dilation) {
   RL_TRY(check_floats(job, "the input", input, pixel_order()));
   RL_TRY(check_range("the number of channels", {input.size(1)}, 1));
@@ -28,7 +28,7 @@ struct Conv2d {
   EpilogueArguments epilogue{read};
 };
 
-Status conv2d(TunedJob& job, const Conv2d& args) {
+Status conv2d(Job& job, const Conv2d& args) {
   const Tensor& input = args.convolution.input;
   const Tensor& weight = args.convolution.panels;
   RL_TRY(check_rank(weight, 4, 4));
@@ -36,10 +36,9 @@ Status conv2d(TunedJob& job, const Conv2d& args) {
   RL_TRY(check_panels(job, weight, geometry.groups, geometry.patch_size(), geometry.out_channels));
   RL_ASSIGN(const compute::Epilogue epilogue,
             read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), pixel_order()));
-  RL_ASSIGN(const Workspace* threads, job.threads(compute::convolution_scratch(geometry)));
-  if (job.is_shape_inference()) return {};
-  compute::convolve(geometry, input.data<float>(), weight.data<float>(), epilogue, job.out().data<float>(), *threads);
-  return {};
+  return job.with_threads(compute::convolution_scratch(geometry), [&](const Workspace& threads) {
+    compute::convolve(geometry, input.data<float>(), weight.data<float>(), epilogue, job.out().data<float>(), threads);
+  });
 }
 
 struct DepthwiseConv2d {
@@ -52,7 +51,7 @@ struct DepthwiseConv2d {
   EpilogueArguments epilogue{read};
 };
 
-Status depthwise_conv2d(TunedJob& job, const DepthwiseConv2d& args) {
+Status depthwise_conv2d(Job& job, const DepthwiseConv2d& args) {
   const Tensor& input = args.input;
   const Tensor& weight = args.weight;
   RL_TRY(check_floats(job, "the weight", weight, {0, 1, 2}));
@@ -63,11 +62,10 @@ Status depthwise_conv2d(TunedJob& job, const DepthwiseConv2d& args) {
            input);
   RL_ASSIGN(const compute::Epilogue epilogue,
             read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), pixel_order()));
-  RL_ASSIGN(const Workspace* threads, job.threads());
-  if (job.is_shape_inference()) return {};
-  compute::convolve_depthwise(geometry, input.data<float>(), weight.data<float>(), epilogue, job.out().data<float>(),
-                              *threads);
-  return {};
+  return job.with_threads({}, [&](const Workspace& threads) {
+    compute::convolve_depthwise(geometry, input.data<float>(), weight.data<float>(), epilogue, job.out().data<float>(),
+                                threads);
+  });
 }
 
 // Between two layers there is no residual.
@@ -77,7 +75,7 @@ struct InnerEpilogue {
   ActivationArguments activation{read};
 };
 
-Result<compute::Epilogue> read_inner_epilogue(const TunedJob& job, const InnerEpilogue& args, int64_t channels) {
+Result<compute::Epilogue> read_inner_epilogue(const Job& job, const InnerEpilogue& args, int64_t channels) {
   compute::Epilogue epilogue;
   RL_ASSIGN(epilogue.bias, optional_vector(job, "the bias", args.bias, channels));
   RL_ASSIGN(epilogue.activation, read_activation(args.activation));
@@ -85,7 +83,7 @@ Result<compute::Epilogue> read_inner_epilogue(const TunedJob& job, const InnerEp
 }
 
 // Null for an argument that is None, which stands for a layer that keeps the channels as they are.
-Result<const float*> optional_panels(const TunedJob& job, const Tensor* panels, int64_t channels, int64_t features) {
+Result<const float*> optional_panels(const Job& job, const Tensor* panels, int64_t channels, int64_t features) {
   if (panels == nullptr) {
     RL_CHECK(channels == features, "{} channels cannot become {} without a weight", channels, features);
     return static_cast<const float*>(nullptr);
@@ -108,7 +106,7 @@ struct SeparableConv2d {
   EpilogueArguments epilogue{read};
 };
 
-Status separable_conv2d(TunedJob& job, const SeparableConv2d& args) {
+Status separable_conv2d(Job& job, const SeparableConv2d& args) {
   const Tensor& input = args.input;
   const Tensor& weight = args.weight;
   RL_TRY(check_floats(job, "the weight", weight, {0, 1, 2}));
@@ -130,32 +128,19 @@ Status separable_conv2d(TunedJob& job, const SeparableConv2d& args) {
   RL_ASSIGN(layers.projection.epilogue,
             read_epilogue(job, args.epilogue, with_size(feature_sizes(geometry, 4), 1, features), pixel_order()));
 
-  RL_ASSIGN(const Workspace* threads, job.threads(compute::separable_scratch(geometry)));
-  if (job.is_shape_inference()) return {};
-  compute::convolve_separable(layers, input.data<float>(), job.out().data<float>(), *threads);
-  return {};
+  return job.with_threads(compute::separable_scratch(geometry), [&](const Workspace& threads) {
+    compute::convolve_separable(layers, input.data<float>(), job.out().data<float>(), threads);
+  });
 }
 
-struct MaxPool2d {
-  Reader& read;
-  const Tensor& input = read.tensor();
-  Ints kernel = read.ints();
-  Ints stride = read.ints();
-  Ints padding = read.ints();
-  Ints dilation = read.ints();
-  bool ceil_mode = read.boolean();
-};
-
-Status max_pool2d(TunedJob& job, const MaxPool2d& args) {
+Status max_pool2d(Job& job, const MaxPoolArguments& args) {
   const Tensor& input = args.input;
   RL_TRY(check_floats(job, "the input", input, pixel_order()));
-  RL_ASSIGN(const Pooling pooling,
-            sliding_windows(input, 2, *args.kernel, *args.stride, *args.padding, *args.dilation, args.ceil_mode));
+  RL_ASSIGN(const Pooling pooling, max_windows(args, 2));
   RL_TRY(size_float_output(job, pooling.out_sizes, pixel_order()));
-  RL_ASSIGN(const Workspace* threads, job.threads());
-  if (job.is_shape_inference()) return {};
-  compute::max_pool(as_geometry(input, pooling), input.data<float>(), job.out().data<float>(), *threads);
-  return {};
+  return job.with_threads({}, [&](const Workspace& threads) {
+    compute::max_pool(as_geometry(input, pooling), input.data<float>(), job.out().data<float>(), threads);
+  });
 }
 
 struct SpatialMean {
@@ -163,16 +148,15 @@ struct SpatialMean {
   const Tensor& input = read.tensor();
 };
 
-Status spatial_mean(TunedJob& job, const SpatialMean& args) {
+Status spatial_mean(Job& job, const SpatialMean& args) {
   const Tensor& input = args.input;
   RL_TRY(check_floats(job, "the input", input, pixel_order()));
   RL_TRY(check_images(input, 2));
   RL_TRY(size_float_output(job, {input.size(0), input.size(1), 1, 1}, pixel_order()));
-  RL_ASSIGN(const Workspace* threads, job.threads(compute::mean_scratch(input.size(0), input.size(1))));
-  if (job.is_shape_inference()) return {};
-  compute::average_pixels(input.size(0), input.size(2) * input.size(3), input.size(1), input.data<float>(),
-                          job.out().data<float>(), *threads);
-  return {};
+  return job.with_threads(compute::mean_scratch(input.size(0), input.size(1)), [&](const Workspace& threads) {
+    compute::average_pixels(input.size(0), input.size(2) * input.size(3), input.size(1), input.data<float>(),
+                            job.out().data<float>(), threads);
+  });
 }
 
 struct ChannelAffine {
@@ -183,7 +167,7 @@ struct ChannelAffine {
   ActivationArguments activation{read};
 };
 
-Status channel_affine(TunedJob& job, const ChannelAffine& args) {
+Status channel_affine(Job& job, const ChannelAffine& args) {
   const Tensor& input = args.input;
   RL_TRY(check_floats(job, "the input", input, pixel_order()));
   const int64_t channels = input.size(1);
@@ -192,7 +176,7 @@ Status channel_affine(TunedJob& job, const ChannelAffine& args) {
   RL_ASSIGN(const compute::Activation activation, read_activation(args.activation));
   RL_TRY(size_float_output(job, input.sizes(), pixel_order()));
   if (channels == 0) return {};
-  job.parallel_for(input.numel() / channels, channels, [&](int64_t begin, int64_t end, int /*worker*/) {
+  job.parallel_for(input.numel() / channels, channels, [&](int64_t begin, int64_t end, Worker&) {
     for (int64_t pixel = begin; pixel < end; ++pixel) {
       float* out = job.out().data<float>() + pixel * channels;
       compute::scale_shift_row(input.data<float>() + pixel * channels, scale, shift, out, channels);
@@ -213,9 +197,9 @@ constexpr Operator kOps[] = {
 
 }  // namespace
 
-constexpr Span<const Operator> kFusedImageOps = selected<kOps>();
+extern constexpr Span<const Operator> kFusedImageOps = selected<kOps>();
 
-Result<Geometry> read_convolution(const TunedJob& job, const ConvolutionArguments& args, int64_t groups) {
+Result<Geometry> read_convolution(const Job& job, const ConvolutionArguments& args, int64_t groups) {
   const Tensor& input = args.input;
   const int64_t features = args.features;
   RL_ASSIGN(Geometry geometry, read_windows(job, input, *args.kernel, *args.stride, *args.padding, *args.dilation));

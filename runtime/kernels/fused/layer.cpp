@@ -26,28 +26,28 @@ constexpr std::pair<std::string_view, Activation::Kind> kActivations[] = {
 
 }  // namespace
 
-Status check_floats(const TunedJob& job, const char* name, const Tensor& x, const Dims& dim_order) {
+Status check_floats(const Job& job, const char* name, const Tensor& x, const Dims& dim_order) {
   RL_CHECK(x.dtype() == DType::Float32 && x.rank() == dim_order.size(), "{} must be float32 with {} dimensions, got {}",
            name, dim_order.size(), x);
   return job.check_layout(name, x, dim_order);
 }
 
-Result<const float*> optional_vector(const TunedJob& job, const char* name, const Tensor* vector, int64_t size) {
+Result<const float*> optional_vector(const Job& job, const char* name, const Tensor* vector, int64_t size) {
   if (vector == nullptr) return static_cast<const float*>(nullptr);
   RL_TRY(check_floats(job, name, *vector, {0}));
   RL_CHECK(vector->numel() == size, "{} needs {} elements, got {}", name, size, *vector);
   return vector->data<const float>();
 }
 
-Status check_panels(const TunedJob& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns) {
+Status check_panels(const Job& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns) {
   RL_TRY(check_range("the number of features", {columns}, 1));
   const Dims sizes{groups, divide_up(columns, compute::kPanel), depth, compute::kPanel};
   RL_CHECK(weight.sizes() == sizes, "expected a weight packed as {}, got {}", sizes, weight);
   return check_floats(job, "the weight", weight, {0, 1, 2, 3});
 }
 
-Status size_float_output(const TunedJob& job, const Dims& sizes, const Dims& dim_order) {
-  RL_TRY(job.size_output(job.out(), DType::Float32, sizes));
+Status size_float_output(const Job& job, const Dims& sizes, const Dims& dim_order) {
+  RL_TRY(job.shape(job.out(), DType::Float32, sizes));
   return job.check_layout("the output", job.out(), dim_order);
 }
 
@@ -61,7 +61,7 @@ Result<Activation> read_activation(const ActivationArguments& args) {
   return fail(Error::NotSupported, "there is no activation called '{}'", args.name);
 }
 
-Result<compute::Epilogue> read_epilogue(const TunedJob& job, const EpilogueArguments& args, const Dims& sizes,
+Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
                                         const Dims& dim_order) {
   RL_TRY(size_float_output(job, sizes, dim_order));
   compute::Epilogue epilogue;

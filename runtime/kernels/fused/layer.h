@@ -3,9 +3,7 @@
 #include "runtime/compute/conv/geometry.h"
 #include "runtime/compute/gemm/gemm.h"
 #include "runtime/compute/vecmath/activation.h"
-#include "runtime/kernels/fused/arguments.h"
-#include "runtime/kernels/fused/tables.h"
-#include "runtime/kernels/selection.h"
+#include "runtime/kernels/loops/arguments.h"
 
 // What the kernels of the rushlight:: operators share. exir/backends/native/operators.py says what each computes.
 namespace rushlight::kernels {
@@ -37,24 +35,24 @@ struct ConvolutionArguments {
 };
 
 // Checks that `x` is float32, and dense in that order.
-Status check_floats(const TunedJob& job, const char* name, const Tensor& x, const Dims& dim_order);
+Status check_floats(const Job& job, const char* name, const Tensor& x, const Dims& dim_order);
 // The elements of an argument that is None or `size` contiguous floats.
-Result<const float*> optional_vector(const TunedJob& job, const char* name, const Tensor* vector, int64_t size);
+Result<const float*> optional_vector(const Job& job, const char* name, const Tensor* vector, int64_t size);
 // Checks that `weight` holds `groups` matrices of [depth, columns] as panels.
-Status check_panels(const TunedJob& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns);
-Status size_float_output(const TunedJob& job, const Dims& sizes, const Dims& dim_order);
+Status check_panels(const Job& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns);
+Status size_float_output(const Job& job, const Dims& sizes, const Dims& dim_order);
 
 // All of a linear layer but its weight. Sizes the output.
-Result<compute::Gemm> read_linear(const TunedJob& job, const Tensor& input, int64_t features,
+Result<compute::Gemm> read_linear(const Job& job, const Tensor& input, int64_t features,
                                   const EpilogueArguments& epilogue);
-Result<compute::Geometry> read_convolution(const TunedJob& job, const ConvolutionArguments& args, int64_t groups);
+Result<compute::Geometry> read_convolution(const Job& job, const ConvolutionArguments& args, int64_t groups);
 // Sizes the output of an embedding, and calls fetch(row, out) for each index.
-Status look_up_rows(TunedJob& job, const Tensor& indices, int64_t rows, int64_t width,
+Status look_up_rows(Job& job, const Tensor& indices, int64_t rows, int64_t width,
                     FunctionRef<void(int64_t, float*)> fetch);
 
 Result<compute::Activation> read_activation(const ActivationArguments& args);
 // Also sizes the output. The channels are the last axis of `dim_order`.
-Result<compute::Epilogue> read_epilogue(const TunedJob& job, const EpilogueArguments& args, const Dims& sizes,
+Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
                                         const Dims& dim_order);
 
 }  // namespace rushlight::kernels

@@ -5,7 +5,7 @@ namespace rushlight::kernels {
 
 using compute::kPanel;
 
-Result<compute::Gemm> read_linear(const TunedJob& job, const Tensor& input, int64_t features,
+Result<compute::Gemm> read_linear(const Job& job, const Tensor& input, int64_t features,
                                   const EpilogueArguments& epilogue) {
   RL_TRY(check_rank(input, 1, kMaxRank));
   const Dims order = row_major(input.rank());
@@ -24,14 +24,14 @@ Result<compute::Gemm> read_linear(const TunedJob& job, const Tensor& input, int6
   return product;
 }
 
-Status look_up_rows(TunedJob& job, const Tensor& indices, int64_t rows, int64_t width,
+Status look_up_rows(Job& job, const Tensor& indices, int64_t rows, int64_t width,
                     FunctionRef<void(int64_t, float*)> fetch) {
   RL_TRY(check_dtype(indices, kIndices));
   RL_TRY(check_rank(indices, 0, kMaxRank - 1));
   Dims sizes = indices.sizes();
   sizes.push_back(width);
   RL_TRY(size_float_output(job, sizes, row_major(sizes.size())));
-  RL_ASSIGN(const Tensor flat, job.converted(indices, DType::Int64, row_major(indices.rank())));
+  RL_ASSIGN(const Tensor flat, job.converted(indices, DType::Int64));
   if (job.is_shape_inference()) return {};
 
   for (int64_t i = 0; i < flat.numel(); ++i) {
@@ -52,14 +52,11 @@ struct Linear {
   EpilogueArguments epilogue{read};
 };
 
-Status linear(TunedJob& job, const Linear& args) {
+Status linear(Job& job, const Linear& args) {
   RL_ASSIGN(compute::Gemm product, read_linear(job, args.input, args.features, args.epilogue));
   RL_TRY(check_panels(job, args.panels, 1, product.depth, product.columns));
-  if (job.is_shape_inference()) return {};
-  RL_ASSIGN(const Workspace* threads, job.threads());
   product.right_panels = args.panels.data<float>();
-  compute::multiply(product, *threads);
-  return {};
+  return job.with_threads({}, [&](const Workspace& threads) { compute::multiply(product, threads); });
 }
 
 struct Embedding {
@@ -69,7 +66,7 @@ struct Embedding {
   const Tensor& indices = read.tensor();
 };
 
-Status embedding(TunedJob& job, const Embedding& args) {
+Status embedding(Job& job, const Embedding& args) {
   const Tensor& weight = args.panels;
   RL_TRY(check_rank(weight, 4, 4));
   const int64_t width = weight.size(2);
@@ -87,6 +84,6 @@ constexpr Operator kOps[] = {
 
 }  // namespace
 
-constexpr Span<const Operator> kFusedLinearOps = selected<kOps>();
+extern constexpr Span<const Operator> kFusedLinearOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

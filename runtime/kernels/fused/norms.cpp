@@ -6,7 +6,7 @@ namespace rushlight::kernels {
 namespace {
 
 // Checks the input and sizes the output. Returns the length of their rows.
-Result<int64_t> row_length(const TunedJob& job, const Tensor& input) {
+Result<int64_t> row_length(const Job& job, const Tensor& input) {
   RL_TRY(check_rank(input, 1, kMaxRank));
   const Dims order = row_major(input.rank());
   RL_TRY(check_floats(job, "the input", input, order));
@@ -17,7 +17,7 @@ Result<int64_t> row_length(const TunedJob& job, const Tensor& input) {
 // Calls body(x, out, rows) with runs of rows.
 void for_rows(const Job& job, const Tensor& input, int64_t n, FunctionRef<void(const float*, float*, int64_t)> body) {
   if (n == 0) return;
-  job.parallel_for(job.out().numel() / n, 2 * n, [&](int64_t begin, int64_t end, int /*worker*/) {
+  job.parallel_for(job.out().numel() / n, 2 * n, [&](int64_t begin, int64_t end, Worker&) {
     body(input.data<float>() + begin * n, job.out().data<float>() + begin * n, end - begin);
   });
 }
@@ -32,27 +32,24 @@ struct GroupNorm {
   ActivationArguments activation{read};
 };
 
-Status group_norm(TunedJob& job, const GroupNorm& args) {
+Status group_norm(Job& job, const GroupNorm& args) {
   const Tensor& input = args.input;
   RL_TRY(check_floats(job, "the input", input, channels_last(4)));
   const int64_t channels = input.size(1);
   const int64_t groups = args.groups;
+  RL_TRY(check_range("the number of channels", {channels}, 0));
   RL_CHECK(groups > 0 && channels % groups == 0, "{} channels cannot be split into {} groups", channels, groups);
   RL_ASSIGN(const float* weight, optional_vector(job, "the weight", args.weight, channels));
   RL_ASSIGN(const float* bias, optional_vector(job, "the bias", args.bias, channels));
   RL_ASSIGN(const compute::Activation activation, read_activation(args.activation));
   RL_TRY(size_float_output(job, input.sizes(), channels_last(4)));
-  RL_ASSIGN(const Tensor sums, job.temporary(DType::Float64, {2 * compute::kBatchNormParts, channels}, {0, 1}));
-  RL_ASSIGN(const Tensor factors, job.temporary(DType::Float32, {3, channels}, {0, 1}));
-  RL_ASSIGN(const Workspace* threads, job.threads(compute::batch_norm_scratch(channels)));
-  if (job.is_shape_inference()) return {};
-  const int64_t pixels = input.size(2) * input.size(3);
-  for (int64_t start = 0; start < input.numel(); start += pixels * channels) {
-    compute::group_norm(
-        {pixels, channels, input.data<float>() + start, weight, sums.data<double>(), factors.data<float>()}, groups,
-        bias, args.eps, activation, job.out().data<float>() + start, *threads);
-  }
-  return {};
+  return job.with_threads(compute::batch_norm_scratch(channels), [&](const Workspace& threads) {
+    const int64_t pixels = input.size(2) * input.size(3);
+    for (int64_t start = 0; start < input.numel(); start += pixels * channels) {
+      compute::group_norm({pixels, channels, input.data<float>() + start, weight}, groups, bias, args.eps, activation,
+                          job.out().data<float>() + start, threads);
+    }
+  });
 }
 
 struct LayerNorm {
@@ -63,7 +60,7 @@ struct LayerNorm {
   double eps = read.real();
 };
 
-Status layer_norm(TunedJob& job, const LayerNorm& args) {
+Status layer_norm(Job& job, const LayerNorm& args) {
   RL_ASSIGN(const int64_t n, row_length(job, args.input));
   RL_ASSIGN(const float* weight, optional_vector(job, "the weight", args.weight, n));
   RL_ASSIGN(const float* bias, optional_vector(job, "the bias", args.bias, n));
@@ -81,7 +78,7 @@ struct RmsNorm {
   double eps = read.real();
 };
 
-Status rms_norm(TunedJob& job, const RmsNorm& args) {
+Status rms_norm(Job& job, const RmsNorm& args) {
   RL_ASSIGN(const int64_t n, row_length(job, args.input));
   RL_ASSIGN(const float* weight, optional_vector(job, "the weight", args.weight, n));
   const auto eps = static_cast<float>(args.eps);
@@ -99,6 +96,6 @@ constexpr Operator kOps[] = {
 
 }  // namespace
 
-constexpr Span<const Operator> kFusedNormOps = selected<kOps>();
+extern constexpr Span<const Operator> kFusedNormOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

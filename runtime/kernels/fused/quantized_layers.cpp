@@ -65,7 +65,7 @@ struct LayerArguments {
   int64_t zero_point = read.integer();
 };
 
-Result<Layer> read_layer(const TunedJob& job, const Tensor& panels, const LayerArguments& args, const Matrices& sizes) {
+Result<Layer> read_layer(const Job& job, const Tensor& panels, const LayerArguments& args, const Matrices& sizes) {
   Layer layer;
   RL_ASSIGN(layer.weights, read_weights(panels, args.weights, sizes));
   const std::string_view arithmetic = args.arithmetic;
@@ -83,8 +83,7 @@ Result<Layer> read_layer(const TunedJob& job, const Tensor& panels, const LayerA
 }
 
 // Floats of `sizes`, made once at load by dequantize(panel, its weights, the floats) for each panel.
-Result<const float*> dequantized(TunedJob& job, const Tensor& source, const QuantizedWeights& weights,
-                                 const Dims& sizes,
+Result<const float*> dequantized(Job& job, const Tensor& source, const QuantizedWeights& weights, const Dims& sizes,
                                  FunctionRef<void(int64_t, const QuantizedWeights&, float*)> dequantize) {
   RL_CHECK(!job.is_loading() || weights.panels == nullptr || weights.scales != nullptr,
            "the scales must be a constant");
@@ -95,7 +94,7 @@ Result<const float*> dequantized(TunedJob& job, const Tensor& source, const Quan
   return floats.data<const float>();
 }
 
-Result<const float*> float_panels(TunedJob& job, const Tensor& source, const QuantizedWeights& weights,
+Result<const float*> float_panels(Job& job, const Tensor& source, const QuantizedWeights& weights,
                                   const Matrices& sizes) {
   return dequantized(job, source, weights, {sizes.count, sizes.panels(), sizes.depth, kPanel},
                      [&](int64_t panel, const QuantizedWeights& integers, float* out) {
@@ -112,17 +111,16 @@ struct QuantizedLinear {
   EpilogueArguments epilogue{read};
 };
 
-Status quantized_linear(TunedJob& job, const QuantizedLinear& args) {
+Status quantized_linear(Job& job, const QuantizedLinear& args) {
   RL_ASSIGN(compute::Gemm product, read_linear(job, args.input, args.features, args.epilogue));
   const Matrices sizes{1, product.depth, product.columns};
   RL_ASSIGN(const Layer layer, read_layer(job, args.panels, args.layer, sizes));
   if (layer.computes_in_float) {
     RL_ASSIGN(product.right_panels, float_panels(job, args.panels, layer.weights, sizes));
   }
-  RL_ASSIGN(const Workspace* threads, job.threads(compute::gemm_scratch(layer, product.rows)));
-  if (job.is_shape_inference()) return {};
-  layer.computes_in_float ? compute::multiply(product, *threads) : compute::multiply(product, layer, *threads);
-  return {};
+  return job.with_threads(compute::gemm_scratch(layer, product.rows), [&](const Workspace& threads) {
+    layer.computes_in_float ? compute::multiply(product, threads) : compute::multiply(product, layer, threads);
+  });
 }
 
 struct QuantizedConv2d {
@@ -132,7 +130,7 @@ struct QuantizedConv2d {
   EpilogueArguments epilogue{read};
 };
 
-Status quantized_conv2d(TunedJob& job, const QuantizedConv2d& args) {
+Status quantized_conv2d(Job& job, const QuantizedConv2d& args) {
   const Tensor& integers = args.convolution.panels;
   RL_TRY(check_rank(integers, 5, 5));
   RL_ASSIGN(const Geometry geometry, read_convolution(job, args.convolution, integers.size(0)));
@@ -143,16 +141,16 @@ Status quantized_conv2d(TunedJob& job, const QuantizedConv2d& args) {
   const float* in = args.convolution.input.data<float>();
   if (layer.computes_in_float) {
     RL_ASSIGN(const float* panels, float_panels(job, integers, layer.weights, sizes));
-    RL_ASSIGN(const Workspace* threads, job.threads(compute::convolution_scratch(geometry)));
-    if (!job.is_shape_inference()) compute::convolve(geometry, in, panels, epilogue, job.out().data<float>(), *threads);
-  } else {
-    RL_ASSIGN(const Workspace* threads, job.threads(compute::convolution_scratch(geometry, layer)));
-    if (!job.is_shape_inference()) compute::convolve(geometry, in, layer, epilogue, job.out().data<float>(), *threads);
+    return job.with_threads(compute::convolution_scratch(geometry), [&](const Workspace& threads) {
+      compute::convolve(geometry, in, panels, epilogue, job.out().data<float>(), threads);
+    });
   }
-  return {};
+  return job.with_threads(compute::convolution_scratch(geometry, layer), [&](const Workspace& threads) {
+    compute::convolve(geometry, in, layer, epilogue, job.out().data<float>(), threads);
+  });
 }
 
-Status quantized_depthwise_conv2d(TunedJob& job, const QuantizedConv2d& args) {
+Status quantized_depthwise_conv2d(Job& job, const QuantizedConv2d& args) {
   const Tensor& input = args.convolution.input;
   const Tensor& panels = args.convolution.panels;
   const int64_t channels = args.convolution.features;
@@ -166,10 +164,9 @@ Status quantized_depthwise_conv2d(TunedJob& job, const QuantizedConv2d& args) {
     compute::dequantize_panel(integers, std::min(kPanel, channels - panel * kPanel), out + panel * kPanel, channels);
   };
   RL_ASSIGN(const float* weights, dequantized(job, panels, layer.weights, {geometry.taps(), channels}, dequantize));
-  RL_ASSIGN(const Workspace* threads, job.threads());
-  if (job.is_shape_inference()) return {};
-  compute::convolve_depthwise(geometry, input.data<float>(), weights, epilogue, job.out().data<float>(), *threads);
-  return {};
+  return job.with_threads({}, [&](const Workspace& threads) {
+    compute::convolve_depthwise(geometry, input.data<float>(), weights, epilogue, job.out().data<float>(), threads);
+  });
 }
 
 struct QuantizedEmbedding {
@@ -181,13 +178,18 @@ struct QuantizedEmbedding {
   const Tensor& indices = read.tensor();
 };
 
-Status quantized_embedding(TunedJob& job, const QuantizedEmbedding& args) {
+Status quantized_embedding(Job& job, const QuantizedEmbedding& args) {
   RL_ASSIGN(const QuantizedWeights weights, read_weights(args.panels, args.weights, {1, args.width, args.rows}));
   return look_up_rows(job, args.indices, args.rows, args.width,
                       [&](int64_t row, float* out) { compute::dequantize_column(weights, row, out); });
 }
 
-constexpr DTypeSet kDTypes = {DType::Float32, DType::Int16, DType::UInt8, DType::BFloat16};
+constexpr DTypeSet kDTypes = [] {
+  DTypeSet dtypes = {DType::Float32};
+  for (const compute::WeightFormat& format : compute::kWeightFormats)
+    dtypes = dtypes | DTypeSet{format.stored, format.scale};
+  return dtypes;
+}();
 
 constexpr Operator kOps[] = {
     fused_op<quantized_linear>("rushlight::quantized_linear.out", kDTypes),
@@ -198,6 +200,6 @@ constexpr Operator kOps[] = {
 
 }  // namespace
 
-constexpr Span<const Operator> kQuantizedLayerOps = selected<kOps>();
+extern constexpr Span<const Operator> kQuantizedLayerOps = selected<kOps>();
 
 }  // namespace rushlight::kernels

@@ -49,7 +49,7 @@ void copy(const Job& job, const Tensor& to, const Tensor& from) {
   if (job.is_shape_inference()) return;
   const Walk walk(to.sizes(), {&to, &from}, Walk::Order::Memory);
   walk.visit(job, walk.tile_size(kTileElements), 1,
-             [](const Tile& tile, int /*worker*/) { convert(tile.planes[0], tile.planes[1], tile.extent); });
+             [](const Tile& tile, Worker&) { convert(tile.planes[0], tile.planes[1], tile.extent); });
 }
 
 void copy_flat(const Job& job, const Tensor& to, const Tensor& from, int64_t first) {
@@ -60,7 +60,7 @@ void copy_flat(const Job& job, const Tensor& to, const Tensor& from, int64_t fir
   }
   const Walk writes(to.sizes(), {&to}, Walk::Order::Logical);
   const Walk reads(from.sizes(), {&from}, Walk::Order::Logical);
-  writes.visit(job, {1, std::min(writes.columns(), kTileElements)}, 1, [&](const Tile& row, int /*worker*/) {
+  writes.visit(job, {1, std::min(writes.columns(), kTileElements)}, 1, [&](const Tile& row, Worker&) {
     const int64_t start = (row.first + first) % from.numel();
     const int64_t before_end = std::min(row.extent.columns, from.numel() - start);
     read_flat(reads, start, row.planes[0], before_end);

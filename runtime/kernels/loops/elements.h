@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "runtime/core/dtype.h"
+#include "runtime/core/range.h"
 #include "runtime/kernels/loops/half.h"
 
 // The C++ type behind each dtype, the five that arithmetic is done in, and the rules that lead from one to another.
@@ -175,9 +176,6 @@ inline constexpr T kTop = kIsFloat<T> ? std::numeric_limits<T>::infinity() : std
 
 inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kPi = 3.14159265358979323846;
-
-// For b > 0.
-constexpr int64_t divide_up(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
 
 // Python's // and %, for b != 0.
 inline int64_t floor_quotient(int64_t a, int64_t b) {

@@ -61,13 +61,9 @@ void combine_into(const Tile& tile, Combine combine) {
 
 }  // namespace
 
-size_t offsets_bytes(int64_t count) { return scratch_bytes(count, sizeof(int64_t)); }
-
-Result<Tensor> start_offsets(const Job& job, const Dims& sizes, size_t extra_bytes) {
-  RL_ASSIGN(const int64_t count, checked_numel(sizes));
-  RL_ASSIGN(const Workspace* workspace, job.workspace({offsets_bytes(count) + extra_bytes, 0}));
-  const Tensor offsets = Tensor::contiguous(DType::Int64, sizes, workspace->shared);
-  std::fill_n(offsets.data<int64_t>(), count, 0);
+Result<Tensor> start_offsets(const Job& job, const Dims& sizes) {
+  RL_ASSIGN(const Tensor offsets, job.temporary(DType::Int64, sizes));
+  std::fill_n(offsets.data<int64_t>(), offsets.numel(), 0);
   return offsets;
 }
 
@@ -128,7 +124,7 @@ int64_t count_true(const Tensor& mask) {
 
 void gather(const Job& job, const Tensor& out, const Tensor& indexed, const Tensor& offsets) {
   const Walk walk(out.sizes(), {&out, &indexed, &offsets}, Walk::Order::Memory);
-  walk.visit(job, walk.tile_size(kTileElements), 2, [](const Tile& tile, int /*worker*/) { move<true>(tile); });
+  walk.visit(job, walk.tile_size(kTileElements), 2, [](const Tile& tile, Worker&) { move<true>(tile); });
 }
 
 void scatter(const Job& job, const Tensor& indexed, const Tensor& offsets, const Tensor& values, Combine combine) {

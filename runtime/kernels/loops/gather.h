@@ -7,16 +7,8 @@
 // an indexed one, whose strides are 0 along the axes that the indices choose.
 namespace rushlight::kernels {
 
-// Zeroed int64 offsets of these sizes, at the start of the shared scratch. `extra_bytes` more follow them.
-Result<Tensor> start_offsets(const Job& job, const Dims& sizes, size_t extra_bytes = 0);
-size_t offsets_bytes(int64_t count);
-
-// The `prepare` of an operator that needs an offset for each element of one argument.
-template <size_t kIndex>
-Status prepare_offsets(Call& call, Preparation& preparation) {
-  preparation.reserve({offsets_bytes(call.tensor(kIndex).numel()), 0});
-  return {};
-}
+// A temporary of zeroed int64 offsets.
+Result<Tensor> start_offsets(const Job& job, const Dims& sizes);
 
 enum class Negative : uint8_t { Refused, FromTheEnd };
 

@@ -1,6 +1,9 @@
 #include "runtime/kernels/loops/job.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "runtime/kernels/loops/copy.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -10,9 +13,12 @@ constexpr int64_t kTaskWeight = 32768;
 // A few milliseconds of it.
 constexpr int64_t kStepWeight = 256 * kTaskWeight;
 
+int64_t items_in_step(int64_t weight) { return std::max<int64_t>(kStepWeight / std::max<int64_t>(weight, 1), 1); }
+
 }  // namespace
 
 Status Job::shape(Tensor& output, DType dtype, const Dims& sizes) const {
+  if (is_loading() && output.rank() == sizes.size()) return checked_numel(sizes).status();
   if (is_shape_inference()) return output.resize(dtype, sizes);
   RL_CHECK(output.dtype() == dtype && output.sizes() == sizes, "the result is {}{}, but the output is {}", dtype, sizes,
            output);
@@ -25,19 +31,82 @@ Status Job::shape_by_data(Tensor& output, DType dtype, const Dims& sizes) const 
   return is_shape_inference() && output.dtype() == dtype ? Status() : resized;
 }
 
-void Job::parallel_for(int64_t count, int64_t weight, FunctionRef<void(int64_t, int64_t, int)> body) const {
+Status Job::check_layout(const char* name, const Tensor& x, const Dims& dim_order) const {
+  RL_CHECK(is_loading() || x.is_dense_in(dim_order), "{} must be dense in dim order {}, but {} has strides {}", name,
+           dim_order, x, x.strides());
+  return {};
+}
+
+Status Job::reserve(Scratch need) const {
+  need.shared += used_;
+  if (is_loading()) preparation_->reserve(need);
+  return is_shape_inference() ? Status() : workspace(need).status();
+}
+
+Result<Tensor> Job::temporary(DType dtype, const Dims& sizes, const Dims& dim_order) const {
+  RL_ASSIGN(const int64_t numel, checked_numel(sizes));
+  const size_t bytes = scratch_bytes(numel, element_size(dtype));
+  RL_TRY(reserve({bytes, 0}));
+  const size_t offset = std::exchange(used_, used_ + bytes);
+  return Tensor::dense(dtype, sizes, dim_order, is_shape_inference() ? nullptr : workspace_->shared + offset, bytes);
+}
+
+Result<Tensor> Job::temporary(DType dtype, const Dims& sizes) const {
+  return temporary(dtype, sizes, row_major(sizes.size()));
+}
+
+Result<Tensor> Job::stand_in(const Tensor& x, DType dtype, const Dims& dim_order) const {
+  if (!is_loading() && x.dtype() == dtype && x.is_dense_in(dim_order)) return x;
+  return temporary(dtype, x.sizes(), dim_order);
+}
+
+Result<Tensor> Job::converted(const Tensor& x, DType dtype, const Dims& dim_order) const {
+  RL_ASSIGN(const Tensor result, stand_in(x, dtype, dim_order));
+  deliver(result, x);
+  return result;
+}
+
+Result<Tensor> Job::converted(const Tensor& x, DType dtype) const { return converted(x, dtype, row_major(x.rank())); }
+
+void Job::deliver(const Tensor& output, const Tensor& stand_in) const {
+  if (output.data() != stand_in.data()) copy(*this, output, stand_in);
+}
+
+Result<Tensor> Job::derived(const Tensor& weight, const Dims& sizes,
+                            FunctionRef<void(const Job&, const Tensor&)> fill) {
+  if (is_loading() && preparation_->is_constant(weight)) {
+    RL_ASSIGN(const int64_t numel, checked_numel(sizes));
+    RL_ASSIGN(std::byte * memory,
+              preparation_->allocator().allocate(scratch_bytes(numel, sizeof(float)), Allocator::kAlignment));
+    RL_ASSIGN(const Span<Tensor> kept, preparation_->allocator().make_array<Tensor>(1));
+    kept[0] = Tensor::contiguous(DType::Float32, sizes, memory);
+    const Workspace this_thread;
+    fill(Job(*this, &this_thread), kept[0]);
+    preparation_->release(weight);
+    state = kept.data();
+  }
+  if (state != nullptr) {
+    const Tensor& kept = *static_cast<const Tensor*>(state);
+    RL_CHECK(kept.sizes() == sizes, "the weight was packed as {}, but this call needs {}", kept.sizes(), sizes);
+    return kept;
+  }
+  RL_ASSIGN(const Tensor result, temporary(DType::Float32, sizes));
+  if (!is_shape_inference()) fill(*this, result);
+  return result;
+}
+
+void Job::parallel_for(int64_t count, int64_t weight, FunctionRef<void(int64_t, int64_t, Worker&)> body) const {
   if (is_shape_inference() || count <= 0) return;
   const int64_t grain = divide_up(kTaskWeight, std::max<int64_t>(weight, 1));
   const int64_t tasks = std::clamp<int64_t>(count / grain, 1, workspace_->workers == 1 ? 1 : 4 * workspace_->workers);
-  const int64_t share = divide_up(count, tasks);
-  workspace_->parallel_for(divide_up(count, share), [&](int64_t task, int worker) {
-    in_steps(task * share, std::min(count, (task + 1) * share), weight,
-             [&](int64_t begin, int64_t end) { body(begin, end, worker); });
+  const int64_t share = std::min(divide_up(count, tasks), items_in_step(weight));
+  workspace_->parallel_for(divide_up(count, share), [=](int64_t task, Worker& worker) {
+    body(task * share, std::min(count, (task + 1) * share), worker);
   });
 }
 
 void Job::in_steps(int64_t begin, int64_t end, int64_t weight, FunctionRef<void(int64_t, int64_t)> body) const {
-  const int64_t step = std::max<int64_t>(kStepWeight / std::max<int64_t>(weight, 1), 1);
+  const int64_t step = items_in_step(weight);
   for (; begin < end && !must_stop(); begin += step) body(begin, std::min(end, begin + step));
 }
 
@@ -50,6 +119,26 @@ Status perform(Kernel kernel, Call& call) {
   RL_ASSIGN(const Workspace* workspace, call.workspace());
   Job job(call, workspace);
   return kernel(job);
+}
+
+Status infer_at_load(Kernel kernel, Call& call, Preparation& preparation) {
+  Job job(call, nullptr, &preparation);
+  RL_TRY(kernel(job));
+  call.state = job.state;
+  return {};
+}
+
+Dims row_major(int rank) {
+  Dims order = Dims::filled(rank, 0);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Dims channels_last(int rank) {
+  Dims order = row_major(rank);
+  order.erase(1);
+  order.push_back(1);
+  return order;
 }
 
 DType accumulated_dtype(const Tensor& out, const Value& requested, DType input) {
@@ -123,7 +212,7 @@ Status check_range(const char* name, const Dims& values, int64_t least, int64_t 
 size_t scratch_bytes(int64_t count, size_t item_size) {
   constexpr size_t kAbsurd = SIZE_MAX / 1024;
   const size_t bytes = static_cast<uint64_t>(count) > kAbsurd / item_size ? kAbsurd : count * item_size;
-  return (bytes + Allocator::kAlignment - 1) / Allocator::kAlignment * Allocator::kAlignment;
+  return round_up(bytes, Allocator::kAlignment);
 }
 
 }  // namespace rushlight::kernels

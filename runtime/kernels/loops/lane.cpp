@@ -73,18 +73,17 @@ Status for_each_lane(const Job& job, const Lanes& lanes, FunctionRef<void(const 
     offsets[i + 1] =
         offsets[i] + scratch_bytes(is_staged(i) ? group * lengths[i] : 0, element_size(operands[i].seen_as));
   }
-  RL_ASSIGN(const Workspace* workspace, job.workspace({0, offsets[count] + lanes.spare_bytes}));
+  RL_TRY(job.reserve({0, offsets[count] + lanes.spare_bytes}));
 
-  walk.visit(job, {1, group}, times(longest, lanes.weight), [&](const Tile& tile, int worker) {
-    std::byte* scratch = workspace->of_worker(worker);
+  walk.visit(job, {1, group}, times(longest, lanes.weight), [&](const Tile& tile, Worker& worker) {
     const auto extent = [&](size_t i) { return Extent{tile.extent.columns, lengths[i]}; };
     Plane actual[kMaxLaneOperands] = {};
     Plane seen[kMaxLaneOperands] = {};
     int64_t bytes_apart[kMaxLaneOperands] = {};
-    Lane lane{{}, {lengths[0], lengths[1], lengths[2]}, scratch + offsets[count]};
+    Lane lane{{}, {lengths[0], lengths[1], lengths[2]}, worker.scratch + offsets[count]};
     for (size_t i = 0; i < count; ++i) {
       actual[i] = {tile.planes[i].data, tile.planes[i].dtype, tile.planes[i].stride, strides[i]};
-      seen[i] = is_staged(i) ? Plane::packed(scratch + offsets[i], operands[i].seen_as, extent(i)) : actual[i];
+      seen[i] = is_staged(i) ? Plane::packed(worker.scratch + offsets[i], operands[i].seen_as, extent(i)) : actual[i];
       bytes_apart[i] = seen[i].row_stride * static_cast<int64_t>(element_size(seen[i].dtype));
     }
     if (is_staged(0)) convert_lanes(job, seen[0], actual[0], extent(0));

@@ -72,7 +72,7 @@ Status run(const Job& job, const MapRules& rules, const MapRules::Variant& varia
   const Extent size = walk.tile_size(static_cast<int64_t>(kBlockBytes / widest));
 
   std::atomic<bool> divided_by_zero{false};
-  job.parallel_for(walk.tile_count(size), size.count(), [&](int64_t begin, int64_t end, int /*worker*/) {
+  job.parallel_for(walk.tile_count(size), size.count(), [&](int64_t begin, int64_t end, Worker&) {
     Feed feeds[kMaxInputs];
     for (size_t i = 0; i < operands.size(); ++i) {
       const bool precise = rules.precise_scalars && kHalves.has(common) && tensors[i + 1]->rank() == 0;

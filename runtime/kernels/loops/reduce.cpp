@@ -114,7 +114,7 @@ void reduce(const Job& job, const Reducer& reducer, const Reduction& reduction) 
       const int64_t share = divide_up(pieces, kParts);
       const int64_t parts = divide_up(pieces, share);
       for (int64_t part = 0; part < parts; ++part) reducer.start(states.at(part), 1);
-      job.parallel_for(parts, folded.count() / parts, [&](int64_t begin, int64_t end, int /*worker*/) {
+      job.parallel_for(parts, folded.count() / parts, [&](int64_t begin, int64_t end, Worker&) {
         for (int64_t part = begin; part < end; ++part) {
           add(states.at(part), only, part * share, std::min(pieces, (part + 1) * share));
         }
@@ -129,7 +129,7 @@ void reduce(const Job& job, const Reducer& reducer, const Reduction& reduction) 
   const bool across = kept.column_stride(0) < folded.column_stride(0);
   const int64_t group =
       across ? kGroup : std::clamp<int64_t>(kGroup / std::max<int64_t>(folded.columns(), 1), 1, kGroup);
-  kept.visit(job, {1, group}, folded.count(), [&](const Tile& tile, int /*worker*/) {
+  kept.visit(job, {1, group}, folded.count(), [&](const Tile& tile, Worker&) {
     States states;
     reducer.start(states.bytes, tile.extent.columns);
     add(states.bytes, tile, 0, pieces);

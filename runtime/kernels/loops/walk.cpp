@@ -104,8 +104,8 @@ void Walk::visit(Extent size, int64_t begin, int64_t end, FunctionRef<void(const
   }
 }
 
-void Walk::visit(const Job& job, Extent size, int64_t weight, FunctionRef<void(const Tile&, int)> body) const {
-  job.parallel_for(tile_count(size), times(size.count(), weight), [&](int64_t begin, int64_t end, int worker) {
+void Walk::visit(const Job& job, Extent size, int64_t weight, FunctionRef<void(const Tile&, Worker&)> body) const {
+  job.parallel_for(tile_count(size), times(size.count(), weight), [&](int64_t begin, int64_t end, Worker& worker) {
     visit(size, begin, end, [&](const Tile& tile) { body(tile, worker); });
   });
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "runtime/core/tensor.h"
-#include "runtime/kernels/loops/function_ref.h"
 #include "runtime/kernels/loops/job.h"
 #include "runtime/kernels/loops/plane.h"
 
@@ -42,7 +41,7 @@ class Walk {
   void visit(Extent size, int64_t begin, int64_t end, FunctionRef<void(const Tile&)> body) const;
   void visit(Extent size, FunctionRef<void(const Tile&)> body) const { visit(size, 0, tile_count(size), body); }
   // All tiles, on the job's threads. A position costs about `weight` additions.
-  void visit(const Job& job, Extent size, int64_t weight, FunctionRef<void(const Tile&, int worker)> body) const;
+  void visit(const Job& job, Extent size, int64_t weight, FunctionRef<void(const Tile&, Worker&)> body) const;
 
  private:
   struct Axis {

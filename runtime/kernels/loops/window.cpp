@@ -91,7 +91,7 @@ void for_each_window(const Job& job, const Pooling& pooling, const Tensor& x, co
   const int64_t run = x.stride(1) == 1 ? Site::kMaxChannels : 8;
   const int64_t runs = divide_up(x.size(1), run);
   const int64_t weight = std::max(x.numel(), out.numel()) / (x.size(0) * runs) * 4;
-  job.parallel_for(x.size(0) * runs, weight, [&](int64_t begin, int64_t end, int /*worker*/) {
+  job.parallel_for(x.size(0) * runs, weight, [&](int64_t begin, int64_t end, Worker&) {
     int64_t elements = 0;
     bool stops = false;
     for (int64_t task = begin; task < end && !stops; ++task) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/compute/conv/geometry.h"
-#include "runtime/kernels/loops/job.h"
+#include "runtime/kernels/loops/arguments.h"
 
 // The loop for pooling: each output position looks at a box of input positions, in every channel.
 namespace rushlight::kernels {
@@ -71,6 +71,21 @@ struct Pooling {
 // From the arguments of the same names, where one number may stand for every axis.
 Result<Pooling> sliding_windows(const Tensor& x, int spatial_axes, const Dims& kernel, const Dims& stride,
                                 const Dims& padding, const Dims& dilation, bool ceil_mode);
+
+struct MaxPoolArguments {
+  Reader& read;
+  const Tensor& input = read.tensor();
+  Ints kernel = read.ints();
+  Ints stride = read.ints();
+  Ints padding = read.ints();
+  Ints dilation = read.ints();
+  bool ceil_mode = read.boolean();
+};
+
+inline Result<Pooling> max_windows(const MaxPoolArguments& args, int axes) {
+  return sliding_windows(args.input, axes, *args.kernel, *args.stride, *args.padding, *args.dilation, args.ceil_mode);
+}
+
 Result<Pooling> adaptive_windows(const Tensor& x, int spatial_axes, const Dims& output_size);
 
 // For a batch of flat images and windows of a fixed size.

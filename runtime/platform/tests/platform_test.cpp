@@ -20,9 +20,11 @@ void expect_each_task_runs_once(int workers, int64_t tasks) {
   workspace.workers = workers;
   std::vector<int> runs(tasks);
   std::vector<int64_t> by_worker(workers);
-  workspace.parallel_for(tasks, [&](int64_t task, int worker) {
+  workspace.size.per_worker = sizeof(int64_t);
+  workspace.first_worker = reinterpret_cast<std::byte*>(by_worker.data());
+  workspace.parallel_for(tasks, [&](int64_t task, Worker& worker) {
     ++runs[task];
-    ++by_worker.at(worker);
+    ++*reinterpret_cast<int64_t*>(worker.scratch);
   });
   EXPECT_EQ(runs, std::vector<int>(tasks, 1));
   int64_t total = 0;
@@ -46,9 +48,10 @@ TEST(ThreadPool, ACallerThatWaitsKeepsAskingTheWatchdog) {
   workspace.workers = 2;
   workspace.watchdog = &watchdog;
   std::atomic<bool> has_started{false};
-  workspace.parallel_for(2, [&](int64_t /*task*/, int worker) {
-    if (worker != 0) has_started = true;
-    while (worker == 0 ? !has_started : !workspace.must_stop()) std::this_thread::yield();
+  workspace.parallel_for(2, [&](int64_t /*task*/, Worker&) {
+    const bool is_caller = std::this_thread::get_id() == watchdog.caller;
+    if (!is_caller) has_started = true;
+    while (is_caller ? !has_started : !workspace.must_stop()) std::this_thread::yield();
   });
   EXPECT_TRUE(watchdog.stops);
 }
@@ -67,12 +70,15 @@ TEST(ThreadPool, WakesWorkersThatHaveGoneToSleep) {
   Workspace workspace;
   workspace.runner = &process_pool();
   workspace.workers = 3;
+  std::byte scratch[3];
+  workspace.size.per_worker = 1;
+  workspace.first_worker = scratch;
   for (int round = 0; round < 3; ++round) {
     // This ends only if three threads hold a task at once.
     std::atomic<int> arrived = 0;
     std::atomic<int> seen = 0;
-    workspace.parallel_for(3, [&](int64_t, int worker) {
-      seen |= 1 << worker;
+    workspace.parallel_for(3, [&](int64_t, Worker& worker) {
+      seen |= 1 << (worker.scratch - scratch);
       for (++arrived; arrived < 3;) std::this_thread::yield();
     });
     EXPECT_EQ(seen, 0b111);

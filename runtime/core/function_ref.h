@@ -2,9 +2,9 @@
 
 #include <utility>
 
-namespace rushlight::kernels {
+namespace rushlight {
 
-// A borrowed callable. The drivers take these, so that each is compiled once and not for every operator.
+// A borrowed callable. Loops take these, so that each is compiled once and not for every caller.
 template <class Signature>
 class FunctionRef;
 
@@ -24,4 +24,4 @@ class FunctionRef<Return(Args...)> {
   Return (*invoke_)(const void*, Args...);
 };
 
-}  // namespace rushlight::kernels
+}  // namespace rushlight

@@ -2,18 +2,19 @@
 
 #include <array>
 
-#include "runtime/kernels/fused/tuned_job.h"
+#include "runtime/kernels/loops/job.h"
 
-// Named arguments. A kernel lists its operator's parameters, in order and without the output, as a struct:
+// Named arguments. A kernel lists its operator's parameters, in order, as a struct:
 //
 //   struct Scale {
 //     Reader& read;
 //     const Tensor& input = read.tensor();
 //     double factor = read.real();
 //   };
-//   Status scale(TunedJob& job, const Scale& args);
+//   Status scale(Job& job, const Scale& args);
 //
-// The operator's signature is worked out from that struct when it is compiled, so the two cannot differ.
+// A lone output is left out, and is job.out(). The operator's signature is worked out from that struct when it is
+// compiled, so the two cannot differ.
 namespace rushlight::kernels {
 
 // A list of ints, which is copied only where it is used.
@@ -29,6 +30,7 @@ inline constexpr union NoTensor {
   char unused;
   Tensor tensor;
 } kNoTensor = {};
+inline constexpr Value kNoValue;
 
 // Gives a call's arguments in turn. With no call, it notes what it is asked for.
 class Reader {
@@ -45,6 +47,9 @@ class Reader {
   constexpr bool boolean() { return !note("n") && call_->boolean(next_++); }
   constexpr std::string_view string() { return note("s") ? std::string_view() : call_->string(next_++); }
   constexpr Ints ints() { return note("D") ? Ints{nullptr, 0} : Ints{call_, next_++}; }
+  // Any other kind, by its letters in core/kernel.h. A kernel whose rows give their own signatures needs none.
+  constexpr const Value& value(std::string_view letters = {}) { return note(letters) ? kNoValue : (*call_)[next_++]; }
+  constexpr Tensor& output() { return note("O") ? const_cast<Tensor&>(kNoTensor.tensor) : call_->tensor(next_++); }
 
   constexpr bool note(std::string_view letters) {
     if (letters_ == nullptr) return false;
@@ -63,23 +68,31 @@ inline constexpr Reader::Letters kSignatureOf = [] {
   Reader::Letters letters = {};
   Reader reader(letters);
   [[maybe_unused]] const Arguments arguments{reader};
-  reader.note("O");
+  if (std::string_view(letters.data()).find('O') == std::string_view::npos) reader.note("O");
   return letters;
 }();
 
 template <class Arguments>
-Arguments arguments_of(Status (*kernel)(TunedJob&, const Arguments&));
+Arguments arguments_of(Status (*kernel)(Job&, const Arguments&));
 
 template <auto kKernel>
-Status with_arguments(TunedJob& job) {
+Status with_arguments(Job& job) {
   Reader reader(job);
   return kKernel(job, {reader});
 }
 
-// A row of the operator table.
+template <auto kKernel>
+inline constexpr const char* kSignatureFor = kSignatureOf<decltype(arguments_of(kKernel))>.data();
+
+// Rows of the operator table, as `op` and `tuned_op` make them.
+template <auto kKernel>
+constexpr Operator named_op(const char* name, DTypeSet dtypes, Prepare prepare = nullptr) {
+  return op<with_arguments<kKernel>>(name, kSignatureFor<kKernel>, dtypes, prepare);
+}
+
 template <auto kKernel>
 constexpr Operator fused_op(const char* name, DTypeSet dtypes = {DType::Float32}) {
-  return tuned_op<with_arguments<kKernel>>(name, kSignatureOf<decltype(arguments_of(kKernel))>.data(), dtypes);
+  return tuned_op<with_arguments<kKernel>>(name, kSignatureFor<kKernel>, dtypes);
 }
 
 }  // namespace rushlight::kernels
