@@ -11,6 +11,7 @@ from torch import nn
 from rushlight.errors import LoadError
 from rushlight.exir.emitter.training import digest
 from rushlight.exir.ir.types import dtype_name, type_of_value
+from rushlight.runtime import files
 from rushlight.runtime.trainer import with_tied_names
 from rushlight.schema import container, dtypes, flat_tensor
 
@@ -38,7 +39,7 @@ def load_checkpoint(model: nn.Module | Mapping[str, torch.Tensor], path: str | o
         places = dict(model)
     else:
         raise LoadError(f"expected an nn.Module or a state_dict, and then a path; got {type(model).__name__}")
-    file = container.read_data(container.copy_of(path))
+    file = files.read_data(container.copy_of(path))
     if flat_tensor.CHECKPOINT_KEY not in file.named_data:
         raise LoadError("the .ptd file is not a checkpoint")
     if not 1 <= (version := int.from_bytes(file.named_data[flat_tensor.CHECKPOINT_KEY][:8], "little")) <= _VERSION:

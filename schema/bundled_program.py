@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from rushlight.schema.fields import I32, I64, U8, U32, Align, Blob
-from rushlight.schema.program import ScalarType
+from rushlight.schema.fields import I32, U8, U32, Align, Blob
+from rushlight.schema.program import Bool, Double, Int, ScalarType
 
 IDENTIFIER = b"BP08"
 VERSION = 2
@@ -16,21 +16,6 @@ class Tensor:
     sizes: list[I32] = field(default_factory=list)
     data: Annotated[Blob, Align(16)] = b""
     dim_order: list[U8] = field(default_factory=list)
-
-
-@dataclass(slots=True)
-class Int:
-    int_val: I64 = 0
-
-
-@dataclass(slots=True)
-class Bool:
-    bool_val: bool = False
-
-
-@dataclass(slots=True)
-class Double:
-    double_val: float = 0.0
 
 
 ValueUnion = Tensor | Int | Bool | Double

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from rushlight.errors import ExportError, LoadError
-from rushlight.schema import kinds
 from rushlight.schema.fields import (
     Bytes,
     Kind,
@@ -63,11 +62,7 @@ def check_identifier(buffer: memoryview, identifier: bytes, what: str) -> None:
     found = bytes(buffer[4:8])
     if found != identifier:
         came = repr(found) if len(buffer) >= 8 else f"only {len(buffer)} bytes"
-        kind = kinds.describe(buffer)
-        raise LoadError(
-            f"not a {what}: expected the identifier {identifier!r} at byte 4, found {came}"
-            + (f". It is {kind}" if kind else "")
-        )
+        raise LoadError(f"not a {what}: expected the identifier {identifier!r} at byte 4, found {came}")
 
 
 class _WriteLayout(NamedTuple):

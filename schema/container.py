@@ -43,22 +43,22 @@ _RESERVED = checksum.END - _HEADER_START
 
 
 def pack_program(
-    program: Program, segments: Sequence[Segment], *, alignment: int = 128, delegate_alignment: int = 16
+    program: Program, segments: Sequence[Segment], *, alignment: int = 128, delegate_alignment: int = 16, summed: bool = True
 ) -> list[bytes | memoryview]:
     """Fill in `program.segments`, and return the chunks of the .pte file in order. Segments are not copied.
 
-    `delegate_alignment` is that of the payloads in `program.backend_delegate_data`.
+    `delegate_alignment` is that of the payloads in `program.backend_delegate_data`. Unless `summed`, the checksum is left
+    blank, and no segment is read.
     """
     program.segments, chunks = _place(segments, alignment)
     size = sum(map(len, chunks))
     body = codec.encode(
         program, IDENTIFIER, reserve=_RESERVED, alignments={BackendDelegateInlineData: delegate_alignment}
     )
-    if not size:
-        return checksum.with_checksum(body, [])
-    base = _round_up(len(body), alignment)
-    header = _PROGRAM_HEADER.pack(_PROGRAM_MAGIC, _PROGRAM_HEADER.size, len(body), base, size)
-    return checksum.with_checksum(_with_header(body, header, base), chunks)
+    if size:
+        base = _round_up(len(body), alignment)
+        body = _with_header(body, _PROGRAM_HEADER.pack(_PROGRAM_MAGIC, _PROGRAM_HEADER.size, len(body), base, size), base)
+    return checksum.with_checksum(body, chunks) if summed else [body, *chunks]
 
 
 def pack_data(data: FlatTensor, segments: Sequence[Segment]) -> list[bytes | memoryview]:
@@ -147,10 +147,9 @@ def copy_of(source: Source) -> memoryview:
 
 
 def read_program(source: Source) -> ProgramFile:
-    """Read a .pte file's tables, after checking its checksum."""
+    """Read a .pte file's tables. For one from outside, `rushlight.runtime.files` checks its checksum first."""
     buffer = view_of(source)
     codec.check_identifier(buffer, IDENTIFIER, ".pte file")
-    checksum.check(buffer)
     end, base = len(buffer), 0
     if buffer[_HEADER_START : _HEADER_START + 4] == _PROGRAM_MAGIC:
         end, base = _read_header(buffer, _OLD_PROGRAM_HEADER)
@@ -159,10 +158,9 @@ def read_program(source: Source) -> ProgramFile:
 
 
 def read_data(source: Source) -> DataFile:
-    """Read a .ptd file's tables, after checking its checksum."""
+    """Read a .ptd file's tables. For one from outside, `rushlight.runtime.files` checks its checksum first."""
     buffer = view_of(source)
     codec.check_identifier(buffer, flat_tensor.IDENTIFIER, ".ptd file")
-    checksum.check(buffer)
     magic = bytes(buffer[_HEADER_START : _HEADER_START + 4])
     if magic != _DATA_MAGIC:
         raise LoadError(f"expected the header {_DATA_MAGIC!r} at byte {_HEADER_START} of a .ptd file, found {magic!r}")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from rushlight.schema.fields import F32, I32, I64, U32, U64
-from rushlight.schema.program import ScalarType
+from rushlight.schema.program import Bool, Double, Int, ScalarType
 
 IDENTIFIER = b"ED00"
 
@@ -23,23 +23,8 @@ class TensorList:
 
 
 @dataclass(slots=True)
-class Int:
-    int_val: I64 = 0
-
-
-@dataclass(slots=True)
-class Bool:
-    bool_val: bool = False
-
-
-@dataclass(slots=True)
 class Float:
     float_val: F32 = 0.0
-
-
-@dataclass(slots=True)
-class Double:
-    double_val: float = 0.0
 
 
 class ValueType(IntEnum):

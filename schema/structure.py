@@ -29,6 +29,11 @@ class Structure(NamedTuple):
         names = [".".join(map(str, path)) for path in self.paths()]
         return names if len(set(names)) == len(names) and all(name and not name[0].isdigit() for name in names) else []
 
+    def output_names(self, count: int) -> list[str]:
+        """For that many outputs, which end in the leaves. One with no name of its own is output<i>."""
+        keys = self.result_names() if self.count_leaves() <= count else []
+        return [*(f"output{index}" for index in range(count - len(keys))), *keys]
+
     def build(self, leaves: Iterator[Any]) -> Any:
         if self.kind is None:
             return next(leaves)

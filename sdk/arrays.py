@@ -4,21 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rushlight.errors import LoadError
+from rushlight.runtime.arrays import Array, dtype_named
 from rushlight.schema import dtypes
 from rushlight.schema.program import ScalarType
-
-Array = NDArray[Any]
 
 
 def numpy_dtype(scalar_type: ScalarType) -> np.dtype[Any]:
     name = dtypes.NAME[scalar_type]
-    if name.startswith(("bfloat", "float8")):
-        import ml_dtypes  # noqa: F401 (it teaches NumPy these names, and takes as long to import as NumPy does)
     try:
-        return np.dtype(name)
+        return dtype_named(name)
     except TypeError:
         raise LoadError(f"NumPy has no type for {name} tensors") from None
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.errors import ExportError, LoadError
+from rushlight.runtime import files
 from rushlight.schema import bundled_program as tables
 from rushlight.schema import codec, container, dtypes
 from rushlight.schema import program as pte
@@ -29,7 +30,7 @@ class Bundle(NamedTuple):
 
 def bundle(program: container.Source, cases: Mapping[str, Sequence[Case]]) -> bytes:
     """The bytes of a .bpte file. Each case is checked against its method's signature."""
-    file = container.read_program(program)
+    file = files.read_program(program)
     plans = {plan.name: plan for plan in file.program.execution_plan}
     suites = []
     for method, method_cases in cases.items():
@@ -50,7 +51,8 @@ def bundle(program: container.Source, cases: Mapping[str, Sequence[Case]]) -> by
 
 def read_bundle(source: container.Source) -> Bundle:
     """The program and the cases of a .bpte file, from its path or its bytes."""
-    root = codec.decode(tables.BundledProgram, container.copy_of(source), tables.IDENTIFIER)
+    content = files.checked(container.copy_of(source), files.Kind("bpte", "a bundled program"))
+    root = codec.decode(tables.BundledProgram, content, tables.IDENTIFIER)
     if root.version != tables.VERSION:
         raise LoadError(f"expected a bundled program of version {tables.VERSION}, found version {root.version}")
     cases: dict[str, list[Case]] = {}
@@ -74,11 +76,11 @@ def _stored_value(value: Any, slot: pte.KernelTypes | None, what: str) -> tables
         value = value.item()
     match slot, value:
         case pte.Bool(), bool():
-            return tables.Bool(value)
+            return pte.Bool(value)
         case pte.Int(), int():
-            return tables.Int(value)
+            return pte.Int(value)
         case pte.Double(), float() | int():
-            return tables.Double(float(value))
+            return pte.Double(float(value))
     raise ExportError(f"{what}: cannot store a {type(value).__name__} for the program's {type(slot).__name__}")
 
 
@@ -102,8 +104,8 @@ def _loaded(value: tables.Value) -> Any:
     match value.val:
         case tables.Tensor(scalar_type, sizes, data, dim_order):
             return view_array(data, scalar_type, sizes, strides_of(sizes, dim_order))
-        case tables.Int(number) | tables.Bool(number):
+        case pte.Int(number) | pte.Bool(number):
             return number
-        case tables.Double(real):
+        case pte.Double(real):
             return real
     raise LoadError("the bundled program is damaged: a test case has an empty value")

@@ -16,7 +16,7 @@ def main() -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, fixture in FIXTURES.items():
-            fixture.export().save(folder / name)
+            (folder / name).write_bytes(fixture.export().buffer)  # `save` would need the C++ runtime.
     except (Error, OSError) as error:
         parser.exit(1, f"regenerate: {error}\n")
 

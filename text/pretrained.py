@@ -15,7 +15,7 @@ import transformers
 from transformers.utils.hub import cached_file
 
 from rushlight.errors import ExportError
-from rushlight.schema import kinds
+from rushlight.runtime.files import kind_of
 
 _TEXT_FILES = (
     "config.json",
@@ -98,9 +98,9 @@ def _require_fetched(name: str) -> None:
         if not (path := folder / file).exists():
             raise ExportError(f"cannot read {file} of {name}: it is a link to {path.readlink()}, which does not exist")
         with path.open("rb") as stream:
-            start = stream.read(kinds.START_SIZE)
-        if kinds.kind_of(start) == kinds.LFS_POINTER:
-            raise ExportError(f"cannot read {file} of {name}: it is {kinds.describe(start)}")
+            kind = kind_of(stream.read(64))
+        if kind.id == "lfs":
+            raise ExportError(f"cannot read {file} of {name}: it is {kind.name}{kind.advice}")
 
 
 def _find(name: str, file: str) -> Path | None:

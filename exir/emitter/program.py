@@ -1,18 +1,18 @@
 """An exported program, and how it is laid out in one file or two."""
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import hashlib
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
-from rushlight.errors import Error, ExportError, LoadError
+from rushlight.errors import ExportError, LoadError
 from rushlight.exir.backends.unfused import LeftOutside
 from rushlight.exir.emitter.storage import Blobs, Storage
 from rushlight.exir.quantize.report import Report
-from rushlight.schema import container, debug, flat_tensor, kinds, metadata, writing
+from rushlight.schema import container, debug, flat_tensor, metadata
 from rushlight.schema import program as schema
 
 Chunks = list[bytes | memoryview]
@@ -45,25 +45,30 @@ class Program:
 
     def save(self, path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None) -> None:
         """Write the file in one step. With `data`, the weights go to that `.ptd` file instead."""
-        _check_replaceable(path, kinds.PROGRAM, ".pte")
+        from rushlight.runtime import files  # Here, so that the test fixtures depend on no C++.
+
+        files.check_replaceable(path, files.PROGRAM, ".pte")
         if data is None:
-            writing.write_file(path, self._chunks())
+            files.write((path, self._chunks()))
             return
         if os.path.realpath(path) == os.path.realpath(data):
             raise ExportError(f"the program and its data need two files, but both are to be {os.fspath(path)}")
-        _check_replaceable(data, kinds.DATA, ".ptd")
+        files.check_replaceable(data, files.WEIGHTS, ".ptd")
         program, weights = self._split()
-        # Two files can't be replaced in one step, so in between the data serves both programs.
-        both = _old_and_new(data, weights) if os.path.lexists(path) else None
-        steps = [(data, _pack_data(both)), (path, program), (data, _pack_data(weights))] if both else None
-        writing.write_files(steps or [(data, _pack_data(weights)), (path, program)])
+        steps = [(data, _pack_data(weights)), (path, program)]
+        with contextlib.suppress(LoadError):  # Then the old program could not be loaded anyway.
+            old = _weights_in(files.read_data(data)) if os.path.lexists(path) else {}
+            # Two files can't be replaced in one step, so in between the data serves both programs.
+            if not old.keys() <= weights.keys():
+                steps = [(data, _pack_data(old | weights)), (path, program), steps[0]]
+        files.write(*steps)
 
     def __repr__(self) -> str:
         names = ", ".join(plan.name for plan in self._plans)
-        return f"<Program of {sum(map(len, self._chunks())):,} bytes: {names}>"
+        return f"<Program of {sum(map(len, self._chunks(summed=False))):,} bytes: {names}>"
 
-    def _chunks(self) -> Chunks:
-        return _pack(self._plans, self._storage, self._layout)
+    def _chunks(self, *, summed: bool = True) -> Chunks:
+        return _pack(self._plans, self._storage, self._layout, summed=summed)
 
     def _split(self) -> tuple[Chunks, Weights]:
         replacements = {}
@@ -89,29 +94,8 @@ class Program:
         return _pack(plans, rest, self._layout), entries
 
 
-def _check_replaceable(path: writing.AnyPath, own_kind: str, suffix: str) -> None:
-    """A slip in a name should not cost the user a model."""
-    try:
-        old = container.view_of(path)
-        kind = kinds.kind_of(old)
-        if kind == own_kind == kinds.DATA and flat_tensor.CHECKPOINT_KEY in container.read_data(old).named_data:
-            kind = "a trainer's checkpoint"
-    except LoadError:
-        return  # There is nothing to lose, or writing will say what is wrong.
-    if kind is None and old and Path(path).suffix not in ("", suffix):
-        kind = "another kind of file"
-    if kind not in (None, own_kind, kinds.LFS_POINTER):
-        raise Error(f"cannot write {os.fspath(path)}: it is {kind}; remove it, or choose another name")
-
-
-def _old_and_new(path: writing.AnyPath, new: Weights) -> Weights | None:
-    """None if the old program needs nothing but the new weights, or could not be loaded anyway."""
-    try:
-        file = container.read_data(path)
-    except LoadError:
-        return None
-    old = {entry.key: (file.named_data[entry.key], entry.tensor_layout) for entry in file.flat_tensor.named_data}
-    return None if old.keys() <= new.keys() else {**old, **new}
+def _weights_in(file: container.DataFile) -> Weights:
+    return {entry.key: (file.named_data[entry.key], entry.tensor_layout) for entry in file.flat_tensor.named_data}
 
 
 def _pack_data(weights: Weights) -> Chunks:
@@ -120,7 +104,7 @@ def _pack_data(weights: Weights) -> Chunks:
     return container.pack_data(flat_tensor.FlatTensor(named_data=entries), [[blob] for blob in blobs.items])
 
 
-def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -> Chunks:
+def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout, *, summed: bool = True) -> Chunks:
     program = schema.Program()
     segments: list[Chunks] = []
     if layout.inline_constants:
@@ -152,4 +136,4 @@ def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -
     for key, blob in storage.named_data.items():
         program.named_data.append(schema.NamedData(key, len(segments)))
         segments.append([blob])
-    return container.pack_program(program, segments, delegate_alignment=layout.delegate_alignment)
+    return container.pack_program(program, segments, delegate_alignment=layout.delegate_alignment, summed=summed)

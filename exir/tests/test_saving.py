@@ -6,7 +6,6 @@ import resource
 import signal
 import stat
 import struct
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +14,7 @@ import torch
 from torch import nn
 
 import rushlight
+from rushlight.runtime import files
 
 X = torch.ones(2, 64)
 
@@ -61,6 +61,17 @@ def save_and_die(save, path):
         save(path)
 
     assert os.WIFSIGNALED(in_a_child(action))
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path, save):
+    def action():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+        with pytest.raises(rushlight.Error, match="cannot write .*file: File too large"):
+            save(tmp_path / "file")
+
+    (tmp_path / "file").write_bytes(b"old")
+    assert in_a_child(action) == 0
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
 def test_a_private_file_is_never_readable_by_others(tmp_path, save):
@@ -124,17 +135,13 @@ def test_saves_at_the_same_time_leave_each_other_alone(tmp_path, programs, train
 
 
 @pytest.mark.parametrize("fatal_rename", [1, 2, 3])
-def test_a_kill_between_the_renames_leaves_a_pair_that_loads(tmp_path, programs, fatal_rename):
+def test_a_kill_between_the_renames_leaves_a_pair_that_loads(tmp_path, programs, fatal_rename, monkeypatch):
     (old, new), path, data = programs, tmp_path / "model.pte", tmp_path / "model.ptd"
     old.save(path, data=data)
     size = data.stat().st_size
-
-    def action():
-        renames = itertools.count(1)
-        sys.addaudithook(lambda event, _: event == "os.rename" and next(renames) == fatal_rename and os._exit(9))
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "write", lambda *steps, write=files.write: write(*steps[: fatal_rename - 1]))
         new.save(path, data=data)
-
-    assert os.WEXITSTATUS(in_a_child(action)) == 9
     expected = rushlight.load((new if fatal_rename == 3 else old).buffer)(X)
     np.testing.assert_array_equal(rushlight.load(path, data=data)(X), expected)
     new.save(path, data=data)

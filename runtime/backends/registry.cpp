@@ -1,6 +1,7 @@
 #include "runtime/backends/registry.h"
 
 #include "runtime/backends/xnnpack/backend.h"
+#include "runtime/kernels/selection.h"
 
 namespace rushlight {
 

@@ -65,4 +65,11 @@ class Dims {
   int size_ = 0;
 };
 
+// The dim order of a contiguous tensor.
+inline Dims row_major(int rank) {
+  Dims order;
+  while (order.size() < rank) order.push_back(order.size());
+  return order;
+}
+
 }  // namespace rushlight

@@ -9,12 +9,6 @@ namespace {
 // At 16 bytes each, this many elements still fit an int64_t.
 constexpr int64_t kMaxNumel = int64_t{1} << 58;
 
-Dims identity_order(int rank) {
-  Dims order;
-  while (order.size() < rank) order.push_back(order.size());
-  return order;
-}
-
 template <int64_t kSize>
 void copy_from_axis(int axis, const Tensor& to, std::byte* target, const Tensor& from, const std::byte* source) {
   const int64_t count = to.size(axis);
@@ -43,19 +37,19 @@ Tensor Tensor::dense(DType dtype, const Dims& sizes, const Dims& dim_order, void
 }
 
 Tensor Tensor::contiguous(DType dtype, const Dims& sizes, void* data) {
-  Tensor tensor = dense(dtype, sizes, identity_order(sizes.size()), data, 0);
+  Tensor tensor = dense(dtype, sizes, row_major(sizes.size()), data, 0);
   tensor.capacity_ = tensor.nbytes();
   return tensor;
 }
 
 Tensor Tensor::strided(DType dtype, const Dims& sizes, const Dims& strides, void* data) {
-  Tensor tensor = dense(dtype, sizes, identity_order(sizes.size()), data, 0);
+  Tensor tensor = dense(dtype, sizes, row_major(sizes.size()), data, 0);
   tensor.strides_ = strides;
   return tensor;
 }
 
 Tensor Tensor::unsized(DType dtype) {
-  Tensor tensor = dense(dtype, {}, identity_order(kMaxRank), nullptr, SIZE_MAX);
+  Tensor tensor = dense(dtype, {}, row_major(kMaxRank), nullptr, SIZE_MAX);
   tensor.unsized_ = true;
   return tensor;
 }

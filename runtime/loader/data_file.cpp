@@ -26,19 +26,18 @@ Dims leading_dims(Span<const T> numbers) {
 
 }  // namespace
 
-Result<DataFile> DataFile::load(DataLoader& loader) {
+Result<DataFile> DataFile::load(DataLoader& loader, bool only_tables) {
   const size_t file_size = loader.size();
   RL_ASSIGN(const Bytes header, loader.load(0, std::min<size_t>(file_size, 64), SegmentKind::Program));
   if (file_size < kHeaderSize || tag_at(header, 4) != "FT01" || tag_at(header, 8) != "FH01") {
-    const char* const kind = describe_file(header);
-    RL_REQUIRE(kind != nullptr || file_size >= kHeaderSize, InvalidExternalData,
+    const FileKind kind = kind_of_file(header);
+    RL_REQUIRE(!kind.id.empty() || file_size >= kHeaderSize, InvalidExternalData,
                "expected a .ptd file, got only {} bytes", file_size);
-    RL_REQUIRE(file_size < 8 || tag_at(header, 4) != "FT01", InvalidExternalData,
-               "the file's header is truncated or damaged");
-    return fail(Error::InvalidExternalData, "expected a .ptd file, which has FT01FH01 at byte 4, got {}",
-                kind == nullptr ? "another kind of file" : kind);
+    RL_REQUIRE(kind.id != "ptd", InvalidExternalData, "the file's header is truncated or damaged");
+    return fail(Error::InvalidExternalData, "expected a .ptd file, which has FT01FH01 at byte 4, got {}{}", kind.name,
+                kind.advice);
   }
-  RL_TRY(verify_checksum(loader, Error::InvalidExternalData));
+  if (!only_tables) RL_TRY(verify_checksum(loader, Error::InvalidExternalData));
   const auto table_offset = number_at<uint64_t>(header, 16);
   const auto table_size = number_at<uint64_t>(header, 24);
   const auto segment_base = number_at<uint64_t>(header, 32);

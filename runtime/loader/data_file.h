@@ -17,7 +17,8 @@ struct NamedData;
 // A validated .ptd file: weights that a program names but does not hold. The loader must outlast it.
 class DataFile {
  public:
-  static Result<DataFile> load(DataLoader& loader);
+  // With `only_tables` the checksum is not checked, so only the names are to be read.
+  static Result<DataFile> load(DataLoader& loader, bool only_tables = false);
 
   bool has(std::string_view key) const { return find(key).ok(); }
   bool is_checkpoint() const { return has("rushlight/checkpoint"); }

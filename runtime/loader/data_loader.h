@@ -39,7 +39,7 @@ class DataLoader {
 };
 
 // A file that is already in the caller's memory, on a multiple of 16 bytes. A multiple of 64 is faster.
-class BufferLoader final : public DataLoader {
+class BufferLoader : public DataLoader {
  public:
   explicit BufferLoader(Bytes bytes) : bytes_(bytes) {}
   size_t size() const override { return bytes_.size(); }

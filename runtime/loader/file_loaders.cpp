@@ -17,7 +17,7 @@ constexpr size_t kMappedSize = 1'000'000;
 // What one thread reads at a time: two huge pages.
 constexpr size_t kPieceSize = size_t{4} << 20;
 
-size_t count_pieces(size_t size) { return (size + kPieceSize - 1) / kPieceSize; }
+size_t count_pieces(size_t size) { return divide_up(size, kPieceSize); }
 
 // Calls body(offset, size) for each piece of so many bytes.
 template <class Body>

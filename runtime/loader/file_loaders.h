@@ -43,7 +43,7 @@ class MmapLoader final : public DataLoader {
 };
 
 // Reads the parts of a file that are asked for, each once, into memory of its own. What has been loaded no longer
-// depends on the file. The bindings do not use it: it is the counterpart of ExecuTorch's FileDataLoader.
+// depends on the file. It is the counterpart of ExecuTorch's FileDataLoader.
 class FileLoader final : public DataLoader {
  public:
   static Result<FileLoader> open(const char* path);

@@ -21,12 +21,11 @@ Status require_header(Bytes start) {
   if (status == HeaderStatus::CompatibleVersion) return {};
   RL_REQUIRE(status != HeaderStatus::IncompatibleVersion, InvalidProgram, "expected a .pte file of format ET12, got {}",
              tag_at(start, 4));
-  const char* const kind = describe_file(start);
-  RL_REQUIRE(status != HeaderStatus::ShortData || (kind != nullptr && (start.size() < 8 || tag_at(start, 4) != "ET12")),
-             InvalidProgram, "expected a .pte file of at least {} bytes, got {} bytes", Program::kHeaderSize,
-             start.size());
-  return fail(Error::InvalidProgram, "expected a .pte file, which has ET12 at byte 4, got {}",
-              kind == nullptr ? "another kind of file" : kind);
+  const FileKind kind = kind_of_file(start);
+  RL_REQUIRE(status != HeaderStatus::ShortData || (!kind.id.empty() && kind.id != "pte"), InvalidProgram,
+             "expected a .pte file of at least {} bytes, got {} bytes", Program::kHeaderSize, start.size());
+  return fail(Error::InvalidProgram, "expected a .pte file, which has ET12 at byte 4, got {}{}", kind.name,
+              kind.advice);
 }
 
 // ExecuTorch's share_mutable_buffers gives every method a second arena, of one size, and leaves no other trace.

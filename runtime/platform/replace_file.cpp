@@ -16,7 +16,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/platform/entropy.h"
@@ -24,7 +26,7 @@
 namespace rushlight {
 namespace {
 
-Status system_failure() { return fail(Error::AccessFailed, "cannot write the file: {}", std::strerror(errno)); }
+Status system_failure() { return fail(Error::AccessFailed, "{}", std::strerror(errno)); }
 
 Status write_all(int descriptor, Span<const Span<const std::byte>> chunks) {
   constexpr size_t kMaxWrite = size_t{1} << 30;  // macOS refuses 2 GB or more.
@@ -68,8 +70,7 @@ Status copy_access([[maybe_unused]] const std::string& source, const struct stat
   struct stat made = {};
   if (fstat(file, &made) != 0) return system_failure();
   RL_REQUIRE((made.st_uid == old.st_uid && made.st_gid == old.st_gid) || fchown(file, old.st_uid, old.st_gid) == 0,
-             AccessFailed,
-             "cannot write the file: it would lose its owner or group; remove it, or choose another name");
+             AccessFailed, "it would lose its owner or group; remove it, or choose another name");
 #ifdef __linux__
   constexpr char kAcl[] = "system.posix_acl_access";
   std::vector<char> acl(size_t{1} << 16);  // The most that Linux allows.
@@ -104,26 +105,54 @@ void flush_folder(const std::string& folder) {
   close(descriptor);
 }
 
+// The new content of a file, beside it until it takes its place.
+class Partial {
+ public:
+  explicit Partial(const char* path) : target_(follow_links(path)), folder_(folder_of(target_)) {}
+  Partial(const Partial&) = delete;
+  ~Partial() {
+    if (file_ < 0) return;
+    unlink(path_.c_str());
+    close(file_);
+  }
+
+  Status write(const NewFile& own, Span<const NewFile> all) {
+    struct stat old = {};
+    const char* model = stat(target_.c_str(), &old) == 0 ? target_.c_str() : nullptr;
+    RL_REQUIRE(model == nullptr || S_ISREG(old.st_mode), AccessFailed, "it is not a regular file");
+    for (const NewFile& other : all) {
+      if (model == nullptr && stat(other.path, &old) == 0 && S_ISREG(old.st_mode)) model = other.path;
+    }
+    remove_abandoned(folder_);
+    file_ = create_partial(folder_, model != nullptr ? 0600 : 0666, path_);
+    if (file_ < 0) return system_failure();
+    if (model != nullptr) RL_TRY(copy_access(model, old, file_));
+    return write_all(file_, own.chunks);
+  }
+
+  Status commit() {
+    if (std::rename(path_.c_str(), target_.c_str()) != 0) return system_failure();
+    close(std::exchange(file_, -1));
+    flush_folder(folder_);
+    return {};
+  }
+
+ private:
+  std::string target_;
+  std::string folder_;
+  std::string path_;
+  int file_ = -1;
+};
+
 }  // namespace
 
-Status replace_file(const char* path, Span<const Span<const std::byte>> chunks) {
-  const std::string target = follow_links(path);
-  struct stat old = {};
-  const bool exists = stat(target.c_str(), &old) == 0;
-  RL_REQUIRE(!exists || S_ISREG(old.st_mode), AccessFailed, "cannot write the file: it is not a regular one");
-
-  const std::string folder = folder_of(target);
-  remove_abandoned(folder);
-  std::string partial;
-  const int file = create_partial(folder, exists ? 0600 : 0666, partial);
-  if (file < 0) return system_failure();
-  Status status = exists ? copy_access(target, old, file) : Status();
-  if (status.ok()) status = write_all(file, chunks);
-  if (status.ok() && std::rename(partial.c_str(), target.c_str()) != 0) status = system_failure();
-  if (!status.ok()) unlink(partial.c_str());
-  close(file);
-  if (status.ok()) flush_folder(folder);
-  return status;
+Status replace_files(Span<const NewFile> files) {
+  std::deque<Partial> partials;
+  for (const NewFile& file : files)
+    RL_TRY(with_context(partials.emplace_back(file.path).write(file, files), "cannot write {}", file.path));
+  for (size_t i = 0; i < files.size(); ++i)
+    RL_TRY(with_context(partials[i].commit(), "cannot write {}", files[i].path));
+  return {};
 }
 
 }  // namespace rushlight

@@ -7,8 +7,15 @@
 
 namespace rushlight {
 
-// Writes the chunks to `path` in one step: after a failure, a kill or a power cut, the file is the old one or the new.
-// A symbolic link is followed, and an existing file keeps its owner and readers. schema/writing.py does the same.
-Status replace_file(const char* path, Span<const Span<const std::byte>> chunks);
+struct NewFile {
+  const char* path;
+  Span<const Span<const std::byte>> chunks;
+};
+
+// Writes each file in one step: after a failure, a kill or a power cut, it is the old one or the new. None is replaced
+// until all are written, and then they are replaced in order; a path may come more than once. A symbolic link is
+// followed. An existing file keeps its owner and readers, and a new one is no more open than one that it goes with.
+Status replace_files(Span<const NewFile> files);
+inline Status replace_file(const NewFile& file) { return replace_files({&file, 1}); }
 
 }  // namespace rushlight

@@ -48,8 +48,8 @@ void check(rushlight_status status) {
   if (status != RUSHLIGHT_OK) quit(rushlight_error());
 }
 
-void check(const std::string& failure, const std::string& path) {
-  if (!failure.empty()) quit(path + ": " + failure);
+void check(const std::string& failure, const std::string& context = "") {
+  if (!failure.empty()) quit(context + failure);
 }
 
 double positive_number(const char* text, bool is_whole) {
@@ -111,14 +111,14 @@ void run(const Request& request) {
     std::vector<Array> arrays(per_run);
     std::vector<rushlight_value> inputs(per_run);
     for (size_t i = 0; i < per_run; ++i, ++taken) {
-      check(read_npy(request.inputs[taken], arrays[i]), request.inputs[taken]);
+      check(read_npy(request.inputs[taken], arrays[i]), request.inputs[taken] + std::string(": "));
       inputs[i] = arrays[i].as(kinds[i]);
     }
     rushlight_outputs* outputs = nullptr;
     check(rushlight_run(module, request.method, inputs.data(), inputs.size(), request.timeout, &outputs));
     for (size_t i = 0; i < rushlight_num_outputs(outputs); ++i) {
       const std::string path = request.prefix + std::to_string(written++) + ".npy";
-      check(write_npy(path, *rushlight_output(outputs, i)), path);
+      check(write_npy(path, *rushlight_output(outputs, i)));
       std::puts(path.c_str());
     }
     rushlight_free_outputs(outputs);

@@ -157,7 +157,7 @@ std::string write_npy(const std::string& path, const rushlight_value& value) {
     return Span<const std::byte>(reinterpret_cast<const std::byte*>(part.data()), part.size());
   };
   const Span<const std::byte> chunks[] = {bytes(header), bytes(elements)};
-  const Status status = replace_file(path.c_str(), chunks);
+  const Status status = replace_file({path.c_str(), chunks});
   return status.ok() ? "" : status.message();
 }
 

@@ -1,6 +1,7 @@
 """What callers may pass, and what they are told otherwise."""
 
 import array
+import contextlib
 import dataclasses
 import types
 
@@ -209,6 +210,22 @@ def test_an_input_that_cannot_be_changed_is_refused(changer):
     with pytest.raises(RunError, match="input 1 shares its memory"):
         changer(x, x[::-1])
     assert x.tolist() == [1, 1, 1]
+
+
+def test_a_changed_input_is_refused_exactly_if_numpy_says_that_it_shares_memory():
+    b = Builder()
+    x, y = b.input(b.tensor(2, 3), "x"), b.input(b.tensor(2, 3), "y")
+    b.record.changed_inputs.append(0)
+    module = load(b.output(b.add(x, y, b.tensor(2, 3))).build())
+    memory, random, refusals = bytearray(1024), np.random.default_rng(0), 0
+    for unit in [1, 4] * 1000:
+        steps = unit * random.choice([-1, 1], (2, 2)) * random.integers(1, 24, (2, 2))
+        views = [np.ndarray((2, 3), np.float32, memory, 400 + unit * random.integers(24), own) for own in steps]
+        shared = np.shares_memory(*views)
+        with pytest.raises(RunError, match="input 1 shares its memory") if shared else contextlib.nullcontext():
+            module(*views)
+        refusals += shared
+    assert 500 < refusals < 1800
 
 
 @pytest.fixture

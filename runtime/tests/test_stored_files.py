@@ -9,9 +9,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from rushlight import LoadError, load
+from rushlight import Error, LoadError, load
+from rushlight.runtime import files
 from rushlight.runtime.tests.programs import Builder, doubler
-from rushlight.schema import container
 
 
 def with_weight(weight, key=None):
@@ -23,9 +23,9 @@ def with_weight(weight, key=None):
 SPLIT = with_weight(np.float32([1, 2]), "w")
 READERS = {
     "program": (doubler(2).build(), load),
-    "program, in Python": (doubler(2).build(), container.read_program),
+    "program, in Python": (doubler(2).build(), files.read_program),
     "data": (SPLIT.build_data(), lambda data: load(SPLIT.build(), data=data)),
-    "data, in Python": (SPLIT.build_data(), container.read_data),
+    "data, in Python": (SPLIT.build_data(), files.read_data),
 }
 
 
@@ -48,7 +48,7 @@ def test_a_page_of_zeros_is_noticed(tmp_path, count, threads):
     assert set(load(path, threads=threads)()) == {2}
     for start in [4096, len(content) // 2, len(content) - 4096]:
         path.write_bytes(content[:start] + bytes(4096) + content[start + 4096 :])
-        for read in [lambda: load(path, threads=threads), lambda: container.read_program(path)]:
+        for read in [lambda: load(path, threads=threads), lambda: files.read_program(path)]:
             with pytest.raises(LoadError, match="damaged: its checksum"):
                 read()
 
@@ -78,6 +78,18 @@ def test_another_kind_of_file_is_named(tmp_path, reader, write, kind):
     write(tmp_path / "model")
     with pytest.raises(LoadError, match=kind):
         READERS[reader][1](tmp_path / "model")
+
+
+def test_files_are_replaced_in_order_and_only_once_all_are_written(tmp_path):
+    path = tmp_path / "a model.pte"
+    files.write((path, [b"first"]), (path, [b"old"]))
+    mapped = files.checked(path, files.PROGRAM)
+    for bad, message in [(tmp_path, "it is not a regular file"), (tmp_path / "no/folder", "No such file")]:
+        with pytest.raises(Error, match=f"cannot write {bad}: {message}"):
+            files.write((path, [b"half"]), (bad, [b""]))
+    assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, b"old")]
+    files.write((path, [b"n", memoryview(b"ew")]))
+    assert (path.read_bytes(), mapped) == (b"new", b"old")
 
 
 def test_weights_may_be_in_several_files():

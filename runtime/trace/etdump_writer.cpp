@@ -74,7 +74,7 @@ Status ETDumpWriter::log(const Value& value) {
 
 // Contiguous, whatever the tensor's strides, since ExecuTorch's reader ignores them.
 Result<int64_t> ETDumpWriter::keep_elements(const Tensor& tensor) {
-  const size_t offset = (buffer_size_ + kTensorAlignment - 1) / kTensorAlignment * kTensorAlignment;
+  const size_t offset = round_up(buffer_size_, kTensorAlignment);
   RL_REQUIRE(offset <= buffer_limit_ && tensor.nbytes() <= buffer_limit_ - offset, OutOfMemory,
              "the traced tensors take more than the limit of {} bytes; trace smaller inputs", buffer_limit_);
   const size_t end = offset + tensor.nbytes();

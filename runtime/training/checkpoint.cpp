@@ -4,8 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "runtime/loader/file_kind.h"
-#include "runtime/loader/flatbuffer.h"
+#include "runtime/loader/replaceable.h"
 #include "runtime/training/tensor_file.h"
 
 namespace rushlight {
@@ -32,40 +31,17 @@ Result<Bytes> find(const DataFile& file, const Weight& entry) {
   return file.tensor(entry.name, {tensor.dtype(), tensor.sizes(), tensor.dim_order(), tensor.nbytes()});
 }
 
-// Fills all the entries' tensors, or none.
 Status read(const DataFile& file, Span<const Weight> entries) {
-  std::vector<Bytes> sources;
   for (const Weight& entry : entries) {
-    RL_ASSIGN(sources.emplace_back(), find(file, entry));
+    RL_ASSIGN(const Bytes source, find(file, entry));
+    std::copy(source.begin(), source.end(), entry.tensor.data());
   }
-  for (size_t i = 0; i < entries.size(); ++i) std::copy(sources[i].begin(), sources[i].end(), entries[i].tensor.data());
   return {};
 }
 
 std::vector<Weight> joined(std::vector<Weight> first, const std::vector<Weight>& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
-}
-
-// A slip in a name should not cost the user a model. What can't be read is left for the writer to judge.
-Status check_replaceable(const char* path) {
-  const Result<File> file = File::open(path);
-  std::byte room[64];
-  const Span<std::byte> start(room, file.ok() ? std::min(file->size(), sizeof room) : 0);
-  if (start.empty() || !file->read(0, start).ok()) return {};
-  const std::string_view name = std::strrchr(path, '/') == nullptr ? path : std::strrchr(path, '/') + 1;
-  const bool has_other_suffix = name.find('.') != std::string_view::npos && name.substr(name.rfind('.')) != ".ptd";
-  const char* const described = describe_file(start);
-  std::string_view kind = described == nullptr ? "another kind of file" : described;
-  kind = kind.substr(0, kind.find(';'));
-  if (described == nullptr ? !has_other_suffix : kind == "a Git LFS pointer") return {};
-  if (start.size() >= 8 && tag_at(start, 4) == "FT01") {
-    Result<MmapLoader> loader = MmapLoader::open(path);
-    const Result<DataFile> data = loader.ok() ? DataFile::load(*loader) : loader.status();
-    if (!data.ok() || data->is_checkpoint()) return {};
-    kind = "a program's .ptd file of weights";
-  }
-  return fail(Error::AccessFailed, "cannot write the file: it is {}; remove it, or choose another name", kind);
 }
 
 }  // namespace
@@ -132,7 +108,7 @@ std::vector<Weight> Checkpoint::slots(const Trainer& trainer) {
 Status Checkpoint::save(const Trainer& trainer, const char* path) {
   RL_TRY(require_whole(trainer.instance_.condition()));
   RL_TRY(with_context(trainer.check_finite(trainer.joint_.weights(), 0), "no checkpoint was written"));
-  RL_TRY(with_context(check_replaceable(path), "{}", path));
+  RL_TRY(check_replaceable(path, kCheckpointFile, ".ptd"));
   Progress progress(trainer);
   std::vector<Weight> entries = joined(joined(progress.entries(), trainer.joint_.weights()), slots(trainer));
   uint32_t constants = trainer.joint_.digest_constants();
@@ -147,7 +123,7 @@ Status Checkpoint::save(const Trainer& trainer, const char* path) {
     if (key != "rushlight.ties") continue;
     entries.push_back(vector_entry("rushlight/ties", DType::UInt8, value.size(), const_cast<char*>(value.data())));
   }
-  return with_context(write_tensor_file(path, entries), "{}", path);
+  return write_tensor_file(path, entries);
 }
 
 Status Checkpoint::restore(Trainer& trainer, const char* path, bool weights_only) {
@@ -186,12 +162,13 @@ Status Checkpoint::restore_from(Trainer& trainer, const DataFile& file, bool wei
   // A checkpoint lacks the state that an older file gives no name, so if that is half written it starts afresh.
   StateCondition& condition = trainer.instance_.condition();
   const auto take = [&](const std::vector<Weight>& entries) -> Status {
-    RL_TRY(read(file, entries));
+    for (const Weight& entry : entries) RL_TRY(find(file, entry));  // Before anything changes.
+    if (condition != StateCondition::Whole) {
+      condition = StateCondition::HalfRun;
+      if (trainer.joint_.learned()) RL_TRY(trainer.instance_.reset_state());
+      condition = StateCondition::Whole;
+    }
     trainer.magnitudes_ = {};
-    if (condition == StateCondition::Whole) return {};
-    condition = StateCondition::HalfRun;
-    if (trainer.joint_.learned()) RL_TRY(trainer.instance_.reset_state());
-    condition = StateCondition::Whole;
     return read(file, entries);
   };
   if (weights_only) {

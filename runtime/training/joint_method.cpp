@@ -155,6 +155,7 @@ std::optional<Span<const uint32_t>> JointMethod::frozen_weights() const {
 }
 
 uint32_t JointMethod::digest_constants() const {
+  if (constants_digest) return *constants_digest;
   std::set<std::pair<const std::byte*, size_t>> constants;
   const Tables<fb::EValue> sources = items(method->meta().plan().values());
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -166,7 +167,7 @@ uint32_t JointMethod::digest_constants() const {
   }
   uint32_t digest = 0;
   for (const auto& [data, size] : constants) digest += crc32({data, size});
-  return digest;
+  return constants_digest.emplace(digest);
 }
 
 Result<double> JointMethod::loss() const {

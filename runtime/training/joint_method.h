@@ -27,7 +27,7 @@ struct JointMethod {
   // Digests of the weights that are not trained, which stay the same when the model is exported again. Nothing if the
   // file has none.
   std::optional<Span<const uint32_t>> frozen_weights() const;
-  // A digest of the constants as this file stores them.
+  // A digest of the constants as this file stores them. It is worked out once.
   uint32_t digest_constants() const;
 
   // These two read the outputs of the last run.
@@ -41,6 +41,7 @@ struct JointMethod {
   std::vector<Weight> parameters;
   std::vector<Weight> buffers;      // The rest of its state, such as a batch norm's statistics.
   std::vector<Weight> other_state;  // What only other methods use.
+  mutable std::optional<uint32_t> constants_digest;
 };
 
 }  // namespace rushlight

@@ -78,7 +78,7 @@ Status write_tensor_file(const char* path, Span<const Weight> tensors) {
   crc = crc32(chunks[1].subspan(after, sizeof header - after), crc);
   for (size_t i = 2; i < chunks.size(); ++i) crc = crc32(chunks[i], crc);
   header.checksum.crc = crc;
-  return replace_file(path, chunks);
+  return replace_file({path, chunks});
 }
 
 }  // namespace rushlight

@@ -1,5 +1,4 @@
 import contextlib
-import errno
 import json
 import os
 import struct
@@ -10,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rushlight.errors import Error, LoadError
-from rushlight.schema import codec, container, debug, metadata, writing
+from rushlight.errors import LoadError
+from rushlight.schema import codec, container, debug, metadata
 from rushlight.schema import program as p
 from rushlight.schema.tests.support import damaged, quick
 
@@ -113,26 +112,6 @@ def test_our_records():
     ours, theirs = container.read_program(pack(program, segments)), container.read_program(PROGRAM)
     assert (ours.read_metadata(), ours.read_debug()) == (record, origins)
     assert (theirs.read_metadata(), theirs.read_debug()) == (None, None)
-
-
-def test_writing_replaces_a_file_whole_or_not_at_all(tmp_path):
-    def failing():
-        yield b"half"
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    path = tmp_path / "a model.pte"
-    writing.write_file(path, [PROGRAM])
-    path.chmod(0o600)
-    mapped = container.view_of(path)
-    with pytest.raises(Error, match="cannot write .*a model.pte: No space left"):
-        writing.write_file(path, failing())
-    assert path.read_bytes() == PROGRAM
-    writing.write_file(path, [b"n", memoryview(b"ew")])
-    assert (path.read_bytes(), path.stat().st_mode & 0o777, mapped) == (b"new", 0o600, PROGRAM)
-    for bad, message in [(tmp_path, "not a regular file"), (tmp_path / "no/folder", "No such file")]:
-        with pytest.raises(Error, match=message):
-            writing.write_file(bad, [b""])
-    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_bad_sources_are_named(tmp_path):

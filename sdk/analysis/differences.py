@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.outliers import largest_error
-from rushlight.sdk.arrays import Array
+from rushlight.runtime.arrays import Array
 
 
 def relative_error(value: Any, reference: Any) -> float:

@@ -14,7 +14,8 @@ from rushlight.schema import program as p
 from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.numpy_files import read_arrays
 from rushlight.sdk.analysis.signature import actual, in_order_of, input_names, stored_value
-from rushlight.sdk.arrays import Array, numpy_dtype
+from rushlight.runtime.arrays import Array
+from rushlight.sdk.arrays import numpy_dtype
 from rushlight.sdk.instructions import value_of
 from rushlight.sdk.modules import Record
 

@@ -7,15 +7,21 @@ from pathlib import Path
 
 from rushlight import runtime
 from rushlight.errors import LoadError
+from rushlight.runtime.files import kind_of, read_program
 from rushlight.runtime.module import check
-from rushlight.schema import bundled_program, etdump, flat_tensor, structure
-from rushlight.schema.container import read_program, view_of
+from rushlight.schema import structure
+from rushlight.schema.container import view_of
 from rushlight.schema.metadata import Metadata, MethodRecord
 from rushlight.schema.program import ExecutionPlan
 from rushlight.sdk.bundled import Case, read_bundle
 from rushlight.sdk.instructions import find_plan
 from rushlight.sdk.origins import Origins
 from rushlight.sdk.size.parts import Part, find_parts
+
+_RELATIVES = {
+    "etdump": "an ETDump. Read it with: rushlight profile model.pte --from FILE",
+    "ptd": "a file of weights. Give it with its program, as --data FILE",
+}
 
 
 class Model:
@@ -36,8 +42,9 @@ class Model:
         self._source: Path | memoryview = path
         buffer = view_of(path)
         try:
-            _refuse_relatives(buffer)
-            if buffer[4:8] == bundled_program.IDENTIFIER:
+            if (kind := kind_of(buffer).id) in _RELATIVES:
+                raise LoadError(f"expected a program, got {_RELATIVES[kind]}")
+            if kind == "bpte":
                 buffer, self.cases = read_bundle(buffer)
                 self._source = buffer
             self.file = read_program(buffer)
@@ -90,23 +97,8 @@ class Model:
     def results(self, plan: ExecutionPlan) -> dict[str, int]:
         """The values that a run returns, each under its key if the model returns a dict, and else as output<i>."""
         values = plan.outputs[len(self.record(plan).changed_inputs) :]
-        names = _result_names(plan)
-        if len(names) != len(values):
-            names = [f"output{position}" for position in range(len(values))]
-        return dict(zip(names, values, strict=True))
-
-
-def _refuse_relatives(buffer: memoryview) -> None:
-    if etdump.IDENTIFIER in (buffer[4:8], buffer[8:12]):
-        raise LoadError("expected a program, got an ETDump. Read it with: rushlight profile model.pte --from FILE")
-    if buffer[4:8] == flat_tensor.IDENTIFIER:
-        raise LoadError("expected a program, got a file of weights. Give it with its program, as --data FILE")
-
-
-def _result_names(plan: ExecutionPlan) -> list[str]:
-    try:
-        return structure.parse(
-            plan.container_meta_type.encoded_out_str if plan.container_meta_type else ""
-        ).result_names()
-    except ValueError:
-        return []
+        try:
+            nesting = structure.parse(plan.container_meta_type.encoded_out_str if plan.container_meta_type else "")
+        except ValueError:
+            nesting = structure.LEAF
+        return dict(zip(nesting.output_names(len(values)), values, strict=True))

@@ -12,7 +12,7 @@ import numpy as np
 
 from rushlight.errors import LoadError, RunError
 from rushlight.schema.container import view_of
-from rushlight.sdk.arrays import Array
+from rushlight.runtime.arrays import Array
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK"

@@ -15,7 +15,8 @@ import numpy as np
 
 import rushlight
 from rushlight.runtime import Trace
-from rushlight.schema import container, writing
+from rushlight.runtime import files
+from rushlight.schema import container
 from rushlight.schema import program as p
 
 _LONG = 500  # instructions
@@ -43,7 +44,7 @@ def write_products(path: Path, count: int, width: int, rows: int) -> None:
     offsets = p.SubsegmentOffsets(0, [0, *range(0, count * 4 * width**2, 4 * width**2)])
     random = np.random.default_rng(0)
     segment = [random.random((width, width), np.float32) / width for _ in range(count)]
-    writing.write_file(path, container.pack_program(p.Program(0, [plan], constant_segment=offsets), [segment]))
+    files.write((path, container.pack_program(p.Program(0, [plan], constant_segment=offsets), [segment])))
 
 
 def write_files(folder: Path) -> None:

@@ -15,7 +15,7 @@ import typer
 
 import rushlight
 from rushlight.errors import ExportError
-from rushlight.schema import kinds
+from rushlight.runtime import files
 from rushlight.schema.container import view_of
 from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.numpy_files import read_arrays
@@ -113,10 +113,10 @@ def _check_source(path: Path) -> None:
     start, members = view_of(path), targets.archive_members(path)
     if path.suffix == ".py" or "archive_format" in members:
         return
-    kind = kinds.TORCH if "data.pkl" in members else kinds.kind_of(start)
+    kind = files.Kind("torch", "a torch checkpoint") if "data.pkl" in members else files.kind_of(start)
     # An older torch marks its programs in another way, and has the last word on them.
-    if kind != kinds.ZIP:
-        found = kinds.describe(start) if kind == kinds.LFS_POINTER else kind or "neither"
+    if kind.id != "zip":
+        found = kind.name + kind.advice if kind.id == "lfs" else kind.name if kind.id else "neither"
         raise ExportError(f"expected a .pt2 file from torch.export.save, or file.py:function: {path} is {found}")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from rushlight.schema.writing import write_file
+from rushlight.runtime import files
 from rushlight.sdk.cli.messages import say
 from rushlight.sdk.modules import Record
 from rushlight.sdk.report.document import Section
@@ -33,5 +33,5 @@ class Output:
 
 
 def write(path: Path, *parts: bytes | memoryview) -> None:
-    write_file(path, parts)
+    files.write((path, parts))
     say(f"wrote {path}")

@@ -1,5 +1,6 @@
 """Checks the files that a command is to write. Each may replace only a file of its own kind."""
 
+import contextlib
 import os
 import re
 import zipfile
@@ -10,18 +11,15 @@ from typing import NamedTuple
 import typer
 
 from rushlight.errors import Error, LoadError
-from rushlight.schema import kinds
-from rushlight.schema.container import read_data, view_of
+from rushlight.runtime import files
+from rushlight.schema.container import view_of
 from rushlight.sdk.inspector.dump import read_dump
 
 
 class Kind(NamedTuple):
     name: str
-    includes: Callable[[Path], bool]
-
-
-def _by_first_bytes(name: str) -> Kind:
-    return Kind(name, lambda path: kinds.kind_of(view_of(path)) == name)
+    includes: Callable[[Path], bool] | None = None  # For a kind that the runtime has no `id` for.
+    id: str = "a command's output"
 
 
 def archive_members(path: Path) -> list[str]:
@@ -37,17 +35,14 @@ def _holds_only_arrays(path: Path) -> bool:
     return {Path(name).suffix for name in archive_members(path)} == {".npy"}
 
 
-PROGRAM = _by_first_bytes(kinds.PROGRAM)
-ETDUMP = _by_first_bytes(kinds.ETDUMP)
+PROGRAM = Kind(files.PROGRAM.name, id=files.PROGRAM.id)
+WEIGHTS = Kind(files.WEIGHTS.name, id=files.WEIGHTS.id)
+ETDUMP = Kind("an ETDump", id="etdump")
 # Every release's page has had this head.
 _REPORT_HEAD = r'\s*<!doctype html>\n<html lang="en">\n<head>\n(<meta .*\n)+<title>.* · rushlight</title>'.encode()
 HTML = Kind("a report of rushlight's", lambda path: bool(re.match(_REPORT_HEAD, view_of(path))))
-NPY = _by_first_bytes(kinds.NPY)
+NPY = Kind("a .npy array", id="npy")
 NPZ = Kind("a .npz archive", _holds_only_arrays)
-# A training checkpoint has the same format, and cannot be exported again.
-WEIGHTS = Kind(
-    "a .ptd file of a program's weights", lambda path: "rushlight/checkpoint" not in read_data(path).named_data
-)
 PERFETTO = Kind("a trace for Perfetto", lambda path: bool(re.match(rb'\s*\{\s*"traceEvents"', view_of(path))))
 
 
@@ -93,12 +88,8 @@ def check(targets: Iterable[tuple[Path | None, Kind]], sources: Iterable[Path]) 
 def _check_replaceable(target: Path, kind: Kind) -> None:
     if not target.is_file():
         raise Error(f"cannot write {target}: it is not a regular file")
-    content = view_of(target)
-    try:
-        if not content or kind.includes(target):
+    view_of(target)  # What can't be read can't be told.
+    with contextlib.suppress(LoadError):
+        if kind.includes and kind.includes(target):
             return
-    except LoadError:
-        pass
-    found = kinds.kind_of(content)
-    what = f"{found}, and not" if found and found != kinds.DATA else "not"
-    raise Error(f"will not replace {target}: it is {what} {kind.name}. Choose another name, or delete it first")
+    files.check_replaceable(target, files.Kind(kind.id, kind.name))

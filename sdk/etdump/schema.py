@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from rushlight.schema.fields import I32, I64, U32, U64
-from rushlight.schema.program import ScalarType
+from rushlight.schema.etdump import Allocator
+from rushlight.schema.fields import I32, U32, U64
+from rushlight.schema.program import Bool, Double, Int, Null, ScalarType, String
 
 __all__ = [
     "AllocationEvent",
@@ -24,31 +25,6 @@ __all__ = [
     "Value",
     "ValueType",
 ]
-
-
-@dataclass(slots=True)
-class Null:
-    pass
-
-
-@dataclass(slots=True)
-class Int:
-    int_val: I64 = 0
-
-
-@dataclass(slots=True)
-class Bool:
-    bool_val: bool = False
-
-
-@dataclass(slots=True)
-class Double:
-    double_val: float = 0.0
-
-
-@dataclass(slots=True)
-class String:
-    string_val: str = ""
 
 
 @dataclass(slots=True)
@@ -77,11 +53,6 @@ class DebugEvent:
 class DebugBlock:
     name: str = ""
     debug_events: list[DebugEvent] = field(default_factory=list)
-
-
-@dataclass(slots=True)
-class Allocator:
-    name: str = ""
 
 
 @dataclass(slots=True)

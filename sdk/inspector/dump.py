@@ -10,7 +10,9 @@ from rushlight.errors import LoadError
 from rushlight.schema import codec, dtypes
 from rushlight.schema import etdump as current
 from rushlight.schema.etdump import IDENTIFIER, ProfileEvent, ValueType
-from rushlight.sdk.arrays import Array, extent, view_array
+from rushlight.schema.program import Bool, Double, Int
+from rushlight.runtime.arrays import Array
+from rushlight.sdk.arrays import extent, view_array
 from rushlight.sdk.etdump import schema as early
 from rushlight.sdk.etdump.serialize import deserialize_from_etdump
 
@@ -76,10 +78,10 @@ def _current_values(event: current.DebugEvent) -> list[Logged]:
         tensors = [value.tensor] if value.tensor else (value.tensor_list or current.TensorList()).tensors
         return [logged(tensor.sizes, partial(_buffered_tensor, tensor), _end(tensor)) for tensor in tensors]
     scalar = {
-        ValueType.INT: (value.int_value or current.Int()).int_val,
-        ValueType.BOOL: (value.bool_value or current.Bool()).bool_val,
+        ValueType.INT: (value.int_value or Int()).int_val,
+        ValueType.BOOL: (value.bool_value or Bool()).bool_val,
         ValueType.FLOAT: (value.float_value or current.Float()).float_val,
-        ValueType.DOUBLE: (value.double_value or current.Double()).double_val,
+        ValueType.DOUBLE: (value.double_value or Double()).double_val,
     }.get(value.val)
     return [logged(None, lambda _: scalar)]
 

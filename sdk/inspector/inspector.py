@@ -6,7 +6,8 @@ from functools import cached_property
 
 from rushlight.errors import LoadError
 from rushlight.schema import program as p
-from rushlight.schema.container import ProgramFile, Source, copy_of, read_program
+from rushlight.runtime.files import read_program
+from rushlight.schema.container import ProgramFile, Source, copy_of
 from rushlight.schema.etdump import ProfileEvent
 from rushlight.sdk.inspector.dump import Run, read_dump
 from rushlight.sdk.inspector.flops import count_flops

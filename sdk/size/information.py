@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
 from rushlight.schema import dtypes
-from rushlight.schema.container import ProgramFile, Source, read_program
+from rushlight.runtime.files import read_program
+from rushlight.schema.container import ProgramFile, Source
 from rushlight.sdk.size.parts import Kind, Part, find_parts
 
 Deserializers = Mapping[str, Callable[[bytes], Mapping[str, Any]]]

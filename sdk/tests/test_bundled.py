@@ -83,7 +83,7 @@ def test_a_case_must_fit_its_method(method, inputs, message):
     ("data", "message"),
     [
         (THEIRS[:200], "truncated"),
-        ((CORPUS / "mlp/model.pte").read_bytes(), "expected the identifier b'BP08'"),
+        ((CORPUS / "mlp/model.pte").read_bytes(), "not a bundled program: it is a .pte program"),
         (codec.encode(bundled_program.BundledProgram(3), bundled_program.IDENTIFIER), "found version 3"),
     ],
     ids=["truncated", "foreign", "newer"],

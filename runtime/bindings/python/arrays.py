@@ -12,11 +12,8 @@ _NUMBER_KINDS = "biufc"
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        import ml_dtypes  # Slow to import, and seldom needed.
-
-        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return dtype
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401 (it teaches NumPy these names, and takes as long to import as NumPy does)
     return np.dtype(name)
 
 

@@ -8,6 +8,8 @@
 #include "runtime/bindings/python/bindings.h"
 #include "runtime/bindings/python/gil.h"
 #include "runtime/bindings/python/run.h"
+#include "runtime/bindings/python/values.h"
+#include "runtime/executor/changed_inputs.h"
 #include "runtime/kernels/registry.h"
 
 namespace rushlight::python {
@@ -18,9 +20,7 @@ using SharedInstance = std::shared_ptr<Instance>;
 // A path comes as the bytes that the file system knows it by, and a file's content as a contiguous memoryview.
 Source to_source(py::handle source) {
   if (PyBytes_Check(source.ptr())) return PyBytes_AS_STRING(source.ptr());
-  if (!PyMemoryView_Check(source.ptr())) throw py::type_error("expected bytes or a memoryview");
-  const Py_buffer* buffer = PyMemoryView_GET_BUFFER(source.ptr());
-  return Bytes(static_cast<const std::byte*>(buffer->buf), buffer->len);
+  return bytes_in(source);
 }
 
 SharedInstance load(const py::object& program, const py::list& data, int threads, size_t memory_limit,
@@ -46,6 +46,7 @@ py::list list_of(size_t count, const Item& item) {
 py::dict describe_method(const Method& method) {
   const MethodMeta& meta = method.meta();
   py::dict facts;
+  facts["name"] = to_str(meta.name());
   facts["input_dtypes"] = list_of(meta.num_inputs(), [&](size_t i) {
     const std::optional<DType> dtype = meta.input_dtype(i);
     return dtype ? std::optional(dtype_name(*dtype)) : std::nullopt;
@@ -98,14 +99,37 @@ py::object make_runner(const SharedInstance& instance, size_t index) {
   return py::reinterpret_steal<py::object>(function);
 }
 
+// Anything with too many axes is refused by the run.
+Footprint footprint_of(const py::object& input) {
+  if (!py::isinstance<py::array>(input) || py::array(input).ndim() > kMaxRank) return {};
+  const py::array array(input);
+  Footprint footprint{array.data(), array.itemsize(), {}, {}};
+  for (py::ssize_t axis = 0; axis < array.ndim(); ++axis) {
+    footprint.sizes.push_back(array.shape(axis));
+    footprint.strides.push_back(array.strides(axis));
+  }
+  return footprint;
+}
+
 py::list list_methods(const SharedInstance& instance) {
   return list_of(instance->methods().size(), [&](size_t i) {
-    const MethodMeta& meta = instance->methods()[i].meta();
     py::dict facts = describe_method(instance->methods()[i]);
-    facts["name"] = to_str(meta.name());
     facts["execute"] = make_runner(instance, i);
+    facts["check_apart"] = py::cpp_function([instance, i](const py::list& inputs) {
+      check(check_changed_inputs(instance->methods()[i], [&](size_t input) { return footprint_of(inputs[input]); }));
+    });
     return facts;
   });
+}
+
+// A tensor's dtype, or the type that to_python() gives any other value.
+py::object type_of(Value::Kind kind, const Result<TensorInfo>& tensor) {
+  if (tensor.ok()) return numpy_dtype(tensor->dtype);
+  for (const Value& sample :
+       {Value(), Value::of_int(0), Value::of_bool(false), Value::of_double(0), Value::of_string("")}) {
+    if (sample.kind() == kind) return py::type::of(to_python(sample));
+  }
+  return py::type::of(py::list());
 }
 
 py::tuple describe_values(Instance& instance, std::string_view name) {
@@ -114,12 +138,11 @@ py::tuple describe_values(Instance& instance, std::string_view name) {
   const auto sizes = [](const Dims& dims) { return std::vector<int64_t>(dims.begin(), dims.end()); };
   const auto input = [&](size_t i) {
     const auto [least, most] = method.input_range(i);
-    return py::make_tuple(kind_name(*meta.input_kind(i)), sizes(least), sizes(most));
+    return py::make_tuple(type_of(*meta.input_kind(i), meta.input_tensor(i)), sizes(least), sizes(most));
   };
   const auto output = [&](size_t i) {
     const Result<TensorInfo> info = meta.output_tensor(i);
-    return py::make_tuple(kind_name(*meta.output_kind(i)), info.ok() ? dtype_name(info->dtype) : "",
-                          sizes(info.ok() ? info->sizes : Dims()));
+    return py::make_tuple(type_of(*meta.output_kind(i), info), sizes(info.ok() ? info->sizes : Dims()));
   };
   return py::make_tuple(list_of(meta.num_inputs(), input), list_of(meta.num_outputs(), output));
 }
@@ -150,10 +173,9 @@ py::bytes snapshot(Instance& instance) {
   return saved;
 }
 
-void restore(Instance& instance, const py::bytes& saved) {
-  const std::string_view bytes = saved;
+void restore(Instance& instance, const py::memoryview& saved) {
   const Turn turn = wait_for_turn(instance);
-  check(instance.restore_state({reinterpret_cast<const std::byte*>(bytes.data()), bytes.size()}));
+  check(instance.restore_state(bytes_in(saved)));
 }
 
 }  // namespace

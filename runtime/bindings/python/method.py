@@ -15,13 +15,12 @@ from rushlight.schema.structure import LEAF, Structure
 from . import arrays
 from .signature import Input, Output, Signature
 
-_PYTHON_TYPES = {"an int": int, "a float": float, "a bool": bool, "a string": str, "None": type(None)}
-
 
 @dataclass
 class Method:
     name: str
     execute: Callable[..., Any]  # See run.h.
+    check_apart: Callable[[list[Any]], None]  # See runtime/executor/changed_inputs.h.
     input_dtypes: list[str | None]  # None where the input is not a tensor.
     input_names: list[str]
     parameter_names: list[str]
@@ -60,27 +59,15 @@ class Method:
             raise RunError(f"{self.name}: expected the inputs {names}, got {list(inputs)}{hint}")
         return [inputs[name] for name in names]
 
-    def signature(
-        self, inputs: list[tuple[str, list[int], list[int]]], outputs: list[tuple[str, str, list[int]]]
-    ) -> Signature:
+    def signature(self, inputs: list[Any], outputs: list[Any]) -> Signature:
         """From what `Instance.describe_values` gives."""
-
-        def declared(kind: str, dtype: str | None, sizes: list[int]) -> tuple[Any, tuple[int, ...] | None]:
-            return (arrays.dtype_named(dtype), tuple(sizes)) if dtype else (_PYTHON_TYPES.get(kind, list), None)
-
         taken = [
-            Input(
-                self._names[index],
-                *declared(kind, self.input_dtypes[index], most),
-                tuple(zip(least, most, strict=True)),
-                index in self.changed_inputs,
-            )
-            for index, (kind, least, most) in enumerate(inputs)
+            Input(name, *_declared(dtype, most), tuple(zip(least, most, strict=True)), index in self.changed_inputs)
+            for index, (name, (dtype, least, most)) in enumerate(zip(self._names, inputs, strict=True))
         ]
         results = outputs[self.first_result :]
-        keys = self._outputs.result_names()
-        names = [*(f"output{index}" for index in range(len(results) - len(keys))), *keys]
-        given = [Output(name, *declared(*result)) for name, result in zip(names, results, strict=True)]
+        names = self._outputs.output_names(len(results))
+        given = [Output(name, *_declared(*result)) for name, result in zip(names, results, strict=True)]
         return Signature(tuple(taken), tuple(given))
 
     def flatten(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Sequence[Any]:
@@ -100,9 +87,10 @@ class Method:
             leaves = [leaf for key, child in children for leaf in child.flatten(given[key], _listed([key]))]
         except TypeError as error:
             raise RunError(f"{self.name}: {error}") from None
+        known = set(self.input_names)
         for (path, _), name in zip(leaves, self.input_names, strict=True):
             # A model may read a named tuple by name or by position, so neither order would be sure to be right.
-            if path != name and path in self.input_names:
+            if path != name and path in known:
                 raise RunError(f"{self.name}: got {path} in the place of {name}; give the fields in the exported order")
         return [value for _, value in leaves]
 
@@ -185,13 +173,8 @@ class Method:
                 raise self._input_error(
                     index, "the model changes it in place, so pass a writable array, such as a copy"
                 )
-            if view.size and any(size > 1 and not step for size, step in zip(view.shape, view.strides, strict=True)):
-                raise self._input_error(index, "the model changes it, but its elements share memory; pass a copy")
-            for other, array in enumerate(views):
-                if other != index and isinstance(array, np.ndarray) and np.shares_memory(view, array):
-                    raise self._input_error(
-                        index, f"the model changes it, but input {other} shares its memory; pass a copy"
-                    )
+        if self.changed_inputs:
+            self.check_apart(views)
 
     def _write_back(self, index: int, array: arrays.Array, changed: arrays.Array) -> None:
         if changed.shape != array.shape:
@@ -201,6 +184,10 @@ class Method:
     def _input_error(self, index: int, message: str) -> RunError:
         name = self.input_names[index]
         return RunError(f"{self.name}, input {index}{name and f' ({name})'}: {message}")
+
+
+def _declared(dtype: Any, sizes: list[int]) -> tuple[Any, tuple[int, ...] | None]:
+    return dtype, tuple(sizes) if isinstance(dtype, np.dtype) else None
 
 
 def _positional(count: int) -> Structure:

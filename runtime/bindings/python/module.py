@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 
 from rushlight.errors import LoadError, RunError
 
-from . import _native
+from . import _native, files
 from .method import Method
 from .signature import Signature
 from .tracing import Trace
@@ -99,7 +99,7 @@ class Module:
         """Goes on from a snapshot. One that is damaged, or of other weights, raises RunError."""
         if not isinstance(snapshot, bytes):
             raise RunError(f"expected the bytes that snapshot() returns, got {type(snapshot).__name__}")
-        self._instance.restore(snapshot)
+        self._instance.restore(memoryview(snapshot))
 
     def spawn(self) -> "Module":
         """Another module that shares this one's weights and can run at the same time. Its buffers start afresh.
@@ -149,16 +149,13 @@ def check(path_or_bytes: Source, data: Data = None) -> None:
 
 
 def _sources(data: Data) -> list[bytes | memoryview]:
-    files: Any = data if isinstance(data, list | tuple) else [] if data is None else [data]
-    return [_source(file) for file in files]
+    given: Any = data if isinstance(data, list | tuple) else [] if data is None else [data]
+    return [_source(file) for file in given]
 
 
 def _source(source: Source) -> bytes | memoryview:
     if isinstance(source, str | os.PathLike):
-        path = os.fsencode(source)
-        if b"\0" in path:
-            raise LoadError(f"a path cannot hold a null character, got {source!r}")
-        return path
+        return files.encoded(source, LoadError)
     try:
         view = memoryview(source)
     except TypeError:

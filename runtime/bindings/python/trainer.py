@@ -11,7 +11,7 @@ from typing import Any, SupportsFloat, TypeVar
 
 from rushlight.errors import Error, LoadError, RunError
 
-from . import _native
+from . import _native, files
 from .arrays import Array
 from .module import Data, Module, Source, load
 
@@ -127,14 +127,14 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a checkpoint in one step, so that a failure leaves the old file whole."""
-        self._trainer.save(_path(path, Error))
+        self._trainer.save(files.encoded(path))
 
     def restore(self, path: str | os.PathLike[str], *, weights_only: bool = False) -> None:
         """Goes on from a checkpoint bit for bit, with its learning rate and other settings.
 
         With `weights_only` this trainer keeps its own optimizer, which may be of another kind, and starts it afresh.
         """
-        self._trainer.restore(_path(path, LoadError), bool(weights_only))
+        self._trainer.restore(files.encoded(path, LoadError), bool(weights_only))
 
     def __repr__(self) -> str:
         return f"<rushlight.Trainer after {self.steps} steps>"
@@ -158,9 +158,3 @@ def _numbers(error: type[Error] = Error, /, **values: object) -> list[float]:
         except (TypeError, ValueError, OverflowError):
             raise error(f"expected a number as {name}, got {value!r:.80}") from None
     return numbers
-
-
-def _path(path: object, error: type[Error]) -> bytes:
-    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
-        raise error(f"expected the path of a checkpoint, got {path!r:.80}")
-    return os.fsencode(path)

@@ -1,7 +1,5 @@
 #include "runtime/bindings/python/values.h"
 
-#include <pybind11/numpy.h>
-
 #include <algorithm>
 
 namespace rushlight::python {
@@ -17,16 +15,6 @@ constexpr NumPyType kNumPyTypes[] = {
     {DType::Float16, 'f'}, {DType::Float64, 'f'},   {DType::UInt8, 'u'},      {DType::Int8, 'i'},
     {DType::Int16, 'i'},   {DType::Complex64, 'c'}, {DType::Complex128, 'c'}, {DType::BFloat16, 'V'},
 };
-
-py::dtype numpy_dtype(DType dtype) {
-  static PyObject* known[32];  // By code. Guarded by the GIL, and never freed.
-  PyObject*& found = known[static_cast<int>(dtype)];
-  if (found == nullptr) {
-    const py::module_ home = py::module_::import(dtype == DType::BFloat16 ? "ml_dtypes" : "numpy");
-    found = py::dtype::from_args(home.attr(dtype_name(dtype))).release().ptr();
-  }
-  return py::reinterpret_borrow<py::dtype>(found);
-}
 
 std::optional<Value> describe_array(const py::array& array, Tensor& slot) {
   const std::optional<DType> dtype = to_dtype(array.dtype());
@@ -58,7 +46,22 @@ py::list to_list(const Items& items, const Convert& convert) {
 
 }  // namespace
 
-void import_numpy() { numpy_dtype(DType::Float32); }
+py::dtype numpy_dtype(DType dtype) {
+  static PyObject* known[32];  // By code. Guarded by the GIL, and never freed.
+  PyObject*& found = known[static_cast<int>(dtype)];
+  if (found == nullptr) {
+    const py::module_ home = py::module_::import(dtype == DType::BFloat16 ? "ml_dtypes" : "numpy");
+    found = py::dtype::from_args(home.attr(dtype_name(dtype))).release().ptr();
+  }
+  return py::reinterpret_borrow<py::dtype>(found);
+}
+
+Bytes bytes_in(py::handle view) {
+  if (!PyMemoryView_Check(view.ptr())) throw py::type_error("expected a memoryview");
+  const Py_buffer* buffer = PyMemoryView_GET_BUFFER(view.ptr());
+  if (PyBuffer_IsContiguous(buffer, 'C') == 0) throw py::type_error("expected contiguous bytes");
+  return {static_cast<const std::byte*>(buffer->buf), static_cast<size_t>(buffer->len)};
+}
 
 std::optional<DType> to_dtype(py::handle object) {
   const auto dtype = py::reinterpret_borrow<py::dtype>(object);

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <pybind11/numpy.h>
+
 #include <optional>
 
 #include "runtime/bindings/python/errors.h"
 #include "runtime/core/value.h"
+#include "runtime/loader/data_loader.h"
 
 namespace rushlight::python {
 
-// Looks up what the rest need from NumPy, which would otherwise delay the first run.
-void import_numpy();
+// Those of a memoryview, which must outlast them.
+Bytes bytes_in(py::handle view);
 
+py::dtype numpy_dtype(DType dtype);
 // Nothing if no tensor can have this NumPy dtype, in this byte order.
 std::optional<DType> to_dtype(py::handle dtype);
 

@@ -125,8 +125,7 @@ struct Gate : Takes<kFloats> {
 
 Status glu(Job& job) {
   const Tensor& x = job.tensor(0);
-  RL_TRY(check_rank(x, 1));
-  RL_ASSIGN(const int axis, wrap_dim(job.integer(1), x.rank()));
+  RL_ASSIGN(const int axis, axis_of(x, job.integer(1)));
   RL_CHECK(x.size(axis) % 2 == 0, "dimension {} of {} cannot be halved", axis, x);
   const int64_t half = x.size(axis) / 2;
   return map<Gate>(job, job.out(), {narrow(x, axis, 0, half), narrow(x, axis, half, half)});

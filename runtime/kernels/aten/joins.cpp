@@ -25,8 +25,7 @@ Status concatenate(Job& job) {
   const auto* first = std::find_if(parts.begin(), parts.end(), counts);
   if (first == parts.end()) return job.shape(job.out(), dtype, {0});
   const Tensor& model = (*first)->tensor();
-  RL_TRY(check_rank(model, 1));
-  RL_ASSIGN(const int axis, wrap_dim(job.integer(1), model.rank()));
+  RL_ASSIGN(const int axis, axis_of(model, job.integer(1)));
   Dims sizes = with_size(model.sizes(), axis, 0);
   for (const Value* part : parts) {
     if (!counts(part)) continue;
@@ -70,8 +69,7 @@ Status copy_pieces(const Job& job, int64_t count, FunctionRef<Tensor(int64_t)> p
 
 Status split_evenly(Job& job) {
   const Tensor x = job.tensor(0);
-  RL_TRY(check_rank(x, 1));
-  RL_ASSIGN(const int axis, wrap_dim(job.integer(2), x.rank()));
+  RL_ASSIGN(const int axis, axis_of(x, job.integer(2)));
   const int64_t size = x.size(axis);
   const int64_t length = job.integer(1);
   RL_CHECK(length > 0 || (length == 0 && size == 0), "dimension {} of {} cannot be split into pieces of {}", axis, x,
@@ -83,8 +81,7 @@ Status split_evenly(Job& job) {
 Status split_with_sizes(Job& job) {
   const Tensor x = job.tensor(0);
   const Span<const Value* const> lengths = job[1].items();
-  RL_TRY(check_rank(x, 1));
-  RL_ASSIGN(const int axis, wrap_dim(job.integer(2), x.rank()));
+  RL_ASSIGN(const int axis, axis_of(x, job.integer(2)));
   int64_t rest = x.size(axis);
   for (const Value* length : lengths) {
     RL_CHECK(0 <= length->to_int() && length->to_int() <= rest,
@@ -101,8 +98,7 @@ Status split_with_sizes(Job& job) {
 
 Status unbind(Job& job) {
   const Tensor x = job.tensor(0);
-  RL_TRY(check_rank(x, 1));
-  RL_ASSIGN(const int axis, wrap_dim(job.integer(1), x.rank()));
+  RL_ASSIGN(const int axis, axis_of(x, job.integer(1)));
   return copy_pieces(job, x.size(axis), [&](int64_t i) { return select(x, axis, i); });
 }
 

@@ -93,8 +93,7 @@ Status choose(Call& call) { return give(call, call[call.boolean(0) ? 1 : 2]); }
 
 Status size_of(Call& call) {
   const Tensor& x = call.tensor(0);
-  RL_TRY(check_rank(x, 1));
-  RL_ASSIGN(const int axis, wrap_dim(call.integer(1), x.rank()));
+  RL_ASSIGN(const int axis, axis_of(x, call.integer(1)));
   return give(call, x.size(axis));
 }
 Status count_of(Call& call) { return give(call, call.tensor(0).numel()); }

@@ -107,8 +107,7 @@ struct Parameters {
       parameter = restride(parameter, {}, {});
       return {};
     }
-    RL_TRY(check_rank(x, 1));
-    RL_ASSIGN(const int axis, wrap_dim(args.axis, x.rank()));
+    RL_ASSIGN(const int axis, axis_of(x, args.axis));
     RL_TRY(check_sizes(parameter, {x.size(axis)}));
     while (parameter.rank() < x.rank() - axis) parameter = unsqueeze(parameter, parameter.rank());
     return {};

@@ -35,11 +35,6 @@ Result<Tensor> transposed_matrix(const Tensor& x, const Job& /*job*/, size_t /*f
   return transpose(x, 0, x.rank() == 2 ? 1 : 0);
 }
 
-Result<int> axis_of(const Tensor& x, int64_t dim) {
-  RL_TRY(check_rank(x, 1));
-  return wrap_dim(dim, x.rank());
-}
-
 Result<Tensor> sliced(const Tensor& x, const Job& job, size_t first) {
   RL_ASSIGN(const int axis, axis_of(x, job.integer(first)));
   const int64_t size = x.size(axis);

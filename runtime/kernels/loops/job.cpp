@@ -1,7 +1,6 @@
 #include "runtime/kernels/loops/job.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "runtime/kernels/loops/copy.h"
 
@@ -128,12 +127,6 @@ Status infer_at_load(Kernel kernel, Call& call, Preparation& preparation) {
   return {};
 }
 
-Dims row_major(int rank) {
-  Dims order = Dims::filled(rank, 0);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
 Dims channels_last(int rank) {
   Dims order = row_major(rank);
   order.erase(1);
@@ -173,6 +166,11 @@ Result<int> wrap_dim(int64_t dim, int rank) {
   const int limit = std::max(rank, 1);
   RL_CHECK(-limit <= dim && dim < limit, "dim {} is outside [{}, {}]", dim, -limit, limit - 1);
   return static_cast<int>(dim < 0 ? dim + limit : dim);
+}
+
+Result<int> axis_of(const Tensor& x, int64_t dim) {
+  RL_TRY(check_rank(x, 1));
+  return wrap_dim(dim, x.rank());
 }
 
 Result<Axes> wrap_dims(const Dims& dims, int rank) {

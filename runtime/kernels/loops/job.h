@@ -115,8 +115,7 @@ Status temporaries(Call& call, Preparation& preparation) {
   return {};
 }
 
-// Dim orders.
-Dims row_major(int rank);
+// A dim order.
 Dims channels_last(int rank);
 
 // The dtype of a sum or a product. A planned output settles it; otherwise the `dtype` argument or the input does.
@@ -129,6 +128,8 @@ Status check_sizes(const Tensor& tensor, const Dims& sizes);
 
 // Turns a `dim` argument, which may count from the end, into an axis. A 0-d tensor accepts 0 and -1.
 Result<int> wrap_dim(int64_t dim, int rank);
+// The same for a tensor that must have an axis.
+Result<int> axis_of(const Tensor& x, int64_t dim);
 
 using Axes = std::bitset<kMaxRank>;
 // The same for a list, which may name no axis twice.

@@ -82,7 +82,7 @@ def npy(header, elements=b""):
         ([DOUBLER, npy("{'descr'")], "no tensor has its dtype"),
         ([DOUBLER, X, "--method", "predict"], "no method 'predict'"),
         ([DOUBLER, X, "--threads", "two"], "expected a positive whole number, got 'two'"),
-        ([DOUBLER, X, "--output", "absent/y"], "absent/y0.npy: cannot write the file: No such file"),
+        ([DOUBLER, X, "--output", "absent/y"], "cannot write absent/y0.npy: No such file"),
         ([spinner().build(), np.array(False), "--timeout", "0.05"], "timed out"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

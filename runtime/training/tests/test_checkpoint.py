@@ -85,7 +85,7 @@ def test_a_file_that_does_not_fit_changes_nothing(path, tmp_path):
         (tmp_path / "program", "got a .pte program"),
         (tmp_path / "missing", "No such file"),
         (tmp_path, "a directory"),
-        (None, "expected the path"),
+        (None, "expected a path"),
     ]:
         with pytest.raises(rushlight.LoadError, match=words):
             trainer.restore(source)

@@ -71,11 +71,14 @@ TEST(Module, RefusesAChangedInputThatOverlapsAnother) {
     return rushlight_value{RUSHLIGHT_TENSOR, RUSHLIGHT_FLOAT32, 1, {2}, &x[start], stride, 0, 0};
   };
   for (const rushlight_value& y : {pair_at(0, nullptr), pair_at(1, nullptr), pair_at(2, &backwards)}) {
-    expect_error(RUSHLIGHT_INVALID_ARGUMENT, "input 1 overlaps",
+    expect_error(RUSHLIGHT_INVALID_ARGUMENT, "input 1 shares its memory",
                  [&] { module.run("forward", {pair_at(0, nullptr), y}); });
   }
   module.run("forward", {pair_at(0, nullptr), pair_at(3, &backwards)});
   EXPECT_EQ(x, (Floats{5, 5, 3, 4}));
+  const int64_t every_other = 2;
+  module.run("forward", {pair_at(0, &every_other), pair_at(1, &every_other)});
+  EXPECT_EQ(x, (Floats{10, 5, 7, 4}));
 }
 
 TEST(Module, ChangesAnInputOfExecuTorchsFileAsPythonDoes) {
@@ -86,7 +89,8 @@ TEST(Module, ChangesAnInputOfExecuTorchsFileAsPythonDoes) {
   ASSERT_EQ(outputs.size(), 2);
   EXPECT_NE(x, ones);
   EXPECT_EQ(x, floats_of(outputs[0]));
-  expect_error(RUSHLIGHT_INVALID_ARGUMENT, "overlaps", [&] { module.run("forward", {{x, {2, 3}}, {x, {2, 3}}}); });
+  expect_error(RUSHLIGHT_INVALID_ARGUMENT, "shares its memory",
+               [&] { module.run("forward", {{x, {2, 3}}, {x, {2, 3}}}); });
 }
 
 TEST(Module, KnowsItsNamesAndTakesInputsByThem) {
