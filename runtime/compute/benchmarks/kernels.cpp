@@ -58,7 +58,11 @@ class Benchmark {
   Benchmark(int threads, std::string filter)
       : filter_(std::move(filter)),
         scratch_(filled(static_cast<int64_t>(threads * kWorkerBytes / sizeof(float)))),
-        workspace_{&process_pool(), threads, {0, kWorkerBytes}, nullptr, reinterpret_cast<std::byte*>(scratch_.get())} {
+        workspace_{&process_pool(),
+                   threads,
+                   {sizeof shared_, kWorkerBytes},
+                   shared_,
+                   reinterpret_cast<std::byte*>(scratch_.get())} {
     std::printf("%s, %d threads, peak %.0f GFLOP/s\n", target_name(active_target()), threads, peak());
   }
 
@@ -161,6 +165,7 @@ class Benchmark {
   Buffer in_ = filled(kActivationFloats);
   Buffer out_ = filled(kActivationFloats);
   Buffer weights_ = filled(kWeightFloats);
+  alignas(64) std::byte shared_[64];
   Buffer scratch_;
   Workspace workspace_;
   int64_t next_weight_ = 0;

@@ -33,12 +33,21 @@ Gemm as_product(const Geometry& geometry, const float* in, const Im2col& patches
 
 void convolve(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue, float* out,
               const Workspace& workspace) {
-  if (suits_winograd(geometry) && convolve_winograd(geometry, in, panels, epilogue, out, workspace)) return;
-  if (suits_direct(geometry)) return convolve_directly(geometry, in, panels, epilogue, out, workspace);
-  const Im2col patches(geometry, in);
-  Gemm product = as_product(geometry, in, patches, epilogue, out);
-  product.right_panels = panels;
-  multiply(product, workspace);
+  const auto plainly = [&](int64_t first, int64_t images) {
+    Geometry part = geometry;
+    part.images = first;
+    const float* from = in + part.in_pixels() * part.groups * part.in_channels;
+    const int64_t offset = part.out_pixels() * part.groups * part.out_channels;
+    part.images = images;
+    if (suits_direct(part))
+      return convolve_directly(part, from, panels, epilogue.at(0, offset), out + offset, workspace);
+    const Im2col patches(part, from);
+    Gemm product = as_product(part, from, patches, epilogue.at(0, offset), out + offset);
+    product.right_panels = panels;
+    multiply(product, workspace);
+  };
+  if (!suits_winograd(geometry)) return plainly(0, geometry.images);
+  convolve_winograd(geometry, in, panels, epilogue, out, workspace, [&](int64_t image) { plainly(image, 1); });
 }
 
 Scratch transposed_scratch(const Geometry& geometry) {

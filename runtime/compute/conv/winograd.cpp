@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 
 #include "runtime/compute/conv/winograd_transforms.h"
 #include "runtime/compute/vecmath/rows.h"
@@ -103,16 +104,18 @@ class Winograd {
     }
   }
 
-  bool transform_outputs(int64_t task, const float* scratch, const Epilogue& epilogue, float* out) const {
+  void transform_outputs(int64_t task, const float* scratch, const Epilogue& epilogue, float* out,
+                         std::atomic<bool>* is_spoilt) const {
     const Range tiles = tiles_of(task);
     const Range channels = outputs_of(task).shifted(group_of(task) * geometry_.out_channels);
     for (int64_t tile = 0; tile < tiles.size(); ++tile) {
       const Corner corner = corner_of(tiles.begin + tile);
       const float* sums = scratch + layout_.sums + tile * kStripChannels;
-      if (!transform_output(geometry_, sums, layout_.sum_stride, corner, channels, epilogue, out)) return false;
+      if (!transform_output(geometry_, sums, layout_.sum_stride, corner, channels, epilogue, out)) {
+        is_spoilt[corner.image] = true;
+      }
       if (!epilogue.activation.only_clamps()) activate_tile(epilogue.activation, corner, channels, out);
     }
-    return true;
   }
 
  private:
@@ -230,24 +233,28 @@ bool suits_winograd(const Geometry& geometry) {
 
 Scratch winograd_scratch(const Geometry& geometry) {
   const Geometry wide = with_wide_groups(geometry);
-  return {0, applies(wide) ? float_bytes(Layout(wide).end) : 0};
+  if (!applies(wide)) return {};
+  return {static_cast<size_t>(round_up(geometry.images, 64)), float_bytes(Layout(wide).end)};
 }
 
-bool convolve_winograd(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
-                       float* out, const Workspace& workspace) {
+void convolve_winograd(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
+                       float* out, const Workspace& workspace, FunctionRef<void(int64_t image)> redo) {
   const Geometry wide = with_wide_groups(geometry);
   const double work =
       static_cast<double>(count_tiles(geometry) * kPoints) *
       static_cast<double>(geometry.groups * geometry.in_channels * round_up(geometry.out_channels, kPanel));
   const Winograd winograd(wide, panels, geometry.in_channels, workspace.useful_workers(work));
-  std::atomic<bool> is_finite = true;
+  auto* is_spoilt = reinterpret_cast<std::atomic<bool>*>(workspace.shared);
+  std::uninitialized_fill_n(is_spoilt, geometry.images, false);
   workspace.parallel_for(winograd.tasks(), work, [&](int64_t task, Worker& worker) {
     if (worker.memo != winograd.block_of(task)) winograd.transform_inputs(task, in, worker.floats());
     worker.memo = winograd.block_of(task);
     winograd.multiply(task, worker.floats());
-    if (!winograd.transform_outputs(task, worker.floats(), epilogue, out)) is_finite = false;
+    winograd.transform_outputs(task, worker.floats(), epilogue, out, is_spoilt);
   });
-  return is_finite;
+  for (int64_t image = 0; image < geometry.images; ++image) {
+    if (is_spoilt[image]) redo(image);
+  }
 }
 
 }  // namespace rushlight::compute

@@ -12,9 +12,9 @@ bool suits_winograd(const Geometry& geometry);
 
 Scratch winograd_scratch(const Geometry& geometry);
 
-// As `convolve`. Returns false, with `out` spoilt, if a sum is not finite: the transforms would spread it to its
-// neighbours, and turn an infinity into NaN.
-bool convolve_winograd(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
-                       float* out, const Workspace& workspace);
+// As `convolve`. Calls `redo` for each image in which a sum is not finite: the transforms spread it to its neighbours,
+// and turn an infinity into NaN.
+void convolve_winograd(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
+                       float* out, const Workspace& workspace, FunctionRef<void(int64_t image)> redo);
 
 }  // namespace rushlight::compute

@@ -155,6 +155,26 @@ TEST(Winograd, NanAndInfinityReachOnlyTheirOwnWindows) {
   }
 }
 
+TEST(Winograd, NanInOneImageLeavesTheBitsOfTheOthers) {
+  const Case c({3, {}, axis(12, 3, 1, 1), axis(12, 3, 1, 1), 1, 16, 16});
+  ASSERT_TRUE(suits_winograd(c.g));
+  const Scratch scratch = convolution_scratch(c.g);
+  const Guarded shared(scratch.shared / sizeof(float)), own(scratch.per_worker / sizeof(float));
+  const Workspace workspace{nullptr, 1, scratch, reinterpret_cast<std::byte*>(shared.data()),
+                            reinterpret_cast<std::byte*>(own.data())};
+  // With 16 features, the weight has the size of its panels.
+  const auto outer_images = [&](float middle) {
+    const Guarded result(c.out.size());
+    c.in[c.in.size() / 2] = middle;
+    convolve(c.g, c.in.data(), c.weight.data(), {}, result.data(), workspace);
+    std::fill_n(result.data() + result.size() / 3, result.size() / 3, 0.0F);
+    return result.values();
+  };
+  on_every_target([&] { EXPECT_EQ(outer_images(NAN), outer_images(0)); });
+  c.in[c.in.size() / 2] = NAN;
+  c.expect_convolution({Kind::Relu});
+}
+
 TEST(Depthwise, Gradients) {
   for (const Geometry& g : {Geometry{2, {}, axis(7, 3, 2, 4, 2), axis(9, 2, 3, 1), 3},
                             Geometry{3, {}, axis(20, 3, 1, 1), axis(41, 5, 2, 2), 37}}) {
