@@ -1,5 +1,6 @@
 #include "runtime/loader/checksum.h"
 
+#include <algorithm>
 #include <cstring>
 #include <optional>
 
@@ -20,6 +21,21 @@ Result<std::optional<Checksum>> read_checksum(DataLoader& loader) {
   return is_marked ? std::optional(found) : std::nullopt;
 }
 
+struct PieceLoader final : BufferLoader {
+  PieceLoader(Bytes bytes, FunctionRef<void()> after_piece) : BufferLoader(bytes), after_piece(after_piece) {}
+
+  uint32_t crc32_of(Bytes bytes, uint32_t crc) override {
+    constexpr size_t kPiece = size_t{16} << 20;
+    for (size_t at = 0; at < bytes.size(); at += kPiece) {
+      crc = crc32(bytes.subspan(at, std::min(kPiece, bytes.size() - at)), crc);
+      after_piece();
+    }
+    return crc;
+  }
+
+  FunctionRef<void()> after_piece;
+};
+
 }  // namespace
 
 Status verify_checksum(DataLoader& loader, Error error) {
@@ -33,6 +49,11 @@ Status verify_checksum(DataLoader& loader, Error error) {
   const Bytes rest = file.subspan(Checksum::kCrcEnd, file.size() - Checksum::kCrcEnd);
   if (loader.crc32_of(rest, crc32(file.subspan(0, Checksum::kCrcStart))) == checksum->crc) return {};
   return fail(error, "the file is damaged: its checksum does not match its contents; copy or download it again");
+}
+
+Status verify_checksum(Bytes file, FunctionRef<void()> after_piece) {
+  PieceLoader loader(file, after_piece);
+  return verify_checksum(loader, Error::InvalidProgram);
 }
 
 Result<uint32_t> fingerprint_of(DataLoader& loader) {

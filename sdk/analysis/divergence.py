@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rushlight.sdk.analysis.differences import relative_error
 from rushlight.runtime.arrays import Array
+from rushlight.sdk.analysis.differences import relative_error
 from rushlight.sdk.modules import Record, lineage
 
 # A fused operator's result stands for that of a later one: past a batch norm, a residual and an activation, with

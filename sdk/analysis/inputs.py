@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight.errors import RunError
+from rushlight.runtime.arrays import Array
 from rushlight.schema import dtypes
 from rushlight.schema import program as p
 from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.numpy_files import read_arrays
 from rushlight.sdk.analysis.signature import actual, in_order_of, input_names, stored_value
-from rushlight.runtime.arrays import Array
 from rushlight.sdk.arrays import numpy_dtype
 from rushlight.sdk.instructions import value_of
 from rushlight.sdk.modules import Record

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rushlight.errors import LoadError, RunError
-from rushlight.schema.container import view_of
 from rushlight.runtime.arrays import Array
+from rushlight.schema.container import view_of
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK"

@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import rushlight
-from rushlight.runtime import Trace
-from rushlight.runtime import files
+from rushlight.runtime import Trace, files
 from rushlight.schema import container
 from rushlight.schema import program as p
 

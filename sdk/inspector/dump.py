@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from rushlight.errors import LoadError
+from rushlight.runtime.arrays import Array
 from rushlight.schema import codec, dtypes
 from rushlight.schema import etdump as current
 from rushlight.schema.etdump import IDENTIFIER, ProfileEvent, ValueType
 from rushlight.schema.program import Bool, Double, Int
-from rushlight.runtime.arrays import Array
 from rushlight.sdk.arrays import extent, view_array
 from rushlight.sdk.etdump import schema as early
 from rushlight.sdk.etdump.serialize import deserialize_from_etdump

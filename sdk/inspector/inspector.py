@@ -5,8 +5,8 @@ from collections import defaultdict
 from functools import cached_property
 
 from rushlight.errors import LoadError
-from rushlight.schema import program as p
 from rushlight.runtime.files import read_program
+from rushlight.schema import program as p
 from rushlight.schema.container import ProgramFile, Source, copy_of
 from rushlight.schema.etdump import ProfileEvent
 from rushlight.sdk.inspector.dump import Run, read_dump

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
-from rushlight.schema import dtypes
 from rushlight.runtime.files import read_program
+from rushlight.schema import dtypes
 from rushlight.schema.container import ProgramFile, Source
 from rushlight.sdk.size.parts import Kind, Part, find_parts
 

@@ -29,14 +29,20 @@ auto without_gil(const Body& body) {
   return result;
 }
 
-// For use within without_gil(). `body` returns false when it has set a Python exception, which check() later raises.
+// For use within without_gil(). A Python exception in `body` is kept, and check() later raises it.
 template <class Body>
 Status with_gil(const Body& body) {
   PyGILState_STATE state = PyGILState_UNLOCKED;
   acquire_or_park([&] { state = PyGILState_Ensure(); });
-  const bool ok = body();
+  Status status;
+  try {
+    status = body();
+  } catch (py::error_already_set& error) {
+    error.restore();
+    status = fail(Error::Cancelled, "a Python exception was raised");
+  }
   PyGILState_Release(state);
-  return ok ? Status() : fail(Error::Cancelled, "a Python exception was raised");
+  return status;
 }
 
 }  // namespace rushlight::python

@@ -35,7 +35,7 @@ class Interrupts final : public Watchdog {
     if (next_look_ == 0) next_look_ = now + kInterval;
     if (now < next_look_ || is_interrupted_) return;
     next_look_ = now + kInterval;
-    raised_ = with_gil([] { return PyErr_CheckSignals() == 0; });
+    raised_ = with_gil([] { return PyErr_CheckSignals() == 0 ? Status() : throw py::error_already_set(); });
     is_interrupted_ = !raised_.ok();
   }
 
@@ -52,13 +52,8 @@ class FunctionTracer final : public Tracer {
 
   Status end_instruction(const Instruction& instruction) override {
     return with_gil([&] {
-      try {
-        function_(instruction.index, written_values(instruction));
-        return true;
-      } catch (py::error_already_set& error) {
-        error.restore();
-        return false;
-      }
+      function_(instruction.index, written_values(instruction));
+      return Status();
     });
   }
 

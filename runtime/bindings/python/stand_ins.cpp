@@ -36,17 +36,7 @@ Status call_function(Call& call) {
 }
 
 Status run_stand_in(Call& call) {
-  Status status;
-  RL_TRY(with_gil([&] {
-    try {
-      status = call_function(call);
-      return true;
-    } catch (py::error_already_set& error) {
-      error.restore();
-      return false;
-    }
-  }));
-  return status;
+  return with_gil([&] { return call_function(call); });
 }
 
 // The instance, and all that its tables of operators point to.

@@ -1,10 +1,7 @@
 #include "runtime/compute/conv/convolution.h"
-#include "runtime/compute/simd/dispatch.h"
 #include "runtime/compute/vecmath/rows.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/conv/depthwise.cpp"
-#include <hwy/foreach_target.h>
-// These must follow foreach_target.h.
+#include "runtime/compute/simd/foreach_target.h"
 #include "runtime/compute/vecmath/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,13 +1,9 @@
 #include "runtime/compute/conv/gradients.h"
 
 #include "runtime/compute/conv/im2col.h"
-#include "runtime/compute/simd/dispatch.h"
 #include "runtime/compute/vecmath/rows.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/conv/gradients.cpp"
-#include <hwy/foreach_target.h>
-// This must follow foreach_target.h.
-#include "runtime/compute/simd/vector.h"
+#include "runtime/compute/simd/foreach_target.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {

@@ -1,10 +1,7 @@
 #include "runtime/compute/conv/pooling.h"
 
-#include "runtime/compute/simd/dispatch.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/conv/pooling.cpp"
-#include <hwy/foreach_target.h>
-// These must follow foreach_target.h.
+#include "runtime/compute/simd/foreach_target.h"
 #include "runtime/compute/vecmath/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -3,11 +3,8 @@
 #include <array>
 #include <utility>
 
-#include "runtime/compute/simd/dispatch.h"
-#include "runtime/compute/vecmath/rows.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/gemm/microkernel.cpp"
-#include <hwy/foreach_target.h>
+#include "runtime/compute/simd/foreach_target.h"
 // These must follow foreach_target.h.
 #include "runtime/compute/gemm/tile.h"
 
@@ -97,28 +94,15 @@ void run_microkernel(const Strip& strip) {
   const int64_t vectors = (strip.right.columns + kLanes - 1) / kLanes;
   const auto rows = static_cast<int>(strip.rows);
   if (rows == 0) return;
-  // Tiles of nearly equal height, since a short last one would wait on the latency of its few sums.
   const int most = tile_rows(HWY_MIN(vectors, kTileVectors));
   const int bands = (rows + most - 1) / most;
-  const int height = rows / bands;
-  const int taller = rows % bands;
   Lookahead lookahead(strip, bands * static_cast<int>((vectors + kTileVectors - 1) / kTileVectors));
-  for (int64_t band = 0, row = 0; band < bands; ++band) {
-    const int count = height + (band < taller ? 1 : 0);
-    if (strip.is_far && band + 1 < bands) {
-      prefetch_rows(strip.epilogue, strip.out, (row + count) * strip.out_stride, strip.out_stride, count,
-                    strip.right.columns);
-    }
+  for_each_band(strip, strip.right.columns, bands, [&](int64_t row, int count) RL_SIMD {
     for (int64_t v = 0; v < vectors; v += kTileVectors) {
       kTiles[(HWY_MIN(vectors - v, kTileVectors) - 1) * kMostRows + count - 1](strip, row, v * kLanes,
                                                                                lookahead.next());
     }
-    if (!strip.epilogue.activation.only_clamps()) {
-      activate_rows(strip.epilogue.activation, strip.out + row * strip.out_stride, strip.out_stride, count,
-                    strip.right.columns);
-    }
-    row += count;
-  }
+  });
 }
 
 }  // namespace

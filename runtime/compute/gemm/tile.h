@@ -7,6 +7,7 @@
 #endif
 
 #include "runtime/compute/gemm/microkernel.h"
+#include "runtime/compute/vecmath/rows.h"
 #include "runtime/compute/vecmath/vector_math.h"
 #include "runtime/core/range.h"
 
@@ -97,6 +98,25 @@ HWY_INLINE void prefetch_rows(const Epilogue& epilogue, const float* out, int64_
       __builtin_prefetch(out + offset + column);
       if (epilogue.residual != nullptr) __builtin_prefetch(epilogue.residual + offset + column);
     }
+  }
+}
+
+// Calls multiply(row, count) for each band of a strip's rows, and then activates it. The bands are of nearly equal
+// height, since a short last one would wait on the latency of its few sums.
+template <class AnyStrip, class Multiply>
+HWY_INLINE void for_each_band(const AnyStrip& strip, int64_t columns, int bands, const Multiply& multiply) {
+  const int height = static_cast<int>(strip.rows) / bands;
+  const int taller = static_cast<int>(strip.rows) % bands;
+  const Epilogue& epilogue = strip.epilogue;
+  const int64_t stride = strip.out_stride;
+  for (int64_t band = 0, row = 0; band < bands; ++band) {
+    const int count = height + (band < taller ? 1 : 0);
+    if (strip.is_far && band + 1 < bands)
+      prefetch_rows(epilogue, strip.out, (row + count) * stride, stride, count, columns);
+    multiply(row, count);
+    if (!epilogue.activation.only_clamps())
+      activate_rows(epilogue.activation, strip.out + row * stride, stride, count, columns);
+    row += count;
   }
 }
 

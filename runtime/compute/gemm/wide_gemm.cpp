@@ -1,11 +1,7 @@
 #include "runtime/compute/gemm/wide_gemm.h"
 
-#include "runtime/compute/simd/dispatch.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/gemm/wide_gemm.cpp"
-#include <hwy/foreach_target.h>
-// This must follow foreach_target.h.
-#include "runtime/compute/simd/vector.h"
+#include "runtime/compute/simd/foreach_target.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {

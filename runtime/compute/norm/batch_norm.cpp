@@ -3,13 +3,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "runtime/compute/simd/dispatch.h"
 #include "runtime/compute/vecmath/rows.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/norm/batch_norm.cpp"
-#include <hwy/foreach_target.h>
-// This must follow foreach_target.h.
-#include "runtime/compute/simd/vector.h"
+#include "runtime/compute/simd/foreach_target.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {

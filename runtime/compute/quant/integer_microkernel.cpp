@@ -4,11 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "runtime/compute/simd/dispatch.h"
-#include "runtime/compute/vecmath/rows.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/quant/integer_microkernel.cpp"
-#include <hwy/foreach_target.h>
+#include "runtime/compute/simd/foreach_target.h"
 // These must follow foreach_target.h.
 #include "runtime/compute/gemm/tile.h"
 #include "runtime/compute/quant/dot_products.h"
@@ -172,31 +169,19 @@ void run_microkernel(const IntegerStrip& strip) {
             bias,
             {}};
 
-  // Tiles of nearly equal height, as for floats.
   const auto vectors = static_cast<int>(divide_up(strip.columns, kLanes));
   const int64_t bands = divide_up(strip.rows, tiles.most_rows);
   const auto height = static_cast<int>(strip.rows / bands);
-  const int64_t taller = strip.rows % bands;
   const int64_t fetches_in_step =
       bands * divide_up(vectors, tiles.most_vectors) * fetches(height, HWY_MIN(vectors, tiles.most_vectors));
   const int64_t panels = divide_up(strip.columns, kPanel);
   pass.prefetch = {strip.upcoming.panels, Prefetch::step_for(fetches_in_step / panels)};
-  for (int64_t band = 0, row = 0; band < bands; ++band) {
-    const int count = height + (band < taller ? 1 : 0);
-    if (strip.is_far && band + 1 < bands) {
-      prefetch_rows(strip.epilogue, strip.out, (row + count) * strip.out_stride, strip.out_stride, count,
-                    strip.columns);
-    }
+  for_each_band(strip, strip.columns, static_cast<int>(bands), [&](int64_t row, int count) RL_SIMD {
     for (int v = 0; v < vectors; v += tiles.most_vectors) {
       tiles.functions[(HWY_MIN(vectors - v, tiles.most_vectors) - 1) * tiles.most_rows + count - 1](pass, row, v);
       if (pass.prefetch.has_reached(strip.upcoming.panels + panels * pass.panel_bytes)) pass.prefetch = {};
     }
-    if (!strip.epilogue.activation.only_clamps()) {
-      activate_rows(strip.epilogue.activation, strip.out + row * strip.out_stride, strip.out_stride, count,
-                    strip.columns);
-    }
-    row += count;
-  }
+  });
 }
 
 }  // namespace

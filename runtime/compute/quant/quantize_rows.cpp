@@ -4,12 +4,8 @@
 #include <limits>
 #include <type_traits>
 
-#include "runtime/compute/simd/dispatch.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/quant/quantize_rows.cpp"
-#include <hwy/foreach_target.h>
-// These must follow foreach_target.h.
-#include "runtime/compute/simd/vector.h"
+#include "runtime/compute/simd/foreach_target.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {

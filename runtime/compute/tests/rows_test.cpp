@@ -104,14 +104,11 @@ TEST(Rows, BinaryOperatorsAreExactOnEveryPairOfSpecialValues) {
     for (const auto& [op, exact] : cases) {
       for (float number : kSpecial) {
         const Guarded in_place(std::vector<float>(n, number));
-        const Guarded left(n);
         const Guarded right(n);
         binary_row(op, row.data(), in_place.data(), in_place.data(), n);
-        binary_row(op, number, row.data(), left.data(), n);
         binary_row(op, row.data(), number, right.data(), n);
         for (int64_t i = 0; i < n; ++i) {
           ASSERT_PRED2(identical, in_place[i], exact(row[i], number));
-          ASSERT_PRED2(identical, left[i], exact(number, row[i]));
           ASSERT_PRED2(identical, right[i], exact(row[i], number));
         }
       }
@@ -150,8 +147,6 @@ TEST(Rows, ReductionsAndNormsMatchFloat64) {
       expect_out(1e-6, [&](int64_t i) { return (x[i] - sum / n) / std::sqrt(variance + 0.01) * weight[i] + bias[i]; });
       rms_norm_row(x.data(), nullptr, 100, out.data(), n);
       expect_out(1e-6, [&](int64_t i) { return x[i] / std::sqrt(square + 100); });
-      scale_shift_row(weight.data(), 2, 3, out.data(), n);
-      expect_out(1e-6, [&](int64_t i) { return weight[i] * 2.0 + 3; });
       scale_shift_row(weight.data(), bias.data(), weight.data(), out.data(), n);
       expect_out(1e-6, [&](int64_t i) { return 1.0 * weight[i] * bias[i] + weight[i]; });
     }

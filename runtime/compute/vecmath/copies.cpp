@@ -1,11 +1,7 @@
 #include "runtime/compute/vecmath/rows.h"
 
-#include "runtime/compute/simd/dispatch.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/copies.cpp"
-#include <hwy/foreach_target.h>
-// These must follow foreach_target.h.
-#include "runtime/compute/simd/vector.h"
+#include "runtime/compute/simd/foreach_target.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {

@@ -1,10 +1,7 @@
 #include "runtime/compute/vecmath/rows.h"
 
-#include "runtime/compute/simd/dispatch.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/elementwise.cpp"
-#include <hwy/foreach_target.h>
-// These must follow foreach_target.h.
+#include "runtime/compute/simd/foreach_target.h"
 #include "runtime/compute/vecmath/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,10 +18,10 @@ HWY_INLINE Vector read(Place /*place*/, float number) {
   return splat(number);
 }
 
-template <class A, class B>
-void binary(Binary op, A a, B b, float* out, int64_t n) {
+template <class B>
+void binary(Binary op, const float* a, B b, float* out, int64_t n) {
   const auto map = [=](auto f) RL_SIMD {
-    for_each_vector(n, [=](auto place) RL_SIMD { place.write(f(read(place, a), read(place, b)), out); });
+    for_each_vector(n, [=](auto place) RL_SIMD { place.write(f(place.read(a), read(place, b)), out); });
   };
   switch (op) {
     case Binary::Add:
@@ -48,10 +45,9 @@ void add_rows(const float* x, int64_t x_stride, float* out, int64_t out_stride, 
   }
 }
 
-template <class Operand>
-void scale_shift(const float* x, Operand scale, Operand shift, float* out, int64_t n) {
+void scale_shift(const float* x, const float* scale, const float* shift, float* out, int64_t n) {
   for_each_vector(n, [=](auto place) RL_SIMD {
-    place.write(hn::MulAdd(place.read(x), read(place, scale), read(place, shift)), out);
+    place.write(hn::MulAdd(place.read(x), place.read(scale), place.read(shift)), out);
   });
 }
 
@@ -116,15 +112,11 @@ namespace rushlight::compute {
 
 using Row = const float*;
 
-void binary_row(Binary op, Row a, Row b, float* out, int64_t n) { RL_DISPATCH(binary<Row, Row>)(op, a, b, out, n); }
-void binary_row(Binary op, Row a, float b, float* out, int64_t n) { RL_DISPATCH(binary<Row, float>)(op, a, b, out, n); }
-void binary_row(Binary op, float a, Row b, float* out, int64_t n) { RL_DISPATCH(binary<float, Row>)(op, a, b, out, n); }
+void binary_row(Binary op, Row a, Row b, float* out, int64_t n) { RL_DISPATCH(binary<Row>)(op, a, b, out, n); }
+void binary_row(Binary op, Row a, float b, float* out, int64_t n) { RL_DISPATCH(binary<float>)(op, a, b, out, n); }
 
-void scale_shift_row(Row x, float scale, float shift, float* out, int64_t n) {
-  RL_DISPATCH(scale_shift<float>)(x, scale, shift, out, n);
-}
 void scale_shift_row(Row x, Row scale, Row shift, float* out, int64_t n) {
-  RL_DISPATCH(scale_shift<Row>)(x, scale, shift, out, n);
+  RL_DISPATCH(scale_shift)(x, scale, shift, out, n);
 }
 
 void add_rows(Row x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t n) {

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "runtime/compute/simd/dispatch.h"
-#undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/functions.cpp"
-#include <hwy/foreach_target.h>
+#include "runtime/compute/simd/foreach_target.h"
 // These must follow foreach_target.h.
 #include <hwy/contrib/math/math-inl.h>
 

@@ -14,7 +14,6 @@ enum class Binary : uint8_t { Add, Sub, Mul, Div, Min, Max };
 
 void binary_row(Binary op, const float* a, const float* b, float* out, int64_t n);
 void binary_row(Binary op, const float* a, float b, float* out, int64_t n);
-void binary_row(Binary op, float a, const float* b, float* out, int64_t n);
 
 // vector_math.h gives the error bound of each.
 enum class Unary : uint8_t { Exp, Log, Tanh, Erf, Sqrt, Rsqrt };
@@ -27,8 +26,7 @@ void activate_rows(Activation activation, float* x, int64_t stride, int64_t rows
 // out += x, on `rows` rows that start those strides apart.
 void add_rows(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t n);
 
-// x * scale + shift, with one pair for the row or one for each element.
-void scale_shift_row(const float* x, float scale, float shift, float* out, int64_t n);
+// x * scale + shift.
 void scale_shift_row(const float* x, const float* scale, const float* shift, float* out, int64_t n);
 
 // Sums short blocks in float32 and adds those in float64, so the error does not grow with `n`.

@@ -66,15 +66,13 @@ Factor per_channel(Factor factor, int trailing) {
   return factor;
 }
 
-struct Affine {
-  Reader& read;
+struct Affine : NamedArguments {
   const Tensor* weight = read.optional_tensor();
   const Tensor* bias = read.optional_tensor();
 };
 
 // How the arguments of every norm end.
-struct Ending {
-  Reader& read;
+struct Ending : NamedArguments {
   double eps = read.real();
   Tensor& out = read.output();
   Tensor& mean = read.output();
@@ -101,8 +99,7 @@ Status normalize(const Job& job, const Ending& end, Tensor out, const Tensor& x,
       job, out, {x, statistics.mean, statistics.spread, weight ? Operand(*weight) : 1.0, bias ? Operand(*bias) : 0.0});
 }
 
-struct LayerNorm {
-  Reader& read;
+struct LayerNorm : NamedArguments {
   const Tensor& input = read.tensor();
   Ints normalized_shape = read.ints();
   Affine affine{read};
@@ -150,8 +147,7 @@ Status layer_norm(Job& job, const LayerNorm& args) {
   return normalize(job, args.end, args.end.out, x, statistics, weight, bias);
 }
 
-struct GroupNorm {
-  Reader& read;
+struct GroupNorm : NamedArguments {
   const Tensor& input = read.tensor();
   Affine affine{read};
   int64_t images_channels_pixels[3] = {read.integer(), read.integer(), read.integer()};  // The input tells these.
@@ -178,8 +174,7 @@ Status group_norm(Job& job, const GroupNorm& args) {
 }
 
 // The overloads differ in whether they have running statistics, and whether they can train.
-struct BatchNorm {
-  Reader& read;
+struct BatchNorm : NamedArguments {
   bool tracks;
   bool can_train;
   const Tensor& input = read.tensor();

@@ -29,8 +29,7 @@ struct Averaging {
   Divisor divisor;
 };
 
-struct AveragePool {
-  Reader& read;
+struct AveragePool : NamedArguments {
   const Tensor& input = read.tensor();
   Ints kernel = read.ints();
   Ints stride = read.ints();
@@ -40,8 +39,7 @@ struct AveragePool {
   const Value& divisor = read.value("n?");
 };
 
-struct AveragePoolBackward {
-  Reader& read;
+struct AveragePoolBackward : NamedArguments {
   const Tensor& gradient = read.tensor();
   AveragePool forward{read};
 };
@@ -185,15 +183,13 @@ Status maximum(const Job& job, int axes, const Pooling& pooling) {
   return {};
 }
 
-struct MaxPool {
-  Reader& read;
+struct MaxPool : NamedArguments {
   MaxPoolArguments pool{read};
   Tensor& out = read.output();
   Tensor& indices = read.output();
 };
 
-struct MaxPoolBackward {
-  Reader& read;
+struct MaxPoolBackward : NamedArguments {
   const Tensor& gradient = read.tensor();
   MaxPoolArguments pool{read};
   const Tensor& indices = read.tensor();

@@ -34,8 +34,7 @@ struct Range {
   int64_t high;
 };
 
-struct Limits {
-  Reader& read;
+struct Limits : NamedArguments {
   int64_t quant_min = read.integer();
   int64_t quant_max = read.integer();
 };
@@ -73,8 +72,7 @@ void for_each_run(const Job& job, const Tensor& out, const Tensor* const (&opera
 enum class Sharing : uint8_t { Tensor, Channel, Token };
 
 // The arguments of every overload of quantize and dequantize.
-struct Conversion {
-  Reader& read;
+struct Conversion : NamedArguments {
   Sharing sharing;
   const Tensor& input = read.tensor();
   const Value& scale = read.value();
@@ -182,15 +180,13 @@ Status shared_by(Job& job) {
   return kKernel(job, {read, kSharing});
 }
 
-struct Affine {
-  Reader& read;
+struct Affine : NamedArguments {
   double scale = read.real();
   double zero_point = read.real();
   Limits limits{read};
 };
 
-struct Add {
-  Reader& read;
+struct Add : NamedArguments {
   const Tensor& a = read.tensor();
   Affine of_a{read};
   const Tensor& b = read.tensor();
@@ -199,20 +195,21 @@ struct Add {
 };
 
 Status add(Job& job, const Add& args) {
-  const auto& [read, a, of_a, b, of_b, of_sum] = args;
-  RL_TRY(check_same_dtype(a, b));
-  RL_ASSIGN(const Range range, read_range(of_sum.limits, static_cast<int64_t>(a.dtype())));
-  RL_ASSIGN(const Dims sizes, broadcast(a.sizes(), b.sizes()));
+  RL_TRY(check_same_dtype(args.a, args.b));
+  RL_ASSIGN(const Range range, read_range(args.of_sum.limits, static_cast<int64_t>(args.a.dtype())));
+  RL_ASSIGN(const Dims sizes, broadcast(args.a.sizes(), args.b.sizes()));
   RL_TRY(job.shape(job.out(), range.dtype, sizes));
   const auto narrowed = [](double number) { return static_cast<float>(number); };
-  const float scales[] = {narrowed(of_a.scale), narrowed(of_b.scale), narrowed(1 / of_sum.scale)};
-  const float zero_points[] = {narrowed(of_a.zero_point), narrowed(of_b.zero_point), narrowed(of_sum.zero_point)};
-  for_each_run<int32_t, float>(job, job.out(), {&a, &b}, [&](int32_t* out, const float* const* in, int64_t n) {
-    for (int64_t i = 0; i < n; ++i) {
-      const float sum = (in[0][i] - zero_points[0]) * scales[0] + (in[1][i] - zero_points[1]) * scales[1];
-      out[i] = range.saturate(nearest_whole(sum * scales[2]) + zero_points[2]);
-    }
-  });
+  const float scales[] = {narrowed(args.of_a.scale), narrowed(args.of_b.scale), narrowed(1 / args.of_sum.scale)};
+  const float zero_points[] = {narrowed(args.of_a.zero_point), narrowed(args.of_b.zero_point),
+                               narrowed(args.of_sum.zero_point)};
+  for_each_run<int32_t, float>(
+      job, job.out(), {&args.a, &args.b}, [&](int32_t* out, const float* const* in, int64_t n) {
+        for (int64_t i = 0; i < n; ++i) {
+          const float sum = (in[0][i] - zero_points[0]) * scales[0] + (in[1][i] - zero_points[1]) * scales[1];
+          out[i] = range.saturate(nearest_whole(sum * scales[2]) + zero_points[2]);
+        }
+      });
   return {};
 }
 
@@ -236,8 +233,7 @@ Status shape_parameters(const Job& job, const Dims& sizes) {
   return job.shape(job.out(), DType::Int64, sizes);
 }
 
-struct Choice {
-  Reader& read;
+struct Choice : NamedArguments {
   const Tensor& input = read.tensor();
   Limits limits{read};
   double eps = read.real();

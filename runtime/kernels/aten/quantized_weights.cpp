@@ -13,8 +13,7 @@ namespace {
 // How many numbers of a row are decoded at a time.
 constexpr int64_t kRun = kBlockBytes / sizeof(float);
 
-struct MatrixArguments {
-  Reader& read;
+struct MatrixArguments : NamedArguments {
   const Tensor& stored = read.tensor();
   const Tensor& scales = read.tensor();
   const Tensor* zero_points = read.optional_tensor();
@@ -23,16 +22,17 @@ struct MatrixArguments {
 class QuantizedMatrix {
  public:
   static Result<QuantizedMatrix> of(const MatrixArguments& args, int bits) {
-    const auto& [read, stored, scales, zero_points] = args;
+    const Tensor& stored = args.stored;
+    const Tensor& scales = args.scales;
     RL_TRY(check_dtype(stored, bits == 8 ? DTypeSet{DType::Int8, DType::UInt8} : DTypeSet{DType::UInt8}));
     RL_TRY(check_rank(stored, 2, 2));
     RL_TRY(check_dtype(scales, kFloats));
     RL_TRY(check_rank(scales, 1, 2));
-    const QuantizedMatrix matrix(stored, scales, zero_points, bits);
+    const QuantizedMatrix matrix(stored, scales, args.zero_points, bits);
     RL_CHECK(scales.size(0) == stored.size(0) && matrix.groups() > 0, "{} cannot be the scales of {}", scales, stored);
-    if (zero_points != nullptr) {
-      RL_TRY(check_dtype(*zero_points, kRealNumbers));
-      RL_TRY(check_sizes(*zero_points, scales.sizes()));
+    if (args.zero_points != nullptr) {
+      RL_TRY(check_dtype(*args.zero_points, kRealNumbers));
+      RL_TRY(check_sizes(*args.zero_points, scales.sizes()));
     }
     return matrix;
   }
@@ -94,16 +94,14 @@ Plane run_of(const Tensor& matrix, int64_t row, int64_t column) {
   return {start.data(), matrix.dtype(), 0, matrix.stride(1)};
 }
 
-struct Embedding {
-  Reader& read;
+struct Embedding : NamedArguments {
   MatrixArguments table{read};
   int64_t unused_limits[2] = {read.integer(), read.integer()};
   const Tensor& indices = read.tensor();
   const Value& dtype = read.value();
 };
 
-struct Product {
-  Reader& read;
+struct Product : NamedArguments {
   const Tensor& input = read.tensor();
   MatrixArguments weight{read};
   const Value& dtype = read.value();

@@ -23,8 +23,7 @@ Status read_mask(const Job& job, const Tensor& mask, compute::Attention& attenti
   return {};
 }
 
-struct Attention {
-  Reader& read;
+struct Attention : NamedArguments {
   const Tensor& query = read.tensor();
   const Tensor& key = read.tensor();
   const Tensor& value = read.tensor();

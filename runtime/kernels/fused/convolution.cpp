@@ -8,8 +8,7 @@ namespace {
 
 using compute::Geometry;
 
-struct Options {
-  Reader& read;
+struct Options : NamedArguments {
   Ints stride = read.ints();
   Ints padding = read.ints();
   Ints dilation = read.ints();
@@ -45,8 +44,7 @@ Dims output_sizes(const Geometry& geometry, int rank, bool transposed) {
   return transposed ? image_sizes(geometry, rank) : feature_sizes(geometry, rank);
 }
 
-struct Convolution {
-  Reader& read;
+struct Convolution : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor& weight = read.tensor();
   const Tensor* bias = read.optional_tensor();
@@ -54,23 +52,23 @@ struct Convolution {
 };
 
 Status convolution(Job& job, const Convolution& args) {
-  const auto& [read, input, weight, bias, options] = args;
+  const Tensor& weight = args.weight;
   RL_TRY(check_dtype(weight, kRealNumbers));
-  RL_ASSIGN(const Geometry geometry, geometry_of(input, weight, options));
-  const Dims sizes = output_sizes(geometry, weight.rank(), options.transposed);
-  if (bias != nullptr) {
-    RL_TRY(check_same_dtype(*bias, weight));
-    RL_CHECK(bias->sizes() == Dims{sizes[1]}, "expected a bias for {} channels, got {}", sizes[1], *bias);
+  RL_ASSIGN(const Geometry geometry, geometry_of(args.input, weight, args.options));
+  const Dims sizes = output_sizes(geometry, weight.rank(), args.options.transposed);
+  if (args.bias != nullptr) {
+    RL_TRY(check_same_dtype(*args.bias, weight));
+    RL_CHECK(args.bias->sizes() == Dims{sizes[1]}, "expected a bias for {} channels, got {}", sizes[1], *args.bias);
   }
   RL_TRY(job.shape(job.out(), weight.dtype(), sizes));
 
   const Convolver convolver(job, geometry, weight);
-  RL_ASSIGN(const Tensor x, convolver.operand(input));
-  return options.transposed ? convolver.to_images(x, bias, job.out()) : convolver.to_features(x, bias, job.out());
+  RL_ASSIGN(const Tensor x, convolver.operand(args.input));
+  return args.options.transposed ? convolver.to_images(x, args.bias, job.out())
+                                 : convolver.to_features(x, args.bias, job.out());
 }
 
-struct ConvolutionBackward {
-  Reader& read;
+struct ConvolutionBackward : NamedArguments {
   const Tensor& gradient = read.tensor();
   const Tensor& input = read.tensor();
   const Tensor& weight = read.tensor();

@@ -22,8 +22,7 @@ Result<Geometry> read_windows(const Job& job, const Tensor& input, const Dims& k
   return slide_over(input.sizes(), {kernel, stride, slice(padding, 0, 2), slice(padding, 2, 4), dilation});
 }
 
-struct Conv2d {
-  Reader& read;
+struct Conv2d : NamedArguments {
   ConvolutionArguments convolution{read};
   EpilogueArguments epilogue{read};
 };
@@ -41,8 +40,7 @@ Status conv2d(Job& job, const Conv2d& args) {
   });
 }
 
-struct DepthwiseConv2d {
-  Reader& read;
+struct DepthwiseConv2d : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor& weight = read.tensor();
   Ints stride = read.ints();
@@ -69,8 +67,7 @@ Status depthwise_conv2d(Job& job, const DepthwiseConv2d& args) {
 }
 
 // Between two layers there is no residual.
-struct InnerEpilogue {
-  Reader& read;
+struct InnerEpilogue : NamedArguments {
   const Tensor* bias = read.optional_tensor();
   ActivationArguments activation{read};
 };
@@ -92,8 +89,7 @@ Result<const float*> optional_panels(const Job& job, const Tensor* panels, int64
   return panels->data<const float>();
 }
 
-struct SeparableConv2d {
-  Reader& read;
+struct SeparableConv2d : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor* expansion = read.optional_tensor();
   InnerEpilogue after_expansion{read};
@@ -143,8 +139,7 @@ Status max_pool2d(Job& job, const MaxPoolArguments& args) {
   });
 }
 
-struct SpatialMean {
-  Reader& read;
+struct SpatialMean : NamedArguments {
   const Tensor& input = read.tensor();
 };
 
@@ -159,8 +154,7 @@ Status spatial_mean(Job& job, const SpatialMean& args) {
   });
 }
 
-struct ChannelAffine {
-  Reader& read;
+struct ChannelAffine : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor& scale = read.tensor();
   const Tensor& shift = read.tensor();

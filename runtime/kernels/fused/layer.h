@@ -8,23 +8,20 @@
 // What the kernels of the rushlight:: operators share. exir/backends/native/operators.py says what each computes.
 namespace rushlight::kernels {
 
-struct ActivationArguments {
-  Reader& read;
+struct ActivationArguments : NamedArguments {
   std::string_view name = read.string();
   double alpha = read.real();
   double beta = read.real();
 };
 
-struct EpilogueArguments {
-  Reader& read;
+struct EpilogueArguments : NamedArguments {
   const Tensor* bias = read.optional_tensor();
   const Tensor* residual = read.optional_tensor();
   ActivationArguments activation{read};
 };
 
 // How a float or a quantized convolution starts.
-struct ConvolutionArguments {
-  Reader& read;
+struct ConvolutionArguments : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor& panels = read.tensor();
   int64_t features = read.integer();

@@ -44,8 +44,7 @@ Status look_up_rows(Job& job, const Tensor& indices, int64_t rows, int64_t width
 
 namespace {
 
-struct Linear {
-  Reader& read;
+struct Linear : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor& panels = read.tensor();
   int64_t features = read.integer();
@@ -59,8 +58,7 @@ Status linear(Job& job, const Linear& args) {
   return job.with_threads({}, [&](const Workspace& threads) { compute::multiply(product, threads); });
 }
 
-struct Embedding {
-  Reader& read;
+struct Embedding : NamedArguments {
   const Tensor& panels = read.tensor();
   int64_t rows = read.integer();
   const Tensor& indices = read.tensor();

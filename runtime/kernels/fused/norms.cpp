@@ -22,8 +22,7 @@ void for_rows(const Job& job, const Tensor& input, int64_t n, FunctionRef<void(c
   });
 }
 
-struct GroupNorm {
-  Reader& read;
+struct GroupNorm : NamedArguments {
   const Tensor& input = read.tensor();
   int64_t groups = read.integer();
   const Tensor* weight = read.optional_tensor();
@@ -52,8 +51,7 @@ Status group_norm(Job& job, const GroupNorm& args) {
   });
 }
 
-struct LayerNorm {
-  Reader& read;
+struct LayerNorm : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor* weight = read.optional_tensor();
   const Tensor* bias = read.optional_tensor();
@@ -71,8 +69,7 @@ Status layer_norm(Job& job, const LayerNorm& args) {
   return {};
 }
 
-struct RmsNorm {
-  Reader& read;
+struct RmsNorm : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor* weight = read.optional_tensor();
   double eps = read.real();

@@ -29,8 +29,7 @@ Status check_array(const char* name, const Tensor& x, DType dtype, const Dims& s
   return {};
 }
 
-struct WeightArguments {
-  Reader& read;
+struct WeightArguments : NamedArguments {
   const Tensor& scales = read.tensor();
   int64_t bits = read.integer();
   int64_t group = read.integer();
@@ -57,8 +56,7 @@ struct Layer : QuantizedLayer {
   bool computes_in_float = false;
 };
 
-struct LayerArguments {
-  Reader& read;
+struct LayerArguments : NamedArguments {
   WeightArguments weights{read};
   std::string_view arithmetic = read.string();
   const Tensor* multipliers = read.optional_tensor();
@@ -102,8 +100,7 @@ Result<const float*> float_panels(Job& job, const Tensor& source, const Quantize
                      });
 }
 
-struct QuantizedLinear {
-  Reader& read;
+struct QuantizedLinear : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor& panels = read.tensor();
   int64_t features = read.integer();
@@ -123,8 +120,7 @@ Status quantized_linear(Job& job, const QuantizedLinear& args) {
   });
 }
 
-struct QuantizedConv2d {
-  Reader& read;
+struct QuantizedConv2d : NamedArguments {
   ConvolutionArguments convolution{read};
   LayerArguments layer{read};
   EpilogueArguments epilogue{read};
@@ -169,8 +165,7 @@ Status quantized_depthwise_conv2d(Job& job, const QuantizedConv2d& args) {
   });
 }
 
-struct QuantizedEmbedding {
-  Reader& read;
+struct QuantizedEmbedding : NamedArguments {
   const Tensor& panels = read.tensor();
   int64_t rows = read.integer();
   int64_t width = read.integer();

@@ -28,8 +28,7 @@ Result<compute::BatchNorm> read_norm(const Job& job, const Tensor& input, const 
 }
 
 // One like the input, and two with a number for each channel.
-struct Outputs {
-  Reader& read;
+struct Outputs : NamedArguments {
   Tensor* tensors[3] = {&read.output(), &read.output(), &read.output()};
 };
 
@@ -48,8 +47,7 @@ Status fill_outputs(const Job& job, const Outputs& outputs, const Dims sizes,
   });
 }
 
-struct BatchNorm {
-  Reader& read;
+struct BatchNorm : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor* weight = read.optional_tensor();
   const Tensor* bias = read.optional_tensor();
@@ -66,8 +64,7 @@ Status batch_norm(Job& job, const BatchNorm& args) {
   return fill_outputs(job, args.outputs, args.input.sizes(), normalize);
 }
 
-struct BatchNormBackward {
-  Reader& read;
+struct BatchNormBackward : NamedArguments {
   const Tensor& input = read.tensor();
   const Tensor* weight = read.optional_tensor();
   const Tensor& gradient = read.tensor();

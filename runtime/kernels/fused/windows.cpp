@@ -1,6 +1,6 @@
 #include "runtime/kernels/fused/windows.h"
 
-#include "runtime/kernels/loops/job.h"
+#include "runtime/kernels/loops/window.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -11,28 +11,22 @@ using compute::Geometry;
 // An image of fewer than three axes has the last of these.
 constexpr Axis Geometry::* kAxes[] = {&Geometry::depth, &Geometry::height, &Geometry::width};
 
-Result<int64_t> along(const char* name, const Dims& values, int axis, int axes, int64_t least) {
-  RL_CHECK(values.size() == 1 || values.size() == axes, "{} needs 1 or {} numbers, got {}", name, axes, values);
-  RL_TRY(check_range(name, values, least));
-  return values[values.size() == 1 ? 0 : axis];
-}
-
 // Calls measure(axis, index, size, extent), for it to set the axis's sizes. `extent` is a window's, less the padding.
 template <class Measure>
 Result<Geometry> lay_out(const Dims& sizes, const WindowArguments& arguments, const Measure& measure) {
   const int axes = sizes.size() - 2;
   RL_CHECK(1 <= axes && axes <= 3, "expected 3 to 5 dimensions, got {}", sizes);
+  RL_ASSIGN(const Dims kernel, per_axis("the kernel's size", arguments.kernel, axes, 1));
+  RL_ASSIGN(const Dims stride, per_axis("stride", arguments.stride, axes, 1));
+  RL_ASSIGN(const Dims dilation, per_axis("dilation", arguments.dilation, axes, 1));
+  RL_ASSIGN(const Dims before, per_axis("padding", arguments.padding_before, axes, 0));
+  RL_ASSIGN(const Dims after, per_axis("padding", arguments.padding_after, axes, 0));
   Geometry geometry;
   geometry.images = sizes[0];
   for (int i = 0; i < axes; ++i) {
-    Axis& axis = geometry.*kAxes[3 - axes + i];
     RL_TRY(check_range("the size of an image", {sizes[2 + i]}, sizes[0] == 0 ? 0 : 1));
-    RL_ASSIGN(axis.kernel, along("the kernel's size", arguments.kernel, i, axes, 1));
-    RL_ASSIGN(axis.stride, along("stride", arguments.stride, i, axes, 1));
-    RL_ASSIGN(axis.dilation, along("dilation", arguments.dilation, i, axes, 1));
-    RL_ASSIGN(axis.padding, along("padding", arguments.padding_before, i, axes, 0));
-    RL_ASSIGN(const int64_t after, along("padding", arguments.padding_after, i, axes, 0));
-    RL_TRY(measure(axis, i, sizes[2 + i], (axis.kernel - 1) * axis.dilation + 1 - axis.padding - after));
+    Axis& axis = geometry.*kAxes[3 - axes + i] = {0, 0, kernel[i], stride[i], before[i], dilation[i]};
+    RL_TRY(measure(axis, i, sizes[2 + i], (kernel[i] - 1) * dilation[i] + 1 - before[i] - after[i]));
   }
   return geometry;
 }
@@ -57,12 +51,12 @@ Result<Geometry> slide_over(const Dims& images, const WindowArguments& arguments
 
 Result<Geometry> slide_onto(const Dims& features, const WindowArguments& arguments, const Dims& output_padding) {
   return lay_out(features, arguments, [&](Axis& axis, int index, int64_t size, int64_t extent) -> Status {
-    RL_ASSIGN(const int64_t extra, along("output_padding", output_padding, index, features.size() - 2, 0));
-    RL_CHECK(extra < std::max(axis.stride, axis.dilation),
+    RL_ASSIGN(const Dims extra, per_axis("output_padding", output_padding, features.size() - 2, 0));
+    RL_CHECK(extra[index] < std::max(axis.stride, axis.dilation),
              "output_padding {} must be less than stride {} or dilation {}", output_padding, arguments.stride,
              arguments.dilation);
     axis.out = size;
-    axis.in = (size - 1) * axis.stride + extent + extra;
+    axis.in = (size - 1) * axis.stride + extent + extra[index];
     return check_range("the size of the output", {axis.in}, 1);
   });
 }

@@ -6,8 +6,7 @@
 
 // Named arguments. A kernel lists its operator's parameters, in order, as a struct:
 //
-//   struct Scale {
-//     Reader& read;
+//   struct Scale : NamedArguments {
 //     const Tensor& input = read.tensor();
 //     double factor = read.real();
 //   };
@@ -61,6 +60,11 @@ class Reader {
   const Call* call_ = nullptr;
   Letters* letters_ = nullptr;
   size_t next_ = 0;
+};
+
+struct NamedArguments {
+  constexpr NamedArguments(Reader& reader) : read(reader) {}
+  Reader& read;
 };
 
 template <class Arguments>

@@ -25,14 +25,13 @@ int64_t place(Window& window, int axis, const Sliding& sliding, int64_t position
   return std::min(stop, size + sliding.padding) - start;
 }
 
-Result<Dims> for_each_axis(const char* name, const Dims& values, int spatial_axes, int64_t least) {
-  RL_CHECK(values.size() == 1 || values.size() == spatial_axes, "{} needs 1 or {} numbers, got {}", name, spatial_axes,
-           values);
-  RL_TRY(check_range(name, values, least));
-  return values.size() == 1 ? Dims::filled(spatial_axes, values[0]) : values;
-}
-
 }  // namespace
+
+Result<Dims> per_axis(const char* name, const Dims& values, int axes, int64_t least) {
+  RL_CHECK(values.size() == 1 || values.size() == axes, "{} needs 1 or {} numbers, got {}", name, axes, values);
+  RL_TRY(check_range(name, values, least));
+  return values.size() == 1 ? Dims::filled(axes, values[0]) : values;
+}
 
 Tensor as_volumes(const Tensor& x, int spatial_axes) {
   Tensor volumes = x.rank() == spatial_axes + 1 ? unsqueeze(x, 0) : x;
@@ -49,10 +48,10 @@ Status check_images(const Tensor& x, int spatial_axes) {
 Result<Pooling> sliding_windows(const Tensor& x, int spatial_axes, const Dims& kernel, const Dims& stride,
                                 const Dims& padding, const Dims& dilation, bool ceil_mode) {
   RL_TRY(check_images(x, spatial_axes));
-  RL_ASSIGN(const Dims kernels, for_each_axis("kernel_size", kernel, spatial_axes, 1));
-  RL_ASSIGN(const Dims strides, for_each_axis("stride", stride.empty() ? kernel : stride, spatial_axes, 1));
-  RL_ASSIGN(const Dims paddings, for_each_axis("padding", padding, spatial_axes, 0));
-  RL_ASSIGN(const Dims dilations, for_each_axis("dilation", dilation, spatial_axes, 1));
+  RL_ASSIGN(const Dims kernels, per_axis("kernel_size", kernel, spatial_axes, 1));
+  RL_ASSIGN(const Dims strides, per_axis("stride", stride.empty() ? kernel : stride, spatial_axes, 1));
+  RL_ASSIGN(const Dims paddings, per_axis("padding", padding, spatial_axes, 0));
+  RL_ASSIGN(const Dims dilations, per_axis("dilation", dilation, spatial_axes, 1));
   Pooling pooling{{}, x.sizes()};
   for (int i = 0; i < spatial_axes; ++i) {
     RL_CHECK(paddings[i] <= kernels[i] / 2, "padding {} is more than half of kernel_size {}", paddings, kernels);
@@ -70,7 +69,7 @@ Result<Pooling> sliding_windows(const Tensor& x, int spatial_axes, const Dims& k
 
 Result<Pooling> adaptive_windows(const Tensor& x, int spatial_axes, const Dims& output_size) {
   RL_TRY(check_images(x, spatial_axes));
-  RL_ASSIGN(const Dims sizes, for_each_axis("output_size", output_size, spatial_axes, 0));
+  RL_ASSIGN(const Dims sizes, per_axis("output_size", output_size, spatial_axes, 0));
   Pooling pooling{{{0}, {0}, {0}}, x.sizes()};
   std::copy(sizes.begin(), sizes.end(), pooling.out_sizes.end() - spatial_axes);
   return pooling;

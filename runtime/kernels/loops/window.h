@@ -8,6 +8,8 @@ namespace rushlight::kernels {
 
 inline constexpr int kSpatialAxes = 3;
 
+// A number for each axis, from an argument in which one may stand for all.
+Result<Dims> per_axis(const char* name, const Dims& values, int axes, int64_t least);
 // A batch of images as [N, C, D, H, W], with axes of size 1 for those that it lacks.
 Tensor as_volumes(const Tensor& x, int spatial_axes);
 // Checks that `x` is [C, ...] or [N, C, ...], and that only N may be 0.
@@ -72,8 +74,7 @@ struct Pooling {
 Result<Pooling> sliding_windows(const Tensor& x, int spatial_axes, const Dims& kernel, const Dims& stride,
                                 const Dims& padding, const Dims& dilation, bool ceil_mode);
 
-struct MaxPoolArguments {
-  Reader& read;
+struct MaxPoolArguments : NamedArguments {
   const Tensor& input = read.tensor();
   Ints kernel = read.ints();
   Ints stride = read.ints();

@@ -49,7 +49,9 @@ def test_epilogues(activation):
     assert [*map(kernels_in, both_files(model, 3, 8))] == [{"rushlight::linear.out"}] * 2
 
 
-@pytest.mark.parametrize(("height", "width", "joined"), [(64, 32, False), (65, 32, True), (128, 23, False), (128, 24, True)])
+@pytest.mark.parametrize(
+    ("height", "width", "joined"), [(64, 32, False), (65, 32, True), (128, 23, False), (128, 24, True)]
+)
 def test_convolutions_are_joined_at_the_same_sizes(height, width, joined):
     names = ["separable_conv2d"] if joined else ["conv2d", "depthwise_conv2d"]
     expected = {f"rushlight::{name}.out" for name in names}
