@@ -1,7 +1,7 @@
 """The public forms of the second and the third stage."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, overload
+from typing import Any, TypeVar
 
 from rushlight.exir.backends.choice import Backend, choose_target
 from rushlight.exir.backends.custom import read_custom_operators, with_custom_kernels
@@ -12,36 +12,18 @@ from rushlight.exir.lowering import lower_methods
 from rushlight.exir.quantize.options import read_options
 from rushlight.exir.quantize.pipeline import quantize_methods
 
+Graphs = TypeVar("Graphs", Graph, Mapping[str, Graph])
 
-@overload
+
 def lower(
-    graph: Graph,
+    graph: Graphs,
     backend: Backend = "native",
     *,
     quantize: str | None = None,
     calibration: Iterable[Any] | None = None,
     keep_float: Iterable[str] = (),
     custom_operators: Iterable[Any] = (),
-) -> Graph: ...
-@overload
-def lower(
-    graph: Mapping[str, Graph],
-    backend: Backend = "native",
-    *,
-    quantize: str | None = None,
-    calibration: Iterable[Any] | None = None,
-    keep_float: Iterable[str] = (),
-    custom_operators: Iterable[Any] = (),
-) -> dict[str, Graph]: ...
-def lower(
-    graph: Graph | Mapping[str, Graph],
-    backend: Backend = "native",
-    *,
-    quantize: str | None = None,
-    calibration: Iterable[Any] | None = None,
-    keep_float: Iterable[str] = (),
-    custom_operators: Iterable[Any] = (),
-) -> Any:
+) -> Graphs:
     """Spell a traced graph with the operators of `backend`, or refuse it and name all that it lacks.
 
     Methods that share a changing buffer must be lowered together, as a dict from their names to their graphs. The
