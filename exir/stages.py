@@ -34,10 +34,11 @@ def lower(
 
     target = with_custom_kernels(choose_target(backend, runtime.operators()), read_custom_operators(custom_operators))
     quantization = read_options(quantize, calibration, keep_float, target)
-    methods = lower_methods(graph if isinstance(graph, Mapping) else {"forward": graph}, target)
+    methods: Any = lower_methods(graph if isinstance(graph, Mapping) else {"forward": graph}, target)
     if quantization is not None:
         methods = quantize_methods(methods, quantization)
-    return methods if isinstance(graph, Mapping) else methods["forward"]
+    lowered: Graphs = methods if isinstance(graph, Mapping) else methods["forward"]
+    return lowered
 
 
 def emit(

@@ -8,6 +8,7 @@ from torch import fx
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends.kernels import is_view
+from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.target import Target
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import delegate
@@ -52,7 +53,11 @@ def _reason(node: fx.Node, target: Target) -> str:
         return "the exporter added it after partitioning, to keep state, to copy or to compute sizes"
     if "fuse" not in target.stages:
         return f'the "{target.name}" backend fuses nothing'
-    if node.target is aten.clone.default or changes_argument(node):
-        return "it keeps state" if changes_argument(node) else "the next call, or the caller, needs another layout"
-    is_float32 = tensors_in(type_of(node))[0].dtype is torch.float32
-    return "no fusion takes it in" if is_float32 else "only float32 is fused"
+    if changes_argument(node):
+        return "it writes to state, or to an input"
+    if node.target is aten.clone.default:
+        return "the next call needs another layout, or an output or old state needs memory of its own"
+    if not any(map(is_float32, [node, *node.all_input_nodes])):
+        return "only float32 is fused"
+    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+    return "it does not directly follow a fused call that could take it in" if is_pointwise else "no fusion matches it"

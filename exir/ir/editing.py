@@ -93,6 +93,7 @@ def erase(node: fx.Node) -> None:
             continue
         inputs = unused.all_input_nodes
         unused.graph.erase_node(unused)
+        Facts(unused).constant = None  # The graph keeps the node, for its name.
         pending += [item for item in inputs if not item.users and item.op != "placeholder" and not has_effect(item)]
 
 

@@ -39,13 +39,15 @@ class Rules:
 
         return register
 
-    def __call__(self, graph: fx.Graph, **context: Any) -> None:
+    def __call__(self, graph: fx.Graph, objection: str = "", **context: Any) -> None:
+        """With an `objection`, each rule declines what it matches, for that reason."""
         for node in list(calls(graph))[:: -1 if self.backwards else 1]:
             for pattern, rule in self._rules:
                 if node._erased or (pattern.targets and node.target not in pattern.targets):
                     continue
                 if (bound := next(pattern.matches(node, context), None)) is not None:
                     try:
+                        require(not objection, objection)
                         rule(node, **bound)
                     except Declined as reason:
                         Facts(node).objection = str(reason)

@@ -6,9 +6,10 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
+from rushlight.exir.backends.native.operators import conv_layer, linear_layer
 from rushlight.exir.ir.editing import insert_constant, replace
 from rushlight.exir.ir.interpreter import call_operator
-from rushlight.exir.ir.nodes import Facts, constant_of, has_effect, is_random, name_of, type_of
+from rushlight.exir.ir.nodes import Facts, constant_of, has_effect, is_call, is_random, name_of, type_of
 from rushlight.exir.ir.patterns import ANY_CALL
 from rushlight.exir.ir.rules import Rules
 from rushlight.exir.ir.types import tensors_in
@@ -44,5 +45,7 @@ def _is_worth_folding(node: fx.Node, inputs: dict[fx.Node, torch.Tensor]) -> boo
     made = tensors_in(type_of(node))
     if not made or not all(tensor.is_static for tensor in made):
         return False
-    freed = sum(tensor.nbytes for item, tensor in inputs.items() if len(item.users) == 1)
+    # A layer will have a packed copy of its own.
+    others = {item: [user for user in item.users if not is_call(user, linear_layer, conv_layer)] for item in inputs}
+    freed = sum(tensor.nbytes for item, tensor in inputs.items() if len(others[item]) == 1)
     return sum(int(tensor.numel) * tensor.dtype.itemsize for tensor in made) <= freed + _MOST_GROWTH

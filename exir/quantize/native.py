@@ -1,5 +1,6 @@
 """Chooses the format and the arithmetic of each of the native backend's layers."""
 
+import dataclasses
 import math
 
 from torch import fx
@@ -36,18 +37,19 @@ class NativeQuantizer(Quantizer):
         if weight is None or constant is None or constant.numel() == 0 or not is_float32(weight):
             return None
         # A table of a few rows would grow, by being padded to a panel.
-        is_tied = any(user.target is operators.linear_layer for user in weight.users)
-        return None if node.target is aten.embedding.default and len(constant) < PANEL and not is_tied else weight
+        return None if _is_lone_table(node, weight) and len(constant) < PANEL else weight
 
     def channel_axis(self, node: fx.Node) -> int | None:
         return {"linear": -1, "conv2d": 1}.get(Kernel.of(node).name)
 
     def float_bytes(self, node: fx.Node, weight: fx.Node) -> int:
-        is_padded = any(user.target is not aten.embedding.default for user in weight.users)
-        return Kernel.of(node).packed_floats().nbytes if is_padded else super().float_bytes(node, weight)
+        if _is_lone_table(node, weight):
+            return super().float_bytes(node, weight)
+        kernel = Kernel.of(node)
+        return dataclasses.replace(kernel, weight=kernel.weight.to("meta")).packed_floats().nbytes
 
     def choose(self, layer: Layer) -> Choice:
-        kernels = {Kernel.of(node).name for node in layer.sharers}
+        kernels = layer.memo["kernels"] = layer.memo.get("kernels") or {Kernel.of(node).name for node in layer.sharers}
         chosen = FORMAT_OF_MODE[layer.mode]
         # Two kinds of weight lose too much in fewer bits: depthwise ones, and a table that is also the output layer.
         if "depthwise_conv2d" in kernels or {"linear", "embedding"} <= kernels:
@@ -56,6 +58,12 @@ class NativeQuantizer(Quantizer):
 
     def pack(self, node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
         return pack_integers(node, layer, choice)
+
+
+def _is_lone_table(node: fx.Node, weight: fx.Node) -> bool:
+    return node.target is aten.embedding.default and not any(
+        is_call(user, operators.linear_layer) for user in weight.users
+    )
 
 
 def _arithmetic(layer: Layer, chosen: WeightFormat) -> str:

@@ -37,9 +37,8 @@ def fuse(graph: fx.Graph) -> None:
         layers.convolutions,
     ):
         rules(graph)
-    # Without a convolution, the change of layout would cost more than these save.
-    if any(calls(graph, operators.conv_layer)):
-        images.rules(graph)
+    has_convolutions = any(calls(graph, operators.conv_layer))
+    images.rules(graph, "" if has_convolutions else "with no fused convolution, channels-last costs more than it saves")
     if any(calls(graph, aten.convolution_backward.default)):
         training.rules(graph)
 

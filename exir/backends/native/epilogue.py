@@ -68,9 +68,8 @@ class Epilogue:
         replace(self.last, insert_permute(self.last, result, self._order))
 
     def _limit(self) -> str:
-        if len(self.last.users) > 1:
-            return "the result of the layer before it has other uses, and so must be stored"
-        return "a layer takes in only constant scales and shifts, a residual and then one activation"
+        shared = ", and only while its result has no other use" if len(self.last.users) > 1 else ""
+        return f"a layer takes in only constant scales and shifts, a residual and one activation that it knows{shared}"
 
     def _next(self, pattern: Pattern) -> Any:
         user = only_user(self.last)
@@ -83,12 +82,15 @@ class Epilogue:
 
     def _take_affine(self) -> bool:
         user = only_user(self.last)
-        if user is None or (self._bias_node is not None and self._bias is None):
-            return False
-        result = first_result_alone(user) if isinstance(type_of(user), tuple) else user
-        if result is None or type_of(result) != type_of(self.last):
+        result = first_result_alone(user) if user and isinstance(type_of(user), tuple) else user
+        if user is None or result is None or type_of(result) != type_of(self.last):
             return False
         scale, shift = self._affine_of(user)
+        if scale is None and shift is None:
+            return False
+        if self._bias_node is not None and self._bias is None:
+            Facts(user).objection = "the bias of the layer before it is computed at run time"
+            return False
         if scale is not None and len(self._weight.users) > 1:
             Facts(user).objection = "the weight before it has other uses, so a scaled copy would be stored too"
             return False
@@ -97,9 +99,8 @@ class Epilogue:
             self._bias = None if self._bias is None else self._bias * scale
         if shift is not None:
             self._bias = shift if self._bias is None else self._bias + shift
-        is_taken = scale is not None or shift is not None
-        self.last = result if is_taken else self.last
-        return is_taken
+        self.last = result
+        return True
 
     def _affine_of(self, user: fx.Node) -> tuple[Tensor | None, Tensor | None]:
         """The scale and the shift that `user` applies to each channel."""

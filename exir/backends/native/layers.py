@@ -16,7 +16,7 @@ from rushlight.exir.ir.types import TensorType
 products, linears, convolutions = Rules(), Rules(), Rules()
 
 _WEIGHT = named("weight", where=lambda value: constant_of(value) is not None)
-_COMPUTED = "its weight is computed at run time, and so can't be packed"
+_COMPUTED = "its weight is computed at run time, or is a view of a shared one, and so is not packed"
 
 
 def is_fusable_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:

@@ -139,6 +139,6 @@ def fused():
         ("forward", "aten::tanh", "0.1.2"),
     ]
     shown = " ".join(cli(*command, "--explain").out.split())
-    assert "then one activation" in shown
+    assert "one activation" in shown
     assert "aten::tanh 0.*.2 2" in shown
     assert "Left unfused nothing" in " ".join(cli("export", "waves.py:fused", "-o", "m.pte", "--explain").out.split())

@@ -16,7 +16,7 @@ X = randn(2, 4, 4, 4)
 @pytest.mark.parametrize(
     ("model", "operator", "reason"),
     [
-        (Formula(lambda layer, x: (y := layer(x)).relu() - y, nn.Linear(4, 4)), "relu", "has other uses"),
+        (Formula(lambda layer, x: (y := layer(x)).relu() - y, nn.Linear(4, 4)), "relu", "has no other use"),
         (Formula(lambda layer, x: layer(x).sin(), nn.Linear(4, 4)), "sin", "a layer takes in only"),
         (Formula(lambda layer, x: layer(layer(x) * 2), nn.Linear(4, 4)), "mul", "a scaled copy would be stored"),
         (Formula(lambda x: F.linear(x, x[0, 0])), "mm", "its weight is computed at run time"),
@@ -29,7 +29,11 @@ X = randn(2, 4, 4, 4)
         (Formula(lambda conv, x: conv(x).mean(1), nn.Conv2d(4, 4, 1)), "mean", "over the pixels"),
         (nn.Conv2d(4, 4, 1), "clone", "needs another layout"),
         (Formula(lambda x: x.double().exp()), "exp", "only float32"),
-        (Formula(lambda x: x.cumsum(0)), "cumsum", "no fusion takes it in"),
+        (Formula(lambda x: x.cumsum(0)), "cumsum", "no fusion matches it"),
+        (Formula(lambda x: x.argmax(0)), "argmax", "no fusion matches it"),
+        (Formula(lambda layer, x: layer(x).view(-1).relu(), nn.Linear(4, 4)), "relu", "does not directly follow"),
+        (Formula(lambda w, x: F.linear(x, w, x[0, 0, 0]) * 2, randn(4, 4)), "mul", "the bias of the layer before it"),
+        (nn.MaxPool2d(2), "max_pool2d_with_indices", "with no fused convolution"),
     ],
 )
 def test_the_reason(model, operator, reason):

@@ -1,5 +1,6 @@
 """Linear layers and convolutions take in what follows them, and leave alone what they can't."""
 
+import gc
 import math
 
 import pytest
@@ -9,6 +10,7 @@ from torch import nn, randn
 
 import rushlight
 from rushlight.exir.backends.native.tests.fusion import Formula, kernels_of, without_copies
+from rushlight.exir.ir.nodes import constant_of
 from rushlight.exir.tests.matching import kernels_of as file_kernels
 from rushlight.exir.tests.matching import matches_eager
 
@@ -123,6 +125,24 @@ def test_a_dense_block_and_its_pooling_change_no_layout():
     model = Formula(block, nn.Conv2d(3, 5, 1), nn.BatchNorm2d(9), nn.Conv2d(5, 4, 1))
     kernels = kernels_of(model, randn(2, 3, 20, 21), other_inputs=(randn(1, 3, 2, 21),), max_sizes={0: 2, 2: 20})
     assert kernels[:6] == ["clone", "conv2d", "conv2d", "cat", "channel_affine", "spatial_mean"]
+
+
+def test_a_scaled_weight_is_not_kept_beside_its_panels():
+    graph = rushlight.exir.lower(
+        rushlight.exir.trace(nn.Sequential(nn.Conv2d(3, 5, 2), nn.BatchNorm2d(5)), [1, 3, 4, 4])
+    )
+    constants = [
+        constant_of(item)
+        for item in gc.get_objects()
+        if type(item) is torch.fx.Node and item.graph is graph._method.graph
+    ]
+    assert {constant.shape for constant in constants if constant is not None and constant.ndim == 4} == {(1, 1, 12, 16)}
+
+
+def test_a_slice_of_a_layers_weight_is_quantized_too():
+    model = Formula(lambda w, x, ids: F.linear(x, w) + F.embedding(ids, w[:200]), randn(256, 256))
+    program = rushlight.export(model, (randn(3, 256), torch.arange(3)), quantize="int8", verify=False)
+    assert {"rushlight::quantized_linear", "rushlight::quantized_embedding"} <= set(file_kernels(program))
 
 
 def test_a_mean_over_the_pixels_is_fused():
