@@ -3,8 +3,7 @@
 # It has its own copy of the runtime, whose C++ it calls directly, so the library exports only the C API.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-file(GLOB binding_sources CONFIGURE_DEPENDS runtime/bindings/python/*.cpp)
-pybind11_add_module(_native NO_EXTRAS ${binding_sources})
+pybind11_add_module(_native NO_EXTRAS runtime/bindings/python/module.cpp)
 target_compile_options(_native PRIVATE ${common_flags})
 target_link_libraries(_native PRIVATE rushlight_objects ${drop_unused_code})
 install(TARGETS _native DESTINATION runtime)

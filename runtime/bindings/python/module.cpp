@@ -1,5 +1,12 @@
-#include "runtime/bindings/python/bindings.h"
-#include "runtime/bindings/python/values.h"
+// The extension is one translation unit, since pybind11 takes most of the time of each.
+#include "runtime/bindings/python/files.cpp"
+#include "runtime/bindings/python/instance.cpp"
+#include "runtime/bindings/python/operators.cpp"
+#include "runtime/bindings/python/run.cpp"
+#include "runtime/bindings/python/stand_ins.cpp"
+#include "runtime/bindings/python/trace.cpp"
+#include "runtime/bindings/python/trainer.cpp"
+#include "runtime/bindings/python/values.cpp"
 
 PYBIND11_MODULE(_native, module) {
   rushlight::python::numpy_dtype(rushlight::DType::Float32);  // Looking NumPy up would delay the first run.
