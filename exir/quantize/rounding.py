@@ -20,7 +20,7 @@ _SEARCHED_AT_ONCE = 32_000
 
 
 def to_int4(groups: Tensor) -> tuple[Tensor, Tensor]:
-    """Each of these three rounds symmetrically along the last axis, and gives whole numbers as floats, and scales."""
+    """Each of these rounds symmetrically along the last axis, and gives whole numbers as floats, and scales."""
     chunks = groups.flatten(0, -2).split(_SEARCHED_AT_ONCE // groups.shape[-1])
     scales = torch.cat([_best_narrow_scales(chunk) for chunk in chunks]).view(*groups.shape[:-1], 1)
     return (groups / scales).round_().clamp_(-8, 7), scales

@@ -8,6 +8,13 @@ Shapes = Mapping[int, Shape]
 # Each takes the shapes of the call's tensors by position, inputs first, and the shape of its result. Where it can,
 # it reads the weight's shape and not the input's, which may be dynamic.
 _Count = Callable[[Shapes, Shape], int]
+# Where a quantized operator names the width of its weights, and a convolution says that it is transposed.
+_BITS = {
+    "rushlight::quantized_linear.out": 4,
+    "rushlight::quantized_conv2d.out": 8,
+    "rushlight::quantized_depthwise_conv2d.out": 8,
+}
+_TRANSPOSED = 6
 
 
 def _attention(tensors: Shapes, out: Shape) -> int:
@@ -24,10 +31,8 @@ def _transposed_convolution(tensors: Shapes, out: Shape) -> int:
 
 
 def _quantized_product(tensors: Shapes, out: Shape) -> int:
-    """The panels do not say whether a byte holds one weight or two, but only 4 bits have scales along the depth."""
-    _, _, steps, _, items = tensors[1]
-    has_nibbles = items == 4 and tensors[2][2] > 1
-    return math.prod(out) * steps * items * (2 if has_nibbles else 1)
+    """In words of 32 bits, each of which holds several weights."""
+    return math.prod(out) * tensors[1][2]
 
 
 def _separable(tensors: Shapes, out: Shape) -> int:
@@ -49,18 +54,21 @@ _MULTIPLY_ADDS: dict[str, _Count] = {
     "rushlight::conv2d.out": lambda tensors, out: math.prod(out) * tensors[1][2],
     "rushlight::depthwise_conv2d.out": lambda tensors, out: math.prod(out) * math.prod(tensors[1][:2]),
     "rushlight::separable_conv2d.out": _separable,
-    "rushlight::quantized_linear.out": _quantized_product,
-    "rushlight::quantized_conv2d.out": _quantized_product,
-    "rushlight::quantized_depthwise_conv2d.out": _quantized_product,
+    **dict.fromkeys(_BITS, _quantized_product),
     "rushlight::attention.out": _attention,
 }
 
 
-def count_flops(operator: str, tensors: Sequence[Shape | None], *, transposed: bool) -> int:
-    """0 for the other operators, and if a shape that it needs is unknown. The result is the last tensor."""
-    count = _transposed_convolution if transposed else _MULTIPLY_ADDS.get(operator)
+def count_flops(operator: str, tensors: Sequence[Shape | None], numbers: Mapping[int, int]) -> int:
+    """0 for the other operators, and if a shape that it needs is unknown. The result is the last tensor.
+
+    `numbers` are the arguments that are integers or truth values, by their positions in the call.
+    """
+    is_transposed = operator == "aten::convolution.out" and numbers.get(_TRANSPOSED)
+    count = _transposed_convolution if is_transposed else _MULTIPLY_ADDS.get(operator)
     known = {position: shape for position, shape in enumerate(tensors) if shape is not None}
     try:
-        return 2 * count(known, known[len(tensors) - 1]) if count else 0
+        per_word = max(32 // numbers[_BITS[operator]], 0) if operator in _BITS else 1
+        return 2 * per_word * count(known, known[len(tensors) - 1]) if count else 0
     except (LookupError, ValueError, ZeroDivisionError):
         return 0

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import defaultdict
+from dataclasses import astuple
 from functools import cached_property
 
 from rushlight.errors import LoadError
@@ -26,7 +27,6 @@ _CALLS: dict[str, type] = {
 }
 _WHOLE_RUN = "Method::execute"
 _NOT_INSTRUCTIONS = {_WHOLE_RUN, "Method::init", "Program::load_method", ""}  # the last is a delegate's own event
-_TRANSPOSED_ARGUMENT = 6  # of aten::convolution
 _NS_PER_MS = 1e6
 
 _Span = tuple[str, ProfileEvent]  # the most telling name among an instruction's events, and the outermost of them
@@ -180,8 +180,9 @@ class Inspector:
             tensor = value_of(self._plan, index)
             assert isinstance(tensor, p.Tensor)
             shapes.append(logged.get(index) if tensor.shape_dynamism else tensor.sizes)
-        flag = step.args[_TRANSPOSED_ARGUMENT:][:1] if step.name == "aten::convolution.out" else []
-        return count_flops(step.name, shapes, transposed=any(value_of(self._plan, i) == p.Bool(True) for i in flag))
+        values = enumerate(value_of(self._plan, index) for index in step.args)
+        numbers = {at: astuple(value)[0] for at, value in values if isinstance(value, p.Int | p.Bool)}
+        return count_flops(step.name, shapes, numbers)
 
 
 def _could_be(event_name: str, step: Step) -> bool:

@@ -11,6 +11,7 @@ import torch
 
 import rushlight
 from rushlight import text
+from rushlight.exir.quantize.formats import FORMAT_OF_MODE
 from rushlight.runtime import Trace
 from rushlight.sdk.bundled import Case, bundle
 from rushlight.sdk.etdump import schema as early
@@ -38,7 +39,7 @@ def _write_programs(folder: Path) -> None:
     }
     for name, (model, inputs) in examples.items():
         _write_program(folder / f"{name}.pte", model, inputs, max_sizes={0: 4})
-        for mode in "int16", "int8", "int8-static", "int4":
+        for mode in FORMAT_OF_MODE:
             calibration = [inputs] if mode == "int8-static" else None
             _write_program(folder / f"{name}-{mode}.pte", model, inputs, quantize=mode, calibration=calibration)
     _write_program(folder / "portable.pte", *examples["tokens"], backend="portable", separate_data=True)

@@ -9,7 +9,7 @@ from rushlight.exir.quantize.formats import FORMATS, round_groups
 from rushlight.exir.quantize.rounding import scaled
 from rushlight.runtime import ops
 
-GROUPS = {16: 128, 8: 64, 4: 32}
+GROUPS = {bits: row.group for bits, row in FORMATS.items()}
 NO_EPILOGUE = [None, None, "none", 0.0, 0.0]
 every_width = pytest.mark.parametrize("bits", GROUPS)
 
@@ -19,7 +19,7 @@ def heavy_tailed(*shape):
 
 
 def packed(weight, bits):
-    whole, scales = round_groups(weight, bits, weight.shape[1] if bits == 8 else GROUPS[bits])
+    whole, scales = round_groups(weight, bits, GROUPS[bits] if FORMATS[bits].has_group_scales else weight.shape[1])
     return FORMATS[bits].pack(whole), FORMATS[bits].pack_scales(scales)
 
 

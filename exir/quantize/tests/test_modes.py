@@ -9,11 +9,12 @@ from torch import nn
 
 import rushlight
 from rushlight.exir.quantize import operators
+from rushlight.exir.quantize.formats import FORMAT_OF_MODE
 from rushlight.exir.tests.matching import Function, assert_matches, kernels_of
 
 # Of the largest output. A level of 8 bits is 1/127 of a range and one of 4 bits 1/8, and errors mostly cancel.
 SHARES = {"int16": 1e-3, "int8": 0.03, "int8-static": 0.05, "int4": 0.25}
-every_mode = pytest.mark.parametrize("mode", SHARES)
+every_mode = pytest.mark.parametrize("mode", FORMAT_OF_MODE)
 
 
 @pytest.fixture(autouse=True)
@@ -126,7 +127,7 @@ def test_no_layer_turns_nan_or_infinity_into_a_number(mode, backend, value):
     assert np.array_equal(spoilt[1], clean[1])
 
 
-@pytest.mark.parametrize("mode", ["int16", "int8", "int8-static", "int4"])
+@pytest.mark.parametrize("mode", FORMAT_OF_MODE)
 @pytest.mark.parametrize(
     ("make", "shape"),
     [

@@ -122,12 +122,18 @@ SEPARABLE = "rushlight::separable_conv2d.out"
         ("rushlight::attention.out", [[1, 2, 5, 4], [1, 2, 7, 4], [1, 2, 7, 4], [1, 2, 5, 4]], 2 * 2 * 5 * 7 * 4),
         (SEPARABLE, [[1, 3, 8, 8], [1, 1, 3, 16], [9], [3, 3, 9], [1, 9, 4, 4], [1, 9, 4, 4]], 9 * (64 * 3 + 16 * 9)),
         (SEPARABLE, [[1, 9, 8, 8], [3, 3, 9], [1, 1, 9, 16], [1, 5, 4, 4]], 9 * 16 * (9 + 5)),
-        ("rushlight::quantized_depthwise_conv2d.out", [None, [1, 1, 2, 16, 2], [1, 1, 1, 16], [1, 5, 3, 3]], 45 * 4),
         ("aten::relu.out", [[9], [9]], 0),
     ],
 )
 def test_flops(operator, shapes, multiply_adds):
-    assert count_flops(operator, shapes, transposed=False) == 2 * multiply_adds
+    assert count_flops(operator, shapes, {}) == 2 * multiply_adds
+
+
+@pytest.mark.parametrize(("operator", "position"), [("linear", 4), ("conv2d", 8), ("depthwise_conv2d", 8)])
+@pytest.mark.parametrize("bits", [4, 8, 16])
+def test_flops_of_quantized_weights(operator, position, bits):
+    shapes = [None, [1, 1, bits, 16, 4], [1, 1, 1, 16], [3, 5]]
+    assert count_flops(f"rushlight::quantized_{operator}.out", shapes, {position: bits}) == 2 * 3 * 5 * 32
 
 
 @pytest.mark.parametrize("program", [None, PROGRAM], ids=["alone", "with its program"])
