@@ -16,7 +16,9 @@ def main() -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, fixture in FIXTURES.items():
-            (folder / name).write_bytes(fixture.export().buffer)  # `save` would need the C++ runtime.
+            draft = folder / f"{name}.partial"  # `save` would need the C++ runtime.
+            draft.write_bytes(fixture.export().buffer)
+            draft.replace(folder / name)
     except (Error, OSError) as error:
         parser.exit(1, f"regenerate: {error}\n")
 

@@ -1,5 +1,6 @@
 """A save loses nothing and shows nothing, however it ends."""
 
+import fcntl
 import itertools
 import os
 import resource
@@ -15,6 +16,7 @@ from torch import nn
 
 import rushlight
 from rushlight.runtime import files
+from rushlight.schema import container, flat_tensor
 
 X = torch.ones(2, 64)
 
@@ -74,6 +76,34 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, save):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
+@pytest.mark.parametrize("size", [10, 2**25])
+def test_ctrl_c_leaves_the_old_file(tmp_path, size):
+    def action():
+        # The kernel signals as soon as the folder has a new entry, which is the partial file.
+        signal.signal(signal.SIGIO, signal.default_int_handler)
+        fcntl.fcntl(os.open(tmp_path, os.O_RDONLY), fcntl.F_NOTIFY, fcntl.DN_CREATE)
+        with pytest.raises(KeyboardInterrupt):
+            files.write((tmp_path / "file", [bytes(size)]))
+
+    (tmp_path / "file").write_bytes(b"old")
+    assert in_a_child(action) == 0
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_data_file_that_cannot_be_read_may_still_be_a_model(tmp_path, programs, trainer):
+    path = tmp_path / "old.ptd"
+    newer = b"".join(container.pack_data(flat_tensor.FlatTensor(version=1), []))
+    path.write_bytes(newer)
+    for save in programs[0].save, trainer.save, lambda path: programs[0].save(tmp_path / "model.pte", data=path):
+        with pytest.raises(rushlight.Error, match="will not replace"):
+            save(path)
+    path.write_bytes(newer[:20])
+    with pytest.raises(rushlight.Error, match="will not replace"):
+        programs[0].save(path)
+    trainer.save(path)
+    trainer.restore(path)
+
+
 def test_a_private_file_is_never_readable_by_others(tmp_path, save):
     save(tmp_path / "file")
     (tmp_path / "file").chmod(0o600)
@@ -123,6 +153,7 @@ def test_a_file_keeps_its_access_control_list(tmp_path, save):
 
 def test_the_next_save_in_a_folder_removes_what_a_killed_one_left(tmp_path, save):
     save_and_die(save, tmp_path / "first")
+    (tmp_path / ".rushlight-1.partial").touch()  # A program and its data leave several.
     save(tmp_path / "second")
     assert list(tmp_path.iterdir()) == [tmp_path / "second"]
 
@@ -135,7 +166,7 @@ def test_saves_at_the_same_time_leave_each_other_alone(tmp_path, programs, train
 
 
 @pytest.mark.parametrize("fatal_rename", [1, 2, 3])
-def test_a_kill_between_the_renames_leaves_a_pair_that_loads(tmp_path, programs, fatal_rename, monkeypatch):
+def test_each_of_the_renames_leaves_a_pair_that_loads(tmp_path, programs, fatal_rename, monkeypatch):
     (old, new), path, data = programs, tmp_path / "model.pte", tmp_path / "model.ptd"
     old.save(path, data=data)
     size = data.stat().st_size

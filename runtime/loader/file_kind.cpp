@@ -33,9 +33,11 @@ FileKind kind_of_file(Bytes start) {
   if (has(0, "GGUF")) return {"gguf", "a GGUF model", kExport};
   if (has(4, "TFL3")) return {"tflite", "a TensorFlow Lite model", kExport};
   if (has(0, "\x93NUMPY")) return {"npy", "a .npy array"};
-  for (const std::string_view tag : {"<!doctype html", "<!DOCTYPE html", "<!DOCTYPE HTML", "<html", "<HTML"}) {
-    if (has(0, tag)) return {"html", "an HTML page", "; its download may have failed"};
-  }
+  const auto has_tag = [&](std::string_view tag) {
+    const auto in_any_case = [](char lower, char c) { return lower == (c | 0x20); };
+    return text.size() >= tag.size() && std::equal(tag.begin(), tag.end(), text.begin(), in_any_case);
+  };
+  if (has_tag("<!doctype html") || has_tag("<html")) return {"html", "an HTML page", "; its download may have failed"};
   return {"", "another kind of file"};
 }
 

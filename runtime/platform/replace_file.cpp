@@ -28,17 +28,21 @@ namespace {
 
 Status system_failure() { return fail(Error::AccessFailed, "{}", std::strerror(errno)); }
 
-Status write_all(int descriptor, Span<const Span<const std::byte>> chunks) {
-  constexpr size_t kMaxWrite = size_t{1} << 30;  // macOS refuses 2 GB or more.
+Status write_all(int descriptor, Span<const Span<const std::byte>> chunks, FunctionRef<Status()> go_on) {
+  constexpr size_t kPiece = size_t{1} << 24;
+  size_t total = 0;
   for (const Span<const std::byte> chunk : chunks) {
     for (size_t done = 0; done < chunk.size();) {
-      const ssize_t count = write(descriptor, chunk.data() + done, std::min(chunk.size() - done, kMaxWrite));
+      const ssize_t count =
+          write(descriptor, chunk.data() + done, std::min(chunk.size() - done, kPiece - total % kPiece));
       if (count < 0 && errno == EINTR) continue;
       if (count < 0) return system_failure();
       done += static_cast<size_t>(count);
+      total += static_cast<size_t>(count);
+      if (total % kPiece == 0) RL_TRY(go_on());
     }
   }
-  return fsync(descriptor) == 0 ? Status() : system_failure();
+  return fsync(descriptor) == 0 ? go_on() : system_failure();
 }
 
 // A partial file stays locked while it is written, which tells it from one that a killed save has left.
@@ -116,7 +120,7 @@ class Partial {
     close(file_);
   }
 
-  Status write(const NewFile& own, Span<const NewFile> all) {
+  Status write(const NewFile& own, Span<const NewFile> all, FunctionRef<Status()> go_on) {
     struct stat old = {};
     const char* model = stat(target_.c_str(), &old) == 0 ? target_.c_str() : nullptr;
     RL_REQUIRE(model == nullptr || S_ISREG(old.st_mode), AccessFailed, "it is not a regular file");
@@ -127,7 +131,7 @@ class Partial {
     file_ = create_partial(folder_, model != nullptr ? 0600 : 0666, path_);
     if (file_ < 0) return system_failure();
     if (model != nullptr) RL_TRY(copy_access(model, old, file_));
-    return write_all(file_, own.chunks);
+    return write_all(file_, own.chunks, go_on);
   }
 
   Status commit() {
@@ -146,10 +150,10 @@ class Partial {
 
 }  // namespace
 
-Status replace_files(Span<const NewFile> files) {
+Status replace_files(Span<const NewFile> files, FunctionRef<Status()> go_on) {
   std::deque<Partial> partials;
   for (const NewFile& file : files)
-    RL_TRY(with_context(partials.emplace_back(file.path).write(file, files), "cannot write {}", file.path));
+    RL_TRY(with_context(partials.emplace_back(file.path).write(file, files, go_on), "cannot write {}", file.path));
   for (size_t i = 0; i < files.size(); ++i)
     RL_TRY(with_context(partials[i].commit(), "cannot write {}", files[i].path));
   return {};

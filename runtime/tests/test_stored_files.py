@@ -70,6 +70,7 @@ def archive(path, member):
         (lambda path: path.write_bytes(pickle.dumps(list(range(99)), 2)), "an old torch checkpoint"),
         (lambda path: path.write_bytes(b"GGUF" + bytes(99)), "a GGUF model"),
         (lambda path: path.write_text("<!DOCTYPE html><title>Not found</title>"), "an HTML page"),
+        (lambda path: path.write_text("<!doctype HTML><title>Not found</title>"), "an HTML page"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -19,7 +19,7 @@ void write_files(const std::vector<std::pair<std::string, py::tuple>>& given) {
     for (const py::handle view : views) chunks[files.size()].push_back(bytes_in(view));
     files.push_back({path.c_str(), chunks[files.size()]});
   }
-  check(without_gil([&] { return replace_files(files); }), "Error");
+  check(without_gil([&] { return replace_files(files, [] { return handle_signals(); }); }), "Error");
 }
 
 }  // namespace

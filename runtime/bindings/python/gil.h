@@ -45,4 +45,9 @@ Status with_gil(const Body& body) {
   return status;
 }
 
+// Likewise. Runs Python's handlers, so that Ctrl-C becomes a failure.
+inline Status handle_signals() {
+  return with_gil([] { return PyErr_CheckSignals() == 0 ? Status() : throw py::error_already_set(); });
+}
+
 }  // namespace rushlight::python

@@ -35,7 +35,7 @@ class Interrupts final : public Watchdog {
     if (next_look_ == 0) next_look_ = now + kInterval;
     if (now < next_look_ || is_interrupted_) return;
     next_look_ = now + kInterval;
-    raised_ = with_gil([] { return PyErr_CheckSignals() == 0 ? Status() : throw py::error_already_set(); });
+    raised_ = handle_signals();
     is_interrupted_ = !raised_.ok();
   }
 
