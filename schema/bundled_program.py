@@ -1,17 +1,16 @@
 """The tables of bundled_program.fbs, which explains them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated
 
-from rushlight.schema.fields import I32, U8, U32, Align, Blob
+from rushlight.schema.fields import I32, U8, U32, Align, Blob, FlatTable
 from rushlight.schema.program import Bool, Double, Int, ScalarType
 
 IDENTIFIER = b"BP08"
 VERSION = 2
 
 
-@dataclass(slots=True)
-class Tensor:
+class Tensor(FlatTable):
     scalar_type: ScalarType = ScalarType.BYTE
     sizes: list[I32] = field(default_factory=list)
     data: Annotated[Blob, Align(16)] = b""
@@ -21,25 +20,21 @@ class Tensor:
 ValueUnion = Tensor | Int | Bool | Double
 
 
-@dataclass(slots=True)
-class Value:
+class Value(FlatTable):
     val: ValueUnion | None = None
 
 
-@dataclass(slots=True)
-class BundledMethodTestCase:
+class BundledMethodTestCase(FlatTable):
     inputs: list[Value] = field(default_factory=list)
     expected_outputs: list[Value] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class BundledMethodTestSuite:
+class BundledMethodTestSuite(FlatTable):
     method_name: str = ""
     test_cases: list[BundledMethodTestCase] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class BundledProgram:
+class BundledProgram(FlatTable):
     version: U32 = 0
     method_test_suites: list[BundledMethodTestSuite] = field(default_factory=list)
     program: Annotated[Blob, Align(32)] = b""

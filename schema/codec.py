@@ -11,17 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from rushlight.errors import ExportError, LoadError
-from rushlight.schema.fields import (
-    Bytes,
-    Kind,
-    Scalar,
-    Table,
-    Text,
-    Union,
-    Vector,
-    fields_of,
-    size_of,
-)
+from rushlight.schema.fields import Bytes, Kind, Scalar, Table, Text, Union, Vector, fields_of, size_of
 from rushlight.schema.reader import MalformedError, Reader
 
 T = TypeVar("T")

@@ -14,12 +14,7 @@ from typing import TYPE_CHECKING, Any
 from rushlight.errors import LoadError
 from rushlight.schema import checksum, codec, debug, flat_tensor, metadata
 from rushlight.schema.flat_tensor import FlatTensor
-from rushlight.schema.program import (
-    IDENTIFIER,
-    BackendDelegateInlineData,
-    DataSegment,
-    Program,
-)
+from rushlight.schema.program import IDENTIFIER, BackendDelegateInlineData, DataSegment, Program
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -1,29 +1,26 @@
 """The tables of etdump.fbs, which explains them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
-from rushlight.schema.fields import F32, I32, I64, U32, U64
+from rushlight.schema.fields import F32, I32, I64, U32, U64, FlatTable
 from rushlight.schema.program import Bool, Double, Int, ScalarType
 
 IDENTIFIER = b"ED00"
 
 
-@dataclass(slots=True)
-class Tensor:
+class Tensor(FlatTable):
     scalar_type: ScalarType = ScalarType.BYTE
     sizes: list[I64] = field(default_factory=list)
     strides: list[I64] = field(default_factory=list)
     offset: I64 = 0
 
 
-@dataclass(slots=True)
-class TensorList:
+class TensorList(FlatTable):
     tensors: list[Tensor] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Float:
+class Float(FlatTable):
     float_val: F32 = 0.0
 
 
@@ -38,8 +35,7 @@ class ValueType(IntEnum):
     STRING = 7
 
 
-@dataclass(slots=True)
-class Value:
+class Value(FlatTable):
     val: ValueType = ValueType.NONE
     tensor: Tensor | None = None
     tensor_list: TensorList | None = None
@@ -50,8 +46,7 @@ class Value:
     output: Bool | None = None
 
 
-@dataclass(slots=True)
-class DebugEvent:
+class DebugEvent(FlatTable):
     chain_index: U64 = 0
     instruction_id: I32 = -1
     debug_entry: Value | None = None
@@ -60,8 +55,7 @@ class DebugEvent:
     name: str = ""
 
 
-@dataclass(slots=True)
-class ProfileEvent:
+class ProfileEvent(FlatTable):
     name: str = ""
     chain_index: I32 = 0
     instruction_id: I32 = -1
@@ -72,33 +66,28 @@ class ProfileEvent:
     end_time: U64 = 0
 
 
-@dataclass(slots=True)
-class AllocationEvent:
+class AllocationEvent(FlatTable):
     allocator_id: I32 = 0
     allocation_size: U64 = 0
 
 
-@dataclass(slots=True)
-class Event:
+class Event(FlatTable):
     profile_event: ProfileEvent | None = None
     allocation_event: AllocationEvent | None = None
     debug_event: DebugEvent | None = None
 
 
-@dataclass(slots=True)
-class Allocator:
+class Allocator(FlatTable):
     name: str = ""
 
 
-@dataclass(slots=True)
-class RunData:
+class RunData(FlatTable):
     name: str = ""
     bundled_input_index: I32 = -1
     allocators: list[Allocator] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class ETDump:
+class ETDump(FlatTable):
     version: U32 = 0
     run_data: list[RunData] = field(default_factory=list)

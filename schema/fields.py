@@ -10,6 +10,7 @@
 | `list[T]`                       | [T]                                       |
 | `Table | None`                  | a table                                   |
 | `A | B | None`                  | a union, with tags from 1 in that order   |
+| `Choice | None`                 | the same, of that class's descendants     |
 
 None is written as an absent field, and an absent field is read as the field's default.
 """
@@ -17,6 +18,7 @@ None is written as an absent field, and an absent field is read as the field's d
 import dataclasses
 import functools
 import struct
+import sys
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,6 +37,22 @@ U64 = Annotated[int, "Q"]
 F32 = Annotated[float, "f"]
 
 Blob = bytes | memoryview
+
+
+@typing.dataclass_transform(field_specifiers=(dataclasses.field,))
+class _Slotted(type):
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> Any:
+        made: Any = super().__new__(cls, name, bases, namespace)
+        is_done = "__slots__" in namespace or getattr(made, "__dataclass_fields__", None)
+        return made if is_done else dataclass(slots=True)(made)
+
+
+class FlatTable(metaclass=_Slotted):
+    """A subclass is a dataclass with slots. A subclass of that adds no fields: it is another tag in a union."""
+
+
+class Choice(FlatTable):
+    """A subclass stands for a union of its last descendants, with tags in the order of their definitions."""
 
 
 class ShortEnum(IntEnum):
@@ -128,6 +146,9 @@ def _kind_of(hint: Any) -> Kind:
     if origin is UnionType:
         members = tuple(arg for arg in args if arg is not NoneType)
         return Union(members) if len(members) > 1 else _kind_of(members[0])
+    if Choice in hint.__bases__:
+        family = [cls for cls in vars(sys.modules[hint.__module__]).values() if hint in getattr(cls, "__mro__", ())]
+        return Union(tuple(cls for cls in family if not any(cls in other.__bases__ for other in family)))
     if dataclasses.is_dataclass(hint):
         return Table(typing.cast(type, hint))
     if issubclass(hint, IntEnum):

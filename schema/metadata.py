@@ -1,9 +1,9 @@
 """The tables of metadata.fbs, which explains them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
-from rushlight.schema.fields import I32, I64, U32
+from rushlight.schema.fields import I32, I64, U32, FlatTable
 
 KEY = "rushlight/metadata"
 IDENTIFIER = b"RM00"
@@ -29,35 +29,30 @@ class GuardOp(IntEnum):
     NOT = 15
 
 
-@dataclass(slots=True)
-class GuardStep:
+class GuardStep(FlatTable):
     op: GuardOp = GuardOp.CONSTANT
     a: I64 = 0
     b: I32 = 0
 
 
-@dataclass(slots=True)
-class Guard:
+class Guard(FlatTable):
     text: str = ""
     steps: list[GuardStep] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class SizeRange:
+class SizeRange(FlatTable):
     input: I32 = 0
     axis: I32 = 0
     min: I64 = 0
     max: I64 = 0
 
 
-@dataclass(slots=True)
-class TrainingBuffer:
+class TrainingBuffer(FlatTable):
     name: str = ""
     is_learned: bool = False
 
 
-@dataclass(slots=True)
-class MethodRecord:
+class MethodRecord(FlatTable):
     name: str = ""
     input_names: list[str] = field(default_factory=list)
     parameter_names: list[str] = field(default_factory=list)
@@ -69,14 +64,12 @@ class MethodRecord:
     frozen_weights: list[U32] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(FlatTable):
     key: str = ""
     value: str = ""
 
 
-@dataclass(slots=True)
-class Metadata:
+class Metadata(FlatTable):
     version: U32 = 0
     release: str = ""
     methods: list[MethodRecord] = field(default_factory=list)

@@ -1,10 +1,10 @@
 """The tables of program.fbs, which explains them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from typing import Annotated
 
-from rushlight.schema.fields import I8, I32, I64, U8, U32, U64, Align, Blob
+from rushlight.schema.fields import I8, I32, I64, U8, U32, U64, Align, Blob, FlatTable
 
 IDENTIFIER = b"ET12"
 LARGEST_SIZE = 2**31 - 1  # Sizes are stored as int32.
@@ -60,15 +60,13 @@ class DeviceType(IntEnum):
     CUDA = 1
 
 
-@dataclass(slots=True)
-class AllocationDetails:
+class AllocationDetails(FlatTable):
     memory_id: U32 = 0
     memory_offset_low: U32 = 0
     memory_offset_high: U32 = 0
 
 
-@dataclass(slots=True)
-class ExtraTensorInfo:
+class ExtraTensorInfo(FlatTable):
     mutable_data_segments_idx: U64 = 0
     fully_qualified_name: str = ""
     location: TensorDataLocation = TensorDataLocation.SEGMENT
@@ -76,8 +74,7 @@ class ExtraTensorInfo:
     device_index: I8 = 0
 
 
-@dataclass(slots=True)
-class Tensor:
+class Tensor(FlatTable):
     scalar_type: ScalarType = ScalarType.BYTE
     storage_offset: I32 = 0
     sizes: list[I32] = field(default_factory=list)
@@ -90,53 +87,43 @@ class Tensor:
     extra_tensor_info: ExtraTensorInfo | None = None
 
 
-@dataclass(slots=True)
-class Null:
+class Null(FlatTable):
     pass
 
 
-@dataclass(slots=True)
-class Int:
+class Int(FlatTable):
     int_val: I64 = 0
 
 
-@dataclass(slots=True)
-class Bool:
+class Bool(FlatTable):
     bool_val: bool = False
 
 
-@dataclass(slots=True)
-class Double:
+class Double(FlatTable):
     double_val: float = 0.0
 
 
-@dataclass(slots=True)
-class String:
+class String(FlatTable):
     string_val: str = ""
 
 
-@dataclass(slots=True)
-class IntList:
+class IntList(FlatTable):
     items: list[I64] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class DoubleList:
+class DoubleList(FlatTable):
     items: list[float] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class BoolList:
+class BoolList(FlatTable):
     items: list[bool] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class TensorList:
+class TensorList(FlatTable):
     items: list[I32] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class OptionalTensorList:
+class OptionalTensorList(FlatTable):
     items: list[I32] = field(default_factory=list)
 
 
@@ -145,109 +132,92 @@ KernelTypes = (
 )
 
 
-@dataclass(slots=True)
-class EValue:
+class EValue(FlatTable):
     val: KernelTypes | None = None
 
 
-@dataclass(slots=True)
-class KernelCall:
+class KernelCall(FlatTable):
     op_index: I32 = 0
     args: list[I32] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class DelegateCall:
+class DelegateCall(FlatTable):
     delegate_index: I32 = 0
     args: list[I32] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class MoveCall:
+class MoveCall(FlatTable):
     move_from: I32 = 0
     move_to: I32 = 0
 
 
-@dataclass(slots=True)
-class JumpFalseCall:
+class JumpFalseCall(FlatTable):
     cond_value_index: I32 = 0
     destination_instruction: I32 = 0
 
 
-@dataclass(slots=True)
-class FreeCall:
+class FreeCall(FlatTable):
     value_index: I32 = 0
 
 
 InstructionArguments = KernelCall | DelegateCall | MoveCall | JumpFalseCall | FreeCall
 
 
-@dataclass(slots=True)
-class Instruction:
+class Instruction(FlatTable):
     instr_args: InstructionArguments | None = None
 
 
-@dataclass(slots=True)
-class Frame:
+class Frame(FlatTable):
     filename: str = ""
     lineno: I32 = 0
     name: str = ""
     context: str = ""
 
 
-@dataclass(slots=True)
-class FrameList:
+class FrameList(FlatTable):
     items: list[Frame] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class Chain:
+class Chain(FlatTable):
     inputs: list[I32] = field(default_factory=list)
     outputs: list[I32] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)
     stacktrace: list[FrameList] | None = None
 
 
-@dataclass(slots=True)
-class Operator:
+class Operator(FlatTable):
     name: str = ""
     overload: str = ""
 
 
-@dataclass(slots=True)
-class BackendDelegateDataReference:
+class BackendDelegateDataReference(FlatTable):
     location: DataLocation = DataLocation.INLINE
     index: U32 = 0
 
 
-@dataclass(slots=True)
-class CompileSpec:
+class CompileSpec(FlatTable):
     key: str = ""
     value: bytes = b""
 
 
-@dataclass(slots=True)
-class BackendDelegate:
+class BackendDelegate(FlatTable):
     id: str = ""
     processed: BackendDelegateDataReference | None = None
     compile_specs: list[CompileSpec] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class ContainerMetadata:
+class ContainerMetadata(FlatTable):
     encoded_inp_str: str = ""
     encoded_out_str: str = ""
 
 
-@dataclass(slots=True)
-class NonConstBufferDevice:
+class NonConstBufferDevice(FlatTable):
     buffer_idx: I32 = 0
     device_type: DeviceType = DeviceType.CPU
     device_index: I8 = 0
 
 
-@dataclass(slots=True)
-class ExecutionPlan:
+class ExecutionPlan(FlatTable):
     name: str = ""
     container_meta_type: ContainerMetadata | None = None
     values: list[EValue] = field(default_factory=list)
@@ -260,36 +230,30 @@ class ExecutionPlan:
     non_const_buffer_device: list[NonConstBufferDevice] | None = None
 
 
-@dataclass(slots=True)
-class Buffer:
+class Buffer(FlatTable):
     storage: Annotated[Blob, Align(16)] = b""
 
 
-@dataclass(slots=True)
-class BackendDelegateInlineData:
+class BackendDelegateInlineData(FlatTable):
     data: Annotated[Blob, Align(16)] = b""
 
 
-@dataclass(slots=True)
-class DataSegment:
+class DataSegment(FlatTable):
     offset: U64 = 0
     size: U64 = 0
 
 
-@dataclass(slots=True)
-class SubsegmentOffsets:
+class SubsegmentOffsets(FlatTable):
     segment_index: U32 = 0
     offsets: list[U64] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class NamedData:
+class NamedData(FlatTable):
     key: str = ""
     segment_index: U32 = 0
 
 
-@dataclass(slots=True)
-class Program:
+class Program(FlatTable):
     version: U32 = 0
     execution_plan: list[ExecutionPlan] = field(default_factory=list)
     constant_buffer: list[Buffer] = field(default_factory=list)

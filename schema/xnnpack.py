@@ -1,9 +1,9 @@
 """The tables of xnnpack.fbs, which explains them."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated
 
-from rushlight.schema.fields import F32, I32, U16, U32, U64, Align, Blob, ShortEnum
+from rushlight.schema.fields import F32, I32, U16, U32, U64, Align, Blob, Choice, FlatTable, ShortEnum
 
 IDENTIFIER = b"XN01"
 BACKEND_ID = "XnnpackBackend"
@@ -32,8 +32,7 @@ class Datatype(ShortEnum):
     BF16 = 14
 
 
-@dataclass(slots=True)
-class TensorValue:
+class TensorValue(FlatTable):
     datatype: Datatype = Datatype.INVALID
     num_dims: U32 = 0
     dims: list[U32] = field(default_factory=list)
@@ -44,27 +43,23 @@ class TensorValue:
     dq_datatype: Datatype = Datatype.INVALID
 
 
-@dataclass(slots=True)
-class PerChannelQuant:
+class PerChannelQuant(FlatTable):
     scale: list[F32] = field(default_factory=list)
     channel_dim: I32 = 0
     scale_buffer_idx: U32 = 0
     num_scales: U32 = 0
 
 
-@dataclass(slots=True)
-class PerTensorQuant:
+class PerTensorQuant(FlatTable):
     scale: F32 = 0.0
     zero_point: I32 = 0
 
 
-@dataclass(slots=True)
-class PerTokenDynamicQuant:
+class PerTokenDynamicQuant(FlatTable):
     num_nonbatch_dims: I32 = 0
 
 
-@dataclass(slots=True)
-class PerChannelGroupQuant:
+class PerChannelGroupQuant(FlatTable):
     scale: list[F32] = field(default_factory=list)
     channel_dim: I32 = 0
     group_size: I32 = 0
@@ -76,8 +71,7 @@ class PerChannelGroupQuant:
 QuantParams = PerChannelQuant | PerTensorQuant | PerTokenDynamicQuant | PerChannelGroupQuant
 
 
-@dataclass(slots=True)
-class QuantizedTensorValue:
+class QuantizedTensorValue(FlatTable):
     tensor_value: TensorValue | None = None
     quant_params: QuantParams | None = None
 
@@ -85,28 +79,27 @@ class QuantizedTensorValue:
 ValueKind = TensorValue | QuantizedTensorValue
 
 
-@dataclass(slots=True)
-class Value:
+class Value(FlatTable):
     kind: ValueKind | None = None
 
 
-@dataclass(slots=True)
-class Unary:
+class NodeKind(Choice): ...
+
+
+class Unary(NodeKind):
     input_id: U32 = 0
     output_id: U32 = 0
     flags: U32 = 0
 
 
-@dataclass(slots=True)
-class Binary:
+class Binary(NodeKind):
     input1_id: U32 = 0
     input2_id: U32 = 0
     output_id: U32 = 0
     flags: U32 = 0
 
 
-@dataclass(slots=True)
-class Convolution:
+class Convolution(NodeKind):
     padding_top: U32 = 0
     padding_right: U32 = 0
     padding_bottom: U32 = 0
@@ -129,8 +122,7 @@ class Convolution:
     flags: U32 = 0
 
 
-@dataclass(slots=True)
-class Pooling:
+class Pooling(NodeKind):
     padding_top: U32 = 0
     padding_right: U32 = 0
     padding_bottom: U32 = 0
@@ -146,8 +138,7 @@ class Pooling:
     flags: U32 = 0
 
 
-@dataclass(slots=True)
-class Concatenation:
+class Concatenation(NodeKind):
     axis: U32 = 0
     input1_id: U32 = 0
     input2_id: U32 = 0
@@ -158,83 +149,50 @@ class Concatenation:
     input5_id: U32 = 0
 
 
-@dataclass(slots=True)
-class FullyConnected:
-    input_id: U32 = 0
-    filter_id: U32 = 0
-    bias_id: U32 = 0
-    output_id: U32 = 0
-    flags: U32 = 0
-
-
-@dataclass(slots=True)
-class StaticTranspose:
-    num_dims: U32 = 0
-    perm: list[U32] = field(default_factory=list)
-    input_id: U32 = 0
-    output_id: U32 = 0
-    flags: U32 = 0
-
-
-@dataclass(slots=True)
-class StaticReshape:
-    num_dims: U32 = 0
-    new_shape: list[U32] = field(default_factory=list)
-    input_id: U32 = 0
-    output_id: U32 = 0
-    flags: U32 = 0
-
-
-@dataclass(slots=True)
-class StaticSlice:
-    num_dims: U32 = 0
-    offsets: list[U32] = field(default_factory=list)
-    sizes: list[U32] = field(default_factory=list)
-    input_id: U32 = 0
-    output_id: U32 = 0
-    flags: U32 = 0
-
-
-@dataclass(slots=True)
-class StaticConstantPad:
-    pre_paddings: list[U32] = field(default_factory=list)
-    post_paddings: list[U32] = field(default_factory=list)
-    padding_value: F32 = 0.0
-    input_id: U32 = 0
-    output_id: U32 = 0
-    flags: U32 = 0
-
-
-@dataclass(slots=True)
-class StaticResizeBilinear2D:
-    new_height: U32 = 0
-    new_width: U32 = 0
-    input_id: U32 = 0
-    output_id: U32 = 0
-    flags: U32 = 0
-
-
-@dataclass(slots=True)
-class ScaledUnary:
+class ScaledUnary(NodeKind):
     alpha: F32 = 0.0
     input_id: U32 = 0
     output_id: U32 = 0
     flags: U32 = 0
 
 
-@dataclass(slots=True)
-class Retired:
+class Retired(NodeKind):
     pass
 
 
-# A union tells its members apart by their classes, so each kind of node has one.
+# A union tells its members apart by their classes, so each kind of node has one. Their order gives their tags.
 # fmt: off
 class Add(Binary): ...
+class FullyConnected(NodeKind):
+    input_id: U32 = 0
+    filter_id: U32 = 0
+    bias_id: U32 = 0
+    output_id: U32 = 0
+    flags: U32 = 0
 class Softmax(Unary): ...
 class Sigmoid(Unary): ...
+class StaticTranspose(NodeKind):
+    num_dims: U32 = 0
+    perm: list[U32] = field(default_factory=list)
+    input_id: U32 = 0
+    output_id: U32 = 0
+    flags: U32 = 0
 class Clamp(Unary): ...
 class Conv2d(Convolution): ...
 class Div(Binary): ...
+class StaticResizeBilinear2D(NodeKind):
+    new_height: U32 = 0
+    new_width: U32 = 0
+    input_id: U32 = 0
+    output_id: U32 = 0
+    flags: U32 = 0
+class StaticConstantPad(NodeKind):
+    pre_paddings: list[U32] = field(default_factory=list)
+    post_paddings: list[U32] = field(default_factory=list)
+    padding_value: F32 = 0.0
+    input_id: U32 = 0
+    output_id: U32 = 0
+    flags: U32 = 0
 class AvgPooling2d(Pooling): ...
 class Minimum(Binary): ...
 class DepthwiseConv2d(Convolution): ...
@@ -244,6 +202,12 @@ class Subtract(Binary): ...
 class Floor(Unary): ...
 class Convert(Unary): ...
 class GlobalAvgPooling2d(Unary): ...
+class StaticReshape(NodeKind):
+    num_dims: U32 = 0
+    new_shape: list[U32] = field(default_factory=list)
+    input_id: U32 = 0
+    output_id: U32 = 0
+    flags: U32 = 0
 class ArgMaxPooling2d(Retired): ...
 class SquareRoot(Unary): ...
 class Ceiling(Unary): ...
@@ -258,6 +222,13 @@ class PReLU(Binary): ...
 class Concatenate2(Concatenation): ...
 class Concatenate3(Concatenation): ...
 class Concatenate4(Concatenation): ...
+class StaticSlice(NodeKind):
+    num_dims: U32 = 0
+    offsets: list[U32] = field(default_factory=list)
+    sizes: list[U32] = field(default_factory=list)
+    input_id: U32 = 0
+    output_id: U32 = 0
+    flags: U32 = 0
 class ScaledDotProductAttention(Retired): ...
 class BatchMatrixMultiply(Binary): ...
 class Concatenate5(Concatenation): ...
@@ -273,84 +244,28 @@ class Cos(Unary): ...
 # fmt: on
 
 
-NodeKind = (
-    Add
-    | FullyConnected
-    | Softmax
-    | Sigmoid
-    | StaticTranspose
-    | Clamp
-    | Conv2d
-    | Div
-    | StaticResizeBilinear2D
-    | StaticConstantPad
-    | AvgPooling2d
-    | Minimum
-    | DepthwiseConv2d
-    | MaxPooling2d
-    | Multiply
-    | Subtract
-    | Floor
-    | Convert
-    | GlobalAvgPooling2d
-    | StaticReshape
-    | ArgMaxPooling2d
-    | SquareRoot
-    | Ceiling
-    | Hardswish
-    | LeakyReLU
-    | Maximum
-    | Negate
-    | Square
-    | ELU
-    | Abs
-    | PReLU
-    | Concatenate2
-    | Concatenate3
-    | Concatenate4
-    | StaticSlice
-    | ScaledDotProductAttention
-    | BatchMatrixMultiply
-    | Concatenate5
-    | ConvTranspose2d
-    | ReciprocalSquareRoot
-    | Log
-    | Gelu
-    | Tanh
-    | Exp
-    | Sin
-    | Copy
-    | Cos
-)
-
-
-@dataclass(slots=True)
-class Bounds:
+class Bounds(FlatTable):
     low: F32 = 0.0
     high: F32 = 0.0
 
 
-@dataclass(slots=True)
-class Node:
+class Node(FlatTable):
     kind: NodeKind | None = None
     debug_handle: U32 = 0
     bounds: Bounds | None = None
 
 
-@dataclass(slots=True)
-class Buffer:
+class Buffer(FlatTable):
     storage: Annotated[Blob, Align(16)] = b""
 
 
-@dataclass(slots=True)
-class ConstantData:
+class ConstantData(FlatTable):
     offset: U64 = 0
     size: U64 = 0
     named_key: str | None = None
 
 
-@dataclass(slots=True)
-class Graph:
+class Graph(FlatTable):
     version: str = ""
     nodes: list[Node] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)

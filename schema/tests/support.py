@@ -92,11 +92,15 @@ def declared_in_python(module):
     found, unions = {}, {}
     for name, thing in vars(module).items():
         members = getattr(thing, "__args__", ())
+        if thing in (fields.Align, fields.FlatTable, fields.Choice):
+            continue
+        if fields.Choice in getattr(thing, "__bases__", ()):
+            members = fields._kind_of(thing).members
         if members and all(map(dataclasses.is_dataclass, members)):
             found[name], unions[members] = list(map(_member, members)), name
         elif isinstance(thing, type) and issubclass(thing, IntEnum) and len(thing):
             found[name] = [f"{member.name}={member.value}" for member in thing]
-        elif isinstance(thing, type) and "__dataclass_fields__" in vars(thing) and thing is not fields.Align:
+        elif isinstance(thing, type) and issubclass(thing, fields.FlatTable) and ":" not in _member(thing):
             found[name] = [
                 f"{field.name}:{_spelled(field.kind, unions)}" + (f"={field.default}" if field.default else "")
                 for field in fields.fields_of(thing)
@@ -106,7 +110,8 @@ def declared_in_python(module):
 
 def _member(cls):
     """A subclass of a table is another tag for that table."""
-    return cls.__name__ if cls.__base__ is object else f"{cls.__name__}:{cls.__base__.__name__}"
+    is_table = cls.__base__ is fields.FlatTable or fields.Choice in cls.__base__.__bases__
+    return cls.__name__ if is_table else f"{cls.__name__}:{cls.__base__.__name__}"
 
 
 def _spelled(kind, unions):
