@@ -11,12 +11,7 @@ namespace {
 using Kind = compute::Activation::Kind;
 
 // NaN fails the comparison and so passes through unchanged.
-struct Relu : WithRow<Kind::Relu, Takes<kRealNumbers>> {
-  template <class T>
-  T operator()(T x) const {
-    return x < 0 ? T(0) : x;
-  }
-};
+RL_FUNCTOR(Relu, (T x), x < 0 ? T(0) : x, WithRow<Kind::Relu, Takes<kRealNumbers>>);
 
 struct LeakyRelu : Takes<kFloats> {
   static constexpr int kPromoted = 1;
@@ -26,47 +21,13 @@ struct LeakyRelu : Takes<kFloats> {
   }
 };
 
-struct Sigmoid : WithRow<Kind::Sigmoid, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return T(1) / (T(1) + std::exp(-x));
-  }
-};
-
-struct Silu : WithRow<Kind::Silu, Takes<kFloats>> {
-  template <class T>
-  T operator()(T x) const {
-    return x / (1 + std::exp(-x));
-  }
-};
-
-struct HardSigmoid : WithRow<Kind::Hardsigmoid, Takes<kFloats>> {
-  template <class T>
-  T operator()(T x) const {
-    return smaller(larger(x + 3, T(0)), T(6)) / 6;
-  }
-};
-
-struct HardSwish : WithRow<Kind::Hardswish, Takes<kFloats>> {
-  template <class T>
-  T operator()(T x) const {
-    return x * HardSigmoid()(x);
-  }
-};
-
-struct Gelu : WithRow<Kind::Gelu, Takes<kFloats>> {
-  template <class T>
-  T operator()(T x) const {
-    return x / 2 * (1 + std::erf(x * std::sqrt(T(0.5))));
-  }
-};
-
-struct GeluTanh : WithRow<Kind::GeluTanh, Takes<kFloats>> {
-  template <class T>
-  T operator()(T x) const {
-    return x / 2 * (1 + std::tanh(std::sqrt(T(2 / kPi)) * (x + T(0.044715) * x * x * x)));
-  }
-};
+RL_FUNCTOR(Sigmoid, (T x), T(1) / (T(1) + std::exp(-x)), WithRow<Kind::Sigmoid, ToFloat<>>);
+RL_FUNCTOR(Silu, (T x), x / (1 + std::exp(-x)), WithRow<Kind::Silu, Takes<kFloats>>);
+RL_FUNCTOR(HardSigmoid, (T x), smaller(larger(x + 3, T(0)), T(6)) / 6, WithRow<Kind::Hardsigmoid, Takes<kFloats>>);
+RL_FUNCTOR(HardSwish, (T x), (x * HardSigmoid()(x)), WithRow<Kind::Hardswish, Takes<kFloats>>);
+RL_FUNCTOR(Gelu, (T x), x / 2 * (1 + std::erf(x * std::sqrt(T(0.5)))), WithRow<Kind::Gelu, Takes<kFloats>>);
+RL_FUNCTOR(GeluTanh, (T x), x / 2 * (1 + std::tanh(std::sqrt(T(2 / kPi)) * (x + T(0.044715) * x * x * x))),
+           WithRow<Kind::GeluTanh, Takes<kFloats>>);
 
 Status gelu(Job& job) {
   if (job.string(1) == "none") return map<Gelu>(job, job.out(), {job[0]});

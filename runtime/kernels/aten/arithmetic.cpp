@@ -19,19 +19,8 @@ struct Dividing : Takes<kRealNumbers> {
   static constexpr bool kDivides = true;
 };
 
-struct Add : WithRow<Binary::Add, Elementwise> {
-  template <class T>
-  T operator()(T a, T b) const {
-    return plus(a, b);
-  }
-};
-
-struct Sub : WithRow<Binary::Sub, Takes<kNumbers>> {
-  template <class T>
-  T operator()(T a, T b) const {
-    return minus(a, b);
-  }
-};
+RL_FUNCTOR(Add, (T a, T b), plus(a, b), WithRow<Binary::Add, Elementwise>);
+RL_FUNCTOR(Sub, (T a, T b), minus(a, b), WithRow<Binary::Sub, Takes<kNumbers>>);
 
 struct AddScaled : Elementwise {
   static constexpr int kPromoted = 2;
@@ -60,12 +49,7 @@ Status with_alpha(Job& job) {
   return map<Scaled>(job, job.out(), {a, b, job[2]});
 }
 
-struct Mul : WithRow<Binary::Mul, Arithmetic> {
-  template <class T>
-  T operator()(T a, T b) const {
-    return times(a, b);
-  }
-};
+RL_FUNCTOR(Mul, (T a, T b), times(a, b), WithRow<Binary::Mul, Arithmetic>);
 
 struct Div : WithRow<Binary::Div, Arithmetic> {
   static constexpr bool kToFloat = true;
@@ -109,12 +93,7 @@ Status divide_and_round(Job& job) {
   return map<TruncDiv>(job, job.out(), {job.out(), 1.0});
 }
 
-struct Fmod : WithRow<PairFunction::Fmod, Dividing> {
-  template <class T>
-  T operator()(T a, T b) const {
-    return truncated_remainder(a, b);
-  }
-};
+RL_FUNCTOR(Fmod, (T a, T b), truncated_remainder(a, b), WithRow<PairFunction::Fmod, Dividing>);
 
 // Takes the sign of the divisor.
 struct Remainder : Dividing {
@@ -175,19 +154,8 @@ Status power_of_number(Job& job) {
   return map<Pow>(job, job.out(), operands);
 }
 
-struct Atan2 : WithRow<PairFunction::Atan2, ToFloat<kReals>> {
-  template <class T>
-  T operator()(T a, T b) const {
-    return std::atan2(a, b);
-  }
-};
-
-struct Copysign : ToFloat<kReals> {
-  template <class T>
-  T operator()(T a, T b) const {
-    return std::copysign(a, b);
-  }
-};
+RL_FUNCTOR(Atan2, (T a, T b), std::atan2(a, b), WithRow<PairFunction::Atan2, ToFloat<kReals>>);
+RL_FUNCTOR(Copysign, (T a, T b), std::copysign(a, b), ToFloat<kReals>);
 
 struct Hypot : ToFloat<kReals> {
   template <class T>

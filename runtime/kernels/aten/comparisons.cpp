@@ -51,27 +51,11 @@ struct SignBit : Takes<kReals> {
   }
 };
 
-struct Maximum : WithRow<Binary::Max, Takes<kReals>> {
-  template <class T>
-  T operator()(T a, T b) const {
-    return larger(a, b);
-  }
-};
-
-struct Minimum : WithRow<Binary::Min, Takes<kReals>> {
-  template <class T>
-  T operator()(T a, T b) const {
-    return smaller(a, b);
-  }
-};
+RL_FUNCTOR(Maximum, (T a, T b), larger(a, b), WithRow<Binary::Max, Takes<kReals>>);
+RL_FUNCTOR(Minimum, (T a, T b), smaller(a, b), WithRow<Binary::Min, Takes<kReals>>);
 
 // The upper bound wins if the two cross.
-struct Clamp : Takes<kReals> {
-  template <class T>
-  T operator()(T x, T low, T high) const {
-    return smaller(larger(x, low), high);
-  }
-};
+RL_FUNCTOR(Clamp, (T x, T low, T high), smaller(larger(x, low), high), Takes<kReals>);
 
 Status clamp(Job& job) {
   RL_CHECK(job.has(1) || job.has(2), "min and max cannot both be None");

@@ -48,27 +48,12 @@ struct BitwiseNot : Bitwise {
 };
 
 template <class Bits>
-struct BitwisePair : Bitwise {
-  template <class T>
-  T operator()(T a, T b) const {
-    return static_cast<T>(Bits()(a, b));
-  }
-};
+RL_FUNCTOR(BitwisePair, (T a, T b), static_cast<T>(Bits()(a, b)), Bitwise);
 
 // A shift that is negative or too long moves every bit out.
-struct ShiftLeft : Takes<kIntegers> {
-  template <class T>
-  T operator()(T x, T bits) const {
-    return static_cast<uint64_t>(bits) < 64 ? static_cast<T>(static_cast<uint64_t>(x) << bits) : 0;
-  }
-};
-
-struct ShiftRight : Takes<kIntegers> {
-  template <class T>
-  T operator()(T x, T bits) const {
-    return x >> (static_cast<uint64_t>(bits) < 64 ? bits : 63);
-  }
-};
+RL_FUNCTOR(ShiftLeft, (T x, T bits),
+           static_cast<uint64_t>(bits) < 64 ? static_cast<T>(static_cast<uint64_t>(x) << bits) : 0, Takes<kIntegers>);
+RL_FUNCTOR(ShiftRight, (T x, T bits), x >> (static_cast<uint64_t>(bits) < 64 ? bits : 63), Takes<kIntegers>);
 
 constexpr Operator kRows[] = {
     map_op<BitwisePair<std::bit_and<>>>("aten::bitwise_and.Scalar_out", "TnO"),

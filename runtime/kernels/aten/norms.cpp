@@ -11,26 +11,10 @@
 namespace rushlight::kernels {
 namespace {
 
-struct InverseDeviation : Takes<kFloats> {
-  template <class T>
-  T operator()(T variance, T eps) const {
-    return 1 / std::sqrt(variance + eps);
-  }
-};
-
-struct Normalize : Takes<kFloats> {
-  template <class T>
-  T operator()(T x, T mean, T inverse_deviation, T weight, T bias) const {
-    return (x - mean) * inverse_deviation * weight + bias;
-  }
-};
-
-struct Blend : Takes<kFloats> {
-  template <class T>
-  T operator()(T a, T a_share, T b, T b_share) const {
-    return a * a_share + b * b_share;
-  }
-};
+RL_FUNCTOR(InverseDeviation, (T variance, T eps), 1 / std::sqrt(variance + eps), Takes<kFloats>);
+RL_FUNCTOR(Normalize, (T x, T mean, T inverse_deviation, T weight, T bias),
+           (x - mean) * inverse_deviation * weight + bias, Takes<kFloats>);
+RL_FUNCTOR(Blend, (T a, T a_share, T b, T b_share), (a * a_share + b * b_share), Takes<kFloats>);
 
 // In scratch memory and the compute type, since the outputs for them may be too narrow to work from.
 struct Statistics {

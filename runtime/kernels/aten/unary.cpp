@@ -11,15 +11,8 @@ namespace {
 using compute::Function;
 using compute::Unary;
 
-// A function of <cmath> that has a SIMD loop. Templates can't take an overloaded function, and so this is a macro.
-#define RL_LIBM(Name, function, simd, dtypes)    \
-  struct Name : WithRow<simd, ToFloat<dtypes>> { \
-    template <class T>                           \
-    T operator()(T x) const {                    \
-      return function(x);                        \
-    }                                            \
-  }
-
+// A function of <cmath> that has a SIMD loop.
+#define RL_LIBM(Name, function, simd, dtypes) RL_FUNCTOR(Name, (T x), function(x), WithRow<simd, ToFloat<dtypes>>)
 RL_LIBM(Acos, std::acos, Function::Acos, kAllDTypes);
 RL_LIBM(Acosh, std::acosh, Function::Acosh, kAllDTypes);
 RL_LIBM(Asin, std::asin, Function::Asin, kAllDTypes);
@@ -43,19 +36,8 @@ RL_LIBM(Log1P, std::log1p, Function::Log1p, kReals);
 RL_LIBM(Log2, std::log2, Function::Log2, kReals);
 RL_LIBM(Erf, std::erf, Unary::Erf, kReals);
 
-struct Rsqrt : WithRow<Unary::Rsqrt, ToFloat<>> {
-  template <class T>
-  T operator()(T x) const {
-    return T(1) / std::sqrt(x);
-  }
-};
-
-struct Reciprocal : ToFloat<> {
-  template <class T>
-  T operator()(T x) const {
-    return T(1) / x;
-  }
-};
+RL_FUNCTOR(Rsqrt, (T x), T(1) / std::sqrt(x), WithRow<Unary::Rsqrt, ToFloat<>>);
+RL_FUNCTOR(Reciprocal, (T x), T(1) / x, ToFloat<>);
 
 struct Erfinv : WithRow<Function::Erfinv, ToFloat<kReals>> {
   template <class T>
@@ -124,12 +106,7 @@ struct Neg : Takes<kNumbers> {
 };
 
 // NaN gives 0.
-struct Sign : Takes<kReals> {
-  template <class T>
-  T operator()(T x) const {
-    return T(x > 0 ? 1 : 0) - T(x < 0 ? 1 : 0);
-  }
-};
+RL_FUNCTOR(Sign, (T x), T(x > 0 ? 1 : 0) - T(x < 0 ? 1 : 0), Takes<kReals>);
 
 struct Conjugate : Elementwise {
   template <class T>
@@ -142,33 +119,10 @@ struct Conjugate : Elementwise {
   }
 };
 
-struct Round : Takes<kRealNumbers> {
-  template <class T>
-  T operator()(T x) const {
-    return kIsFloat<T> ? static_cast<T>(std::nearbyint(x)) : x;
-  }
-};
-
-struct Floor : Takes<kRealNumbers> {
-  template <class T>
-  T operator()(T x) const {
-    return kIsFloat<T> ? static_cast<T>(std::floor(x)) : x;
-  }
-};
-
-struct Ceil : Takes<kRealNumbers> {
-  template <class T>
-  T operator()(T x) const {
-    return kIsFloat<T> ? static_cast<T>(std::ceil(x)) : x;
-  }
-};
-
-struct Trunc : Takes<kRealNumbers> {
-  template <class T>
-  T operator()(T x) const {
-    return kIsFloat<T> ? static_cast<T>(std::trunc(x)) : x;
-  }
-};
+RL_FUNCTOR(Round, (T x), kIsFloat<T> ? static_cast<T>(std::nearbyint(x)) : x, Takes<kRealNumbers>);
+RL_FUNCTOR(Floor, (T x), kIsFloat<T> ? static_cast<T>(std::floor(x)) : x, Takes<kRealNumbers>);
+RL_FUNCTOR(Ceil, (T x), kIsFloat<T> ? static_cast<T>(std::ceil(x)) : x, Takes<kRealNumbers>);
+RL_FUNCTOR(Trunc, (T x), kIsFloat<T> ? static_cast<T>(std::trunc(x)) : x, Takes<kRealNumbers>);
 
 constexpr Operator kRows[] = {
     map_op<Conjugate>("aten::_conj_physical.out", "TO"),

@@ -19,6 +19,15 @@ struct ToFloat : Takes<kAccepted> {
   static constexpr bool kToFloat = true;
 };
 
+// A functor that is one expression in its parameters, which have type T. The last argument is its base.
+#define RL_FUNCTOR(Name, parameters, result, ...) \
+  struct Name : __VA_ARGS__ {                     \
+    template <class T>                            \
+    T operator() parameters const {               \
+      return result;                              \
+    }                                             \
+  }
+
 // Adds a SIMD loop for float32 to another base.
 template <auto kFunction, class Base>
 struct WithRow : Base {
