@@ -1,6 +1,7 @@
 """Times contestants in short turns, so that whatever slows the machine slows them all."""
 
 import random
+import signal
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -98,7 +99,10 @@ def _play_round(contestants: Mapping[str, Contestant]) -> dict[str, Figures]:
         while turns < _LEAST_TURNS or time.monotonic() < deadline:
             in_turn(_Lane.turn)
             turns += 1
-        return {name: worker.call(_in_lane, _Lane.figures) for name, worker in workers.items()}
+        figures = {name: worker.call(_in_lane, _Lane.figures) for name, worker in workers.items()}
+        for worker in workers.values():
+            worker.send_signal(signal.SIGKILL)  # Unloading torch would lengthen every round.
+        return figures
 
 
 def summarize(rounds: list[Figures]) -> Figures:

@@ -49,11 +49,11 @@ def new_worker() -> Iterator[Worker]:
         worker = Worker(pool, pool.submit(os.getpid).result())
         try:
             yield worker
-        except Exception:
+        except BaseException:
+            worker.send_signal(signal.SIGKILL)
             print(log.read(), end="", file=sys.stderr)
             raise
-        finally:
-            worker.send_signal(signal.SIGKILL)  # Unloading torch would take a second of each round.
+        worker.send_signal(signal.SIGCONT)
 
 
 def in_new_process(function: Callable[..., T], *arguments: object) -> T:
