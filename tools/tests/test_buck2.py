@@ -58,6 +58,11 @@ def test_a_pattern_holds_just_the_quick_tier(clone):
     assert sorted(re.findall(r"^root(\S+)", configured, re.MULTILINE)) == dev(clone, "bazel", "test", "--list").split()
 
 
+def test_nothing_is_built_in_two_configurations(clone):
+    configured = buck2(clone, "cquery", "deps(kind('_test$', //...))")
+    assert len(set(re.findall(r"^root//\S+ (.*)", configured, re.MULTILINE))) == 1
+
+
 def test_slow_tests_are_neither_built_nor_run(clone):
     buck2(clone, "test", "//examples/...", "//tools/devkit/...")
     assert last_ran(clone, "build") == set()

@@ -97,7 +97,8 @@ def generated_files(name, outs, cmd, srcs = [], visibility = []):
         name = name,
         srcs = srcs,
         outs = {out: [out] for out in outs},
-        cmd = cmd.replace("$(flatc)", setting("FLATC")),
+        # $(exe) would build the program, and the whole runtime under it, again in another configuration.
+        cmd = cmd.replace("$(flatc)", setting("FLATC")).replace("$(exe ", "$(exe_target "),
         env = {"TOOLCHAIN_STAMP": setting("CXX_STAMP")},
         visibility = visibility,
     )
