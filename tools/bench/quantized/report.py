@@ -9,6 +9,7 @@ from .variants import FLOAT32
 
 # By model, and then by variant.
 Cosines = Mapping[str, Mapping[str, float]]
+_MARKERS = {"executorch": "x", "onnxruntime": "+", "openvino": "^"}
 
 
 def speed_table(results: Sequence[Result], cosines: Cosines) -> str:
@@ -41,15 +42,19 @@ def chart(results: Sequence[Result], cosines: Cosines) -> object:
     figure = Figure(figsize=(3.7 * len(shown), 3.4), layout="constrained")
     figure.supxlabel("Largest error, as a share of the largest output", fontsize="medium")
     figure.supylabel("Speed over rushlight's float32", fontsize="medium")
+    keys = {}
     for index, result in enumerate(shown, 1):
         axes = figure.add_subplot(1, len(shown), index, xscale="log", xlim=(1e-7, 30))
         for name, error in result.errors.items():
-            is_ours = name.startswith(OURS)
-            point, colour = (error, result.speed(name, FLOAT32).value), OUR_COLOUR if is_ours else "#868e96"
-            axes.scatter(*point, color=colour)
-            offset = {"xytext": (0, 6 if is_ours else -12), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(name.removeprefix(OURS), point, color=colour, fontsize="small", **offset)
+            point, engine = (error, result.speed(name, FLOAT32).value), name.split()[0]
+            if engine == OURS:
+                keys[OURS] = axes.scatter(*point, color=OUR_COLOUR)
+                offset = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
+                axes.annotate(name.split()[1], point, color=OUR_COLOUR, fontsize="small", **offset)
+            else:  # The peers' points lie too close together for labels.
+                keys[name] = axes.scatter(*point, color="#6c757d", marker=_MARKERS.get(engine))
         axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
         axes.set_title(result.model, loc="left", fontsize="medium", fontweight="bold")
         axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(keys.values(), keys, loc="outside upper center", ncols=len(keys), frameon=False)
     return figure
