@@ -12,6 +12,7 @@ using compute::Function;
 using compute::Unary;
 
 // A function of <cmath> that has a SIMD loop.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `dtypes` is a template argument.
 #define RL_LIBM(Name, function, simd, dtypes) RL_FUNCTOR(Name, (T x), function(x), WithRow<simd, ToFloat<dtypes>>)
 RL_LIBM(Acos, std::acos, Function::Acos, kAllDTypes);
 RL_LIBM(Acosh, std::acosh, Function::Acosh, kAllDTypes);
