@@ -97,13 +97,13 @@ def erase(node: fx.Node) -> None:
         pending += [item for item in inputs if not item.users and item.op != "placeholder" and not has_effect(item)]
 
 
-def copy_graph(graph: fx.Graph) -> fx.Graph:
-    """A copy to optimize, whose nodes name the originals as their `source`."""
+def copy_graph(graph: fx.Graph, keep_sources: bool = False) -> fx.Graph:
+    """A copy to optimize, whose nodes name the originals, or the sources of those, as their `source`."""
     copy = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
     for node in graph.nodes:
         copies[node] = copy.node_copy(node, copies.__getitem__)
-        Facts(copies[node]).source = node
+        Facts(copies[node]).source = Facts(node).source if keep_sources else node
         if block := Facts(node).block:
-            Facts(copies[node]).block = copy_graph(block)
+            Facts(copies[node]).block = copy_graph(block, keep_sources)
     return copy

@@ -2,6 +2,7 @@
 
 import heapq
 import random
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,43 +17,63 @@ from rushlight.exir.capture.oracle import Memory, run_graph
 from rushlight.exir.ir.graph import Signature
 from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.method import Method
-from rushlight.exir.ir.nodes import origin_of, placeholders, tensor_type
+from rushlight.exir.ir.nodes import args_of, origin_of, placeholders, tensor_type
 from rushlight.exir.ir.types import type_of_value
-from rushlight.exir.quantize.quantizer import Ranges
+from rushlight.exir.quantize.ranges import Channels, Ranges, Seen
 
 # Measuring a quantized graph takes several times as long as calibrating it.
 _MOST_KEPT = 4
 
 
 class _Observer(Interpreter):
-    def __init__(self, channel_axes: Mapping[fx.Node, int]) -> None:
+    def __init__(self, channel_axes: Mapping[fx.Node, int], others: Iterable[Channels]) -> None:
         super().__init__()
         self._channel_axes = channel_axes
-        self.ranges: dict[fx.Node, Ranges] = {}
+        self._axes: dict[object, set[int]] = defaultdict(set)
+        for value, axis in [*((node.args[0], axis) for node, axis in channel_axes.items()), *others]:
+            self._axes[value].add(axis)
+        self.seen: dict[Channels, Ranges] = {}
 
     def call(self, node: fx.Node, args: Any) -> Any:
+        for value, x in _paired(node.args, args):
+            if value.op != "call_function":
+                self._observe(value, x)
+        given = self.seen.get((args_of(node)[0], self._channel_axes[node])) if node in self._channel_axes else None
+        if given and not given.are_finite:
+            raise ExportError(f"calibration gives a NaN or an infinity to {origin_of(node)}, so it has no range")
         result = super().call(node, args)
-        if node in self._channel_axes and args[0].numel():
-            x = args[0].detach().movedim(self._channel_axes[node], -1)
-            low, high = x.reshape(-1, x.shape[-1]).aminmax(dim=0)
-            if not (low.isfinite() & high.isfinite()).all():
-                raise ExportError(f"calibration gives a NaN or an infinity to {origin_of(node)}, so it has no range")
-            seen = self.ranges.get(node, Ranges(low, high))
-            ends = min(seen.result[0], float(result.min())), max(seen.result[1], float(result.max()))
-            self.ranges[node] = Ranges(torch.minimum(seen.low, low), torch.maximum(seen.high, high), ends)
+        self._observe(node, result)
         return result
+
+    def _observe(self, value: fx.Node, x: Any) -> None:
+        for axis in self._axes.get(value, ()):
+            if x.numel():
+                before, now = self.seen.get((value, axis)), Ranges.of(x, axis)
+                self.seen[value, axis] = before.merged(now) if before else now
+
+
+def _paired(argument: Any, given: Any) -> Iterator[tuple[fx.Node, Any]]:
+    if isinstance(argument, fx.Node):
+        yield argument, given
+    elif isinstance(argument, list | tuple):
+        for pair in zip(argument, given, strict=True):
+            yield from _paired(*pair)
 
 
 def calibrate(
-    method: Method, signature: Signature, samples: object, channel_axes: Mapping[fx.Node, int]
-) -> tuple[dict[fx.Node, Ranges], list[list[Any]]]:
-    """The ranges of the first arguments of those calls, and a few batches to measure the result on.
+    method: Method,
+    signature: Signature,
+    samples: object,
+    channel_axes: Mapping[fx.Node, int],
+    others: Iterable[Channels],
+) -> tuple[Seen, list[list[Any]]]:
+    """The ranges of those calls' first arguments and of the other values, and a few batches to measure on.
 
     State goes on from one sample to the next.
     """
     if not isinstance(samples, Iterable) or isinstance(samples, str | bytes | Mapping):
         raise ExportError(f"calibration must be an iterable of input tuples, got {type(samples).__name__}")
-    observer = _Observer(channel_axes)
+    observer = _Observer(channel_axes, others)
     memory: Memory = {}
     count = 0
     lots = random.Random(0)
@@ -67,7 +88,7 @@ def calibrate(
             raise ExportError(f"calibration sample {count - 1}: {error}") from error
     if count == 0:
         raise ExportError("calibration is empty: it needs at least one tuple of real inputs")
-    return observer.ranges, [inputs for _, inputs in kept]
+    return observer.seen, [inputs for _, inputs in kept]
 
 
 def _flattened(sample: Any, signature: Signature) -> list[Any]:

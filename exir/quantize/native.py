@@ -14,6 +14,7 @@ from rushlight.exir.ir.nodes import aten, constant_of, is_call, named_args, tens
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
 from rushlight.exir.quantize.packing import pack_integers
 from rushlight.exir.quantize.quantizer import Choice, Layer, Quantizer
+from rushlight.exir.quantize.ranges import Channels
 
 # Timed on a Zen 5. With fewer features or channels than this, rounding the input costs more than integers save.
 _FEWEST_FEATURES = 40
@@ -41,6 +42,9 @@ class NativeQuantizer(Quantizer):
 
     def channel_axis(self, node: fx.Node) -> int | None:
         return {"linear": -1, "conv2d": 1}.get(Kernel.of(node).name)
+
+    def observed(self, graph: fx.Graph) -> list[Channels]:
+        return []
 
     def float_bytes(self, node: fx.Node, weight: fx.Node) -> int:
         if _is_lone_table(node, weight):

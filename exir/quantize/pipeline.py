@@ -33,7 +33,8 @@ from rushlight.exir.quantize.calibration import calibrate
 from rushlight.exir.quantize.errors import measure, telling_inputs
 from rushlight.exir.quantize.formats import STATIC
 from rushlight.exir.quantize.options import Options
-from rushlight.exir.quantize.quantizer import Choice, Layer, Ranges
+from rushlight.exir.quantize.quantizer import Choice, Layer
+from rushlight.exir.quantize.ranges import Seen
 from rushlight.exir.quantize.report import Report, ranking
 
 # Where a call that is no layer to the backend may still have a weight.
@@ -76,7 +77,7 @@ class _Job:
         self.exact = run_stages(lowered._reference, {"fuse": self.quantizer.fuse})
         self.layers = {node: weight for node in _all_calls(self.exact) if (weight := self.quantizer.weight_of(node))}
         self.weights = self.layers
-        self.ranges: dict[fx.Node, Ranges] = {}
+        self.seen: Seen = {}
         self.trials: list[list[Any]] = []
         self.choices: dict[fx.Node, tuple[Layer, Choice]] = {}
         self.twins: dict[fx.Node, fx.Node] = {}
@@ -91,13 +92,16 @@ class _Job:
 
     def calibrate(self, samples: object) -> list[list[Any]]:
         axes = {node: axis for node in self.weights if (axis := self.quantizer.channel_axis(node)) is not None}
-        self.ranges, batches = calibrate(self.exact, self.lowered._signature, samples, axes)
+        others = [value for block in blocks(self.exact.graph) for value in self.quantizer.observed(block)]
+        self.seen, batches = calibrate(self.exact, self.lowered._signature, samples, axes, others)
         return batches
 
     def choose(self, mode: str, sharers: Mapping[object, list[fx.Node]]) -> None:
         memos: dict[fx.Node, dict[Any, Any]] = defaultdict(dict)
         for node, weight in self.weights.items():
-            layer = Layer(node, weight, mode, self.ranges.get(node), sharers[_key(weight)], memos[weight])
+            axis = self.quantizer.channel_axis(node)
+            ranges = None if axis is None else self.seen.get((args_of(node)[0], axis))
+            layer = Layer(node, weight, mode, ranges, sharers[_key(weight)], memos[weight], self.seen)
             if choice := self.quantizer.choose(layer):
                 self.choices[node] = layer, choice
 
@@ -107,6 +111,10 @@ class _Job:
         for copy in _all_calls(self.rounded):
             if (node := Facts(copy).source) and node in self.weights and node in self.choices:
                 self.twins[node] = self.quantizer.pack(copy, *self.choices[node])
+        # The twins stay as they are, to be measured one by one.
+        self.rounded = dataclasses.replace(self.rounded, graph=copy_graph(self.rounded.graph, keep_sources=True))
+        for block in blocks(self.rounded.graph):
+            self.quantizer.connect(block, self.seen)
         self.measurement = measure(self.exact, self.rounded, self.layers, self.twins, self.trials)
 
     def left_in_float(self) -> list[str]:

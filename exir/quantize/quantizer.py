@@ -4,18 +4,10 @@ import abc
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from torch import Tensor, fx
+from torch import fx
 
 from rushlight.exir.ir.nodes import tensor_of
-
-
-@dataclass(frozen=True)
-class Ranges:
-    """The least and the greatest value that calibration saw in each channel of a layer's input."""
-
-    low: Tensor
-    high: Tensor
-    result: tuple[float, float] = (0.0, 0.0)  # The same of its whole result and 0.
+from rushlight.exir.quantize.ranges import Channels, Ranges, Seen
 
 
 @dataclass(frozen=True)
@@ -26,6 +18,7 @@ class Layer:
     ranges: Ranges | None  # For a static mode, unless calibration never got here or the input is indices.
     sharers: list[fx.Node]  # The calls in any method that use this weight, this one included.
     memo: dict[Any, Any] = field(default_factory=dict)  # One for all the layers of a graph that have this weight.
+    seen: Seen = field(default_factory=dict)  # The ranges of what is `observed` in its method.
 
 
 class Choice(NamedTuple):
@@ -34,7 +27,7 @@ class Choice(NamedTuple):
 
 
 class Quantizer(abc.ABC):
-    """The stages are `fuse`, `choose` and `pack`."""
+    """The stages are `fuse`, `choose`, `pack` and `connect`."""
 
     modes: tuple[str, ...]
 
@@ -50,6 +43,10 @@ class Quantizer(abc.ABC):
     def channel_axis(self, node: fx.Node) -> int | None:
         """That of the layer's first argument, or None if it needs no calibration."""
 
+    @abc.abstractmethod
+    def observed(self, graph: fx.Graph) -> list[Channels]:
+        """The values of a fused graph, beside the layers' inputs, whose ranges static arithmetic needs."""
+
     def float_bytes(self, node: fx.Node, weight: fx.Node) -> int:
         """What the weight would take in the file, were it left alone."""
         return tensor_of(weight).nbytes
@@ -63,4 +60,10 @@ class Quantizer(abc.ABC):
         """Replace `node`, a copy of the layer, with one call that takes new constants and its other arguments.
 
         The file is verified against what the new operator computes in PyTorch.
+        """
+
+    def connect(self, graph: fx.Graph, seen: Seen) -> None:  # noqa: B027
+        """Let packed layers, each of which takes and gives floats, hand integers to each other.
+
+        Its nodes name as their `source` those that were `seen`.
         """

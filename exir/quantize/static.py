@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rushlight.exir.quantize.quantizer import Ranges
+from rushlight.exir.quantize.ranges import Ranges
 
 # A channel that was quiet in calibration may not always be, so it counts as at least this share of the loudest.
 _QUIETEST = 1 / 16

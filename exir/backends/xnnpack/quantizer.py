@@ -10,11 +10,22 @@ from rushlight.exir.backends.native.matching import float32
 from rushlight.exir.backends.xnnpack.layers import GROUP, Grid, xnnpack_layer, xnnpack_quantized_layer
 from rushlight.exir.backends.xnnpack.partitioners import XnnpackPartitioner
 from rushlight.exir.ir.editing import insert_constant, rewrite, rewrite_by_name
-from rushlight.exir.ir.nodes import args_of, aten, constant_of, is_call, name_of, named_args, origin_of, tensor_of
+from rushlight.exir.ir.nodes import (
+    args_of,
+    aten,
+    calls,
+    constant_of,
+    is_call,
+    name_of,
+    named_args,
+    origin_of,
+    tensor_of,
+)
 from rushlight.exir.ir.patterns import call
 from rushlight.exir.ir.rules import Rules
 from rushlight.exir.quantize.formats import STATIC
-from rushlight.exir.quantize.quantizer import Choice, Layer, Quantizer, Ranges
+from rushlight.exir.quantize.quantizer import Choice, Layer, Quantizer
+from rushlight.exir.quantize.ranges import Channels, Ranges
 
 # XNNPACK refuses scales that are not normal numbers, and so their products.
 _LEAST_SCALE = 2.0**-40
@@ -39,9 +50,12 @@ class XnnpackQuantizer(Quantizer):
     def channel_axis(self, node: fx.Node) -> int:
         return -1 if tensor_of(args_of(node)[1]).ndim == 2 else 1
 
+    def observed(self, graph: fx.Graph) -> list[Channels]:
+        return [(node, self.channel_axis(node)) for node in calls(graph, xnnpack_layer)]
+
     def choose(self, layer: Layer) -> Choice | None:
         weight = tensor_of(layer.weight)
-        if layer.ranges is not None and math.isfinite(sum(layer.ranges.result)):
+        if layer.ranges is not None and self._result_ranges(layer).are_finite:
             return Choice(8, "static")
         # XNNPACK quantizes on the fly for no grouped convolution.
         if weight.ndim > 2 and (weight.shape[1] == 1 or named_args(layer.node)["groups"] != 1):
@@ -52,7 +66,8 @@ class XnnpackQuantizer(Quantizer):
         weight, bias = tensor_of(layer.weight), named_args(node)["bias"]
         grids: list[float] = []
         if layer.ranges is not None and choice.arithmetic == "static":
-            stored, scales, offsets, grids = _round_static(weight, constant_of(bias), layer.ranges)
+            result = self._result_ranges(layer)
+            stored, scales, offsets, grids = _round_static(weight, constant_of(bias), layer.ranges, result)
             bias = None if offsets is None else insert_constant(node, offsets, name_of(bias))
         elif choice.bits == 4:
             stored, scales = _round_groups(weight)
@@ -61,6 +76,9 @@ class XnnpackQuantizer(Quantizer):
             stored = _round_channels(weight, scales)
         whole, table = (insert_constant(node, tensor, name_of(layer.weight)) for tensor in (stored, scales))
         return rewrite_by_name(node, xnnpack_quantized_layer, weight=whole, bias=bias, scales=table, grids=grids)
+
+    def _result_ranges(self, layer: Layer) -> Ranges:
+        return layer.seen[layer.node, self.channel_axis(layer.node)]
 
 
 _rules = Rules()
@@ -97,19 +115,19 @@ def _round_groups(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _round_static(
-    weight: Tensor, bias: Tensor | None, ranges: Ranges
+    weight: Tensor, bias: Tensor | None, ranges: Ranges, result: Ranges
 ) -> tuple[Tensor, Tensor, Tensor | None, list[float]]:
-    before = _grid_over(float(ranges.low.min()), float(ranges.high.max()))
+    before = _grid_over(ranges)
     scales = _channel_scales(weight)
     if bias is not None:
         scales = torch.maximum(scales, bias.detach().abs() / (before.scale * _LARGEST_BIAS))
-    after = _grid_over(*ranges.result, least_scale=float(scales.max()) * before.scale / _MOST_RATIO)
+    after = _grid_over(result, least_scale=float(scales.max()) * before.scale / _MOST_RATIO)
     scales = scales.clamp(min=after.scale / before.scale * _LEAST_RATIO)
     offsets = None if bias is None else (bias.detach() / (scales * before.scale)).round().to(torch.int32)
     return _round_channels(weight, scales), scales, offsets, [*before, *after]
 
 
-def _grid_over(low: float, high: float, least_scale: float = _LEAST_SCALE) -> Grid:
-    low, high = min(low, 0), max(high, 0)
+def _grid_over(ranges: Ranges, least_scale: float = _LEAST_SCALE) -> Grid:
+    low, high = min(float(ranges.low.min()), 0), max(float(ranges.high.max()), 0)
     scale = float(torch.tensor(max((high - low) / 255, least_scale, _LEAST_SCALE), dtype=torch.float32))
     return Grid(scale, float(round(-low / scale) - 128))
