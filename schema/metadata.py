@@ -7,7 +7,7 @@ from rushlight.schema.fields import I32, I64, U32, FlatTable
 
 KEY = "rushlight/metadata"
 IDENTIFIER = b"RM00"
-VERSION = 2
+VERSION = 3
 
 
 class GuardOp(IntEnum):
