@@ -7,6 +7,7 @@
 #include "runtime/platform/clock.h"
 #include "runtime/platform/crc32.h"
 #include "runtime/platform/entropy.h"
+#include "runtime/platform/processor.h"
 #include "runtime/platform/thread_count.h"
 #include "runtime/platform/thread_pool.h"
 
@@ -23,6 +24,7 @@ struct SnapshotHeader {
 Result<std::unique_ptr<Instance>> Instance::load(std::shared_ptr<const ProgramFile> file,
                                                  const InstanceOptions& options) {
   RL_REQUIRE(options.threads >= 0, InvalidArgument, "expected a positive number of threads, got {}", options.threads);
+  RL_TRY(check_instruction_limit());
   std::unique_ptr<Instance> instance(new Instance(std::move(file), options));
   RL_TRY(instance->file_->check());
   RL_TRY(instance->load_methods());

@@ -1,5 +1,10 @@
 #include "runtime/platform/processor.h"
 
+#include <algorithm>
+#include <cstdlib>
+#include <iterator>
+#include <string_view>
+
 #ifdef __x86_64__
 #include <cpuid.h>
 #elif defined(__linux__)
@@ -7,8 +12,46 @@
 #endif
 
 namespace rushlight {
+namespace {
 
-InstructionSet widest_instruction_set() {
+constexpr char kVariable[] = "RUSHLIGHT_MAX_ISA";
+
+struct Limit {
+  const char* name;
+  InstructionSet set;
+  bool allows_dot_product;
+};
+
+// The last allows everything.
+#ifdef __x86_64__
+constexpr Limit kLimits[] = {
+    {"SSE2", InstructionSet::Baseline, false}, {"SSE4", InstructionSet::Sse4, false},
+    {"AVX2", InstructionSet::Avx2, false},     {"AVX2_VNNI", InstructionSet::Avx2, true},
+    {"AVX512", InstructionSet::Avx512, false}, {"AVX512_VNNI", InstructionSet::Avx512, true},
+};
+constexpr char kLimitNames[] = "SSE2, SSE4, AVX2, AVX2_VNNI, AVX512 or AVX512_VNNI";
+#else
+constexpr Limit kLimits[] = {{"NEON", InstructionSet::Baseline, false}, {"NEON_DOT", InstructionSet::Baseline, true}};
+constexpr char kLimitNames[] = "NEON or NEON_DOT";
+#endif
+constexpr const Limit& kNoLimit = kLimits[std::size(kLimits) - 1];
+
+// Null if the variable names none.
+const Limit* named_limit() {
+  const char* const name = std::getenv(kVariable);
+  if (name == nullptr || *name == '\0') return &kNoLimit;
+  for (const Limit& each : kLimits) {
+    if (std::string_view(name) == each.name) return &each;
+  }
+  return nullptr;
+}
+
+const Limit& limit() {
+  const Limit* const named = named_limit();
+  return named != nullptr ? *named : kNoLimit;
+}
+
+InstructionSet widest_supported() {
 #ifdef __x86_64__
   __builtin_cpu_init();  // An embedder may call us from a static constructor, before the compiler's own has run.
   if (!__builtin_cpu_supports("sse4.2")) return InstructionSet::Baseline;
@@ -24,7 +67,7 @@ InstructionSet widest_instruction_set() {
 #endif
 }
 
-bool has_dot_product([[maybe_unused]] InstructionSet set) {
+bool supports_dot_product([[maybe_unused]] InstructionSet set) {
 #ifdef __x86_64__
   if (set == InstructionSet::Avx512) return __builtin_cpu_supports("avx512vnni");
   // Older compilers have no name for AVX-VNNI.
@@ -40,6 +83,18 @@ bool has_dot_product([[maybe_unused]] InstructionSet set) {
 #else
   return false;
 #endif
+}
+
+}  // namespace
+
+InstructionSet widest_instruction_set() { return std::min(widest_supported(), limit().set); }
+
+bool has_dot_product(InstructionSet set) { return limit().allows_dot_product && supports_dot_product(set); }
+
+Status check_instruction_limit() {
+  RL_REQUIRE(named_limit() != nullptr, InvalidArgument, "expected the variable {} to be {}, but it is '{}'", kVariable,
+             kLimitNames, std::getenv(kVariable));
+  return {};
 }
 
 }  // namespace rushlight

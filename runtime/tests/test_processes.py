@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rushlight import RunError, load
+from rushlight import LoadError, RunError, load
 from rushlight.runtime.tests.programs import accumulator, doubler, spinner
 from rushlight.schema import metadata
 
@@ -36,6 +36,12 @@ def run_script(script, *args):
 
 def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_MAX_ISA", "avx-2")
+    with pytest.raises(LoadError, match=r"RUSHLIGHT_MAX_ISA to be .* or .*, but it is 'avx-2'"):
+        load(doubler().build())
 
 
 def test_threads_take_turns():

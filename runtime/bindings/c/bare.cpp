@@ -3,6 +3,7 @@
 #include "runtime/bindings/c/run.h"
 #include "runtime/bindings/c/values.h"
 #include "runtime/platform/entropy.h"
+#include "runtime/platform/processor.h"
 
 struct rushlight_bare {
   explicit rushlight_bare(rushlight::Bytes bytes) : loader(bytes) {}
@@ -26,6 +27,7 @@ Status load_bare(const void* bytes, size_t size, const char* method, const rushl
   RL_ASSIGN(const rushlight_options options, read_options(given));
   BufferAllocator allocator({static_cast<std::byte*>(memory), *memory_size});
   RL_ASSIGN(rushlight_bare * made, allocator.make<rushlight_bare>(Bytes(static_cast<const std::byte*>(bytes), size)));
+  RL_TRY(check_instruction_limit());
   RL_ASSIGN(const OperatorTables operators, operator_tables(options, allocator));
   RL_ASSIGN(const Program program, Program::load(made->loader));
   const Environment environment = {operators, builtin_backends(), nullptr, 1, &made->generator};

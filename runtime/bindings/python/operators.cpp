@@ -12,6 +12,7 @@
 #include "runtime/kernels/registry.h"
 #include "runtime/platform/entropy.h"
 #include "runtime/platform/heap.h"
+#include "runtime/platform/processor.h"
 #include "runtime/platform/thread_count.h"
 #include "runtime/platform/thread_pool.h"
 
@@ -85,6 +86,7 @@ class Arguments {
 py::list call(const std::string& name, const py::tuple& objects, int threads, std::optional<uint64_t> seed) {
   const Operator* op = find_operator(builtin_operators(), name, "");
   if (op == nullptr || objects.size() != parameter_count(*op)) throw py::value_error("no such operator and arguments");
+  check(check_instruction_limit());
   Arguments storage;
   std::vector<Value*> args;
   for (const py::handle object : objects) args.push_back(storage.read(object, parameter_letter(*op, args.size())));

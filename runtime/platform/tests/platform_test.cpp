@@ -6,6 +6,7 @@
 #include "runtime/platform/crc32.h"
 #include "runtime/platform/heap.h"
 #include "runtime/platform/lock.h"
+#include "runtime/platform/processor.h"
 #include "runtime/platform/thread_count.h"
 #include "runtime/platform/thread_pool.h"
 #include "runtime/tests/support.h"
@@ -150,6 +151,32 @@ TEST(ThreadCount, FollowsTheTightestQuota) {
   EXPECT_EQ(quota_with("4:cpu,cpuacct:/docker/x\n",
                        {{"cpu/cpu.cfs_quota_us", "200000\n"}, {"cpu/cpu.cfs_period_us", "100000\n"}}),
             2);
+}
+
+TEST(Processor, TheVariableLimitsTheInstructions) {
+  unsetenv("RUSHLIGHT_MAX_ISA");
+  const InstructionSet widest = widest_instruction_set();
+  const auto expect_limit = [&](const char* name, InstructionSet most, bool allows_dot_product) {
+    const InstructionSet expected = std::min(widest, most);
+    const bool is_supported = has_dot_product(expected);
+    setenv("RUSHLIGHT_MAX_ISA", name, 1);
+    EXPECT_TRUE(check_instruction_limit().ok()) << name;
+    EXPECT_EQ(widest_instruction_set(), expected) << name;
+    EXPECT_EQ(has_dot_product(expected), is_supported && allows_dot_product) << name;
+    unsetenv("RUSHLIGHT_MAX_ISA");
+  };
+  expect_limit("", widest, true);
+#ifdef __x86_64__
+  expect_limit("SSE2", InstructionSet::Baseline, false);
+  expect_limit("SSE4", InstructionSet::Sse4, false);
+  expect_limit("AVX2", InstructionSet::Avx2, false);
+  expect_limit("AVX2_VNNI", InstructionSet::Avx2, true);
+  expect_limit("AVX512", InstructionSet::Avx512, false);
+  expect_limit("AVX512_VNNI", InstructionSet::Avx512, true);
+#else
+  expect_limit("NEON", InstructionSet::Baseline, false);
+  expect_limit("NEON_DOT", InstructionSet::Baseline, true);
+#endif
 }
 
 }  // namespace
