@@ -51,7 +51,7 @@ def export(
         backend: `"native"`, `"portable"` or `"xnnpack"` for a file that ExecuTorch runs too, or a partitioner.
         quantize: `"int16"`, `"int8"`, `"int8-static"` or `"int4"`. What that saves and costs is logged, and is in
             `Program.quantization`.
-        calibration: For `"int8-static"`, tuples of real inputs.
+        calibration: Tuples of real inputs for `quantize`. `"int8-static"` needs them.
         keep_float: Glob patterns of the modules that `quantize` leaves alone.
         custom_operators: `torch.library` operators, or their names, whose kernels your C or C++ app will supply.
         verify: Run the file, on the example and on other values and sizes, and compare it with eager PyTorch.

@@ -1,10 +1,12 @@
 """Runs the float graph on the user's inputs, to see what each layer is given."""
 
+import contextlib
 import heapq
+import itertools
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, fx
@@ -20,9 +22,31 @@ from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import args_of, origin_of, placeholders, tensor_type
 from rushlight.exir.ir.types import type_of_value
 from rushlight.exir.quantize.ranges import Channels, Ranges, Seen
+from rushlight.progress import track
 
-# Measuring a quantized graph takes several times as long as calibrating it.
-_MOST_KEPT = 4
+Item = TypeVar("Item")
+
+
+class Batch(NamedTuple):
+    sample: int  # Which of the user's it is, or is a part of.
+    inputs: list[Any]
+
+
+class Lottery:
+    """Keeps a few batches. They are drawn by lot, since the samples may be sorted, and may come only once."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lots, self._places = most, random.Random(0), itertools.count()
+        self._kept: list[tuple[float, int, Batch]] = []
+
+    def enter(self, batch: Batch) -> Batch:
+        entry = self._lots.random(), next(self._places), Batch(batch.sample, copies_of(batch.inputs))
+        self._kept = heapq.nlargest(self._most, [*self._kept, entry])
+        return batch
+
+    def winners(self) -> list[Batch]:
+        """In the order in which they came."""
+        return [batch for _, _, batch in sorted(self._kept, key=lambda entry: entry[1])]
 
 
 class _Observer(Interpreter):
@@ -60,35 +84,45 @@ def _paired(argument: Any, given: Any) -> Iterator[tuple[fx.Node, Any]]:
             yield from _paired(*pair)
 
 
-def calibrate(
-    method: Method,
-    signature: Signature,
-    samples: object,
-    channel_axes: Mapping[fx.Node, int],
-    others: Iterable[Channels],
-) -> tuple[Seen, list[list[Any]]]:
-    """The ranges of those calls' first arguments and of the other values, and a few batches to measure on.
-
-    State goes on from one sample to the next.
-    """
+def read_batches(samples: object, method: Method, signature: Signature) -> Iterator[Batch]:
     if not isinstance(samples, Iterable) or isinstance(samples, str | bytes | Mapping):
         raise ExportError(f"calibration must be an iterable of input tuples, got {type(samples).__name__}")
-    observer = _Observer(channel_axes, others)
-    memory: Memory = {}
     count = 0
-    lots = random.Random(0)
-    kept: list[tuple[float, list[Any]]] = []
     for count, sample in enumerate(samples, 1):
-        try:
-            for inputs in _in_batches(_flattened(sample, signature), method, signature):
-                memory = run_graph(method, inputs, memory, observer).memory
-                # Drawn by lot, since the samples may be sorted, and may come only once.
-                kept = heapq.nlargest(_MOST_KEPT, [*kept, (lots.random(), copies_of(inputs))], lambda pair: pair[0])
-        except (ExportError, RuntimeError, IndexError) as error:
-            raise ExportError(f"calibration sample {count - 1}: {error}") from error
+        with _blaming(count - 1):
+            batches = list(_in_batches(_flattened(sample, signature), method, signature))
+        yield from (Batch(count - 1, inputs) for inputs in batches)
     if count == 0:
         raise ExportError("calibration is empty: it needs at least one tuple of real inputs")
-    return observer.seen, [inputs for _, inputs in kept]
+
+
+def observe(
+    method: Method, batches: Iterable[Batch], channel_axes: Mapping[fx.Node, int], others: Iterable[Channels]
+) -> Seen:
+    """The ranges of the first arguments of those calls, and of the other values.
+
+    State goes on from one batch to the next.
+    """
+    observer = _Observer(channel_axes, others)
+    memory: Memory = {}
+    for batch in track(batches, "Calibrating"):
+        with _blaming(batch.sample):
+            memory = run_graph(method, batch.inputs, memory, observer).memory
+    return observer.seen
+
+
+def held_out(items: list[Item], count: int) -> tuple[list[Item], list[Item]]:
+    """The rest, and so many that are spread evenly over the list."""
+    held = [(index + 1) * len(items) // count - 1 for index in range(count)]
+    return [item for index, item in enumerate(items) if index not in held], [items[index] for index in held]
+
+
+@contextlib.contextmanager
+def _blaming(sample: int) -> Iterator[None]:
+    try:
+        yield
+    except (ExportError, RuntimeError, IndexError) as error:
+        raise ExportError(f"calibration sample {sample}: {error}") from error
 
 
 def _flattened(sample: Any, signature: Signature) -> list[Any]:

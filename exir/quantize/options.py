@@ -41,9 +41,9 @@ def read_options(quantize: object, calibration: object, keep_float: object, targ
         )
     if quantize is not None and (not isinstance(quantize, str) or quantize not in FORMAT_OF_MODE):
         raise ExportError(f"quantize must be one of {_listed(FORMAT_OF_MODE)} or None, got {quantize!r}")
-    if calibration is not None and quantize != STATIC:
-        raise ExportError(f'only quantize="{STATIC}" uses calibration, but quantize is {quantize!r}')
     if quantize is None:
+        if calibration is not None:
+            raise ExportError("only `quantize` uses calibration, but quantize is None")
         if patterns:
             raise ExportError("keep_float names modules that `quantize` leaves alone, but quantize is None")
         return None

@@ -1,11 +1,13 @@
 """What a backend implements to take `quantize`."""
 
 import abc
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch import fx
 
+from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import tensor_of
 from rushlight.exir.quantize.ranges import Channels, Ranges, Seen
 
@@ -17,7 +19,7 @@ class Layer:
     mode: str
     ranges: Ranges | None  # For a static mode, unless calibration never got here or the input is indices.
     sharers: list[fx.Node]  # The calls in any method that use this weight, this one included.
-    memo: dict[Any, Any] = field(default_factory=dict)  # One for all the layers of a graph that have this weight.
+    memo: dict[Any, Any] = field(default_factory=dict)  # One for all the layers that have this weight and mode.
     seen: Seen = field(default_factory=dict)  # The ranges of what is `observed` in its method.
 
 
@@ -25,9 +27,21 @@ class Choice(NamedTuple):
     bits: int  # Of the weight's format.
     arithmetic: str  # What is done to the input: "dynamic" or "static" rounding, or it stays "float".
 
+    @property
+    def name(self) -> str:
+        return f"int{self.bits}" + ("" if self.arithmetic in ("dynamic", "float") else "-static")
+
+
+class Sampled(NamedTuple):
+    """A fused float graph, what was chosen for its layers, and flat inputs for it."""
+
+    method: Method
+    choices: Mapping[fx.Node, tuple[Layer, Choice]]
+    batches: Sequence[list[Any]]
+
 
 class Quantizer(abc.ABC):
-    """The stages are `fuse`, `choose`, `pack` and `connect`."""
+    """The stages are `fuse`, `choose`, `refine`, `pack` and `connect`."""
 
     modes: tuple[str, ...]
 
@@ -54,6 +68,9 @@ class Quantizer(abc.ABC):
     @abc.abstractmethod
     def choose(self, layer: Layer) -> Choice | None:
         """None if the layer must stay in float."""
+
+    def refine(self, methods: Sequence[Sampled]) -> None:  # noqa: B027
+        """Round weights with an eye to their inputs, and leave them in `Layer.memo` for `pack`."""
 
     @abc.abstractmethod
     def pack(self, node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+FLOAT = "float"
 _MODULES_SHOWN = 5
 
 
@@ -15,6 +16,8 @@ class Report:
     error: float  # The largest difference in any output, as a share of its largest magnitude, outliers aside.
     losses: dict[str, float]  # By module, worst first: the norm of the error that it adds, over the norm of its result.
     left_in_float: list[str]  # Modules with a weight that `keep_float` covers, or that can't be quantized well.
+    formats: dict[str, str]  # What each module with a weight got, such as "int8" or "float".
+    reasons: dict[str, str]  # Why, if that is not just what was asked for.
 
     def __str__(self) -> str:
         lines = [
@@ -23,6 +26,8 @@ class Report:
         ]
         if self.losses:
             lines.append(f"modules that lose most: {ranking(self.losses)}")
+        if spared := [f"{name} ({self.formats[name]})" for name in self.reasons if name not in self.left_in_float]:
+            lines.append(f"given more bits: {_some(spared)}")
         if self.left_in_float:
             lines.append(f"left in float: {_some(self.left_in_float)}")
         return "\n  ".join(lines)

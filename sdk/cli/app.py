@@ -76,7 +76,7 @@ def export(
     ] = None,
     calibration: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="For int8-static: real inputs, in an .npy or .npz file. May be repeated."),
+        Option(metavar="FILE", help="Real inputs for --quantize, in an .npy or .npz file. May be repeated."),
     ] = None,
     custom_operator: Annotated[
         list[str] | None, Option(metavar="NAME", help="An operator whose kernel your app supplies. May be repeated.")

@@ -85,7 +85,7 @@ def test_calibration_comes_in_many_forms(model):
         ({"quantize": "int7"}, 'one of "int16", "int8", "int8-static", "int4"'),
         ({"quantize": True}, "quantize must be one of"),
         ({"quantize": "int8", "backend": "portable"}, '"portable" backend can\'t express quantize="int8"'),
-        ({"quantize": "int8", "calibration": [(X,)]}, "uses calibration"),
+        ({"calibration": [(X,)]}, "uses calibration"),
         ({"keep_float": ["head"]}, "but quantize is None"),
         ({"quantize": "int8", "keep_float": [nn.Linear]}, "patterns of module names"),
         ({"quantize": "int8", "keep_float": ["haed"]}, "'haed' matches no module"),
@@ -101,6 +101,13 @@ def test_calibration_comes_in_many_forms(model):
 def test_refusals(model, options, message):
     with pytest.raises(rushlight.ExportError, match=message):
         rushlight.export(model, X, **options)
+
+
+@pytest.mark.parametrize("mode", ["int16", "int8", "int8-static", "int4"])
+def test_a_sample_that_the_model_rejects_is_named(mode):
+    model, ids = nn.Sequential(nn.Embedding(32, 64), nn.Linear(64, 64)), torch.arange(8)
+    with pytest.raises(rushlight.ExportError, match="calibration sample 1: index out of range"):
+        rushlight.export(model, ids, quantize=mode, calibration=[(ids,), (ids + 30,)])
 
 
 def test_a_model_in_16_bit_floats_is_refused(model):

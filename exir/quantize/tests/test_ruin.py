@@ -52,6 +52,29 @@ def test_a_layer_that_would_be_ruined_stays_in_float(mode, backend):
     assert (got - expected).norm() < (0.15 if mode == "int4" else 0.03) * expected.norm()
 
 
+@pytest.mark.parametrize(
+    ("mode", "backend", "weight", "expected"),
+    [
+        ("int4", "native", 1.2, "int8"),
+        ("int4", "native", 100, "int16"),
+        ("int8", "native", 100, "int16"),
+        ("int8-static", "native", 200, "int16"),
+        ("int16", "native", 1e5, "float"),
+        ("int4", "xnnpack", 1.2, "int8"),
+        ("int4", "xnnpack", 100, "float"),
+    ],
+)
+def test_it_gets_the_fewest_bits_that_save_it(mode, backend, weight, expected):
+    layer, x = rescaled()
+    layer.weight.data[:, 0] = weight
+    program = export(nn.Sequential(layer, nn.Linear(64, 64)), x, mode, backend=backend)
+    report = program.quantization
+    assert report.formats == {"0": expected, "1": mode}
+    assert list(report.reasons) == ["0"]
+    assert f"in {mode} it would lose" in report.reasons["0"]
+    assert report.losses.get("0", 0) < 0.05
+
+
 def test_so_it_does_if_the_output_is_a_label():
     layer, x = rescaled()
     model = Then(lambda y: y.argmax(1), layer)
@@ -99,7 +122,8 @@ def test_ruin_of_the_calibration_data_is_seen(example):
     real[:, 0] = 1e4
     samples = ((real,) for _ in range(9))
     program = rushlight.export(model, example(8, 32), quantize="int8-static", calibration=samples)
-    assert program.quantization.left_in_float == ["0"]
+    assert program.quantization.formats == {"0": "int8"}
+    assert (torch.from_numpy(rushlight.load(program.buffer)(real)) - model(real)).norm() < 0.05 * model(real).norm()
 
 
 def test_the_report_covers_the_calibration_data():
@@ -130,7 +154,8 @@ def test_losses_that_add_up_to_ruin_are_cut_back():
         torch.randn(8, 64),
     )
     program = export(model, x, "int4", verify=False)
-    assert 0 < len(program.quantization.left_in_float) <= 28
+    assert list(program.quantization.formats.values()).count("int8") in (7, 14, 28)
+    assert not program.quantization.left_in_float
     assert (torch.from_numpy(rushlight.load(program.buffer)(x)) - model(x)).norm() < 0.5 * model(x).norm()
 
 
