@@ -54,10 +54,12 @@ def _unpack(name: str, cache: Path) -> Path:
 
 
 @functools.cache
-def source_digest(root: Path) -> str:
-    """Of all that can change a checkout's files or their results."""
+def source_digest(root: Path, *, of_results: bool) -> str:
+    """Of all that can change a checkout's files, or also their results."""
+    # The exporter reads the table of kernels, but a file means the same however its arithmetic is done.
+    folders = "exir", "schema", "src", "text", "runtime" if of_results else "runtime/kernels"
     digest = hashlib.sha256()
-    for path in sorted(path for folder in ("exir", "runtime", "schema", "src") for path in (root / folder).rglob("*")):
+    for path in sorted(path for folder in folders for path in (root / folder).rglob("*")):
         if path.suffix in (".py", ".cpp", ".h", ".fbs") and "tests" not in path.relative_to(root).parts:
             digest.update(path.read_bytes())
     return digest.hexdigest()

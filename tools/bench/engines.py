@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .avx2 import Hold
 from .checkout import Checkout
 from .measure import Arrays
 from .models import Example
@@ -24,6 +25,10 @@ class Engine:
     start: Callable[[int], Loader]
     # Takes the place of this checkout, to export and to run.
     checkout: Checkout | None = None
+    # Other distributions that have a hand in the file.
+    tools: tuple[str, ...] = ()
+    # Limits the instructions that it runs with.
+    hold: Hold | None = None
 
 
 def export_rushlight(example: Example, path: Path, **options: Any) -> None:
@@ -87,13 +92,13 @@ def _start_onnxruntime(threads: int) -> Loader:
     return load
 
 
-def _export_openvino(example: Example, path: Path) -> None:
+def export_openvino(example: Example, path: Path, transform: Callable[[Any], Any] = lambda model: model) -> None:
     import openvino
 
     model, inputs = example
     # Without `input` every axis would stay dynamic, which is slower.
     converted = openvino.convert_model(model, example_input=inputs, input=[list(x.shape) for x in inputs])
-    openvino.save_model(converted, path, compress_to_fp16=False)
+    openvino.save_model(transform(converted), path, compress_to_fp16=False)
 
 
 def start_openvino(threads: int, precision: str = "f32") -> Loader:
@@ -118,6 +123,6 @@ ENGINES = {
     OURS: Engine(OURS, "rushlight/model.pte", export_rushlight, _start_rushlight),
     "executorch": Engine("executorch", "executorch/model.pte", _export_executorch, _start_executorch),
     "onnxruntime": Engine("onnxruntime", "onnxruntime/model.onnx", _export_onnx, _start_onnxruntime),
-    "openvino": Engine("openvino", "openvino/model.xml", _export_openvino, start_openvino),
+    "openvino": Engine("openvino", "openvino/model.xml", export_openvino, start_openvino),
 }
 TITLES = {OURS: OURS, "executorch": "ExecuTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}

@@ -50,6 +50,8 @@ def pairs_among(names: list[str]) -> list[tuple[str, str]]:
 
 
 def start(engine: Engine, threads: int) -> Loader:
+    if engine.hold:
+        engine.hold.apply()
     if engine.checkout:
         engine.checkout.use()
     return engine.start(threads)
@@ -60,19 +62,25 @@ def _contestant(engine: Engine, threads: int, path: Path, inputs: Arrays) -> Cal
     return lambda: partial(load(path), inputs)
 
 
-def race_model(
-    model: str, engines: Mapping[str, Engine], options: argparse.Namespace, sample: Sample | None = None
-) -> Iterator[Result]:
+def race_model(model: str, engines: Mapping[str, Engine], options: argparse.Namespace) -> Iterator[Result]:
     """Gives a result for each count of threads."""
     print(f"exporting {model}", file=sys.stderr)
     folder = options.cache / model
     write_files(model, engines.values(), folder)
-    sample = sample or kept(folder / "sample", "", take_sample, model)
+    sample = kept(folder / "sample", "", take_sample, model)
+    return race_files(model, engines, options, sample, pairs_among(list(engines)))
+
+
+def race_files(
+    model: str, engines: Mapping[str, Engine], options: argparse.Namespace, sample: Sample, pairs: list[tuple[str, str]]
+) -> Iterator[Result]:
+    """Those that are in the cache. `pairs` names the engines whose ratio of speeds is wanted."""
+    folder = options.cache / model
     files = {name: folder / engine.file for name, engine in engines.items()}
     sizes = {name: sum(f.stat().st_size for f in path.parent.glob("[!.]*")) for name, path in files.items()}
     for threads in options.threads:
         print(f"racing {model} with threads={threads}", file=sys.stderr)
         contestants = {name: partial(_contestant, engines[name], threads, files[name], sample.inputs) for name in files}
-        figures = race(contestants, pairs_among(list(engines)), options.limits)
+        figures = race(contestants, pairs, options.limits)
         errors = {name: max(relative_error(o, sample.expected) for o in figures[name].outputs) for name in files}
         yield Result(model, threads, sample.flops, figures, errors, sizes)

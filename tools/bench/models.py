@@ -4,11 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from . import samples
+from .measure import Arrays
+
 if TYPE_CHECKING:
     import torch
 
 # A module that returns one tensor, and its positional inputs.
 Example = tuple["torch.nn.Module", tuple["torch.Tensor", ...]]
+_WHISPER = "openai/whisper-tiny"
 
 
 def _timm_classifier(name: str) -> Example:
@@ -24,8 +28,17 @@ def _untrained_timm_classifier(architecture: str) -> Example:
     import torch
 
     model = timm.create_model(architecture)
+    # As initialized, a network either skips its residual branches or magnifies a rounding error in every layer. With
+    # units that are mostly on and branches that add a little, int8 costs it a few percent, as it does a trained one.
+    for module in model.modules():
+        if isinstance(module, timm.layers.BatchNormAct2d) and not isinstance(module.act, torch.nn.Identity):
+            torch.nn.init.constant_(module.bias, 0.5)
+        if getattr(module, "has_skip", False) or isinstance(module, timm.models.regnet.Bottleneck):
+            branch = [child for name, child in module.named_modules() if not name.startswith("downsample")]
+            torch.nn.init.constant_([each for each in branch if isinstance(each, torch.nn.BatchNorm2d)][-1].weight, 0.3)
     # With batch norm's initial statistics the activations would fade to nothing, layer by layer.
-    torch.optim.swa_utils.update_bn([torch.randn(8, 3, 224, 224)], model)
+    batches = samples.in_batches(samples.crops("calibration"), 16)
+    torch.optim.swa_utils.update_bn([torch.from_numpy(images) for [images] in batches], model)
     return model, (torch.randn(1, 3, 224, 224),)
 
 
@@ -66,7 +79,7 @@ def _whisper_tiny_encoder() -> Example:
     import torch
     from transformers import AutoModel
 
-    encoder = AutoModel.from_pretrained("openai/whisper-tiny").encoder
+    encoder = AutoModel.from_pretrained(_WHISPER).encoder
     return _one_output(encoder, "last_hidden_state", input_features=torch.randn(1, 80, 3000))
 
 
@@ -88,8 +101,22 @@ MODELS: dict[str, Callable[[], Example]] = {
     "whisper-tiny-encoder": _whisper_tiny_encoder,
     "mlp": _mlp,
 }
-# Only the benchmark of quantized models runs these.
-MORE_MODELS = {"bert-base": partial(_sentence_encoder, SENTENCE_ENCODERS["bert-base"])}
+# Others of their kinds, which the race of quantized models runs on request.
+MORE_MODELS: dict[str, Callable[[], Example]] = {
+    "efficientnet-b0": partial(_untrained_timm_classifier, "efficientnet_b0"),
+    "regnetx-800mf": partial(_untrained_timm_classifier, "regnetx_008"),
+    "densenet121": partial(_untrained_timm_classifier, "densenet121"),
+    "bert-base": partial(_sentence_encoder, SENTENCE_ENCODERS["bert-base"]),
+}
+TRANSFORMERS = [*SENTENCE_ENCODERS, "vit-base", "whisper-tiny-encoder"]
 # Its time is the cost of a call from Python, so it is kept out of the means.
 CALL_COST_MODEL = "mlp"
 DEFAULT_MODELS = ["resnet18", "minilm"]
+
+
+def real_inputs(model: str, use: samples.Use) -> list[Arrays]:
+    if model in SENTENCE_ENCODERS:
+        return samples.tokens(use, SENTENCE_ENCODERS[model])
+    if model == "whisper-tiny-encoder":
+        return samples.spectrograms(use, _WHISPER)
+    return samples.crops(use, (0.5,), (0.5,)) if model == "vit-base" else samples.crops(use)

@@ -10,7 +10,7 @@ from .engines import ENGINES
 from .rounds import PRECISION, Limits
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, but got {text!r}")
     return int(text)
@@ -22,11 +22,11 @@ class Parser(argparse.ArgumentParser):
         self._models: list[str] = []
         self.set_defaults(models=[], against=None)
         help_ = "the least rounds of each race (default: %(default)s)"
-        self.add_argument("--rounds", type=_positive, default=Limits.least_rounds, help=help_)
+        self.add_argument("--rounds", type=positive, default=Limits.least_rounds, help=help_)
         help_ = (
             f"how long a race may go on, until its ratios are known to {100 * PRECISION:.0f}%% (default: %(default)s)"
         )
-        self.add_argument("--seconds", type=_positive, default=Limits.most_seconds, help=help_)
+        self.add_argument("--seconds", type=positive, default=Limits.most_seconds, help=help_)
         self.add_argument("--publish", action="store_const", const=page, help=f"write the figures into {page}")
         self.add_argument("--cache", type=Path, help=argparse.SUPPRESS)
 
@@ -37,7 +37,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_threads(self, default: Sequence[int] = (1, 2)) -> None:
         help_ = f"(default: {' '.join(map(str, default))})"
-        self.add_argument("--threads", nargs="+", type=_positive, default=default, help=help_)
+        self.add_argument("--threads", nargs="+", type=positive, default=default, help=help_)
 
     def add_rivals(self) -> None:
         help_ = "those that rushlight races (default: all)"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..devkit.host import ROOT, install_once
-from . import models
+from . import models, samples
 from .checkout import source_digest
 from .engines import OURS, Engine
 from .floor import count_flops
@@ -29,7 +29,7 @@ class Sample:
 
 
 @functools.cache
-def _example(model: str) -> models.Example:
+def example_of(model: str) -> models.Example:
     import torch
 
     torch.manual_seed(0)
@@ -37,25 +37,30 @@ def _example(model: str) -> models.Example:
     return module.eval(), inputs
 
 
-def recipe_of(engine: Engine) -> str:
+def recipe_of(engine: Engine, *, of_results: bool = False) -> str:
     """What was kept for an engine is made again when this changes."""
     root = engine.checkout.root if engine.checkout else ROOT
-    return source_digest(root) if engine.maker == OURS else importlib.metadata.version(engine.maker)
+    if engine.maker == OURS:
+        return source_digest(root, of_results=of_results)
+    return " ".join(map(importlib.metadata.version, [engine.maker, *engine.tools]))
 
 
-def _fill(folder: Path, recipe: str, write: Callable[[], object]) -> None:
+def fill(folder: Path, recipe: str, write: Callable[[], object]) -> None:
+    """Calls `write` on an empty folder, unless that was filled from the same recipe, torch and models."""
+
     def afresh() -> None:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         write()
 
-    install_once(folder, "\n".join([recipe, importlib.metadata.version("torch"), inspect.getsource(models)]), afresh)
+    sources = map(inspect.getsource, [models, samples])
+    install_once(folder, "\n".join([recipe, importlib.metadata.version("torch"), *sources]), afresh)
 
 
 def kept(folder: Path, recipe: str, function: Callable[..., T], *arguments: object) -> T:
     """What the function gave in a new process, now or at an earlier call with the same recipe."""
     path = folder / "value.pickle"
-    _fill(folder, recipe, lambda: path.write_bytes(pickle.dumps(in_new_process(function, *arguments))))
+    fill(folder, recipe, lambda: path.write_bytes(pickle.dumps(in_new_process(function, *arguments))))
     value: T = pickle.loads(path.read_bytes())
     return value
 
@@ -63,7 +68,7 @@ def kept(folder: Path, recipe: str, function: Callable[..., T], *arguments: obje
 def take_sample(model: str, inputs: Arrays | None = None) -> Sample:
     import torch
 
-    module, own_inputs = _example(model)
+    module, own_inputs = example_of(model)
     tensors = tuple(map(torch.from_numpy, inputs)) if inputs else own_inputs
     with torch.no_grad():
         return Sample([x.numpy() for x in tensors], [module(*tensors).numpy()], count_flops((module, tensors)))
@@ -72,13 +77,13 @@ def take_sample(model: str, inputs: Arrays | None = None) -> Sample:
 def _export(model: str, engine: Engine, path: Path) -> None:
     if engine.checkout:
         engine.checkout.use()
-    engine.export(_example(model), path)
+    engine.export(example_of(model), path)
 
 
 def _write_files(model: str, engines: list[Engine], folder: Path) -> None:
     for engine in engines:
         path = folder / engine.file
-        _fill(path.parent, recipe_of(engine), functools.partial(_export, model, engine, path))
+        fill(path.parent, recipe_of(engine), functools.partial(_export, model, engine, path))
 
 
 def write_files(model: str, engines: Iterable[Engine], folder: Path) -> None:

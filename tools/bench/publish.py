@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-_START, _END = "<!-- tools/dev bench --publish writes from here -->", "<!-- to here -->"
+_START, _END = "<!-- tools/dev bench {}--publish writes from here -->", "<!-- to here -->"
 OUR_COLOUR = "#d9480f"
 
 
@@ -28,17 +28,19 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:.{4 if seconds < 1e-4 else 2 if seconds < 0.1 else 0}f}"
 
 
-def with_figures(page: str, figures: str) -> str:
-    before, start, rest = page.partition(_START)
+def with_figures(page: str, figures: str, option: str = "") -> str:
+    """A page with several places for figures names in each the option that fills it."""
+    marker = _START.format(option and f"{option} ")
+    before, start, rest = page.partition(marker)
     _, end, after = rest.partition(_END)
     if not end:
-        raise ValueError(f"the page must hold the lines {_START} and {_END}")
+        raise ValueError(f"the page must hold the lines {marker} and {_END}")
     return f"{before}{start}\n\n{figures}\n\n{end}{after}"
 
 
-def publish(page: Path | None, *parts: str) -> None:
+def publish(page: Path | None, *parts: str, option: str = "") -> None:
     if page is not None:
-        page.write_text(with_figures(page.read_text(), "\n\n".join(parts)))
+        page.write_text(with_figures(page.read_text(), "\n\n".join(parts), option))
 
 
 def print_and_publish(page: Path | None, *parts: str) -> None:

@@ -15,7 +15,7 @@ from .fuzz import fuzz
 from .host import CACHE, ROOT, DevError, say, write_if_changed
 from .imports import IMPORT_ROOT, write_import_tree
 from .lint import lint
-from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment, conda_packages
+from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
 from .results import count, read_report, write_report
 from .selection import Job, Shard, choose
 from .small import SIMD_TARGETS, selection_settings
@@ -151,9 +151,10 @@ def _fuzz(arguments: list[str]) -> int:
 def _bench(arguments: list[str]) -> int:
     """Race rushlight against other engines. Other races: quantized, xnnpack, text, training and exporting."""
     race, options = "".join(arguments[:1]), arguments[1:]
-    if race == "text" and not any(option.startswith(("--llama-cpp", "-h", "--help")) for option in options):
-        setup()
-        options.append(f"--llama-cpp={conda_packages('llama.cpp') / 'bin'}")
+    if race == "quantized":
+        options.append(f"--cpuid-mask={choose_tool().build_file('//tools/bench:cpuid_mask')}")
+    if race == "text":
+        options.append(f"--probe={choose_tool().build_file('//tools/bench:read_peak')}")
     if race in ("quantized", "xnnpack", "text"):
         return _run_python(PEERS, ["-m", f"tools.bench.{race}", f"--cache={CACHE}/bench", *options], cwd=ROOT)
     if race in ("training", "exporting"):

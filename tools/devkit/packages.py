@@ -115,7 +115,9 @@ DEV = PythonEnvironment("dev")
 PEERS = PythonEnvironment("peers")
 BUILDGRID = PythonEnvironment("buildgrid")
 NEWEST = _NewestEnvironment("newest")
-NO_TELEMETRY = {"HF_HUB_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
+NO_TELEMETRY = dict.fromkeys(
+    ["HF_HUB_DISABLE_TELEMETRY", "NNCF_CI", "OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY"], "1"
+)
 
 
 def conda_packages(*names: str) -> Path:

@@ -10,6 +10,7 @@ from rushlight.tools.bench.measure import peak_bytes, relative_error, reset_peak
 from rushlight.tools.bench.publish import with_figures
 from rushlight.tools.bench.race import Figures, summarize
 from rushlight.tools.bench.report import manual_table, readme_table, report, wrong_outputs
+from rushlight.tools.bench.tests.tables import rows_of
 
 EXPECTED = np.array([1.0, -4.0])
 
@@ -36,10 +37,6 @@ def test_rounds_give_the_median_first_result_the_most_memory_and_every_output():
     rounds = [Figures([1], 9, 5, 2, ["a"]), Figures([2], 8, 7, 3, ["b"]), Figures([32], 1, 6, 1, ["c"])]
     assert summarize(rounds) == Figures([1, 2, 32], 8, 7, 3, ["a", "b", "c"])
     assert summarize(rounds).seconds == pytest.approx(4)
-
-
-def rows_of(text):
-    return [[cell.strip() for cell in line.strip("|").split("|")] for line in text.splitlines()]
 
 
 def result(model, error=0.0, **rounds):
@@ -91,3 +88,11 @@ def test_the_floor_counts_attention_and_halves_only_what_winograd_can_do(layer, 
 def test_publishing_replaces_the_last_figures_and_keeps_the_prose():
     page = "before\n<!-- tools/dev bench --publish writes from here -->\n\n{}\n\n<!-- to here -->\nafter"
     assert with_figures(page.format("old"), "new") == page.format("new")
+
+
+def test_an_option_publishes_into_its_own_place():
+    place = "<!-- tools/dev bench {}--publish writes from here -->\n\n{}\n\n<!-- to here -->\n"
+    page = place.format("", "plain") + place.format("--avx2 ", "{}")
+    assert with_figures(page.format("old"), "new", "--avx2") == page.format("new")
+    with pytest.raises(ValueError, match="bench --batch 8 --publish"):
+        with_figures(page, "new", "--batch 8")

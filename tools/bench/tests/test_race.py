@@ -47,15 +47,6 @@ def test_a_value_is_kept_until_its_recipe_changes(tmp_path):
     assert first == again != other
 
 
-def test_the_digest_follows_the_product_and_not_its_tests(tmp_path):
-    digests = []
-    for file in "exir/a.py", "exir/tests/b.py", "runtime/c.cpp":
-        (tmp_path / file).parent.mkdir(parents=True)
-        (tmp_path / file).write_text(file)
-        digests.append(checkout.source_digest.__wrapped__(tmp_path))
-    assert digests[0] == digests[1] != digests[2]
-
-
 def test_a_baseline_has_files_of_its_own_and_races_its_twin(tmp_path):
     other = checkout.Checkout(tmp_path, tmp_path)
     ours = ENGINES[OURS]

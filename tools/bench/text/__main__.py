@@ -1,94 +1,91 @@
-"""Races rushlight against llama.cpp on SmolLM2-135M, and measures the perplexity of the quantized files."""
+"""Times SmolLM2-135M, against llama.cpp if you have built it, and measures the perplexity of the quantized files."""
 
-import statistics
+import argparse
+import subprocess
 import sys
 from pathlib import Path
 
 from ..machine import describe
 from ..options import Parser
-from ..publish import megabytes, print_and_publish, table
-from ..rounds import Limits, speed, take_rounds
+from ..publish import print_and_publish
+from ..rounds import take_rounds
 from ..worker import in_new_process
-from . import llama_cpp, ours, workload
-
-_PROMPTS = 4
-_PHASES = "prefill", "decode"
-
-
-def _write_files(peer: llama_cpp.LlamaCpp, folder: Path) -> dict[str, Path]:
-    """By the name of our mode, or of llama.cpp's type."""
-    folder.mkdir(parents=True, exist_ok=True)
-    files = {}
-    for mode, type_ in llama_cpp.TYPES.items():
-        print(f"exporting {mode} and {type_}", file=sys.stderr)
-        files[mode], files[type_] = folder / f"{mode}.pte", folder / f"{type_}.gguf"
-        in_new_process(ours.export, mode, files[mode])
-        if type_ == "F32":
-            in_new_process(llama_cpp.write_gguf, files[type_])
-        else:
-            peer.quantize(files["F32"], files[type_], type_)
-    return files
+from . import ours
+from .files import PROMPTS, Cache
+from .llama_cpp import RACED, WITH_IMPORTANCE, LlamaCpp
+from .report import PHASES, Race, quality_table, speed_table
+from .workload import ANSWER_TOKENS
 
 
 def _race(
-    peer: llama_cpp.LlamaCpp, files: dict[str, Path], prompts: list[list[int]], threads: int, limits: Limits
-) -> tuple[dict[str, list[float]], dict[str, int]]:
-    """Each round's seconds for a token, by file and phase, and our peaks. llama-bench can't take shorter turns."""
-    peaks = {}
+    peer: LlamaCpp | None, files: dict[str, Path], prompts: list[list[int]], threads: int, options: argparse.Namespace
+) -> Race:
+    """A turn is a whole run of llama-bench, which can't take shorter ones."""
+    print(f"racing with threads={threads}", file=sys.stderr)
+    peaks, bandwidths = {}, []
 
     def play() -> dict[str, float]:
+        bandwidths.append(float(subprocess.check_output([options.probe, str(threads)])))
         speeds = {}
-        for mode, type_ in llama_cpp.TYPES.items():
-            speeds[mode], peaks[mode] = in_new_process(ours.speed_and_peak, files[mode], threads, prompts)
-            speeds[type_] = peer.speed(files[type_], threads)
-        return {f"{name} {phase}": 1 / getattr(speeds[name], phase) for name in speeds for phase in _PHASES}
+        for name, path in files.items():
+            if peer and name in RACED:
+                speeds[name] = peer.speed(path, threads)
+            else:
+                speeds[name], peaks[name] = in_new_process(ours.speed_and_peak, path, threads, prompts)
+        return {f"{name} {phase}": 1 / getattr(speeds[name], phase) for name in speeds for phase in PHASES}
 
-    pairs = [(f"{mode} {phase}", f"{type_} {phase}") for mode, type_ in llama_cpp.TYPES.items() for phase in _PHASES]
-    return take_rounds(play, pairs, limits), peaks
+    pairs = [(f"{RACED[name]} {phase}", f"{name} {phase}") for name in files if name in RACED for phase in PHASES]
+    seconds = take_rounds(play, pairs, options.limits)
+    return Race(threads, seconds, peaks, max(bandwidths))
+
+
+def _quality(cache: Cache, peer: LlamaCpp | None, files: dict[str, Path]) -> list[str]:
+    print("measuring quality", file=sys.stderr)
+    scored = {name: path for name, path in files.items() if RACED.get(name, name) != "default"}
+    if peer and "int4" in files:
+        scored |= {f"{name}, importance matrix": cache.their_file(peer, name, True) for name in WITH_IMPORTANCE}
+
+    def perplexity(name: str) -> float:
+        is_theirs = name not in ours.MODES
+        return cache.their_perplexity(peer, scored[name]) if peer and is_theirs else cache.our_perplexity(name)
+
+    scores = {name: (path.stat().st_size, perplexity(name)) for name, path in scored.items()}
+    parts = [quality_table(scores, cache.eager_perplexity())] if scores else []
+    if "default" in files:
+        agreement = f"{cache.greedy_agreement()} of {PROMPTS} prompts"
+        parts.append(
+            f"After {agreement}, the default file's {ANSWER_TOKENS} greedy tokens are transformers' in float32."
+        )
+    return parts
 
 
 def main() -> None:
     parser = Parser("text", __doc__, Path("docs/text.md"))
-    parser.add_threads([2])
-    parser.add_argument(
-        "--llama-cpp", type=Path, metavar="DIR", help="a folder of its programs (default: conda-forge's)"
-    )
-    parser.add_argument("--speed-only", action="store_true", help="skip perplexity, which takes most of the time")
+    parser.add_threads()
+    add = parser.add_argument
+    add("--llama-cpp", type=Path, metavar="DIR", help="race the programs in this folder, built for this processor")
+    add("--modes", nargs="+", choices=ours.MODES, default=list(ours.MODES), help="(default: all)")
+    add("--speed-only", action="store_true", help="skip perplexity and the greedy tokens")
+    add("--export-only", action="store_true", help="export and score the files, which needs no idle machine, and stop")
+    add("--probe", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse()
-    if len(options.threads) > 1:
-        parser.error("expected one count of threads")
-    [threads] = options.threads
-    peer = llama_cpp.LlamaCpp(options.llama_cpp)
-    files = _write_files(peer, options.cache / "text")
-    windows = in_new_process(workload.windows)
+    peer = LlamaCpp(options.llama_cpp) if options.llama_cpp else None
+    if peer and (missing := peer.missing_programs()):
+        parser.error(f"expected llama.cpp's programs in {peer.programs}, which lacks {', '.join(missing)}")
+    if options.publish and (options.speed_only or options.export_only or not peer):
+        parser.error("--publish needs --llama-cpp, and can't go with --speed-only or --export-only")
 
-    print("racing", file=sys.stderr)
-    seconds, peaks = _race(peer, files, windows[:_PROMPTS], threads, options.limits)
-
-    perplexities = {}
-    if not options.speed_only:
-        print("measuring perplexity", file=sys.stderr)
-        exact = in_new_process(ours.eager_perplexity, windows)
-        for mode in "int8", "int4":
-            perplexities[mode] = in_new_process(ours.perplexity, files[mode], windows) / exact - 1
-            type_ = llama_cpp.TYPES[mode]
-            perplexities[type_] = peer.perplexity(files[type_], threads) / exact - 1
-
-    def row(name: str) -> list[str]:
-        rival, size = llama_cpp.TYPES.get(name), files[name].stat().st_size
-        rates = {phase: 1 / statistics.geometric_mean(seconds[f"{name} {phase}"]) for phase in _PHASES}
-        ratios = {p: f" ({speed(seconds[f'{name} {p}'], seconds[f'{rival} {p}'])})" if rival else "" for p in _PHASES}
-        return [
-            f"{'rushlight' if rival else 'llama.cpp'} {name}",
-            *(f"{rates[phase]:.0f}{ratios[phase]}" for phase in _PHASES),
-            f"{rates['decode'] * size / 1e9:.1f}",
-            f"{perplexities[name]:+.1%}" if name in perplexities else "",
-            megabytes(size),
-            megabytes(peaks[name]) if rival else "",
-        ]
-
-    header = ["", "Prefill, tokens/s", "Decode, tokens/s", "Decode, GB/s", "Perplexity", "File, MB", "Peak, MB"]
-    print_and_publish(options.publish, table(header, [*map(row, files)], labels=1), f"{describe()} Threads: {threads}.")
+    cache, files = Cache(options.cache / "text"), {}
+    for mode in (mode for mode in ours.MODES if mode in options.modes):
+        files[mode] = cache.our_file(mode)
+        files |= {name: cache.their_file(peer, name) for name in RACED if peer and RACED[name] == mode}
+    quality = [] if options.speed_only else _quality(cache, peer, files)
+    if options.export_only:
+        print(*quality, sep="\n\n")
+        return
+    races = [_race(peer, files, cache.windows()[:PROMPTS], threads, options) for threads in options.threads]
+    sizes = {name: path.stat().st_size for name, path in files.items()}
+    print_and_publish(options.publish, speed_table(races, sizes), *quality, describe())
 
 
 if __name__ == "__main__":

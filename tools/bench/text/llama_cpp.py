@@ -1,16 +1,22 @@
 """llama.cpp's side, through its own programs."""
 
+import hashlib
 import json
 import re
 import statistics
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from .workload import ANSWER_TOKENS, MODEL, PROMPT_TOKENS, WINDOW, WINDOWS, Speed, prose
 
-# The counterpart of each of our modes.
-TYPES = {"float32": "F32", "int8": "Q8_0", "int4": "Q4_0"}
+# Each type that is raced, and our mode that it is held against.
+RACED = {"F32": "default", "BF16": "default", "Q8_0": "int8", "Q4_0": "int4"}
+# Its 4-bit types of about our size, which are only scored. SmolLM2's rows are no multiple of 256, so the K types and
+# IQ4_XS would give most layers 5 bits, or IQ4_NL.
+WITH_IMPORTANCE = ["Q4_0", "IQ4_NL", "Q4_1"]
+_PROGRAMS = ["llama-bench", "llama-imatrix", "llama-perplexity", "llama-quantize"]
 
 
 def write_gguf(path: Path) -> None:
@@ -58,22 +64,33 @@ def write_gguf(path: Path) -> None:
 class LlamaCpp:
     programs: Path
 
-    def quantize(self, source: Path, target: Path, type_: str) -> None:
-        self._run("llama-quantize", source, target, type_)
+    def missing_programs(self) -> list[str]:
+        return [name for name in _PROGRAMS if not (self.programs / name).is_file()]
+
+    def recipe(self) -> str:
+        """Changes with the build."""
+        return hashlib.sha256(b"".join((self.programs / name).read_bytes() for name in _PROGRAMS)).hexdigest()
+
+    def write_importance(self, source: Path, text: str, target: Path) -> None:
+        target.with_suffix(".txt").write_text(text, "utf-8")
+        self._run("llama-imatrix", "-m", source, "-f", target.with_suffix(".txt"), "-o", target, "--no-ppl")
+
+    def quantize(self, source: Path, type_: str, importance: Path | None, target: Path) -> None:
+        self._run("llama-quantize", *(["--imatrix", importance] if importance else []), source, target, type_)
 
     def speed(self, path: Path, threads: int) -> Speed:
         """The better of its two kinds of attention, for each figure."""
         sizes = ["-p", PROMPT_TOKENS, "-n", ANSWER_TOKENS, "-t", threads]
-        rows = json.loads(self._run("llama-bench", "-m", path, *sizes, "-fa", "0,1", "-r", 3, "-o", "json").stdout)
+        rows = json.loads(self._run("llama-bench", "-m", path, *sizes, "-fa", "0,1", "-r", 2, "-o", "json").stdout)
         return Speed(
             *(max(statistics.median(row["samples_ts"]) for row in rows if row[key]) for key in ("n_prompt", "n_gen"))
         )
 
-    def perplexity(self, path: Path, threads: int) -> float:
-        text = path.with_suffix(".txt")
-        text.write_text(prose(), "utf-8")
-        sizes = ["-c", WINDOW, "--chunks", WINDOWS, "-t", threads]
-        result = self._run("llama-perplexity", "-m", path, "-f", text, "--no-escape", *sizes)
+    def perplexity(self, path: Path) -> float:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as text:
+            print(prose(), file=text, flush=True)
+            sizes = ["-c", WINDOW, "--chunks", WINDOWS]
+            result = self._run("llama-perplexity", "-m", path, "-f", text.name, "--no-escape", *sizes)
         return float(re.findall(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[0])
 
     def _run(self, program: str, *arguments: object) -> subprocess.CompletedProcess[str]:

@@ -3,13 +3,14 @@
 import math
 import statistics
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..measure import peak_bytes
 from .workload import ANSWER_TOKENS, MODEL, PROMPT_TOKENS, WINDOW, Speed
 
-MODES = {"float32": None, "int8": "int8", "int4": "int4"}
+MODES = {"default": None, "int8": "int8", "int4": "int4"}
 
 
 def export(mode: str, path: Path) -> None:
@@ -60,3 +61,24 @@ def eager_perplexity(windows: list[list[int]]) -> float:
             logits = model(ids[None, :-1], logits_to_keep=WINDOW // 2 - 1).logits[0]
             losses.append(float(torch.nn.functional.cross_entropy(logits, ids[WINDOW // 2 + 1 :])))
     return math.exp(statistics.fmean(losses))
+
+
+def greedy_answers(path: Path, prompts: list[list[int]]) -> list[list[int]]:
+    from rushlight import text
+
+    model, answers = text.load(path), []
+    for prompt in prompts:
+        answer = model.generate(prompt[:PROMPT_TOKENS], max_tokens=ANSWER_TOKENS, temperature=0)
+        list(answer)
+        answers.append(answer.token_ids)
+    return answers
+
+
+def eager_greedy_answers(prompts: list[list[int]]) -> list[list[int]]:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model: Any = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    starts = (torch.tensor([prompt[:PROMPT_TOKENS]]) for prompt in prompts)
+    answers = (model.generate(ids, do_sample=False, max_new_tokens=ANSWER_TOKENS)[0, PROMPT_TOKENS:] for ids in starts)
+    return [answer.tolist() for answer in answers]

@@ -1,0 +1,30 @@
+import pytest
+
+from rushlight.tools.bench.checkout import source_digest
+from rushlight.tools.bench.prepare import fill
+
+
+@pytest.mark.parametrize(
+    ("path", "changes_files", "changes_results"),
+    [
+        ("exir/lowering.py", True, True),
+        ("text/cache.py", True, True),
+        ("runtime/kernels/registry.cpp", True, True),
+        ("runtime/compute/gemm/gemm.cpp", False, True),
+        ("exir/tests/test_export.py", False, False),
+    ],
+)
+def test_a_change_renews_only_what_it_can_reach(tmp_path, path, changes_files, changes_results):
+    before, after = tmp_path / "before", tmp_path / "after"
+    (after / path).parent.mkdir(parents=True)
+    (after / path).write_text("new")
+    changes = [source_digest(before, of_results=x) != source_digest(after, of_results=x) for x in (False, True)]
+    assert changes == [changes_files, changes_results]
+
+
+def test_a_folder_is_filled_again_and_from_empty_only_for_a_new_recipe(tmp_path):
+    folder, contents = tmp_path / "file", []
+    for name, recipe in [("a", "1"), ("b", "1"), ("c", "2")]:
+        fill(folder, recipe, (folder / name).touch)
+        contents += [path.name for path in folder.glob("[!.]*")]
+    assert contents == ["a", "a", "c"]
