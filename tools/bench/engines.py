@@ -58,16 +58,17 @@ def _export_executorch(example: Example, path: Path) -> None:
 
 def _start_executorch(threads: int) -> Loader:
     import torch
-    from executorch.extension.pybindings.portable_lib import _unsafe_reset_threadpool
-    from executorch.runtime import Runtime
+
+    # executorch.runtime makes these same calls, but first imports the exporter, which would take half of each round.
+    from executorch.extension.pybindings import _C as runtime
 
     torch.set_num_threads(threads)
-    _unsafe_reset_threadpool(threads)
-    runtime = Runtime.get()
+    runtime._unsafe_reset_threadpool(threads)
 
     def load(path: Path) -> Runner:
-        method = runtime.load_program(path).load_method("forward")
-        return lambda inputs: [output.numpy() for output in method.execute([torch.from_numpy(x) for x in inputs])]
+        program = runtime._load_program(str(path), program_verification=runtime.Verification.InternalConsistency)
+        method = program.load_method("forward")
+        return lambda inputs: [output.numpy() for output in method([torch.from_numpy(x) for x in inputs])]
 
     return load
 
