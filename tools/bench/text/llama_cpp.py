@@ -1,6 +1,5 @@
 """llama.cpp's side, through its own programs."""
 
-import hashlib
 import json
 import re
 import statistics
@@ -69,7 +68,7 @@ class LlamaCpp:
 
     def recipe(self) -> str:
         """Changes with the build."""
-        return hashlib.sha256(b"".join((self.programs / name).read_bytes() for name in _PROGRAMS)).hexdigest()
+        return str(max(path.stat().st_mtime_ns for path in self.programs.iterdir()))
 
     def write_importance(self, source: Path, text: str, target: Path) -> None:
         target.with_suffix(".txt").write_text(text, "utf-8")
