@@ -14,7 +14,7 @@ from rushlight.exir.capture.tracing import Model, capture
 from rushlight.exir.emitter.assemble import assemble, checked_metadata
 from rushlight.exir.emitter.program import Layout, Program
 from rushlight.exir.ir.graph import Graph
-from rushlight.exir.lowering import lower_methods
+from rushlight.exir.lowering import drop_packed_weights, lower_methods
 from rushlight.exir.quantize.options import Options, read_options
 from rushlight.exir.quantize.pipeline import quantize_methods
 from rushlight.exir.verify import check
@@ -86,12 +86,14 @@ def export_methods(
     checked_metadata(metadata)
     ignored = _read_patterns(ignore_state)
     graphs = _capture_methods(model, inputs, options, trains)
-    exact = lower_methods(graphs, target)
-    lowered = exact if quantization is None else quantize_methods(exact, quantization)
-    if verify and quantization is not None:
-        # The quantized file answers to the quantized graph. The float one shows that this is made from the model.
-        check.verify(*assemble(exact, strip, metadata, Layout()), custom, ignored)
-    program, methods = assemble(lowered, strip, metadata, Layout())
+    lowered = lower_methods(graphs, target)
+    if quantization is not None:
+        if verify:
+            # The quantized file answers to the quantized graph. The float one shows that this is made from the model.
+            check.verify(*assemble(lowered, strip, metadata, Layout(), spends=True), custom, ignored)
+        drop_packed_weights(lowered)
+        lowered = quantize_methods(lowered, quantization)
+    program, methods = assemble(lowered, strip, metadata, Layout(), spends=True)
     if verify:
         check.verify(program, methods, custom, ignored)
     if program.quantization is not None:

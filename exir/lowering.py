@@ -10,7 +10,8 @@ from torch.export import ExportedProgram
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends.target import Stages, Target
-from rushlight.exir.ir.editing import copy_graph
+from rushlight.exir.ir.constants import sharing_constants
+from rushlight.exir.ir.editing import copy_graph, drop_constants
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.invariants import check_graph
 from rushlight.exir.ir.method import Method
@@ -44,6 +45,7 @@ class Lowered(Graph):
         return blocks(self._method.graph)
 
 
+@sharing_constants()
 def lower_methods(graphs: Mapping[str, Graph], target: Target) -> dict[str, Lowered]:
     """Lower the methods of one file together, since a buffer that one of them changes is no constant to the others."""
     for graph in graphs.values():
@@ -52,6 +54,12 @@ def lower_methods(graphs: Mapping[str, Graph], target: Target) -> dict[str, Lowe
     programs = {name: decompose(graph, target) for name, graph in graphs.items()}
     changing = changing_weights(programs.values(), [key for graph in graphs.values() for key in graph._carried])
     return {name: _lower(graph, programs[name], target, changing) for name, graph in graphs.items()}
+
+
+def drop_packed_weights(methods: Mapping[str, Lowered]) -> None:
+    """They can then be quantized or verified, but not emitted."""
+    for lowered in methods.values():
+        drop_constants(lowered._method.graph)
 
 
 def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Collection[TensorKey]) -> Lowered:
@@ -64,6 +72,7 @@ def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Col
         if not more or not all(can_dissolve(op, target) for op in more):
             raise refusal(first_refused, target)
         dissolved |= more
+        drop_constants(method.graph)
         try:
             program = decompose(graph, target, also=dissolved)
         except ExportError:

@@ -43,12 +43,10 @@ def pack_program(
     *,
     alignment: int = 128,
     delegate_alignment: int = 16,
-    summed: bool = True,
 ) -> list[bytes | memoryview]:
     """Fill in `program.segments`, and return the chunks of the .pte file in order. Segments are not copied.
 
-    `delegate_alignment` is that of the payloads in `program.backend_delegate_data`. Unless `summed`, the checksum is
-    left blank, and no segment is read.
+    `delegate_alignment` is that of the payloads in `program.backend_delegate_data`.
     """
     program.segments, chunks = _place(segments, alignment)
     size = sum(map(len, chunks))
@@ -60,7 +58,7 @@ def pack_program(
         body = _with_header(
             body, _PROGRAM_HEADER.pack(_PROGRAM_MAGIC, _PROGRAM_HEADER.size, len(body), base, size), base
         )
-    return checksum.with_checksum(body, chunks) if summed else [body, *chunks]
+    return checksum.with_checksum(body, chunks)
 
 
 def pack_data(data: FlatTensor, segments: Sequence[Segment]) -> list[bytes | memoryview]:

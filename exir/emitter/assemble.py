@@ -11,13 +11,14 @@ from rushlight.exir.emitter.program import Layout, Program
 from rushlight.exir.emitter.records import debug_record, metadata_record
 from rushlight.exir.emitter.storage import STATE_ARENA, Storage
 from rushlight.exir.ir.nodes import blocks, constant_of, tensor_key
-from rushlight.exir.lowering import Lowered
+from rushlight.exir.lowering import Lowered, drop_packed_weights
 from rushlight.schema import debug, metadata
 
 
 def assemble(
-    methods: Mapping[str, Lowered], strip: bool, entries: Mapping[str, str] | None, layout: Layout
+    methods: Mapping[str, Lowered], strip: bool, entries: Mapping[str, str] | None, layout: Layout, spends: bool = False
 ) -> tuple[Program, list[MethodEmitter]]:
+    """If it `spends` the methods, their packed weights move into the program."""
     entries = checked_metadata(entries)
     _check_methods(methods)
     storage = Storage(
@@ -35,6 +36,8 @@ def assemble(
     if not strip:
         storage.named_data[debug.KEY] = debug_record(emitters)
     getters = [getter for emitter in emitters if emitter.lowered._trains for getter in training.getters(emitter)]
+    if spends:
+        drop_packed_weights(methods)
     program = Program([*(emitter.plan for emitter in emitters), *getters], storage, layout)
     program.quantization = next(filter(None, (lowered._quantization for lowered in methods.values())), None)
     program.unfused = {name: explain(lowered) for name, lowered in methods.items()}

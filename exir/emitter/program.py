@@ -5,15 +5,18 @@ import copy
 import dataclasses
 import functools
 import hashlib
+import io
 import os
 from dataclasses import dataclass
 
 from rushlight.errors import ExportError, LoadError
 from rushlight.exir.backends.unfused import LeftOutside
 from rushlight.exir.emitter.storage import Blobs, Storage
+from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.quantize.report import Report
 from rushlight.schema import container, debug, flat_tensor, metadata
 from rushlight.schema import program as schema
+from rushlight.schema.dtypes import num_bytes
 
 Chunks = list[bytes | memoryview]
 Weights = dict[str, tuple[bytes | memoryview, flat_tensor.TensorLayout | None]]
@@ -36,12 +39,15 @@ class Program:
     unfused: dict[str, list[LeftOutside]]  # For each method, what `explain` says of it.
 
     def __init__(self, plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -> None:
-        self._plans, self._storage, self._layout = plans, storage, layout
+        """Takes the bytes out of `storage`. They are copied, so the program stays as it is if the model changes."""
+        chunks = _pack(plans, storage, layout)
+        storage.clear()
+        self._buffer, self._names = _joined(chunks), [plan.name for plan in plans]
 
-    @functools.cached_property
+    @property
     def buffer(self) -> bytes:
         """The file's bytes, weights included."""
-        return b"".join(self._chunks())
+        return self._buffer
 
     def save(self, path: str | os.PathLike[str], data: str | os.PathLike[str] | None = None) -> None:
         """Write the file in one step. With `data`, the weights go to that `.ptd` file instead."""
@@ -49,12 +55,12 @@ class Program:
 
         files.check_replaceable(path, files.PROGRAM, ".pte")
         if data is None:
-            files.write((path, self._chunks()))
+            files.write((path, [self._buffer]))
             return
         if os.path.realpath(path) == os.path.realpath(data):
             raise ExportError(f"the program and its data need two files, but both are to be {os.fspath(path)}")
         files.check_replaceable(data, files.WEIGHTS, ".ptd")
-        program, weights = self._split()
+        program, weights = _split(container.read_program(self._buffer))
         steps = [(data, _pack_data(weights)), (path, program)]
         with contextlib.suppress(LoadError):  # Then the old program could not be loaded anyway.
             old = _weights_in(files.read_data(data)) if os.path.lexists(path) else {}
@@ -64,34 +70,55 @@ class Program:
         files.write(*steps)
 
     def __repr__(self) -> str:
-        names = ", ".join(plan.name for plan in self._plans)
-        return f"<Program of {sum(map(len, self._chunks(summed=False))):,} bytes: {names}>"
+        return f"<Program of {len(self._buffer):,} bytes: {', '.join(self._names)}>"
 
-    def _chunks(self, *, summed: bool = True) -> Chunks:
-        return _pack(self._plans, self._storage, self._layout, summed=summed)
 
-    def _split(self) -> tuple[Chunks, Weights]:
-        replacements = {}
-        entries: Weights = {}
-        for weight in self._storage.weights:
-            layout = flat_tensor.TensorLayout(weight.tensor.scalar_type, weight.tensor.sizes, weight.tensor.dim_order)
+def _joined(chunks: Chunks) -> bytes:
+    """Empties the list as it goes, so that a weight which nothing else holds is never in memory twice."""
+    stream = io.BytesIO()
+    chunks.reverse()
+    while chunks:
+        stream.write(chunks.pop())
+        trim_heap()
+    return stream.getvalue()  # This takes the stream's own memory.
+
+
+def _split(file: container.ProgramFile) -> tuple[Chunks, Weights]:
+    """The program without its weights, and those."""
+    program, weights = file.program, _take_constants(file)
+    segments: list[Chunks] = []
+
+    @functools.cache
+    def kept(index: int) -> int:
+        segments.append([file.segments[index]])
+        return len(segments) - 1
+
+    for table in program.mutable_data_segments:
+        table.segment_index = kept(table.segment_index)
+    for delegate in (delegate for plan in program.execution_plan for delegate in plan.delegates):
+        assert delegate.processed is not None
+        delegate.processed.index = kept(delegate.processed.index)
+    records = [entry for entry in program.named_data if entry.key in (metadata.KEY, debug.KEY)]
+    weights |= {entry.key: (file.named_data[entry.key], None) for entry in program.named_data if entry not in records}
+    program.named_data = [schema.NamedData(entry.key, kept(entry.segment_index)) for entry in records]
+    return container.pack_program(program, segments), weights
+
+
+def _take_constants(file: container.ProgramFile) -> Weights:
+    """Makes each constant of `file.program` name its entry in the result."""
+    table, weights = file.program.constant_segment, Weights()
+    assert table is not None
+    for tensor in (value.val for plan in file.program.execution_plan for value in plan.values):
+        if isinstance(tensor, schema.Tensor) and tensor.data_buffer_idx and tensor.allocation_info is None:
+            data = file.segments[table.segment_index][table.offsets[tensor.data_buffer_idx] :][: num_bytes(tensor)]
+            layout = flat_tensor.TensorLayout(tensor.scalar_type, tensor.sizes, tensor.dim_order)
             # The key covers the contents, so that a program never runs with the data of another export.
-            key = hashlib.sha256(hashlib.sha256(weight.data).digest() + repr(layout).encode()).hexdigest()[:32]
-            entries[key] = weight.data, layout
+            key = hashlib.sha256(hashlib.sha256(data).digest() + repr(layout).encode()).hexdigest()[:32]
+            weights[key] = data, layout
             where = schema.ExtraTensorInfo(fully_qualified_name=key, location=schema.TensorDataLocation.EXTERNAL)
-            replacements[id(weight.tensor)] = dataclasses.replace(
-                weight.tensor, data_buffer_idx=0, extra_tensor_info=where
-            )
-        records = {key: blob for key, blob in self._storage.named_data.items() if key in (metadata.KEY, debug.KEY)}
-        for key, blob in self._storage.named_data.items():
-            if key not in records:
-                entries[key] = blob, None
-        plans = [
-            dataclasses.replace(plan, values=[schema.EValue(replacements.get(id(v.val), v.val)) for v in plan.values])
-            for plan in self._plans
-        ]
-        rest = dataclasses.replace(self._storage, constants=Blobs(), named_data=records)
-        return _pack(plans, rest, self._layout), entries
+            tensor.data_buffer_idx, tensor.extra_tensor_info = 0, where
+    table.offsets = [0]
+    return weights
 
 
 def _weights_in(file: container.DataFile) -> Weights:
@@ -104,7 +131,7 @@ def _pack_data(weights: Weights) -> Chunks:
     return container.pack_data(flat_tensor.FlatTensor(named_data=entries), [[blob] for blob in blobs.items])
 
 
-def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout, *, summed: bool = True) -> Chunks:
+def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -> Chunks:
     program = schema.Program()
     segments: list[Chunks] = []
     if layout.inline_constants:
@@ -136,4 +163,4 @@ def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout, *
     for key, blob in storage.named_data.items():
         program.named_data.append(schema.NamedData(key, len(segments)))
         segments.append([blob])
-    return container.pack_program(program, segments, delegate_alignment=layout.delegate_alignment, summed=summed)
+    return container.pack_program(program, segments, delegate_alignment=layout.delegate_alignment)

@@ -4,8 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
+from rushlight.exir.ir.constants import flat_bytes
 from rushlight.exir.ir.nodes import State, TensorKey
 from rushlight.schema.program import AllocationDetails, Tensor
 
@@ -18,11 +20,11 @@ def allocation(arena: int, offset: int) -> AllocationDetails:
 
 
 def bytes_of(tensor: torch.Tensor, dim_order: Sequence[int] | None = None) -> memoryview:
-    """A copy, so that the program stays as it is when the model goes on training."""
+    """No copy, if the tensor lies in that order."""
     stored = tensor.detach().resolve_conj().resolve_neg()
     stored = stored.permute(*dim_order) if dim_order else stored
-    flat = torch.empty(stored.shape, dtype=stored.dtype).copy_(stored).view(-1)
-    return flat.view(torch.uint8).numpy().data if flat.numel() else memoryview(b"")
+    # `numpy()` would forbid resizing the model's storage for good.
+    return np.from_dlpack(flat_bytes(stored.contiguous())).data if stored.numel() else memoryview(b"")
 
 
 @dataclass
@@ -49,14 +51,6 @@ class Blobs:
         return offsets, chunks
 
 
-@dataclass(frozen=True)
-class Weight:
-    """A value of a method whose bytes are in the file."""
-
-    tensor: Tensor
-    data: memoryview
-
-
 @dataclass
 class Storage:
     alignment: int
@@ -65,13 +59,15 @@ class Storage:
     initial_states: Blobs = field(default_factory=Blobs)
     payloads: Blobs = field(default_factory=Blobs)
     named_data: dict[str, bytes | memoryview] = field(default_factory=dict)
-    weights: list[Weight] = field(default_factory=list)
     state_size: int = 0
     _states: dict[TensorKey, tuple[int, int]] = field(default_factory=dict)
 
+    def clear(self) -> None:
+        """Lets go of the bytes."""
+        self.constants, self.initial_states, self.payloads, self.named_data = Blobs(), Blobs(), Blobs(), {}
+
     def store_constant(self, tensor: Tensor, value: torch.Tensor) -> None:
         tensor.data_buffer_idx = self.constants.add(bytes_of(value, tensor.dim_order))
-        self.weights.append(Weight(tensor, self.constants.items[tensor.data_buffer_idx - 1]))
 
     def store_state(self, tensor: Tensor, state: State, starts_zeroed: bool) -> None:
         """State has one place for all methods. `starts_zeroed` says that the runtime clears that place."""

@@ -6,7 +6,9 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from rushlight.exir.ir.nodes import Facts, aten, has_effect, named_args, origin_of, tensor_type, type_of
+from rushlight.exir.ir.constants import shared
+from rushlight.exir.ir.heap import trim_heap
+from rushlight.exir.ir.nodes import Facts, aten, blocks, has_effect, named_args, origin_of, tensor_type, type_of
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.types import NumberType, Type, type_of_value
 
@@ -34,8 +36,9 @@ def insert(before: fx.Node, type_: Type, target: Any, *args: Any, origin: Origin
 def insert_constant(before: fx.Node, tensor: torch.Tensor, name: str = "") -> fx.Node:
     with before.graph.inserting_before(before):
         node = before.graph.create_node("get_attr", "constant")
-    facts = Facts(node)
+    facts, tensor = Facts(node), shared(tensor)
     facts.type, facts.origin, facts.constant, facts.name = type_of_value(tensor), origin_of(before), tensor, name
+    trim_heap()
     return node
 
 
@@ -95,6 +98,13 @@ def erase(node: fx.Node) -> None:
         unused.graph.erase_node(unused)
         Facts(unused).constant = None  # The graph keeps the node, for its name.
         pending += [item for item in inputs if not item.users and item.op != "placeholder" and not has_effect(item)]
+
+
+def drop_constants(graph: fx.Graph) -> None:
+    """Of a graph that will not run again. It is a cycle, so it would hold them until Python next collects those."""
+    for block in blocks(graph):
+        for node in block.nodes:
+            Facts(node).constant = None
 
 
 def copy_graph(graph: fx.Graph, keep_sources: bool = False) -> fx.Graph:

@@ -1,6 +1,6 @@
 """Runs a graph with PyTorch's own kernels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,8 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
-from rushlight.exir.ir.nodes import Facts, aten, blocks, calls, constant_of, placeholders, tensor_type
+from rushlight.exir.ir.heap import trim_heap
+from rushlight.exir.ir.nodes import Facts, aten, blocks, calls, constant_of, placeholders, results, tensor_type
 
 higher_order = torch.ops.higher_order
 
@@ -38,17 +39,29 @@ class Interpreter:
     wide: bool = False  # Compute in float64, to tell rounding from error.
 
     def run(self, graph: fx.Graph, inputs: Sequence[Any]) -> list[Any]:
+        steps = self.steps(graph, inputs, results(graph))
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            return list(end.value)
+
+    def steps(self, graph: fx.Graph, inputs: Sequence[Any], wanted: list[Any]) -> Generator[fx.Node, None, Any]:
+        """Yields each call once it has run, and returns the values of `wanted`. No other outlives its last use."""
         values = dict(zip(placeholders(graph), map(self._convert, inputs), strict=True))
-        last_user = {used: node for node in graph.nodes for used in node.all_input_nodes}
+        last_use = {used: node for node in calls(graph) for used in [*node.all_input_nodes, node]}
+        fx.node.map_arg(wanted, lambda node: last_use.pop(node, None))
         for node in graph.nodes:
             if node.op == "get_attr":
-                values[node] = Facts(node).block or self._convert(constant_of(node))
+                values[node] = Facts(node).block or constant_of(node)  # Widened at each use, and not all at once.
             elif node.op == "call_function":
                 values[node] = self.call(node, fx.node.map_arg(node.args, values.__getitem__))
-                for used in node.all_input_nodes:
-                    if last_user[used] is node:
+                for used in [*node.all_input_nodes, node]:
+                    if last_use.get(used) is node:
                         del values[used]
-        return list(fx.node.map_arg(graph.output_node().args, values.__getitem__)[0])  # type: ignore[arg-type]
+                trim_heap()
+                yield node
+        return fx.node.map_arg(wanted, lambda node: self._convert(values[node]))
 
     def call(self, node: fx.Node, args: Any) -> Any:
         """Apply one node to the values of its arguments."""

@@ -30,6 +30,7 @@ def simplify(graph: fx.Graph) -> None:
     for node in reversed(graph.nodes):
         if node.op in ("call_function", "get_attr") and not node.users and not has_effect(node):
             graph.erase_node(node)
+            Facts(node).constant = None  # The graph keeps the node, for its name.
 
 
 @_rules.on(ANY_CALL)
@@ -127,7 +128,7 @@ def _merge_duplicates(graph: fx.Graph) -> None:
         first = seen.setdefault(key, node)
         if first is not node:
             node.replace_all_uses_with(first)
-            graph.erase_node(node)
+            erase(node)
 
 
 def _frozen(value: Any) -> Hashable:

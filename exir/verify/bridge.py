@@ -25,7 +25,10 @@ def from_numpy(value: Any) -> Any:
 
 
 def load_with_pytorch_kernels(program: bytes, kernels: Sequence[CustomKernel]) -> runtime.Module:
-    """PyTorch's own implementation of each custom operator stands in for the kernel that the app will supply."""
+    """PyTorch's own implementation of each custom operator stands in for the kernel that the app will supply.
+
+    Unlike `runtime.load`, this makes no copy of the bytes.
+    """
     stand_ins: Any = [(kernel.name, kernel.signature, functools.partial(_compute, kernel.op)) for kernel in kernels]
     return runtime.Module(_native.load_with_stand_ins(program, stand_ins))
 

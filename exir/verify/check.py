@@ -50,7 +50,7 @@ def verify(
     ignore_state: Collection[str] = (),
 ) -> None:
     try:
-        module = load_with_pytorch_kernels(program.buffer, custom) if custom else runtime.load(program.buffer)
+        module = load_with_pytorch_kernels(program.buffer, custom)
     except LoadError as error:
         raise ExportError(f"the exported file does not load: {error}") from error
     examples = [Oracle(item.lowered, item.lowered._reference, item.lowered._signature.examples) for item in methods]
@@ -66,6 +66,7 @@ def verify(
         if len(stateful) > 1 or method.name in ran_once:
             again = Trial("the example inputs, once the state has changed", method.lowered._signature.examples)
             _Check(session, method, again).run()
+    session.previous = None  # This cycle would keep the file in memory.
     if session.history:
         untraced.check_inputs_are_forgotten(examples, ignore_state)
 

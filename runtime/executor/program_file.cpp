@@ -26,6 +26,7 @@ Status ProgramFile::check() const {
 }
 
 Result<DataLoader*> ProgramFile::attach(Source source, ReadOptions options) {
+  if (const auto* lent = std::get_if<LentBytes>(&source)) return &buffers_.emplace_back(lent->bytes);
   if (const auto* bytes = std::get_if<Bytes>(&source)) {
     RL_ASSIGN(std::byte * copy, copies_.allocate(bytes->size(), Allocator::kAlignment));
     std::copy(bytes->begin(), bytes->end(), copy);

@@ -12,8 +12,13 @@
 
 namespace rushlight {
 
-// A file's path, or its bytes, which are copied.
-using Source = std::variant<const char*, Bytes>;
+// A file's bytes that stay where they are. They outlast the program, and never change.
+struct LentBytes {
+  Bytes bytes;
+};
+
+// A file's path, or its bytes, which are copied unless they are lent.
+using Source = std::variant<const char*, Bytes, LentBytes>;
 
 // A program together with the memory that it is read from. Instances share one, and so share their weights.
 class ProgramFile {

@@ -39,8 +39,9 @@ Status run_stand_in(Call& call) {
   return with_gil([&] { return call_function(call); });
 }
 
-// The instance, and all that its tables of operators point to.
+// The instance, and all that it and its tables of operators point to.
 struct Loaded {
+  py::bytes program;
   std::vector<StandIn> stand_ins;
   std::vector<Operator> rows;
   std::vector<Span<const Operator>> tables;
@@ -49,6 +50,7 @@ struct Loaded {
 
 std::shared_ptr<Instance> load_with_stand_ins(const py::bytes& program, std::vector<StandIn> stand_ins) {
   const auto loaded = std::make_shared<Loaded>();
+  loaded->program = program;
   loaded->stand_ins = std::move(stand_ins);
   for (StandIn& stand_in : loaded->stand_ins) {
     loaded->rows.push_back({std::get<0>(stand_in).c_str(), std::get<1>(stand_in).c_str(), kAllDTypes, nullptr,
@@ -60,7 +62,7 @@ std::shared_ptr<Instance> load_with_stand_ins(const py::bytes& program, std::vec
 
   const std::string_view bytes = program;
   const Bytes source(reinterpret_cast<const std::byte*>(bytes.data()), bytes.size());
-  auto file = check(ProgramFile::open(source), "LoadError");
+  auto file = check(ProgramFile::open(LentBytes{source}), "LoadError");
   loaded->instance = check(Instance::load(std::move(file), {loaded->tables, builtin_backends()}), "LoadError");
   return {loaded, loaded->instance.get()};
 }
