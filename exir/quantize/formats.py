@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rushlight.exir.backends.native.panels import pack_panels, unpack_panels
+from rushlight.exir.backends.native.panels import PANEL, pack_panels, unpack_panels
 from rushlight.exir.quantize import rounding
 
 STATIC = "int8-static"
+_WEIGHTS_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ FORMATS = {
     ]
 }
 FORMAT_OF_MODE = {mode: row for row in FORMATS.values() for mode in row.modes}
+
+
+def rows_at_once(depth: int) -> int:
+    """Whole panels. Rounding and unpacking make several copies, so they take a large weight in parts."""
+    return PANEL * max(_WEIGHTS_AT_ONCE // (PANEL * depth), 1)
 
 
 def round_groups(x: Tensor, bits: int, group: int) -> tuple[Tensor, Tensor]:

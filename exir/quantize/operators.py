@@ -12,12 +12,13 @@ A layer takes and gives float32, and has the arguments of its float twin, with t
 import math
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from rushlight.exir.backends.native import operators as floats
-from rushlight.exir.backends.native.panels import unpack_panels
-from rushlight.exir.quantize.formats import FORMATS, round_groups
+from rushlight.exir.backends.native.panels import PANEL, unpack_panels
+from rushlight.exir.quantize.formats import FORMATS, round_groups, rows_at_once
 from rushlight.exir.quantize.rounding import round_calibrated, scaled
 
 _WEIGHTS = "Tensor scales, int bits, int group"
@@ -34,13 +35,16 @@ def _multiply(rows: Tensor, panels: Tensor, features: int, arguments: tuple[Any,
     """From [..., groups, depth] to [..., features], with the bias."""
     scales, bits, group, arithmetic, multipliers, zero_point, bias = arguments[:7]
     groups, depth = rows.shape[-2:]
-    weight = _dequantized(panels, features, depth, scales, bits, group).to(rows.dtype).view(groups, -1, depth)
     if arithmetic == "dynamic":
         rows = scaled(*round_groups(rows.float(), FORMATS[bits].activation_bits, group), group).to(rows.dtype)
     elif arithmetic == "static":
         rows = round_calibrated(rows.float(), multipliers.float().view(groups, depth), zero_point).to(rows.dtype)
-    sums = (rows.reshape(-1, groups, depth).transpose(0, 1) @ weight.mT).transpose(0, 1)
-    sums = sums.reshape(*rows.shape[:-2], features)
+    left, parts = rows.reshape(-1, groups, depth).transpose(0, 1), []
+    step = rows_at_once(depth) // PANEL
+    for part, its_scales in zip(panels.split(step, 1), scales.split(step, 1), strict=True):
+        weight = _dequantized(part, groups * part.shape[1] * PANEL, depth, its_scales, bits, group)
+        parts.append(left @ weight.to(rows.dtype).view(groups, -1, depth).mT)
+    sums = torch.cat(parts, -1)[..., : features // groups].transpose(0, 1).reshape(*rows.shape[:-2], features)
     return sums if bias is None else sums + bias
 
 
@@ -71,5 +75,9 @@ def quantized_depthwise_conv2d(x: Tensor, panels: Tensor, features: int, kernel:
 @floats.define(f"Tensor panels, int rows, int width, {_WEIGHTS}, Tensor indices")
 def quantized_embedding(panels: Tensor, rows: int, width: int, *rest: Any) -> Tensor:
     """The table is packed as a linear layer's weight is, so that the two can be one."""
-    *weights, indices = rest
-    return F.embedding(indices, _dequantized(panels, rows, width, *weights))
+    scales, bits, group, indices = rest
+    # This refuses an index that is out of range.
+    indices = F.embedding(indices, torch.arange(rows)[:, None])[..., 0]
+    used, places = (indices // PANEL).unique(return_inverse=True)
+    table = _dequantized(panels[:, used], len(used) * PANEL, width, scales[:, used], bits, group)
+    return F.embedding(places * PANEL + indices % PANEL, table)

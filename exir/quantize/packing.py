@@ -7,7 +7,7 @@ from rushlight.exir.backends.native.packing import Kernel
 from rushlight.exir.ir.editing import insert_constant, rewrite_by_name
 from rushlight.exir.ir.nodes import name_of, named_args, tensor_of
 from rushlight.exir.quantize import operators
-from rushlight.exir.quantize.formats import FORMATS, WeightFormat, round_groups
+from rushlight.exir.quantize.formats import FORMATS, WeightFormat, round_groups, rows_at_once
 from rushlight.exir.quantize.quantizer import Choice, Layer
 from rushlight.exir.quantize.static import fix_ranges
 
@@ -38,10 +38,13 @@ def pack_integers(node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
 
 
 def _matrix(kernel: Kernel) -> Tensor:
-    return kernel.weight.flatten(1).contiguous()
+    return kernel.weight.flatten(1)
 
 
 def _rounded(matrix: Tensor, row: WeightFormat, groups: int) -> tuple[Tensor, Tensor, Tensor]:
     """The panels, their scales, and the sum of each feature's weights."""
-    whole, scales = round_groups(matrix, row.bits, row.group if row.has_group_scales else matrix.shape[1])
+    if groups == 1 and len(parts := matrix.split(rows_at_once(matrix.shape[1]))) > 1:
+        panels, its_scales, sums = zip(*(_rounded(part, row, groups) for part in parts), strict=True)
+        return torch.cat(panels, 1), torch.cat(its_scales, 1), torch.cat(sums)
+    whole, scales = round_groups(matrix.contiguous(), row.bits, row.group if row.has_group_scales else matrix.shape[1])
     return row.pack(whole, groups), row.pack_scales(scales, groups), whole.sum(1, dtype=torch.float64) * scales[:, 0]
