@@ -1,5 +1,6 @@
 """Computes at export what depends on constants alone."""
 
+import itertools
 import operator
 
 import torch
@@ -45,7 +46,11 @@ def _is_worth_folding(node: fx.Node, inputs: dict[fx.Node, torch.Tensor]) -> boo
     made = tensors_in(type_of(node))
     if not made or not all(tensor.is_static for tensor in made):
         return False
-    # A layer will have a packed copy of its own.
-    others = {item: [user for user in item.users if not is_call(user, linear_layer, conv_layer)] for item in inputs}
-    freed = sum(tensor.nbytes for item, tensor in inputs.items() if len(others[item]) == 1)
+    freed = sum(tensor.nbytes for item, tensor in inputs.items() if _is_freed(item))
     return sum(int(tensor.numel) * tensor.dtype.itemsize for tensor in made) <= freed + _MOST_GROWTH
+
+
+def _is_freed(constant: fx.Node) -> bool:
+    """By folding one of its users. A layer will have a packed copy of its own."""
+    others = (user for user in constant.users if not is_call(user, linear_layer, conv_layer))
+    return len(list(itertools.islice(others, 2))) == 1
