@@ -54,7 +54,7 @@ class _InFloat64(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def _seeded() -> Iterator[None]:
+def seeded() -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(SEED)
         yield
@@ -63,7 +63,7 @@ def _seeded() -> Iterator[None]:
 def run_graph(method: Method, inputs: list[Any], memory: Memory, interpreter: Interpreter) -> Outcome:
     """`method` is functional. Its gradients come after the model's outputs."""
     before = [memory.get(state.key, state.initial) for state in method.states]
-    with torch.no_grad(), _seeded():
+    with torch.no_grad(), seeded():
         values = interpreter.run(method.graph, [*copies_of(inputs), *before])
     count = len(values) - len(method.written)
     written = dict(zip(method.written, values[count:], strict=True))
@@ -91,7 +91,7 @@ class Oracle:
             grad_mode_for(self.graph._model, self.graph._trains),
             with_private_state(self.graph._model, before, history) as read_state,
             without_fast_path() if wide else contextlib.nullcontext(),
-            _seeded(),
+            seeded(),
         ):
             with _InFloat64() if wide else mode or contextlib.nullcontext():
                 outputs, changed = run_eagerly(self.graph, inputs)

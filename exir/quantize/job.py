@@ -157,7 +157,8 @@ class Jobs(dict[str, Job]):
         in_use = {id(layer.memo) for job in self.values() for layer, _ in job.choices.values()}
         self._memos = {key: memo for key, memo in self._memos.items() if refines and id(memo) in in_use}
         if refines:
-            self.quantizer.refine([Sampled(job.exact, job.choices, job.batches) for job in self.values()])
+            methods = [Sampled(job.exact, job.choices, job.batches, bool(job.calibration)) for job in self.values()]
+            self.quantizer.refine(methods)
         for job in self.values():
             job.pack()
 

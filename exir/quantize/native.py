@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 from torch import fx
 
@@ -11,9 +12,10 @@ from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.native.packing import LAYERS, Kernel
 from rushlight.exir.backends.native.panels import PANEL
 from rushlight.exir.ir.nodes import aten, constant_of, is_call, named_args, tensor_type
+from rushlight.exir.quantize import refining
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
 from rushlight.exir.quantize.packing import pack_integers
-from rushlight.exir.quantize.quantizer import Choice, Layer, Quantizer
+from rushlight.exir.quantize.quantizer import Choice, Layer, Quantizer, Sampled
 from rushlight.exir.quantize.ranges import Channels
 
 # Timed on a Zen 5. With fewer features or channels than this, rounding the input costs more than integers save.
@@ -59,6 +61,9 @@ class NativeQuantizer(Quantizer):
         if "depthwise_conv2d" in kernels or {"linear", "embedding"} <= kernels:
             chosen = max(chosen, FORMAT_OF_MODE["int8"], key=lambda row: row.bits)
         return Choice(chosen.bits, _arithmetic(layer, chosen))
+
+    def refine(self, methods: Sequence[Sampled]) -> None:
+        refining.refine(methods)
 
     def pack(self, node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
         return pack_integers(node, layer, choice)

@@ -53,15 +53,20 @@ def quantized_linear(x: Tensor, panels: Tensor, features: int, *rest: Any) -> Te
     return floats.finish(_multiply(x.unsqueeze(-2), panels, features, rest), *rest[7:])
 
 
+def patches(x: Tensor, groups: int, kernel: list[int], *windows: list[int]) -> Tensor:
+    """[batch, height, width, groups, depth]. A depth runs over (height, width, channel of a group)."""
+    stride, (top, left, bottom, right), dilation = windows
+    x = F.pad(x, [left, right, top, bottom]).unflatten(1, [groups, -1])
+    for axis, (taps, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True), 3):
+        x = x.unfold(axis, (taps - 1) * gap + 1, step)[..., ::gap]
+    return x.permute(0, 3, 4, 1, 5, 6, 2).flatten(4)
+
+
 @floats.define(_CONVOLUTION, floats.ON_PIXELS)
 def quantized_conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
-    """A row is the patch of one output pixel and one group of channels, over (height, width, channel)."""
-    stride, (top, left, bottom, right), dilation, *layer = rest
-    patches = F.pad(x, [left, right, top, bottom]).unflatten(1, [len(panels), -1])
-    for axis, (taps, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True), 3):
-        patches = patches.unfold(axis, (taps - 1) * gap + 1, step)[..., ::gap]
-    rows = patches.permute(0, 3, 4, 1, 5, 6, 2).flatten(4)
-    return floats.finish(_multiply(rows, panels, features, tuple(layer)).permute(0, 3, 1, 2), *layer[7:])
+    """A row is the patch of one output pixel and one group of channels."""
+    rows, layer = patches(x, len(panels), kernel, *rest[:3]), rest[3:]
+    return floats.finish(_multiply(rows, panels, features, layer).permute(0, 3, 1, 2), *layer[7:])
 
 
 @floats.define(_CONVOLUTION, floats.ON_PIXELS)

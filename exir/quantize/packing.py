@@ -30,11 +30,16 @@ def pack_integers(node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
         arguments |= {"group": _STATIC_GROUP, "zero_point": fixed.zero_point}
         scales = scales * fixed.scale
     else:
-        if (row.bits, kernel.groups) not in layer.memo:
-            layer.memo[row.bits, kernel.groups] = _rounded(_matrix(kernel), row, kernel.groups)
-        panels, scales, _ = layer.memo[row.bits, kernel.groups]
+        if memo_key(row, kernel) not in layer.memo:
+            layer.memo[memo_key(row, kernel)] = _rounded(_matrix(kernel), row, kernel.groups)[:2]
+        panels, scales = layer.memo[memo_key(row, kernel)]
     arguments |= {"panels": insert_constant(node, panels, name), "scales": insert_constant(node, scales, name)}
     return rewrite_by_name(node, getattr(operators, f"quantized_{kernel.name}"), **arguments)
+
+
+def memo_key(row: WeightFormat, kernel: Kernel) -> object:
+    """Under which a layer's memo has its panels and their scales."""
+    return row.bits, kernel.groups
 
 
 def _matrix(kernel: Kernel) -> Tensor:

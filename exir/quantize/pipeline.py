@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from rushlight.errors import ExportError
+from rushlight.exir.ir.constants import sharing_constants
 from rushlight.exir.ir.nodes import tensor_type
 from rushlight.exir.lowering import Lowered
 from rushlight.exir.quantize.calibration import Lottery, held_out, observe, read_batches
@@ -21,6 +22,7 @@ _MOST_KEPT = 64
 _MOST_MEASURED = 4
 
 
+@sharing_constants()
 def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[str, Lowered]:
     """All together, so that a weight which they share is treated alike in each, and stored once."""
     jobs = Jobs(methods, options)

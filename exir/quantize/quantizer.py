@@ -38,6 +38,7 @@ class Sampled(NamedTuple):
     method: Method
     choices: Mapping[fx.Node, tuple[Layer, Choice]]
     batches: Sequence[list[Any]]
+    is_calibration: bool  # Otherwise the one batch is the example.
 
 
 class Quantizer(abc.ABC):

@@ -21,8 +21,7 @@ _SEARCHED_AT_ONCE = 32_000
 
 def to_int4(groups: Tensor) -> tuple[Tensor, Tensor]:
     """Each of these rounds symmetrically along the last axis, and gives whole numbers as floats, and scales."""
-    chunks = groups.flatten(0, -2).split(_SEARCHED_AT_ONCE // groups.shape[-1])
-    scales = torch.cat([_best_narrow_scales(chunk) for chunk in chunks]).view(*groups.shape[:-1], 1)
+    scales = narrow_scales(groups)
     return (groups / scales).round_().clamp_(-8, 7), scales
 
 
@@ -36,6 +35,16 @@ def to_int16(groups: Tensor) -> tuple[Tensor, Tensor]:
     # PyTorch's float32 square root may be off in the last bit.
     norm = levels.square_().sum(-1, keepdim=True).double().sqrt().float()
     return _divided(groups, largest, (norm * (1 / (_NORM_LEVELS * _LARGEST_NORM))).clamp(min=1 / 32767))
+
+
+def narrow_scales(groups: Tensor, importance: Tensor | None = None) -> Tensor:
+    """For 4 bits: of several scales in bfloat16, the one with the least squared error, weighted by `importance`.
+
+    `groups` is [features, groups, size], and `importance` [groups, size].
+    A scale's sign gives its group's extreme the level -8.
+    """
+    chunks = groups.split(max(_SEARCHED_AT_ONCE // groups[0].numel(), 1))
+    return torch.cat([_best_narrow_scales(chunk, importance) for chunk in chunks])
 
 
 def scaled(whole: Tensor, scales: Tensor, group: int) -> Tensor:
@@ -57,16 +66,18 @@ def _divided(groups: Tensor, largest: Tensor, share: Tensor) -> tuple[Tensor, Te
     return (groups * scales.reciprocal()).round_(), scales
 
 
-def _best_narrow_scales(groups: Tensor) -> Tensor:
-    """Of several scales in bfloat16, the one with the least squared error. Its sign gives the extreme the level -8."""
+def _best_narrow_scales(groups: Tensor, importance: Tensor | None) -> Tensor:
     extreme = groups.gather(-1, groups.abs().argmax(-1, keepdim=True))
     extreme = torch.where(extreme.abs() < _LEAST_MAGNITUDE, _LEAST_MAGNITUDE, extreme)
     shares = groups / extreme
-    candidates, errors = [], []
+    candidates, gains = [], []
     for level in _EXTREME_LEVELS:
         whole = (shares * level).round_().clamp_(-8, 7)
-        fitted = torch.linalg.vecdot(whole, shares) / torch.linalg.vecdot(whole, whole)
+        weighted = whole if importance is None else whole * importance
+        overlap = torch.linalg.vecdot(weighted, shares)
+        fitted = overlap / torch.linalg.vecdot(weighted, whole)
         candidates.append(fitted.nan_to_num(1 / level))
-        errors.append(torch.linalg.vector_norm(whole.mul_(candidates[-1][:, None]).sub_(shares), dim=-1))
-    best = torch.stack(candidates, -1).gather(-1, torch.stack(errors, -1).argmin(-1, keepdim=True))
+        # The squared error is what the group's own square exceeds this by.
+        gains.append(overlap * candidates[-1])
+    best = torch.stack(candidates, -1).gather(-1, torch.stack(gains, -1).argmax(-1, keepdim=True))
     return (best * extreme).bfloat16().float()
