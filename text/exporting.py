@@ -14,6 +14,7 @@ from rushlight.exir.ir.closeness import is_near
 from rushlight.exir.ir.origin import WRAPPED
 from rushlight.text import pretrained
 from rushlight.text.cache import ATTENTION, KeyValueBuffers, cache_argument, cache_of
+from rushlight.text.calibration import TEXTS, own_calibration
 from rushlight.text.describing import describe
 
 _DEFAULT_CONTEXT = 2048
@@ -44,17 +45,20 @@ def export(name_or_folder: str | os.PathLike[str], *, context: int | None = None
     Args:
         name_or_folder: A model's name on the Hugging Face hub, or a folder that `save_pretrained` wrote.
         context: How many tokens the cache holds. By default 2048, or the model's limit if that is less.
-        options: `quantize`, `keep_float`, `verify`, `strip` and `metadata`, as for `rushlight.export`.
+        options: `quantize`, `max_error`, `keep_float`, `verify`, `strip` and `metadata`, as for `rushlight.export`.
+            For `"int4"` and `"auto"`, the model writes its own calibration text.
     """
     model, tokenizer = pretrained.load(os.fspath(name_or_folder))
     context = _checked_context(context, model.config)
     record = describe(model.generation_config, tokenizer, context, min(_CHUNK, context))
     metadata = {**(options.pop("metadata", None) or {}), **record.to_metadata(tokenizer.backend_tokenizer.to_str())}
     generator = torch.Generator().manual_seed(0)
-    ids = torch.randint(
-        model.get_input_embeddings().num_embeddings, (1, min(_PROBE_LENGTH, context)), generator=generator
-    )
+    vocabulary = model.get_input_embeddings().num_embeddings
+    ids = torch.randint(vocabulary, (1, min(_PROBE_LENGTH, context)), generator=generator)
     step = _with_cache(model, ids, context)
+    mode = options.get("quantize")
+    if isinstance(mode, str) and mode in TEXTS and options.get("calibration") is None:
+        options["calibration"] = own_calibration(model, min(vocabulary, len(tokenizer)), TEXTS[mode], record.chunk)
     sizes = {1: torch.export.Dim.AUTO(min=1, max=record.chunk)}, None
     try:
         return exir.export(step, (ids, torch.tensor(0)), dynamic_shapes=sizes, metadata=metadata, **options)

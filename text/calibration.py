@@ -1,0 +1,39 @@
+"""Has a language model write the text that it is calibrated on, so that quantizing it needs no data set."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rushlight.exir.ir.heap import trim_heap
+from rushlight.progress import track
+from rushlight.text.cache import cache_argument, cache_of
+
+# By the value of `quantize`.
+TEXTS = {"int4": 64, "auto": 16}
+# They share each reading of the weights. More would need a large cache.
+_TEXTS_AT_ONCE = 32
+
+
+def own_calibration(model: Any, vocabulary: int, count: int, length: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Inputs of `forward`, the same each time. Each text starts with a random token, so that their topics vary."""
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(vocabulary, (count, length), generator=generator)
+    steps = [(texts, place) for texts in ids.split(_TEXTS_AT_ONCE) for place in range(1, length)]
+    cache = None
+    for texts, place in track(steps, "Writing calibration text"):
+        cache = _write_token(model, texts, place, cache if place > 1 else None, generator)
+        trim_heap()
+    del cache
+    for text in ids:
+        yield text[None], torch.tensor(0)
+
+
+@torch.no_grad()
+def _write_token(model: Any, texts: Tensor, place: int, cache: Any, generator: torch.Generator) -> Any:
+    outputs = model(texts[:, place - 1 : place], use_cache=True, **cache_argument(model, cache))
+    # `multinomial` would draw a number for each token of the vocabulary.
+    bounds = outputs.logits[:, -1].softmax(-1).cumsum(-1)[:, :-1]
+    texts[:, place] = (bounds < torch.rand(len(texts), 1, generator=generator)).sum(-1)
+    return cache_of(outputs)
