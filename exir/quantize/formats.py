@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rushlight.exir.backends.native.panels import PANEL, pack_panels, unpack_panels
+from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.quantize import rounding
 
 STATIC = "int8-static"
@@ -31,6 +32,7 @@ class WeightFormat:
 
     def pack(self, whole: Tensor, groups: int = 1) -> Tensor:
         """From [features, depth] to [groups, panels, steps, PANEL, the four bytes of a word]."""
+        trim_heap()
         per_word = 32 // self.bits
         padded = F.pad(whole.to(torch.int16), [0, -whole.shape[1] % per_word])
         words = pack_panels(padded, groups).unflatten(2, [-1, per_word]).mT + self.zero
@@ -45,6 +47,7 @@ class WeightFormat:
         return pack_panels(scales, groups).to(self.scale)
 
     def unpack(self, panels: Tensor, features: int, depth: int) -> Tensor:
+        trim_heap()
         if len(self._shifts) > 1:
             panels = torch.cat([panels >> shift & 2**self.bits - 1 for shift in self._shifts], -1)
         return unpack_panels((panels.to(torch.int16) - self.zero).mT.flatten(2, 3), features)[:, :depth]
