@@ -15,7 +15,7 @@ from rushlight.exir.emitter.assemble import assemble, checked_metadata
 from rushlight.exir.emitter.program import Layout, Program
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.lowering import drop_packed_weights, lower_methods
-from rushlight.exir.quantize.options import Options, read_options
+from rushlight.exir.quantize.options import DEFAULT_MAX_ERROR, Options, read_options
 from rushlight.exir.quantize.pipeline import quantize_methods
 from rushlight.exir.verify import check
 
@@ -29,6 +29,7 @@ def export(
     max_sizes: Mapping[Any, Any] | None = None,
     backend: Backend = "native",
     quantize: str | None = None,
+    max_error: float = DEFAULT_MAX_ERROR,
     calibration: Iterable[Any] | None = None,
     keep_float: Iterable[str] = (),
     custom_operators: Iterable[Any] = (),
@@ -49,8 +50,9 @@ def export(
         dynamic_shapes: As for `torch.export.export`, with finite upper bounds.
         max_sizes: Its short form: `{0: 64, 1: 512}` lets those axes of every input run from 1 to the bound.
         backend: `"native"`, `"portable"` or `"xnnpack"` for a file that ExecuTorch runs too, or a partitioner.
-        quantize: `"int16"`, `"int8"`, `"int8-static"` or `"int4"`. What that saves and costs is logged, and is in
-            `Program.quantization`.
+        quantize: `"int16"`, `"int8"`, `"int8-static"`, `"int4"`, or `"auto"` for the fastest mix of them that keeps to
+            `max_error`. What that saves and costs is logged, and is in `Program.quantization`.
+        max_error: For `"auto"`, how far each output may be from the float model's, as a share of its norm.
         calibration: Tuples of real inputs for `quantize`. `"int8-static"` needs them.
         keep_float: Glob patterns of the modules that `quantize` leaves alone.
         custom_operators: `torch.library` operators, or their names, whose kernels your C or C++ app will supply.
@@ -60,7 +62,9 @@ def export(
         metadata: Strings of your own, which `Module.metadata` gives back.
     """
     options = {"kwargs": kwargs, "dynamic_shapes": dynamic_shapes, "max_sizes": max_sizes}
-    quantization = read_options(quantize, calibration, keep_float, choose_target(backend, runtime.operators()))
+    quantization = read_options(
+        quantize, max_error, calibration, keep_float, choose_target(backend, runtime.operators())
+    )
     custom = read_custom_operators(custom_operators)
     return export_methods(
         model, inputs, options, backend, verify, ignore_state, strip, metadata, False, quantization, custom

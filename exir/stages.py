@@ -9,7 +9,7 @@ from rushlight.exir.emitter.assemble import assemble
 from rushlight.exir.emitter.program import Layout, Program
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.lowering import lower_methods
-from rushlight.exir.quantize.options import read_options
+from rushlight.exir.quantize.options import DEFAULT_MAX_ERROR, read_options
 from rushlight.exir.quantize.pipeline import quantize_methods
 
 Graphs = TypeVar("Graphs", Graph, Mapping[str, Graph])
@@ -20,6 +20,7 @@ def lower(
     backend: Backend = "native",
     *,
     quantize: str | None = None,
+    max_error: float = DEFAULT_MAX_ERROR,
     calibration: Iterable[Any] | None = None,
     keep_float: Iterable[str] = (),
     custom_operators: Iterable[Any] = (),
@@ -33,7 +34,7 @@ def lower(
     from rushlight import runtime
 
     target = with_custom_kernels(choose_target(backend, runtime.operators()), read_custom_operators(custom_operators))
-    quantization = read_options(quantize, calibration, keep_float, target)
+    quantization = read_options(quantize, max_error, calibration, keep_float, target)
     methods: Any = lower_methods(graph if isinstance(graph, Mapping) else {"forward": graph}, target)
     if quantization is not None:
         methods = quantize_methods(methods, quantization)

@@ -111,6 +111,23 @@ def observe(
     return observer.seen
 
 
+def cut_up(batches: list[Batch], method: Method, signature: Signature, wanted: int) -> list[Batch]:
+    """About that many, if the graph takes any number of rows. Each has a multiple of the example's."""
+    nodes, examples = placeholders(method.graph), signature.examples
+    shapes = {index: tensor_type(nodes[index]).shape for index, x in enumerate(examples) if isinstance(x, Tensor)}
+    firsts = {shape[0] if shape else 0 for shape in shapes.values()}
+    rows = firsts.pop() if len(firsts) == 1 else 0
+    if isinstance(rows, int) or any(rows in shape[1:] for shape in shapes.values()) or not len(examples[min(shapes)]):
+        return batches
+    unit, lengths = len(examples[min(shapes)]), [len(batch.inputs[min(shapes)]) for batch in batches]
+    size = unit * max(sum(lengths) // (unit * wanted), 1)
+    return [
+        Batch(sample, [x[start : start + size] if index in shapes else x for index, x in enumerate(inputs)])
+        for (sample, inputs), length in zip(batches, lengths, strict=True)
+        for start in range(0, max(length - size, 0) + 1, size)
+    ]
+
+
 def held_out(items: list[Item], count: int) -> tuple[list[Item], list[Item]]:
     """The rest, and so many that are spread evenly over the list."""
     held = [(index + 1) * len(items) // count - 1 for index in range(count)]

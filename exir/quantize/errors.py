@@ -84,15 +84,30 @@ class _Comparer(_Watcher):
     def call(self, node: fx.Node, args: Any) -> Any:
         exact = super().call(node, args)
         if node in self._twins:
-            twin = self._twins[node]
-            values: dict[Any, Any] = {
-                item: value for item, value in zip(node.args, args, strict=True) if isinstance(item, fx.Node)
-            }
-            rounded = call_operator(
-                twin.target, fx.node.map_arg(twin.args, lambda item: values.get(Facts(item).source, constant_of(item)))
-            )
+            rounded = call_twin(self._twins[node], node, args)
             self.losses[node] = max(_Deviation.of(rounded, exact).loss(), self.losses.get(node, 0))
         return exact
+
+
+def call_twin(twin: fx.Node, node: fx.Node, args: Any) -> Any:
+    """What the quantized layer gives for the arguments of the float one."""
+    values: dict[Any, Any] = {
+        item: value for item, value in zip(node.args, args, strict=True) if isinstance(item, fx.Node)
+    }
+    return call_operator(
+        twin.target, fx.node.map_arg(twin.args, lambda item: values.get(Facts(item).source, constant_of(item)))
+    )
+
+
+def loss_of(rounded: Any, exact: Any) -> float:
+    """The distance between them over the norm of the exact one, with no help from a mask."""
+    return _Deviation.of(rounded, exact).loss() if same_type(rounded, exact) else math.inf
+
+
+def ordinary_elements(x: Tensor) -> Tensor:
+    """Which are finite, and no mask's."""
+    magnitudes = x.abs().float().nan_to_num(0, 0)
+    return x.isfinite() & (magnitudes <= ordinary_magnitude(magnitudes.numpy()))
 
 
 def telling_inputs(method: Method, examples: list[Any], samples: list[list[Any]]) -> list[list[Any]]:

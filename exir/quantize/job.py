@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import fx
 
-from rushlight.exir.ir.editing import copy_graph
+from rushlight.exir.ir.editing import copy_graph, drop_constants
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import (
     Facts,
@@ -58,6 +58,7 @@ class Job:
         self.calibration: list[Batch] = []  # As much of it as is kept.
         self.batches = [self.examples]  # The inputs to choose with,
         self.trials: list[list[Any]] = []  # and those to measure on.
+        self.equalized: set[fx.Node] = set()
         self.choices: dict[fx.Node, tuple[Layer, Choice]] = {}
         self.twins: dict[fx.Node, fx.Node] = {}
 
@@ -101,9 +102,7 @@ class Job:
         if refused := unsupported_calls(method.graph, target):
             raise refusal(refused, target)
         # Through their sources, the nodes would keep alive the float weights that fusing and equalizing made.
-        for block in blocks(self.exact.graph):
-            for node in block.nodes:
-                Facts(node).constant = None
+        drop_constants(self.exact.graph)
         return dataclasses.replace(self.lowered, _method=method, _reference=self.rounded, _quantization=report)
 
 
@@ -134,10 +133,11 @@ class Jobs(dict[str, Job]):
         return {key: mode for _, _, key in self.layers()}
 
     def observe(self, job: Job, batches: Iterable[Batch]) -> None:
-        """Finds the ranges that static arithmetic needs."""
+        """Finds the ranges that static arithmetic needs, or widens them."""
         axes = {node: self.quantizer.channel_axis(node) for node, key in job.keys.items() if key not in self.kept}
         others = [value for block in blocks(job.exact.graph) for value in self.quantizer.observed(block)]
-        job.seen = observe(job.exact, batches, {node: axis for node, axis in axes.items() if axis is not None}, others)
+        seen = observe(job.exact, batches, {node: axis for node, axis in axes.items() if axis is not None}, others)
+        job.seen = {**job.seen, **seen, **{key: job.seen[key].merged(seen[key]) for key in job.seen.keys() & seen}}
 
     def choose(self, job: Job, node: fx.Node, mode: str) -> tuple[Layer, Choice] | None:
         """What the backend makes of a layer in that mode."""

@@ -15,7 +15,7 @@ from rushlight.exir.ir.nodes import aten, constant_of, is_call, named_args, tens
 from rushlight.exir.quantize import refining
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
 from rushlight.exir.quantize.packing import pack_integers
-from rushlight.exir.quantize.quantizer import Choice, Layer, Quantizer, Sampled
+from rushlight.exir.quantize.quantizer import AUTO, Choice, Layer, Quantizer, Sampled
 from rushlight.exir.quantize.ranges import Channels
 
 # Timed on a Zen 5. With fewer features or channels than this, rounding the input costs more than integers save.
@@ -29,7 +29,7 @@ _SMALLEST_STATIC_WEIGHT = 1024
 
 
 class NativeQuantizer(Quantizer):
-    modes = tuple(FORMAT_OF_MODE)
+    modes = (*FORMAT_OF_MODE, AUTO)
 
     def fuse(self, graph: fx.Graph) -> None:
         native.fuse(graph)
@@ -86,10 +86,10 @@ def _arithmetic(layer: Layer, chosen: WeightFormat) -> str:
         return "static" if pays else "float"
     if features < _FEWEST_FEATURES or channels < _FEWEST_CHANNELS:
         return "float"
-    return "float" if features < chosen.winograd_features and _suits_winograd(layer.node, kernel) else "dynamic"
+    return "float" if features < chosen.winograd_features and suits_winograd(layer.node, kernel) else "dynamic"
 
 
-def _suits_winograd(node: fx.Node, kernel: Kernel) -> bool:
+def suits_winograd(node: fx.Node, kernel: Kernel) -> bool:
     arguments = named_args(node)
     if kernel.sizes.get("kernel") != [3, 3] or arguments["stride"] != [1, 1] or arguments["dilation"] != [1, 1]:
         return False

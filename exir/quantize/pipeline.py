@@ -9,13 +9,15 @@ from rushlight.errors import ExportError
 from rushlight.exir.ir.constants import sharing_constants
 from rushlight.exir.ir.nodes import tensor_type
 from rushlight.exir.lowering import Lowered
+from rushlight.exir.quantize.auto import quantize_within
 from rushlight.exir.quantize.calibration import Lottery, held_out, observe, read_batches
+from rushlight.exir.quantize.equalizing import equalize
 from rushlight.exir.quantize.errors import telling_inputs
 from rushlight.exir.quantize.formats import STATIC
 from rushlight.exir.quantize.job import Job, Jobs
 from rushlight.exir.quantize.options import Options
 from rushlight.exir.quantize.ruin import quantize_uniformly
-from rushlight.exir.quantize.summary import summarize
+from rushlight.exir.quantize.summary import Outcome, summarize
 
 _MOST_KEPT = 64
 # Measuring a quantized graph takes several times as long as calibrating it.
@@ -31,16 +33,25 @@ def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[s
     for name, given in samples.items():
         _read_calibration(jobs, jobs[name], given, options.mode)
     try:
-        for job in jobs.values():
-            _share_out_inputs(job, options.mode)
-        outcome = quantize_uniformly(jobs, options.mode)
+        outcome = _quantize(jobs, options)
     except (RuntimeError, IndexError):
         # If the float graph fails on a sample too, this names it.
         for job in jobs.values():
             observe(job.exact, job.calibration, {}, [])
         raise
-    report = summarize(jobs, options.mode, outcome)
+    report = summarize(jobs, options, outcome)
     return {name: job.finish(report) for name, job in jobs.items()}
+
+
+def _quantize(jobs: Jobs, options: Options) -> Outcome:
+    if options.max_error is not None:
+        return quantize_within(jobs, options.max_error)
+    for job in jobs.values():
+        _share_out_inputs(job, options.mode)
+    # Static layers balance their channels themselves, from the ranges.
+    if options.mode != STATIC:
+        equalize(jobs, options.mode)
+    return quantize_uniformly(jobs, options.mode)
 
 
 def _read_calibration(jobs: Jobs, job: Job, samples: object, mode: str) -> None:

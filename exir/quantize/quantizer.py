@@ -11,6 +11,8 @@ from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import tensor_of
 from rushlight.exir.quantize.ranges import Channels, Ranges, Seen
 
+AUTO = "auto"  # The mode that mixes the others.
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -45,6 +47,7 @@ class Quantizer(abc.ABC):
     """The stages are `fuse`, `choose`, `refine`, `pack` and `connect`."""
 
     modes: tuple[str, ...]
+    scales_whole_rows = False  # An input that is rounded on the fly has no scale for each group of a row.
 
     @abc.abstractmethod
     def fuse(self, graph: fx.Graph) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rushlight.exir.ir.nodes import constant_of, name_of, tensor_key, tensor_of
 from rushlight.exir.quantize.errors import Measurement
 from rushlight.exir.quantize.job import Jobs, Key, module_of
+from rushlight.exir.quantize.options import Options
 from rushlight.exir.quantize.report import FLOAT, Report
 
 
@@ -17,6 +18,7 @@ class Outcome:
     error: float
     losses: dict[str, float]
     reasons: Mapping[Key, str]
+    checked_on: str | None = None
 
 
 def losses_by_module(measurements: Iterable[Measurement]) -> dict[str, float]:
@@ -28,16 +30,19 @@ def losses_by_module(measurements: Iterable[Measurement]) -> dict[str, float]:
     return dict(sorted(losses.items(), key=lambda item: -item[1]))
 
 
-def summarize(jobs: Jobs, mode: str, outcome: Outcome) -> Report:
+def summarize(jobs: Jobs, options: Options, outcome: Outcome) -> Report:
     formats, reasons = _decisions(jobs, outcome)
     return Report(
-        mode,
+        options.mode,
         *_bytes(jobs),
         outcome.error,
         outcome.losses,
         [module for module, names in formats.items() if FLOAT in names],
         {module: ", ".join(dict.fromkeys(names)) for module, names in formats.items()},
         {module: "; ".join(dict.fromkeys(texts)) for module, texts in reasons.items()},
+        list(dict.fromkeys(module_of(node) for job in jobs.values() for node in job.twins if node in job.equalized)),
+        options.max_error,
+        outcome.checked_on,
     )
 
 

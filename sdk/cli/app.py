@@ -70,7 +70,11 @@ def export(
     context: Annotated[
         int | None, Option(min=2, metavar="N", help="The tokens that a language model's cache holds: 2048 by default.")
     ] = None,
-    quantize: Annotated[str | None, Option(metavar="MODE", help="int16, int8, int8-static or int4.")] = None,
+    quantize: Annotated[str | None, Option(metavar="MODE", help="int16, int8, int8-static, int4 or auto.")] = None,
+    max_error: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="For auto: how far each output may move, over its norm. 0.01 by default."),
+    ] = None,
     keep_float: Annotated[
         list[str] | None, Option(metavar="GLOB", help="Modules that --quantize leaves alone. May be repeated.")
     ] = None,
@@ -99,6 +103,7 @@ def export(
     Examples:
       rushlight export model.pt2 -o model.pte
       rushlight export model.py:build -o model.pte --max-sizes 0=64,1=512
+      rushlight export model.py:build -o model.pte --quantize auto --max-error 0.02
       rushlight export model.py:build -o model.pte --quantize int8-static --calibration images.npy
       rushlight export HuggingFaceTB/SmolLM2-135M-Instruct --quantize int8 -o chat.pte
     """
@@ -112,6 +117,8 @@ def export(
         "ignore_state": ignore_state or (),
     }
     options |= {"quantize": quantize, "keep_float": keep_float or (), "custom_operators": custom_operator or ()}
+    if max_error is not None:
+        options["max_error"] = max_error
     exporting.export(source, output, data, calibration or [], context, options, explain=explain, json=json)
 
 

@@ -1,7 +1,7 @@
 """What each command's report shows."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from rushlight.sdk.modules import Record, module_label, names_modules
@@ -34,13 +34,36 @@ def of_export(report: Record) -> list[Section]:
     checked = "against eager PyTorch" if report["verified"] else "no"
     facts = [("Size", format_bytes(report["bytes"])), ("Backend", report["backend"]), ("Verified", checked)]
     if quantization := report.get("quantization"):
-        facts.append(("Quantized", f"{quantization['mode']}, off by {quantization['error']:.2g} of the largest output"))
-        if left := quantization["left_in_float"]:
-            facts.append(("Left in float", _excerpt(", ".join(left))))
+        facts += _quantization_facts(quantization)
     facts += [(method["name"], _signature(method)) for method in report["methods"]]
     if report.get("unfused") == []:
         facts.append(("Left unfused", "nothing"))
-    return [Section(report["path"], facts, _unfused(report.get("unfused", ())))]
+    return [Section(report["path"], facts, [*_decisions(quantization), *_unfused(report.get("unfused", ()))])]
+
+
+def _quantization_facts(report: Record) -> list[tuple[str, str]]:
+    error = f"{report['mode']}, off by {report['error']:.2g} of"
+    if report["max_error"] is None:
+        facts = [("Quantized", f"{error} the largest output")]
+    else:
+        facts = [("Quantized", f"{error} an output's norm, of {report['max_error']:g} allowed")]
+        counts = Counter(report["formats"].values()).most_common()
+        facts += [("Checked on", report["checked_on"]), ("Modules", ", ".join(f"{n} {name}" for name, n in counts))]
+    lists = {"Equalized": report["equalized"], "Left in float": report["left_in_float"]}
+    return facts + [(title, _excerpt(", ".join(modules))) for title, modules in lists.items() if modules]
+
+
+def _decisions(report: Record | None) -> list[Table]:
+    """Of the modules that "auto" chose for, or that got more bits than were asked for."""
+    if not report:
+        return []
+    rows = [
+        {"module": module, "format": report["formats"][module], "reason": reason}
+        for module, reason in report["reasons"].items()
+        if report["max_error"] is not None or module not in report["left_in_float"]
+    ]
+    columns = [Column("Module", "module"), Column("Format", "format"), Column("Why", "reason")]
+    return [Table("Formats", columns, rows, ranked=False)] if rows else []
 
 
 def _unfused(calls: Sequence[Record]) -> list[Table]:

@@ -38,6 +38,7 @@ _MOST_DEPTH = 2**15
 
 class XnnpackQuantizer(Quantizer):
     modes = ("int8", STATIC, "int4")
+    scales_whole_rows = True
 
     def fuse(self, graph: fx.Graph) -> None:
         XnnpackPartitioner().prepare(graph)

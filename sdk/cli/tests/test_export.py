@@ -1,4 +1,5 @@
 import os
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -64,6 +65,19 @@ def test_quantizing_with_calibration_and_a_module_kept_in_float(cli):
     assert (list(report["losses"]), report["left_in_float"]) == (["0"], ["1"])
     assert "Left in float" in cli("export", "two.pt2", "-o", "two.pte", "--quantize", "int8-static", *options).out
     np.testing.assert_allclose(rushlight.load("two.pte")(x[5:]), model(x[5:]).detach(), atol=0.03)
+
+
+def test_quantizing_within_an_error(cli):
+    torch.manual_seed(0)
+    model, x = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64)), torch.randn(16, 64)
+    torch.export.save(torch.export.export(model, (x,)), "two.pt2")
+    export = "export", "two.pt2", "-o", "two.pte", "--quantize", "auto"
+    report = cli.json(*export, "--max-error", "0.05")["quantization"]
+    assert (report["max_error"], report["formats"]) == (0.05, {"0": "int8", "1": "int8"})
+    shown = " ".join(cli(*export, "--max-error", "0.001").out.split())
+    assert "of 0.001 allowed" in shown
+    assert re.search(r"1 int16 adds \S+, and int8 would add", shown)
+    assert cli.json(*export)["quantization"]["max_error"] == 0.01
 
 
 def test_a_script_may_print_import_its_neighbours_and_have_several_methods(cli):
