@@ -6,6 +6,7 @@
 #define RUSHLIGHT_COMPUTE_DOT_PRODUCTS_H
 #endif
 
+#include "runtime/compute/quant/weight_formats.h"
 #include "runtime/compute/simd/vector.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -48,23 +49,50 @@ HWY_INLINE Ints pinned(Ints v) {
   return v;
 }
 
+// sum + x, in lanes of x's type and pinned. With assembly GCC keeps a sum in one register, and does not copy it about.
+template <class V>
+HWY_INLINE Ints add_in_place(Ints sum, V x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  if constexpr (sizeof(hn::TFromV<V>) == 2) {
+    asm volatile("vpaddw %1, %0, %0" : "+v"(sum.raw) : "v"(x.raw));
+  } else {
+    asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(x.raw));
+  }
+  return sum;
+#else
+  return pinned(hn::BitCast(kIntTag, hn::Add(hn::BitCast(hn::DFromV<V>(), sum), x)));
+#endif
+}
+
+// Adds the two int16s of each lane.
+HWY_INLINE Ints add_halves(Ints v) {
+  return hn::WidenMulPairwiseAdd(kIntTag, hn::BitCast(kPairTag, v), hn::Set(kPairTag, 1));
+}
+
 // Unsigned bytes by signed ones, four to a lane. Each pair of products must fit 16 bits.
 HWY_INLINE Ints add_small_products(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
   const auto pairs = hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, unsigned_bytes),
                                                 hn::BitCast(kSignedByteTag, signed_bytes));
-  return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, pairs, hn::Set(kPairTag, 1))));
+  return add_in_place(sum, add_halves(hn::BitCast(kIntTag, pairs)));
+}
+
+// The same with two sums of 16 bits in each lane, which saves the second multiplication. They may wrap on their way.
+HWY_INLINE Ints add_narrow_products(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
+  const auto pairs = hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, unsigned_bytes),
+                                                hn::BitCast(kSignedByteTag, signed_bytes));
+  return add_in_place(sum, pairs);
 }
 
 // A step of weights has kParts parts, each of which meets four bytes of activations, copied to every lane. `weights`
 // takes out one part, still unsigned if kNeedsOffset. kRegistersSpared are not available for sums.
-template <int Bits, bool Dot>
+template <int Bits, Accumulation How>
 struct Step;
 
-template <bool Dot>
-struct Step<16, Dot> {
+template <Accumulation How>
+struct Step<16, How> {
   static constexpr int kParts = 1;
   static constexpr bool kNeedsOffset = false;
-  static constexpr bool kDot = Dot && HWY_ARCH_X86;
+  static constexpr bool kDot = How == Accumulation::Dot && HWY_ARCH_X86;
   static constexpr int kRegistersSpared = kDot ? 1 : 2;
 
   HWY_INLINE static Ints weights(Ints step, int /*part*/) { return step; }
@@ -73,24 +101,25 @@ struct Step<16, Dot> {
       RL_DOT_PRODUCT("vpdpwssd", sum, w, x);
       return sum;
     }
-    return pinned(hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, hn::BitCast(kPairTag, w), hn::BitCast(kPairTag, x))));
+    return add_in_place(sum, hn::WidenMulPairwiseAdd(kIntTag, hn::BitCast(kPairTag, w), hn::BitCast(kPairTag, x)));
   }
 };
 
-template <bool Dot>
-struct Step<8, Dot> {
+template <Accumulation How>
+struct Step<8, How> {
   static constexpr int kParts = 1;
-  static constexpr bool kNeedsOffset = Dot && HWY_ARCH_X86;
-  static constexpr int kRegistersSpared = Dot ? 2 : 5;
+  static constexpr bool kNeedsOffset = How == Accumulation::Narrow || (How == Accumulation::Dot && HWY_ARCH_X86);
+  static constexpr int kRegistersSpared = How == Accumulation::Wide ? 5 : 2;
 
   HWY_INLINE static Ints weights(Ints step, int /*part*/) {
     return kNeedsOffset ? step : hn::Xor(step, hn::BitCast(kIntTag, hn::Set(kByteTag, 128)));
   }
   HWY_INLINE static Ints add_products(Ints sum, Ints w, Ints x) {
-    if constexpr (Dot) {
+    if constexpr (How == Accumulation::Dot) {
       RL_DOT_PRODUCT("vpdpbusd", sum, w, x);
       return sum;
     }
+    if constexpr (How == Accumulation::Narrow) return add_narrow_products(sum, w, x);
     // With the sign of x moved to w, two products are at most 2 * 128 * 127 and so cannot saturate.
     const auto bytes = hn::BitCast(kSignedByteTag, x);
     const auto flipped = hn::IfNegativeThenNegOrUndefIfZero(bytes, hn::BitCast(kSignedByteTag, w));
@@ -98,21 +127,21 @@ struct Step<8, Dot> {
   }
 };
 
-template <bool Dot>
-struct Step<4, Dot> {
+template <Accumulation How>
+struct Step<4, How> {
   static constexpr int kParts = 2;
   static constexpr bool kNeedsOffset = true;
-  static constexpr int kRegistersSpared = Dot ? 2 : 4;
+  static constexpr int kRegistersSpared = How == Accumulation::Dot ? 2 : 4;
 
   HWY_INLINE static Ints weights(Ints step, int part) {
     return hn::And(part == 0 ? step : hn::ShiftRight<4>(step), hn::Set(kIntTag, 0x0F0F0F0F));
   }
   HWY_INLINE static Ints add_products(Ints sum, Ints w, Ints x) {
-    if constexpr (Dot) {
+    if constexpr (How == Accumulation::Dot) {
       RL_DOT_PRODUCT("vpdpbusd", sum, w, x);
       return sum;
     }
-    return add_small_products(sum, w, x);
+    return add_narrow_products(sum, w, x);
   }
 };
 

@@ -29,12 +29,13 @@ struct Layout {
         gathered_stride(round_up(weights.depth, kPanel)),
         gathered_rows(std::clamp<int64_t>(kGatheredFloats / gathered_stride, 1, rows)),
         scales(rows * row_words + kPanel),
-        gathered(scales + round_up(rows * weights.groups() * 2, kPanel)),
+        offsets(scales + rows * weights.groups()),
+        gathered(round_up(offsets + rows * divide_up(weights.depth, kGroupUnit), kPanel)),
         end(gathered + gathered_rows * gathered_stride) {}
 
   IntegerRows integers(float* scratch) const {
-    return {reinterpret_cast<std::byte*>(scratch), row_words * 4, reinterpret_cast<GroupScale*>(scratch + scales),
-            rows};
+    return {reinterpret_cast<std::byte*>(scratch), row_words * 4, scratch + scales,
+            reinterpret_cast<int32_t*>(scratch + offsets), rows};
   }
 
   int64_t row_words;
@@ -42,6 +43,7 @@ struct Layout {
   int64_t gathered_stride;
   int64_t gathered_rows;
   int64_t scales;  // The integers come before them, with a line to spare.
+  int64_t offsets;
   int64_t gathered;
   int64_t end;
 };
@@ -99,7 +101,7 @@ class IntegerMultiplication {
     if (are_finite) return;
     for (int64_t row = 0; row < rows; ++row, x += stride) {
       if (std::all_of(x, x + depth, [](float value) { return std::isfinite(value); })) continue;
-      out.scales[row].scale = std::numeric_limits<float>::quiet_NaN();
+      out.scales[row] = std::numeric_limits<float>::quiet_NaN();
     }
   }
 

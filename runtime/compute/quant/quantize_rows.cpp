@@ -1,17 +1,21 @@
 #include "runtime/compute/quant/quantize_rows.h"
 
+#include <algorithm>
 #include <cstring>
 #include <limits>
 #include <type_traits>
 
 #define HWY_TARGET_INCLUDE "runtime/compute/quant/quantize_rows.cpp"
 #include "runtime/compute/simd/foreach_target.h"
+// This must follow foreach_target.h.
+#include "runtime/compute/quant/dot_products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
 
-using Ints = hn::Vec<decltype(kIntTag)>;
+using Pairs = hn::Vec<decltype(kPairTag)>;
+using Bytes = hn::Vec<decltype(kSignedByteTag)>;
 
 // A smaller group is scaled as if it were this large, so that its scale has a finite inverse.
 constexpr float kLeastMagnitude = 0x1p-110F;
@@ -20,6 +24,8 @@ constexpr float kLeastMagnitude = 0x1p-110F;
 constexpr float kNormLevels = 256;
 // Rounding to integers adds at most sqrt(128) / 2 to this.
 constexpr double kLargestNorm = 46300;
+// Twice this, and 2 for the rounding, is below the 181 of bounded weights.
+constexpr float kLargestHalfNorm = 89.375F;
 
 // To the nearest, for magnitudes below 2^22.
 HWY_INLINE Ints to_ints(Vector x) {
@@ -76,43 +82,61 @@ HWY_INLINE V reduce_each(V (&vectors)[kLanes], const Combine& combine) {
   return vectors[0];
 }
 
-template <class V>
-HWY_INLINE V sum_each(V (&vectors)[kLanes]) {
-  return reduce_each(vectors, [](V a, V b) RL_SIMD { return hn::Add(a, b); });
-}
-
-// Groups go through each stage a vector's worth at a time, one in each lane.
+// Pieces of rows go through each stage a vector's worth at a time, one in each lane. Size is that of every piece, which
+// unrolls their loops, or 0 if they differ.
+template <int64_t Size>
 struct Batch {
-  int count = 0;
-  int64_t row[kLanes];
-  int64_t group[kLanes];
-  int64_t begin[kLanes];
-  int64_t size[kLanes];
+  int64_t size(int lane) const { return Size != 0 ? Size : sizes[lane]; }
+
+  int count;
+  const float* floats[kLanes];
+  std::byte* integers[kLanes];
+  int64_t index[kLanes];  // Of its scale or offset.
+  int64_t sizes[kLanes];
 };
 
-template <class Body>
-HWY_INLINE void for_each_batch(const QuantizedWeights weights, int64_t rows, const Body& body) {
-  for (int64_t row = 0, group = 0; row < rows;) {
-    Batch batch;
-    for (int& i = batch.count; i < kLanes && row < rows; ++i) {
-      batch.row[i] = row;
-      batch.group[i] = group;
-      batch.begin[i] = group * weights.group;
-      batch.size[i] = HWY_MIN(weights.group, weights.depth - batch.begin[i]);
-      if (++group * weights.group >= weights.depth) {
-        group = 0;
-        ++row;
-      }
+struct Rows {
+  const float* floats;  // Null if there are only the integers.
+  int64_t stride;
+  int64_t count;
+  int64_t depth;
+  IntegerRows out;
+};
+
+// Cuts each row into pieces of `size` terms, whose integers are of type T.
+template <class T, int64_t Size, class Body>
+HWY_INLINE void for_each_batch(const Rows rows, int64_t size, const Body& body) {
+  if constexpr (Size != 0) size = Size;
+  const float* floats = rows.floats;
+  std::byte* integers = rows.out.data;
+  for (int64_t row = 0, begin = 0, index = 0; row < rows.count;) {
+    Batch<Size> batch;
+    int lane = 0;
+    for (; lane < kLanes && row < rows.count; ++lane) {
+      if (floats != nullptr) batch.floats[lane] = floats + begin;
+      batch.integers[lane] = integers + begin * sizeof(T);
+      batch.index[lane] = index;
+      if constexpr (Size == 0) batch.sizes[lane] = HWY_MIN(size, rows.depth - begin);
+      begin += size;
+      index += rows.out.scale_stride;
+      if (begin < rows.depth) continue;
+      begin = 0;
+      index = ++row;
+      integers += rows.out.stride;
+      if (floats != nullptr) floats += rows.stride;
     }
+    batch.count = lane;
     body(batch);
   }
 }
 
-// A vector for each group, from total_of(lane).
-template <class V, class TotalOf>
-HWY_INLINE void total_each(const Batch& batch, V (&totals)[kLanes], const TotalOf& total_of) {
-  RL_UNROLL for (V& total : totals) total = hn::Zero(hn::DFromV<V>());
-  for (int i = 0; i < batch.count; ++i) totals[i] = total_of(i);
+// Lane i of the result combines all the lanes of total_of(i).
+template <class AnyBatch, class TotalOf, class Combine>
+HWY_INLINE auto total_each(const AnyBatch& batch, const TotalOf& total_of, const Combine& combine) {
+  using V = decltype(total_of(0));
+  V totals[kLanes];
+  RL_UNROLL for (int i = 0; i < kLanes; ++i) totals[i] = i < batch.count ? total_of(i) : hn::Zero(hn::DFromV<V>());
+  return reduce_each(totals, combine);
 }
 
 // As for_each_vector, four at a time while there is room.
@@ -126,49 +150,125 @@ HWY_INLINE void for_each_in_group(int64_t n, const Body& body) {
   if (offset < n) body(Partial{offset, static_cast<size_t>(n - offset)});
 }
 
-// For each group, folds step(total, vector, lane) over its vectors, from zero.
-template <class V, class Step>
-HWY_INLINE void fold_each(const Batch& batch, const float* x, int64_t stride, V (&totals)[kLanes], const Step& step) {
-  total_each(batch, totals, [&](int i) RL_SIMD {
-    const float* group = x + batch.row[i] * stride + batch.begin[i];
-    V total = hn::Zero(hn::DFromV<V>());
-    for_each_in_group(batch.size[i], [&](auto place) RL_SIMD { total = step(total, place.read(group), i); });
-    return total;
-  });
+// Calls body(vector) for `n` bytes. Zeros fill the last one.
+template <class Body>
+HWY_INLINE void for_each_of_bytes(const std::byte* from, int64_t n, const Body& body) {
+  const auto* bytes = reinterpret_cast<const int8_t*>(from);
+  int64_t k = 0;
+  for (; k + 4 * kLanes <= n; k += 4 * kLanes) body(hn::LoadU(kSignedByteTag, bytes + k));
+  if (k < n) body(hn::LoadN(kSignedByteTag, bytes + k, n - k));
 }
 
-// `sums` are those of each group's integers. With a NaN they are anything, and may wrap.
-HWY_INLINE void write_scales(const Batch& batch, int zero, Vector scales, Ints sums, const IntegerRows& out) {
-  float scale[kLanes];
-  int32_t offset[kLanes];
-  store(scales, scale);
-  hn::StoreU(hn::Mul(sums, hn::Set(kIntTag, -zero)), kIntTag, offset);
-  for (int i = 0; i < batch.count; ++i)
-    out.scales[batch.group[i] * out.scale_stride + batch.row[i]] = {scale[i], offset[i]};
+HWY_INLINE Pairs sum_pairs(Bytes bytes) { return hn::SatWidenMulPairwiseAdd(kPairTag, hn::Set(kByteTag, 1), bytes); }
+
+// Ways to combine.
+struct Sum {
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    return hn::Add(a, b);
+  }
+};
+struct Larger {
+  template <class V>
+  HWY_INLINE V operator()(V a, V b) const {
+    return hn::Max(a, b);
+  }
+};
+// Treats the halves of each lane as unsigned numbers of their own.
+template <class Combine>
+struct InHalves {
+  HWY_INLINE Ints operator()(Ints a, Ints b) const {
+    const hn::RebindToUnsigned<decltype(kPairTag)> halves;
+    return hn::BitCast(kIntTag, Combine()(hn::BitCast(halves, a), hn::BitCast(halves, b)));
+  }
+};
+
+HWY_INLINE Vector larger_half(Ints halves) {
+  const Ints mask = hn::Set(kIntTag, 0xFFFF);
+  return hn::ConvertTo(kFloatTag, hn::Max(hn::And(halves, mask), hn::And(hn::ShiftRight<16>(halves), mask)));
+}
+
+template <class AnyBatch, class V, class T>
+HWY_INLINE void scatter(const AnyBatch& batch, V values, T* out) {
+  T lanes[kLanes];
+  hn::StoreU(values, hn::DFromV<V>(), lanes);
+  for (int i = 0; i < batch.count; ++i) out[batch.index[i]] = lanes[i];
 }
 
 // As integers, the magnitudes keep their order and NaN is the largest.
-HWY_INLINE Vector largest_magnitudes(const Batch& batch, const float* x, int64_t stride) {
-  const auto larger = [](Ints a, Ints b) RL_SIMD { return hn::Max(a, b); };
-  Ints largest[kLanes];
-  fold_each(batch, x, stride, largest, [&](Ints total, Vector v, int /*lane*/) RL_SIMD {
-    return larger(total, hn::BitCast(kIntTag, hn::Abs(v)));
-  });
-  return hn::BitCast(kFloatTag, larger(reduce_each(largest, larger), hn::BitCast(kIntTag, splat(kLeastMagnitude))));
+template <class AnyBatch>
+HWY_INLINE Vector largest_magnitudes(const AnyBatch& batch) {
+  const auto largest_of = [&](int i) RL_SIMD {
+    Ints largest = hn::BitCast(kIntTag, splat(kLeastMagnitude));
+    for_each_in_group(batch.size(i), [&](auto place) RL_SIMD {
+      largest = hn::Max(largest, hn::BitCast(kIntTag, hn::Abs(place.read(batch.floats[i]))));
+    });
+    return largest;
+  };
+  const Ints least = hn::BitCast(kIntTag, splat(kLeastMagnitude));  // For the lanes that have no group.
+  return hn::BitCast(kFloatTag, hn::Max(total_each(batch, largest_of, Larger()), least));
+}
+
+template <class T, class AnyBatch>
+HWY_INLINE void round_groups(const AnyBatch& batch, Vector scales) {
+  float inverses[kLanes];
+  store(hn::Div(splat(1), scales), inverses);
+  for (int i = 0; i < batch.count; ++i) {
+    const Vector inverse = splat(inverses[i]);
+    const float* group = batch.floats[i];
+    narrow_row<T>(batch.size(i), batch.integers[i],
+                  [&](auto place) RL_SIMD { return to_ints(hn::Mul(place.read(group), inverse)); });
+  }
 }
 
 // The scales for 16 bits, as shares of the largest magnitudes.
-HWY_INLINE Vector wide_shares(const Batch& batch, const float* x, int64_t stride, Vector largest) {
+template <class AnyBatch>
+HWY_INLINE Vector wide_shares(const AnyBatch& batch, Vector largest) {
   float to_levels[kLanes];
   store(hn::Div(splat(kNormLevels), largest), to_levels);
-  Vector squares[kLanes];
-  fold_each(batch, x, stride, squares, [&](Vector total, Vector v, int lane) RL_SIMD {
-    const Vector level = hn::Ceil(hn::Mul(hn::Abs(v), splat(to_levels[lane])));
-    return hn::MulAdd(level, level, total);
-  });
-  const Vector by_norm =
-      hn::Mul(hn::Sqrt(sum_each(squares)), splat(static_cast<float>(1 / (kNormLevels * kLargestNorm))));
-  return hn::Max(by_norm, splat(1.0F / 32767));
+  const auto squares_of = [&](int i) RL_SIMD {
+    Vector squares = splat(0);
+    for_each_in_group(batch.size(i), [&](auto place) RL_SIMD {
+      const Vector level = hn::Ceil(hn::Mul(hn::Abs(place.read(batch.floats[i])), splat(to_levels[i])));
+      squares = hn::MulAdd(level, level, squares);
+    });
+    return squares;
+  };
+  const Vector norms = hn::Sqrt(total_each(batch, squares_of, Sum()));
+  return hn::Max(hn::Mul(norms, splat(static_cast<float>(1 / (kNormLevels * kLargestNorm)))), splat(1.0F / 32767));
+}
+
+// By how much the scales must grow for groups, now rounded to 8 bits, to keep the bounds. Each rounding, that one and
+// the next, moves a pair's sum by at most 1 and the norm of 16 terms by at most 2.
+template <class AnyBatch>
+HWY_INLINE Vector growth_to_bounds(const AnyBatch& batch, int64_t group) {
+  const auto largest_pairs_of = [&](int i) RL_SIMD {
+    Pairs largest = hn::Zero(kPairTag);
+    for_each_of_bytes(batch.integers[i], batch.size(i),
+                      [&](Bytes bytes) RL_SIMD { largest = hn::Max(largest, hn::Abs(sum_pairs(bytes))); });
+    return hn::BitCast(kIntTag, largest);
+  };
+  const Vector pairs = larger_half(total_each(batch, largest_pairs_of, InHalves<Larger>()));
+
+  // A quarter of each pair's squares, so that eight of them fit 16 bits.
+  Ints quarters = hn::Zero(kIntTag);
+  for (int64_t begin = 0; begin < group; begin += kGroupUnit) {
+    const auto quarters_of = [&](int i) RL_SIMD {
+      Pairs sums = hn::Zero(kPairTag);
+      const int64_t size = batch.size(i) % kGroupUnit == 0 && batch.size(i) == group
+                               ? kGroupUnit
+                               : HWY_MIN(batch.size(i) - begin, kGroupUnit);
+      for_each_of_bytes(batch.integers[i] + begin, size, [&](Bytes bytes) RL_SIMD {
+        const Bytes sizes = hn::Abs(bytes);
+        sums = hn::Add(sums, hn::ShiftRight<2>(hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, sizes), sizes)));
+      });
+      return hn::BitCast(kIntTag, sums);
+    };
+    quarters = InHalves<Larger>()(quarters, total_each(batch, quarters_of, InHalves<Sum>()));
+  }
+  const Vector by_pairs = hn::Mul(hn::Add(pairs, splat(1)), splat(1.0F / 127));
+  const Vector by_norm = hn::Mul(hn::Add(hn::Sqrt(larger_half(quarters)), splat(1)), splat(1 / kLargestHalfNorm));
+  return hn::Max(hn::Max(by_pairs, by_norm), splat(1));
 }
 
 void fill_last_step(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out) {
@@ -179,38 +279,73 @@ void fill_last_step(const QuantizedWeights& weights, int64_t rows, const Integer
     std::memset(out.data + row * out.stride + weights.depth * size, 0, missing * size);
 }
 
-template <class T>
-void quantize_to(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows, const IntegerRows out) {
-  constexpr bool kIsWide = sizeof(T) == 2;
-  const int zero = weights.format->zero;
-  for_each_batch(weights, rows, [&](const Batch& batch) RL_SIMD {
-    const Vector largest = largest_magnitudes(batch, x, stride);
-    const Vector scales = hn::Mul(largest, kIsWide ? wide_shares(batch, x, stride, largest) : splat(1.0F / 127));
-    float inverses[kLanes];
-    store(hn::Div(splat(1), scales), inverses);
-    Ints sums[kLanes];
-    total_each(batch, sums, [&](int i) RL_SIMD {
-      const float* group = x + batch.row[i] * stride + batch.begin[i];
-      std::byte* integers = out.data + batch.row[i] * out.stride + batch.begin[i] * sizeof(T);
-      const Vector inverse = splat(inverses[i]);
-      Ints sum = hn::Zero(kIntTag);
-      narrow_row<T>(batch.size[i], integers, [&](auto place) RL_SIMD {
-        const Ints values = to_ints(hn::Mul(place.read(group), inverse));
-        if constexpr (!kIsWide) sum = hn::Add(sum, values);
-        return values;
-      });
-      return sum;
-    });
+template <class T, int64_t Group>
+void quantize_to(const QuantizedWeights& weights, const Rows& rows) {
+  const int64_t group = Group != 0 ? Group : weights.group;
+  const bool is_bounded = weights.is_bounded;
+  const float share = 1 / headroom(*weights.format);
+  for_each_batch<T, Group>(rows, group, [&](const auto& batch) RL_SIMD {
+    const Vector largest = largest_magnitudes(batch);
+    Vector scales = hn::Mul(largest, splat(1.0F / 127));
+    if constexpr (sizeof(T) == 2) {
+      scales = hn::Mul(largest, wide_shares(batch, largest));
+    } else if (is_bounded) {
+      round_groups<T>(batch, scales);
+      scales = hn::Mul(scales, growth_to_bounds(batch, group));
+    }
+    round_groups<T>(batch, scales);
     const Vector not_a_number = splat(std::numeric_limits<float>::quiet_NaN());
-    write_scales(batch, zero, hn::IfThenElse(hn::IsFinite(largest), scales, not_a_number),
-                 kIsWide ? hn::Zero(kIntTag) : sum_each(sums), out);
+    scatter(batch, hn::IfThenElse(hn::IsFinite(largest), hn::Mul(scales, splat(share)), not_a_number), rows.out.scales);
   });
 }
 
-void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows,
+// With a NaN the integers are anything, and so are these.
+template <int64_t Span>
+void write_offsets(const QuantizedWeights& weights, const Rows& rows) {
+  const bool is_narrow = weights.accumulation() == Accumulation::Narrow;
+  const int zero = weights.format->zero;
+  for_each_batch<int8_t, Span>(rows, weights.span(), [&](const auto& batch) RL_SIMD {
+    const auto sums = [&](const auto& to_lanes, const auto& add) RL_SIMD {
+      const auto sums_of = [&](int i) RL_SIMD {
+        Ints sum = hn::Zero(kIntTag);
+        for_each_of_bytes(batch.integers[i], batch.size(i),
+                          [&](Bytes bytes) RL_SIMD { sum = add(sum, to_lanes(sum_pairs(bytes))); });
+        return sum;
+      };
+      return total_each(batch, sums_of, add);
+    };
+    if (is_narrow) {
+      const Ints halves = sums([](Pairs pairs) RL_SIMD { return hn::BitCast(kIntTag, pairs); }, InHalves<Sum>());
+      const Pairs offsets = hn::Mul(hn::BitCast(kPairTag, halves), hn::Set(kPairTag, static_cast<int16_t>(-zero)));
+      scatter(batch, hn::BitCast(kIntTag, offsets), rows.out.offsets);
+    } else {
+      const auto widen = [](Pairs pairs) RL_SIMD { return add_halves(hn::BitCast(kIntTag, pairs)); };
+      scatter(batch, hn::Mul(sums(widen, Sum()), hn::Set(kIntTag, -zero)), rows.out.offsets);
+    }
+  });
+}
+
+// Whether every piece of a row has that size.
+bool is_cut_into(int64_t size, int64_t piece, int64_t depth) { return piece == size && depth % size == 0; }
+
+void complete_rows(const QuantizedWeights& weights, int64_t count, const IntegerRows& out) {
+  fill_last_step(weights, count, out);
+  if (weights.format->zero == 0) return;
+  const Rows rows{nullptr, 0, count, weights.depth, out};
+  if (is_cut_into(32, weights.span(), rows.depth)) return write_offsets<32>(weights, rows);
+  if (is_cut_into(64, weights.span(), rows.depth)) return write_offsets<64>(weights, rows);
+  write_offsets<0>(weights, rows);
+}
+
+void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t count,
                    const IntegerRows& out) {
-  (weights.format->activation_bytes == 2 ? quantize_to<int16_t> : quantize_to<int8_t>)(weights, x, stride, rows, out);
-  fill_last_step(weights, rows, out);
+  const auto has_groups_of = [&](int64_t size) { return is_cut_into(size, weights.group, weights.depth); };
+  const auto to_16_bits = has_groups_of(128) ? quantize_to<int16_t, 128> : quantize_to<int16_t, 0>;
+  const auto to_8_bits = has_groups_of(64)   ? quantize_to<int8_t, 64>
+                         : has_groups_of(32) ? quantize_to<int8_t, 32>
+                                             : quantize_to<int8_t, 0>;
+  (weights.format->activation_bytes == 2 ? to_16_bits : to_8_bits)(weights, {x, stride, count, weights.depth, out});
+  complete_rows(weights, count, out);
 }
 
 bool round_rows(const Calibration& calibration, const float* x, int64_t stride, int64_t rows, int64_t n, std::byte* out,
@@ -243,26 +378,10 @@ void join_runs(const std::byte* from, int64_t stride, Runs runs, int64_t rows, s
 }
 
 void sum_rows(const QuantizedWeights& weights, int64_t rows, const IntegerRows& out) {
-  fill_last_step(weights, rows, out);
-  const hn::Repartition<int8_t, Floats> bytes;
-  const hn::Repartition<int16_t, Floats> pairs;
-  const auto ones = hn::Set(hn::RebindToUnsigned<decltype(bytes)>(), 1);
-  const auto sum_fours = [&](auto v) RL_SIMD {
-    return hn::WidenMulPairwiseAdd(kIntTag, hn::SatWidenMulPairwiseAdd(pairs, ones, v), hn::Set(pairs, 1));
-  };
-  for_each_batch(weights, rows, [&](const Batch& batch) RL_SIMD {
-    Ints sums[kLanes];
-    total_each(batch, sums, [&](int i) RL_SIMD {
-      const auto* group = reinterpret_cast<const int8_t*>(out.data + batch.row[i] * out.stride + batch.begin[i]);
-      Ints sum = hn::Zero(kIntTag);
-      int64_t k = 0;
-      for (; k + 4 * kLanes <= batch.size[i]; k += 4 * kLanes)
-        sum = hn::Add(sum, sum_fours(hn::LoadU(bytes, group + k)));
-      if (k < batch.size[i]) sum = hn::Add(sum, sum_fours(hn::LoadN(bytes, group + k, batch.size[i] - k)));
-      return sum;
-    });
-    write_scales(batch, weights.format->zero, splat(1), sum_each(sums), out);
-  });
+  for (int64_t group = 0; group < weights.groups(); ++group) {
+    std::fill_n(out.scales + group * out.scale_stride, rows, 1 / headroom(*weights.format));
+  }
+  complete_rows(weights, rows, out);
 }
 
 }  // namespace

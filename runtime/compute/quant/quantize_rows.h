@@ -9,25 +9,29 @@
 // on its order, so the integers are the same on every processor.
 namespace rushlight::compute {
 
-// What a product needs to know of one group of one row.
-struct GroupScale {
-  float scale;
-  int32_t offset;  // Added to the group's product, it makes up for the format's zero in each weight.
-};
-
 // Rows of int8 or int16, as the weights' format says, with zeros to fill the last step.
 struct IntegerRows {
   std::byte* data = nullptr;
-  int64_t stride = 0;            // In bytes.
-  GroupScale* scales = nullptr;  // [groups, rows]
-  int64_t scale_stride = 0;      // From one group to the next.
+  int64_t stride = 0;       // In bytes.
+  float* scales = nullptr;  // [groups, rows]
+  // [spans, rows]. Added to a span's product, each makes up for the format's zero in the weights. It is an int32, or
+  // the two int16s of a narrow accumulation.
+  int32_t* offsets = nullptr;
+  int64_t scale_stride = 0;  // From one group or span to the next.
 
-  IntegerRows from_row(int64_t row) const { return {data + row * stride, stride, scales + row, scale_stride}; }
+  IntegerRows from_row(int64_t row) const {
+    return {data + row * stride, stride, scales + row, offsets + row, scale_stride};
+  }
 };
+
+// Where a column of weights has one scale, that is applied last. The rows' scales are stored divided by this, so that
+// the sums have room until then.
+constexpr float headroom(const WeightFormat& format) { return format.has_group_scales ? 1 : 512; }
 
 // Gives each group a scale of its own, which is NaN if an element is not finite. With 8 bits the largest element
 // becomes 127. With 16 the scale also keeps the group's norm below 46,340, the root of 2^31, as that of the weights
-// is, so by Cauchy-Schwarz their product fits int32.
+// is, so by Cauchy-Schwarz their product fits int32. For bounded weights it keeps their bound, and also two
+// neighbours' sum within 128, so that their products with unsigned bytes cannot saturate an int16.
 void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t rows,
                    const IntegerRows& out);
 

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <iterator>
 
+#include "runtime/compute/simd/target.h"
+
 namespace rushlight::compute {
 namespace {
 
@@ -55,6 +57,11 @@ auto dequantizer(const WeightFormat* format) {
 }
 
 }  // namespace
+
+Accumulation QuantizedWeights::accumulation() const {
+  if (uses_dot_product()) return Accumulation::Dot;
+  return is_bounded || format->bits < 8 ? Accumulation::Narrow : Accumulation::Wide;
+}
 
 void dequantize_panel(const QuantizedWeights& weights, int64_t columns, float* out, int64_t stride) {
   if (columns == kPanel) return dequantizer<kPanel>(weights.format)(weights, 0, out, stride);

@@ -9,6 +9,8 @@
 
 namespace rushlight::compute {
 
+inline constexpr int64_t kGroupUnit = 32;
+
 // Matrices of [depth, columns] as integers with scales, in the panels of gemm/microkernel.h. A row of a panel is still
 // one cache line, called a step, in which each column has a word of consecutive weights. Weights of zero fill the last
 // step and the last panel.
@@ -17,9 +19,12 @@ struct QuantizedWeights {
 
   const WeightFormat* format = nullptr;
   int64_t depth = 0;
-  int64_t group = 0;                  // How many consecutive terms are summed as integers. A multiple of kGroupUnit.
+  int64_t group = 0;                  // How many consecutive terms of a row share a scale. A multiple of kGroupUnit.
   const std::byte* panels = nullptr;  // [panels, steps(), kPanel, 4]
   const std::byte* scales = nullptr;  // [panels, scale_rows(), kPanel]
+  // For 8 bits: in each 32 terms, neither the even nor the odd pairs have a norm above 181, the root of 2^15. The rows
+  // are then rounded to the same bound, so by Cauchy-Schwarz those 16 products add up to an int16.
+  bool is_bounded = false;
 
   int64_t step_depth() const { return format->per_word(); }
   int64_t steps() const { return divide_up(depth, step_depth()); }
@@ -30,11 +35,14 @@ struct QuantizedWeights {
   int64_t panel_scale_bytes() const { return scale_rows() * scale_row_bytes(); }
 
   QuantizedWeights from_panel(int64_t panel) const {
-    return {format, depth, group, panels + panel * panel_bytes(), scales + panel * panel_scale_bytes()};
+    return {format, depth, group, panels + panel * panel_bytes(), scales + panel * panel_scale_bytes(), is_bounded};
   }
-};
 
-inline constexpr int64_t kGroupUnit = 32;
+  // The quickest on this processor that cannot overflow.
+  Accumulation accumulation() const;
+  // How many consecutive terms are summed as integers.
+  int64_t span() const { return accumulation() == Accumulation::Narrow ? kGroupUnit : group; }
+};
 
 // The first panel as floats, with its rows `stride` apart. Only the first `columns` are written.
 void dequantize_panel(const QuantizedWeights& weights, int64_t columns, float* out, int64_t stride);

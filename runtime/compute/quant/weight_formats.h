@@ -33,6 +33,13 @@ struct WeightFormat {
   }
 };
 
+// How products are added up.
+enum class Accumulation : uint8_t {
+  Dot,     // In 32 bits, by the processor's dot product instruction.
+  Wide,    // In 32 bits, without one.
+  Narrow,  // In 16 bits, which is nearly as quick as Dot. Of 32 terms, every other pair goes to one sum.
+};
+
 // Each has a `Step` in dot_products.h, which is the heart of its microkernel. No weight of 8 bits is -128.
 inline constexpr WeightFormat kWeightFormats[] = {
     {4, 8, DType::UInt8, DType::BFloat16, true, 1, 16384},

@@ -13,8 +13,10 @@ struct Format {
   int bits;
   int64_t group;
   bool is_static = false;
+  bool is_bounded = false;
 };
-constexpr Format kFormats[] = {{16, 128}, {8, 64}, {4, 32}, {8, 16384, true}};
+constexpr Format kBounded{8, 64, false, true};
+constexpr Format kFormats[] = {{16, 128}, {8, 64}, kBounded, {4, 32}, {8, 16384, true}, {4, 96, true}};
 constexpr int kZeroPoint = -37;
 
 // Random integers with scales that bfloat16 holds exactly, packed one by one as weight_formats.h says.
@@ -27,6 +29,7 @@ class Weights {
         panels_(matrices * padded_ * layer.weights.steps()),
         scales_(matrices * padded_ / kPanel * layer.weights.panel_scale_bytes() / 4),
         multipliers_(std::vector<float>(matrices * depth, 127)) {
+    layer.weights.is_bounded = format.is_bounded;
     layer.weights.panels = reinterpret_cast<std::byte*>(panels_.data());
     layer.weights.scales = reinterpret_cast<std::byte*>(scales_.data());
     if (format.is_static) layer.calibration = {multipliers_.data(), kZeroPoint};
@@ -35,8 +38,11 @@ class Weights {
     fill([&] { return integers(random); });
   }
 
-  // In 16 bits, a whole group of these has the greatest norm allowed.
-  int largest() const { return layer.weights.format->bits == 16 ? 4092 : layer.weights.format->bits == 8 ? 127 : 7; }
+  // In 16 bits, and when bounded, a whole group of these has the greatest norm allowed.
+  int largest() const {
+    if (layer.weights.is_bounded) return 45;
+    return layer.weights.format->bits == 16 ? 4092 : layer.weights.format->bits == 8 ? 127 : 7;
+  }
   double at(int64_t matrix, int64_t k, int64_t column) const {
     return values_[(matrix * padded_ + column) * layer.weights.depth + k];
   }
@@ -82,6 +88,20 @@ class Weights {
   Guarded multipliers_;
 };
 
+// By how much a group's scale grows to keep the bounds, from its integers at that scale.
+float growth_to_bounds(const float* group, size_t size, float scale) {
+  float pairs = 0;
+  float quarters[4] = {};
+  for (size_t k = 0; k < size; k += 2) {
+    const float a = std::nearbyint(group[k] * (1 / scale));
+    const float b = k + 1 < size ? std::nearbyint(group[k + 1] * (1 / scale)) : 0;
+    pairs = std::max(pairs, std::abs(a + b));
+    quarters[k / 32 * 2 + k / 2 % 2] += std::floor((a * a + b * b) / 4);
+  }
+  const float half_norm = std::sqrt(*std::max_element(quarters, quarters + 4));
+  return std::max({(pairs + 1) * (1.0F / 127), (half_norm + 1) * (1 / 89.375F), 1.0F});
+}
+
 // What a row stands for once it is rounded. For 16 bits that is the row itself, within `tolerance`.
 std::vector<double> rounded(Format format, const std::vector<float>& row) {
   std::vector<double> result(row.begin(), row.end());
@@ -89,7 +109,8 @@ std::vector<double> rounded(Format format, const std::vector<float>& row) {
     const size_t end = std::min<size_t>(begin + format.group, row.size());
     float largest = 0x1p-110F;
     for (size_t k = begin; k < end; ++k) largest = std::max(largest, std::abs(row[k]));
-    const float scale = largest * (1.0F / 127);
+    float scale = largest * (1.0F / 127);
+    if (format.is_bounded) scale *= growth_to_bounds(&row[begin], end - begin, scale);
     for (size_t k = begin; k < end; ++k) {
       result[k] = format.is_static ? std::clamp(std::nearbyint(row[k] * 127) + kZeroPoint, -128.0F, 127.0F)
                                    : std::nearbyint(row[k] * (1 / scale)) * static_cast<double>(scale);
@@ -165,7 +186,7 @@ TEST(IntegerProduct, HasEveryShapeOfTile) {
 }
 
 TEST(IntegerProduct, EndsInPartsOfStepsAndGroups) {
-  for (const int64_t depth : {1, 2, 3, 7, 31, 33, 127, 128, 129, 261}) expect_convolves(linear(5, depth, 19));
+  for (const int64_t depth : {1, 2, 3, 7, 31, 33, 96, 127, 128, 129, 261}) expect_convolves(linear(5, depth, 19));
 }
 
 TEST(IntegerProduct, SharesOutBlocksAndStrips) {
@@ -209,6 +230,23 @@ TEST(IntegerProduct, NeitherOverflowsNorSaturates) {
     weights.fill([&] { return format.bits == 4 ? -8 : -weights.largest(); });
     const double largest_sum = kDepth * (format.is_static ? 128 : 2);
     expect_convolves(format, linear(2, kDepth, 2), weights, Guarded(rows), 2e-4 * largest_sum);
+  }
+}
+
+// A sum is largest where a row points along a column. Each has that many equal terms in one sum of 16 bits.
+TEST(IntegerProduct, BoundedSumsFit16Bits) {
+  for (const int terms : {1, 2, 3, 4, 5, 8, 11, 16}) {
+    const auto is_set = [&](int64_t k) { return k % 4 < 2 && k % 32 / 4 * 2 + k % 2 < terms; };
+    const int weight = std::min(static_cast<int>(181 / std::sqrt(terms)), 127);
+    Weights weights(kBounded, 1, 128, 2);
+    int64_t next = 0;
+    weights.fill([&] {
+      const int64_t i = next++;
+      return !is_set(i) ? 0 : i / 128 % 2 == 0 ? weight : -weight;
+    });
+    const Guarded in(7 * 128);
+    for (int64_t i = 0; i < in.size(); ++i) in[i] = !is_set(i) ? 0 : i / 128 % 2 == 0 ? 1 : -1;
+    expect_convolves(kBounded, linear(7, 128, 2), weights, in, tolerance(kBounded, 128));
   }
 }
 

@@ -67,9 +67,11 @@ Result<Layer> read_layer(const Job& job, const Tensor& panels, const LayerArgume
   Layer layer;
   RL_ASSIGN(layer.weights, read_weights(panels, args.weights, sizes));
   const std::string_view arithmetic = args.arithmetic;
-  RL_REQUIRE(arithmetic == "float" || arithmetic == "dynamic" || arithmetic == "static", NotSupported,
-             "there is no arithmetic called '{}'", arithmetic);
+  RL_REQUIRE(arithmetic == "float" || arithmetic == "dynamic" || arithmetic == "bounded" || arithmetic == "static",
+             NotSupported, "there is no arithmetic called '{}'", arithmetic);
   layer.computes_in_float = arithmetic == "float";
+  layer.weights.is_bounded = arithmetic == "bounded";
+  RL_CHECK(!layer.weights.is_bounded || args.weights.bits == 8, "bounded arithmetic needs 8 bits, got {}", args.weights.bits);
   if (arithmetic != "static") return layer;
   RL_CHECK(layer.weights.format->activation_bytes == 1 && args.multipliers != nullptr,
            "static arithmetic needs at most 8 bits, and multipliers");
