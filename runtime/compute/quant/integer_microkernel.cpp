@@ -60,7 +60,7 @@ HWY_INLINE Vector load_scales(const std::byte* from) {
 // For a body so long that GCC would not unroll a loop around it.
 template <class Body, size_t... I>
 HWY_INLINE void repeat(const Body& body, std::index_sequence<I...> /*times*/) {
-  ((static_cast<void>(I), body()), ...);
+  (body(I), ...);
 }
 
 // Vector v of a tile lies that many bytes into a row of panels, whose columns have `size` bytes each.
@@ -91,8 +91,11 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
     if constexpr (Rows <= 3) __builtin_prefetch(scales + pass.to_upcoming_scales, 0, 2);
     return load_scales<kFormat.scale>(scales);
   };
-  Ints sums[Rows][Vectors];
-  const auto take_step = [&]() RL_SIMD {
+  // The sums of a lone row would wait on each other, so its steps take turns between two.
+  constexpr int kTurns = Rows == 1 && How == Accumulation::Dot ? 2 : 1;
+  Ints sums[Rows * kTurns][Vectors];
+  const auto take_step = [&](size_t step) RL_SIMD {
+    const size_t turn = step % kTurns;
     if constexpr (Rows == 1) prefetch_own_panels<Vectors>(right, panel_bytes, last - right);
     RL_UNROLL for (int part = 0; part < Kind::kParts; ++part, left += 4) {
       Ints weights[Vectors];
@@ -101,7 +104,9 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
       }
       RL_UNROLL for (int r = 0; r < Rows; ++r) {
         const Ints x = splat_word(left + r * left_stride);
-        RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Kind::add_products(sums[r][v], weights[v], x);
+        RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+          sums[r + turn][v] = Kind::add_products(sums[r + turn][v], weights[v], x);
+        }
       }
     }
     right += kStepBytes;
@@ -109,25 +114,29 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
 
   Vector totals[Rows][Vectors];
   RL_UNROLL for (auto& row_totals : totals) { RL_UNROLL for (Vector& total : row_totals) total = splat(0); }
-  for (int64_t spans_left = pass.spans_in_group; right != last;) {
+  int64_t spans_left = pass.spans_in_group;
+  while (right != last) {
     // Where the integer sums take most of the registers, the floats wait in memory.
     if constexpr (Rows * Vectors > kRegisters * 3 / 8) asm("" : "+m"(totals));
     RL_UNROLL for (int r = 0; r < Rows; ++r) {
       RL_UNROLL for (Ints& sum : sums[r]) sum = hn::Set(kIntTag, Kind::kNeedsOffset ? offsets[r] : 0);
     }
+    if constexpr (kTurns == 2) {
+      RL_UNROLL for (Ints& sum : sums[1]) sum = hn::Zero(kIntTag);
+    }
     const std::byte* end = right + HWY_MIN(pass.span_bytes, last - right);
-    while (Vectors == most_vectors(How) && end - right >= kUnrolledSteps * kStepBytes) {
+    while ((Rows == 1 || Vectors == most_vectors(How)) && end - right >= kUnrolledSteps * kStepBytes) {
       for (int64_t i = Rows == 1 ? 0 : pass.fetches; i > 0; --i, upcoming += kStepBytes) prefetch_line(upcoming);
       repeat(take_step, std::make_index_sequence<kUnrolledSteps>());
     }
-    while (right != end) take_step();
+    while (right != end) take_step(0);
 
     Vector scales[Vectors];
     RL_UNROLL for (int v = 0; v < Vectors; ++v) scales[v] = kFormat.has_group_scales ? right_scale(v) : splat(1);
     RL_UNROLL for (int r = 0; r < Rows; ++r) {
       const Vector left_scale = splat(left_scales[r]);
       RL_UNROLL for (int v = 0; v < Vectors; ++v) {
-        const Ints sum = pinned(sums[r][v]);
+        const Ints sum = pinned(kTurns == 2 ? hn::Add(sums[0][v], sums[kTurns - 1][v]) : sums[r][v]);
         Vector product = hn::ConvertTo(kFloatTag, How == Accumulation::Narrow ? add_halves(sum) : sum);
         if constexpr (kFormat.has_group_scales) product = hn::Mul(product, scales[v]);
         totals[r][v] = hn::MulAdd(product, left_scale, totals[r][v]);
@@ -196,6 +205,9 @@ void run_microkernel(const IntegerStrip& strip) {
   const auto vectors = static_cast<int>(divide_up(strip.columns, kLanes));
   const int64_t bands = divide_up(strip.rows, tiles.most_rows);
   const int64_t panels = divide_up(strip.columns, kPanel);
+  // A lone row waits on memory, which is a fifth quicker for one panel after another than for two at once.
+  const int width =
+      strip.rows == 1 ? HWY_MIN(tiles.most_vectors, static_cast<int>(kPanel / kLanes)) : tiles.most_vectors;
   const int64_t span = right.span();
   Pass pass{strip,
             span / right.step_depth() * kStepBytes,
@@ -205,12 +217,12 @@ void run_microkernel(const IntegerStrip& strip) {
             strip.upcoming.scales - right.scales,
             bias,
             reinterpret_cast<uintptr_t>(strip.upcoming.panels),
-            divide_up(panels * kUnrolledSteps, bands * divide_up(vectors, tiles.most_vectors))};
+            divide_up(panels * kUnrolledSteps, bands * divide_up(vectors, width))};
 
   const uintptr_t fetched = pass.upcoming + panels * pass.panel_bytes;
   for_each_band(strip, strip.columns, static_cast<int>(bands), [&](int64_t row, int count) RL_SIMD {
-    for (int v = 0; v < vectors; v += tiles.most_vectors) {
-      tiles.functions[(HWY_MIN(vectors - v, tiles.most_vectors) - 1) * tiles.most_rows + count - 1](pass, row, v);
+    for (int v = 0; v < vectors; v += width) {
+      tiles.functions[(HWY_MIN(vectors - v, width) - 1) * tiles.most_rows + count - 1](pass, row, v);
       if (pass.upcoming >= fetched) pass.fetches = 0;
     }
   });

@@ -7,8 +7,9 @@
 
 #define HWY_TARGET_INCLUDE "runtime/compute/quant/quantize_rows.cpp"
 #include "runtime/compute/simd/foreach_target.h"
-// This must follow foreach_target.h.
+// These must follow foreach_target.h.
 #include "runtime/compute/quant/dot_products.h"
+#include "runtime/compute/vecmath/reduce_each.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
@@ -68,60 +69,48 @@ HWY_INLINE void narrow_row(int64_t n, std::byte* row, const ValueAt& value_at) {
   if (offset < n) write_narrowed<T>(value_at(rest), rest, row);
 }
 
-// Lane i of the result combines all the lanes of vectors[i]: far cheaper than reducing each vector by itself.
-template <class V, class Combine>
-HWY_INLINE V reduce_each(V (&vectors)[kLanes], const Combine& combine) {
-  const hn::DFromV<V> tag;
-  RL_UNROLL for (int count = kLanes / 2; count > 0; count /= 2) {
-    RL_UNROLL for (int i = 0; i < count; ++i) {
-      const V low = vectors[2 * i];
-      const V high = vectors[2 * i + 1];
-      vectors[i] = combine(hn::ConcatEven(tag, high, low), hn::ConcatOdd(tag, high, low));
-    }
-  }
-  return vectors[0];
-}
-
-// Pieces of rows go through each stage a vector's worth at a time, one in each lane. Size is that of every piece, which
-// unrolls their loops, or 0 if they differ.
-template <int64_t Size>
-struct Batch {
-  int64_t size(int lane) const { return Size != 0 ? Size : sizes[lane]; }
-
-  int count;
-  const float* floats[kLanes];
-  std::byte* integers[kLanes];
-  int64_t index[kLanes];  // Of its scale or offset.
-  int64_t sizes[kLanes];
-};
-
+// Part of each of some rows, cut into equal pieces.
 struct Rows {
   const float* floats;  // Null if there are only the integers.
   int64_t stride;
   int64_t count;
   int64_t depth;
   IntegerRows out;
+  int64_t first_piece = 0;
+  int64_t piece = 0;
 };
 
-// Cuts each row into pieces of `size` terms, whose integers are of type T.
+// Pieces go through each stage a vector's worth at a time, one in each lane. A Size that is not 0 is theirs, and
+// unrolls their loops.
+template <int64_t Size>
+struct Batch {
+  int64_t size() const { return Size != 0 ? Size : piece; }
+
+  int64_t piece;
+  int count;
+  const float* floats[kLanes];
+  std::byte* integers[kLanes];
+  int64_t index[kLanes];  // Of its scale or offset.
+};
+
 template <class T, int64_t Size, class Body>
-HWY_INLINE void for_each_batch(const Rows rows, int64_t size, const Body& body) {
-  if constexpr (Size != 0) size = Size;
+HWY_INLINE void for_each_batch(const Rows rows, const Body& body) {
+  Batch<Size> batch;
+  batch.piece = rows.piece;
   const float* floats = rows.floats;
   std::byte* integers = rows.out.data;
-  for (int64_t row = 0, begin = 0, index = 0; row < rows.count;) {
-    Batch<Size> batch;
+  const int64_t first = rows.first_piece * rows.out.scale_stride;
+  for (int64_t row = 0, begin = 0, index = first; row < rows.count;) {
     int lane = 0;
     for (; lane < kLanes && row < rows.count; ++lane) {
       if (floats != nullptr) batch.floats[lane] = floats + begin;
       batch.integers[lane] = integers + begin * sizeof(T);
       batch.index[lane] = index;
-      if constexpr (Size == 0) batch.sizes[lane] = HWY_MIN(size, rows.depth - begin);
-      begin += size;
+      begin += batch.size();
       index += rows.out.scale_stride;
       if (begin < rows.depth) continue;
       begin = 0;
-      index = ++row;
+      index = first + ++row;
       integers += rows.out.stride;
       if (floats != nullptr) floats += rows.stride;
     }
@@ -200,7 +189,7 @@ template <class AnyBatch>
 HWY_INLINE Vector largest_magnitudes(const AnyBatch& batch) {
   const auto largest_of = [&](int i) RL_SIMD {
     Ints largest = hn::BitCast(kIntTag, splat(kLeastMagnitude));
-    for_each_in_group(batch.size(i), [&](auto place) RL_SIMD {
+    for_each_in_group(batch.size(), [&](auto place) RL_SIMD {
       largest = hn::Max(largest, hn::BitCast(kIntTag, hn::Abs(place.read(batch.floats[i]))));
     });
     return largest;
@@ -216,7 +205,7 @@ HWY_INLINE void round_groups(const AnyBatch& batch, Vector scales) {
   for (int i = 0; i < batch.count; ++i) {
     const Vector inverse = splat(inverses[i]);
     const float* group = batch.floats[i];
-    narrow_row<T>(batch.size(i), batch.integers[i],
+    narrow_row<T>(batch.size(), batch.integers[i],
                   [&](auto place) RL_SIMD { return to_ints(hn::Mul(place.read(group), inverse)); });
   }
 }
@@ -228,7 +217,7 @@ HWY_INLINE Vector wide_shares(const AnyBatch& batch, Vector largest) {
   store(hn::Div(splat(kNormLevels), largest), to_levels);
   const auto squares_of = [&](int i) RL_SIMD {
     Vector squares = splat(0);
-    for_each_in_group(batch.size(i), [&](auto place) RL_SIMD {
+    for_each_in_group(batch.size(), [&](auto place) RL_SIMD {
       const Vector level = hn::Ceil(hn::Mul(hn::Abs(place.read(batch.floats[i])), splat(to_levels[i])));
       squares = hn::MulAdd(level, level, squares);
     });
@@ -241,10 +230,10 @@ HWY_INLINE Vector wide_shares(const AnyBatch& batch, Vector largest) {
 // By how much the scales must grow for groups, now rounded to 8 bits, to keep the bounds. Each rounding, that one and
 // the next, moves a pair's sum by at most 1 and the norm of 16 terms by at most 2.
 template <class AnyBatch>
-HWY_INLINE Vector growth_to_bounds(const AnyBatch& batch, int64_t group) {
+HWY_INLINE Vector growth_to_bounds(const AnyBatch& batch) {
   const auto largest_pairs_of = [&](int i) RL_SIMD {
     Pairs largest = hn::Zero(kPairTag);
-    for_each_of_bytes(batch.integers[i], batch.size(i),
+    for_each_of_bytes(batch.integers[i], batch.size(),
                       [&](Bytes bytes) RL_SIMD { largest = hn::Max(largest, hn::Abs(sum_pairs(bytes))); });
     return hn::BitCast(kIntTag, largest);
   };
@@ -252,15 +241,14 @@ HWY_INLINE Vector growth_to_bounds(const AnyBatch& batch, int64_t group) {
 
   // A quarter of each pair's squares, so that eight of them fit 16 bits.
   Ints quarters = hn::Zero(kIntTag);
-  for (int64_t begin = 0; begin < group; begin += kGroupUnit) {
+  for (int64_t begin = 0; begin < batch.size(); begin += kGroupUnit) {
     const auto quarters_of = [&](int i) RL_SIMD {
       Pairs sums = hn::Zero(kPairTag);
-      const int64_t size = batch.size(i) % kGroupUnit == 0 && batch.size(i) == group
-                               ? kGroupUnit
-                               : HWY_MIN(batch.size(i) - begin, kGroupUnit);
+      const int64_t size = batch.size() % kGroupUnit == 0 ? kGroupUnit : HWY_MIN(batch.size() - begin, kGroupUnit);
       for_each_of_bytes(batch.integers[i] + begin, size, [&](Bytes bytes) RL_SIMD {
         const Bytes sizes = hn::Abs(bytes);
-        sums = hn::Add(sums, hn::ShiftRight<2>(hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, sizes), sizes)));
+        sums =
+            hn::Add(sums, hn::ShiftRight<2>(hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, sizes), sizes)));
       });
       return hn::BitCast(kIntTag, sums);
     };
@@ -281,17 +269,16 @@ void fill_last_step(const QuantizedWeights& weights, int64_t rows, const Integer
 
 template <class T, int64_t Group>
 void quantize_to(const QuantizedWeights& weights, const Rows& rows) {
-  const int64_t group = Group != 0 ? Group : weights.group;
   const bool is_bounded = weights.is_bounded;
   const float share = 1 / headroom(*weights.format);
-  for_each_batch<T, Group>(rows, group, [&](const auto& batch) RL_SIMD {
+  for_each_batch<T, Group>(rows, [&](const auto& batch) RL_SIMD {
     const Vector largest = largest_magnitudes(batch);
     Vector scales = hn::Mul(largest, splat(1.0F / 127));
     if constexpr (sizeof(T) == 2) {
       scales = hn::Mul(largest, wide_shares(batch, largest));
     } else if (is_bounded) {
       round_groups<T>(batch, scales);
-      scales = hn::Mul(scales, growth_to_bounds(batch, group));
+      scales = hn::Mul(scales, growth_to_bounds(batch));
     }
     round_groups<T>(batch, scales);
     const Vector not_a_number = splat(std::numeric_limits<float>::quiet_NaN());
@@ -304,11 +291,11 @@ template <int64_t Span>
 void write_offsets(const QuantizedWeights& weights, const Rows& rows) {
   const bool is_narrow = weights.accumulation() == Accumulation::Narrow;
   const int zero = weights.format->zero;
-  for_each_batch<int8_t, Span>(rows, weights.span(), [&](const auto& batch) RL_SIMD {
+  for_each_batch<int8_t, Span>(rows, [&](const auto& batch) RL_SIMD {
     const auto sums = [&](const auto& to_lanes, const auto& add) RL_SIMD {
       const auto sums_of = [&](int i) RL_SIMD {
         Ints sum = hn::Zero(kIntTag);
-        for_each_of_bytes(batch.integers[i], batch.size(i),
+        for_each_of_bytes(batch.integers[i], batch.size(),
                           [&](Bytes bytes) RL_SIMD { sum = add(sum, to_lanes(sum_pairs(bytes))); });
         return sum;
       };
@@ -325,26 +312,45 @@ void write_offsets(const QuantizedWeights& weights, const Rows& rows) {
   });
 }
 
-// Whether every piece of a row has that size.
-bool is_cut_into(int64_t size, int64_t piece, int64_t depth) { return piece == size && depth % size == 0; }
+// Calls body(size, part) for the whole pieces of the rows and then for the rest, with their Size for a Batch.
+template <class T, int64_t... Sizes, class Body>
+void for_each_size(const Rows& rows, int64_t piece, const Body& body) {
+  const auto with_size = [&](int64_t size, Rows part) {
+    part.piece = size;
+    if (!((size == Sizes && (body(std::integral_constant<int64_t, Sizes>(), part), true)) || ...)) {
+      body(std::integral_constant<int64_t, 0>(), part);
+    }
+  };
+  const int64_t pieces = rows.depth / piece;
+  Rows whole = rows;
+  whole.depth = pieces * piece;
+  if (whole.depth > 0) with_size(piece, whole);
+  Rows rest = rows;
+  rest.depth -= whole.depth;
+  if (rest.depth == 0) return;
+  if (rest.floats != nullptr) rest.floats += whole.depth;
+  rest.out.data += whole.depth * sizeof(T);
+  rest.first_piece = pieces;
+  with_size(rest.depth, rest);
+}
 
 void complete_rows(const QuantizedWeights& weights, int64_t count, const IntegerRows& out) {
   fill_last_step(weights, count, out);
   if (weights.format->zero == 0) return;
-  const Rows rows{nullptr, 0, count, weights.depth, out};
-  if (is_cut_into(32, weights.span(), rows.depth)) return write_offsets<32>(weights, rows);
-  if (is_cut_into(64, weights.span(), rows.depth)) return write_offsets<64>(weights, rows);
-  write_offsets<0>(weights, rows);
+  for_each_size<int8_t, 32, 64>({nullptr, 0, count, weights.depth, out}, weights.span(),
+                                [&](auto size, const Rows& part) { write_offsets<size>(weights, part); });
 }
 
 void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t count,
                    const IntegerRows& out) {
-  const auto has_groups_of = [&](int64_t size) { return is_cut_into(size, weights.group, weights.depth); };
-  const auto to_16_bits = has_groups_of(128) ? quantize_to<int16_t, 128> : quantize_to<int16_t, 0>;
-  const auto to_8_bits = has_groups_of(64)   ? quantize_to<int8_t, 64>
-                         : has_groups_of(32) ? quantize_to<int8_t, 32>
-                                             : quantize_to<int8_t, 0>;
-  (weights.format->activation_bytes == 2 ? to_16_bits : to_8_bits)(weights, {x, stride, count, weights.depth, out});
+  const Rows rows{x, stride, count, weights.depth, out};
+  if (weights.format->activation_bytes == 2) {
+    for_each_size<int16_t, 128>(rows, weights.group,
+                                [&](auto size, const Rows& part) { quantize_to<int16_t, size>(weights, part); });
+  } else {
+    for_each_size<int8_t, 32, 64>(rows, weights.group,
+                                  [&](auto size, const Rows& part) { quantize_to<int8_t, size>(weights, part); });
+  }
   complete_rows(weights, count, out);
 }
 

@@ -1,7 +1,10 @@
 #include "runtime/compute/vecmath/rows.h"
 
+#include <type_traits>
+
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/reductions.cpp"
 #include "runtime/compute/simd/foreach_target.h"
+#include "runtime/compute/vecmath/reduce_each.h"
 #include "runtime/compute/vecmath/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -135,7 +138,37 @@ void log_softmax(const float* x, float* out, int64_t n) {
   normalize(x, top, 1, static_cast<float>(-std::log(total)), nullptr, nullptr, out, n);
 }
 
+// Rows no longer than this, such as a head's keys and values, are too short for the processor to foresee the next.
+constexpr int64_t kShortRow = 256;
+constexpr int64_t kRowsAhead = 16;
+
+HWY_INLINE void prefetch_ahead(const float* place, int64_t stride) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may pass the end of the matrix.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + kRowsAhead * stride * 4));
+}
+
+// A vector's worth of rows at a time, which share their reduction.
+void dot_short_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
+  for_each_vector(rows, [=](auto some) RL_SIMD {
+    const float* first = matrix + some.offset * stride;
+    const int64_t count = HWY_MIN(rows - some.offset, kLanes);
+    Vector sums[kLanes];
+    RL_UNROLL for (Vector& sum : sums) sum = splat(0);
+    for_each_vector(n, [&](auto place) RL_SIMD {
+      const Vector factor = place.read(x);
+      const float* row = first;
+      RL_UNROLL for (int i = 0; i < kLanes; ++i) {
+        prefetch_ahead(row + place.offset, stride);
+        sums[i] = hn::MulAdd(factor, place.read(row), sums[i]);
+        if (std::is_same_v<decltype(some), Whole> || i + 1 < count) row += stride;
+      }
+    });
+    some.write(reduce_each(sums, [](Vector a, Vector b) RL_SIMD { return hn::Add(a, b); }), out);
+  });
+}
+
 void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
+  if (n <= kShortRow) return dot_short_rows(x, matrix, stride, rows, n, out);
   for (int64_t row = 0; row < rows; ++row, matrix += stride) {
     out[row] =
         static_cast<float>(sum_of(n, [=](auto place) RL_SIMD { return hn::Mul(place.read(x), place.read(matrix)); }));
@@ -145,13 +178,29 @@ void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows,
 // Takes a few rows at a time, each from end to end, which suits the prefetcher and keeps the rounding error down.
 void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
   constexpr int64_t kTogether = 16;
+  constexpr int64_t kVectors = 4;
   for (int64_t first = 0; first == 0 || first < rows; first += kTogether) {
     const int64_t end = HWY_MIN(first + kTogether, rows);
-    for_each_vector(n, [=](auto place) RL_SIMD {
+    const auto deliver = [=](Vector sum, auto place, float* to)
+                             RL_SIMD { place.write(first == 0 ? sum : hn::Add(sum, place.read(to)), to); };
+    int64_t i = 0;
+    for (; i + kVectors * kLanes <= n; i += kVectors * kLanes) {
+      Vector sums[kVectors];
+      RL_UNROLL for (Vector& sum : sums) sum = splat(0);
+      for (int64_t row = first; row < end; ++row) {
+        const float* from = matrix + row * stride + i;
+        RL_UNROLL for (int v = 0; v < kVectors; ++v) {
+          if (v * kLanes % 16 == 0 && n <= kShortRow) prefetch_ahead(from + v * kLanes, stride);
+          sums[v] = hn::MulAdd(splat(weights[row]), load(from + v * kLanes), sums[v]);
+        }
+      }
+      RL_UNROLL for (int v = 0; v < kVectors; ++v) deliver(sums[v], Whole{v * kLanes}, out + i);
+    }
+    for_each_vector(n - i, [=](auto place) RL_SIMD {
       Vector sum = splat(0);
       for (int64_t row = first; row < end; ++row)
-        sum = hn::MulAdd(splat(weights[row]), place.read(matrix + row * stride), sum);
-      place.write(first == 0 ? sum : hn::Add(sum, place.read(out)), out);
+        sum = hn::MulAdd(splat(weights[row]), place.read(matrix + row * stride + i), sum);
+      deliver(sum, place, out + i);
     });
   }
 }
