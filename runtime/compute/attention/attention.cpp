@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "runtime/compute/attention/integer_attention.h"
 #include "runtime/compute/attention/scores.h"
 #include "runtime/compute/gemm/gemm.h"
 #include "runtime/compute/vecmath/rows.h"
@@ -144,9 +145,40 @@ class Block {
   float* scratch_;
 };
 
+// A multiple of the blocks of both kinds.
+constexpr int64_t kRoundedQueries = 96;
+
+// What a thread notes, ahead of the rest of its scratch, about the head that it last tried to round.
+struct alignas(64) Attempt {
+  bool is_rounded;
+  int64_t packed_head;
+};
+
+void attend_rounded(const Attention& attention, double work, const Workspace& workspace) {
+  const int64_t blocks = divide_up(attention.queries, kRoundedQueries);
+  workspace.parallel_for(attention.batches * attention.heads * blocks, work, [&](int64_t task, Worker& worker) {
+    const int64_t batch = task / blocks / attention.heads;
+    const int64_t head = task / blocks % attention.heads;
+    const int64_t begin = task % blocks * kRoundedQueries;
+    const int64_t end = std::min(begin + kRoundedQueries, attention.queries);
+    auto& attempt = *reinterpret_cast<Attempt*>(worker.scratch);
+    std::byte* scratch = worker.scratch + sizeof(Attempt);
+    if (worker.memo != task / blocks) attempt = {round_head(attention, batch, head, scratch), -1};
+    worker.memo = task / blocks;
+    if (attempt.is_rounded) return attend_in_integers(attention, batch, head, {begin, end}, scratch);
+    for (int64_t first = begin; first < end; first += kBlockQueries) {
+      Block(attention, batch, head, {first, std::min(first + kBlockQueries, end)}, reinterpret_cast<float*>(scratch))
+          .attend(attempt.packed_head);
+    }
+  });
+}
+
 }  // namespace
 
-Scratch attention_scratch(const Attention& attention) { return {0, float_bytes(Layout(attention).end)}; }
+Scratch attention_scratch(const Attention& attention) {
+  const size_t bytes = float_bytes(Layout(attention).end);
+  return {0, attention.may_round ? sizeof(Attempt) + std::max(bytes, integer_head_bytes(attention)) : bytes};
+}
 
 void attend(const Attention& attention, const Workspace& workspace) {
   if (attention.value_size == 0) return;
@@ -154,6 +186,7 @@ void attend(const Attention& attention, const Workspace& workspace) {
   const int64_t heads = attention.batches * attention.heads;
   const double work = static_cast<double>(heads * (attention.queries + 8)) *
                       static_cast<double>(attention.keys * (attention.key_size + attention.value_size));
+  if (attention.may_round && suits_integers(attention)) return attend_rounded(attention, work, workspace);
   workspace.parallel_for(heads * blocks, work, [&](int64_t task, Worker& worker) {
     const int64_t head = task / blocks;
     const Range queries = part_of(attention.queries, blocks, task % blocks);

@@ -39,9 +39,10 @@ struct Attention {
   // At most one of these masks.
   Heads<const float> added;
   Heads<const uint8_t> allowed;
-  bool causal = false;  // Query i sees keys 0 to i.
-  bool safe = true;     // A query whose keys are all masked gives zeros, where a plain softmax gives NaN.
-  bool fills = false;   // Where the mask is not 0 it replaces the score, even a NaN, and is not added to it.
+  bool causal = false;     // Query i sees keys 0 to i.
+  bool safe = true;        // A query whose keys are all masked gives zeros, where a plain softmax gives NaN.
+  bool fills = false;      // Where the mask is not 0 it replaces the score, even a NaN, and is not added to it.
+  bool may_round = false;  // To 16 bits, where that is quicker. It costs about a thousandth of the largest value.
 };
 
 // Enough for any attention that is no larger.

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 
+#include "runtime/compute/attention/integer_attention.h"
+#include "runtime/compute/simd/target.h"
 #include "runtime/compute/tests/harness.h"
 
 namespace rushlight::compute {
@@ -43,7 +46,7 @@ struct Case {
     return sum * a.scale + (a.added.data != nullptr ? a.added.at(batch, head, i)[j * a.added.column_stride] : 0);
   }
 
-  void expect() const {
+  void expect(double tolerance) const {
     std::vector<double> expected(out.size());
     for (int64_t row = 0; row < 8 * a.queries; ++row) {
       const int64_t batch = row / 4 / a.queries, i = row / 4 % a.queries, head = row % 4;
@@ -58,8 +61,31 @@ struct Case {
         }
       }
     }
-    expect_computes(expected, sum_tolerance(a.key_size), out, attention_scratch(a),
-                    [&](const Workspace& workspace) { attend(a, workspace); });
+    for (const bool allows_dot_product : {true, false}) {
+      expect_computes(expected, tolerance, out, attention_scratch(a), [&](const Workspace& workspace) {
+        force_target(active_target(), allows_dot_product);
+        attend(a, workspace);
+      });
+      if (!a.may_round) break;
+    }
+  }
+
+  void expect() const { expect(sum_tolerance(a.key_size)); }
+
+  // Rounding must show, where the processor gains by it, and stay within its bound.
+  void expect_rounded() {
+    attend_with(false);
+    const std::vector<float> exact = out.values();
+    attend_with(true);
+    EXPECT_EQ(out.values() != exact, suits_integers(a));
+    expect(1e-3);
+  }
+
+  void attend_with(bool may_round) {
+    a.may_round = may_round;
+    const Scratch scratch = attention_scratch(a);
+    const Guarded memory(static_cast<int64_t>(scratch.per_worker / sizeof(float)));
+    attend(a, {nullptr, 1, scratch, nullptr, reinterpret_cast<std::byte*>(memory.data())});
   }
 
   Guarded query, key, value, mask, out;
@@ -115,6 +141,73 @@ TEST(Attention, ANanScoreSpoilsItsQueryAlone) {
   c.mask[3 * 21] = INFINITY;
   c.a.added = {c.mask.data(), 0, 0, 21};
   c.expect();
+}
+
+TEST(RoundedAttention, HasEveryRemainderOfBlocksChunksAndWords) {
+  const int64_t shapes[][4] = {{24, 2, 1, 1}, {33, 131, 7, 3}, {101, 9, 40, 17}, {25, 256, 32, 16}};
+  for (const auto& [queries, keys, key_size, value_size] : shapes) {
+    SCOPED_TRACE(queries);
+    Case(queries, keys, key_size, value_size).expect_rounded();
+  }
+}
+
+TEST(RoundedAttention, TheLargestSumsFitInt32) {
+  Case c(24, 128, 64, 4);
+  for (const Guarded* x : {&c.query, &c.key, &c.value}) std::fill_n(x->data(), x->size(), -0.1F);
+  c.a.may_round = true;
+  c.expect(1e-6);
+}
+
+TEST(RoundedAttention, HiddenKeysDoNotCoarsenTheOthers) {
+  Case c(30, 37, 8, 8);
+  std::vector<uint8_t> allowed;
+  for (int64_t i = 0; i < 30 * 37; ++i) c.mask[i] = allowed.emplace_back(i % 37 % 3) != 0 ? 0 : -1e9F;
+  for (int64_t i = 0; i < c.key.size(); ++i) {
+    if (i / 16 % 37 % 3 == 0) c.key[i] = c.value[i] = 1e4;
+  }
+  for (int64_t row_stride : {0, 37}) {
+    c.a.allowed = {};
+    c.a.added = {c.mask.data(), 0, 0, row_stride};
+    c.expect_rounded();
+    c.a.added = {};
+    c.a.allowed = {allowed.data(), 0, 0, row_stride};
+    c.expect_rounded();
+  }
+}
+
+TEST(RoundedAttention, LeavesToFloatsWhatRoundingWouldSpoil) {
+  const auto fill = [](const Guarded& x, float value) { std::fill_n(x.data(), x.size(), value); };
+  const auto scale = [](const Guarded& x, float factor) {
+    for (int64_t i = 0; i < x.size(); ++i) x[i] *= factor;
+  };
+  const auto in_each_head = [](const Guarded& x, float value) {
+    for (int64_t i = 0; i < 32; i += 8) x[i] = x[x.size() / 2 + i] = value;
+  };
+  const std::function<void(Case&)> changes[] = {
+      [&](Case& c) { c.a.causal = true; },
+      [&](Case& c) { c.mask[36] = -0.5F; },
+      [&](Case& c) { c.mask[c.mask.size() - 1] = -INFINITY; },
+      [&](Case& c) { fill(c.mask, -INFINITY); },
+      [&](Case& c) { fill(c.mask, NAN); },
+      [&](Case& c) { fill(c.query, 0); },
+      [&](Case& c) { in_each_head(c.query, NAN); },
+      [&](Case& c) { in_each_head(c.query, 1e4); },
+      [&](Case& c) { in_each_head(c.value, NAN); },
+      [&](Case& c) { in_each_head(c.value, 1e4); },
+      [&](Case& c) { scale(c.key, 1e3); },
+      [&](Case& c) { scale(c.value, 1e-30F); },
+  };
+  for (const auto& change : changes) {
+    SCOPED_TRACE(&change - changes);
+    Case c(110, 37, 8, 8);
+    fill(c.mask, 0);
+    c.a.added = {c.mask.data(), 0, 0, 37};
+    change(c);
+    c.attend_with(false);
+    const std::vector<float> exact = c.out.values();
+    c.attend_with(true);
+    EXPECT_EQ(std::memcmp(exact.data(), c.out.data(), exact.size() * sizeof(float)), 0);
+  }
 }
 
 }  // namespace
