@@ -89,8 +89,10 @@ class Job:
             self.twins[node] = self.quantizer.pack(copies[node], *self.choices[node])
         # The twins stay as they are, to be measured one by one.
         self.rounded = dataclasses.replace(self.exact, graph=copy_graph(graph, keep_sources=True))
-        if any(layer.mode == STATIC for layer, _ in self.choices.values()):
-            for block in blocks(self.rounded.graph):
+        is_static = any(layer.mode == STATIC for layer, _ in self.choices.values())
+        for block in blocks(self.rounded.graph):
+            self.quantizer.loosen(block)
+            if is_static:
                 self.quantizer.connect(block, self.seen)
 
     def measure(self) -> Measurement:

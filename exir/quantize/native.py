@@ -12,7 +12,7 @@ from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.native.packing import LAYERS, Kernel
 from rushlight.exir.backends.native.panels import PANEL
 from rushlight.exir.ir.nodes import aten, constant_of, is_call, named_args, tensor_type
-from rushlight.exir.quantize import refining
+from rushlight.exir.quantize import attention, refining
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
 from rushlight.exir.quantize.packing import pack_integers
 from rushlight.exir.quantize.quantizer import AUTO, Choice, Layer, Quantizer, Sampled
@@ -53,6 +53,9 @@ class NativeQuantizer(Quantizer):
             return super().float_bytes(node, weight)
         kernel = Kernel.of(node)
         return dataclasses.replace(kernel, weight=kernel.weight.to("meta")).packed_floats().nbytes
+
+    def loosen(self, graph: fx.Graph) -> None:
+        attention.rules(graph)
 
     def choose(self, layer: Layer) -> Choice:
         kernels = layer.memo["kernels"] = layer.memo.get("kernels") or {Kernel.of(node).name for node in layer.sharers}

@@ -5,6 +5,8 @@ A layer takes and gives float32, and has the arguments of its float twin, with t
     scales, bits   of the weights, which are packed as formats.py says
     group          how many consecutive terms share a scale
     arithmetic     "dynamic": each group of an input row is rounded, to as many bits as the format says
+                   "bounded": the same, but with 8 bits both sides keep the bounds of bounds.py
+                   "adaptive": "bounded", or "float" on a processor where the load expects that to be quicker
                    "static": the input is rounded with `multipliers` and `zero_point`, and those integers are summed
                    "float": the input stays as it is
 """
@@ -18,6 +20,7 @@ from torch import Tensor
 
 from rushlight.exir.backends.native import operators as floats
 from rushlight.exir.backends.native.panels import PANEL, unpack_panels
+from rushlight.exir.quantize import bounds
 from rushlight.exir.quantize.formats import FORMATS, round_groups, rows_at_once
 from rushlight.exir.quantize.rounding import round_calibrated, scaled
 
@@ -35,7 +38,9 @@ def _multiply(rows: Tensor, panels: Tensor, features: int, arguments: tuple[Any,
     """From [..., groups, depth] to [..., features], with the bias."""
     scales, bits, group, arithmetic, multipliers, zero_point, bias = arguments[:7]
     groups, depth = rows.shape[-2:]
-    if arithmetic == "dynamic":
+    if arithmetic in ("bounded", "adaptive") and bits == 8:
+        rows = scaled(*bounds.round_rows(rows.float(), group), group).to(rows.dtype)
+    elif arithmetic in ("dynamic", "bounded", "adaptive"):
         rows = scaled(*round_groups(rows.float(), FORMATS[bits].activation_bits, group), group).to(rows.dtype)
     elif arithmetic == "static":
         rows = round_calibrated(rows.float(), multipliers.float().view(groups, depth), zero_point).to(rows.dtype)
@@ -86,3 +91,10 @@ def quantized_embedding(panels: Tensor, rows: int, width: int, *rest: Any) -> Te
     used, places = (indices // PANEL).unique(return_inverse=True)
     table = _dequantized(panels[:, used], len(used) * PANEL, width, scales[:, used], bits, group)
     return F.embedding(places * PANEL + indices % PANEL, table)
+
+
+@floats.define(floats.ATTENTION, floats.ON_HEADS)
+def quantized_attention(*arguments: Any) -> Tensor:
+    """The kernel may round to 16 bits inside, which typically moves a result by a thousandth."""
+    result: Tensor = floats.attention(*arguments)
+    return result

@@ -1,18 +1,21 @@
 """Rounds a native layer's weight to the format that was chosen, and packs it for the integer kernels."""
 
+import math
+
 import torch
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native.packing import Kernel
 from rushlight.exir.ir.editing import insert_constant, rewrite_by_name
-from rushlight.exir.ir.nodes import name_of, named_args, tensor_of
-from rushlight.exir.quantize import operators
-from rushlight.exir.quantize.formats import FORMATS, WeightFormat, round_groups, rows_at_once
+from rushlight.exir.ir.nodes import name_of, named_args, tensor_of, tensor_type
+from rushlight.exir.quantize import bounds, operators
+from rushlight.exir.quantize.formats import FORMATS, STATIC, WeightFormat, round_groups, rows_at_once
 from rushlight.exir.quantize.quantizer import Choice, Layer
 from rushlight.exir.quantize.static import fix_ranges
 
 # Fixed ranges need no groups, but this keeps a sum within int32 at any depth.
 _STATIC_GROUP = 16384
+_MANY_ROWS = 16
 
 
 def pack_integers(node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
@@ -30,9 +33,15 @@ def pack_integers(node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
         arguments |= {"group": _STATIC_GROUP, "zero_point": fixed.zero_point}
         scales = scales * fixed.scale
     else:
-        if memo_key(row, kernel) not in layer.memo:
-            layer.memo[memo_key(row, kernel)] = _rounded(_matrix(kernel), row, kernel.groups)[:2]
-        panels, scales = layer.memo[memo_key(row, kernel)]
+        # A table may also serve a linear layer, and so must be rounded alike. A static one keeps no bounds.
+        may_bound = layer.mode != STATIC and (choice.arithmetic == "dynamic" or kernel.name in ("linear", "embedding"))
+        is_bounded = may_bound and row.bits == 8
+        key = (memo_key(row, kernel), "bounded") if is_bounded else memo_key(row, kernel)
+        if key not in layer.memo:
+            layer.memo[key] = _rounded(_matrix(kernel), row, kernel.groups, is_bounded)[:2]
+        panels, scales = layer.memo[key]
+        if may_bound and choice.arithmetic == "dynamic":
+            arguments["arithmetic"] = "bounded" if _may_have_few_rows(node, kernel) else "adaptive"
     arguments |= {"panels": insert_constant(node, panels, name), "scales": insert_constant(node, scales, name)}
     return rewrite_by_name(node, getattr(operators, f"quantized_{kernel.name}"), **arguments)
 
@@ -42,14 +51,21 @@ def memo_key(row: WeightFormat, kernel: Kernel) -> object:
     return row.bits, kernel.groups
 
 
+def _may_have_few_rows(node: fx.Node, kernel: Kernel) -> bool:
+    """The load sees only the most rows. With few, as in decoding, integers win on any processor by being small."""
+    fixed = [size for size in tensor_type(node).shape[:-1] if isinstance(size, int)]
+    return kernel.name == "linear" and math.prod(fixed) < _MANY_ROWS
+
+
 def _matrix(kernel: Kernel) -> Tensor:
     return kernel.weight.flatten(1)
 
 
-def _rounded(matrix: Tensor, row: WeightFormat, groups: int) -> tuple[Tensor, Tensor, Tensor]:
+def _rounded(matrix: Tensor, row: WeightFormat, groups: int, is_bounded: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """The panels, their scales, and the sum of each feature's weights."""
     if groups == 1 and len(parts := matrix.split(rows_at_once(matrix.shape[1]))) > 1:
-        panels, its_scales, sums = zip(*(_rounded(part, row, groups) for part in parts), strict=True)
+        panels, its_scales, sums = zip(*(_rounded(part, row, groups, is_bounded) for part in parts), strict=True)
         return torch.cat(panels, 1), torch.cat(its_scales, 1), torch.cat(sums)
-    whole, scales = round_groups(matrix.contiguous(), row.bits, row.group if row.has_group_scales else matrix.shape[1])
+    matrix, group = matrix.contiguous(), row.group if row.has_group_scales else matrix.shape[1]
+    whole, scales = bounds.round_weights(matrix) if is_bounded else round_groups(matrix, row.bits, group)
     return row.pack(whole, groups), row.pack_scales(scales, groups), whole.sum(1, dtype=torch.float64) * scales[:, 0]

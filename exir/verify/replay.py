@@ -22,6 +22,7 @@ from rushlight.exir.emitter.code import Step
 from rushlight.exir.ir.closeness import is_as_accurate, is_inexact, is_near, is_within, operator_scale, same_type
 from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.nodes import Facts, aten, is_call, is_random, named_args
+from rushlight.exir.verify.leeway import is_another_choice
 
 # Among so few elements, PyTorch's own error may be nothing by luck.
 _FEW_ELEMENTS = 32
@@ -96,6 +97,8 @@ def replay(
         if is_delegated and is_within(value, expected, delegate_error, operator_scale):
             return
         if is_near(value, expected, scale=operator_scale):
+            return
+        if is_another_choice(node, value, expected, operands):
             return
         if not _is_another_order_of_ties(node, value, expected, operands):
             suspects[node, round_] = expected

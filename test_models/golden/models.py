@@ -45,6 +45,17 @@ class Tokens(nn.Module):
         return self.table(ids), self.head(x), F.gelu(self.wide(x)), self.layer_norm(x), self.rms_norm(x), attended
 
 
+class Attends(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.out = nn.Linear(64, 40)
+
+    def forward(self, heads: Tensor) -> Tensor:
+        turned = heads * heads.cos() + torch.cat([-heads[..., 16:], heads[..., :16]], -1) * heads.sin()
+        attended = F.scaled_dot_product_attention(turned, heads.sin(), heads.cos())
+        return cast(Tensor, self.out(attended.transpose(1, 2).flatten(2)))
+
+
 class Totals(nn.Module):
     """Has state, control flow and a size that depends on data."""
 

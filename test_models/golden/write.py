@@ -45,6 +45,7 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "portable.pte", *examples["tokens"], backend="portable", separate_data=True)
     _write_program(folder / "xnnpack.pte", *examples["images"], backend="xnnpack")
     _write_program(folder / "separable.pte", models.separable(), (torch.randn(1, 1, 24, 24),))
+    _write_program(folder / "attends.pte", models.Attends(), (torch.randn(1, 2, 16, 32),), quantize="int8")
     _write_program(folder / "state.pte", models.Totals(), (torch.randn(3, 4), torch.tensor(3)))
 
 

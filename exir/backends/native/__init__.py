@@ -13,6 +13,7 @@ from rushlight.exir.backends.native import (
     norms,
     operators,
     packing,
+    rotary,
     separable,
     training,
 )
@@ -32,6 +33,7 @@ def fuse(graph: fx.Graph) -> None:
         activations.rules,
         attention.rules,
         norms.rules,
+        rotary.rules,
         layers.products,
         layers.linears,
         layers.convolutions,

@@ -140,11 +140,12 @@ def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | Non
     return finish(torch.group_norm(x.contiguous(), groups, weight, bias, eps), None, *rest)
 
 
+ATTENTION = "Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe, bool fills"
 # Models go on to merge the heads, which this order makes a view.
-@define(
-    "Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe, bool fills",
-    KernelLayout((0, 2, 1, 3), dense=False),
-)
+ON_HEADS = KernelLayout((0, 2, 1, 3), dense=False)
+
+
+@define(ATTENTION, ON_HEADS)
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, scale: float, safe: bool, fills: bool
 ) -> Tensor:
@@ -163,6 +164,13 @@ def attention(
     if safe:
         weights = weights.masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
     return weights @ value
+
+
+@define("Tensor input, Tensor cos, Tensor sin", ON_HEADS)
+def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """RoPE, of [batch, heads, length, size]. Each element turns with the one that is half a head away."""
+    low, high = x.tensor_split(2, -1)
+    return x * cos + torch.cat([-high, low], -1) * sin
 
 
 @define("Tensor input, Tensor? weight, Tensor? bias, float eps", ON_ROWS)

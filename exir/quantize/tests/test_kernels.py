@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import rushlight
-from rushlight.exir.quantize import operators
+from rushlight.exir.quantize import bounds, operators
 from rushlight.exir.quantize.formats import FORMATS, round_groups
 from rushlight.exir.quantize.rounding import scaled
 from rushlight.runtime import ops
@@ -62,6 +62,36 @@ def test_groups_of_zeros_stay_zeros(bits):
 def test_the_kernel_rounds_every_activation_as_the_reference_does(bits):
     x = heavy_tailed(2000, 150) * torch.logspace(-25, 25, 2000)[:, None]
     arguments = linear_arguments(x, torch.eye(150), bits)
+    torch.testing.assert_close(call_linear(arguments), operators.quantized_linear(*arguments), rtol=1e-6, atol=0)
+
+
+def bounded_arguments(x, weight):
+    whole, scales = bounds.round_weights(weight)
+    panels, scales = FORMATS[8].pack(whole), FORMATS[8].pack_scales(scales)
+    return [x, panels, len(weight), scales, 8, GROUPS[8], "bounded", None, 0, *NO_EPILOGUE]
+
+
+def dense_and_sparse_rows():
+    uniform = torch.rand(500, 128, generator=torch.Generator().manual_seed(0))
+    runs = torch.ones(128, 128).tril()
+    return torch.cat([uniform, uniform - 0.5, runs, -runs * (torch.arange(128) % 4 < 2), heavy_tailed(500, 128)])
+
+
+@pytest.mark.parametrize("magnitude", [1e-30, 1, 1e38])
+def test_bounded_rounding_keeps_sums_within_16_bits(magnitude):
+    rows = dense_and_sparse_rows()
+    rows = rows / rows.abs().amax(1, keepdim=True) * magnitude
+    inputs, weights = bounds.round_rows(rows, 64)[0], bounds.round_weights(rows)[0]
+    assert 120 < inputs.view(-1, 2).sum(1).abs().max() <= 128
+    for whole in inputs, weights:
+        assert whole.abs().max() <= 127
+        assert 0.95 * 2**15 < whole.view(-1, 8, 2, 2).square().sum([1, 3]).max() < 2**15
+
+
+@pytest.mark.parametrize("depth", [32, 96, 115, 128])
+def test_the_kernel_keeps_the_bounds_as_the_reference_does(depth):
+    x = dense_and_sparse_rows()[:, :depth]
+    arguments = bounded_arguments(x * torch.logspace(-25, 25, len(x))[:, None], torch.eye(depth))
     torch.testing.assert_close(call_linear(arguments), operators.quantized_linear(*arguments), rtol=1e-6, atol=0)
 
 

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "runtime/compute/quant/integer_gemm.h"
+#include "runtime/compute/quant/speed.h"
 #include "runtime/compute/simd/target.h"
 #include "runtime/compute/tests/harness.h"
 
@@ -298,6 +299,21 @@ TEST(IntegerConvolution, PadsStridesDilatesAndGroups) {
   expect_convolves({1, {}, skipping, skipping, 1, 36, 16});
   expect_convolves({1, {}, padded, strided, 3, 8, 5});
   expect_convolves({5, {}, {}, {}, 2, 34, 18});
+}
+
+TEST(IntegerSpeed, FloatsWinWithWinogradOrFewColumnsButNotWithOneRow) {
+  const Axis padded{56, 56, 3, 1, 1};
+  on_every_target([&] {
+    for (const Format format : kFormats) {
+      const auto are_quicker = [&](const Geometry& g) {
+        return are_floats_quicker(g, {weight_format(format.bits), g.patch_size(), format.group});
+      };
+      EXPECT_TRUE(are_quicker({8, {}, padded, padded, 1, 64, 64}));
+      EXPECT_TRUE(are_quicker(linear(4096, 64, 16)));
+      EXPECT_FALSE(are_quicker(linear(64, 64, 16)));
+      EXPECT_FALSE(are_quicker(linear(1, 2048, 2048)));
+    }
+  });
 }
 
 TEST(QuantizedWeights, DequantizeByColumnAndByPanel) {

@@ -34,6 +34,7 @@ struct Attention : NamedArguments {
   bool fills = read.boolean();
 };
 
+template <bool MayRound>
 Status attend(Job& job, const Attention& args) {
   const Tensor& query = args.query;
   const Tensor& key = args.key;
@@ -65,12 +66,65 @@ Status attend(Job& job, const Attention& args) {
   attention.scale = static_cast<float>(args.scale);
   attention.safe = args.safe;
   attention.fills = args.fills;
+  attention.may_round = MayRound;
   return job.with_threads(compute::attention_scratch(attention),
                           [&](const Workspace& threads) { compute::attend(attention, threads); });
 }
 
+struct Rotary : NamedArguments {
+  const Tensor& input = read.tensor();
+  const Tensor& cos = read.tensor();
+  const Tensor& sin = read.tensor();
+};
+
+// `at(row, i)` reads element i of one of the three rows.
+template <class At>
+void rotate_row(int64_t half, const At& at, float* out) {
+#pragma omp simd
+  for (int64_t i = 0; i < half; ++i) {
+    const float low = at(0, i);
+    const float high = at(0, half + i);
+    out[i] = low * at(1, i) - high * at(2, i);
+    out[half + i] = high * at(1, half + i) + low * at(2, half + i);
+  }
+}
+
+Status rotary(Job& job, const Rotary& args) {
+  const Dims sizes = args.input.sizes();
+  RL_TRY(check_rank(args.input, 4, 4));
+  for (const Tensor* x : {&args.input, &args.cos, &args.sin}) RL_TRY(check_dtype(*x, {DType::Float32}));
+  RL_TRY(job.shape(job.out(), DType::Float32, sizes));
+  RL_CHECK(job.out().dim_order().back() == 3, "the output's dim order must end in 3, got {}", job.out().dim_order());
+  if (job.is_loading()) return {};  // Upper bounds need not broadcast.
+  RL_CHECK(sizes[3] % 2 == 0, "a head must have an even size, got {}", args.input);
+  for (const Tensor* x : {&args.cos, &args.sin}) RL_TRY(check_broadcasts_to(*x, sizes));
+  if (job.is_shape_inference() || args.input.numel() == 0) return {};
+  const compute::Heads<const float> from[] = {heads_of<const float>(args.input),
+                                              heads_of<const float>(expand(args.cos, sizes)),
+                                              heads_of<const float>(expand(args.sin, sizes))};
+  const compute::Heads<float> to = heads_of<float>(job.out());
+  const bool are_dense = from[0].column_stride == 1 && from[1].column_stride == 1 && from[2].column_stride == 1;
+  job.parallel_for(sizes[0] * sizes[2], 2 * sizes[1] * sizes[3], [&](int64_t begin, int64_t end, Worker&) {
+    for (int64_t token = begin; token < end; ++token) {
+      const int64_t batch = token / sizes[2];
+      const int64_t row = token % sizes[2];
+      for (int64_t head = 0; head < sizes[1]; ++head) {
+        const float* rows[] = {from[0].at(batch, head, row), from[1].at(batch, head, row),
+                               from[2].at(batch, head, row)};
+        const auto dense = [=](int which, int64_t i) { return rows[which][i]; };
+        const auto strided = [&](int which, int64_t i) { return rows[which][i * from[which].column_stride]; };
+        float* out = to.at(batch, head, row);
+        are_dense ? rotate_row(sizes[3] / 2, dense, out) : rotate_row(sizes[3] / 2, strided, out);
+      }
+    }
+  });
+  return {};
+}
+
 constexpr Operator kOps[] = {
-    fused_op<attend>("rushlight::attention.out"),
+    fused_op<attend<false>>("rushlight::attention.out"),
+    fused_op<attend<true>>("rushlight::quantized_attention.out"),
+    fused_op<rotary>("rushlight::rotary.out"),
 };
 
 }  // namespace

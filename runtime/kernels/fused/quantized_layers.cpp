@@ -2,6 +2,7 @@
 
 #include "runtime/compute/conv/convolution.h"
 #include "runtime/compute/quant/integer_gemm.h"
+#include "runtime/compute/quant/speed.h"
 #include "runtime/kernels/fused/layer.h"
 #include "runtime/kernels/fused/windows.h"
 #include "runtime/kernels/loops/strides.h"
@@ -63,15 +64,22 @@ struct LayerArguments : NamedArguments {
   int64_t zero_point = read.integer();
 };
 
-Result<Layer> read_layer(const Job& job, const Tensor& panels, const LayerArguments& args, const Matrices& sizes) {
+Result<Layer> read_layer(const Job& job, const Tensor& panels, const LayerArguments& args, const Matrices& sizes,
+                         const Geometry& geometry) {
   Layer layer;
   RL_ASSIGN(layer.weights, read_weights(panels, args.weights, sizes));
   const std::string_view arithmetic = args.arithmetic;
-  RL_REQUIRE(arithmetic == "float" || arithmetic == "dynamic" || arithmetic == "bounded" || arithmetic == "static",
-             NotSupported, "there is no arithmetic called '{}'", arithmetic);
+  constexpr std::string_view kKnown[] = {"float", "dynamic", "bounded", "adaptive", "static"};
+  RL_REQUIRE(std::count(std::begin(kKnown), std::end(kKnown), arithmetic) != 0, NotSupported,
+             "there is no arithmetic called '{}'", arithmetic);
+  layer.weights.is_bounded = args.weights.bits == 8 && (arithmetic == "bounded" || arithmetic == "adaptive");
   layer.computes_in_float = arithmetic == "float";
-  layer.weights.is_bounded = arithmetic == "bounded";
-  RL_CHECK(!layer.weights.is_bounded || args.weights.bits == 8, "bounded arithmetic needs 8 bits, got {}", args.weights.bits);
+  if (arithmetic == "adaptive") {
+    // A run goes by whether the load made the floats.
+    layer.computes_in_float = job.is_loading() ? panels.is_read_only() && args.weights.scales.is_read_only() &&
+                                                     compute::are_floats_quicker(geometry, layer.weights)
+                                               : job.state != nullptr;
+  }
   if (arithmetic != "static") return layer;
   RL_CHECK(layer.weights.format->activation_bytes == 1 && args.multipliers != nullptr,
            "static arithmetic needs at most 8 bits, and multipliers");
@@ -113,7 +121,8 @@ struct QuantizedLinear : NamedArguments {
 Status quantized_linear(Job& job, const QuantizedLinear& args) {
   RL_ASSIGN(compute::Gemm product, read_linear(job, args.input, args.features, args.epilogue));
   const Matrices sizes{1, product.depth, product.columns};
-  RL_ASSIGN(const Layer layer, read_layer(job, args.panels, args.layer, sizes));
+  RL_ASSIGN(const Layer layer,
+            read_layer(job, args.panels, args.layer, sizes, {product.rows, {}, {}, {}, 1, sizes.depth, sizes.columns}));
   if (layer.computes_in_float) {
     RL_ASSIGN(product.right_panels, float_panels(job, args.panels, layer.weights, sizes));
   }
@@ -133,7 +142,7 @@ Status quantized_conv2d(Job& job, const QuantizedConv2d& args) {
   RL_TRY(check_rank(integers, 5, 5));
   RL_ASSIGN(const Geometry geometry, read_convolution(job, args.convolution, integers.size(0)));
   const Matrices sizes{geometry.groups, geometry.patch_size(), geometry.out_channels};
-  RL_ASSIGN(const Layer layer, read_layer(job, integers, args.layer, sizes));
+  RL_ASSIGN(const Layer layer, read_layer(job, integers, args.layer, sizes, geometry));
   RL_ASSIGN(const compute::Epilogue epilogue,
             read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), channels_last(4)));
   const float* in = args.convolution.input.data<float>();
@@ -154,8 +163,8 @@ Status quantized_depthwise_conv2d(Job& job, const QuantizedConv2d& args) {
   const int64_t channels = args.convolution.features;
   RL_ASSIGN(const Geometry geometry, read_convolution(job, args.convolution, channels));
   RL_CHECK(geometry.in_channels == 1, "expected {} channels, got {}", channels, input);
-  RL_ASSIGN(const Layer layer, read_layer(job, panels, args.layer, {1, geometry.taps(), channels}));
-  RL_REQUIRE(layer.computes_in_float, NotSupported, "a depthwise convolution has only float arithmetic");
+  RL_ASSIGN(const Layer layer, read_layer(job, panels, args.layer, {1, geometry.taps(), channels}, geometry));
+  RL_REQUIRE(args.layer.arithmetic == "float", NotSupported, "a depthwise convolution has only float arithmetic");
   RL_ASSIGN(const compute::Epilogue epilogue,
             read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), channels_last(4)));
   const auto dequantize = [&](int64_t panel, const QuantizedWeights& integers, float* out) {

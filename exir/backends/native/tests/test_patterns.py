@@ -117,3 +117,20 @@ def test_a_norm_is_one_call(function, kernel):
 def test_an_unbiased_variance_is_no_layer_norm():
     model = Formula(lambda *args: variance_norm(*args, correction=1), randn(6), randn(6))
     assert "layer_norm" not in kernels_of(model, randn(3, 6))
+
+
+def turned(x, cut=4):
+    return torch.cat([-x[..., cut:], x[..., :cut]], -1)
+
+
+@pytest.mark.parametrize("angles", [(7, 8), (2, 1, 7, 8), (8,), (7, 1)], ids=str)
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (0, 1, 3, 2)], ids=str)
+def test_rotary_embeddings_are_one_call(angles, order):
+    model = Formula(lambda x, cos, sin: (x := x.permute(order)) * cos + turned(x) * sin)
+    x = randn(2, 3, 7, 8).permute(order).contiguous()
+    assert without_copies(kernels_of(model, x, randn(angles), randn(angles))) == ["rotary"]
+
+
+def test_turning_unequal_parts_is_no_rotary_embedding():
+    model = Formula(lambda x, cos, sin: x * cos + turned(x, 3) * sin)
+    assert "rotary" not in kernels_of(model, randn(2, 3, 7, 8), randn(7, 8), randn(7, 8))

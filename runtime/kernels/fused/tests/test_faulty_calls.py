@@ -66,6 +66,7 @@ CALLS = {
         "fills": False,
         "out": HEADS,
     },
+    "rotary": {"x": HEADS, "cos": Array((5, 8)), "sin": Array((5, 8)), "out": HEADS},
     "layer_norm": {"x": Array((3, 5)), "weight": None, "bias": None, "eps": 0.1, "out": Array((3, 5))},
     "spatial_mean": {"x": images(2, 4, 6, 6), "out": images(2, 4, 1, 1)},
 }
@@ -112,6 +113,8 @@ def test_the_unchanged_call_runs(name):
         ("attention", {"v": Array((1, 4, 4, 8))}, "do not fit together"),
         ("attention", {"mask": Array((5, 4))}, "does not broadcast to [1, 4, 5, 5]"),
         ("attention", {"out": Array((1, 4, 5, 8), (0, 1, 3, 2))}, "dim order must end in 3"),
+        ("rotary", {"sin": Array((4, 8))}, "does not broadcast to [1, 4, 5, 8]"),
+        ("rotary", {"x": Array((1, 4, 5, 7)), "out": Array((1, 4, 5, 7))}, "a head must have an even size"),
         ("layer_norm", {"weight": Array((4,))}, "the weight needs 5 elements"),
         ("spatial_mean", {"x": images(2, 4, 0, 6)}, "must be within"),
     ],
