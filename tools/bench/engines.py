@@ -102,15 +102,17 @@ def export_openvino(example: Example, path: Path, transform: Callable[[Any], Any
     openvino.save_model(transform(converted), path, compress_to_fp16=False)
 
 
-def start_openvino(threads: int, precision: str = "f32") -> Loader:
+def start_openvino(threads: int, precision: str | None = "f32") -> Loader:
     import openvino
 
     core = openvino.Core()
-    # Left to itself it computes in bfloat16 or float16 on processors that have them. This also loads the plug-in.
-    core.set_property("CPU", {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads})
+    # Left to itself it computes in bfloat16 or float16 on processors that have them.
+    if precision:
+        core.set_property("CPU", {"INFERENCE_PRECISION_HINT": precision})
+    core.set_property("CPU", {"INFERENCE_NUM_THREADS": threads})
     # For latency it would leave a core's second hardware thread idle, and so run fewer threads than the others.
     core.set_property("CPU", {"PERFORMANCE_HINT": "LATENCY", "ENABLE_HYPER_THREADING": True})
-    core.get_versions("CPU")
+    core.get_versions("CPU")  # Loads the plug-in.
 
     def load(path: Path) -> Runner:
         request = core.compile_model(path, "CPU").create_infer_request()

@@ -76,7 +76,7 @@ def figures_table(results: Sequence[Result]) -> str:
         for result in results
         for name, figures in result.figures.items()
     ]
-    return table(["Model", "Threads", "Engine", *times, *sizes, "Error"], rows, labels=3)
+    return table(["Model", "Threads", "Engine", *times, *sizes, "Largest error"], rows, labels=3)
 
 
 def wrong_outputs(results: Sequence[Result]) -> str:

@@ -109,7 +109,9 @@ def variants(model: str, modes: Collection[str], features: set[str], batch: int 
         # Without VNNI its sums of 8-bit weights saturate, and its manual advises 7.
         bits = 8 if features & _DOT_PRODUCTS else 7
         found["onnxruntime int8"] = variant("onnxruntime", f"int{bits}", partial(_export_onnx, bits=bits))
-        found["openvino int8"] = variant("openvino", "int8", _export_openvino, tools=("nncf",))
+        # What is not quantized runs in its default precision, and bfloat16 makes a transformer some 6% quicker.
+        start = partial(start_openvino, precision=None)
+        found["openvino int8"] = variant("openvino", "int8", _export_openvino, tools=("nncf",), start=start)
         found["executorch int8"] = variant("executorch", "int8", _export_executorch)
     if "int16" in modes and features & _BFLOAT16:
         found["openvino bfloat16"] = replace(ENGINES["openvino"], start=partial(start_openvino, precision="bf16"))
