@@ -3,10 +3,11 @@
 import dataclasses
 import math
 
+from rushlight.exir.ir.nodes import tensor_type
 from rushlight.exir.quantize.equalizing import Multiply, equalize
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, STATIC
 from rushlight.exir.quantize.holdout import Examiner, Verdict, hold_out
-from rushlight.exir.quantize.job import Jobs, Plan
+from rushlight.exir.quantize.job import Job, Jobs, Plan
 from rushlight.exir.quantize.menu import Menu
 from rushlight.exir.quantize.summary import Outcome
 from rushlight.exir.quantize.survey import Survey
@@ -28,7 +29,9 @@ def quantize_within(jobs: Jobs, max_error: float) -> Outcome:
     """Leaves the jobs packed."""
     held = {job: hold_out(job) for job in jobs.values()}
     multiplies = equalize(jobs, "int8")
-    calibrated = [job for job, inputs in held.items() if len(inputs.real) >= _FEWEST_TO_SHOW_CLIPPING]
+    calibrated = [
+        job for job, inputs in held.items() if len(inputs.real) >= _FEWEST_TO_SHOW_CLIPPING and _convolves(job)
+    ]
     survey = Survey(jobs, calibrated, max_error * _MOST_PESSIMISM)
     examiner, margin = Examiner(held), max(own.margin for own in held.values())
     plan, verdict = _Search(jobs, survey.menu, examiner, max_error).run(margin)
@@ -41,6 +44,11 @@ def quantize_within(jobs: Jobs, max_error: float) -> Outcome:
     unreached = dict.fromkeys(jobs.sharers, "no input reaches it, so its error is not known")
     reasons = unreached | survey.menu.reasons(plan)
     return Outcome(verdict.worst, survey.losses(plan), reasons, str(examiner))
+
+
+def _convolves(job: Job) -> bool:
+    """Only convolutions gain from fixed ranges."""
+    return any(tensor_type(job.weight(node)).rank > 2 for node in job.keys)
 
 
 def _undo_idle(multiplies: list[Multiply], menu: Menu, plan: Plan, max_error: float) -> bool:
@@ -85,8 +93,7 @@ class _Search:
             elif len(self._tried) > _MOST_CHECKS:
                 allowance /= 2
         # The layers' errors may partly cancel, which the menu can't know.
-        singles = [dict.fromkeys(menu.options, mode) for mode in FORMAT_OF_MODE if menu.has(mode)]
-        for plan in sorted(singles, key=menu.cost):
+        for plan in sorted(map(menu.uniform, FORMAT_OF_MODE), key=menu.cost):
             is_near = menu.error(plan) <= _MOST_PESSIMISM * max(passed, budget / margin)
             if is_near and plan not in self._tried and menu.cost(plan) < menu.cost(self._best[0]):
                 self._check(plan)

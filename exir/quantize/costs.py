@@ -11,11 +11,13 @@ from rushlight.exir.quantize.job import Job
 from rushlight.exir.quantize.native import suits_winograd
 from rushlight.exir.quantize.quantizer import Choice
 
-# Timed on a Zen 5, as multiples of float32's speed on many rows.
-_SPEEDS = {"int16": 1.6, "int8": 2.7, "int4": 2.1, "int8-static": 3.0}
+# Timed on a Zen 5, as multiples of float32's speed on many rows: between those with VNNI and those with AVX2 alone.
+_SPEEDS = {"int16": 1.7, "int8": 3.0, "int4": 2.6, "int8-static": 3.4}
 _WINOGRAD_SPEED = 1.7
-# So many multiply-adds in float32 take as long as a byte takes to come from memory.
-_TIME_OF_A_BYTE = 3.0
+# In multiply-adds of float32: rounding a term of the input on the fly, and fetching a byte from memory.
+_TIME_OF_ROUNDING, _TIME_OF_A_BYTE = 18, 3
+# Weights that take no more than this in float stay in the cache.
+_CACHED_BYTES = 2**20
 
 
 class Cost(NamedTuple):
@@ -23,20 +25,35 @@ class Cost(NamedTuple):
     bytes: float
 
 
-def cost_of(job: Job, node: fx.Node, choice: Choice | None, results: Sequence[int]) -> Cost:
-    """`results` has the number of elements that each call of the layer gave. No choice means float."""
-    weight = tensor_of(job.weight(node))
-    in_float: float = min(job.quantizer.float_bytes(node, job.weight(node)), weight.nbytes)
-    stored = in_float if choice is None else weight.numel() * choice.bits / 8
-    if node.target is aten.embedding.default:
-        return Cost(0, stored)
-    if choice is None or choice.arithmetic == "float":
-        kernel = Kernel.of(node)
-        is_winograd = kernel.name == "conv2d" and suits_winograd(node, kernel)
-        speed, read = _WINOGRAD_SPEED if is_winograd else 1, in_float if choice is None else weight.nbytes
-    else:
-        speed, read = _SPEEDS[choice.name], stored
-    # A method that keeps state and takes any length is a decoder, which mostly gets one token.
-    decodes = job.exact.written and weight.ndim == 2 and not tensor_type(node).is_static
-    rows = [1 if decodes else count / len(weight) for count in results]
-    return Cost(sum(max(count * weight.numel() / speed, read * _TIME_OF_A_BYTE) for count in rows), stored)
+class Costs:
+    """Of one method's layers."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        multiplied = {job.weight(node) for node in job.keys if node.target is not aten.embedding.default}
+        is_cached = sum(tensor_of(weight).nbytes for weight in multiplied) <= _CACHED_BYTES
+        self._time_of_a_byte = 0 if is_cached else _TIME_OF_A_BYTE
+
+    def of(self, node: fx.Node, choice: Choice | None, results: Sequence[int]) -> Cost:
+        """`results` has the number of elements that each call of the layer gave. No choice means float."""
+        job, kernel = self._job, Kernel.of(node)
+        weight = kernel.weight
+        in_float: float = min(job.quantizer.float_bytes(node, job.weight(node)), weight.nbytes)
+        stored = in_float if choice is None else weight.numel() * choice.bits / 8
+        if kernel.name == "embedding":
+            return Cost(0, stored)
+        if choice is None or choice.arithmetic == "float":
+            is_winograd = kernel.name == "conv2d" and suits_winograd(node, kernel)
+            of_a_row = weight.numel() / (_WINOGRAD_SPEED if is_winograd else 1)
+            read = in_float if choice is None else weight.nbytes
+        else:
+            rounded = kernel.groups * weight[0].numel() if choice.arithmetic == "dynamic" else 0
+            of_a_row, read = weight.numel() / _SPEEDS[choice.name] + rounded * _TIME_OF_ROUNDING, stored
+
+        def time(rows: float) -> float:
+            return max(rows * of_a_row, read * self._time_of_a_byte)
+
+        # A method that keeps state and takes any length is a decoder. It writes as many tokens as it reads, singly.
+        decodes = bool(job.exact.written) and kernel.name == "linear" and not tensor_type(node).is_static
+        counts = [count / len(weight) for count in results]
+        return Cost(sum(time(rows) + decodes * rows * time(1) for rows in counts), stored)

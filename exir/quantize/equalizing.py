@@ -149,7 +149,8 @@ def _sample(job: Job, sites: list[_Site], rows: dict[_Site, Tensor]) -> list[Any
     if few := [site for site in sites if len(rows.get(site, ())) < _FEWEST_ROWS]:
         sampler = _Sampler(few, rows, _ROWS // _MOST_BATCHES)
         # If no layer has many rows, a run is cheap.
-        count = 2 * _FEWEST_ROWS if len(few) == len(sites) else _MOST_BATCHES
+        is_cheap = len(few) == len(sites) and all(job.quantizer.channel_axis(node) != 1 for node in job.keys)
+        count = 2 * _FEWEST_ROWS if is_cheap else _MOST_BATCHES
         for inputs in lookalikes(job.exact, batches, range(count - 1)):
             run_graph(job.exact, inputs, {}, sampler)
     return first.values
@@ -186,8 +187,15 @@ def _equalize(jobs: Jobs, sites: list[_Site], rows: Tensor) -> Multiply | None:
 def _absorbers(jobs: Jobs, sites: list[_Site]) -> list[Absorber]:
     """One for each site, or none."""
     found = [(site.job, item) for site in sites if (item := absorber_of(site.value, site.axis, site.bits, site.job))]
+    if len(found) < len(sites) or any(_has_ranges(job, item.node) for job, item in found):
+        return []
     layers = [(job, item.node) for job, item in found if item.node in job.keys]
-    return [item for _, item in found] if len(found) == len(sites) and _are_all_sharers(jobs, layers) else []
+    return [item for _, item in found] if _are_all_sharers(jobs, layers) else []
+
+
+def _has_ranges(job: Job, node: fx.Node) -> bool:
+    """Whether static layers may rely on what calibration saw of its result, which would no longer be true."""
+    return bool(job.seen) and any(value is node for value, _ in job.quantizer.observed(node.graph))
 
 
 def _rescale_layers(sites: list[_Site], factors: Tensor) -> None:

@@ -30,9 +30,9 @@ class Menu:
 
     options: dict[Key, dict[str, Option]] = field(default_factory=dict)
 
-    def has(self, mode: str) -> bool:
-        """For every weight."""
-        return all(mode in own for own in self.options.values())
+    def uniform(self, mode: str) -> dict[Key, str]:
+        """A weight that can't be static has 8 bits all the same."""
+        return {key: mode if mode in own else "int8" for key, own in self.options.items()}
 
     def chosen(self, plan: Plan) -> list[Option]:
         return [own[plan.get(key, FLOAT)] for key, own in self.options.items()]

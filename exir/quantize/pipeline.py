@@ -48,9 +48,7 @@ def _quantize(jobs: Jobs, options: Options) -> Outcome:
         return quantize_within(jobs, options.max_error)
     for job in jobs.values():
         _share_out_inputs(job, options.mode)
-    # Static layers balance their channels themselves, from the ranges.
-    if options.mode != STATIC:
-        equalize(jobs, options.mode)
+    equalize(jobs, options.mode)
     return quantize_uniformly(jobs, options.mode)
 
 

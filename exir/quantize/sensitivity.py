@@ -6,7 +6,7 @@ are all but unrelated, so their squares add up.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +18,7 @@ from torch._ops import OpOverload
 from rushlight.exir.capture.oracle import Memory
 from rushlight.exir.ir.interpreter import call_operator
 from rushlight.exir.quantize.errors import call_twin, ordinary_elements
-from rushlight.exir.quantize.job import Job
+from rushlight.exir.quantize.job import Job, Key
 from rushlight.exir.quantize.outputs import Call, Reader, in_turn
 from rushlight.progress import track
 
@@ -46,9 +46,11 @@ def sensitivities(calls: Sequence[Call], description: str) -> dict[fx.Node, Sens
         with torch.inference_mode(False):
             values, memory = prober.read(call.job.exact, call.inputs, memory)
             variances = _variances(list(values.values()), prober.shares, generator)
+        uses = Counter(call.job.keys[node] for node in prober.losses)
         for node, loss in prober.losses.items():
+            variance = variances.get(call.job.keys[node], 0) / uses[call.job.keys[node]]
             # What has no derivative, or reaches only the state, is taken to hand its error on as it is.
-            found[node].variances.append(variances[node] if 0 < variances.get(node, 0) < math.inf else loss**2)
+            found[node].variances.append(variance if 0 < variance < math.inf else loss**2)
             found[node].losses.append(loss)
             found[node].results += prober.results[node]
         return None, memory
@@ -63,8 +65,8 @@ class _Prober(Reader):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._twins = job.twins
-        self.shares: dict[fx.Node, Tensor] = {}
+        self._twins, self._keys = job.twins, job.keys
+        self.shares: dict[Key, Tensor] = {}  # The layers of one weight repeat its error.
         self.losses: dict[fx.Node, float] = {}
         self.results: dict[fx.Node, list[int]] = defaultdict(list)
 
@@ -78,7 +80,7 @@ class _Prober(Reader):
         self.losses[node] = max(min(loss, 1), self.losses.get(node, 0))
         self.results[node].append(exact.numel())
         with torch.enable_grad():
-            return exact + self.shares.setdefault(node, torch.zeros((), requires_grad=True)) * gaps
+            return exact + self.shares.setdefault(self._keys[node], torch.zeros((), requires_grad=True)) * gaps
 
     def _differentiable(self, node: fx.Node, args: Any) -> Any:
         target, args = node.target, fx.node.map_aggregate(args, _recordable)
@@ -99,13 +101,13 @@ def _recordable(value: Any) -> Any:
     return value.clone() if isinstance(value, Tensor) and value.is_inference() else value
 
 
-def _variances(values: list[Any], shares: Mapping[fx.Node, Tensor], generator: torch.Generator) -> dict[fx.Node, float]:
+def _variances(values: list[Any], shares: Mapping[Key, Tensor], generator: torch.Generator) -> dict[Key, float]:
     outputs = [value for value in values if isinstance(value, Tensor) and value.requires_grad]
     weights = []
     for output in outputs:
         counted = ordinary_elements(output.detach())
         weights.append(counted / (float(output.detach()[counted].norm()) or 1))
-    variances: dict[fx.Node, float] = defaultdict(float)
+    variances: dict[Key, float] = defaultdict(float)
     for _ in range(_PROBES if outputs else 0):
         probes = [
             torch.randn(output.shape, generator=generator, dtype=output.dtype) * weight.to(output.dtype)
@@ -115,6 +117,6 @@ def _variances(values: list[Any], shares: Mapping[fx.Node, Tensor], generator: t
             gradients = torch.autograd.grad(outputs, [*shares.values()], probes, retain_graph=True, allow_unused=True)
         except RuntimeError:  # Some operator has no derivative.
             return {}
-        for node, gradient in zip(shares, gradients, strict=True):
-            variances[node] += 0 if gradient is None else float(gradient) ** 2 / _PROBES
+        for key, gradient in zip(shares, gradients, strict=True):
+            variances[key] += 0 if gradient is None else float(gradient) ** 2 / _PROBES
     return variances

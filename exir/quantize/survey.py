@@ -9,7 +9,7 @@ from collections.abc import Collection
 from torch import fx
 
 from rushlight.exir.quantize.calibration import held_out
-from rushlight.exir.quantize.costs import cost_of
+from rushlight.exir.quantize.costs import Costs
 from rushlight.exir.quantize.formats import STATIC
 from rushlight.exir.quantize.job import Job, Jobs, Key, Plan, module_of
 from rushlight.exir.quantize.lookalikes import is_blank, lookalikes, louder
@@ -29,6 +29,7 @@ class Survey:
     def __init__(self, jobs: Jobs, calibrated: Collection[Job], most_error: float) -> None:
         self._jobs, self.menu = jobs, Menu()
         self._calls = interleaved({job: _inputs_of(job) for job in jobs.values()})
+        self._costs = {job: Costs(job) for job in jobs.values()}
         self._found: dict[str, dict[fx.Node, Sensitivity]] = {}
         self._reached = self._measure("int16", jobs.uniform("int16"))
         self._layers: dict[Key, list[tuple[Job, fx.Node]]] = defaultdict(list)
@@ -36,27 +37,15 @@ class Survey:
         for job, node, key in jobs.layers():
             self._layers[key].append((job, node))
             if node in self._reached:
-                self._float_time[job] += cost_of(job, node, None, self._reached[node].results).time
-        self._float_bytes = sum(cost_of(*own[0], None, []).bytes for own in self._layers.values())
+                self._float_time[job] += self._costs[job].of(node, None, self._reached[node].results).time
+        self._float_bytes = sum(self._costs[job].of(node, None, []).bytes for (job, node), *_ in self._layers.values())
         keys = [key for key, own in self._layers.items() if all(node in self._reached for _, node in own)]
         self.menu.options = {key: {FLOAT: self._option(key, FLOAT, 0)} for key in keys}
 
         self._add("int16", keys)
         self._add("int8", keys)
-        # The inputs that it is tried on widen the ranges only afterwards, or nothing would be clipped.
-        parts = {job: held_out(job.calibration, _real_count(job)) for job in calibrated}
-        for job, (rest, _) in parts.items():
-            jobs.observe(job, rest)
-        self._add(STATIC, [key for key in keys if all(job.seen for job, _ in self._layers[key])])
-        for job, (_, tried) in parts.items():
-            jobs.observe(job, tried)
-        # Rounding to 4 bits is slow, so it is tried only where it would be chosen if it went as well as it can.
-        for key, own in self.menu.options.items():
-            own["int4"] = self._option(key, "int4", own["int8"].variance * _LEAST_GROWTH)
-        hopeful = [key for key, mode in self.menu.best(most_error).items() if mode == "int4"]
-        for own in self.menu.options.values():
-            own["int4"] = dataclasses.replace(own["int4"], variance=math.inf)
-        self._add("int4", hopeful)
+        self._add_static(calibrated)
+        self._add_int4(most_error)
 
     def losses(self, plan: Plan) -> dict[str, float]:
         """By module, worst first."""
@@ -79,12 +68,33 @@ class Survey:
             variance = sum(statistics.fmean(found[node].variances) for _, node in self._layers[key] if node in found)
             self.menu.options[key][mode] = self._option(key, mode, variance)
 
+    def _add_static(self, calibrated: Collection[Job]) -> None:
+        """Only where it is faster than scaling on the fly, since it clips."""
+        # The inputs that it is tried on widen the ranges only afterwards, or nothing would be clipped.
+        parts = {job: held_out(job.calibration, _real_count(job)) for job in calibrated}
+        for job, (rest, _) in parts.items():
+            self._jobs.observe(job, rest)
+        options = self.menu.options
+        keys = [key for key in options if all(job.seen for job, _ in self._layers[key])]
+        self._add(STATIC, [key for key in keys if self._option(key, STATIC, 0).time < options[key]["int8"].time])
+        for job, (_, tried) in parts.items():
+            self._jobs.observe(job, tried)
+
+    def _add_int4(self, most_error: float) -> None:
+        """Rounding to 4 bits is slow, so it is tried only where it would be chosen if it went as well as it can."""
+        for key, own in self.menu.options.items():
+            own["int4"] = self._option(key, "int4", own["int8"].variance * _LEAST_GROWTH)
+        hopeful = [key for key, mode in self.menu.best(most_error).items() if mode == "int4"]
+        for own in self.menu.options.values():
+            own["int4"] = dataclasses.replace(own["int4"], variance=math.inf)
+        self._add("int4", hopeful)
+
     def _option(self, key: Key, mode: str, variance: float) -> Option:
         """Each method counts alike, however long it takes."""
         time = 0.0
         for job, node in self._layers[key]:
             chosen = None if mode == FLOAT else self._jobs.choose(job, node, mode)
-            cost = cost_of(job, node, chosen[1] if chosen else None, self._reached[node].results)
+            cost = self._costs[job].of(node, chosen[1] if chosen else None, self._reached[node].results)
             time += cost.time / (self._float_time[job] or 1) / len(self._jobs)
         return Option(chosen[1].name if chosen else FLOAT, time, cost.bytes / self._float_bytes, variance)
 

@@ -82,15 +82,18 @@ def test_fresh_inputs_are_within_the_budget(case, calibrated, max_error):
     assert not program.quantization.left_in_float
 
 
-@pytest.mark.parametrize(("mode", "make"), [("int8", rows), ("int4", lambda: torch.randn(4, 128))])
-def test_it_takes_the_fastest_single_mode_that_is_within_the_budget(mode, make):
-    model = mlp()
+@pytest.mark.parametrize(("mode", "count"), [("int8", 32), ("int4", 1)])
+def test_it_takes_the_fastest_single_mode_that_is_within_the_budget(mode, count):
+    model, make = nn.Sequential(nn.Linear(512, 512), nn.GELU(), nn.Linear(512, 512)), lambda: torch.randn(count, 512)
     error = worst(rushlight.export(model, make(), quantize=mode), model, make)
     assert set(auto(model, make(), max_error=error * 1.3).quantization.formats.values()) == {mode}
 
 
-def test_four_bits_are_not_taken_where_eight_are_faster():
-    assert set(auto(mlp(), rows(), max_error=0.5).quantization.formats.values()) == {"int8"}
+@pytest.mark.parametrize(("width", "count"), [(768, 32), (128, 1)], ids=["many rows", "in the cache"])
+def test_four_bits_are_not_taken_where_eight_are_faster(width, count):
+    assert set(
+        auto(nn.Linear(width, width), torch.randn(count, width), max_error=0.5).quantization.formats.values()
+    ) == {"int8"}
 
 
 def test_what_costs_no_time_is_made_small():
@@ -180,9 +183,12 @@ def test_static_arithmetic_needs_real_inputs_to_be_checked_on():
 
 
 def test_the_check_sees_clipping_since_it_takes_other_batches():
-    model, samples = mlp(1), [(rows() * (10 if index % 2 else 1),) for index in range(12)]
-    program = auto(model, rows(), max_error=0.05, calibration=samples)
-    assert program.quantization.formats == {"0": "int8"}
+    model, samples = nn.Conv2d(48, 48, 1), [(torch.randn(1, 48, 12, 12),) for _ in range(12)]
+    for scale, expected in (1, "int8-static"), (10, "int8"):
+        # Every other batch is held out.
+        calibration = [(x * (scale if index % 2 else 1),) for index, (x,) in enumerate(samples)]
+        report = auto(model, samples[0], max_error=0.2, calibration=calibration).quantization
+        assert report.formats == {"weight": expected}
 
 
 def test_one_large_batch_is_cut_up():
