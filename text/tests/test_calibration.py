@@ -34,3 +34,19 @@ def test_int4_is_nearer_to_the_model_than_with_plain_rounding(tmp_path):
 
     # One prompt has too few rows to be used.
     assert error() < 0.95 * error(calibration=[(prompts[0] // 2, torch.tensor(0))])
+
+
+@pytest.mark.parametrize("max_error", [0.01, 0.1])
+def test_auto_keeps_to_its_budget_while_it_decodes(max_error, tmp_path):
+    model, _ = tiny_models.save("qwen2", tmp_path)
+    program = text.export(tmp_path, context=32, quantize="auto", max_error=max_error)
+    assert program.quantization.checked_on.endswith("held-out inputs")
+    assert program.quantization.quantized_bytes > 0
+    module, ids = (
+        rushlight.load(program.buffer),
+        torch.randint(257, (1, 24), generator=torch.Generator().manual_seed(1)),
+    )
+    with torch.no_grad():
+        for place, expected in enumerate(model(ids).logits[0]):
+            logits = torch.from_numpy(module(ids[:, place : place + 1], torch.tensor(place)))[0]
+            assert torch.dist(logits, expected) <= max_error * expected.norm()

@@ -1,7 +1,9 @@
 """MiniLM, exported from one tokenized sentence, serves every batch and length."""
 
+import functools
 import subprocess
 import sys
+from pydoc_data.topics import topics
 
 import pytest
 import torch
@@ -53,3 +55,17 @@ def test_memory_follows_the_sizes_that_are_used(model, dynamic_file, tmp_path):
         for path in (dynamic_file, tmp_path / "static.pte")
     )
     assert dynamic - static < 20e6
+
+
+def test_auto_keeps_to_its_budget_on_other_sentences(model):
+    tokenize = functools.partial(AutoTokenizer.from_pretrained(NAME), padding=True, return_tensors="pt")
+    example = tokenize("A rushlight is a kind of candle.")
+    program = rushlight.export(model, kwargs=example, max_sizes={0: 8, 1: 64}, quantize="auto")
+    assert len(program.buffer) < 0.55 * sum(parameter.nbytes for parameter in model.parameters())
+    module, lines = rushlight.load(program.buffer), " ".join(topics.values()).split(". ")[:48]
+    for batch in [*lines[:24], *(lines[start : start + 4] for start in range(24, 48, 4))]:
+        inputs = tokenize(batch, truncation=True, max_length=64)
+        with torch.no_grad():
+            expected = model(**inputs)
+        for name, got in module(**inputs).items():
+            assert torch.dist(torch.from_numpy(got), expected[name]) <= 0.01 * expected[name].norm()
