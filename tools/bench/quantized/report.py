@@ -8,7 +8,7 @@ from ..inference import Result, pairs_among
 from ..publish import OUR_COLOUR, table
 from ..rounds import Ratio, mean_ratio
 from .judge import Error
-from .variants import FLOAT32, int8_of
+from .variants import FLOAT32, MAX_ERROR, int8_of
 
 # By model, and then by variant.
 Errors = Mapping[str, Mapping[str, Error]]
@@ -34,6 +34,11 @@ def _is_peer(name: str, mode: str) -> bool:
 _CONTESTS = [
     _Contest("int8 against the fastest peer's int8", int8_of, lambda name, _: _is_peer(name, "int8")),
     _Contest("int16 against the fastest peer's float32", lambda _: "int16", lambda name, _: _is_peer(name, "float32")),
+    _Contest(
+        f'"auto" at {MAX_ERROR} against our fastest single mode that is within it',
+        lambda _: "auto",
+        lambda name, error: name.startswith(OURS) and error.overall <= MAX_ERROR,
+    ),
 ]
 
 

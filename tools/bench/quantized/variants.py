@@ -12,7 +12,8 @@ from ..models import SENTENCE_ENCODERS, TRANSFORMERS, Example, real_inputs
 from ..samples import in_batches
 
 FLOAT32 = f"{OURS} float32"
-MODES = ["int16", "int8", "int8-static", "int4"]
+MODES = ["int16", "int8", "int8-static", "int4", "auto"]
+MAX_ERROR = 0.01
 _DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "asimd"}
 _BFLOAT16 = {"avx512_bf16", "amx_bf16"}
 
@@ -21,7 +22,9 @@ Export = Callable[[Example, Path, list[Arrays], bool], None]
 
 
 def _export_rushlight(example: Example, path: Path, calibration: list[Arrays], _: bool, mode: str) -> None:
-    options: dict[str, Any] = {"calibration": calibration} if mode == "int8-static" else {}
+    options: dict[str, Any] = {"calibration": calibration} if mode in ("int8-static", "auto") else {}
+    if mode == "auto":
+        options["max_error"] = MAX_ERROR
     # Verification changes no file and is most of an export's time, and every file is judged here anyway.
     export_rushlight(example, path, quantize=None if mode == "float32" else mode, verify=False, **options)
 
@@ -89,7 +92,7 @@ def int8_of(model: str) -> str:
 
 def suited_modes(model: str) -> list[str]:
     """Those that the manual advises for a model of its kind."""
-    return ["int16", int8_of(model), *(["int4"] if model in SENTENCE_ENCODERS else [])]
+    return ["int16", int8_of(model), *(["int4"] if model in SENTENCE_ENCODERS else []), "auto"]
 
 
 def variants(model: str, modes: Collection[str], features: set[str], batch: int = 1) -> dict[str, Engine]:

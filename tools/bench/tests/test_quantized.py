@@ -73,6 +73,17 @@ def test_int8_is_held_against_the_fastest_int8_peer_of_each_model():
     ]
 
 
+@pytest.mark.parametrize(
+    ("int16_error", "rival", "speed"), [(0.01, "rushlight int16", "1.50×"), (0.02, FLOAT32, "2.00×")]
+)
+def test_auto_is_held_against_our_fastest_mode_that_keeps_the_budget(int16_error, rival, speed):
+    seconds = {FLOAT32: 4, "rushlight int16": 3, "rushlight auto": 2, "rushlight int4": 1, "openvino bfloat16": 1}
+    losses = {"rushlight int16": int16_error, "rushlight auto": 0.008, "rushlight int4": 0.1, "openvino bfloat16": 0}
+    errors = {"minilm": {name: Error(loss, loss) for name, loss in losses.items()}}
+    [contest] = report.contests([result("minilm", 1, seconds)], errors)
+    assert rows_of(contest)[-2][2:5] == [rival, speed, "0.80%"]
+
+
 def test_a_race_goes_on_until_the_peers_int8_is_known_against_ours():
     names = [FLOAT32, "rushlight int8-static", "openvino int8"]
     assert report.pairs("resnet18", names) == [(names[0], names[1]), (names[1], names[2])]
@@ -87,7 +98,7 @@ def test_a_mode_that_a_model_lacks_leaves_a_gap():
     ("model", "modes"), [("resnet50", ["int8-static"]), ("minilm", ["int8", "int4"]), ("vit-base", ["int8"])]
 )
 def test_each_model_gets_the_modes_that_suit_it_and_every_peers_int8(model, modes):
-    assert suited_modes(model) == ["int16", *modes]
+    assert suited_modes(model) == ["int16", *modes, "auto"]
     assert {"onnxruntime int8", "openvino int8", "executorch int8"} < set(variants(model, modes, VNNI))
 
 
