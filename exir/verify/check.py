@@ -27,6 +27,7 @@ from rushlight.exir.ir.closeness import (
     same_type,
     typical_scale,
 )
+from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.ir.interpreter import Interpreter, may_not_end
 from rushlight.exir.ir.nodes import Facts, operator_name, origin_of
 from rushlight.exir.ir.types import type_of_value
@@ -117,6 +118,7 @@ class _Check:
         self.rejection: Exception | None = None
 
     def run(self) -> _Verdict:
+        trim_heap()
         before = self.module.snapshot()
         if not self.trial.is_example and may_not_end(self.reference.graph) and not self._ends(before):
             return _Verdict.UNFIT
@@ -139,8 +141,11 @@ class _Check:
             return _Verdict.UNFIT
         if len(values) != len(expected.values):
             raise self._failure(f"the model gave {len(expected.values)} values, but {len(values)} when it was traced")
-        self.session.memory, self.session.history = self._compare(values, before), expected.history
-        self.session.previous = self
+        self.session.history = expected.history
+        del expected
+        self.session.memory = self._compare(values, before)
+        self._forget_runs()
+        self.session.previous = self if self.method.lowered._quantization is None else None
         return _Verdict.MATCHES
 
     def _run_model(self) -> Outcome | None:
@@ -158,11 +163,12 @@ class _Check:
 
     def _compare(self, values: list[Any], before: bytes) -> Memory:
         """Returns the file's state."""
-        expected = self.oracle.expected
         if self.method.lowered._quantization is not None:
             # A value that rounds the other way moves all that follows, so only single operators can be compared.
             self.module.restore(before)
+            self._forget_runs()
             return self._check_operators().memory
+        expected = self.oracle.expected
         agrees = all(map(is_near, values, expected.values))
         if not agrees:
             agrees = self._is_accurate(values)
@@ -182,6 +188,10 @@ class _Check:
             self._check_capture()
         # The file took another turn at a near-tie or a random number, and its state with it.
         return replayed.memory
+
+    def _forget_runs(self) -> None:
+        """The oracle keeps their outcomes, each with a copy of the state."""
+        self.oracle = dataclasses.replace(self.oracle)
 
     def _ends(self, before: bytes) -> bool:
         """Only the file can be stopped, so it goes first."""
@@ -254,7 +264,7 @@ class _Check:
         divergence, outcome = replay(recording, self.oracle.run_graph, delegate_error)
         if divergence is not None:
             # The operator may only have read what the run before it wrote wrongly.
-            if self.reference.states and self.session.previous and report is None:
+            if self.reference.states and self.session.previous:
                 self.session.previous._check_capture()
             node = divergence.node
             name = backend.id if (backend := Facts(node).backend) else operator_name(node.target)
