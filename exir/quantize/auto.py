@@ -19,7 +19,9 @@ _MOST_PESSIMISM = 2.0
 # Once some plan is within the budget, the search ends after so many checks,
 _MOST_CHECKS = 5
 # or when the next one promises to save less than this share.
-_LEAST_SAVING = 0.005
+_LEAST_SAVING = 0.01
+# After a failure, a few layers in 8 bits must save this share of the time or the bytes to be worth more checks.
+_WORTH_OF_MIXING = 0.04
 # A check's verdict does not move smoothly with the plan, so each aims a little short.
 _AIM = 0.97
 _NEGLIGIBLE = 0.5  # As a share of the budget.
@@ -82,7 +84,7 @@ class _Search:
         # In the menu's terms, the greatest error that passed, the least that failed, and the next to try.
         passed, failed, allowance = 0.0, math.inf, budget / margin
         while len(self._tried) <= _MOST_CHECKS or not passed:
-            plan = menu.best(allowance)
+            plan = self._plan_for(allowance)
             if plan in self._tried or not self._promises(plan):
                 break
             error, bound = menu.error(plan), self._check(plan).bound
@@ -98,6 +100,12 @@ class _Search:
             if is_near and plan not in self._tried and menu.cost(plan) < menu.cost(self._best[0]):
                 self._check(plan)
         return self._best
+
+    def _plan_for(self, allowance: float) -> Plan:
+        mixed, plain = self._menu.best(allowance), self._menu.best(allowance, among=("int16",))
+        pairs = zip(self._menu.totals(mixed), self._menu.totals(plain), strict=True)
+        gains_little = all(ours > (1 - _WORTH_OF_MIXING) * theirs for ours, theirs in pairs)
+        return plain if gains_little and len(self._tried) > 1 and self._best[0] in ({}, plain) else mixed
 
     def _promises(self, plan: Plan) -> bool:
         return self._menu.cost(plan) < self._menu.cost(self._best[0]) * (1 - _LEAST_SAVING * bool(self._best[0]))

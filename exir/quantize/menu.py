@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from rushlight.exir.quantize.formats import FORMAT_OF_MODE
 from rushlight.exir.quantize.job import Key, Plan
 from rushlight.exir.quantize.report import FLOAT
 
@@ -43,13 +44,18 @@ class Menu:
     def cost(self, plan: Plan) -> float:
         return sum(option.cost for option in self.chosen(plan))
 
-    def best(self, error: float) -> dict[Key, str]:
+    def totals(self, plan: Plan) -> tuple[float, float]:
+        """The time and the size."""
+        chosen = self.chosen(plan)
+        return sum(option.time for option in chosen), sum(option.size for option in chosen)
+
+    def best(self, error: float, among: Collection[str] = FORMAT_OF_MODE) -> dict[Key, str]:
         """From float, takes the steps that save most for what they add, as long as they fit."""
         steps = [
             ((new.variance - old.variance) / (old.cost - new.cost), key, before, after)
             for key, own in self.options.items()
             for (before, old), (after, new) in itertools.permutations(own.items(), 2)
-            if new.cost < old.cost and max(new.variance, old.variance) < math.inf
+            if after in among and new.cost < old.cost and max(new.variance, old.variance) < math.inf
         ]
         modes, left = dict.fromkeys(self.options, FLOAT), error**2
         # A step is open only after the one that leads to it, which may be a worse bargain.
