@@ -47,12 +47,12 @@ class _Deviation:
     def loss(self) -> float:
         """The norm of the error over that of the exact result, among the ordinary elements or among the outliers."""
         ordinary = self._ordinary()
-        return max(_share(_norm(self.gaps[part]), _norm(self.magnitudes[part])) for part in (ordinary, ~ordinary))
+        return max(_share(norm_of(self.gaps[part]), norm_of(self.magnitudes[part])) for part in (ordinary, ~ordinary))
 
     def is_ruinous(self, usual_loss: float, chance: float) -> bool:
         # n elements are all t times smaller than usual about once in t^n. Those count that make up the norm.
         magnitudes = self.magnitudes[self._ordinary()]
-        count = _share(_norm(magnitudes), float(torch.linalg.vector_norm(magnitudes, 4, dtype=torch.float64))) ** 4
+        count = _share(norm_of(magnitudes), float(torch.linalg.vector_norm(magnitudes, 4, dtype=torch.float64))) ** 4
         return self.loss() >= max(_RUINOUS_OUTPUT_LOSS, usual_loss / chance ** (1 / max(count, 1)))
 
     def _ordinary(self) -> Tensor:
@@ -185,7 +185,7 @@ def _is_same(a: Any, b: Any) -> bool:
     return is_near(a, b, slack=0)
 
 
-def _norm(x: Tensor) -> float:
+def norm_of(x: Tensor) -> float:
     return float(torch.linalg.vector_norm(x, dtype=torch.float64))
 
 

@@ -1,7 +1,7 @@
 """Makes up inputs that are like an example, for a user who gave few real ones."""
 
+import contextlib
 import statistics
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -31,19 +31,18 @@ def lookalikes(method: Method, originals: list[list[Any]], seeds: range) -> list
     """One for each seed, of the originals in turn. There are fewer if the graph takes none that differ."""
     if may_not_end(method.graph):
         return []
-    finite = [_finite_results(method, original) for original in originals]
+    sound = [_sound_results(method, original) for original in originals]
     found = []
     for seed in seeds:
-        original, wanted = originals[seed % len(originals)], finite[seed % len(originals)]
-        for inputs in _attempts(original, seed):
-            if all(is_near(*pair, slack=0) for pair in zip(inputs, original, strict=True)):
-                continue
-            try:
-                if _finite_results(method, inputs) >= wanted:
+        original, wanted = originals[seed % len(originals)], sound[seed % len(originals)]
+        for boldness in 2, 1, 0:
+            # A custom operator may reject values in any way, and PyTorch can't vary every dtype.
+            with contextlib.suppress(Exception):
+                inputs = _varied(original, seed, boldness)
+                is_same = all(is_near(*pair, slack=0) for pair in zip(inputs, original, strict=True))
+                if not is_same and _sound_results(method, inputs) >= wanted:
                     found.append(inputs)
                     break
-            except (RuntimeError, IndexError):
-                continue
     return found
 
 
@@ -69,17 +68,17 @@ def louder(batches: list[list[Any]], among: list[list[Any]]) -> list[list[Any]]:
     return [loudest] if is_changed else []
 
 
-def _finite_results(method: Method, inputs: list[Any]) -> set[int]:
+def _sound_results(method: Method, inputs: list[Any]) -> set[int]:
     """Those with no NaN."""
     values = run_graph(method, inputs, {}, Interpreter()).values
     return {index for index, value in enumerate(values) if is_inexact(value) and not as_tensor(value).isnan().any()}
 
 
-def _attempts(original: list[Any], seed: int) -> Iterator[list[Any]]:
-    """Boldest first. Tensors of one shape, such as ids and their mask, move together."""
+def _varied(original: list[Any], seed: int, boldness: int) -> list[Any]:
+    """Boldness 0 adds noise, 1 also moves elements, and 2 draws new ones. Ids and their mask move together."""
     blank = is_blank(original)
 
-    def vary(x: Any, index: int, boldness: int) -> Any:
+    def vary(x: Any, index: int) -> Any:
         if not isinstance(x, Tensor) or not x.numel() or x.is_complex():
             return x
         generator = Generator().manual_seed(seed * len(original) + index)
@@ -93,8 +92,7 @@ def _attempts(original: list[Any], seed: int) -> Iterator[list[Any]]:
             return torch.randint(int(x.min()), int(x.max()), x.shape, generator=generator).to(x.dtype)
         return _moved(x, seed) if boldness else x
 
-    for boldness in 2, 1, 0:
-        yield [vary(x, index, boldness) for index, x in enumerate(original)]
+    return [vary(x, index) for index, x in enumerate(original)]
 
 
 def _invented(x: Tensor, generator: Generator, is_bold: bool) -> Tensor:

@@ -78,9 +78,9 @@ def _read_max_error(max_error: object, quantize: object) -> float | None:
         return float(DEFAULT_MAX_ERROR) if quantize == AUTO else None
     if quantize != AUTO:
         raise ExportError(f'only quantize="{AUTO}" keeps to a max_error, but quantize is {quantize!r}')
-    if not isinstance(max_error, numbers.Real) or not 0 < float(max_error) < 1:
+    if not isinstance(max_error, numbers.Real) or max_error <= 0 or not max_error < 1:
         raise ExportError(
-            f"max_error must be a number above 0 and below 1, such as 0.01 for 1% of an output's norm, "
+            "max_error must be a number above 0 and below 1, such as 0.01 for 1% of an output's norm, "
             f"got {max_error!r:.80}"
         )
     return float(max_error)

@@ -17,7 +17,7 @@ from torch._ops import OpOverload
 
 from rushlight.exir.capture.oracle import Memory
 from rushlight.exir.ir.interpreter import call_operator
-from rushlight.exir.quantize.errors import call_twin, ordinary_elements
+from rushlight.exir.quantize.errors import call_twin, norm_of, ordinary_elements
 from rushlight.exir.quantize.job import Job, Key
 from rushlight.exir.quantize.outputs import Call, Reader, in_turn
 from rushlight.progress import track
@@ -76,7 +76,7 @@ class _Prober(Reader):
             return exact
         with torch.no_grad():
             gaps = (call_twin(self._twins[node], node, args) - exact).nan_to_num(0, 0, 0)
-            loss = float(gaps.norm() / exact.nan_to_num(0, 0, 0).norm()) if gaps.any() else 0.0
+            loss = norm_of(gaps) / (norm_of(exact.nan_to_num(0, 0, 0)) or 1)
         self.losses[node] = max(min(loss, 1), self.losses.get(node, 0))
         self.results[node].append(exact.numel())
         with torch.enable_grad():
@@ -106,7 +106,7 @@ def _variances(values: list[Any], shares: Mapping[Key, Tensor], generator: torch
     weights = []
     for output in outputs:
         counted = ordinary_elements(output.detach())
-        weights.append(counted / (float(output.detach()[counted].norm()) or 1))
+        weights.append(counted / (norm_of(output.detach()[counted].abs()) or 1))
     variances: dict[Key, float] = defaultdict(float)
     for _ in range(_PROBES if outputs else 0):
         probes = [

@@ -154,6 +154,12 @@ def test_a_step_with_no_derivative_hides_no_error():
     assert worst(auto(model, rows(), max_error=0.005), model, rows) <= 0.005
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_values_whose_squares_float32_cannot_hold(scale):
+    report = auto(nn.Linear(128, 128, bias=False), rows() * scale, max_error=0.02).quantization
+    assert report.formats == {"weight": "int8"}
+
+
 def test_one_number_as_the_output():
     model = nn.Sequential(mlp(), nn.Linear(128, 1))
     program = auto(model, torch.randn(1, 128))
@@ -222,6 +228,29 @@ def test_a_loop_is_not_run_on_made_up_inputs():
     report = auto(Then(loop, a=nn.Linear(128, 128)), rows(), max_error=0.05).quantization
     assert report.formats == {"a": "int8"}
     assert report.checked_on.startswith("the example")
+
+
+@torch.library.custom_op("auto_test::probabilities", mutates_args=())
+def probabilities(x: torch.Tensor) -> torch.Tensor:
+    if not torch.allclose(x.sum(1), torch.ones(())):
+        raise ValueError("the rows must add up to 1")
+    return x.clone()
+
+
+probabilities.register_fake(torch.empty_like)
+
+
+def test_a_model_that_takes_no_made_up_input_has_half_the_budget():
+    model, x = Then(lambda self, x: self.a(probabilities(x)), a=nn.Linear(128, 128, bias=False)), rows().softmax(1)
+
+    def report(max_error):
+        graph = exir.trace(model, (x,))
+        lowered = exir.lower(graph, quantize="auto", max_error=max_error, custom_operators=[probabilities])
+        return exir.emit(lowered).quantization
+
+    loose = report(0.5)
+    assert (loose.formats, loose.checked_on.split(",")[0]) == ({"a": "int8"}, "the example")
+    assert report(loose.error * 1.9).formats == {"a": "int16"}
 
 
 class Memo(nn.Module):
