@@ -19,32 +19,54 @@ constexpr int64_t kGatheredFloats = int64_t{8} * 1024;
 // In the time of one float32 multiply-add.
 constexpr double kIntegerMultiplyAdds = 3;
 
-// Where things lie in a thread's scratch, in floats.
-struct Layout {
-  Layout(const QuantizedWeights& weights, int64_t all_rows)
-      // An odd number of cache lines, so that rows do not compete for one set of the cache.
-      : row_words(round_up(weights.steps() * weights.step_depth() * weights.format->activation_bytes / 4, kPanel) |
-                  kPanel),
-        rows(std::clamp<int64_t>(std::min(all_rows, kBlockBytes / 4 / row_words), 1, kBlockRows)),
-        gathered_stride(round_up(weights.depth, kPanel)),
-        gathered_rows(std::clamp<int64_t>(kGatheredFloats / gathered_stride, 1, rows)),
+// Threads round the rows together and share them, if they take no more than this, and are enough to be worth a wait.
+constexpr int64_t kSharedBytes = int64_t{2} << 20;
+constexpr int64_t kFewestSharedRows = 16;
+constexpr int64_t kRoundedTogether = 8;
+// With this many rows a thread can read all the weights for itself, and its results are at hand for its next layer.
+constexpr int64_t kFewestOwnRows = 48;
+
+// Where the integers of some rows lie, in floats.
+struct Rounded {
+  // An odd number of cache lines, so that rows do not compete for one set of the cache.
+  static int64_t words_in_row(const QuantizedWeights& weights) {
+    return round_up(weights.steps() * weights.step_depth() * weights.format->activation_bytes / 4, kPanel) | kPanel;
+  }
+  static int64_t rows_within(int64_t bytes, const QuantizedWeights& weights) {
+    return bytes / 4 / words_in_row(weights);
+  }
+
+  Rounded(const QuantizedWeights& weights, int64_t count)
+      : row_words(words_in_row(weights)),
+        rows(count),
         scales(rows * row_words + kPanel),
         offsets(scales + rows * weights.groups()),
-        gathered(round_up(offsets + rows * divide_up(weights.depth, kGroupUnit), kPanel)),
-        end(gathered + gathered_rows * gathered_stride) {}
+        end(round_up(offsets + rows * divide_up(weights.depth, kGroupUnit), kPanel)) {}
 
-  IntegerRows integers(float* scratch) const {
+  IntegerRows in(float* scratch) const {
     return {reinterpret_cast<std::byte*>(scratch), row_words * 4, scratch + scales,
             reinterpret_cast<int32_t*>(scratch + offsets), rows};
   }
 
   int64_t row_words;
-  int64_t rows;  // The most in a block.
-  int64_t gathered_stride;
-  int64_t gathered_rows;
+  int64_t rows;
   int64_t scales;  // The integers come before them, with a line to spare.
   int64_t offsets;
-  int64_t gathered;
+  int64_t end;
+};
+
+// A thread's scratch, in floats.
+struct Layout {
+  Layout(const QuantizedWeights& weights, int64_t all_rows)
+      : block(weights,
+              std::clamp<int64_t>(std::min(all_rows, Rounded::rows_within(kBlockBytes, weights)), 1, kBlockRows)),
+        gathered_stride(round_up(weights.depth, kPanel)),
+        gathered_rows(std::clamp<int64_t>(kGatheredFloats / gathered_stride, 1, block.rows)),
+        end(block.end + gathered_rows * gathered_stride) {}
+
+  Rounded block;  // The largest. The gathered floats follow it.
+  int64_t gathered_stride;
+  int64_t gathered_rows;
   int64_t end;
 };
 
@@ -56,16 +78,35 @@ class IntegerMultiplication {
         layer_(layer),
         images_(images),
         layout_(layer.weights, product.rows),
-        tiling_(product, layout_.rows, workers) {}
+        tiling_(product, std::min(layout_.block.rows, std::max(divide_up(product.rows, workers), kFewestOwnRows)),
+                workers) {}
 
   int64_t tasks() const { return tiling_.tasks(); }
 
+  // Whether each thread would otherwise round rows that another does too, or would to help it.
+  bool can_share_rows() const {
+    return images_ == nullptr && product_.batches == 1 && product_.rows >= kFewestSharedRows &&
+           product_.rows <= Rounded::rows_within(kSharedBytes, layer_.weights);
+  }
+
+  void share_rows(double work, const Workspace& workspace) {
+    shared_ = Rounded(layer_.weights, product_.rows).in(reinterpret_cast<float*>(workspace.shared));
+    const int64_t parts = divide_up(product_.rows, kRoundedTogether);
+    workspace.parallel_for(parts, work, [&](int64_t part, Worker& worker) {
+      const Range rows = part_of(product_.rows, parts, part);
+      quantize_block(0, rows, shared_.from_row(rows.begin), worker.floats());
+    });
+  }
+
   void run(int64_t task, float* scratch, int64_t& quantized_block) const {
     const Range rows = tiling_.rows_of(task);
-    if (quantized_block != tiling_.block_of(task)) quantize_block(tiling_.batch_of(task), rows, scratch);
-    quantized_block = tiling_.block_of(task);
-    run_microkernel(IntegerStrip{rows.size(), tiling_.columns_of(task).size(), layout_.integers(scratch),
-                                 weights_of(task), product_.out + tiling_.offset_of(task), product_.out_row_stride,
+    const IntegerRows left = shared_.data != nullptr ? shared_.from_row(rows.begin) : layout_.block.in(scratch);
+    if (shared_.data == nullptr && quantized_block != tiling_.block_of(task)) {
+      quantize_block(tiling_.batch_of(task), rows, left, scratch);
+      quantized_block = tiling_.block_of(task);
+    }
+    run_microkernel(IntegerStrip{rows.size(), tiling_.columns_of(task).size(), left, weights_of(task),
+                                 product_.out + tiling_.offset_of(task), product_.out_row_stride,
                                  tiling_.epilogue_of(task), weights_of(std::min(task + 1, tasks() - 1)),
                                  tiling_.is_far(task)});
   }
@@ -73,8 +114,7 @@ class IntegerMultiplication {
  private:
   QuantizedWeights weights_of(int64_t task) const { return layer_.weights.from_panel(tiling_.first_panel_of(task)); }
 
-  void quantize_block(int64_t batch, Range rows, float* scratch) const {
-    const IntegerRows out = layout_.integers(scratch);
+  void quantize_block(int64_t batch, Range rows, const IntegerRows& out, float* scratch) const {
     const RowSource* source = product_.left_source;
     if (images_ != nullptr) {
       images_->gather(rows, out);
@@ -84,8 +124,8 @@ class IntegerMultiplication {
     } else {
       for (int64_t row = rows.begin; row < rows.end; row += layout_.gathered_rows) {
         const Range some{row, std::min(row + layout_.gathered_rows, rows.end)};
-        source->gather(batch, some, {0, product_.depth}, scratch + layout_.gathered, layout_.gathered_stride);
-        quantize(batch, scratch + layout_.gathered, layout_.gathered_stride, some.size(),
+        source->gather(batch, some, {0, product_.depth}, scratch + layout_.block.end, layout_.gathered_stride);
+        quantize(batch, scratch + layout_.block.end, layout_.gathered_stride, some.size(),
                  out.from_row(row - rows.begin));
       }
     }
@@ -110,6 +150,7 @@ class IntegerMultiplication {
   const IntegerIm2col* images_;
   Layout layout_;
   Tiling tiling_;
+  IntegerRows shared_;
 };
 
 void multiply(const Gemm& product, const QuantizedLayer& layer, const IntegerIm2col* images,
@@ -118,7 +159,9 @@ void multiply(const Gemm& product, const QuantizedLayer& layer, const IntegerIm2
   // With few rows, the time goes on reading the weights.
   const double work = static_cast<double>(product.batches * product.columns) * static_cast<double>(product.depth) *
                       static_cast<double>(product.rows + 16) / kIntegerMultiplyAdds;
-  const IntegerMultiplication multiplication(product, layer, images, workspace.useful_workers(work));
+  const int workers = workspace.useful_workers(work);
+  IntegerMultiplication multiplication(product, layer, images, workers);
+  if (workers > 1 && multiplication.can_share_rows()) multiplication.share_rows(work, workspace);
   workspace.parallel_for(multiplication.tasks(), work,
                          [&](int64_t task, Worker& worker) { multiplication.run(task, worker.floats(), worker.memo); });
 }
@@ -131,7 +174,8 @@ bool rounds_images(const Geometry& geometry, const QuantizedLayer& layer) {
 }  // namespace
 
 Scratch gemm_scratch(const QuantizedLayer& layer, int64_t rows) {
-  return {0, float_bytes(Layout(layer.weights, rows).end)};
+  const int64_t shared_rows = std::min(rows, Rounded::rows_within(kSharedBytes, layer.weights));
+  return {float_bytes(Rounded(layer.weights, shared_rows).end), float_bytes(Layout(layer.weights, rows).end)};
 }
 
 void multiply(const Gemm& product, const QuantizedLayer& layer, const Workspace& workspace) {
