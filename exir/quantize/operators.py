@@ -5,7 +5,8 @@ A layer takes and gives float32, and has the arguments of its float twin, with t
     scales, bits   of the weights, which are packed as formats.py says
     group          how many consecutive terms share a scale
     arithmetic     "dynamic": each group of an input row is rounded, to as many bits as the format says
-                   "bounded": the same, but with 8 bits both sides keep the bounds of bounds.py
+                   "bounded": the same, but with 8 bits both sides keep the bounds of bounds.py. A processor that has no
+                              use for them may round the input as "dynamic" does
                    "adaptive": "bounded", or "float" on a processor where the load expects that to be quicker
                    "static": the input is rounded with `multipliers` and `zero_point`, and those integers are summed
                    "float": the input stays as it is

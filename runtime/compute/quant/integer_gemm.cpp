@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "runtime/compute/conv/convolution.h"
 #include "runtime/compute/gemm/tiling.h"
@@ -25,6 +26,17 @@ constexpr int64_t kFewestSharedRows = 16;
 constexpr int64_t kRoundedTogether = 8;
 // With this many rows a thread can read all the weights for itself, and its results are at hand for its next layer.
 constexpr int64_t kFewestOwnRows = 48;
+
+// A few microseconds of reading.
+constexpr int64_t kStreamedBytes = int64_t{128} * 1024;
+
+// What the microkernel needs before its own prefetches arrive.
+void prefetch_start(const QuantizedWeights& weights) {
+  constexpr int64_t kLine = 64;
+  const int64_t bytes = std::min<int64_t>(weights.panel_bytes(), 4096);
+  for (int64_t i = 0; i < weights.panel_scale_bytes() && i < bytes; i += kLine) __builtin_prefetch(weights.scales + i);
+  for (int64_t i = 0; i < bytes; i += kLine) __builtin_prefetch(weights.panels + i);
+}
 
 // Where the integers of some rows lie, in floats.
 struct Rounded {
@@ -98,6 +110,25 @@ class IntegerMultiplication {
     });
   }
 
+  // A lone row gains nothing from strips. It streams through long runs of panels, and pauses as seldom as it can.
+  void stream(double work, const Workspace& workspace) const {
+    const int64_t panels = divide_up(product_.columns, kPanel);
+    const int64_t runs = divide_up(panels * layer_.weights.panel_bytes(), kStreamedBytes);
+    const int64_t tasks = std::min(round_up(runs, workspace.useful_workers(work)), panels);
+    workspace.parallel_for(tasks, work, [&](int64_t task, Worker& worker) {
+      const Range own = part_of(panels, tasks, task);
+      const QuantizedWeights weights = layer_.weights.from_panel(own.begin);
+      const IntegerRows left = layout_.block.in(worker.floats());
+      if (std::exchange(worker.memo, 0) != 0) {
+        prefetch_start(weights);
+        quantize_block(0, {0, 1}, left, worker.floats());
+      }
+      const int64_t first = own.begin * kPanel;
+      run_microkernel(IntegerStrip{1, std::min(own.end * kPanel, product_.columns) - first, left, weights,
+                                   product_.out + first, 0, product_.epilogue.at(first, first), weights});
+    });
+  }
+
   void run(int64_t task, float* scratch, int64_t& quantized_block) const {
     const Range rows = tiling_.rows_of(task);
     const IntegerRows left = shared_.data != nullptr ? shared_.from_row(rows.begin) : layout_.block.in(scratch);
@@ -161,6 +192,7 @@ void multiply(const Gemm& product, const QuantizedLayer& layer, const IntegerIm2
                       static_cast<double>(product.rows + 16) / kIntegerMultiplyAdds;
   const int workers = workspace.useful_workers(work);
   IntegerMultiplication multiplication(product, layer, images, workers);
+  if (product.rows * product.batches == 1) return multiplication.stream(work, workspace);
   if (workers > 1 && multiplication.can_share_rows()) multiplication.share_rows(work, workspace);
   workspace.parallel_for(multiplication.tasks(), work,
                          [&](int64_t task, Worker& worker) { multiplication.run(task, worker.floats(), worker.memo); });

@@ -18,6 +18,8 @@ constexpr int64_t kStepBytes = QuantizedWeights::kStepBytes;
 
 // A tile takes this many steps between two looks at its counters, if it is of full width.
 constexpr int kUnrolledSteps = 4;
+// How far ahead a lone row fetches scales, in bytes.
+constexpr int64_t kScalesAhead = 1024;
 constexpr int kMostRows = 6;
 // AVX-512 has registers for twice as many, but rescaling a group then goes through memory, which takes a tenth longer.
 constexpr int kMostVectors = HWY_ARCH_X86 ? 2 : 4;
@@ -33,7 +35,6 @@ struct Pass {
   int64_t panel_bytes;
   int64_t panel_scale_bytes;
   int64_t to_upcoming_scales;
-  const float* bias;  // Whole vectors of it.
   // The next line of the upcoming weights to fetch, and how many are due with each kUnrolledSteps.
   uintptr_t upcoming;
   int64_t fetches;
@@ -70,7 +71,7 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size) {
 
 template <size_t Format, Accumulation How, int Rows, int Vectors>
 void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
-  HWY_ASSUME(0 <= vector && vector < kStripPanels * kPanel);
+  HWY_ASSUME(0 <= vector && vector < INT32_MAX);
   constexpr WeightFormat kFormat = kWeightFormats[Format];
   constexpr int64_t kScaleSize = kFormat.scale_bytes();
   using Kind = Step<kFormat.bits, How>;
@@ -88,7 +89,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
 
   const auto right_scale = [&](int v) RL_SIMD {
     const std::byte* scales = right_scales + place_of(v, pass.panel_scale_bytes, kScaleSize);
-    if constexpr (Rows <= 3) __builtin_prefetch(scales + pass.to_upcoming_scales, 0, 2);
+    if constexpr (Rows <= 3) prefetch_line(reinterpret_cast<uintptr_t>(scales) + pass.to_upcoming_scales);
     return load_scales<kFormat.scale>(scales);
   };
   // The sums of a lone row would wait on each other, so its steps take turns between two.
@@ -151,13 +152,13 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   pass.upcoming = upcoming;
 
   Vector results[Rows][Vectors];
-  RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+  for_each_place<Vectors>(strip.columns - column, [&](int v, auto place) RL_SIMD {
     const Vector scale = kFormat.has_group_scales ? splat(1) : right_scale(v);
-    const Vector bias = load(pass.bias + column + v * kLanes);
+    const Vector bias = strip.epilogue.bias != nullptr ? place.read(strip.epilogue.bias + column) : splat(0);
     RL_UNROLL for (int r = 0; r < Rows; ++r) {
       results[r][v] = hn::MulAdd(hn::Mul(totals[r][v], scale), splat(headroom(kFormat)), bias);
     }
-  }
+  });
   finish_tile(results, strip.epilogue, strip.columns - column, strip.out, row * strip.out_stride + column,
               strip.out_stride);
 }
@@ -200,8 +201,6 @@ constexpr auto kTiles = tiles_of_each(std::make_index_sequence<std::size(kWeight
 void run_microkernel(const IntegerStrip& strip) {
   const QuantizedWeights& right = strip.right;
   const Tiles& tiles = kTiles[right.format - kWeightFormats][static_cast<int>(right.accumulation())];
-  HWY_ALIGN float bias[kStripPanels * kPanel] = {};
-  if (strip.epilogue.bias != nullptr) std::copy_n(strip.epilogue.bias, strip.columns, bias);
   const auto vectors = static_cast<int>(divide_up(strip.columns, kLanes));
   const int64_t bands = divide_up(strip.rows, tiles.most_rows);
   const int64_t panels = divide_up(strip.columns, kPanel);
@@ -214,8 +213,7 @@ void run_microkernel(const IntegerStrip& strip) {
             right.group / span,
             right.panel_bytes(),
             right.panel_scale_bytes(),
-            strip.upcoming.scales - right.scales,
-            bias,
+            strip.rows == 1 ? kScalesAhead : strip.upcoming.scales - right.scales,
             reinterpret_cast<uintptr_t>(strip.upcoming.panels),
             divide_up(panels * kUnrolledSteps, bands * divide_up(vectors, width))};
 

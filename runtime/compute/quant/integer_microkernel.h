@@ -6,7 +6,7 @@
 // The integer microkernels: the inner loop of every quantized GEMM.
 namespace rushlight::compute {
 
-// out = epilogue(left * right), where the right side has at most kStripPanels panels.
+// out = epilogue(left * right), where the right side has at most kStripPanels panels, unless there is only one row.
 struct IntegerStrip {
   int64_t rows = 0;
   int64_t columns = 0;

@@ -71,7 +71,11 @@ void dequantize_panel(const QuantizedWeights& weights, int64_t columns, float* o
 }
 
 void dequantize_column(const QuantizedWeights& weights, int64_t column, float* out) {
-  dequantizer<1>(weights.format)(weights.from_panel(column / kPanel), column % kPanel, out, 1);
+  const QuantizedWeights panel = weights.from_panel(column / kPanel);
+  // A table is mostly far from the cache, and each word of a column is in a line of its own.
+  for (int64_t step = 0; step < panel.steps(); ++step)
+    __builtin_prefetch(panel.panels + step * QuantizedWeights::kStepBytes);
+  dequantizer<1>(weights.format)(panel, column % kPanel, out, 1);
 }
 
 }  // namespace rushlight::compute

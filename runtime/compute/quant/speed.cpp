@@ -2,6 +2,7 @@
 
 #include "runtime/compute/conv/winograd.h"
 #include "runtime/compute/conv/winograd_transforms.h"
+#include "runtime/compute/simd/target.h"
 #include "runtime/platform/multipliers.h"
 
 // Times are in float32 multiply-adds. Those for x86 were measured on a Zen 5, with and without AVX-512 and VNNI, and
@@ -10,6 +11,7 @@ namespace rushlight::compute {
 namespace {
 
 constexpr double kFewestMultiplyAdds = 1 << 20;
+constexpr int64_t kFewestWeights = 1 << 15;
 constexpr double kRoundingATerm = 18;
 constexpr double kGatheringATerm = 6;
 constexpr double kReadingAByte = 2;
@@ -49,6 +51,10 @@ bool are_floats_quicker(const Geometry& geometry, const QuantizedWeights& weight
   const double saved_bytes = 4 - weights.format->bits / 8.0;
   return float_multiply_add(geometry) + saved_bytes * kReadingAByte / rows <
          integer_multiply_add(weights) + rounding / columns;
+}
+
+bool needs_bounds(const QuantizedWeights& weights, int64_t columns) {
+  return weights.format->bits == 8 && (!uses_dot_product() || weights.depth * columns < kFewestWeights);
 }
 
 }  // namespace rushlight::compute

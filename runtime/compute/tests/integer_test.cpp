@@ -193,6 +193,7 @@ TEST(IntegerProduct, EndsInPartsOfStepsAndGroups) {
 TEST(IntegerProduct, SharesOutBlocksAndStrips) {
   expect_convolves(linear(300, 70, 90), {Activation::Kind::Relu});
   expect_convolves(linear(1, 700, 330), {Activation::Kind::Tanh});
+  expect_convolves(linear(1, 1024, 1001));
 }
 
 TEST(IntegerProduct, HasEveryRemainderOfRowsAndColumns) {

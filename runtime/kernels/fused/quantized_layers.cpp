@@ -72,7 +72,8 @@ Result<Layer> read_layer(const Job& job, const Tensor& panels, const LayerArgume
   constexpr std::string_view kKnown[] = {"float", "dynamic", "bounded", "adaptive", "static"};
   RL_REQUIRE(std::count(std::begin(kKnown), std::end(kKnown), arithmetic) != 0, NotSupported,
              "there is no arithmetic called '{}'", arithmetic);
-  layer.weights.is_bounded = args.weights.bits == 8 && (arithmetic == "bounded" || arithmetic == "adaptive");
+  layer.weights.is_bounded =
+      (arithmetic == "bounded" || arithmetic == "adaptive") && compute::needs_bounds(layer.weights, sizes.columns);
   layer.computes_in_float = arithmetic == "float";
   if (arithmetic == "adaptive") {
     // A run goes by whether the load made the floats.
