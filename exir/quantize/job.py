@@ -91,7 +91,7 @@ class Job:
         self.rounded = dataclasses.replace(self.exact, graph=copy_graph(graph, keep_sources=True))
         is_static = any(layer.mode == STATIC for layer, _ in self.choices.values())
         for block in blocks(self.rounded.graph):
-            self.quantizer.loosen(block)
+            self.quantizer.streamline(block)
             if is_static:
                 self.quantizer.connect(block, self.seen)
 

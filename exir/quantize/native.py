@@ -14,6 +14,7 @@ from rushlight.exir.backends.native.panels import PANEL
 from rushlight.exir.ir.nodes import aten, constant_of, is_call, named_args, tensor_type
 from rushlight.exir.quantize import attention, refining
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
+from rushlight.exir.quantize.joining import join_projections
 from rushlight.exir.quantize.packing import pack_integers
 from rushlight.exir.quantize.quantizer import AUTO, Choice, Layer, Quantizer, Sampled
 from rushlight.exir.quantize.ranges import Channels
@@ -54,8 +55,9 @@ class NativeQuantizer(Quantizer):
         kernel = Kernel.of(node)
         return dataclasses.replace(kernel, weight=kernel.weight.to("meta")).packed_floats().nbytes
 
-    def loosen(self, graph: fx.Graph) -> None:
+    def streamline(self, graph: fx.Graph) -> None:
         attention.rules(graph)
+        join_projections(graph)
 
     def choose(self, layer: Layer) -> Choice:
         kernels = layer.memo["kernels"] = layer.memo.get("kernels") or {Kernel.of(node).name for node in layer.sharers}

@@ -44,7 +44,7 @@ class Sampled(NamedTuple):
 
 
 class Quantizer(abc.ABC):
-    """The stages are `fuse`, `choose`, `refine`, `pack`, `loosen` and `connect`."""
+    """The stages are `fuse`, `choose`, `refine`, `pack`, `streamline` and `connect`."""
 
     modes: tuple[str, ...]
     scales_whole_rows = False  # An input that is rounded on the fly has no scale for each group of a row.
@@ -83,8 +83,8 @@ class Quantizer(abc.ABC):
         The file is verified against what the new operator computes in PyTorch.
         """
 
-    def loosen(self, graph: fx.Graph) -> None:  # noqa: B027
-        """Let operators without weights lose precision that the packed layers after them would not keep."""
+    def streamline(self, graph: fx.Graph) -> None:  # noqa: B027
+        """Save work around the packed layers, such as precision that they would not keep."""
 
     def connect(self, graph: fx.Graph, seen: Seen) -> None:  # noqa: B027
         """Let packed layers, each of which takes and gives floats, hand integers to each other.
