@@ -83,6 +83,31 @@ HWY_INLINE Ints add_narrow_products(Ints sum, Ints unsigned_bytes, Ints signed_b
   return add_in_place(sum, pairs);
 }
 
+// NEON's dot product can take four bytes from any lane of a register, which spares an operation to copy them.
+template <int Bits, Accumulation How>
+constexpr bool kReadsLanes = HWY_ARCH_ARM_A64 && How == Accumulation::Dot && Bits <= 8;
+
+HWY_INLINE Ints add_lane_products(Ints sum, [[maybe_unused]] Ints w, [[maybe_unused]] Ints x,
+                                  [[maybe_unused]] size_t lane) {
+#if HWY_ARCH_ARM_A64
+  // `sdot sum.4s, w.16b, x.4b[lane]`, encoded as above. The lane is a constant once this is inlined.
+#define RL_LANE_DOT(bits)                                                                                   \
+  asm volatile(                                                                                             \
+      ".irp number,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
+      ".set .Lv\\number, \\number\n"                                                                        \
+      ".endr\n"                                                                                             \
+      ".inst 0x4f80e000 | " #bits " | (.L%2 << 16) | (.L%1 << 5) | .L%0"                                    \
+      : "+w"(sum.raw)                                                                                       \
+      : "w"(w.raw), "w"(x.raw))
+  if (lane == 0) RL_LANE_DOT(0);
+  if (lane == 1) RL_LANE_DOT(0x200000);
+  if (lane == 2) RL_LANE_DOT(0x800);
+  if (lane == 3) RL_LANE_DOT(0x200800);
+#undef RL_LANE_DOT
+#endif
+  return sum;
+}
+
 // A step of weights has kParts parts, each of which meets four bytes of activations, copied to every lane. `weights`
 // takes out one part, still unsigned if kNeedsOffset. kRegistersSpared are not available for sums.
 template <int Bits, Accumulation How>

@@ -61,7 +61,7 @@ HWY_INLINE Vector load_scales(const std::byte* from) {
 // For a body so long that GCC would not unroll a loop around it.
 template <class Body, size_t... I>
 HWY_INLINE void repeat(const Body& body, std::index_sequence<I...> /*times*/) {
-  (body(I), ...);
+  (body(I, true), ...);
 }
 
 // Vector v of a tile lies that many bytes into a row of panels, whose columns have `size` bytes each.
@@ -95,7 +95,8 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   // The sums of a lone row would wait on each other, so its steps take turns between two.
   constexpr int kTurns = Rows == 1 && How == Accumulation::Dot ? 2 : 1;
   Ints sums[Rows * kTurns][Vectors];
-  const auto take_step = [&](size_t step) RL_SIMD {
+  Ints words[Rows];  // The next four of each row, if kReadsLanes.
+  const auto take_step = [&](size_t step, bool is_unrolled) RL_SIMD {
     const size_t turn = step % kTurns;
     if constexpr (Rows == 1) prefetch_own_panels<Vectors>(right, panel_bytes, last - right);
     RL_UNROLL for (int part = 0; part < Kind::kParts; ++part, left += 4) {
@@ -104,6 +105,13 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
         weights[v] = pinned(Kind::weights(load_ints(right + place_of(v, panel_bytes, 4)), part));
       }
       RL_UNROLL for (int r = 0; r < Rows; ++r) {
+        if (kReadsLanes<kFormat.bits, How> && is_unrolled) {
+          const size_t lane = (step * Kind::kParts + part) % 4;
+          if (lane == 0) words[r] = load_ints(left + r * left_stride);
+          RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r + turn][v] =
+              add_lane_products(sums[r + turn][v], weights[v], words[r], lane);
+          continue;
+        }
         const Ints x = splat_word(left + r * left_stride);
         RL_UNROLL for (int v = 0; v < Vectors; ++v) {
           sums[r + turn][v] = Kind::add_products(sums[r + turn][v], weights[v], x);
@@ -128,9 +136,14 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
     const std::byte* end = right + HWY_MIN(pass.span_bytes, last - right);
     while ((Rows == 1 || Vectors == most_vectors(How)) && end - right >= kUnrolledSteps * kStepBytes) {
       for (int64_t i = Rows == 1 ? 0 : pass.fetches; i > 0; --i, upcoming += kStepBytes) prefetch_line(upcoming);
-      repeat(take_step, std::make_index_sequence<kUnrolledSteps>());
+      if constexpr (HWY_ARCH_X86 || kReadsLanes<kFormat.bits, How>) {
+        repeat(take_step, std::make_index_sequence<kUnrolledSteps>());
+      } else {
+        // Unrolled, NEON's other steps would run out of registers.
+        for (int i = 0; i < kUnrolledSteps; ++i) take_step(0, false);
+      }
     }
-    while (right != end) take_step(0);
+    while (right != end) take_step(0, false);
 
     Vector scales[Vectors];
     RL_UNROLL for (int v = 0; v < Vectors; ++v) scales[v] = kFormat.has_group_scales ? right_scale(v) : splat(1);
@@ -184,7 +197,8 @@ constexpr Tiles tiles_for() {
   if constexpr (How == Accumulation::Dot ? !kMayHaveDot : How == Accumulation::Wide ? kBits < 8 : kBits > 8) {
     return {};
   } else {
-    constexpr int kRows = HWY_MIN((kRegisters - Step<kBits, How>::kRegistersSpared) / most_vectors(How) - 1, kMostRows);
+    constexpr int kSpared = Step<kBits, How>::kRegistersSpared + (kReadsLanes<kBits, How> ? 4 : 0);
+    constexpr int kRows = HWY_MIN((kRegisters - kSpared) / most_vectors(How) - 1, kMostRows);
     return list_tiles<Format, How, kRows>(std::make_integer_sequence<int, kRows * most_vectors(How)>());
   }
 }
