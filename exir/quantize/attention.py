@@ -4,7 +4,7 @@ from torch import fx
 
 from rushlight.exir.backends.native import operators as floats
 from rushlight.exir.ir.editing import rewrite_by_name
-from rushlight.exir.ir.nodes import aten, is_call, named_args
+from rushlight.exir.ir.nodes import aten, constant_of, is_call, named_args
 from rushlight.exir.ir.patterns import call
 from rushlight.exir.ir.rules import Rules, require
 from rushlight.exir.quantize import operators
@@ -22,7 +22,12 @@ def _round_attention(node: fx.Node) -> None:
 
 
 def _is_rounded_next(value: fx.Node) -> bool:
-    return all(_is_rounded_next(user) if is_call(user, *_MOVES) else _rounds(user, value) for user in value.users)
+    return all(_is_rounded_next(user) if _passes_on(user) else _rounds(user, value) for user in value.users)
+
+
+def _passes_on(node: fx.Node) -> bool:
+    """Equalizing may scale the channels on their way."""
+    return is_call(node, *_MOVES) or (is_call(node, aten.mul.Tensor) and constant_of(node.args[1]) is not None)
 
 
 def _rounds(layer: fx.Node, value: fx.Node) -> bool:
