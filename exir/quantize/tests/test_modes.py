@@ -192,6 +192,7 @@ def test_state_goes_on_from_run_to_run():
 
 def test_verification_notices_a_kernel_that_is_not_the_reference(monkeypatch):
     monkeypatch.setattr(operators, "round_groups", lambda x, bits, group: (x, torch.ones(1)))
+    monkeypatch.setattr(operators.bounds, "round_rows", lambda x, group: (x, torch.ones(1)))
     with pytest.raises(rushlight.ExportError, match="first operator that diverges is rushlight::quantized_linear"):
         export(nn.Linear(64, 64), (torch.randn(4, 64),), "int8")
 
