@@ -291,6 +291,10 @@ void attend_block(const Attention& a, const float* query, int64_t count, float* 
   const Vector to_exponent = splat(head.to_exponent);
   Vector tops[Vectors];
   Vector totals[Vectors];
+  RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+    tops[v] = splat(-0x1p31F);
+    totals[v] = splat(0);
+  }
   for (int64_t first = 0; first < head.keys; first += kChunkKeys) {
     const int64_t keys = HWY_MIN(kChunkKeys, head.keys - first);
     Ints largest[Vectors];
@@ -308,12 +312,12 @@ void attend_block(const Attention& a, const float* query, int64_t count, float* 
     Vector own[Vectors];
     RL_UNROLL for (int v = 0; v < Vectors; ++v) {
       const Vector top = hn::ConvertTo(kFloatTag, largest[v]);
-      const Vector before = first == 0 ? top : tops[v];
+      const Vector before = tops[v];
       tops[v] = hn::Max(before, top);
       earlier[v] = exp2_of_negative(hn::Mul(hn::Sub(before, tops[v]), to_exponent));
       own[v] = exp2_of_negative(hn::Mul(hn::Sub(top, tops[v]), to_exponent));
       const Vector sum = hn::Mul(weigh(scores + v * kLanes, kWidth, keys, top, to_exponent), own[v]);
-      totals[v] = first == 0 ? sum : hn::MulAdd(totals[v], earlier[v], sum);
+      totals[v] = hn::MulAdd(totals[v], earlier[v], sum);
     }
 
     for (int64_t column = 0; column < a.value_size; column += kTileRows) {
