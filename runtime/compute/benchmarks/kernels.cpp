@@ -15,6 +15,8 @@
 #include "runtime/compute/conv/convolution.h"
 #include "runtime/compute/conv/pooling.h"
 #include "runtime/compute/gemm/gemm.h"
+#include "runtime/compute/quant/integer_gemm.h"
+#include "runtime/compute/quant/speed.h"
 #include "runtime/compute/simd/target.h"
 #include "runtime/compute/vecmath/rows.h"
 #include "runtime/platform/thread_pool.h"
@@ -60,8 +62,8 @@ class Benchmark {
         scratch_(filled(static_cast<int64_t>(threads * kWorkerBytes / sizeof(float)))),
         workspace_{&process_pool(),
                    threads,
-                   {sizeof shared_, kWorkerBytes},
-                   shared_,
+                   {kWorkerBytes, kWorkerBytes},
+                   reinterpret_cast<std::byte*>(shared_.get()),
                    reinterpret_cast<std::byte*>(scratch_.get())} {
     std::printf("%s, %d threads, peak %.0f GFLOP/s\n", target_name(active_target()), threads, peak());
   }
@@ -73,6 +75,19 @@ class Benchmark {
       convolve(geometry, in_.get(), cold(packed_size(depth, columns)), {in_.get(), nullptr, {kind}}, out_.get(),
                workspace_);
     });
+  }
+
+  void integer_linear(int bits, int64_t group, int64_t rows, int64_t depth, int64_t columns) {
+    const Geometry geometry{rows, {}, {}, {}, 1, depth, columns};
+    QuantizedLayer layer{{weight_format(bits), depth, group}, {}};
+    layer.weights.scales = reinterpret_cast<const std::byte*>(in_.get());
+    layer.weights.is_bounded = needs_bounds(layer.weights, columns);
+    const int64_t words = depth * columns * bits / 32;
+    time(label("linear int" + std::to_string(bits), {rows, depth, columns}), rows * depth * columns,
+         rows * (depth + columns) + words, [&] {
+           layer.weights.panels = reinterpret_cast<const std::byte*>(cold(words));
+           convolve(geometry, in_.get(), layer, {in_.get(), nullptr, {}}, out_.get(), workspace_);
+         });
   }
 
   void convolution(int64_t side, int64_t kernel, int64_t stride, int64_t channels, int64_t features,
@@ -97,26 +112,27 @@ class Benchmark {
          [&] { max_pool(g, in_.get(), out_.get(), workspace_); });
   }
 
-  void attention(int64_t heads, int64_t queries, int64_t keys, int64_t size) {
+  void attention(int64_t heads, int64_t queries, int64_t keys, int64_t size, bool may_round = false) {
     const auto input = [&](int64_t i) {
       return Heads<const float>{in_.get() + i * kActivationFloats / 4, 0, size, heads * size};
     };
-    const Attention a{1,
-                      heads,
-                      heads,
-                      queries,
-                      keys,
-                      size,
-                      size,
-                      input(0),
-                      input(1),
-                      input(2),
-                      {out_.get(), 0, size, heads * size},
-                      0.125F,
-                      {},
-                      {}};
-    time(label("attention", {heads, queries, keys, size}), 2 * heads * queries * keys * size,
-         2 * heads * (queries + keys) * size, [&] { attend(a, workspace_); });
+    Attention a{1,
+                heads,
+                heads,
+                queries,
+                keys,
+                size,
+                size,
+                input(0),
+                input(1),
+                input(2),
+                {out_.get(), 0, size, heads * size},
+                0.125F,
+                {},
+                {}};
+    a.may_round = may_round;
+    time(label(may_round ? "attention int16" : "attention", {heads, queries, keys, size}),
+         2 * heads * queries * keys * size, 2 * heads * (queries + keys) * size, [&] { attend(a, workspace_); });
   }
 
   void layer_norm(int64_t rows, int64_t n) {
@@ -165,7 +181,7 @@ class Benchmark {
   Buffer in_ = filled(kActivationFloats);
   Buffer out_ = filled(kActivationFloats);
   Buffer weights_ = filled(kWeightFloats);
-  alignas(64) std::byte shared_[64];
+  Buffer shared_ = filled(kWorkerBytes / sizeof(float));
   Buffer scratch_;
   Workspace workspace_;
   int64_t next_weight_ = 0;
@@ -177,11 +193,15 @@ void run_transformer_layers(Benchmark& benchmark) {
     benchmark.linear(tokens, width, int64_t{4} * width, Activation::Kind::Gelu);
     benchmark.linear(tokens, int64_t{4} * width, width);
     benchmark.attention(heads, tokens, tokens, width / heads);
+    benchmark.attention(heads, tokens, tokens, width / heads, true);
     benchmark.layer_norm(tokens, width);
   }
   benchmark.activation("activation: gelu", Activation::Kind::Gelu);
   benchmark.activation("activation: silu", Activation::Kind::Silu);
   benchmark.linear(1, 2048, 2048);
+  for (const auto& [bits, group] : {std::pair{16, 128}, {8, 64}, {4, 32}}) {
+    for (const int64_t rows : {1, 8, 197}) benchmark.integer_linear(bits, group, rows, 768, 3072);
+  }
   benchmark.attention(16, 1, 1024, 64);
 }
 
