@@ -33,6 +33,7 @@ constexpr float kValueRange = 64;
 // Of any target: the queries in a block, and a multiple of a tile's rows and of a vector's lanes.
 constexpr int64_t kMostQueries = 32;
 constexpr int64_t kUnit = 16;
+constexpr int64_t kRowsAhead = 12;
 constexpr int kTileRows = kRegisters / 4;
 
 // What round_head leaves at the start of the scratch.
@@ -113,6 +114,9 @@ HWY_INLINE Magnitudes magnitudes_of(int64_t rows, int64_t n, const RowAt& row_at
   Vector sums = splat(0);
   for (int64_t i = 0; i < rows; ++i) {
     const float* row = row_at(i);
+    // A head's rows lie too far apart for the processor to foresee them.
+    const float* ahead = row_at(HWY_MIN(i + kRowsAhead, rows - 1));
+    for (int64_t k = 0; k < n; k += kUnit) __builtin_prefetch(ahead + k);
     Vector row_largest = splat(0);
     Vector row_sums = splat(0);
     for_each_vector(n, [&](auto place) RL_SIMD {

@@ -84,6 +84,8 @@ struct Rows {
 // unrolls their loops.
 template <int64_t Size>
 struct Batch {
+  static constexpr int64_t kSize = Size;
+
   int64_t size() const { return Size != 0 ? Size : piece; }
 
   int64_t piece;
@@ -198,6 +200,11 @@ HWY_INLINE Vector largest_magnitudes(const AnyBatch& batch) {
   return hn::BitCast(kFloatTag, hn::Max(total_each(batch, largest_of, Larger()), least));
 }
 
+HWY_INLINE void prefetch_beyond(const float* place, int64_t floats) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may pass the end of the rows.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + floats * sizeof(float)));
+}
+
 template <class T, class AnyBatch>
 HWY_INLINE void round_groups(const AnyBatch& batch, Vector scales) {
   float inverses[kLanes];
@@ -205,6 +212,8 @@ HWY_INLINE void round_groups(const AnyBatch& batch, Vector scales) {
   for (int i = 0; i < batch.count; ++i) {
     const Vector inverse = splat(inverses[i]);
     const float* group = batch.floats[i];
+    // Rows mostly follow each other, so this is the next batch. Its first pass would do nothing but wait.
+    RL_UNROLL for (int64_t k = 0; k < AnyBatch::kSize; k += kPanel) prefetch_beyond(group, kLanes * batch.size() + k);
     narrow_row<T>(batch.size(), batch.integers[i],
                   [&](auto place) RL_SIMD { return to_ints(hn::Mul(place.read(group), inverse)); });
   }
