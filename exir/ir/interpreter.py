@@ -13,6 +13,9 @@ from rushlight.exir.ir.nodes import Facts, aten, blocks, calls, constant_of, pla
 
 higher_order = torch.ops.higher_order
 
+# A node and the values of its arguments.
+Step = tuple[fx.Node, Any]
+
 
 def widened(value: Any) -> Any:
     """A floating-point tensor or dtype in the widest of its kind, and anything else as it is."""
@@ -46,8 +49,8 @@ class Interpreter:
         except StopIteration as end:
             return list(end.value)
 
-    def steps(self, graph: fx.Graph, inputs: Sequence[Any], wanted: list[Any]) -> Generator[fx.Node, None, Any]:
-        """Yields each call once it has run, and returns the values of `wanted`. No other outlives its last use."""
+    def steps(self, graph: fx.Graph, inputs: Sequence[Any], wanted: list[Any]) -> Generator[Step, None, Any]:
+        """Stops before each call and at the end, and returns the values of `wanted`. No other outlives its last use."""
         values = dict(zip(placeholders(graph), map(self._convert, inputs), strict=True))
         last_use = {used: node for node in calls(graph) for used in [*node.all_input_nodes, node]}
         fx.node.map_arg(wanted, lambda node: last_use.pop(node, None))
@@ -55,12 +58,14 @@ class Interpreter:
             if node.op == "get_attr":
                 values[node] = Facts(node).block or constant_of(node)  # Widened at each use, and not all at once.
             elif node.op == "call_function":
-                values[node] = self.call(node, fx.node.map_arg(node.args, values.__getitem__))
+                args = fx.node.map_arg(node.args, values.__getitem__)
+                yield node, args
+                values[node] = self.call(node, args)
                 for used in [*node.all_input_nodes, node]:
                     if last_use.get(used) is node:
                         del values[used]
                 trim_heap()
-                yield node
+        yield graph.output_node(), ()
         return fx.node.map_arg(wanted, lambda node: self._convert(values[node]))
 
     def call(self, node: fx.Node, args: Any) -> Any:

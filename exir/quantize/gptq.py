@@ -2,7 +2,8 @@
 
 This is GPTQ (Frantar et al., 2022): columns are rounded one by one, and those still to come make up for the error, as
 far as their inputs are correlated. The most important columns go first. Groups keep their places, and their scales
-are chosen beforehand, so the format is that of plain rounding.
+are chosen beforehand, so the format is that of plain rounding. Before that, a weight may be corrected for what the
+rounding of earlier layers did to its inputs.
 """
 
 import math
@@ -19,43 +20,76 @@ from rushlight.exir.quantize.rounding import narrow_scales
 FEWEST_ROWS = 128
 # A row counts as at most so many times the typical one. A transformer's first token can outweigh all others.
 _LOUDEST = 2
+_QUIETEST = 2.0**-60
+# Most heads attend to a sequence's first token, so its errors reach all others. It counts as this many times as loud
+# as the typical row, if there are enough of its kind.
+_START_LOUDNESS, _FEWEST_STARTS = 8, 8
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 1 / 4, 512
 # What may be added to the Hessian's diagonal, as a share of its typical element.
-_DAMPINGS = (16.0, 4.0, 1.0, 1 / 4, 1 / 16)
+_DAMPINGS = (16.0, 4.0, 1.0, 1 / 2, 1 / 4, 1 / 16)
 # The error that is foreseen for the held-out rows must be below this share of plain rounding's.
 _WORTHWHILE = 0.95
 _COLUMNS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
+class _Sample:
+    """The rows that count, each times its factor. The last ones are held out."""
+
+    places: Tensor  # Among all rows.
+    factors: Tensor
+    fitted: Tensor
+    held_out: Tensor
+
+
+@dataclass(frozen=True)
 class Weighting:
     """What a layer's inputs say of the errors in its weight's columns."""
 
+    sample: _Sample
     order: Tensor  # In which they are rounded.
     feedback: Tensor  # In that order: how much of an earlier column's error, [column, earlier], each makes up for.
     importance: Tensor  # Of each column's own rounding, in the weight's order.
 
 
-def weigh(rows: Tensor, fewest: int = FEWEST_ROWS) -> Weighting | None:
+def weigh(rows: Tensor, fewest: int = FEWEST_ROWS, starts: Tensor | None = None) -> Weighting | None:
     """From the inputs, [rows, depth]. None if they promise no gain on inputs that are not among them.
 
     Few rows show correlations that are not there. Damping hides those, so the last rows are held out to choose it.
+    `starts` says which rows start a sequence.
     """
-    rows = _distinct(rows)
-    if len(rows) < fewest:
+    places = _distinct(rows)
+    if len(places) < fewest:
         return None
-    rows /= rows.abs().max()
-    norms = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
-    rows /= norms.clamp(min=_LOUDEST * float(norms[norms > 0].median()))
-    count = min(int(len(rows) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
-    fitted, held_out = rows[:-count], rows[-count:]
-    hessian = fitted.T @ fitted
-    if (damping := _best_damping(hessian, held_out)) is not None:
-        return _factored(hessian.addmm_(held_out.T, held_out), damping)
+    sample = _sample(rows, places, starts)
+    hessian = sample.fitted.T @ sample.fitted
+    if weighting := _best_damped(sample, hessian):
+        return weighting
     # Channels that are not correlated may still differ in importance.
-    if _foretells(hessian.diagonal(), held_out.square().sum(0)):
-        return _factored(rows.square().sum(0).diag(), 1)
+    if _foretells(hessian.diagonal(), sample.held_out.square().sum(0)):
+        return _factored(sample, hessian.diagonal().diag(), 1)
     return None
+
+
+def correction(weighting: Weighting, drift: Tensor) -> Tensor:
+    """What to add to a weight, so that its sums gain `drift`, [rows, features]. That is left with what they don't.
+
+    It is a ridge regression, of which as much is taken as the held-out rows bear out.
+    """
+    sample, order, lower = weighting.sample, weighting.order, weighting.feedback
+    wanted = drift[sample.places].mul_(sample.factors).nan_to_num_(0, 0, 0)
+    fitted, held_out = wanted.split([len(sample.fitted), len(sample.held_out)])
+    change = torch.linalg.solve_triangular(lower.T, (sample.fitted.T @ fitted)[order], upper=True, unitriangular=True)
+    change /= weighting.importance[order, None]
+    change = torch.linalg.solve_triangular(lower, change, upper=False, unitriangular=True)[order.argsort()]
+    gained = torch.cat([sample.fitted @ change, sample.held_out @ change])
+    foreseen = gained[len(fitted) :]
+    share = float(((foreseen * held_out).sum() / foreseen.square().sum()).nan_to_num(0, 0, 0).clamp(0, 1))
+    if not share or not change.isfinite().all():
+        return torch.zeros_like(change.T)
+    drift.index_add_(0, sample.places, gained.div_(sample.factors), alpha=-share)
+    scaled: Tensor = change.T * share
+    return scaled
 
 
 def round_weighted(weight: Tensor, weighting: Weighting, group: int) -> tuple[Tensor, Tensor]:
@@ -80,22 +114,33 @@ def round_weighted(weight: Tensor, weighting: Weighting, group: int) -> tuple[Te
 
 
 def _distinct(rows: Tensor) -> Tensor:
-    """The finite ones, each once. A row that is both fitted and held out would vouch for itself."""
+    """The places of the finite ones, each once. A row that is both fitted and held out would vouch for itself."""
     probe = torch.rand(rows.shape[1], generator=torch.Generator().manual_seed(0))
     marks = (rows * probe).sum(1).numpy()
     firsts = np.sort(np.unique(marks, return_index=True)[1])
-    return rows[firsts[np.isfinite(marks[firsts])]]
+    return torch.from_numpy(firsts[np.isfinite(marks[firsts]) & (marks[firsts] != 0)])
 
 
-def _best_damping(hessian: Tensor, held_out: Tensor) -> float | None:
-    errors: dict[float, float] = {}
+def _sample(rows: Tensor, places: Tensor, starts: Tensor | None) -> _Sample:
+    rows = rows[places]
+    largest = max(map(abs, map(float, rows.aminmax())))
+    norms = torch.linalg.vector_norm(rows.div_(largest), dim=1, keepdim=True).clamp(min=_QUIETEST)
+    factors = 1 / norms.clamp(min=_LOUDEST * float(norms.median()))
+    if starts is not None and starts.sum() >= _FEWEST_STARTS:
+        factors = torch.where(starts[places, None], _START_LOUDNESS / _LOUDEST / norms, factors)
+    count = min(int(len(rows) * _HELD_OUT_SHARE), _MOST_HELD_OUT)
+    rows *= factors
+    return _Sample(places, factors / largest, rows[:-count], rows[-count:])
+
+
+def _best_damped(sample: _Sample, hessian: Tensor) -> Weighting | None:
+    best, least = None, math.inf
     for damping in _DAMPINGS:
-        weighting = _factored(hessian, damping)
-        errors[damping] = math.inf if weighting is None else _foreseen_error(weighting, held_out)
-        if errors[damping] > min(errors.values()):
+        weighting = _factored(sample, hessian, damping)
+        if weighting is None or (error := _foreseen_error(weighting)) > least:
             break
-    best = min(errors, key=errors.__getitem__)
-    return best if errors[best] < _WORTHWHILE * float(held_out.square().sum()) else None
+        best, least = weighting, error
+    return best if least < _WORTHWHILE * float(sample.held_out.square().sum()) else None
 
 
 def _foretells(fitted: Tensor, held_out: Tensor) -> bool:
@@ -104,7 +149,7 @@ def _foretells(fitted: Tensor, held_out: Tensor) -> bool:
     return bool(torch.dist(held_out, fitted) < torch.linalg.vector_norm(held_out - 1) / 2)
 
 
-def _factored(hessian: Tensor, damping: float) -> Weighting | None:
+def _factored(sample: _Sample, hessian: Tensor, damping: float) -> Weighting | None:
     """With H = R @ R.T for an upper triangle R, the layer's error is the sum of the squares of errors @ R."""
     backwards = hessian.diagonal().argsort(stable=True)
     damped = hessian[backwards[:, None], backwards]
@@ -115,11 +160,11 @@ def _factored(hessian: Tensor, damping: float) -> Weighting | None:
         return None
     pivots = lower.diagonal().clone()
     importance = torch.empty_like(pivots).index_copy_(0, backwards, pivots.square())
-    return Weighting(backwards.flip(0), lower.div_(pivots).T.flip(0, 1).contiguous(), importance)
+    return Weighting(sample, backwards.flip(0), lower.div_(pivots).T.flip(0, 1).contiguous(), importance)
 
 
-def _foreseen_error(weighting: Weighting, rows: Tensor) -> float:
+def _foreseen_error(weighting: Weighting) -> float:
     """What is left of each column of the inputs, once later ones have stood in for it, meets its rounding error."""
-    columns = rows.T[weighting.order]
+    columns = weighting.sample.held_out.T[weighting.order]
     left = torch.linalg.solve_triangular(weighting.feedback.T, columns, upper=True, unitriangular=True)
     return float(left.square().sum())

@@ -126,6 +126,52 @@ def test_calibration_lowers_the_error(make, sample, monkeypatch):
     assert error(calibrated, model, fresh) < 0.7 * error(export(model, example), model, fresh)
 
 
+class Residual(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return x + self.layer(x)
+
+
+@pytest.mark.parametrize(
+    ("make", "sample"),
+    [(lambda: nn.Linear(64, 64), lambda: correlated(1, 70, 64)), (lambda: nn.Conv2d(64, 64, 3, padding=1), images)],
+    ids=["linear", "convolution"],
+)
+def test_layers_make_up_for_those_before_them(make, sample, monkeypatch):
+    model, fresh = nn.Sequential(*(Residual(make()) for _ in range(6))), sample()
+    calibration = [(sample(),) for _ in range(32)]
+    corrected = export(model, sample(), calibration)
+    monkeypatch.setattr(refining, "_drift", lambda reached: None)
+    assert error(corrected, model, fresh) < 0.85 * error(export(model, sample(), calibration), model, fresh)
+
+
+def test_a_drift_that_the_inputs_do_not_explain_is_not_corrected():
+    rows, change = correlated(2000, 64), torch.randn(48, 64)
+    weighting, fresh = gptq.weigh(rows), correlated(100, 64)
+    assert (
+        torch.dist(fresh @ gptq.correction(weighting, rows @ change.T).T, fresh @ change.T)
+        < 0.2 * (fresh @ change.T).norm()
+    )
+    assert (fresh @ gptq.correction(weighting, torch.randn(2000, 48)).T).std() < 0.03
+    assert not gptq.correction(weighting, torch.full((2000, 48), math.nan)).any()
+
+
+def test_no_layer_makes_up_for_one_that_is_spared():
+    model = nn.Sequential(nn.Linear(64, 64, bias=False), nn.Linear(64, 64))
+
+    def sample():
+        return correlated(100, 32).repeat(1, 2)
+
+    # The two halves all but cancel, so their rounding swamps the result.
+    model[0].weight.data[:, 32:] = 0.03 * model[0].weight.data[:, 32:] - 1.01 * model[0].weight.data[:, :32]
+    program, fresh = export(model, sample(), [(sample(),) for _ in range(16)]), sample()
+    assert program.quantization.formats["0"] != "int4" == program.quantization.formats["1"]
+    assert error(program, model, fresh) < 0.1 * float(model[0](fresh).detach().norm())
+
+
 def test_a_large_example_serves_as_calibration_and_a_small_one_changes_nothing():
     model, fresh = nn.Linear(64, 48), correlated(100, 64)
     blank, small, large = (
