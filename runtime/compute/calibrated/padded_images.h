@@ -1,0 +1,33 @@
+#pragma once
+
+#include "runtime/compute/calibrated/byte_layer.h"
+
+namespace rushlight::compute {
+
+// A layer's input with its padding, in the shared scratch. A vector may be read from any byte of it.
+class PaddedImages {
+ public:
+  // Also for as many more windows as make the output's sides multiples of `tile`.
+  static size_t bytes(const Geometry& geometry, int64_t tile);
+
+  PaddedImages(const ByteLayer& layer, int64_t tile, const Workspace& workspace);
+  // The input as it is, if it needs no padding and is read in whole words.
+  explicit PaddedImages(const ByteLayer& layer);
+
+  const uint8_t* data() const { return data_; }
+  int64_t pixel_bytes() const { return pixel_bytes_; }
+  int64_t line_bytes() const { return width_ * pixel_bytes_; }
+  int64_t offset_of(int64_t image, int64_t y, int64_t x) const {
+    return ((image * height_ + y) * width_ + x) * pixel_bytes_;
+  }
+
+ private:
+  void fill_line(const ByteLayer& layer, int64_t line, uint8_t* out) const;
+
+  const uint8_t* data_;
+  int64_t height_;
+  int64_t width_;
+  int64_t pixel_bytes_;
+};
+
+}  // namespace rushlight::compute
