@@ -71,6 +71,12 @@ def _identity(node: fx.Node, x: fx.Node) -> None:
         bypass(node, x)
 
 
+@_rules.on(call(aten.unsqueeze.default, call(aten.squeeze.dims, "x")))
+def _axis_put_back(node: fx.Node, x: fx.Node) -> None:
+    """As between two 1-D convolutions, which run as 2-D ones."""
+    _identity(node, x)
+
+
 def _is_reshape(node: fx.Node) -> bool:
     if is_call(node, aten.permute.default):
         source, order = args_of(node)

@@ -140,6 +140,8 @@ class Jobs(dict[str, Job]):
         others = [value for block in blocks(job.exact.graph) for value in self.quantizer.observed(block)]
         seen = observe(job.exact, batches, {node: axis for node, axis in axes.items() if axis is not None}, others)
         job.seen = {**job.seen, **seen, **{key: job.seen[key].merged(seen[key]) for key in job.seen.keys() & seen}}
+        for block in blocks(job.exact.graph):
+            job.seen = {**job.seen, **self.quantizer.weigh(block, job.seen)}
 
     def choose(self, job: Job, node: fx.Node, mode: str) -> tuple[Layer, Choice] | None:
         """What the backend makes of a layer in that mode."""

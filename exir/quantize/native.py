@@ -1,7 +1,6 @@
 """Chooses the format and the arithmetic of each of the native backend's layers."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from torch import fx
@@ -11,13 +10,16 @@ from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.native.packing import LAYERS, Kernel
 from rushlight.exir.backends.native.panels import PANEL
-from rushlight.exir.ir.nodes import aten, constant_of, is_call, named_args, tensor_type
-from rushlight.exir.quantize import attention, refining
+from rushlight.exir.ir.nodes import aten, calls, constant_of, is_call, named_args, tensor_type
+from rushlight.exir.quantize import attention, byte_flow, refining
+from rushlight.exir.quantize.byte_layers import pack_bytes, suits_bytes
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
+from rushlight.exir.quantize.gains import squared_gains
+from rushlight.exir.quantize.grids import is_image
 from rushlight.exir.quantize.joining import join_projections
 from rushlight.exir.quantize.packing import pack_integers
 from rushlight.exir.quantize.quantizer import AUTO, Choice, Layer, Quantizer, Sampled
-from rushlight.exir.quantize.ranges import Channels
+from rushlight.exir.quantize.ranges import Channels, Seen
 
 # Timed on a Zen 5. With fewer features or channels than this, rounding the input costs more than integers save.
 _FEWEST_FEATURES = 40
@@ -25,8 +27,6 @@ _FEWEST_CHANNELS = 32
 # Winograd's convolution in float32 is quicker than a direct one in integers, unless the image is smaller than this,
 # or there are features enough to share the cost of rounding each patch.
 _WINOGRAD_PIXELS = 100
-# With fixed ranges rounding is cheap, but each row still needs this many multiply-adds to pay for it.
-_SMALLEST_STATIC_WEIGHT = 1024
 
 
 class NativeQuantizer(Quantizer):
@@ -44,10 +44,19 @@ class NativeQuantizer(Quantizer):
         return None if _is_lone_table(node, weight) and len(constant) < PANEL else weight
 
     def channel_axis(self, node: fx.Node) -> int | None:
-        return {"linear": -1, "conv2d": 1}.get(Kernel.of(node).name)
+        return {"linear": -1, "conv2d": 1, "depthwise_conv2d": 1}.get(Kernel.of(node).name)
 
     def observed(self, graph: fx.Graph) -> list[Channels]:
-        return []
+        images = [node for node in graph.nodes if node.op != "get_attr" and is_image(node)]
+        return [(image, 1) for image in images] if any(calls(graph, operators.conv_layer)) else []
+
+    def weigh(self, graph: fx.Graph, seen: Seen) -> Seen:
+        gains = squared_gains(graph)
+        return {
+            key: dataclasses.replace(seen[key], squared_gains=gains[key[0]])
+            for key in self.observed(graph)
+            if key in seen
+        }
 
     def float_bytes(self, node: fx.Node, weight: fx.Node) -> int:
         if _is_lone_table(node, weight):
@@ -71,7 +80,10 @@ class NativeQuantizer(Quantizer):
         refining.refine(methods)
 
     def pack(self, node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
-        return pack_integers(node, layer, choice)
+        return pack_bytes(node, layer) if choice.arithmetic == "bytes" else pack_integers(node, layer, choice)
+
+    def connect(self, graph: fx.Graph, seen: Seen) -> None:
+        byte_flow.connect(graph, seen)
 
 
 def _is_lone_table(node: fx.Node, weight: fx.Node) -> bool:
@@ -81,14 +93,12 @@ def _is_lone_table(node: fx.Node, weight: fx.Node) -> bool:
 
 
 def _arithmetic(layer: Layer, chosen: WeightFormat) -> str:
-    kernel, bias = Kernel.of(layer.node), named_args(layer.node).get("bias")
+    if layer.ranges is not None and suits_bytes(layer.node):
+        return "bytes"
+    kernel = Kernel.of(layer.node)
     if kernel.name not in ("linear", "conv2d"):
         return "float"
     features, channels = len(kernel.weight) // kernel.groups, kernel.weight.shape[-1]
-    # The zero point is made up for in the bias.
-    if layer.ranges is not None and (bias is None or constant_of(bias) is not None):
-        pays = math.prod(kernel.weight.shape[1:]) * features >= _SMALLEST_STATIC_WEIGHT and features >= PANEL
-        return "static" if pays else "float"
     if features < _FEWEST_FEATURES or channels < _FEWEST_CHANNELS:
         return "float"
     return "float" if features < chosen.winograd_features and suits_winograd(layer.node, kernel) else "dynamic"

@@ -7,41 +7,25 @@ from torch import Tensor, fx
 
 from rushlight.exir.backends.native.packing import Kernel
 from rushlight.exir.ir.editing import insert_constant, rewrite_by_name
-from rushlight.exir.ir.nodes import name_of, named_args, tensor_of, tensor_type
+from rushlight.exir.ir.nodes import name_of, tensor_type
 from rushlight.exir.quantize import bounds, operators
-from rushlight.exir.quantize.formats import FORMATS, STATIC, WeightFormat, round_groups, rows_at_once
+from rushlight.exir.quantize.formats import FORMATS, WeightFormat, round_groups, rows_at_once
 from rushlight.exir.quantize.quantizer import Choice, Layer
-from rushlight.exir.quantize.static import fix_ranges
 
-# Fixed ranges need no groups, but this keeps a sum within int32 at any depth.
-_STATIC_GROUP = 16384
 _MANY_ROWS = 16
 
 
 def pack_integers(node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
     kernel, row, name = Kernel.of(node), FORMATS[choice.bits], name_of(layer.weight)
     arguments = {**kernel.sizes, **choice._asdict(), "group": row.group, "multipliers": None, "zero_point": 0}
-    if choice.arithmetic == "static":
-        assert layer.ranges is not None
-        # A weight that takes in the scales of one input would be stored again for another.
-        fixed = fix_ranges(_matrix(kernel), kernel.groups, layer.ranges, balances=len(layer.sharers) == 1)
-        panels, scales, sums = _rounded(fixed.weight, row, kernel.groups)
-        bias = named_args(node)["bias"]
-        shift = -fixed.zero_point * fixed.scale * sums + (0 if bias is None else tensor_of(bias))
-        arguments["bias"] = insert_constant(node, shift.float(), name_of(bias or layer.weight))
-        arguments["multipliers"] = insert_constant(node, fixed.multipliers, name)
-        arguments |= {"group": _STATIC_GROUP, "zero_point": fixed.zero_point}
-        scales = scales * fixed.scale
-    else:
-        # A table may also serve a linear layer, and so must be rounded alike. A static one keeps no bounds.
-        may_bound = layer.mode != STATIC and (choice.arithmetic == "dynamic" or kernel.name in ("linear", "embedding"))
-        is_bounded = may_bound and row.bits == 8
-        key = (memo_key(row, kernel), "bounded") if is_bounded else memo_key(row, kernel)
-        if key not in layer.memo:
-            layer.memo[key] = _rounded(_matrix(kernel), row, kernel.groups, is_bounded)[:2]
-        panels, scales = layer.memo[key]
-        if may_bound and choice.arithmetic == "dynamic":
-            arguments["arithmetic"] = "bounded" if _may_have_few_rows(node, kernel) else "adaptive"
+    # A table may also serve a linear layer, and so must be rounded alike.
+    is_bounded = row.bits == 8 and (choice.arithmetic == "dynamic" or kernel.name in ("linear", "embedding"))
+    key = (memo_key(row, kernel), "bounded") if is_bounded else memo_key(row, kernel)
+    if key not in layer.memo:
+        layer.memo[key] = _rounded(kernel.weight.flatten(1), row, kernel.groups, is_bounded)
+    panels, scales = layer.memo[key]
+    if choice.arithmetic == "dynamic":
+        arguments["arithmetic"] = "bounded" if _may_have_few_rows(node, kernel) else "adaptive"
     arguments |= {"panels": insert_constant(node, panels, name), "scales": insert_constant(node, scales, name)}
     return rewrite_by_name(node, getattr(operators, f"quantized_{kernel.name}"), **arguments)
 
@@ -57,15 +41,11 @@ def _may_have_few_rows(node: fx.Node, kernel: Kernel) -> bool:
     return kernel.name == "linear" and math.prod(fixed) < _MANY_ROWS
 
 
-def _matrix(kernel: Kernel) -> Tensor:
-    return kernel.weight.flatten(1)
-
-
-def _rounded(matrix: Tensor, row: WeightFormat, groups: int, is_bounded: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-    """The panels, their scales, and the sum of each feature's weights."""
+def _rounded(matrix: Tensor, row: WeightFormat, groups: int, is_bounded: bool) -> tuple[Tensor, Tensor]:
+    """The panels and their scales."""
     if groups == 1 and len(parts := matrix.split(rows_at_once(matrix.shape[1]))) > 1:
-        panels, its_scales, sums = zip(*(_rounded(part, row, groups, is_bounded) for part in parts), strict=True)
-        return torch.cat(panels, 1), torch.cat(its_scales, 1), torch.cat(sums)
+        panels, its_scales = zip(*(_rounded(part, row, groups, is_bounded) for part in parts), strict=True)
+        return torch.cat(panels, 1), torch.cat(its_scales, 1)
     matrix, group = matrix.contiguous(), row.group if row.has_group_scales else matrix.shape[1]
     whole, scales = bounds.round_weights(matrix) if is_bounded else round_groups(matrix, row.bits, group)
-    return row.pack(whole, groups), row.pack_scales(scales, groups), whole.sum(1, dtype=torch.float64) * scales[:, 0]
+    return row.pack(whole, groups), row.pack_scales(scales, groups)

@@ -27,7 +27,7 @@ class Layer:
 
 class Choice(NamedTuple):
     bits: int  # Of the weight's format.
-    arithmetic: str  # What is done to the input: "dynamic" or "static" rounding, or it stays "float".
+    arithmetic: str  # What is done to the input: "dynamic" or "static" rounding, it is "bytes", or it stays "float".
 
     @property
     def name(self) -> str:
@@ -64,6 +64,10 @@ class Quantizer(abc.ABC):
     @abc.abstractmethod
     def observed(self, graph: fx.Graph) -> list[Channels]:
         """The values of a fused graph, beside the layers' inputs, whose ranges static arithmetic needs."""
+
+    def weigh(self, graph: fx.Graph, seen: Seen) -> Seen:
+        """Those of a fused graph's ranges to which it adds gains."""
+        return {}
 
     def float_bytes(self, node: fx.Node, weight: fx.Node) -> int:
         """What the weight would take in the file, were it left alone."""

@@ -16,6 +16,7 @@ class Ranges:
     high: Tensor
     mean: Tensor
     count: int  # Of the elements in a channel.
+    squared_gains: Tensor | None = None  # How much an error in each matters, if the backend has weighed that.
 
     @staticmethod
     def of(x: Tensor, axis: int) -> "Ranges":

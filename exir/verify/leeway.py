@@ -1,13 +1,13 @@
-"""Some quantized operators leave it to the processor whether they round. This accepts either choice."""
+"""Some quantized operators leave it to the processor whether they round, or which way at a tie. This takes either."""
 
 from typing import Any
 
 from torch import fx
 
-from rushlight.exir.ir.closeness import is_near, is_within, operator_scale, same_type
+from rushlight.exir.ir.closeness import is_inexact, is_near, is_within, operator_scale, same_type
 from rushlight.exir.ir.interpreter import call_operator
 from rushlight.exir.ir.nodes import is_call, named_args
-from rushlight.exir.quantize import operators
+from rushlight.exir.quantize import byte_operators, operators
 
 # Of the largest result. A typical element is off by a thousandth of the typical size.
 _ROUNDED_ATTENTION = 0.02
@@ -16,6 +16,8 @@ _LEAST_SHARE_OF_VALUES = 1 / 32
 _OTHER_ARITHMETICS = {"bounded": ["dynamic"], "adaptive": ["dynamic", "float"]}
 # Nothing here is checked against float64, so this allows for long sums, and for Winograd's transforms.
 _SLACK = 8
+# In levels of a byte. A sum is a float by the time that it gets its bias, and may be thousands of levels until then.
+_TIE = 0.01
 
 
 def is_another_choice(node: fx.Node, value: Any, expected: Any, operands: Any) -> bool:
@@ -23,6 +25,9 @@ def is_another_choice(node: fx.Node, value: Any, expected: Any, operands: Any) -
     if is_call(node, operators.quantized_attention) and same_type(value, expected):
         least = _LEAST_SHARE_OF_VALUES * operator_scale(operands[2])
         return is_within(value, expected, _ROUNDED_ATTENTION, lambda x: max(operator_scale(x), least))
+    if is_call(node, *byte_operators.ROUNDING) and same_type(value, expected) and not is_inexact(value):
+        unrounded = call_operator(node.target, [*operands[:-2], False, None])
+        return bool(((unrounded.clamp(0, 255) - value).abs() <= 0.5 + _TIE).all())
     if not is_call(node, operators.quantized_linear, operators.quantized_conv2d):
         return False
     arithmetic = named_args(node)["arithmetic"]

@@ -55,6 +55,8 @@ _MULTIPLY_ADDS: dict[str, _Count] = {
     "rushlight::depthwise_conv2d.out": lambda tensors, out: math.prod(out) * math.prod(tensors[1][:2]),
     "rushlight::separable_conv2d.out": _separable,
     **dict.fromkeys(_BITS, _quantized_product),
+    "rushlight::byte_conv2d.out": lambda tensors, out: 4 * _quantized_product(tensors, out),
+    "rushlight::byte_depthwise_conv2d.out": lambda tensors, out: 4 * _quantized_product(tensors, out),
     "rushlight::attention.out": _attention,
 }
 

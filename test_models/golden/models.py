@@ -30,6 +30,21 @@ def separable() -> nn.Module:
     return nn.Sequential(nn.Conv2d(1, 230, 1), nn.SiLU(), depthwise, nn.ReLU6(), nn.Conv2d(230, 2, 1), nn.Tanh())
 
 
+class Bytes(nn.Module):
+    """With fixed ranges its sums are exact, and its activations only clamp, so that no processor rounds otherwise."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(3, 16, (3, 2), padding=1)
+        self.depthwise = nn.Conv2d(16, 16, (5, 3), padding=(2, 1), groups=16)
+        self.grouped = nn.Conv2d(32, 34, 2, dilation=2, groups=2)
+
+    def forward(self, x: Tensor, gates: Tensor) -> tuple[Tensor, Tensor]:
+        x = F.relu6(self.first(x))
+        x = torch.cat([F.max_pool2d(self.depthwise(x) + x, 2), F.avg_pool2d(x, 2)], 1)
+        return self.grouped((x * gates).clamp(0.1, 0.9)), x.mean([2, 3])
+
+
 class Tokens(nn.Module):
     def __init__(self) -> None:
         super().__init__()

@@ -70,8 +70,9 @@ class Tied(nn.Module):
 @every_mode
 def test_convolutions(mode):
     kernels = kernels_of(check(Images(), (torch.randn(2, 3, 20, 22),), mode))
-    assert kernels.count("rushlight::quantized_conv2d") == 5
-    assert kernels.count("rushlight::quantized_depthwise_conv2d") == 1
+    kind = "byte" if mode == "int8-static" else "quantized"
+    assert kernels.count(f"rushlight::{kind}_conv2d") == 5
+    assert kernels.count(f"rushlight::{kind}_depthwise_conv2d") == 1
 
 
 @every_mode
@@ -152,23 +153,24 @@ def test_nor_does_a_layer_that_is_expanded_at_load(make, shape, mode):
             assert not np.isfinite(module(spoilt)[reached]).any()
 
 
-def test_fixed_ranges_clip_what_calibration_never_saw():
-    model, x = nn.Linear(64, 32), torch.rand(50, 64)
-    module = rushlight.load(export(model, (x,), "int8-static").buffer)
-    assert np.array_equal(module(x + 100), module(x + 1e30))
-    assert np.array_equal(module(x - 100), module(x * 0))
+def test_a_linear_layer_takes_what_calibration_never_saw():
+    model, x = nn.Linear(64, 48), torch.rand(50, 64)
+    with torch.no_grad():
+        assert_matches(
+            rushlight.load(export(model, (x,), "int8-static").buffer)(-100 * x), model(-100 * x), SHARES["int8"]
+        )
 
 
 def test_layers_in_a_branch_that_calibration_never_takes():
     class Branches(nn.Module):
         def __init__(self):
             super().__init__()
-            self.left, self.right = nn.Linear(40, 40), nn.Linear(40, 40)
+            self.left, self.right = nn.Conv2d(40, 40, 1), nn.Conv2d(40, 40, 1)
 
         def forward(self, x):
             return torch.cond(x.sum() > 0, self.left, self.right, (x,))
 
-    model, x = Branches(), torch.rand(4, 40)
+    model, x = Branches(), torch.rand(4, 40, 3, 3)
     module = rushlight.load(check(model, (x,), "int8-static").buffer)
     with torch.no_grad():
         assert_matches(module(-x), model(-x), SHARES["int8"])

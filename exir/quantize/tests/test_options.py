@@ -69,7 +69,7 @@ def test_what_cannot_be_quantized_stays_float_and_is_named():
 
 def test_calibration_comes_in_many_forms(model):
     def buffer(calibration):
-        graph = exir.lower(exir.trace(model, (X[:2],)), quantize="int8-static", calibration=calibration)
+        graph = exir.lower(exir.trace(model, (X[:2],)), "xnnpack", quantize="int8-static", calibration=calibration)
         return exir.emit(graph).buffer
 
     expected = buffer([(X[:2],), (X[2:],)])

@@ -69,7 +69,7 @@ def test_it_gets_the_fewest_bits_that_save_it(mode, backend, weight, expected):
     layer.weight.data[:, 0] = weight
     program = export(nn.Sequential(layer, nn.Linear(64, 64)), x, mode, backend=backend)
     report = program.quantization
-    assert report.formats == {"0": expected, "1": mode}
+    assert report.formats == {"0": expected, "1": mode.removesuffix("-static")}
     assert list(report.reasons) == ["0"]
     assert f"in {mode} it would lose" in report.reasons["0"]
     assert report.losses.get("0", 0) < 0.05
