@@ -31,7 +31,7 @@ Gemm as_product(const Geometry& geometry, const float* in, const Im2col& patches
   return product;
 }
 
-void convolve(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue, float* out,
+void convolve(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue, float* out,
               const Workspace& workspace) {
   const auto plainly = [&](int64_t first, int64_t images) {
     Geometry part = geometry;

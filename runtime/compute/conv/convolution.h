@@ -10,7 +10,7 @@ namespace rushlight::compute {
 
 // `panels` holds a matrix of [patch_size, out_channels] for each group, whose rows run over (taps, in_channels).
 Scratch convolution_scratch(const Geometry& geometry);
-void convolve(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue, float* out,
+void convolve(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue, float* out,
               const Workspace& workspace);
 // That convolution as a matrix product, all but its right side. `patches` are those of `in`.
 Gemm as_product(const Geometry& geometry, const float* in, const Im2col& patches, const Epilogue& epilogue, float* out);

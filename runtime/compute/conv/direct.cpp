@@ -62,9 +62,13 @@ bool suits_direct(const Geometry& geometry) {
          kMostFloats;
 }
 
-Scratch direct_scratch(const Geometry& geometry) { return {0, float_bytes(padded_floats(geometry))}; }
+// The weights of a group come first, for when they need widening.
+Scratch direct_scratch(const Geometry& geometry) {
+  const int64_t padded = padded_floats(geometry);
+  return {0, padded == 0 ? 0 : float_bytes(packed_size(geometry.patch_size(), geometry.out_channels) + padded)};
+}
 
-void convolve_directly(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
+void convolve_directly(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue,
                        float* out, const Workspace& workspace) {
   const Axis& height = geometry.height;
   const Axis& width = geometry.width;
@@ -80,7 +84,8 @@ void convolve_directly(const Geometry& geometry, const float* in, const float* p
     const Range y = part_of(height.out, bands, task / groups / pieces % bands);
     const int64_t image = task / groups / pieces / bands;
     const float* pixels = in + (image * height.in * width.in * groups + group) * geometry.in_channels;
-    const int64_t line_stride = pad_lines(geometry, pixels, y, x, worker.floats());
+    float* padded = worker.floats() + weights;
+    const int64_t line_stride = pad_lines(geometry, pixels, y, x, padded);
 
     Strip strip;
     strip.rows = x.size();
@@ -88,12 +93,18 @@ void convolve_directly(const Geometry& geometry, const float* in, const float* p
     strip.runs = height.kernel;
     strip.run_stride = height.dilation * line_stride;
     strip.left_stride = width.stride * geometry.in_channels;
-    strip.right = {panels + group * weights, geometry.patch_size() * kPanel, geometry.out_channels};
+    strip.right = {panels.at(group * weights, group * geometry.out_channels), geometry.patch_size() * kPanel,
+                   geometry.out_channels};
+    if (panels.is_narrow()) {
+      if (worker.memo != group) widen_panels(strip.right, geometry.patch_size(), worker.floats(), strip.right.stride);
+      worker.memo = group;
+      strip.right.data = worker.floats();
+    }
     strip.out_stride = features;
     for (int64_t line = y.begin; line < y.end; ++line) {
       const int64_t offset =
           ((image * height.out + line) * width.out + x.begin) * features + group * geometry.out_channels;
-      strip.left = worker.floats() + (line - y.begin) * height.stride * line_stride;
+      strip.left = padded + (line - y.begin) * height.stride * line_stride;
       strip.out = out + offset;
       strip.epilogue = epilogue.at(group * geometry.out_channels, offset);
       run_microkernel(strip);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/compute/conv/geometry.h"
+#include "runtime/compute/gemm/weights.h"
 #include "runtime/compute/vecmath/activation.h"
 
 // Convolution that reads its patches from a few padded lines of the image. With few output channels, as in a model's
@@ -13,7 +14,7 @@ bool suits_direct(const Geometry& geometry);
 Scratch direct_scratch(const Geometry& geometry);
 
 // As `convolve`.
-void convolve_directly(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
+void convolve_directly(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue,
                        float* out, const Workspace& workspace);
 
 }  // namespace rushlight::compute

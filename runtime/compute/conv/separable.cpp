@@ -7,18 +7,24 @@ namespace {
 
 // Where things lie in a thread's scratch, in floats. It starts with a ring of expanded lines, one for each line of the
 // kernel. The kernel's lines follow twice over, so that they can be read in the ring's order from wherever it starts.
+// Last come the pointwise layers' panels, if they need widening.
 struct Layout {
-  explicit Layout(const Geometry& g)
+  Layout(const Geometry& g, const Pointwise& first, const Pointwise& last)
       : line(g.width.in * g.groups),
         kernel_line(g.width.kernel * g.groups),
         kernel(round_up(g.height.kernel * line, kPanel)),
         filtered(kernel + round_up(2 * g.height.kernel * kernel_line, kPanel)),
-        end(filtered + g.width.out * g.groups) {}
+        expansion(round_up(filtered + g.width.out * g.groups, kPanel)),
+        projection(expansion + (first.panels.is_narrow() ? packed_size(first.outer_channels, g.groups) : 0)),
+        end(projection + (last.panels.is_narrow() ? packed_size(g.groups, last.outer_channels) : 0)) {}
+  explicit Layout(const Separable& layers) : Layout(layers.geometry, layers.expansion, layers.projection) {}
 
   int64_t line;
   int64_t kernel_line;
   int64_t kernel;
   int64_t filtered;  // One line of the depthwise convolution's result.
+  int64_t expansion;
+  int64_t projection;
   int64_t end;
 };
 
@@ -26,7 +32,7 @@ struct Layout {
 class Lines {
  public:
   Lines(const Separable& layers, const float* in, float* scratch, Watchdog* watchdog)
-      : s_(layers), height_(layers.geometry.height), layout_(layers.geometry), in_(in), scratch_(scratch) {
+      : s_(layers), height_(layers.geometry.height), layout_(layers), in_(in), scratch_(scratch) {
     this_thread_.first_worker = reinterpret_cast<std::byte*>(scratch);  // The layers use none of it.
     this_thread_.watchdog = watchdog;
   }
@@ -35,16 +41,28 @@ class Lines {
   void compute(int64_t task, int64_t last_task, float* out) const {
     const int64_t channels = s_.geometry.groups;
     const int64_t pixels = s_.geometry.width.out;
+    if (last_task < 0) {
+      widen(s_.expansion.panels, s_.expansion.outer_channels, channels, layout_.expansion);
+      widen(s_.projection.panels, channels, s_.projection.outer_channels, layout_.projection);
+    }
     if (s_.projection.panels == nullptr) return filter(task, last_task, out + task * pixels * channels);
     float* filtered = scratch_ + layout_.filtered;
     filter(task, last_task, filtered);
     const int64_t features = s_.projection.outer_channels;
     const int64_t offset = task * pixels * features;
-    multiply_line(filtered, pixels, channels, s_.projection.panels, features, s_.projection.epilogue.at(0, offset),
-                  out + offset);
+    multiply_line(filtered, pixels, channels, floats_of(s_.projection, layout_.projection), features,
+                  s_.projection.epilogue.at(0, offset), out + offset);
   }
 
  private:
+  void widen(const Weights& panels, int64_t depth, int64_t columns, int64_t place) const {
+    if (panels.is_narrow()) widen_panels({panels, depth * kPanel, columns}, depth, scratch_ + place, depth * kPanel);
+  }
+
+  const float* floats_of(const Pointwise& layer, int64_t place) const {
+    return layer.panels.is_narrow() ? scratch_ + place : layer.panels.floats();
+  }
+
   void filter(int64_t task, int64_t last_task, float* out) const {
     const int64_t y = task % height_.out;
     Geometry one_line = s_.geometry;
@@ -74,8 +92,8 @@ class Lines {
       if (is_same_image && first_held <= line && line < first_held + height_.kernel) continue;
       float* slot = scratch_ + (line + height_.padding) % height_.kernel * layout_.line;
       if (height_.contains(line)) {
-        multiply_line(in_ + (image * height_.in + line) * pixels * depth, pixels, depth, s_.expansion.panels,
-                      s_.geometry.groups, s_.expansion.epilogue, slot);
+        multiply_line(in_ + (image * height_.in + line) * pixels * depth, pixels, depth,
+                      floats_of(s_.expansion, layout_.expansion), s_.geometry.groups, s_.expansion.epilogue, slot);
       } else {
         std::fill_n(slot, layout_.line, 0.0F);
       }
@@ -97,7 +115,7 @@ class Lines {
 
 }  // namespace
 
-Scratch separable_scratch(const Geometry& geometry) { return {0, float_bytes(Layout(geometry).end)}; }
+Scratch separable_scratch(const Separable& layers) { return {0, float_bytes(Layout(layers).end)}; }
 
 void convolve_separable(const Separable& layers, const float* in, float* out, const Workspace& workspace) {
   const Geometry& geometry = layers.geometry;

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "runtime/compute/conv/geometry.h"
+#include "runtime/compute/gemm/weights.h"
 #include "runtime/compute/vecmath/activation.h"
 
 namespace rushlight::compute {
 
 // A 1x1 convolution. It is left out if it has no panels.
 struct Pointwise {
-  const float* panels = nullptr;
+  Weights panels;
   int64_t outer_channels = 0;  // On the side away from the depthwise convolution.
   Epilogue epilogue;
 };
@@ -22,7 +23,7 @@ struct Separable {
 };
 
 // Goes line by line, so that the wide images between the layers never leave the cache.
-Scratch separable_scratch(const Geometry& geometry);
+Scratch separable_scratch(const Separable& layers);
 void convolve_separable(const Separable& layers, const float* in, float* out, const Workspace& workspace);
 
 }  // namespace rushlight::compute

@@ -46,12 +46,13 @@ struct Layout {
                        kTileGroup)),
         input_stride(has_few_tiles(geometry) ? kFewTilesStride : tiles * kSliceChannels + kPanel),
         sum_stride(tiles * kStripChannels + kPanel),
-        sums(kMergedTaps + 9 * kPanel * kPanel),
+        sums(kTaps + 9 * kSliceChannels * kStripChannels),
         inputs(sums + kPoints * sum_stride),
         end(inputs + slices * kPoints * std::max(input_stride, kFewTilesStride)) {}
 
   static constexpr int64_t kWeightStride = kSliceChannels * kStripChannels + kPanel;
-  static constexpr int64_t kMergedTaps = kPointsSide * kWeightStride;  // The transformed weights come first.
+  // The transformed weights come first, and then taps that had to be merged or widened.
+  static constexpr int64_t kTaps = kPointsSide * kWeightStride;
   int64_t slices;
   int64_t tiles;  // The most in a block.
   int64_t input_stride;
@@ -64,7 +65,7 @@ struct Layout {
 // A task is one strip of output channels in one group of one block of tiles. Consecutive tasks share their inputs.
 class Winograd {
  public:
-  Winograd(const Geometry& geometry, const float* panels, int64_t stored_width, int workers)
+  Winograd(const Geometry& geometry, const Weights& panels, int64_t stored_width, int workers)
       : geometry_(geometry),
         layout_(geometry),
         panels_(panels),
@@ -94,7 +95,7 @@ class Winograd {
   void multiply(int64_t task, float* scratch) const {
     const int64_t tiles = tiles_of(task).size();
     for (int64_t slice = 0; slice < layout_.slices; ++slice) {
-      const Panels taps = is_merged() ? merged_taps(task, scratch + Layout::kMergedTaps) : taps_of(task, slice);
+      const Panels taps = is_merged() ? merged_taps(task, scratch) : taps_of(task, slice);
       const Panels upcoming = slice + 1 < layout_.slices ? taps_of(task, slice + 1) : taps_of(task + 1, 0);
       if (has_few_tiles(geometry_)) {
         multiply_in_registers(tiles, slice, taps, upcoming, scratch);
@@ -148,29 +149,53 @@ class Winograd {
     if (task == tasks() || is_merged()) return {};
     const Range channels = outputs_of(task);
     const int64_t column = group_of(task) * round_up(geometry_.out_channels, kPanel) + channels.begin;
-    return {panels_ + column * geometry_.patch_size() + inputs_of(slice).begin * kPanel,
+    const int64_t offset = column * geometry_.patch_size() + inputs_of(slice).begin * kPanel;
+    return {panels_.at(offset, group_of(task) * geometry_.out_channels + channels.begin),
             geometry_.patch_size() * kPanel, channels.size()};
   }
 
   bool is_merged() const { return stored_width_ != geometry_.in_channels; }
 
-  Panels merged_taps(int64_t task, float* to) const {
+  Panels merged_taps(int64_t task, float* scratch) const {
+    float* to = scratch + Layout::kTaps;
     std::fill_n(to, 9 * tap_stride(), 0.0F);
-    for (int64_t channel = 0; channel < kPanel; ++channel) {
-      const int64_t first = channel - channel % stored_width_;
-      const float* from = panels_ + ((group_of(task) * kPanel + first) * 9 + channel - first) * kPanel;
-      copy_rows(from, stored_width_ * kPanel, to + channel * kPanel + first, tap_stride(), 9, stored_width_);
+    for (int64_t first = 0; first < kPanel; first += stored_width_) {
+      const int64_t column = group_of(task) * kPanel + first;
+      const Panels group{panels_.at(column * 9 * kPanel, column), 0, stored_width_};
+      if (panels_.is_narrow()) widen_panels(group, 9 * stored_width_, scratch, 0);
+      const float* from = panels_.is_narrow() ? scratch : group.data.floats();
+      for (int64_t channel = first; channel < first + stored_width_; ++channel, from += kPanel) {
+        copy_rows(from, stored_width_ * kPanel, to + channel * kPanel + first, tap_stride(), 9, stored_width_);
+      }
     }
     return {to, 0, kPanel};
+  }
+
+  // The nine taps of one panel.
+  struct Taps {
+    const float* data = nullptr;
+    int64_t stride = 0;
+  };
+
+  // They are widened into `room`, if they need it.
+  Taps floats_of(const Panels& taps, int64_t panel, int64_t depth, float* room) const {
+    const Weights first = taps.data.at(panel * taps.stride, panel * kPanel);
+    if (!first.is_narrow()) return {first.floats(), tap_stride()};
+    for (int64_t tap = 0; tap < 9; ++tap) {
+      const Panels one{first + tap * tap_stride(), 0, std::min(kPanel, taps.columns - panel * kPanel)};
+      widen_panels(one, depth, room + tap * depth * kPanel, 0);
+    }
+    return {room, depth * kPanel};
   }
 
   void multiply_in_registers(int64_t tiles, int64_t slice, const Panels& taps, const Panels& upcoming,
                              float* scratch) const {
     for (int64_t panel = 0; panel * kPanel < taps.columns; ++panel) {
-      const float* weights = taps.data + panel * taps.stride;
-      const float* next = (panel + 1) * kPanel < taps.columns ? weights + taps.stride : upcoming.data;
-      multiply_few_tiles({round_up(tiles, kTileGroup), inputs_of(slice).size(), weights,
-                          next != nullptr ? next : weights, tap_stride(), input_points(scratch, slice),
+      const int64_t depth = inputs_of(slice).size();
+      const Taps floats = floats_of(taps, panel, depth, scratch + Layout::kTaps);
+      const Weights next = (panel + 1) * kPanel < taps.columns ? taps.data + (panel + 1) * taps.stride : upcoming.data;
+      multiply_few_tiles({round_up(tiles, kTileGroup), depth, floats.data, floats.stride,
+                          next != nullptr ? next : taps.data, tap_stride(), input_points(scratch, slice),
                           scratch + layout_.sums + panel * kPanel, layout_.sum_stride, slice > 0});
     }
   }
@@ -178,8 +203,16 @@ class Winograd {
   void multiply_in_strips(int64_t tiles, int64_t slice, const Panels& taps, const Panels& upcoming,
                           float* scratch) const {
     Strip strip{tiles, inputs_of(slice).size(), nullptr, kSliceChannels, {}, nullptr, kStripChannels, {}, {}};
+    Taps floats[kStripChannels / kPanel];
+    const int64_t panels = divide_up(taps.columns, kPanel);
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      floats[panel] = floats_of(taps, panel, strip.depth, scratch + Layout::kTaps + panel * 9 * strip.depth * kPanel);
+    }
     for (int64_t point = 0; point < kPoints; ++point) {
-      if (point % kPointsSide == 0) transform_line(point / kPointsSide, taps, strip.depth, scratch);
+      for (int64_t panel = 0; panel < panels && point % kPointsSide == 0; ++panel) {
+        transform_weights(point / kPointsSide, floats[panel].data, floats[panel].stride, strip.depth * kPanel,
+                          scratch + panel * kSliceChannels * kPanel, Layout::kWeightStride);
+      }
       strip.left = input_points(scratch, slice) + point * layout_.input_stride;
       strip.right = {scratch + point % kPointsSide * Layout::kWeightStride, kSliceChannels * kPanel, taps.columns};
       strip.out = scratch + layout_.sums + point * layout_.sum_stride;
@@ -193,14 +226,7 @@ class Winograd {
   Panels share_of(const Panels& taps, int64_t point) const {
     const int64_t panel = point / 2 % 2;
     if (point % 2 != 0 || panel * kPanel >= taps.columns) return {};
-    return {taps.data + panel * taps.stride + point / 4 * tap_stride(), 0, kPanel};
-  }
-
-  void transform_line(int64_t line, const Panels& taps, int64_t depth, float* points) const {
-    for (int64_t panel = 0; panel * kPanel < taps.columns; ++panel) {
-      transform_weights(line, taps.data + panel * taps.stride, tap_stride(), depth * kPanel,
-                        points + panel * kSliceChannels * kPanel, Layout::kWeightStride);
-    }
+    return {taps.data + (panel * taps.stride + point / 4 * tap_stride()), 0, kPanel};
   }
 
   void activate_tile(Activation activation, Corner corner, Range channels, float* out) const {
@@ -214,7 +240,7 @@ class Winograd {
 
   const Geometry& geometry_;
   Layout layout_;
-  const float* panels_;
+  Weights panels_;
   int64_t stored_width_;  // The input channels of a group in `panels_`.
   int64_t tiles_;
   int64_t strips_;
@@ -237,7 +263,7 @@ Scratch winograd_scratch(const Geometry& geometry) {
   return {static_cast<size_t>(round_up(geometry.images, 64)), float_bytes(Layout(wide).end)};
 }
 
-void convolve_winograd(const Geometry& geometry, const float* in, const float* panels, const Epilogue& epilogue,
+void convolve_winograd(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue,
                        float* out, const Workspace& workspace, FunctionRef<void(int64_t image)> redo) {
   const Geometry wide = with_wide_groups(geometry);
   const double work =

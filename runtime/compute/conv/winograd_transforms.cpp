@@ -120,10 +120,11 @@ bool has_few_tiles_kernel() { return kRegisters == 32; }
   const int64_t sum_stride = few.sum_stride;
   float* out = few.sums + line * kPointsSide * sum_stride + tile * kStripChannels + lane;
   // Each line fetches one and a half of the nine upcoming taps, and each of its calls a share of those.
-  const int64_t step = kPanel * kTileGroup / few.tiles;
-  const float* whole = few.upcoming + line * tap_stride + tile * few.depth * kPanel / few.tiles;
-  const float* half =
-      few.upcoming + (6 + line / 2) * tap_stride + (line % 2 * few.tiles + tile) * few.depth * kPanel / (2 * few.tiles);
+  const int64_t step = kPanel * kTileGroup / few.tiles * few.upcoming.weight_bytes();
+  const int64_t tap_weights = few.depth * kPanel;
+  const int64_t into_half = (line % 2 * few.tiles + tile) * tap_weights / (2 * few.tiles);
+  const std::byte* whole = (few.upcoming + (line * few.upcoming_stride + tile * tap_weights / few.tiles)).bytes();
+  const std::byte* half = (few.upcoming + ((6 + line / 2) * few.upcoming_stride + into_half)).bytes();
 
   for_line(line, tap_stride, [&](auto down_column) RL_SIMD {
     Vector sums[kPointsSide][kTileGroup];

@@ -39,8 +39,9 @@ struct FewTiles {
   int64_t tiles;  // A multiple of kTileGroup.
   int64_t depth;
   const float* taps;
-  const float* upcoming;  // Other taps, to fetch into the cache meanwhile.
   int64_t tap_stride;
+  Weights upcoming;  // Other taps, to fetch into the cache meanwhile.
+  int64_t upcoming_stride;
   const float* inputs;  // [points, tiles, kSliceChannels], with points kFewTilesStride apart.
   float* sums;          // [points, tiles, kStripChannels]
   int64_t sum_stride;

@@ -54,6 +54,7 @@ class Multiplication {
     strip.out_stride = product_.out_row_stride;
     strip.is_far = tiling_.is_far(task);
     strip.epilogue = tiling_.epilogue_of(task);
+    strip.widened = scratch;
 
     for (int64_t slice = 0; slice < slices_; ++slice) {
       const Range depth = part_of(product_.depth, slices_, slice);
@@ -86,8 +87,10 @@ class Multiplication {
  private:
   Panels stored_panels(int64_t task, int64_t first_row) const {
     if (task == tasks()) return {};
-    return {product_.right_panels + (tiling_.first_panel_of(task) * product_.depth + first_row) * kPanel,
-            product_.depth * kPanel, tiling_.columns_of(task).size()};
+    const Range columns = tiling_.columns_of(task);
+    const int64_t offset = (tiling_.first_panel_of(task) * product_.depth + first_row) * kPanel;
+    return {product_.right_panels.at(offset, tiling_.batch_of(task) * product_.columns + columns.begin),
+            product_.depth * kPanel, columns.size()};
   }
 
   void gather(int64_t batch, Range rows, Range depth, float* out) const {
@@ -110,6 +113,10 @@ class Multiplication {
 Scratch gemm_scratch(int64_t rows, int64_t depth) {
   const int64_t gathered = std::min(rows, kBlockRows) * gathered_stride(std::min(depth, kKeptDepth));
   return {0, float_bytes(packed_floats(depth) + std::min(gathered, kGatheredFloats))};
+}
+
+Scratch panels_scratch(const Weights& panels, int64_t depth) {
+  return {0, panels.is_narrow() ? float_bytes(packed_floats(depth)) : 0};
 }
 
 void multiply(const Gemm& product, const Workspace& workspace) {

@@ -40,7 +40,7 @@ struct Gemm {
   Matrices left;
   const RowSource* left_source = nullptr;  // Stands in for `left`.
   Matrices right;
-  const float* right_panels = nullptr;  // Stands in for `right`: one matrix after another, as pack_panels leaves them.
+  Weights right_panels;  // Stands in for `right`: one matrix after another, as pack_panels leaves them.
 
   float* out = nullptr;
   int64_t out_row_stride = 0;
@@ -48,8 +48,10 @@ struct Gemm {
   Epilogue epilogue;  // The bias is [batches, columns]. The residual may be `out` itself.
 };
 
-// Enough for any product that is no larger, whatever its strides. Contiguous rows times panels need none.
+// Enough for any product that is no larger, whatever its strides. Contiguous rows times float32 panels need none.
 Scratch gemm_scratch(int64_t rows, int64_t depth);
+// Enough for contiguous rows times those panels.
+Scratch panels_scratch(const Weights& panels, int64_t depth);
 void multiply(const Gemm& product, const Workspace& workspace);
 
 // How many floats a matrix takes as panels.

@@ -1,6 +1,7 @@
 #include "runtime/compute/gemm/microkernel.h"
 
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #define HWY_TARGET_INCLUDE "runtime/compute/gemm/microkernel.cpp"
@@ -17,6 +18,101 @@ namespace {
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int kMostRows = kRegisters == 32 ? 8 : 6;
 constexpr int tile_rows(int64_t vectors) { return vectors == kTileVectors ? 6 : kMostRows; }
+// A single row needs a wider tile, with sums enough to hide the latency of adding to them.
+constexpr int kRowVectors = HWY_MIN(8, kStripPanels* kPanel / kLanes);
+
+// With up to this many rows, a strip of 16-bit weights is through before `Lookahead` could fetch all of the next.
+constexpr int64_t kStreamedRows = 18;
+constexpr bool kIsSse = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
+// Timed on a Zen 5. Up to this many bands, it is quicker for each to widen the weights than for the first to keep them.
+constexpr int kMostWideningBands = kIsSse ? 1 : 4;
+
+HWY_INLINE Vector load_weights(const float* from) { return load(from); }
+
+HWY_INLINE Vector load_weights(const hwy::bfloat16_t* from) {
+  return hn::PromoteTo(kFloatTag, hn::LoadU(hn::Rebind<hwy::bfloat16_t, Floats>(), from));
+}
+
+HWY_INLINE Vector load_weights(const hwy::float16_t* from) {
+  if constexpr (!kIsSse) return hn::PromoteTo(kFloatTag, hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), from));
+  // SSE has no instruction for it. With each field moved to its place in a float, only the exponent's bias is wrong.
+  const auto bits = hn::BitCast(kIntTag, load_weights(reinterpret_cast<const hwy::bfloat16_t*>(from)));
+  const auto moved = hn::AndNot(hn::Set(kIntTag, 0x70000000), hn::ShiftRight<3>(bits));
+  const Vector finite = hn::Mul(hn::BitCast(kFloatTag, moved), splat(0x1p112F));
+  // Infinity and NaN are now numbers from 65536 up. Those alone overflow here, and so get all of the exponent's bits.
+  return hn::Or(finite, hn::Mul(hn::Mul(finite, splat(0x1p112F)), splat(0x1p-112F)));
+}
+
+// Calls body(weights) with a pointer of their own type.
+template <class Body>
+HWY_INLINE void with_narrow_type(const Weights& weights, const Body& body) {
+  if (weights.dtype() == DType::BFloat16) return body(reinterpret_cast<const hwy::bfloat16_t*>(weights.bytes()));
+  body(reinterpret_cast<const hwy::float16_t*>(weights.bytes()));
+}
+
+// Where a column starts, in panels `stride` apart.
+constexpr int64_t offset_of(int64_t column, int64_t stride) { return column / kPanel * stride + column % kPanel; }
+
+// Each vector of weights goes through prepare(weights, v) before it is used.
+template <int Rows, int Vectors, class T, class Prepare>
+HWY_INLINE void add_products(Vector (&sums)[Rows][Vectors], const Strip& strip, const T* right, int64_t row,
+                             int64_t column, Prefetch prefetch, const Prepare& prepare) {
+  constexpr int64_t kRowBytes = kPanel * sizeof(T);
+  const int64_t left_stride = strip.left_stride;
+  const int64_t panel_stride = strip.right.stride;
+  const float* left = strip.left + row * left_stride;
+  right += offset_of(column, panel_stride);
+  // Two rows of 16-bit weights share a cache line, and the one at this place in it prefetches. None is at 1.
+  const uintptr_t prefetching_place = row == 0 && strip.rows <= kStreamedRows ? 0 : 1;
+  for (int64_t run = strip.runs; run > 0; --run, left += strip.run_stride - strip.depth) {
+    for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
+      if constexpr (Rows > 1) prefetch.advance();
+      if (std::is_same_v<T, float> ? Rows == 1
+                                   : (reinterpret_cast<uintptr_t>(right) & kRowBytes) == prefetching_place) {
+        const int64_t rows_left = (run - 1) * strip.depth + (end - left);
+        prefetch_own_panels<Vectors>(right, panel_stride / kPanel * kRowBytes, rows_left * kRowBytes);
+      }
+      Vector weights[Vectors];
+      RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+        weights[v] = prepare(load_weights(right + offset_of(v * kLanes, panel_stride)), v);
+        // A wide tile has no registers for all its weights at once.
+        if constexpr (Rows == 1) sums[0][v] = hn::MulAdd(splat(*left), weights[v], sums[0][v]);
+      }
+      RL_UNROLL for (int r = 0; r < Rows && Rows > 1; ++r) {
+        const Vector x = splat(left[r * left_stride]);
+        RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
+      }
+    }
+  }
+}
+
+struct AsTheyAre {
+  HWY_INLINE Vector operator()(Vector weights, int /*v*/) const { return weights; }
+};
+
+template <int Rows, int Vectors, class T>
+HWY_INLINE void add_narrow_products(Vector (&sums)[Rows][Vectors], const Strip& strip, const T* right, int64_t row,
+                                    int64_t column, Prefetch prefetch) {
+  const float* scales = strip.right.data.scales();
+  // The first of several bands is more than half as tall as a tile can be.
+  const bool keeps = Rows > 3 && strip.widened != nullptr;
+  // The tiles at a product's edge are not worth a loop for this case alone.
+  if (Vectors >= kTileVectors && scales == nullptr && !keeps) {
+    return add_products(sums, strip, right, row, column, prefetch, AsTheyAre());
+  }
+  HWY_ALIGN float factors[Vectors * kLanes];
+  for_each_place<Vectors>(strip.right.columns - column, [&](int v, auto place) RL_SIMD {
+    store(scales != nullptr ? place.read(scales + column) : splat(1), factors + v * kLanes);
+  });
+  const int64_t kept_stride = strip.runs * strip.depth * kPanel;
+  float* kept = keeps ? strip.widened + offset_of(column, kept_stride) : nullptr;
+  add_products(sums, strip, right, row, column, prefetch, [&](Vector weights, int v) RL_SIMD {
+    weights = hn::Mul(weights, load(factors + v * kLanes));
+    if (keeps) store(weights, kept + offset_of(v * kLanes, kept_stride));
+    if (keeps && v + 1 == Vectors) kept += kPanel;
+    return weights;
+  });
+}
 
 template <int Rows, int Vectors>
 void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch prefetch) {
@@ -27,29 +123,12 @@ void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch pre
     const Vector start = bias != nullptr ? place.read(bias + column) : splat(0);
     RL_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = start;
   });
-
-  const int64_t left_stride = strip.left_stride;
-  const int64_t panel_stride = strip.right.stride;
-  const float* left = strip.left + row * left_stride;
-  const float* right = strip.right.data + column / kPanel * panel_stride + column % kPanel;
-  for (int64_t run = strip.runs; run > 0; --run, left += strip.run_stride - strip.depth) {
-    for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
-      if constexpr (Rows == 1) {
-        prefetch_own_panels<Vectors>(right, panel_stride * 4, ((run - 1) * strip.depth + (end - left)) * kPanel * 4);
-      } else {
-        prefetch.advance();
-      }
-      Vector weights[Vectors];
-      RL_UNROLL for (int v = 0; v < Vectors; ++v) {
-        weights[v] = load(right + v * kLanes / kPanel * panel_stride + v * kLanes % kPanel);
-      }
-      RL_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Vector x = splat(left[r * left_stride]);
-        RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(x, weights[v], sums[r][v]);
-      }
-    }
+  if (strip.right.data.is_narrow()) {
+    with_narrow_type(strip.right.data, [&](const auto* right)
+                                           RL_SIMD { add_narrow_products(sums, strip, right, row, column, prefetch); });
+  } else {
+    add_products(sums, strip, strip.right.data.floats(), row, column, prefetch, AsTheyAre());
   }
-
   finish_tile(sums, strip.epilogue, columns, strip.out, row * strip.out_stride + column, strip.out_stride);
 }
 
@@ -65,14 +144,19 @@ constexpr auto kTiles = tile_table(std::make_integer_sequence<int, kTileVectors 
 // Deals the upcoming panels out to a strip's tiles, so that they arrive from memory at an even pace.
 class Lookahead {
  public:
-  Lookahead(const Strip& strip, int tiles) : strip_(strip), panels_((strip.upcoming.columns + kPanel - 1) / kPanel) {
-    if (panels_ > 0) step_ = Prefetch::step_for(tiles / static_cast<int>(panels_));
+  Lookahead(const Strip& strip, int tiles)
+      : strip_(strip),
+        panels_((strip.upcoming.columns + kPanel - 1) / kPanel),
+        row_bytes_(kPanel * strip.upcoming.data.weight_bytes()) {
+    if (panels_ == 0) return;
+    const int64_t calls = HWY_MAX(tiles / static_cast<int>(panels_), 1);
+    step_ = Prefetch::step_for(strip.upcoming.data.is_narrow() ? 2 * calls : calls);
   }
 
   Prefetch next() {
-    if (panels_ == 0 || fetched_ >= kRowBytes) return {};
-    const auto* panel = reinterpret_cast<const char*>(strip_.upcoming.data + panel_ * strip_.upcoming.stride);
-    const Prefetch prefetch(panel + fetched_ * strip_.depth, step_);
+    if (panels_ == 0 || fetched_ >= row_bytes_) return {};
+    const Weights panel = strip_.upcoming.data + panel_ * strip_.upcoming.stride;
+    const Prefetch prefetch(panel.bytes() + fetched_ * strip_.depth, step_);
     if (++panel_ == panels_) {
       panel_ = 0;
       fetched_ += step_;
@@ -81,26 +165,56 @@ class Lookahead {
   }
 
  private:
-  static constexpr int kRowBytes = kPanel * sizeof(float);
-
   const Strip& strip_;
   int64_t panels_;
+  int64_t row_bytes_;
   int64_t panel_ = 0;
   int64_t step_ = 0;
   int64_t fetched_ = 0;  // Of each panel, in bytes for each of its rows.
 };
 
-void run_microkernel(const Strip& strip) {
+void multiply_strip(Strip strip) {
   const int64_t vectors = (strip.right.columns + kLanes - 1) / kLanes;
   const auto rows = static_cast<int>(strip.rows);
   if (rows == 0) return;
   const int most = tile_rows(HWY_MIN(vectors, kTileVectors));
   const int bands = (rows + most - 1) / most;
+  const Weights& weights = strip.right.data;
+  if (bands <= (weights.scales() == nullptr ? kMostWideningBands : 1)) strip.widened = nullptr;
   Lookahead lookahead(strip, bands * static_cast<int>((vectors + kTileVectors - 1) / kTileVectors));
   for_each_band(strip, strip.right.columns, bands, [&](int64_t row, int count) RL_SIMD {
-    for (int64_t v = 0; v < vectors; v += kTileVectors) {
+    if (row > 0 && weights.is_narrow() && strip.widened != nullptr) {
+      strip.right = {strip.widened, strip.runs * strip.depth * kPanel, strip.right.columns};
+    }
+    int64_t v = 0;
+    for (; count == 1 && v + kRowVectors <= vectors; v += kRowVectors) {
+      multiply_tile<1, kRowVectors>(strip, row, v * kLanes, {});
+    }
+    for (; v < vectors; v += kTileVectors) {
       kTiles[(HWY_MIN(vectors - v, kTileVectors) - 1) * kMostRows + count - 1](strip, row, v * kLanes,
                                                                                lookahead.next());
+    }
+  });
+}
+
+bool widens_float16_quickly() { return !kIsSse; }
+
+void widen_panels(const Panels& panels, int64_t depth, float* to, int64_t stride) {
+  constexpr int kVectors = kPanel / kLanes;
+  const float* all_scales = panels.data.scales();
+  with_narrow_type(panels.data, [=](const auto* weights) RL_SIMD {
+    for (int64_t column = 0; column < panels.columns; column += kPanel) {
+      HWY_ALIGN float scales[kPanel];
+      for (int64_t i = 0; i < kPanel; ++i) {
+        scales[i] = all_scales != nullptr && column + i < panels.columns ? all_scales[column + i] : 1;
+      }
+      const auto* from = weights + offset_of(column, panels.stride);
+      float* out = to + offset_of(column, stride);
+      for (int64_t row = 0; row < depth; ++row, from += kPanel, out += kPanel) {
+        RL_UNROLL for (int v = 0; v < kVectors; ++v) {
+          store(hn::Mul(load_weights(from + v * kLanes), load(scales + v * kLanes)), out + v * kLanes);
+        }
+      }
     }
   });
 }
@@ -112,7 +226,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rushlight::compute {
 
-void run_microkernel(const Strip& strip) { RL_DISPATCH(run_microkernel)(strip); }
+void run_microkernel(const Strip& strip) { RL_DISPATCH(multiply_strip)(strip); }
+bool widens_float16_quickly() { return RL_DISPATCH(widens_float16_quickly)(); }
+
+void widen_panels(const Panels& panels, int64_t depth, float* to, int64_t stride) {
+  RL_DISPATCH(widen_panels)(panels, depth, to, stride);
+}
 
 }  // namespace rushlight::compute
 #endif

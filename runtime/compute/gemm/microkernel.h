@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "runtime/compute/gemm/weights.h"
 #include "runtime/compute/vecmath/activation.h"
 
 // The float32 microkernel: the inner loop of every GEMM, convolution and attention. One call computes a strip of
@@ -9,13 +10,13 @@
 namespace rushlight::compute {
 
 // The right side of a product is stored in panels of this many columns: [ceil(columns / 16), depth, 16], padded with
-// zeros. A row of a panel is a cache line, and a whole number of vectors on every target.
+// zeros. A row of a panel is a whole number of vectors on every target, and in float32 a cache line.
 inline constexpr int64_t kPanel = 16;
 // A strip's width. Its right side stays in the cache while rows of the left side pass by.
 inline constexpr int64_t kStripPanels = 4;
 
 struct Panels {
-  const float* data = nullptr;
+  Weights data;
   int64_t stride = 0;  // From one panel to the next.
   int64_t columns = 0;
 };
@@ -35,10 +36,18 @@ struct Strip {
   // A row of the left side may be several runs of `depth` numbers, `run_stride` apart, as an image's patch is.
   int64_t runs = 1;
   int64_t run_stride = 0;
+  // Room for a 16-bit right side as floats. Of many rows, the first leave it there, so that the others need not widen
+  // it.
+  float* widened = nullptr;
 };
 
 // On the calling thread. Each sum runs in the order of its terms, so its bits do not depend on how a product is cut
 // into rows and columns.
 void run_microkernel(const Strip& strip);
+
+// Whether the active target has an instruction for it.
+bool widens_float16_quickly();
+// Writes the first `depth` rows of 16-bit panels as floats, with panels `stride` apart.
+void widen_panels(const Panels& panels, int64_t depth, float* to, int64_t stride);
 
 }  // namespace rushlight::compute

@@ -67,8 +67,9 @@ struct Case {
     // Winograd's transforms may cost one more digit.
     const double tolerance = sum_tolerance(depth) * (suits_winograd(g) ? 10 : 1);
     expect_computes(expected, tolerance, result, convolution_scratch(g), [&](const Workspace& workspace) {
-      (depthwise ? convolve_depthwise : convolve)(g, in.data(), packed.data(), {bias.data(), out.data(), activation},
-                                                  result.data(), workspace);
+      const Epilogue epilogue{bias.data(), out.data(), activation};
+      if (depthwise) return convolve_depthwise(g, in.data(), packed.data(), epilogue, result.data(), workspace);
+      convolve(g, in.data(), packed.data(), epilogue, result.data(), workspace);
     });
   }
 
@@ -271,7 +272,7 @@ TEST(Separable, MatchesItsLayersOneByOne) {
     const auto expect = [&](const Separable& layers, const Guarded& from, const std::vector<double>& expected,
                             const Guarded& to) {
       expect_computes(
-          expected, sum_tolerance(kWide + 3 * c.g.taps()), to, separable_scratch(c.g),
+          expected, sum_tolerance(kWide + 3 * c.g.taps()), to, separable_scratch(layers),
           [&](const Workspace& workspace) { convolve_separable(layers, from.data(), to.data(), workspace); });
     };
     expect(whole, in, projected, out);

@@ -126,8 +126,12 @@ Status Convolver::convolve(const Geometry& geometry, const Tensor& matrices, con
   RL_ASSIGN(const Tensor weights,
             has_lone_channels ? job_.derived(weight_, taps.sizes(), copy_taps) : panels(matrices));
   return job_.with_threads(compute::convolution_scratch(geometry), [&](const Workspace& threads) {
-    const auto kernel = has_lone_channels ? compute::convolve_depthwise : compute::convolve;
-    kernel(geometry, in.data<float>(), weights.data<float>(), epilogue, result.data<float>(), threads);
+    if (has_lone_channels) {
+      compute::convolve_depthwise(geometry, in.data<float>(), weights.data<float>(), epilogue, result.data<float>(),
+                                  threads);
+    } else {
+      compute::convolve(geometry, in.data<float>(), weights.data<float>(), epilogue, result.data<float>(), threads);
+    }
     job_.deliver(out, result);
   });
 }

@@ -32,11 +32,13 @@ Status conv2d(Job& job, const Conv2d& args) {
   const Tensor& weight = args.convolution.panels;
   RL_TRY(check_rank(weight, 4, 4));
   RL_ASSIGN(const Geometry geometry, read_convolution(job, args.convolution, weight.size(0)));
-  RL_TRY(check_panels(job, weight, geometry.groups, geometry.patch_size(), geometry.out_channels));
+  const Tensor* bias = args.epilogue.bias;
+  RL_ASSIGN(const compute::Weights panels,
+            read_panels(job, weight, geometry.groups, geometry.patch_size(), geometry.out_channels, bias));
   RL_ASSIGN(const compute::Epilogue epilogue,
-            read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), pixel_order()));
+            read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), pixel_order(), is_scaled(&weight, bias)));
   return job.with_threads(compute::convolution_scratch(geometry), [&](const Workspace& threads) {
-    compute::convolve(geometry, input.data<float>(), weight.data<float>(), epilogue, job.out().data<float>(), threads);
+    compute::convolve(geometry, input.data<float>(), panels, epilogue, job.out().data<float>(), threads);
   });
 }
 
@@ -72,21 +74,22 @@ struct InnerEpilogue : NamedArguments {
   ActivationArguments activation{read};
 };
 
-Result<compute::Epilogue> read_inner_epilogue(const Job& job, const InnerEpilogue& args, int64_t channels) {
+Result<compute::Epilogue> read_inner_epilogue(const Job& job, const InnerEpilogue& args, int64_t channels,
+                                              bool has_scales = false) {
   compute::Epilogue epilogue;
-  RL_ASSIGN(epilogue.bias, optional_vector(job, "the bias", args.bias, channels));
+  RL_ASSIGN(epilogue.bias, read_bias(job, args.bias, channels, has_scales));
   RL_ASSIGN(epilogue.activation, read_activation(args.activation));
   return epilogue;
 }
 
 // Null for an argument that is None, which stands for a layer that keeps the channels as they are.
-Result<const float*> optional_panels(const Job& job, const Tensor* panels, int64_t channels, int64_t features) {
+Result<compute::Weights> optional_panels(const Job& job, const Tensor* panels, int64_t channels, int64_t features,
+                                         const Tensor* bias) {
   if (panels == nullptr) {
     RL_CHECK(channels == features, "{} channels cannot become {} without a weight", channels, features);
-    return static_cast<const float*>(nullptr);
+    return compute::Weights();
   }
-  RL_TRY(check_panels(job, *panels, 1, channels, features));
-  return panels->data<const float>();
+  return read_panels(job, *panels, 1, channels, features, bias);
 }
 
 struct SeparableConv2d : NamedArguments {
@@ -117,14 +120,17 @@ Status separable_conv2d(Job& job, const SeparableConv2d& args) {
   RL_ASSIGN(layers.epilogue, read_inner_epilogue(job, args.after_depthwise, channels));
 
   layers.expansion.outer_channels = input.size(1);
-  RL_ASSIGN(layers.expansion.panels, optional_panels(job, args.expansion, input.size(1), channels));
-  RL_ASSIGN(layers.expansion.epilogue, read_inner_epilogue(job, args.after_expansion, channels));
+  RL_ASSIGN(layers.expansion.panels,
+            optional_panels(job, args.expansion, input.size(1), channels, args.after_expansion.bias));
+  RL_ASSIGN(layers.expansion.epilogue, read_inner_epilogue(job, args.after_expansion, channels,
+                                                           is_scaled(args.expansion, args.after_expansion.bias)));
   const int64_t features = layers.projection.outer_channels = args.features;
-  RL_ASSIGN(layers.projection.panels, optional_panels(job, args.projection, channels, features));
+  RL_ASSIGN(layers.projection.panels, optional_panels(job, args.projection, channels, features, args.epilogue.bias));
   RL_ASSIGN(layers.projection.epilogue,
-            read_epilogue(job, args.epilogue, with_size(feature_sizes(geometry, 4), 1, features), pixel_order()));
+            read_epilogue(job, args.epilogue, with_size(feature_sizes(geometry, 4), 1, features), pixel_order(),
+                          is_scaled(args.projection, args.epilogue.bias)));
 
-  return job.with_threads(compute::separable_scratch(geometry), [&](const Workspace& threads) {
+  return job.with_threads(compute::separable_scratch(layers), [&](const Workspace& threads) {
     compute::convolve_separable(layers, input.data<float>(), job.out().data<float>(), threads);
   });
 }
@@ -181,9 +187,9 @@ Status channel_affine(Job& job, const ChannelAffine& args) {
 }
 
 constexpr Operator kOps[] = {
-    fused_op<conv2d>("rushlight::conv2d.out"),
+    fused_op<conv2d>("rushlight::conv2d.out", kPanelDTypes),
     fused_op<depthwise_conv2d>("rushlight::depthwise_conv2d.out"),
-    fused_op<separable_conv2d>("rushlight::separable_conv2d.out"),
+    fused_op<separable_conv2d>("rushlight::separable_conv2d.out", kPanelDTypes),
     fused_op<max_pool2d>("rushlight::max_pool2d.out"),
     fused_op<spatial_mean>("rushlight::spatial_mean.out"),
     fused_op<channel_affine>("rushlight::channel_affine.out"),

@@ -39,11 +39,28 @@ Result<const float*> optional_vector(const Job& job, const char* name, const Ten
   return vector->data<const float>();
 }
 
-Status check_panels(const Job& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns) {
+bool is_scaled(const Tensor* panels, const Tensor* bias) {
+  return panels != nullptr && panels->dtype() != DType::Float32 && bias != nullptr && bias->rank() == 2;
+}
+
+Result<compute::Weights> read_panels(const Job& job, const Tensor& panels, int64_t groups, int64_t depth,
+                                     int64_t columns, const Tensor* bias) {
   RL_TRY(check_range("the number of features", {columns}, 1));
   const Dims sizes{groups, divide_up(columns, compute::kPanel), depth, compute::kPanel};
-  RL_CHECK(weight.sizes() == sizes, "expected a weight packed as {}, got {}", sizes, weight);
-  return check_floats(job, "the weight", weight, {0, 1, 2, 3});
+  RL_CHECK(panels.sizes() == sizes, "expected a weight packed as {}, got {}", sizes, panels);
+  RL_CHECK(kPanelDTypes.has(panels.dtype()), "the weight must be float32, bfloat16 or float16, got {}", panels);
+  RL_TRY(job.check_layout("the weight", panels, {0, 1, 2, 3}));
+  if (!is_scaled(&panels, bias)) return compute::Weights(panels.data(), panels.dtype());
+  RL_TRY(read_bias(job, bias, groups * columns, true));
+  return compute::Weights(panels.data(), panels.dtype(), bias->data<float>());
+}
+
+Result<const float*> read_bias(const Job& job, const Tensor* bias, int64_t features, bool has_scales) {
+  if (!has_scales) return optional_vector(job, "the bias", bias, features);
+  RL_TRY(check_floats(job, "the bias", *bias, {0, 1}));
+  const Dims sizes{2, features};
+  RL_CHECK(bias->sizes() == sizes, "expected scales and a bias of sizes {}, got {}", sizes, *bias);
+  return job.is_shape_inference() ? nullptr : bias->data<const float>() + features;
 }
 
 Status size_float_output(const Job& job, const Dims& sizes, const Dims& dim_order) {
@@ -62,10 +79,10 @@ Result<Activation> read_activation(const ActivationArguments& args) {
 }
 
 Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
-                                        const Dims& dim_order) {
+                                        const Dims& dim_order, bool has_scales) {
   RL_TRY(size_float_output(job, sizes, dim_order));
   compute::Epilogue epilogue;
-  RL_ASSIGN(epilogue.bias, optional_vector(job, "the bias", args.bias, sizes[dim_order.back()]));
+  RL_ASSIGN(epilogue.bias, read_bias(job, args.bias, sizes[dim_order.back()], has_scales));
   if (const Tensor* residual = args.residual) {
     RL_TRY(check_floats(job, "the residual", *residual, dim_order));
     RL_CHECK(job.is_loading() || residual->sizes() == sizes, "expected a residual of sizes {}, got {}", sizes,

@@ -8,6 +8,8 @@
 // What the kernels of the rushlight:: operators share. exir/backends/native/operators.py says what each computes.
 namespace rushlight::kernels {
 
+inline constexpr DTypeSet kPanelDTypes = {DType::Float32, DType::BFloat16, DType::Float16};
+
 struct ActivationArguments : NamedArguments {
   std::string_view name = read.string();
   double alpha = read.real();
@@ -35,13 +37,17 @@ struct ConvolutionArguments : NamedArguments {
 Status check_floats(const Job& job, const char* name, const Tensor& x, const Dims& dim_order);
 // The elements of an argument that is None or `size` contiguous floats.
 Result<const float*> optional_vector(const Job& job, const char* name, const Tensor* vector, int64_t size);
-// Checks that `weight` holds `groups` matrices of [depth, columns] as panels.
-Status check_panels(const Job& job, const Tensor& weight, int64_t groups, int64_t depth, int64_t columns);
+// Whether a layer's bias has two rows: a scale for each feature's weights, and then the bias itself.
+bool is_scaled(const Tensor* panels, const Tensor* bias);
+// Checks that `panels` holds `groups` matrices of [depth, columns].
+Result<compute::Weights> read_panels(const Job& job, const Tensor& panels, int64_t groups, int64_t depth,
+                                     int64_t columns, const Tensor* bias = nullptr);
+Result<const float*> read_bias(const Job& job, const Tensor* bias, int64_t features, bool has_scales);
 Status size_float_output(const Job& job, const Dims& sizes, const Dims& dim_order);
 
 // All of a linear layer but its weight. Sizes the output.
 Result<compute::Gemm> read_linear(const Job& job, const Tensor& input, int64_t features,
-                                  const EpilogueArguments& epilogue);
+                                  const EpilogueArguments& epilogue, bool has_scales = false);
 Result<compute::Geometry> read_convolution(const Job& job, const ConvolutionArguments& args, int64_t groups);
 // Sizes the output of an embedding, and calls fetch(row, out) for each index.
 Status look_up_rows(Job& job, const Tensor& indices, int64_t rows, int64_t width,
@@ -50,6 +56,6 @@ Status look_up_rows(Job& job, const Tensor& indices, int64_t rows, int64_t width
 Result<compute::Activation> read_activation(const ActivationArguments& args);
 // Also sizes the output. The channels are the last axis of `dim_order`.
 Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
-                                        const Dims& dim_order);
+                                        const Dims& dim_order, bool has_scales = false);
 
 }  // namespace rushlight::kernels

@@ -1,4 +1,5 @@
 #include "runtime/kernels/fused/layer.h"
+#include "runtime/kernels/loops/half.h"
 #include "runtime/kernels/loops/strides.h"
 
 namespace rushlight::kernels {
@@ -6,7 +7,7 @@ namespace rushlight::kernels {
 using compute::kPanel;
 
 Result<compute::Gemm> read_linear(const Job& job, const Tensor& input, int64_t features,
-                                  const EpilogueArguments& epilogue) {
+                                  const EpilogueArguments& epilogue, bool has_scales) {
   RL_TRY(check_rank(input, 1, kMaxRank));
   const Dims order = row_major(input.rank());
   RL_TRY(check_floats(job, "the input", input, order));
@@ -15,8 +16,8 @@ Result<compute::Gemm> read_linear(const Job& job, const Tensor& input, int64_t f
   product.columns = features;
   RL_TRY(check_range("the input's last size", {product.depth}, 1));
   RL_TRY(check_range("the number of features", {product.columns}, 1));
-  RL_ASSIGN(product.epilogue,
-            read_epilogue(job, epilogue, with_size(input.sizes(), input.rank() - 1, product.columns), order));
+  const Dims sizes = with_size(input.sizes(), input.rank() - 1, product.columns);
+  RL_ASSIGN(product.epilogue, read_epilogue(job, epilogue, sizes, order, has_scales));
   product.rows = input.numel() / product.depth;
   product.left = {input.data<float>(), product.depth};
   product.out = job.out().data<float>();
@@ -52,10 +53,21 @@ struct Linear : NamedArguments {
 };
 
 Status linear(Job& job, const Linear& args) {
-  RL_ASSIGN(compute::Gemm product, read_linear(job, args.input, args.features, args.epilogue));
-  RL_TRY(check_panels(job, args.panels, 1, product.depth, product.columns));
-  product.right_panels = args.panels.data<float>();
-  return job.with_threads({}, [&](const Workspace& threads) { compute::multiply(product, threads); });
+  const Tensor* bias = args.epilogue.bias;
+  RL_ASSIGN(compute::Gemm product,
+            read_linear(job, args.input, args.features, args.epilogue, is_scaled(&args.panels, bias)));
+  RL_ASSIGN(product.right_panels, read_panels(job, args.panels, 1, product.depth, product.columns, bias));
+  // Done without an instruction, and for a few rows, widening takes longer than reading twice the bytes.
+  if (args.panels.dtype() == DType::Float16 && !is_scaled(&args.panels, bias) && !compute::widens_float16_quickly()) {
+    const compute::Panels narrow{product.right_panels, product.depth * kPanel, product.columns};
+    const auto widen = [&](const Job&, const Tensor& to) {
+      compute::widen_panels(narrow, product.depth, to.data<float>(), narrow.stride);
+    };
+    RL_ASSIGN(const Tensor floats, job.derived(args.panels, args.panels.sizes(), widen));
+    product.right_panels = floats.data<float>();
+  }
+  return job.with_threads(compute::panels_scratch(product.right_panels, product.depth),
+                          [&](const Workspace& threads) { compute::multiply(product, threads); });
 }
 
 struct Embedding : NamedArguments {
@@ -64,20 +76,27 @@ struct Embedding : NamedArguments {
   const Tensor& indices = read.tensor();
 };
 
+template <class T>
+void copy_column(const compute::Weights& column, int64_t depth, float* out) {
+  for (int64_t i = 0; i < depth; ++i) out[i] = reinterpret_cast<const T*>(column.bytes())[i * kPanel];
+}
+
 Status embedding(Job& job, const Embedding& args) {
   const Tensor& weight = args.panels;
   RL_TRY(check_rank(weight, 4, 4));
   const int64_t width = weight.size(2);
-  RL_TRY(check_panels(job, weight, 1, width, args.rows));
+  RL_ASSIGN(const compute::Weights panels, read_panels(job, weight, 1, width, args.rows));
   return look_up_rows(job, args.indices, args.rows, width, [&](int64_t row, float* out) {
-    const float* column = weight.data<float>() + row / kPanel * width * kPanel + row % kPanel;
-    compute::copy_matrix({column, 0, kPanel}, 1, width, out, width);
+    const compute::Weights column = panels + (row / kPanel * width * kPanel + row % kPanel);
+    if (column.dtype() == DType::BFloat16) return copy_column<BFloat16>(column, width, out);
+    if (column.dtype() == DType::Float16) return copy_column<Float16>(column, width, out);
+    copy_column<float>(column, width, out);
   });
 }
 
 constexpr Operator kOps[] = {
-    fused_op<linear>("rushlight::linear.out"),
-    fused_op<embedding>("rushlight::embedding.out"),
+    fused_op<linear>("rushlight::linear.out", kPanelDTypes),
+    fused_op<embedding>("rushlight::embedding.out", kPanelDTypes),
 };
 
 }  // namespace

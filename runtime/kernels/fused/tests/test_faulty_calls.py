@@ -24,6 +24,7 @@ def images(*sizes):
 EPILOGUE = {"bias": None, "residual": None, "activation": "relu", "alpha": 0.0, "beta": 0.0}
 WINDOWS = {"stride": [1, 1], "padding": [1, 1, 1, 1], "dilation": [1, 1]}
 HEADS = Array((1, 4, 5, 8))
+HALVES = Array((1, 2, 5, 16), dtype="float16")
 CALLS = {
     "linear": {"x": Array((3, 5)), "weight": Array((1, 2, 5, 16)), "features": 20, **EPILOGUE, "out": Array((3, 20))},
     "conv2d": {
@@ -96,6 +97,10 @@ def test_the_unchanged_call_runs(name):
         ("linear", {"x": Array((3, 5), dtype="float16")}, "the input must be float32"),
         ("linear", {"x": Array((3, 5), (1, 0))}, "the input must be dense in dim order [0, 1]"),
         ("linear", {"bias": Array((19,))}, "the bias needs 20 elements"),
+        ("linear", {"weight": Array((1, 2, 5, 16), dtype="int32")}, "must be float32, bfloat16 or float16"),
+        ("linear", {"bias": Array((2, 20))}, "the bias must be float32 with 1 dimensions"),
+        ("linear", {"weight": HALVES, "bias": Array((1, 20))}, "expected scales and a bias of sizes [2, 20]"),
+        ("linear", {"weight": HALVES, "bias": Array((2, 20), (1, 0))}, "the bias must be dense in dim order [0, 1]"),
         ("linear", {"residual": Array((2, 20))}, "expected a residual of sizes [3, 20]"),
         ("linear", {"activation": "swirl"}, "there is no activation called 'swirl'"),
         ("linear", {"out": Array((2, 20))}, "[3, 20]"),
