@@ -51,6 +51,7 @@ class Facts:
     source: fx.Node | None = None  # The node of the unoptimized graph that has the same value.
     constant: torch.Tensor | None = None
     name: str = ""  # Of a constant, if the model has one for it.
+    scale: torch.Tensor | None = None  # What a fusion has multiplied each feature of a constant weight by.
     block: fx.Graph | None = None  # What a control-flow operator or a delegate runs.
     state: State | None = None  # Of a placeholder that outlives a run.
     dim_order: DimOrder | None = None  # Of a result's axes in memory. None is contiguous, or not chosen yet.

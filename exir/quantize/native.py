@@ -10,7 +10,8 @@ from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.native.packing import LAYERS, Kernel
 from rushlight.exir.backends.native.panels import PANEL
-from rushlight.exir.ir.nodes import aten, calls, constant_of, is_call, named_args, tensor_type
+from rushlight.exir.backends.native.storage import Storage, narrowest
+from rushlight.exir.ir.nodes import Facts, aten, calls, constant_of, is_call, named_args, tensor_of, tensor_type
 from rushlight.exir.quantize import attention, byte_flow, refining
 from rushlight.exir.quantize.byte_layers import pack_bytes, suits_bytes
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
@@ -60,9 +61,10 @@ class NativeQuantizer(Quantizer):
 
     def float_bytes(self, node: fx.Node, weight: fx.Node) -> int:
         if _is_lone_table(node, weight):
-            return super().float_bytes(node, weight)
+            return tensor_of(weight).numel() * narrowest(tensor_of(weight)).dtype.itemsize
         kernel = Kernel.of(node)
-        return dataclasses.replace(kernel, weight=kernel.weight.to("meta")).packed_floats().nbytes
+        dtype = kernel.storage(Facts(weight).scale).dtype
+        return dataclasses.replace(kernel, weight=kernel.weight.to("meta")).packed_floats(Storage(dtype)).nbytes
 
     def streamline(self, graph: fx.Graph) -> None:
         attention.rules(graph)

@@ -24,7 +24,7 @@ class Images(nn.Module):
         return *convolved, *normalized, F.max_pool2d(x, 2, ceil_mode=True), x.mean([2, 3])
 
 
-def separable() -> nn.Module:
+def separable() -> nn.Sequential:
     """Wide enough inside for its layers to be joined, on one channel of 24×24 pixels."""
     depthwise = nn.Conv2d(230, 230, (3, 2), stride=(2, 3), padding=(1, 0), groups=230)
     return nn.Sequential(nn.Conv2d(1, 230, 1), nn.SiLU(), depthwise, nn.ReLU6(), nn.Conv2d(230, 2, 1), nn.Tanh())
@@ -43,6 +43,22 @@ class Bytes(nn.Module):
         x = F.relu6(self.first(x))
         x = torch.cat([F.max_pool2d(self.depthwise(x) + x, 2), F.avg_pool2d(x, 2)], 1)
         return self.grouped((x * gates).clamp(0.1, 0.9)), x.mean([2, 3])
+
+
+class Scaled(nn.Module):
+    """Each kind of layer that has panels, with a scale to take in."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.separable = nn.Sequential(
+            nn.Conv2d(1, 230, 1), nn.BatchNorm2d(230), *list(separable())[1:5], nn.BatchNorm2d(2)
+        )
+        self.convolution, self.linear = nn.Conv2d(1, 3, 5, stride=4), nn.Linear(24, 2)
+        for norm in self.separable[1], self.separable[-1]:
+            nn.init.normal_(cast(Tensor, norm.weight))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return self.separable(x), self.convolution(x) * 0.3, self.linear(x) * torch.tensor([0.7, -1.1])
 
 
 class Tokens(nn.Module):

@@ -48,6 +48,8 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "attends.pte", models.Attends(), (torch.randn(1, 2, 16, 32),), quantize="int8")
     gated = torch.randn(2, 3, 8, 7), torch.rand(2, 32, 1, 1)
     _write_program(folder / "bytes.pte", models.Bytes(), gated, quantize="int8-static", calibration=[gated])
+    _write_program(folder / "tokens-bfloat16.pte", models.Tokens().bfloat16().float(), examples["tokens"][1])
+    _write_program(folder / "scaled-float16.pte", models.Scaled().half().float(), (torch.randn(1, 1, 24, 24),))
     _write_program(folder / "state.pte", models.Totals(), (torch.randn(3, 4), torch.tensor(3)))
 
 

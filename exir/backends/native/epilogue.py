@@ -7,6 +7,7 @@ from torch import Tensor, fx
 
 from rushlight.exir.backends.native.activations import activation_after
 from rushlight.exir.backends.native.matching import add, div, float32, inverse, mul, per_channel, sub
+from rushlight.exir.backends.native.storage import scaled
 from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, replace
 from rushlight.exir.ir.nodes import (
     Facts,
@@ -54,8 +55,9 @@ class Epilogue:
         """The weight and the bias, with the scales and shifts in them, the residual and the activation."""
         weight, bias = self._weight, self._bias_node
         if self._scale is not None:
-            scaled = tensor_of(weight) * self._scale.view(-1, *[1] * (tensor_type(weight).rank - 1))
-            weight = insert_constant(self.last, scaled.float(), name_of(weight))
+            scale = self._scale.float().contiguous()
+            weight = insert_constant(self.last, scaled(tensor_of(weight), scale), name_of(weight))
+            Facts(weight).scale = scale
         if self._bias is not None and self._bias is not constant_of(bias):
             bias = insert_constant(self.last, self._bias.float(), name_of(bias or weight))
         residual = self._residual and insert_permute(self.last, self._residual, inverse(self._order))

@@ -2,6 +2,9 @@
 
 Files hold these names and layouts, so neither may change: a new layout gets a new name. Only the two `_layer` ones
 never reach a file: they stand for a layer between fusing and packing.
+
+Panels are float32, bfloat16 or float16, and all arithmetic is float32. With 16-bit panels a layer's bias may have two
+rows: a scale for each feature's weights, and then the bias itself.
 """
 
 import math
@@ -13,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._ops import OpOverload
 
-from rushlight.exir.backends.native.panels import unpack_panels
+from rushlight.exir.backends.native.panels import PANEL, unpack_panels
 from rushlight.exir.backends.target import KernelLayout
 
 _library = torch.library.Library("rushlight", "FRAGMENT")
@@ -77,21 +80,30 @@ def conv_layer(x: Tensor, weight: Tensor, groups: int, *rest: Any) -> Tensor:
     return finish(F.conv2d(padded, with_height(weight), bias, stride, 0, dilation, groups), *epilogue)
 
 
+def _unpacked(panels: Tensor, features: int, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    weight = unpack_panels(panels, features).to(dtype)
+    return (weight, bias) if bias is None or bias.ndim == 1 else (weight * bias[0, :, None], bias[1])
+
+
 @define(f"Tensor input, Tensor panels, int features, {EPILOGUE}", ON_ROWS)
-def linear(x: Tensor, panels: Tensor, features: int, *rest: Any) -> Any:
-    return linear_layer(x, unpack_panels(panels, features), *rest)
+def linear(x: Tensor, panels: Tensor, features: int, bias: Tensor | None, *rest: Any) -> Any:
+    return linear_layer(x, *_unpacked(panels, features, bias, x.dtype), *rest)
 
 
 @define("Tensor panels, int rows, Tensor indices")
 def embedding(panels: Tensor, rows: int, indices: Tensor) -> Tensor:
     """Looks up rows of a linear layer's weight, so that a tied table is stored once."""
-    return F.embedding(indices, unpack_panels(panels, rows))
+    checked = F.embedding(indices, torch.arange(rows, device=panels.device)[:, None])[..., 0]
+    return panels[0].mT[checked // PANEL, checked % PANEL].to(torch.promote_types(panels.dtype, torch.float32))
 
 
 @define(f"Tensor input, Tensor panels, int features, int[] kernel, {WINDOWS}, {EPILOGUE}", ON_PIXELS)
 def conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Any:
     """The panels' depth runs over (height, width, channel)."""
-    return conv_layer(x, unpack_panels(panels, features).unflatten(1, [*kernel, -1]).movedim(3, 1), len(panels), *rest)
+    stride, padding, dilation, bias, *epilogue = rest
+    weight, bias = _unpacked(panels, features, bias, x.dtype)
+    weight = weight.unflatten(1, [*kernel, -1]).movedim(3, 1)
+    return conv_layer(x, weight, len(panels), stride, padding, dilation, bias, *epilogue)
 
 
 @define(f"Tensor input, Tensor weight, {WINDOWS}, {EPILOGUE}", ON_PIXELS)

@@ -3,14 +3,28 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators
+from rushlight.exir.backends.native.matching import float32
 from rushlight.exir.backends.native.panels import pack_panels
-from rushlight.exir.ir.editing import insert_constant, rewrite_by_name
-from rushlight.exir.ir.nodes import aten, calls, name_of, named_args, tensor_of
+from rushlight.exir.backends.native.storage import Storage, narrowest
+from rushlight.exir.ir.editing import insert, insert_constant, rewrite, rewrite_by_name
+from rushlight.exir.ir.nodes import (
+    Facts,
+    aten,
+    calls,
+    constant_of,
+    is_call,
+    name_of,
+    named_args,
+    tensor_of,
+    tensor_type,
+)
 from rushlight.exir.ir.patterns import call
 from rushlight.exir.ir.rules import Rules
+from rushlight.exir.ir.types import TensorType
 
 LAYERS = (operators.linear_layer, operators.conv_layer, aten.embedding.default)
 
@@ -40,10 +54,14 @@ class Kernel:
         name, groups = ("depthwise_conv2d", 1) if is_depthwise else ("conv2d", arguments["groups"])
         return Kernel(name, weight, groups, {"features": features, "kernel": kernel})
 
-    def packed_floats(self) -> Tensor:
+    def storage(self, scale: Tensor | None) -> Storage:
+        """As few bits as hold the weight exactly. A depthwise one is small, and each pixel reads it, so it stays."""
+        return Storage(torch.float32) if self.name == "depthwise_conv2d" else narrowest(self.weight, scale)
+
+    def packed_floats(self, storage: Storage) -> Tensor:
         if self.name == "depthwise_conv2d":
             return self.weight[..., 0].permute(1, 2, 0).contiguous()
-        return pack_panels(self.weight.flatten(1), self.groups)
+        return pack_panels(storage.factored(self.weight), self.groups, storage.dtype)
 
 
 def tied_tables(graph: fx.Graph) -> set[fx.Node]:
@@ -52,12 +70,34 @@ def tied_tables(graph: fx.Graph) -> set[fx.Node]:
 
 
 @rules.on(call(LAYERS))
-def _pack(node: fx.Node, packed: dict[object, Tensor], tied: set[fx.Node]) -> None:
-    weight = named_args(node)["weight"]
-    if node.target is not aten.embedding.default or weight in tied:
-        kernel = Kernel.of(node)
-        key = weight, kernel.groups, kernel.name == "depthwise_conv2d"
-        if key not in packed:
-            packed[key] = kernel.packed_floats()
-        stored = insert_constant(node, packed[key], name_of(weight))
-        rewrite_by_name(node, getattr(operators, kernel.name), panels=stored, weight=stored, **kernel.sizes)
+def _pack(node: fx.Node, packed: dict[object, tuple[Tensor, Storage]], tied: set[fx.Node]) -> None:
+    weight, bias = named_args(node)["weight"], named_args(node).get("bias")
+    if node.target is aten.embedding.default and weight not in tied:
+        return
+    kernel = Kernel.of(node)
+    scale = Facts(weight).scale if bias is None or constant_of(bias) is not None else None
+    key = weight, kernel.groups, kernel.name == "depthwise_conv2d", scale is None
+    if key not in packed:
+        storage = kernel.storage(scale)
+        packed[key] = kernel.packed_floats(storage), storage
+    tensor, storage = packed[key]
+    stored = insert_constant(node, tensor, name_of(weight))
+    packed[key] = tensor_of(stored), storage
+    if storage.scale is not None:
+        shift = torch.zeros_like(storage.scale) if bias is None else tensor_of(bias)
+        bias = insert_constant(node, torch.stack([storage.scale, shift]), name_of(bias or weight))
+    rewrite_by_name(node, getattr(operators, kernel.name), panels=stored, weight=stored, bias=bias, **kernel.sizes)
+
+
+@rules.on(call(aten.embedding.default, float32("table")))
+def _narrow_table(node: fx.Node, table: fx.Node, **_: object) -> None:
+    """A table that no layer shares stays in rows, and those that are looked up are widened."""
+    constant, lookups = constant_of(table), list(table.users)
+    if constant is None or not all(is_call(user, aten.embedding.default) for user in lookups):
+        return
+    if (dtype := narrowest(constant).dtype) is torch.float32:
+        return
+    narrow = insert_constant(min(lookups), constant.to(dtype), name_of(table))
+    for lookup in lookups:
+        rows = insert(lookup, TensorType(dtype, tensor_type(lookup).shape), lookup.target, narrow, *lookup.args[1:])
+        Facts(rewrite(lookup, aten._to_copy.default, rows, torch.float32)).objection = "it widens a table's rows"

@@ -1,17 +1,23 @@
 """The layout in which kernels read a weight straight from the file."""
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor
 
-# Output channels in a panel: one cache line, and a whole number of vectors on every processor.
+# Output channels in a panel: one cache line of float32, and a whole number of vectors on every processor.
 PANEL = 16
 
 
-def pack_panels(weight: Tensor, groups: int = 1) -> Tensor:
-    """From [features, depth] to [groups, panels, depth, PANEL], with zeros to fill each group's last panel."""
+def pack_panels(weight: Tensor, groups: int = 1, dtype: torch.dtype | None = None) -> Tensor:
+    """From [features, depth...] to [groups, panels, depth, PANEL], with zeros to fill each group's last panel."""
     grouped = weight.detach().unflatten(0, [groups, -1])
-    padded = F.pad(grouped, [0, 0, 0, -grouped.shape[1] % PANEL])
-    return padded.reshape(groups, -1, PANEL, weight.shape[1]).mT.contiguous()
+    whole, rest = divmod(grouped.shape[1], PANEL)
+    panels = weight.new_empty(groups, whole + bool(rest), *weight.shape[1:], PANEL, dtype=dtype)
+    # Written through a view, so that there is no copy but the result.
+    features = panels.movedim(-1, 2)
+    features[:, :whole] = grouped[:, : whole * PANEL].unflatten(1, [whole, PANEL])
+    if rest:
+        features[:, whole, :rest], features[:, whole, rest:] = grouped[:, -rest:], 0
+    return panels.flatten(2, -2)
 
 
 def unpack_panels(panels: Tensor, features: int) -> Tensor:

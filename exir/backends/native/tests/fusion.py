@@ -6,6 +6,7 @@ from torch import nn
 import rushlight
 from rushlight import exir
 from rushlight.exir.ir.interpreter import Interpreter
+from rushlight.exir.ir.nodes import aten, calls, named_args, tensor_of
 
 _FREE = {"view", "permute", "unsqueeze", "squeeze", "slice", "select", "expand", "sym_size"}
 
@@ -37,6 +38,14 @@ def kernels_of(model, *inputs, other_inputs=None, **sizes):
             tolerance = 1e-5 * expected.nan_to_num(0, 0, 0).abs().max()
             torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
     return [op.type for op in graph.block(0).ops if op.type not in _FREE]
+
+
+def weight_dtypes(model, *inputs):
+    """Those in which the file holds its panels and its tables."""
+    graph = exir.lower(exir.trace(model.eval(), inputs))._method.graph
+    weights = [named_args(node).get(name) for node in calls(graph) for name in ("panels", "expansion", "projection")]
+    tables = [node.args[0] for node in calls(graph, aten.embedding.default)]
+    return {tensor_of(weight).dtype for weight in weights + tables if weight is not None}
 
 
 def without_copies(kernels):
