@@ -58,6 +58,6 @@ def _reason(node: fx.Node, target: Target) -> str:
     if node.target is aten.clone.default:
         return "the next call needs another layout, or an output or old state needs memory of its own"
     if not any(map(is_float32, [node, *node.all_input_nodes])):
-        return "only float32 is fused"
+        return "only float32 is fused, and 16-bit arithmetic that is connected to a layer"
     is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
     return "it does not directly follow a fused call that could take it in" if is_pointwise else "no fusion matches it"

@@ -72,7 +72,7 @@ def _share_out_inputs(job: Job, mode: str) -> None:
 
 
 def _check_dtypes(jobs: Jobs) -> None:
-    """Many models load in 16-bit floats, and would otherwise come out as they went in."""
+    """A model whose dtype the backend does not fuse would otherwise come out as it went in."""
     others = {tensor_type(node).dtype for job in jobs.values() for node in job.others()}
     others = {dtype for dtype in others if dtype.is_floating_point and dtype is not torch.float32}
     if others and not jobs.sharers:

@@ -16,6 +16,7 @@ from rushlight.exir.backends.native import (
     rotary,
     separable,
     training,
+    widening,
 )
 from rushlight.exir.ir.nodes import aten, calls
 
@@ -29,6 +30,7 @@ PRESERVED: dict[OpOverload, Callable[..., bool]] = {
 
 def fuse(graph: fx.Graph) -> None:
     """Replace patterns of ATen operators with fused ones, whose weights are still as the model has them."""
+    widening.widen(graph)
     for rules in (
         activations.rules,
         attention.rules,
@@ -46,6 +48,6 @@ def fuse(graph: fx.Graph) -> None:
 
 
 def pack(graph: fx.Graph) -> None:
-    """Give each layer that is still in float32 its kernel, and its weight the layout which that reads."""
+    """Give each layer that is still in float32 its kernel, and its weight the layout and the dtype which that reads."""
     packing.rules(graph, packed={}, tied=packing.tied_tables(graph))
     separable.rules(graph)

@@ -9,7 +9,7 @@ from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from rushlight.exir.backends.native import operators
-from rushlight.exir.backends.native.matching import ADD, div, float32, mul, number, number_of
+from rushlight.exir.backends.native.matching import ADD, FUSED_DTYPES, div, float32, mul, number, number_of
 from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, insert_size, replace
 from rushlight.exir.ir.nodes import args_of, aten, calls, constant_of, is_call, is_tensor, tensor_type, type_of
 from rushlight.exir.ir.patterns import call, either, match, named
@@ -20,7 +20,7 @@ rules = Rules()
 
 # A score that is filled with this or less has no weight beside any real one.
 _HIDING_SCORE = -1e9
-_FILLER = named("filler", where=lambda value: number_of(value) is not None and number_of(value) <= _HIDING_SCORE)
+_FILLER = named("filler", where=lambda value: (number_of(value) or 0) <= torch.finfo(torch.float16).min)
 _FILLED_IF = call(aten.masked_fill.Scalar, "scores", "condition", _FILLER) | call(
     aten.where.self, "condition", _FILLER, "scores"
 )
@@ -41,9 +41,11 @@ def is_fusable_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> bool:
-    if query.dtype is not torch.float32 or dropout_p or not 2 <= query.ndim == key.ndim == value.ndim <= 4:
+    if query.dtype not in FUSED_DTYPES or dropout_p or not 2 <= query.ndim == key.ndim == value.ndim <= 4:
         return False
-    if attn_mask is not None and (attn_mask.dtype not in (torch.bool, torch.float32) or attn_mask.ndim > query.ndim):
+    if attn_mask is not None and (
+        attn_mask.dtype not in (torch.bool, torch.float32, query.dtype) or attn_mask.ndim > query.ndim
+    ):
         return False
     if not isinstance(query.shape[-1], int) or query.shape[-1] == 0 or not isinstance(scale, float | int | None):
         return False

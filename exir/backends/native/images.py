@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.activations import activation_after
 from rushlight.exir.backends.native.epilogue import BATCH_NORM, batch_norm_as_affine
-from rushlight.exir.backends.native.matching import is_float32, require_first_result, require_fixed
+from rushlight.exir.backends.native.matching import FUSED_DTYPES, is_float32, require_first_result, require_fixed
 from rushlight.exir.ir.editing import insert, insert_constant, replace, rewrite
 from rushlight.exir.ir.nodes import aten, name_of, origin_of, tensor_type
 from rushlight.exir.ir.patterns import call, named
@@ -56,4 +55,4 @@ def _group_norm(node: fx.Node, x: fx.Node, weight: Any, bias: Any, eps: float, g
 
 def is_fusable_instance_norm(x: Tensor, weight: Any, bias: Any, means: Any, variances: Any, *rest: Any) -> bool:
     """It stays whole, since PyTorch's own way takes the images for more channels, which needs another layout."""
-    return bool(rest[0]) and means is None and variances is None and x.ndim == 4 and x.dtype is torch.float32
+    return bool(rest[0]) and means is None and variances is None and x.ndim == 4 and x.dtype in FUSED_DTYPES

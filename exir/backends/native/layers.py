@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from torch import Tensor, float32, fx
+from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.epilogue import Epilogue
-from rushlight.exir.backends.native.matching import has_plain_options, is_float32, require_fixed
+from rushlight.exir.backends.native.matching import FUSED_DTYPES, has_plain_options, is_float32, require_fixed
 from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, insert_size, rewrite
 from rushlight.exir.ir.nodes import Facts, aten, constant_of, is_call, name_of, only_user, tensor_of, tensor_type
 from rushlight.exir.ir.patterns import call, match, named
@@ -20,7 +20,7 @@ _COMPUTED = "its weight is computed at run time, or is a view of a shared one, a
 
 
 def is_fusable_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
-    if input.dtype is not float32 or weight.ndim != 2 or not all(isinstance(n, int) and n for n in weight.shape):
+    if input.dtype not in FUSED_DTYPES or weight.ndim != 2 or not all(isinstance(n, int) and n for n in weight.shape):
         return False
     return bias is None or (bias.ndim == 1 and isinstance(bias.shape[0], int) and bias.shape[0] == weight.shape[0])
 

@@ -10,6 +10,9 @@ from rushlight.exir.ir.patterns import Pattern, call, named
 from rushlight.exir.ir.rules import Declined, require
 from rushlight.exir.ir.types import TensorType
 
+# Those of a model whose layers are fused. The 16-bit ones are widened first.
+FUSED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
 ADD = (aten.add.Tensor, aten.add.Scalar)
 SUB = (aten.sub.Tensor, aten.sub.Scalar)
 MUL = (aten.mul.Tensor, aten.mul.Scalar)

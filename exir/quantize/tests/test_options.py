@@ -110,6 +110,6 @@ def test_a_sample_that_the_model_rejects_is_named(mode):
         rushlight.export(model, ids, quantize=mode, calibration=[(ids,), (ids + 30,)])
 
 
-def test_a_model_in_16_bit_floats_is_refused(model):
-    with pytest.raises(rushlight.ExportError, match=r"bfloat16: call model\.float\(\)"):
-        rushlight.export(model.bfloat16(), X.bfloat16(), quantize="int8")
+def test_a_model_in_float64_is_refused(model):
+    with pytest.raises(rushlight.ExportError, match=r"float64: call model\.float\(\)"):
+        rushlight.export(model.double(), X.double(), quantize="int8")
