@@ -3,7 +3,6 @@
 import operator
 from dataclasses import dataclass
 
-import torch
 from torch import fx
 
 from rushlight.errors import ExportError
@@ -12,7 +11,17 @@ from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.target import Target
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import delegate
-from rushlight.exir.ir.nodes import Facts, aten, calls, changes_argument, operator_name, origin_of, own_blocks, type_of
+from rushlight.exir.ir.nodes import (
+    Facts,
+    aten,
+    calls,
+    changes_argument,
+    is_pointwise,
+    operator_name,
+    origin_of,
+    own_blocks,
+    type_of,
+)
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.types import tensors_in
 
@@ -59,5 +68,6 @@ def _reason(node: fx.Node, target: Target) -> str:
         return "the next call needs another layout, or an output or old state needs memory of its own"
     if not any(map(is_float32, [node, *node.all_input_nodes])):
         return "only float32 is fused, and 16-bit arithmetic that is connected to a layer"
-    is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-    return "it does not directly follow a fused call that could take it in" if is_pointwise else "no fusion matches it"
+    if is_pointwise(node):
+        return "it does not directly follow a fused call that could take it in"
+    return "no fusion matches it"

@@ -181,6 +181,10 @@ def is_random(node: fx.Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
+def is_pointwise(node: fx.Node) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
 def has_effect(node: fx.Node) -> bool:
     """Whether a call matters even if nothing uses its result."""
     return Facts(node).effect or changes_argument(node) or (node.op == "call_function" and type_of(node) is None)

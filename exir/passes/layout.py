@@ -1,6 +1,5 @@
 """Chooses each result's order in memory, and copies where a call can't take a tensor as it lies."""
 
-import torch
 from torch import fx
 
 from rushlight.exir.backends.kernels import is_view
@@ -14,6 +13,7 @@ from rushlight.exir.ir.nodes import (
     changes_argument,
     constant_of,
     dim_order_of,
+    is_pointwise,
     is_tensor,
     name_of,
     named_args,
@@ -71,7 +71,7 @@ class _Layouts:
 
     def _place(self, node: fx.Node) -> None:
         if not is_view(node, self.target):
-            keeps_order = node.target in _KEEP_ORDER or torch.Tag.pointwise in getattr(node.target, "tags", ())
+            keeps_order = node.target in _KEEP_ORDER or is_pointwise(node)
             if self.target.strided and keeps_order and Facts(node).dim_order is None:
                 Facts(node).dim_order = self._order_of_inputs(node)
             self._record_dense(node)

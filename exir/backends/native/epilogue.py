@@ -14,6 +14,7 @@ from rushlight.exir.ir.nodes import (
     aten,
     constant_of,
     first_result_alone,
+    is_pointwise,
     name_of,
     only_user,
     origin_of,
@@ -48,7 +49,7 @@ class Epilogue:
             self._residual, self.last = found.other, found.user
         self.last, self._activation = activation_after(self.last)
         for user in self.last.users:
-            if user.target is BATCH_NORM or torch.Tag.pointwise in getattr(user.target, "tags", ()):
+            if user.target is BATCH_NORM or is_pointwise(user):
                 Facts(user).objection = Facts(user).objection or self._limit()
 
     def arguments(self) -> list[Any]:
