@@ -21,6 +21,7 @@ from rushlight.exir.ir.nodes import (
     calls,
     constant_of,
     is_call,
+    is_tensor,
     name_of,
     only_user,
     tensor_of,
@@ -239,7 +240,7 @@ def _deepen_mask(node: fx.Node) -> None:
     lowest, deeper = torch.finfo(torch.float16).min, torch.finfo(torch.float32).min
     if (constant := constant_of(mask)) is not None:
         node.update_arg(index, insert_constant(node, constant.float().masked_fill(constant == lowest, deeper)))
-    elif isinstance(mask, fx.Node):
+    elif is_tensor(mask):
         mask = _cast(node, _cast(node, mask, torch.float16), torch.float32)
         hidden = insert(node, TensorType(torch.bool, tensor_type(mask).shape), aten.eq.Scalar, mask, lowest)
         node.update_arg(index, insert(node, type_of(mask), aten.masked_fill.Scalar, mask, hidden, deeper))

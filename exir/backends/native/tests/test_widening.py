@@ -161,6 +161,27 @@ def test_state_keeps_its_dtype_and_is_written_in_place(dtype):
     assert "aten::index_put_" in kernels_of(program)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x @ x.T + x.shape[0]).softmax(-1),
+        lambda x: (x @ x.T + (x[:, 0] > 0)).softmax(-1),
+        lambda x: torch.native_layer_norm(x, [16], None, None, 1e-5),
+        lambda x: torch.var_mean(x, 1),
+        lambda x: x.mean(1, dtype=torch.float64) + x.float().mean(1, dtype=torch.float16),
+        lambda x: torch.addmm(x[:, :1], x, x.T, beta=0.5, alpha=2),
+        lambda x: x[:, :0] @ x.T[:0] + 1,
+        lambda x: (x @ x.T).split([1, x.shape[0] - 1])[0].long(),
+        lambda x: torch.cat([x @ x.T, x.double(), x.bfloat16()], 1),
+        lambda x: F.max_pool2d(F.conv2d(x[None], x[None, None, :2, :2]), 1, return_indices=True),
+        lambda x: F.linear(x, x) * x.sum().double() * x.mean(1).sum(),
+    ],
+)
+def test_unusual_calls(function):
+    runs = [(torch.randint(-3, 4, [rows, 16]).half(),) for rows in (5, 7)]
+    matches_eager(function, runs[0], *runs, dynamic_shapes=(({0: torch.export.Dim.AUTO(min=4, max=9)},),), share=2**-9)
+
+
 def test_dynamic_sizes_and_branches():
     def function(a, b, x):
         return torch.cond(x.sum() > 0, lambda x: a(x).relu() * x.shape[0], lambda x: b(x).flatten().view(-1, 16), (x,))
