@@ -9,6 +9,7 @@ from torch import nn
 import rushlight
 from rushlight import exir
 from rushlight.exir.tests.matching import kernels_of
+from rushlight.exir.verify.bridge import from_numpy
 
 
 @pytest.fixture(autouse=True)
@@ -304,3 +305,11 @@ def test_a_model_with_no_layers():
 def test_refusals(options, message):
     with pytest.raises(rushlight.ExportError, match=message):
         rushlight.export(mlp(1), rows(), **{"quantize": "auto", **options})
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_model_in_16_bit_floats(dtype):
+    model = mlp().to(dtype)
+    program, x = auto(model, rows().to(dtype), max_error=0.05), rows().to(dtype)
+    assert set(program.quantization.formats.values()) == {"int8"}
+    assert distance(from_numpy(rushlight.load(program.buffer)(x)).float(), model(x).float()) <= 0.05

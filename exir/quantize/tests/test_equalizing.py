@@ -164,3 +164,11 @@ def test_a_change_to_the_float_results_is_noticed(monkeypatch):
     monkeypatch.setattr(equalizing.Multiply, "insert", lambda self: None)
     with pytest.raises(rushlight.ExportError, match="changed the float results"):
         rushlight.export(reader(), torch.randn(32, 256) * LOUD, quantize="int8")
+
+
+def test_static_ranges_stay_true_while_the_layers_after_them_are_equalized():
+    model = nn.Sequential(loud(nn.Conv2d(8, 256, 1)), Tokens(), reader())
+    samples = [(torch.randn(2, 8, 8, 8),) for _ in range(16)]
+    program = rushlight.export(model, samples[0], quantize="int8-static", calibration=samples)
+    assert (program.quantization.formats, program.quantization.equalized) == ({"0": "int8-static", "2": "int8"}, ["2"])
+    assert error(program, model, torch.randn(2, 8, 8, 8)) < LIMITS["int8"]
