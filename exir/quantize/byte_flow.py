@@ -75,7 +75,8 @@ class _Flow:
             return False
         formula = _formula_of(user)
         if formula:
-            return image is not formula.gates
+            # Gates shut the channels that are loud before them, whose range would leave the others few levels.
+            return formula.gates is None
         moved = set(moved_images(user))
         return _is_plain_average(user) or (image in moved and moved <= self._grids.keys())
 

@@ -99,7 +99,7 @@ def test_squeeze_and_excitation():
     gate = nn.Sequential(nn.Conv2d(24, 6, 1), nn.ReLU(), nn.Conv2d(6, 24, 1), nn.Sigmoid())
     model = Between(lambda a, b, f: (x := a + b) * f(x.mean([2, 3], keepdim=True)), inner=gate)
     kernels = kernels_for(model)
-    assert kernels[3:] == ["byte_spatial_mean", "quantized_conv2d", "quantized_conv2d", "add", REQUANTIZE, CONV]
+    assert kernels[3:] == ["spatial_mean", "quantized_conv2d", "quantized_conv2d", "add", REQUANTIZE, CONV]
 
 
 def test_an_image_whose_floats_are_needed_stays_float():
