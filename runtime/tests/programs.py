@@ -9,6 +9,7 @@ from rushlight.schema import program as pte
 
 _SCALAR_TYPES = {
     "uint8": 0,
+    "int8": 1,
     "int32": 3,
     "int64": 4,
     "float16": 5,

@@ -34,6 +34,8 @@ def exported():
             f"winograd_{side}",
             rushlight.export(nn.Conv2d(16, 16, 3, 1, 1), torch.ones(1, 16, side, side), verify=False),
         )
+    image, wide = torch.randn(1, 64, 12, 12), nn.Conv2d(64, 64, 3, 1, 1)
+    yield "byte_winograd", rushlight.export(wide, image, quantize="int8-static", calibration=[image], verify=False)
     layers = nn.Conv2d(2, 4, 3), nn.Conv2d(4, 4, 3, 2, 1, groups=4), nn.AvgPool2d(2), nn.Flatten()
     batch = torch.ones(2, 2, 8, 8), torch.tensor([0, 1])
     yield "gradients", rushlight.export_training(WithLoss(nn.Sequential(*layers)), batch, verify=False)

@@ -17,15 +17,42 @@ class Array:
     dtype: str = "float32"
 
 
-def images(*sizes):
-    return Array(sizes, (0, 2, 3, 1))
+def images(*sizes, dtype="float32"):
+    return Array(sizes, (0, 2, 3, 1), dtype)
 
 
 EPILOGUE = {"bias": None, "residual": None, "activation": "relu", "alpha": 0.0, "beta": 0.0}
 WINDOWS = {"stride": [1, 1], "padding": [1, 1, 1, 1], "dilation": [1, 1]}
 HEADS = Array((1, 4, 5, 8))
 HALVES = Array((1, 2, 5, 16), dtype="float16")
+BYTES = images(1, 4, 6, 6, dtype="uint8")
+REQUANTIZATION = {
+    "scales": Array((4,)),
+    "bias": Array((4,)),
+    "residual": None,
+    "residual_scales": None,
+    **{name: EPILOGUE[name] for name in ("activation", "alpha", "beta")},
+    "multipliers": None,
+    "offsets": None,
+    "rounds": False,
+    "taint": None,
+    "out": images(1, 4, 6, 6),
+}
+BYTE_LAYER = {
+    "x": BYTES,
+    "panels": Array((1, 1, 9, 16, 4), dtype="int8"),
+    "features": 4,
+    "kernel": [3, 3],
+    **WINDOWS,
+    "zero_points": Array((4,), dtype="uint8"),
+    "weight_sums": Array((4,), dtype="int32"),
+    "largest_norm": 0,
+    **REQUANTIZATION,
+}
 CALLS = {
+    "byte_conv2d": BYTE_LAYER,
+    "byte_depthwise_conv2d": BYTE_LAYER | {"panels": Array((1, 1, 3, 16, 4), dtype="int8")},
+    "requantize": {"x": BYTES, "gates": Array((1, 4, 1, 1)), **REQUANTIZATION},
     "linear": {"x": Array((3, 5)), "weight": Array((1, 2, 5, 16)), "features": 20, **EPILOGUE, "out": Array((3, 20))},
     "conv2d": {
         "x": images(1, 4, 6, 6),
@@ -120,6 +147,14 @@ def test_the_unchanged_call_runs(name):
         ("attention", {"out": Array((1, 4, 5, 8), (0, 1, 3, 2))}, "dim order must end in 3"),
         ("rotary", {"sin": Array((4, 8))}, "does not broadcast to [1, 4, 5, 8]"),
         ("rotary", {"x": Array((1, 4, 5, 7)), "out": Array((1, 4, 5, 7))}, "a head must have an even size"),
+        ("byte_conv2d", {"x": images(1, 4, 6, 6)}, "the input must be uint8"),
+        ("byte_conv2d", {"kernel": [3, 4]}, "expected the panels as int8 of sizes [1, 1, 12, 16, 4]"),
+        ("byte_conv2d", {"zero_points": Array((3,), dtype="uint8")}, "the zero points as uint8 of sizes [4]"),
+        ("byte_conv2d", {"residual": BYTES}, "a residual and its scales go together"),
+        ("byte_conv2d", {"rounds": True, "taint": Array((1, 1, 1, 1))}, "only a result of floats can show a taint"),
+        ("byte_depthwise_conv2d", {"features": 2}, "expected the weights' sums as int32 of sizes [2]"),
+        ("requantize", {"gates": Array((2, 4, 1, 1))}, "expected gates of sizes [1, 4, 1, 1]"),
+        ("requantize", {"taint": Array((0, 1, 1, 1))}, "expected a taint of sizes [1, 1, 1, 1]"),
         ("layer_norm", {"weight": Array((4,))}, "the weight needs 5 elements"),
         ("spatial_mean", {"x": images(2, 4, 0, 6)}, "must be within"),
     ],
