@@ -16,7 +16,7 @@ _TOP = 255
 # A channel that was quiet in calibration may not always be, and clipping costs far more than rounding. So each gets the
 # whole image's range, unless rounding in that would cost more than this many times what the average channel's does in
 # its own range. Before a depthwise layer, no other channel makes up for one that is lost.
-_WIDENING, _DEPTHWISE_WIDENING = 32, 4
+_WIDENING, _DEPTHWISE_WIDENING = 12, 4
 _LEAST_STEP = 2.0**-100
 
 
