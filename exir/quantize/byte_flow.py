@@ -16,7 +16,7 @@ from rushlight.exir.ir.types import TensorType
 from rushlight.exir.quantize import byte_operators as ops
 from rushlight.exir.quantize.byte_layers import weight_arguments
 from rushlight.exir.quantize.byte_weights import word_order
-from rushlight.exir.quantize.grids import Grid, grid_of, is_image, moved_images
+from rushlight.exir.quantize.grids import Grid, grid_of, is_image, moved_images, passes_bytes
 from rushlight.exir.quantize.ranges import Seen
 
 
@@ -45,11 +45,17 @@ def connect(graph: fx.Graph, seen: Seen) -> None:
 class _Flow:
     def __init__(self, graph: fx.Graph, seen: Seen) -> None:
         self._calls = list(calls(graph))
-        sources = {node: Facts(node).source for node in graph.nodes if is_image(node)}
-        self._grids = {node: grid for node, source in sources.items() if source and (grid := grid_of(source, seen))}
+        sources = {node: source for node in graph.nodes if is_image(node) and (source := Facts(node).source)}
+        self._grids = {node: grid for node, source in sources.items() if (grid := grid_of(source, seen))}
+        self._movers = {node for node, source in sources.items() if passes_bytes(source, seen)}
+        # A layer that shares its weight has a grid of its own, which its input takes if no other image is tied to that.
+        for layer in calls(graph, ops.calibrated_layer):
+            if not self._movers & {x := args_of(layer)[0], *x.users}:
+                self._grids[x] = _grid_of_layer(layer)
         # An image is kept as bytes only if nothing needs its floats, so no float is ever made back from a byte.
         self._wanted: set[fx.Node] = set()
         for node in reversed(self._calls):
+            # A mean can take bytes, but is no reason to make them.
             users = [user for user in node.users if not is_call(user, operators.spatial_mean)]
             if node in self._grids and users and all(self._takes_bytes(user, node) for user in users):
                 self._wanted.add(node)
@@ -63,7 +69,7 @@ class _Flow:
                 self._convolve(node)
             elif is_call(node, operators.spatial_mean) and node.args[0] in self._made:
                 self._finish(node, ops.byte_spatial_mean, _Formula(args_of(node)[0]))
-            elif node in self._wanted and node not in self._made:
+            elif node in self._wanted and node not in self._made and not node._erased:
                 self._pass_on(node)
         for node in reversed(self._made):
             erase(node)
@@ -77,8 +83,7 @@ class _Flow:
         if formula:
             # Gates shut the channels that are loud before them, whose range would leave the others few levels.
             return formula.gates is None
-        moved = set(moved_images(user))
-        return _is_plain_average(user) or (image in moved and moved <= self._grids.keys())
+        return _is_plain_average(user) or (user in self._movers and set(moved_images(user)) <= self._grids.keys())
 
     def _has_grid_of_input(self, layer: fx.Node) -> bool:
         own, given = _grid_of_layer(layer), self._grids.get(args_of(layer)[0])
@@ -99,7 +104,8 @@ class _Flow:
             if formula.activation == Activation():
                 node, activation = activation_after(node)
                 formula = formula._replace(activation=activation)
-            self._finish(node, ops.requantize, formula)
+            if formula.activation == Activation() or {formula.x, formula.residual} & self._made.keys():
+                self._finish(node, ops.requantize, formula)
         elif any(image in self._made for image in moved_images(node)):
             self._move(node)
         elif _is_plain_average(node) and node.args[0] in self._made:
@@ -140,7 +146,10 @@ class _Flow:
         more: dict[str, Any] | None = None,
     ) -> None:
         """Computes `node` with `op`. A convolution has `summed` bytes, for whose grid the formula already allows."""
-        grid = self._grids[node] if node in self._wanted else None
+        # An activation may make a number of an infinity, so with floats coming in, it is the result that is looked at.
+        operands = {formula.residual, None if summed else formula.x} - {None}
+        may_mend = formula.activation != Activation() and not operands <= self._made.keys()
+        grid = self._grids[node] if node in self._wanted and not may_mend else None
         result, taint = self._insert(node, tensor_type(node), op, formula, grid, summed, more or {})
         if grid:
             self._made[node] = _Bytes(result, grid, taint)
@@ -174,13 +183,12 @@ class _Flow:
 
         def read(image: fx.Node) -> tuple[fx.Node, Tensor, Tensor]:
             """The image is node * scales + bias."""
-            made = self._made.get(image)
-            taints.append(made.taint if made else self._taint_of(image, before))
-            return (
-                (made.node, made.grid.steps, -made.grid.steps * made.grid.zero_points)
-                if made
-                else (image, ones, 0 * ones)
-            )
+            if made := self._made.get(image):
+                taints.append(made.taint)
+                return made.node, made.grid.steps, -made.grid.steps * made.grid.zero_points
+            if grid:
+                taints.append(self._taint_of(image, before))
+            return image, ones, 0 * ones
 
         x, scales, bias = (summed.node, ones, 0 * ones) if summed else read(formula.x)
         taints += [summed.taint] if summed else []

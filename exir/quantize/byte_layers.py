@@ -1,5 +1,6 @@
 """Rounds a calibrated convolution's weight, for an input of bytes."""
 
+import functools
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from rushlight.exir.quantize.byte_operators import calibrated_layer
 from rushlight.exir.quantize.byte_weights import pack_words, rounded, with_wider_groups, word_order
 from rushlight.exir.quantize.grids import Grid, grid_of, is_image
 from rushlight.exir.quantize.quantizer import Layer
+from rushlight.exir.quantize.ranges import Ranges
 
 # No sum of so many products leaves int32.
 _MOST_DEPTH = 2**16
@@ -28,13 +30,23 @@ def suits_bytes(node: fx.Node) -> bool:
     return has_fixed_bias and is_image(layer["input"]) and tensor_of(layer["weight"])[0].numel() <= _MOST_DEPTH
 
 
+def note_ranges(layer: Layer) -> None:
+    """Before any is packed: a weight takes in the steps of its input, so the layers that share one need one grid."""
+    layer.memo.setdefault("ranges", {})[layer.node] = layer.ranges
+
+
+def _grid_of_input(layer: Layer, is_depthwise: bool) -> Grid:
+    assert layer.ranges is not None
+    alike = [ranges for ranges in layer.memo["ranges"].values() if len(ranges.low) == len(layer.ranges.low)]
+    own = grid_of(args_of(layer.node)[0], layer.seen) if len(alike) == 1 else None
+    return own or Grid.over(functools.reduce(Ranges.merged, alike), is_depthwise)
+
+
 def pack_bytes(node: fx.Node, layer: Layer) -> fx.Node:
     assert layer.ranges is not None
     kernel, arguments = Kernel.of(node), named_args(node)
-    # A weight that took in the steps of one input would be stored again for another.
-    own = grid_of(args_of(layer.node)[0], layer.seen) if len(layer.sharers) == 1 else None
-    grid = own or Grid.over(layer.ranges)
     is_depthwise = kernel.name == "depthwise_conv2d"
+    grid = _grid_of_input(layer, is_depthwise)
     weight, groups = (
         (kernel.weight, len(kernel.weight)) if is_depthwise else with_wider_groups(kernel.weight, kernel.groups)
     )

@@ -105,4 +105,4 @@ def calibrated_layer(x: Tensor, *rest: Any) -> Tensor:
 
 
 # Those that may give bytes. Their last two arguments are `rounds` and `taint`.
-ROUNDING = (byte_conv2d, byte_depthwise_conv2d, requantize)
+ROUNDING = (byte_conv2d, byte_depthwise_conv2d, requantize, byte_spatial_mean)

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators
-from rushlight.exir.ir.nodes import args_of, aten, is_call, named_args, tensor_of, tensor_type
+from rushlight.exir.backends.native.matching import DIV, div, mul, per_channel
+from rushlight.exir.ir.nodes import args_of, aten, is_call, named_args, tensor_of, tensor_type, type_of
+from rushlight.exir.ir.patterns import match
 from rushlight.exir.quantize.grids import channels_of, is_image, moved_images, sliced_channels
 
 # The share of an error's power that an activation lets through, on average.
@@ -23,6 +25,13 @@ def squared_gains(graph: fx.Graph) -> dict[fx.Node, Tensor]:
     return gains
 
 
+def _factors(user: fx.Node, image: fx.Node) -> Tensor | None:
+    """Those of each channel, if a call multiplies or divides the image by a constant."""
+    found = match(mul("x", "other") | div("x", "other"), user, x=image)
+    factors = per_channel(found.other, tensor_type(image), 1) if found and type_of(user) == type_of(image) else None
+    return 1 / factors if factors is not None and is_call(user, *DIV) else factors
+
+
 def _add_through(user: fx.Node, image: fx.Node, after: Tensor, total: Tensor) -> None:
     if is_call(user, operators.conv_layer) and user.args[0] is image:
         layer = named_args(user)
@@ -38,6 +47,8 @@ def _add_through(user: fx.Node, image: fx.Node, after: Tensor, total: Tensor) ->
             total += share if part is image else 0
     elif is_call(user, aten.slice.Tensor) and moved_images(user):
         total[sliced_channels(user)] += after
+    elif (factors := _factors(user, image)) is not None:
+        total += after * factors.square()
     # Errors cancel in a mean over all pixels.
     elif len(after) == len(total) and tensor_type(user).shape[2:] != (1, 1):
         total += after

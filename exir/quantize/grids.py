@@ -17,6 +17,8 @@ _TOP = 255
 # whole image's range, unless rounding in that would cost more than this many times what the average channel's does in
 # its own range. Before a depthwise layer, no other channel makes up for one that is lost.
 _WIDENING, _DEPTHWISE_WIDENING = 12, 4
+# An image keeps the grid of what it was picked from, if that spans at most this many times its own range.
+_MOST_INHERITED = 2
 _LEAST_STEP = 2.0**-100
 
 
@@ -28,8 +30,8 @@ class Grid:
     zero_points: Tensor
 
     @staticmethod
-    def over(ranges: Ranges, widening: float = math.inf) -> "Grid":
-        """By default, all channels are alike."""
+    def over(ranges: Ranges, is_depthwise: bool) -> "Grid":
+        widening = _DEPTHWISE_WIDENING if is_depthwise else _WIDENING
         low, high = ranges.low.double().clamp(max=0), ranges.high.double().clamp(min=0)
         least, greatest, spans = float(low.min()), float(high.max()), high - low
         gains = torch.ones_like(spans) if ranges.squared_gains is None else ranges.squared_gains
@@ -71,15 +73,26 @@ def sliced_channels(node: fx.Node) -> slice:
     return slice(*args_of(node)[2:]) if is_sliced else slice(None)
 
 
+def passes_bytes(node: fx.Node, seen: Seen) -> bool:
+    """Whether a call can move the bytes of its images. What it drops, such as a mask, must not widen their range."""
+    own, *parts = (seen.get((image, 1)) for image in [node, *moved_images(node)])
+    if own is None or not parts or not all(part and part.are_finite for part in parts):
+        return False
+    return all(part and _span(part) <= _MOST_INHERITED * _span(own) for part in parts)
+
+
 def grid_of(image: fx.Node, seen: Seen) -> Grid | None:
     """It follows from the fused float graph alone, so the layers on both sides agree. None if there is no range."""
-    parts = [grid for part in moved_images(image) if (grid := grid_of(part, seen))]
-    if parts and len(parts) == len(moved_images(image)):
-        channels = sliced_channels(image)
+    if passes_bytes(image, seen):
+        parts = [grid for part in moved_images(image) if (grid := grid_of(part, seen))]
         steps, zero_points = torch.cat([part.steps for part in parts]), torch.cat([part.zero_points for part in parts])
-        return Grid(steps[channels], zero_points[channels])
+        return Grid(steps[sliced_channels(image)], zero_points[sliced_channels(image)])
     ranges = seen.get((image, 1))
     if ranges is None or not ranges.are_finite:
         return None
     groups = {args_of(user)[2] for user in image.users if is_call(user, operators.conv_layer)}
-    return Grid.over(ranges, _DEPTHWISE_WIDENING if groups == {channels_of(image)} else _WIDENING)
+    return Grid.over(ranges, is_depthwise=groups == {channels_of(image)})
+
+
+def _span(ranges: Ranges) -> float:
+    return max(float(ranges.high.max()), 0) - min(float(ranges.low.min()), 0)

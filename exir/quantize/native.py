@@ -13,7 +13,7 @@ from rushlight.exir.backends.native.panels import PANEL
 from rushlight.exir.backends.native.storage import Storage, narrowest
 from rushlight.exir.ir.nodes import Facts, aten, calls, constant_of, is_call, named_args, tensor_of, tensor_type
 from rushlight.exir.quantize import attention, byte_flow, refining
-from rushlight.exir.quantize.byte_layers import pack_bytes, suits_bytes
+from rushlight.exir.quantize.byte_layers import note_ranges, pack_bytes, suits_bytes
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
 from rushlight.exir.quantize.gains import squared_gains
 from rushlight.exir.quantize.grids import is_image
@@ -96,6 +96,7 @@ def _is_lone_table(node: fx.Node, weight: fx.Node) -> bool:
 
 def _arithmetic(layer: Layer, chosen: WeightFormat) -> str:
     if layer.ranges is not None and suits_bytes(layer.node):
+        note_ranges(layer)
         return "bytes"
     kernel = Kernel.of(layer.node)
     if kernel.name not in ("linear", "conv2d"):

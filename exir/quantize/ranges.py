@@ -27,7 +27,8 @@ class Ranges:
     def merged(self, other: "Ranges") -> "Ranges":
         count = self.count + other.count
         mean = self.mean.lerp(other.mean, other.count / count)
-        return Ranges(torch.minimum(self.low, other.low), torch.maximum(self.high, other.high), mean, count)
+        low, high = torch.minimum(self.low, other.low), torch.maximum(self.high, other.high)
+        return Ranges(low, high, mean, count, self.squared_gains)
 
     @property
     def are_finite(self) -> bool:

@@ -77,6 +77,12 @@ BETWEEN = {
     "cat and activation": (lambda: Between(lambda a, b: F.gelu(torch.cat([a, b], 1)), 48), ["cat", REQUANTIZE]),
     "chunks": (lambda: Between(lambda a, b: torch.cat([*a.chunk(2, 1)[::-1], b[:, 3:9]], 1), 30), None),
     "upsampling": (lambda: Between(lambda a, b: F.interpolate(a + b, scale_factor=2)), ["upsample_nearest2d"]),
+    "pyramid": (
+        lambda: Between(
+            lambda a, b: torch.cat([x := a + b, F.interpolate(x.mean([2, 3], keepdim=True), (11, 12))], 1), 48
+        ),
+        ["byte_spatial_mean", "upsample_nearest2d", "cat"],
+    ),
     "depthwise": (
         lambda: Between(lambda a, b, f: f(a).relu() + b, inner=nn.Conv2d(24, 24, 5, padding=2, groups=24)),
         None,
@@ -153,13 +159,19 @@ def test_a_weight_that_serves_twice_is_stored_once():
     assert loss(program, model, x) < LOSS
 
 
-def test_a_channel_keeps_its_precision_beside_a_far_louder_one():
+@pytest.mark.parametrize("methods", [["forward"], ["forward", "again"]], ids=len)
+def test_a_channel_keeps_its_precision_beside_a_far_louder_one(methods):
     model = nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3, groups=32), nn.Conv2d(32, 16, 1))
     factors = torch.logspace(-2, 2, 32)
     model[0].weight.data *= factors.view(-1, 1, 1, 1)
     model[0].bias.data *= factors
     model[2].weight.data /= factors.view(-1, 1, 1, 1)
-    assert kernels_for(model) == [REQUANTIZE, CONV, DEPTHWISE, CONV]
+    x = torch.randn(2, 3, 13, 14)
+    inputs = dict.fromkeys(methods, (x,))
+    calibration = {name: [(torch.randn_like(x),) for _ in range(4)] for name in methods}
+    program = rushlight.export(dict.fromkeys(methods, model), inputs, quantize="int8-static", calibration=calibration)
+    assert loss(program, model, x) < LOSS
+    assert kernels_of(program).count("rushlight::requantize") == 1
 
 
 def test_fixed_ranges_clip_what_calibration_never_saw():
@@ -173,7 +185,7 @@ def test_fixed_ranges_clip_what_calibration_never_saw():
 @pytest.mark.parametrize("operand", range(4), ids=["input", "residual", "gates", "part"])
 def test_whatever_enters_that_is_not_finite_spoils_its_image_alone(operand, value):
     first, last = nn.Conv2d(8, 8, 1).requires_grad_(False), nn.Conv2d(16, 8, 1).requires_grad_(False)
-    model = Function(lambda x, residual, gates, part: last(torch.cat([(first(x) + residual).relu() * gates, part], 1)))
+    model = Function(lambda x, residual, gates, part: last(torch.cat([(first(x) + residual) * gates, part], 1)))
     inputs = [torch.rand(3, 8, 1, 1) if index == 2 else torch.randn(3, 8, 5, 5) for index in range(4)]
     program = rushlight.export(model, tuple(inputs), quantize="int8-static", calibration=[tuple(inputs)])
     module = rushlight.load(program.buffer)
@@ -182,6 +194,41 @@ def test_whatever_enters_that_is_not_finite_spoils_its_image_alone(operand, valu
     spoilt = module(*inputs)
     assert np.isnan(spoilt[1]).all()
     assert np.array_equal(spoilt[::2], clean[::2])
+
+
+@pytest.mark.parametrize("is_calibrated_on", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda first, last, x, mask: last(mask.clamp(min=-4) + x.relu()),
+        lambda first, last, x, mask: last((first(x) + mask).relu()),
+        lambda first, last, x, mask: last((F.max_pool2d(first(x), 3, 1, 1) + mask).sigmoid()),
+        lambda first, last, x, mask: (last(x) + mask).softmax(1),
+    ],
+    ids=["clamp", "residual", "sum", "softmax"],
+)
+def test_an_infinity_that_the_model_removes_does_no_harm(function, is_calibrated_on):
+    layers = [nn.Conv2d(8, 8, 1).requires_grad_(False) for _ in range(2)]
+    model, x, plain = Function(lambda *inputs: function(*layers, *inputs)), *torch.randn(2, 2, 8, 9, 9)
+    mask = plain.clone()
+    mask[:, 0, 4] = -math.inf
+    calibration = [(x, mask if is_calibrated_on else plain), (x, plain - 2)]
+    module = rushlight.load(rushlight.export(model, (x, plain), quantize="int8-static", calibration=calibration).buffer)
+    assert np.linalg.norm(module(x, mask) - model(x, mask).numpy()) < LOSS * model(x, mask).norm()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a + F.pad(torch.zeros(1, 11, 11), [1, 0], value=-100))[..., 1:],
+        lambda a, b: F.max_pool2d(a.masked_fill(torch.arange(12) % 2 == 0, -100), 2),
+        lambda a, b: torch.cat([a[:, :12], (1000 * b.abs())[:, :12].log1p()], 1),
+        lambda a, b: torch.cat([a[:, :12], 1000 * b[:, :12]], 1) / torch.tensor([1.0] * 12 + [1e3] * 12).view(-1, 1, 1),
+    ],
+    ids=["crop", "pool", "logarithm", "division"],
+)
+def test_loud_values_that_are_dropped_or_scaled_down_cost_no_precision(function):
+    kernels_for(Between(function))
 
 
 @pytest.mark.parametrize("is_depthwise", [False, True])
