@@ -1,6 +1,6 @@
 """Guesses how long a native layer takes, and how large it is. One file is for every processor, so this is rough."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from torch import fx
@@ -28,14 +28,20 @@ class Cost(NamedTuple):
 class Costs:
     """Of one method's layers."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, results: Mapping[fx.Node, Sequence[int]]) -> None:
+        """`results` has the number of elements that each call of a layer gave."""
         self._job = job
+        self._rows = {node: [n / len(Kernel.of(node).weight) for n in results.get(node, ())] for node in job.keys}
+        # A method that keeps state and takes any length is a decoder. It writes as many tokens as it reads, singly.
+        linears = [node for node in job.keys if Kernel.of(node).name == "linear"]
+        decodes = job.exact.written and not all(tensor_type(node).is_static for node in linears)
+        self._tokens = max(sum(self._rows[node]) for node in linears) if decodes else 0
         multiplied = {job.weight(node) for node in job.keys if node.target is not aten.embedding.default}
         is_cached = sum(tensor_of(weight).nbytes for weight in multiplied) <= _CACHED_BYTES
         self._time_of_a_byte = 0 if is_cached else _TIME_OF_A_BYTE
 
-    def of(self, node: fx.Node, choice: Choice | None, results: Sequence[int]) -> Cost:
-        """`results` has the number of elements that each call of the layer gave. No choice means float."""
+    def of(self, node: fx.Node, choice: Choice | None) -> Cost:
+        """No choice means float."""
         job, kernel = self._job, Kernel.of(node)
         weight = kernel.weight
         in_float: float = min(job.quantizer.float_bytes(node, job.weight(node)), weight.nbytes)
@@ -53,7 +59,5 @@ class Costs:
         def time(rows: float) -> float:
             return max(rows * of_a_row, read * self._time_of_a_byte)
 
-        # A method that keeps state and takes any length is a decoder. It writes as many tokens as it reads, singly.
-        decodes = bool(job.exact.written) and kernel.name == "linear" and not tensor_type(node).is_static
-        counts = [count / len(weight) for count in results]
-        return Cost(sum(time(rows) + decodes * rows * time(1) for rows in counts), stored)
+        tokens = self._tokens if kernel.name == "linear" else 0
+        return Cost(sum(map(time, self._rows[node])) + tokens * time(1), stored)

@@ -29,16 +29,17 @@ class Survey:
     def __init__(self, jobs: Jobs, calibrated: Collection[Job], most_error: float) -> None:
         self._jobs, self.menu = jobs, Menu()
         self._calls = interleaved({job: _inputs_of(job) for job in jobs.values()})
-        self._costs = {job: Costs(job) for job in jobs.values()}
         self._found: dict[str, dict[fx.Node, Sensitivity]] = {}
         self._reached = self._measure("int16", jobs.uniform("int16"))
+        results = {node: found.results for node, found in self._reached.items()}
+        self._costs = {job: Costs(job, results) for job in jobs.values()}
         self._layers: dict[Key, list[tuple[Job, fx.Node]]] = defaultdict(list)
         self._float_time: dict[Job, float] = defaultdict(float)
         for job, node, key in jobs.layers():
             self._layers[key].append((job, node))
             if node in self._reached:
-                self._float_time[job] += self._costs[job].of(node, None, self._reached[node].results).time
-        self._float_bytes = sum(self._costs[job].of(node, None, []).bytes for (job, node), *_ in self._layers.values())
+                self._float_time[job] += self._costs[job].of(node, None).time
+        self._float_bytes = sum(self._costs[job].of(node, None).bytes for (job, node), *_ in self._layers.values())
         keys = [key for key, own in self._layers.items() if all(node in self._reached for _, node in own)]
         self.menu.options = {key: {FLOAT: self._option(key, FLOAT, 0)} for key in keys}
 
@@ -94,7 +95,7 @@ class Survey:
         time = 0.0
         for job, node in self._layers[key]:
             chosen = None if mode == FLOAT else self._jobs.choose(job, node, mode)
-            cost = self._costs[job].of(node, chosen[1] if chosen else None, self._reached[node].results)
+            cost = self._costs[job].of(node, chosen[1] if chosen else None)
             time += cost.time / (self._float_time[job] or 1) / len(self._jobs)
         return Option(chosen[1].name if chosen else FLOAT, time, cost.bytes / self._float_bytes, variance)
 

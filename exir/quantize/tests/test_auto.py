@@ -1,6 +1,7 @@
 """`quantize="auto"`, judged on inputs that export never saw."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -252,6 +253,22 @@ def test_a_model_that_takes_no_made_up_input_has_half_the_budget():
     loose = report(0.5)
     assert (loose.formats, loose.checked_on.split(",")[0]) == ({"a": "int8"}, "the example")
     assert report(loose.error * 1.9).formats == {"a": "int16"}
+
+
+class Decoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head, self.count = nn.Linear(512, 512), nn.Linear(512, 2048), nn.Buffer(torch.zeros(()))
+
+    def forward(self, x):
+        self.count += 1
+        return self.head(self.body(x)[-1:])
+
+
+def test_a_decoder_runs_its_head_for_each_token_that_it_writes():
+    report = auto(Decoder(), torch.randn(64, 512), max_sizes={0: 128}, max_error=1e-6, verify=False).quantization
+    # It has four fifths of the weights, and 16 bits halve the time that reading them takes.
+    assert re.search(r"int16 would add \S+ to save (3\d|40)% of the time", report.reasons["head"])
 
 
 class Memo(nn.Module):
