@@ -233,9 +233,18 @@ def _feeds_softmax(node: fx.Node) -> bool:
     return is_call(user, aten._softmax.default, aten._log_softmax.default)
 
 
+def _is_product(value: Any) -> bool:
+    """Maybe scaled, cast or reshaped."""
+    while is_call(value, aten.view.default, _CAST, *MUL, *DIV):
+        value = max(value.all_input_nodes, key=lambda item: is_tensor(item) and tensor_type(item).rank)
+    return is_call(value, aten.bmm.default, aten.mm.default)
+
+
 def _deepen_mask(node: fx.Node) -> None:
     """float16's lowest number swallows a score that is added to it. In float32 only a far lower one does."""
-    index = 1 if type_of(node.args[0]) == type_of(node) or type_of(node.args[0]) == _widened(type_of(node)) else 0
+    is_whole = [type_of(item) in (type_of(node), _widened(type_of(node))) for item in node.args[:2]]
+    is_mask_first = not is_whole[0] or (is_whole[1] and _is_product(node.args[1]) and not _is_product(node.args[0]))
+    index = 0 if is_mask_first else 1
     mask: Any = node.args[index]
     lowest, deeper = torch.finfo(torch.float16).min, torch.finfo(torch.float32).min
     if (constant := constant_of(mask)) is not None:

@@ -143,6 +143,12 @@ def test_the_lowest_number_hides_even_a_whole_row(how, dtype):
     assert fused_in(program) == ["attention"]
 
 
+def test_so_it_does_as_the_first_operand_and_of_the_full_size():
+    heads = in_dtype(HEADS, torch.float16)
+    mask = torch.full((9, 9), -65504.0).half().triu().expand(*heads[0].shape[:2], 9, 9).contiguous()
+    matches_eager(lambda q, k, v, mask: (mask + q @ k.mT / 4).softmax(-1) @ v, (*heads, mask), share=2**-9)
+
+
 class Cache(nn.Module):
     def __init__(self):
         super().__init__()
