@@ -68,7 +68,7 @@ def refine(methods: Sequence[Sampled]) -> None:
             weightings += _weigh(rows[key], gptq.FEWEST_ROWS if is_calibrated else _FEWEST_ROWS_OF_EXAMPLE)
         del rows[key]
         if any(map(any, weightings)):
-            whole, scales = _round(layer, weightings, _drift(reached) if is_alone else None)
+            whole, scales = _round(layer, weightings, _drift(reached, most_bytes) if is_alone else None)
             if follows and is_alone:
                 walk.use(layer.node, _as_weight(layer.node, scaled(whole, scales, _INT4.group)))
                 layer.memo["rounded with"] = frozenset(layers)
@@ -126,13 +126,16 @@ def _rows(node: fx.Node, x: Tensor, batches: int) -> tuple[Tensor, Tensor]:
     return _spread(rows, batches), _spread(starts, batches)
 
 
-def _drift(reached: Reached) -> Tensor | None:
+def _drift(reached: Reached, most_bytes: int) -> Tensor | None:
     """[rows, features]: what the rounding of earlier layers has taken from this one's sums, with their residual."""
     node, count = reached.layer, len(reached.given)
     pairs = list(zip(reached.exact, reached.given, strict=False))
     if not pairs or any(exact[0].shape != given[0].shape for exact, given in pairs):
         return None
     kernel, place = Kernel.of(node), list(named_args(node)).index("residual")
+    # A layer as wide as a vocabulary goes without.
+    if sum(len(_rows(node, given[0], count)[0]) for given in reached.given) * len(kernel.weight) * 4 > most_bytes:
+        return None
     weight = kernel.weight.flatten(1).unflatten(0, [kernel.groups, -1])
 
     def of_batch(exact: Any, given: Any) -> Tensor:

@@ -144,7 +144,7 @@ def test_layers_make_up_for_those_before_them(make, sample, monkeypatch):
     model, fresh = nn.Sequential(*(Residual(make()) for _ in range(6))), sample()
     calibration = [(sample(),) for _ in range(32)]
     corrected = export(model, sample(), calibration)
-    monkeypatch.setattr(refining, "_drift", lambda reached: None)
+    monkeypatch.setattr(refining, "_drift", lambda *given: None)
     assert error(corrected, model, fresh) < 0.85 * error(export(model, sample(), calibration), model, fresh)
 
 
@@ -190,3 +190,13 @@ def test_a_shared_weight_suits_every_method_and_is_stored_once():
     assert len(calibrated.buffer) == len(plain.buffer) < model.weight.nbytes / 5
     for name, x in examples.items():
         assert error(calibrated, model, x, name) < 0.7 * error(plain, model, x, name)
+
+
+def test_no_drift_is_held_for_a_layer_as_wide_as_a_vocabulary(monkeypatch):
+    widths, correction = [], gptq.correction
+    monkeypatch.setattr(gptq, "correction", lambda *given: widths.append(given[1].shape[1]) or correction(*given))
+    monkeypatch.setattr(refining, "_INPUT_BYTES", 2**20)
+    model = nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 2000))
+    batches = [torch.randn(128, 64).cumsum(1) for _ in range(8)]
+    rushlight.export(model, batches[0], quantize="int4", calibration=batches)
+    assert set(widths) == {64}
