@@ -88,8 +88,11 @@ class _Search:
             if plan in self._tried or not self._promises(plan):
                 break
             error, bound = menu.error(plan), self._check(plan).bound
+            if not bound:
+                # These inputs hide all rounding, so they can vouch for no more than the menu allows.
+                return self._best
             passed, failed = (error, failed) if bound <= budget else (passed, error)
-            allowance = error * _AIM * budget / bound if bound else math.inf
+            allowance = error * _AIM * budget / bound
             if failed < math.inf and not passed < allowance < failed:
                 allowance = math.sqrt(passed * failed) if passed else failed / 4
             elif len(self._tried) > _MOST_CHECKS:

@@ -10,10 +10,16 @@ from rushlight.exir.capture.oracle import Memory, run_graph
 from rushlight.exir.ir.closeness import is_inexact
 from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.method import Method
-from rushlight.exir.ir.nodes import Facts, is_tensor, results, tensor_type
+from rushlight.exir.ir.nodes import Facts, args_of, aten, blocks_in, is_call, is_tensor, results, tensor_type
 from rushlight.exir.quantize.job import Job
 
 Result = TypeVar("Result")
+
+_STEPS = (aten.round.default, aten.floor.default, aten.ceil.default, aten.trunc.default, aten.sign.default)
+_KEEP_VALUES = (
+    *(aten._to_copy.default, aten.view.default, aten.permute.default, aten.expand.default),
+    *(aten.squeeze.dims, aten.unsqueeze.default, aten.select.int, aten.slice.Tensor),
+)
 
 
 class Call(NamedTuple):
@@ -69,14 +75,24 @@ def interleaved(inputs: Mapping[Job, Sequence[list[Any]]]) -> list[Call]:
 
 
 def _behind_labels(method: Method) -> set[fx.Node]:
-    def is_float(node: fx.Node) -> bool:
-        return is_tensor(node) and is_inexact(torch.empty(0, dtype=tensor_type(node).dtype))
-
     outputs = results(method.graph)[: method.output_structure.num_leaves]
-    pending = [node for node in outputs if isinstance(node, fx.Node) and not is_float(node)]
+    pending = [node for node in outputs if isinstance(node, fx.Node) and _is_label(node)]
     reached = set(pending)
     while pending:
-        inputs = set(pending.pop().all_input_nodes) - reached
+        node = pending.pop()
+        inside = [item for block in blocks_in([node]) for item in results(block) if isinstance(item, fx.Node)]
+        inputs = {*node.all_input_nodes, *inside} - reached
         reached |= inputs
-        pending += [node for node in inputs if not is_float(node)]
-    return set(filter(is_float, reached))
+        pending += filter(_is_label, inputs)
+    return {node for node in reached if not _is_label(node)}
+
+
+def _is_label(node: fx.Node) -> bool:
+    """Whether its values come in steps, whatever their dtype."""
+    while is_call(node, *_KEEP_VALUES) and _is_float(node):
+        node = args_of(node)[0]
+    return not _is_float(node) or is_call(node, *_STEPS)
+
+
+def _is_float(node: fx.Node) -> bool:
+    return is_tensor(node) and is_inexact(torch.empty(0, dtype=tensor_type(node).dtype))

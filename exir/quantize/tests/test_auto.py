@@ -330,3 +330,34 @@ def test_a_model_in_16_bit_floats(dtype):
     program, x = auto(model, rows().to(dtype), max_error=0.05), rows().to(dtype)
     assert set(program.quantization.formats.values()) == {"int8"}
     assert distance(from_numpy(rushlight.load(program.buffer)(x)).float(), model(x).float()) <= 0.05
+
+
+class Around(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.inner, self.function = mlp(2), function
+
+    def forward(self, *inputs):
+        return self.function(self.inner, *inputs)
+
+
+def test_a_check_that_sees_no_error_does_not_lift_the_budget():
+    model, x = Around(lambda f, x, gate: x + f(x) * gate), rows()
+    program = auto(model, (x, torch.zeros(32, 1, dtype=torch.long)), max_error=2e-4)
+    gate = torch.ones(32, 1, dtype=torch.long)
+    assert distance(rushlight.load(program.buffer)(x, gate), model(x, gate)) < 2e-4
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda f, x: (f(x) > 5).float().T,
+        lambda f, x: (f(x) / 100).round(),
+        lambda f, x: torch.cond(x.sum() > -1e9, lambda x: f(x).argmax(-1), lambda x: x.argmax(-1), (x,)),
+    ],
+    ids=["mask", "round", "branch"],
+)
+def test_the_floats_behind_any_label_are_held_to_the_budget(function):
+    report = auto(Around(function), rows(), max_error=1e-3).quantization
+    assert set(report.formats.values()) == {"int16"}
+    assert 0 < report.error < 1e-3
