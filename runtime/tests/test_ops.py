@@ -116,4 +116,4 @@ def test_a_wrong_call_is_explained(args, message):
 
 def test_operators_lists_dtypes():
     assert {"float32", "int64"} <= operators()["aten::add.out"]
-    assert operators()["rushlight::linear.out"] == {"float32"}
+    assert operators()["rushlight::layer_norm.out"] == {"float32"}
