@@ -32,8 +32,7 @@ Result<Pixels> read_pixels(const Job& job, const char* name, const Tensor& x) {
 
 template <class T>
 Result<const T*> read_array(const char* name, const Tensor& x, DType dtype, const Dims& sizes) {
-  RL_CHECK(x.dtype() == dtype && x.sizes() == sizes, "expected {} as {} of sizes {}, got {}", name, dtype, sizes, x);
-  RL_CHECK(x.is_dense_in(row_major(x.rank())), "{} must be contiguous, but have strides {}", name, x.strides());
+  RL_TRY(check_array(name, x, dtype, sizes));
   return x.data<const T>();
 }
 
@@ -110,19 +109,9 @@ Result<ByteLayer> read_layer(const Job& job, const ByteConv2d& args, int64_t gro
   const int64_t features = convolution.features;
   ByteLayer layer;
   RL_ASSIGN(layer.in, read_bytes(job, input));
-  RL_TRY(check_range("the numbers of channels and features", {input.size(1), features}, 1));
-  RL_CHECK(groups > 0 && input.size(1) % groups == 0 && features % groups == 0,
-           "{} channels and {} features cannot be split into {} groups", input.size(1), features, groups);
-  const Dims padding = *convolution.padding;
-  RL_CHECK(padding.size() == 4, "expected padding as [top, left, bottom, right], got {}", padding);
-  Geometry& geometry = layer.geometry;
-  RL_ASSIGN(geometry, slide_over(input.sizes(), {*convolution.kernel, *convolution.stride, slice(padding, 0, 2),
-                                                 slice(padding, 2, 4), *convolution.dilation}));
-  geometry.groups = groups;
-  geometry.in_channels = input.size(1) / groups;
-  geometry.out_channels = features / groups;
-  RL_TRY(checked_numel({geometry.taps(), geometry.in_channels}));
-  RL_TRY(checked_numel(feature_sizes(geometry, 4)));
+  RL_TRY(check_range("the number of features", {features}, 1));
+  RL_ASSIGN(layer.geometry, convolution_geometry(convolution, groups));
+  RL_TRY(checked_numel(feature_sizes(layer.geometry, 4)));
   RL_ASSIGN(layer.zero_points, read_array<uint8_t>("the zero points", args.zero_points, DType::UInt8, {input.size(1)}));
   RL_ASSIGN(layer.weight_sums, read_array<int32_t>("the weights' sums", args.weight_sums, DType::Int32, {features}));
   layer.largest_norm = args.largest_norm;

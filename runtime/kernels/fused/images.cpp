@@ -14,12 +14,17 @@ using compute::Geometry;
 
 Dims pixel_order() { return {0, 2, 3, 1}; }
 
-Result<Geometry> read_windows(const Job& job, const Tensor& input, const Dims& kernel, const Dims& stride,
-                              const Dims& padding, const Dims& dilation) {
-  RL_TRY(check_floats(job, "the input", input, pixel_order()));
+Result<Geometry> windows_over(const Tensor& input, const Dims& kernel, const Dims& stride, const Dims& padding,
+                              const Dims& dilation) {
   RL_TRY(check_range("the number of channels", {input.size(1)}, 1));
   RL_CHECK(padding.size() == 4, "expected padding as [top, left, bottom, right], got {}", padding);
   return slide_over(input.sizes(), {kernel, stride, slice(padding, 0, 2), slice(padding, 2, 4), dilation});
+}
+
+Result<Geometry> read_windows(const Job& job, const Tensor& input, const Dims& kernel, const Dims& stride,
+                              const Dims& padding, const Dims& dilation) {
+  RL_TRY(check_floats(job, "the input", input, pixel_order()));
+  return windows_over(input, kernel, stride, padding, dilation);
 }
 
 struct Conv2d : NamedArguments {
@@ -200,9 +205,14 @@ constexpr Operator kOps[] = {
 extern constexpr Span<const Operator> kFusedImageOps = selected<kOps>();
 
 Result<Geometry> read_convolution(const Job& job, const ConvolutionArguments& args, int64_t groups) {
+  RL_TRY(check_floats(job, "the input", args.input, pixel_order()));
+  return convolution_geometry(args, groups);
+}
+
+Result<Geometry> convolution_geometry(const ConvolutionArguments& args, int64_t groups) {
   const Tensor& input = args.input;
   const int64_t features = args.features;
-  RL_ASSIGN(Geometry geometry, read_windows(job, input, *args.kernel, *args.stride, *args.padding, *args.dilation));
+  RL_ASSIGN(Geometry geometry, windows_over(input, *args.kernel, *args.stride, *args.padding, *args.dilation));
   RL_CHECK(groups > 0 && input.size(1) % groups == 0 && features % groups == 0,
            "{} channels and {} features cannot be split into {} groups", input.size(1), features, groups);
   geometry.groups = groups;

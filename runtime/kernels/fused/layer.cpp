@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/compute/gemm/microkernel.h"
+#include "runtime/kernels/loops/strides.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -30,6 +31,12 @@ Status check_floats(const Job& job, const char* name, const Tensor& x, const Dim
   RL_CHECK(x.dtype() == DType::Float32 && x.rank() == dim_order.size(), "{} must be float32 with {} dimensions, got {}",
            name, dim_order.size(), x);
   return job.check_layout(name, x, dim_order);
+}
+
+Status check_array(const char* name, const Tensor& x, DType dtype, const Dims& sizes) {
+  RL_CHECK(x.dtype() == dtype && x.sizes() == sizes, "expected {} as {} of sizes {}, got {}", name, dtype, sizes, x);
+  RL_CHECK(x.is_dense_in(row_major(x.rank())), "{} must be contiguous, but have strides {}", name, x.strides());
+  return {};
 }
 
 Result<const float*> optional_vector(const Job& job, const char* name, const Tensor* vector, int64_t size) {

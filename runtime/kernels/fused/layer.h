@@ -35,6 +35,8 @@ struct ConvolutionArguments : NamedArguments {
 
 // Checks that `x` is float32, and dense in that order.
 Status check_floats(const Job& job, const char* name, const Tensor& x, const Dims& dim_order);
+// Checks that `x` has that dtype and those sizes, and is contiguous.
+Status check_array(const char* name, const Tensor& x, DType dtype, const Dims& sizes);
 // The elements of an argument that is None or `size` contiguous floats.
 Result<const float*> optional_vector(const Job& job, const char* name, const Tensor* vector, int64_t size);
 // Whether a layer's bias has two rows: a scale for each feature's weights, and then the bias itself.
@@ -49,6 +51,8 @@ Status size_float_output(const Job& job, const Dims& sizes, const Dims& dim_orde
 Result<compute::Gemm> read_linear(const Job& job, const Tensor& input, int64_t features,
                                   const EpilogueArguments& epilogue, bool has_scales = false);
 Result<compute::Geometry> read_convolution(const Job& job, const ConvolutionArguments& args, int64_t groups);
+// The same, for an input whose dtype and layout the caller has checked.
+Result<compute::Geometry> convolution_geometry(const ConvolutionArguments& args, int64_t groups);
 // Sizes the output of an embedding, and calls fetch(row, out) for each index.
 Status look_up_rows(Job& job, const Tensor& indices, int64_t rows, int64_t width,
                     FunctionRef<void(int64_t, float*)> fetch);

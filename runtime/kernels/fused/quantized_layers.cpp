@@ -24,12 +24,6 @@ struct Matrices {
   int64_t panels() const { return divide_up(columns, kPanel); }
 };
 
-Status check_array(const char* name, const Tensor& x, DType dtype, const Dims& sizes) {
-  RL_CHECK(x.dtype() == dtype && x.sizes() == sizes, "expected {} as {} of sizes {}, got {}", name, dtype, sizes, x);
-  RL_CHECK(x.is_dense_in(row_major(x.rank())), "{} must be contiguous, but have strides {}", name, x.strides());
-  return {};
-}
-
 struct WeightArguments : NamedArguments {
   const Tensor& scales = read.tensor();
   int64_t bits = read.integer();
