@@ -40,7 +40,7 @@ def count_flops(example: Example) -> int:
 
     model, inputs = example
     counter = FlopCounterMode(display=False, custom_mapping={torch.ops.aten.convolution: _convolution_flops})
-    # The counter has no formula for the CPU's fused attention, and would take it for free.
-    with sdpa_kernel(SDPBackend.MATH), counter:
+    # The counter has no formula for the CPU's fused attention or oneDNN's LSTM, and would take them for free.
+    with sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None), counter:
         model(*inputs)
     return counter.get_total_flops()

@@ -10,7 +10,7 @@ from pathlib import Path
 from .checkout import Checkout
 from .engines import OURS, Engine, Loader
 from .measure import Arrays, relative_error
-from .prepare import Sample, kept, take_sample, write_files
+from .prepare import Sample, failure_of, kept, recipe_of_model, take_sample, write_files
 from .race import Figures, race
 from .rounds import Ratio, speed
 
@@ -62,12 +62,22 @@ def _contestant(engine: Engine, threads: int, path: Path, inputs: Arrays) -> Cal
     return lambda: partial(load(path), inputs)
 
 
+def export_model(model: str, engines: Mapping[str, Engine], cache: Path) -> tuple[dict[str, Engine], Sample]:
+    """Gives the engines that could export it, and what they are to run."""
+    print(f"exporting {model}", file=sys.stderr)
+    folder, able = cache / model, {}
+    write_files(model, engines.values(), folder)
+    for name, engine in engines.items():
+        if failure := failure_of(engine, folder):
+            print(f"{name} can't export {model}: see {failure}", file=sys.stderr)
+        else:
+            able[name] = engine
+    return able, kept(folder / "sample", recipe_of_model(model), take_sample, model)
+
+
 def race_model(model: str, engines: Mapping[str, Engine], options: argparse.Namespace) -> Iterator[Result]:
     """Gives a result for each count of threads."""
-    print(f"exporting {model}", file=sys.stderr)
-    folder = options.cache / model
-    write_files(model, engines.values(), folder)
-    sample = kept(folder / "sample", "", take_sample, model)
+    engines, sample = export_model(model, engines, options.cache)
     return race_files(model, engines, options, sample, pairs_among(list(engines)))
 
 

@@ -5,20 +5,24 @@ import importlib.metadata
 import inspect
 import pickle
 import shutil
+import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from ..devkit.host import ROOT, install_once
-from . import models, samples
+from . import models, samples, varied_models
 from .checkout import source_digest
 from .engines import OURS, Engine
 from .floor import count_flops
 from .measure import Arrays
+from .varied_models import VARIED_MODELS
 from .worker import in_new_process
 
 T = TypeVar("T")
+# Stands in the folder of a file that a peer could not write, and says why.
+_FAILURE = "failure.txt"
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ def example_of(model: str) -> models.Example:
     import torch
 
     torch.manual_seed(0)
-    module, inputs = (models.MODELS | models.MORE_MODELS)[model]()
+    module, inputs = (models.MODELS | models.MORE_MODELS | VARIED_MODELS)[model]()
     return module.eval(), inputs
 
 
@@ -43,6 +47,12 @@ def recipe_of(engine: Engine, *, of_results: bool = False) -> str:
     if engine.maker == OURS:
         return source_digest(root, of_results=of_results)
     return " ".join(map(importlib.metadata.version, [engine.maker, *engine.tools]))
+
+
+def recipe_of_model(model: str) -> str:
+    """The sources that `fill` does not read. They are kept apart, so that a change to them spares the first group."""
+    source = Path(varied_models.__file__)
+    return source.read_text() + source.with_name("seeded_networks.py").read_text() if model in VARIED_MODELS else ""
 
 
 def fill(folder: Path, recipe: str, write: Callable[[], object]) -> None:
@@ -77,13 +87,26 @@ def take_sample(model: str, inputs: Arrays | None = None) -> Sample:
 def _export(model: str, engine: Engine, path: Path) -> None:
     if engine.checkout:
         engine.checkout.use()
-    engine.export(example_of(model), path)
+    example = example_of(model)
+    try:
+        engine.export(example, path)
+    except Exception as error:
+        # A peer's failure on the first group would be a fault of the installation, and must not be kept.
+        if engine.maker == OURS or model not in VARIED_MODELS:
+            raise
+        path.with_name(_FAILURE).write_text("".join(traceback.format_exception(error)))
+
+
+def failure_of(engine: Engine, folder: Path) -> Path | None:
+    """The file that says why a peer could not export the model, if it could not."""
+    path = (folder / engine.file).with_name(_FAILURE)
+    return path if path.exists() else None
 
 
 def _write_files(model: str, engines: list[Engine], folder: Path) -> None:
     for engine in engines:
         path = folder / engine.file
-        fill(path.parent, recipe_of(engine), functools.partial(_export, model, engine, path))
+        fill(path.parent, recipe_of(engine) + recipe_of_model(model), functools.partial(_export, model, engine, path))
 
 
 def write_files(model: str, engines: Iterable[Engine], folder: Path) -> None:

@@ -1,6 +1,6 @@
 """The float32 race's results: in full for a developer, and in short for the manual."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .engines import OURS, TITLES
@@ -8,13 +8,20 @@ from .inference import Result
 from .measure import TOLERANCE
 from .models import CALL_COST_MODEL
 from .publish import OUR_COLOUR, megabytes, milliseconds, publish, save_chart, table
-from .rounds import Ratio, mean_ratio
+from .rounds import Ratio, mean_ratio, speed
+from .varied_models import VARIED_MODELS
 
+# With None for a peer that could not export the model.
+_Row = list[Ratio | None]
 _COLOURS = {OURS: OUR_COLOUR, "executorch": "#d5dadf", "onnxruntime": "#a2aab2", "openvino": "#6c757d"}
 
 
+def _rivals(results: Sequence[Result]) -> list[str]:
+    return [name for name in dict.fromkeys(name for result in results for name in result.figures) if name != OURS]
+
+
 def _peers(results: Sequence[Result]) -> list[str]:
-    return [name for name in results[0].figures if name in TITLES and name != OURS]
+    return [name for name in _rivals(results) if name in TITLES]
 
 
 def _by_threads(results: Sequence[Result]) -> dict[int, list[Result]]:
@@ -26,30 +33,52 @@ def _by_threads(results: Sequence[Result]) -> dict[int, list[Result]]:
     return groups
 
 
-def _means(results: Sequence[Result], ratios: Callable[[Result], list[Ratio]]) -> dict[int, list[Ratio]]:
-    groups = _by_threads(results).items()
-    return {threads: [*map(mean_ratio, zip(*map(ratios, group), strict=True))] for threads, group in groups}
+def _means(results: Sequence[Result], ratios: Callable[[Result], _Row]) -> Iterator[tuple[str, int, _Row]]:
+    """For each group of models and count of threads. A peer's mean is over the models that it could export."""
+    for group, is_varied in (("first group", False), ("second group", True)):
+        members = [result for result in results if (result.model in VARIED_MODELS) == is_varied]
+        for threads, races in _by_threads(members).items():
+            columns = [[ratio for ratio in column if ratio] for column in zip(*map(ratios, races), strict=True)]
+            yield group, threads, [mean_ratio(column) if column else None for column in columns]
 
 
-def _over_fastest_peer(result: Result) -> Ratio:
-    return result.speed(OURS, min(_peers([result]), key=lambda peer: result.figures[peer].seconds))
+def _speeds(result: Result, rivals: Sequence[str]) -> _Row:
+    return [result.speed(OURS, rival) if rival in result.figures else None for rival in rivals]
+
+
+def _over_fastest_peer(result: Result) -> Ratio | None:
+    fastest = min(_peers([result]), key=lambda peer: result.figures[peer].seconds, default=None)
+    return result.speed(OURS, fastest) if fastest else None
+
+
+def _over_floor(result: Result, peaks: Mapping[int, float]) -> Ratio:
+    seconds = result.figures[OURS].round_seconds
+    return speed(seconds, [result.flops / peaks[result.threads]] * len(seconds))
+
+
+def _cells(row: _Row, show: Callable[[Ratio], str] = str) -> list[str]:
+    return [show(ratio) if ratio else "–" for ratio in row]
+
+
+def _with_omissions(figures: str, results: Sequence[Result]) -> str:
+    pairs = dict.fromkeys((peer, r.model) for peer in _peers(results) for r in results if peer not in r.figures)
+    notes = [f"{TITLES[peer]} can't export `{model}`, and is left out of that race." for peer, model in pairs]
+    return f"{figures}\n\n{' '.join(notes)}" if notes else figures
 
 
 def _speed_table(results: Sequence[Result], peaks: Mapping[int, float]) -> str:
-    rivals = [name for name in results[0].figures if name != OURS]
-    targets = ["Fastest peer", "Halfway to the floor"] if _peers(results) else []
+    rivals = _rivals(results)
 
-    def ratios(result: Result) -> list[Ratio]:
-        speeds = [result.speed(OURS, rival) for rival in rivals]
-        if not targets:
-            return speeds
-        fastest, floor = _over_fastest_peer(result), result.flops / peaks[result.threads] / result.figures[OURS].seconds
-        return [*speeds, fastest, Ratio((fastest.value + floor) / 2, fastest.margin)]
+    def ratios(result: Result) -> _Row:
+        fastest, floor = _over_fastest_peer(result), _over_floor(result, peaks)
+        halfway = fastest and Ratio((fastest.value + floor.value) / 2, fastest.margin)
+        return [*_speeds(result, rivals), fastest, halfway, floor]
 
     rows = [(r.model, r.threads, len(r.figures[OURS].round_seconds), ratios(r)) for r in results]
-    means = [("geometric mean", threads, "", row) for threads, row in _means(results, ratios).items()]
-    cells = [[*labels, *map(Ratio.with_margin, row)] for *labels, row in [*rows, *means]]
-    return table(["Model", "Threads", "Rounds", *rivals, *targets], cells, labels=2)
+    means = [(f"mean of the {group}", threads, "", row) for group, threads, row in _means(results, ratios)]
+    cells = [[*labels, *_cells(row, Ratio.with_margin)] for *labels, row in [*rows, *means]]
+    header = ["Model", "Threads", "Rounds", *rivals, "Fastest peer", "Halfway to the floor", "Floor"]
+    return _with_omissions(table(header, cells, labels=2), results)
 
 
 def _memory_table(results: Sequence[Result], planned_bytes: Mapping[str, int]) -> str:
@@ -97,16 +126,17 @@ def report(results: Sequence[Result], peaks: Mapping[int, float], planned_bytes:
         "The budget is 1.5 × the file, plus the planned activations, plus 20 MB.",
         _memory_table(results, planned_bytes),
         "### rushlight's speed as a multiple of each other's, with 95% confidence intervals",
-        f"The floor is the time of a model's products at the peak of multiply-adds: {rates}.",
+        f"The floor is the time of a model's products at the peak of multiply-adds: {rates}. "
+        "Halfway to it is reached at 1.00×, and within 10% of it at 0.91×. Means are geometric.",
         _speed_table(results, peaks),
     ]
     return "\n\n".join(parts)
 
 
-def manual_table(results: Sequence[Result]) -> str:
+def manual_table(results: Sequence[Result], peaks: Mapping[int, float]) -> str:
     peers, rows = _peers(results), []
     for result in results:
-        ours, theirs = result.figures[OURS], [result.figures[peer] for peer in peers]
+        ours, theirs = result.figures[OURS], [result.figures[peer] for peer in _peers([result])]
         first_result = min(figures.first_result_seconds for figures in theirs)
         growth = min(figures.growth_bytes for figures in theirs)
         rows.append(
@@ -114,20 +144,22 @@ def manual_table(results: Sequence[Result]) -> str:
                 result.model,
                 result.threads,
                 milliseconds(ours.seconds),
-                *(result.speed(OURS, peer) for peer in peers),
+                *_cells(_speeds(result, peers)),
+                f"{_over_floor(result, peaks).value:.2f}×",
                 f"{milliseconds(ours.first_result_seconds)} ({milliseconds(first_result)})",
                 f"{megabytes(ours.growth_bytes)} ({megabytes(growth)})",
             ]
         )
-    header = ["Model", "Threads", "Latency, ms", *map(TITLES.__getitem__, peers), "First result, ms", "Memory, MB"]
-    return table(header, rows, labels=2)
+    speeds = [*map(TITLES.__getitem__, peers), "Floor"]
+    header = ["Model", "Threads", "Latency, ms", *speeds, "First result, ms", "Memory, MB"]
+    return _with_omissions(table(header, rows, labels=2), results)
 
 
 def readme_table(results: Sequence[Result]) -> str:
     peers = _peers(results)
-    means = _means(results, lambda result: [*(result.speed(OURS, peer) for peer in peers), _over_fastest_peer(result)])
-    header = ["Threads", *map(TITLES.__getitem__, peers), "The fastest on each model"]
-    return table(header, [[threads, *row] for threads, row in means.items()], labels=1)
+    means = _means(results, lambda result: [*_speeds(result, peers), _over_fastest_peer(result)])
+    header = ["Models", "Threads", *map(TITLES.__getitem__, peers), "The fastest on each model"]
+    return table(header, [[group, threads, *_cells(row)] for group, threads, row in means], labels=2)
 
 
 def _chart(results: Sequence[Result]) -> object:
@@ -140,11 +172,11 @@ def _chart(results: Sequence[Result]) -> object:
     height = 0.8 / len(engines)
     for axes, (threads, group) in zip(panels, groups.items(), strict=True):
         for index, engine in enumerate(engines):
-            speeds = [result.speed(engine, OURS) for result in group]
-            places = [row - 0.4 + (index + 0.5) * height for row in range(len(group))]
-            margins = None if engine == OURS else [speed.value * speed.margin for speed in speeds]
+            speeds = {row: result.speed(engine, OURS) for row, result in enumerate(group) if engine in result.figures}
+            places = [row - 0.4 + (index + 0.5) * height for row in speeds]
+            margins = None if engine == OURS else [ratio.value * ratio.margin for ratio in speeds.values()]
             style = {"color": _COLOURS[engine], "label": TITLES[engine], "error_kw": {"linewidth": 0.8, "capsize": 1.5}}
-            axes.barh(places, [speed.value for speed in speeds], height, xerr=margins, **style)
+            axes.barh(places, [ratio.value for ratio in speeds.values()], height, xerr=margins, **style)
         axes.axvline(1, color=OUR_COLOUR, linewidth=0.6)
         axes.set_title(f"{threads} thread{'s' * (threads > 1)}", loc="left", fontsize="medium", fontweight="bold")
         axes.set_yticks(range(len(group)), [result.model for result in group])
@@ -156,8 +188,9 @@ def _chart(results: Sequence[Result]) -> object:
     return figure
 
 
-def publish_results(results: Sequence[Result], machine: str, page: Path, readme: Path) -> None:
-    publish(
-        page, save_chart(_chart(results), page, "Each engine's speed on each model"), manual_table(results), machine
-    )
+def publish_results(
+    results: Sequence[Result], peaks: Mapping[int, float], machine: str, page: Path, readme: Path
+) -> None:
+    chart = save_chart(_chart(results), page, "Each engine's speed on each model")
+    publish(page, chart, manual_table(results, peaks), machine)
     publish(readme, readme_table(results))

@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -52,18 +53,30 @@ RESULTS = [
 
 
 def test_the_report_gives_means_the_baseline_and_the_targets():
-    rows = rows_of(report(RESULTS, {2: 2}, dict.fromkeys(["a", "b", "mlp"], 3_000_000)).replace("× ±0.0%", ""))
-    assert ["b", "2", "2", "8.00", "0.50", "0.25", "0.50", "0.38"] in rows
-    assert ["geometric mean", "2", "", "4.00", "1.41", "0.50", "1.00", "0.66"] in rows
+    rows = rows_of(re.sub(r"× ±[\d.]+%", "", report(RESULTS, {2: 2}, dict.fromkeys(["a", "b", "mlp"], 3_000_000))))
+    assert ["b", "2", "2", "8.00", "0.50", "0.25", "0.50", "0.38", "0.25"] in rows
+    assert ["mean of the first group", "2", "", "4.00", "1.41", "0.50", "1.00", "0.66", "0.30"] in rows
     assert ["a", "2", "10.0", "3.0", "38.0", "30.0"] in rows
 
 
 def test_the_manual_has_the_peers_alone_and_marks_what_is_not_known():
-    assert rows_of(manual_table(RESULTS))[-2:] == [
-        ["b", "2", "2000", "8.00×", "0.50×", "3000 (2000)", "60.0 (30.0)"],
-        ["mlp", "2", "1000", "9.00×", "10.25× ±36.3%", "2000 (10000)", "30.0 (270.0)"],
+    assert rows_of(manual_table(RESULTS, {2: 2}))[-2:] == [
+        ["b", "2", "2000", "8.00×", "0.50×", "0.25×", "3000 (2000)", "60.0 (30.0)"],
+        ["mlp", "2", "1000", "9.00×", "10.25× ±36.3%", "0.50×", "2000 (10000)", "30.0 (270.0)"],
     ]
-    assert rows_of(readme_table(RESULTS))[-1] == ["2", "4.00×", "1.41×", "1.00×"]
+    assert rows_of(readme_table(RESULTS))[-1] == ["first group", "2", "4.00×", "1.41×", "1.00×"]
+
+
+def test_the_second_group_has_its_own_mean_without_a_peer_that_cannot_export():
+    lstm = result("lstm", rushlight=[1, 1], openvino=[9, 9])
+    results = [*RESULTS, lstm, result("unet", rushlight=[1, 1], executorch=[5, 5], openvino=[4, 4])]
+    assert rows_of(readme_table(results))[-2:] == [
+        ["first group", "2", "4.00×", "1.41×", "1.00×"],
+        ["second group", "2", "5.00×", "6.00×", "6.00×"],
+    ]
+    manual = manual_table(results, {2: 2})
+    assert ["lstm", "2", "1000", "–", "9.00×", "0.50×", "2000 (10000)", "30.0 (270.0)"] in rows_of(manual)
+    assert manual.endswith("\n\nExecuTorch can't export `lstm`, and is left out of that race.")
 
 
 def test_a_wrong_output_is_named():
@@ -83,6 +96,10 @@ def test_a_wrong_output_is_named():
 )
 def test_the_floor_counts_attention_and_halves_only_what_winograd_can_do(layer, flops):
     assert count_flops((layer, (torch.ones(1, 4, 8, 8),))) == flops
+
+
+def test_the_floor_counts_a_recurrent_layer():
+    assert count_flops((torch.nn.LSTM(4, 6), (torch.ones(5, 1, 4),))) == 2 * 5 * 4 * 6 * (4 + 6)
 
 
 def test_publishing_replaces_the_last_figures_and_keeps_the_prose():

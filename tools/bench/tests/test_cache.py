@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
+from rushlight.tools.bench import prepare
 from rushlight.tools.bench.checkout import source_digest
-from rushlight.tools.bench.prepare import fill
+from rushlight.tools.bench.engines import ENGINES, OURS
+from rushlight.tools.bench.prepare import failure_of, fill
 
 
 @pytest.mark.parametrize(
@@ -28,3 +32,15 @@ def test_a_folder_is_filled_again_and_from_empty_only_for_a_new_recipe(tmp_path)
         fill(folder, recipe, (folder / name).touch)
         contents += [path.name for path in folder.glob("[!.]*")]
     assert contents == ["a", "a", "c"]
+
+
+def test_only_a_peers_failure_to_export_is_kept(tmp_path):
+    def refuse(example, path):
+        raise NotImplementedError("no recurrent layers")
+
+    peer, ours = (replace(ENGINES[OURS], maker=maker, export=refuse) for maker in ("numpy", OURS))
+    with pytest.raises(NotImplementedError):
+        prepare._write_files("lstm", [ours], tmp_path)
+    assert failure_of(ours, tmp_path) is None
+    prepare._write_files("lstm", [peer], tmp_path)
+    assert "no recurrent layers" in failure_of(peer, tmp_path).read_text()
