@@ -20,12 +20,12 @@ Gemm as_product(const Geometry& geometry, const float* in, const Im2col& patches
   product.depth = geometry.patch_size();
   product.columns = geometry.out_channels;
   if (geometry.depth.is_identity() && geometry.height.is_identity() && geometry.width.is_identity()) {
-    product.left = {in, geometry.groups * geometry.in_channels, 1, geometry.in_channels};
+    product.left = {in, geometry.in_stride(), 1, geometry.in_channels};
   } else {
     product.left_source = &patches;
   }
   product.out = out;
-  product.out_row_stride = geometry.groups * geometry.out_channels;
+  product.out_row_stride = geometry.out_stride();
   product.out_batch_stride = geometry.out_channels;
   product.epilogue = epilogue;
   return product;
@@ -36,8 +36,8 @@ void convolve(const Geometry& geometry, const float* in, const Weights& panels, 
   const auto plainly = [&](int64_t first, int64_t images) {
     Geometry part = geometry;
     part.images = first;
-    const float* from = in + part.in_pixels() * part.groups * part.in_channels;
-    const int64_t offset = part.out_pixels() * part.groups * part.out_channels;
+    const float* from = in + part.in_pixels() * part.in_stride();
+    const int64_t offset = part.out_pixels() * part.out_stride();
     part.images = images;
     if (suits_direct(part))
       return convolve_directly(part, from, panels, epilogue.at(0, offset), out + offset, workspace);

@@ -22,14 +22,14 @@ struct Line {
 // Adds the residual to one vector of channels in `count` pixels from `offset`, clamps them and stores them.
 template <int Pixels, class Place>
 HWY_INLINE void finish(Vector (&sums)[Pixels], int64_t count, const Line& line, Activation::Bounds bounds,
-                       int64_t offset, int64_t channels, Place place) {
+                       int64_t offset, int64_t stride, Place place) {
   if (line.epilogue.residual != nullptr) {
     RL_UNROLL for (int i = 0; i < Pixels; ++i) {
-      if (i < count) sums[i] = hn::Add(sums[i], place.read(line.epilogue.residual + offset + i * channels));
+      if (i < count) sums[i] = hn::Add(sums[i], place.read(line.epilogue.residual + offset + i * stride));
     }
   }
   RL_UNROLL for (int i = 0; i < Pixels; ++i) {
-    if (i < count) place.write(clamp(sums[i], bounds.low, bounds.high), line.out + offset + i * channels);
+    if (i < count) place.write(clamp(sums[i], bounds.low, bounds.high), line.out + offset + i * stride);
   }
 }
 
@@ -41,7 +41,9 @@ void convolve_fixed(const Geometry& geometry, const Line& shared_line) {
   const Line line = shared_line;
   const Axis width = geometry.width;
   const int64_t channels = geometry.groups;
-  const int64_t line_stride = geometry.height.dilation * width.in * channels;
+  const int64_t in_stride = geometry.in_stride();
+  const int64_t out_stride = geometry.out_stride();
+  const int64_t line_stride = geometry.height.dilation * width.in * in_stride;
   const Activation::Bounds bounds = line.epilogue.activation.bounds();
   constexpr int kSpan = (Pixels - 1) * Stride + Kernel;
 
@@ -53,21 +55,21 @@ void convolve_fixed(const Geometry& geometry, const Line& shared_line) {
       Vector sums[Pixels];
       const Vector bias = line.epilogue.bias != nullptr ? place.read(line.epilogue.bias) : splat(0);
       RL_UNROLL for (Vector& sum : sums) sum = bias;
-      const float* in = line.in + first * channels + place.offset;
+      const float* in = line.in + first * in_stride + place.offset;
       const float* weights = line.weights + place.offset;
       for (int64_t y = 0; y < line.kernel_lines; ++y, in += line_stride, weights += Kernel * channels) {
         Vector taps[Kernel];
         RL_UNROLL for (int tap = 0; tap < Kernel; ++tap) taps[tap] = load(weights + tap * channels);
         RL_UNROLL for (int i = 0; i < kSpan; ++i) {
           if (i < Kernel / 2 ? first + i < 0 : i >= kSpan - Kernel / 2 && first + i >= width.in) continue;
-          const Vector input = load_once(in + i * channels);
+          const Vector input = load_once(in + i * in_stride);
           RL_UNROLL for (int pixel = 0; pixel < Pixels; ++pixel) {
             const int tap = i - pixel * Stride;
             if (0 <= tap && tap < Kernel) sums[pixel] = hn::MulAdd(input, taps[tap], sums[pixel]);
           }
         }
       }
-      finish(sums, Pixels, line, bounds, x * channels, channels, place);
+      finish(sums, Pixels, line, bounds, x * out_stride, out_stride, place);
     }
   }
 }
@@ -77,9 +79,11 @@ void convolve_any(const Geometry& geometry, const Line& shared_line) {
   const Line line = shared_line;
   const Axis width = geometry.width;
   const int64_t channels = geometry.groups;
-  const int64_t line_stride = geometry.height.dilation * width.in * channels;
+  const int64_t in_stride = geometry.in_stride();
+  const int64_t out_stride = geometry.out_stride();
+  const int64_t line_stride = geometry.height.dilation * width.in * in_stride;
   const Activation::Bounds bounds = line.epilogue.activation.bounds();
-  const int64_t plane_stride = geometry.depth.dilation * geometry.height.in * width.in * channels;
+  const int64_t plane_stride = geometry.depth.dilation * geometry.height.in * width.in * in_stride;
   for (int64_t run = line.x.begin; run < line.x.end; run += kPixels) {
     for_each_vector(channels, [&](auto place) RL_SIMD {
       Vector sums[kPixels];
@@ -93,12 +97,12 @@ void convolve_any(const Geometry& geometry, const Line& shared_line) {
             const Vector weight = place.read(weights + tap * channels);
             int64_t x = width.source(run, tap);
             RL_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel, x += width.stride) {
-              if (width.contains(x)) sums[pixel] = hn::MulAdd(place.read(in + x * channels), weight, sums[pixel]);
+              if (width.contains(x)) sums[pixel] = hn::MulAdd(place.read(in + x * in_stride), weight, sums[pixel]);
             }
           }
         }
       }
-      finish(sums, line.x.end - run, line, bounds, run * channels, channels, place);
+      finish(sums, line.x.end - run, line, bounds, run * out_stride, out_stride, place);
     });
   }
 }
@@ -134,17 +138,17 @@ void convolve_depthwise(const Geometry& geometry, const float* in, const float* 
     const int64_t y = index % height.out;
     const Range planes = depth.taps_inside(plane % depth.out);
     const Range lines = height.taps_inside(y);
-    const int64_t offset = index * width.out * channels;
+    const int64_t offset = index * width.out * geometry.out_stride();
     Line line{in, weights, planes.size(), lines.size(), epilogue.at(0, offset), out + offset, xs};
     if (planes.size() > 0 && lines.size() > 0) {
       const int64_t first_plane = plane / depth.out * depth.in + depth.source(plane % depth.out, planes.begin);
-      line.in += (first_plane * height.in + height.source(y, lines.begin)) * width.in * channels;
+      line.in += (first_plane * height.in + height.source(y, lines.begin)) * width.in * geometry.in_stride();
       line.weights += (planes.begin * height.kernel + lines.begin) * width.kernel * channels;
     }
     kernel(geometry, line);
-    float* results = line.out + line.x.begin * channels;
+    float* results = line.out + line.x.begin * geometry.out_stride();
     if (!epilogue.activation.only_clamps()) {
-      activate_row(epilogue.activation, results, results, line.x.size() * channels);
+      activate_rows(epilogue.activation, results, geometry.out_stride(), line.x.size(), channels);
     }
   });
 }

@@ -35,7 +35,7 @@ int64_t padded_floats(const Geometry& geometry) {
 // Copies one group's channels of the input that some windows cover, with its padding. Returns the stride of the lines.
 int64_t pad_lines(const Geometry& geometry, const float* image, Range y, Range x, float* to) {
   const int64_t channels = geometry.in_channels;
-  const int64_t pixel_stride = geometry.groups * channels;
+  const int64_t pixel_stride = geometry.in_stride();
   const int64_t pixels = span(geometry.width, x.size());
   const int64_t left = geometry.width.source(x.begin, 0);
   const int64_t before = std::clamp<int64_t>(-left, 0, pixels);
@@ -47,7 +47,7 @@ int64_t pad_lines(const Geometry& geometry, const float* image, Range y, Range x
     std::fill(to + (before + count) * channels, to + pixels * channels, 0.0F);
     if (count == 0) continue;
     const float* from = image + (source * geometry.width.in + left + before) * pixel_stride;
-    const int64_t rows = geometry.groups == 1 ? 1 : count;
+    const int64_t rows = pixel_stride == channels ? 1 : count;
     copy_rows(from, pixel_stride, to + before * channels, channels, rows, count / rows * channels);
   }
   return pixels * channels;
@@ -73,7 +73,6 @@ void convolve_directly(const Geometry& geometry, const float* in, const Weights&
   const Axis& height = geometry.height;
   const Axis& width = geometry.width;
   const int64_t groups = geometry.groups;
-  const int64_t features = groups * geometry.out_channels;
   const int64_t weights = packed_size(geometry.patch_size(), geometry.out_channels);
   const int64_t bands = divide_up(height.out, kTaskLines);
   const int64_t pieces = divide_up(width.out, kTaskWidth);
@@ -83,7 +82,7 @@ void convolve_directly(const Geometry& geometry, const float* in, const Weights&
     const Range x = part_of(width.out, pieces, task / groups % pieces);
     const Range y = part_of(height.out, bands, task / groups / pieces % bands);
     const int64_t image = task / groups / pieces / bands;
-    const float* pixels = in + (image * height.in * width.in * groups + group) * geometry.in_channels;
+    const float* pixels = in + image * height.in * width.in * geometry.in_stride() + group * geometry.in_channels;
     float* padded = worker.floats() + weights;
     const int64_t line_stride = pad_lines(geometry, pixels, y, x, padded);
 
@@ -100,10 +99,10 @@ void convolve_directly(const Geometry& geometry, const float* in, const Weights&
       worker.memo = group;
       strip.right.data = worker.floats();
     }
-    strip.out_stride = features;
+    strip.out_stride = geometry.out_stride();
     for (int64_t line = y.begin; line < y.end; ++line) {
       const int64_t offset =
-          ((image * height.out + line) * width.out + x.begin) * features + group * geometry.out_channels;
+          ((image * height.out + line) * width.out + x.begin) * strip.out_stride + group * geometry.out_channels;
       strip.left = padded + (line - y.begin) * height.stride * line_stride;
       strip.out = out + offset;
       strip.epilogue = epilogue.at(group * geometry.out_channels, offset);

@@ -29,7 +29,7 @@ struct Axis {
   bool is_identity() const { return kernel == 1 && stride == 1 && padding == 0 && in == out; }
 };
 
-// Windows over dense images of [images, depth, height, width, channels]. An axis that they lack has size 1.
+// Windows over images of [images, depth, height, width, channels]. An axis that they lack has size 1.
 struct Geometry {
   int64_t images = 1;
   Axis depth;
@@ -38,7 +38,14 @@ struct Geometry {
   int64_t groups = 1;
   int64_t in_channels = 1;  // These two count one group.
   int64_t out_channels = 1;
+  // Floats that belong to others after each pixel's channels, in a slice of wider images. Only the forward kernels in
+  // float32 take any. A residual has the output's.
+  int64_t in_gap = 0;
+  int64_t out_gap = 0;
 
+  // From one pixel to the next.
+  int64_t in_stride() const { return groups * in_channels + in_gap; }
+  int64_t out_stride() const { return groups * out_channels + out_gap; }
   int64_t taps() const { return depth.kernel * height.kernel * width.kernel; }
   int64_t patch_size() const { return taps() * in_channels; }
   int64_t in_pixels() const { return images * depth.in * height.in * width.in; }

@@ -26,7 +26,7 @@ class LineGather {
   LineGather(const Geometry& geometry, Range positions, Range columns, float* out, int64_t stride)
       : axis_(geometry.width),
         channels_(geometry.in_channels),
-        pixel_stride_(geometry.groups * geometry.in_channels),
+        pixel_stride_(geometry.in_stride()),
         positions_(positions),
         columns_(columns),
         out_(out),
@@ -93,7 +93,7 @@ void for_each_reader(const Axis& axis, int64_t source, const Body& body) {
 }  // namespace
 
 void Im2col::gather(int64_t group, Range pixels, Range columns, float* out, int64_t stride) const {
-  const auto& [images, depth, height, width, groups, channels, out_channels] = geometry_;
+  const auto& [images, depth, height, width, groups, channels, out_channels, in_gap, out_gap] = geometry_;
   const int64_t line_columns = width.kernel * channels;
   if (columns.size() == 0) return;
   for (int64_t line = pixels.begin / width.out; line * width.out < pixels.end; ++line) {
@@ -109,7 +109,7 @@ void Im2col::gather(int64_t group, Range pixels, Range columns, float* out, int6
       const int64_t y = height.source(line % height.out, kernel_line % height.kernel);
       if (depth.contains(z) && height.contains(y)) {
         const int64_t source_line = (plane / depth.out * depth.in + z) * height.in + y;
-        gather.from(images_ + (source_line * width.in * groups + group) * channels);
+        gather.from(images_ + source_line * width.in * geometry_.in_stride() + group * channels);
       } else {
         gather.from_padding();
       }

@@ -16,17 +16,18 @@ HWY_INLINE void fold_windows(const Geometry& geometry, const float* image, int64
   const Axis height = geometry.height;
   const Axis width = geometry.width;
   const int64_t channels = geometry.groups;
+  const int64_t in_stride = geometry.in_stride();
   const Range lines = height.taps_inside(y);
-  for (int64_t x = xs.begin; x < xs.end; ++x, out += channels) {
+  for (int64_t x = xs.begin; x < xs.end; ++x, out += geometry.out_stride()) {
     const Range taps = width.taps_inside(x);
-    const int64_t corner = (height.source(y, lines.begin) * width.in + width.source(x, taps.begin)) * channels;
+    const int64_t corner = (height.source(y, lines.begin) * width.in + width.source(x, taps.begin)) * in_stride;
     const auto count = static_cast<float>(divisor(x, lines.size() * taps.size()));
     for_each_vector(channels, [&](auto place) RL_SIMD {
       Vector result = splat(start);
       for (int64_t line = 0; line < lines.size(); ++line) {
-        const int64_t first = corner + line * height.dilation * width.in * channels;
+        const int64_t first = corner + line * height.dilation * width.in * in_stride;
         for (int64_t tap = 0; tap < taps.size(); ++tap) {
-          result = fold(result, place.read(image + first + tap * width.dilation * channels));
+          result = fold(result, place.read(image + first + tap * width.dilation * in_stride));
         }
       }
       place.write(count == 1 ? result : hn::Div(result, splat(count)), out);
@@ -51,13 +52,13 @@ void average_pool_line(const Geometry& geometry, bool counts_padding, int64_t di
 }
 
 // Sums short runs of pixels first, so that the rounding error grows slowly.
-void sum_pixels(const float* in, int64_t pixels, int64_t channels, float scale, float* out) {
+void sum_pixels(const float* in, int64_t pixels, int64_t channels, int64_t stride, float scale, float* out) {
   constexpr int64_t kRun = 32;
   for (int64_t first = 0; first < pixels; first += kRun) {
     const int64_t end = HWY_MIN(first + kRun, pixels);
     for_each_vector(channels, [=](auto place) RL_SIMD {
       Vector sum = splat(0);
-      for (int64_t pixel = first; pixel < end; ++pixel) sum = hn::Add(sum, place.read(in + pixel * channels));
+      for (int64_t pixel = first; pixel < end; ++pixel) sum = hn::Add(sum, place.read(in + pixel * stride));
       place.write(hn::MulAdd(sum, splat(scale), first == 0 ? splat(0) : place.read(out)), out);
     });
   }
@@ -78,11 +79,10 @@ constexpr int64_t kMostParts = 16;
 template <class Body>
 void for_each_line(const Geometry& geometry, const float* in, float* out, const Workspace& workspace,
                    const Body& body) {
-  const int64_t channels = geometry.groups;
   const int64_t lines = geometry.height.out;
   for_each_piece(geometry, workspace, [&](int64_t line, Range xs) {
-    const float* image = in + line / lines * geometry.height.in * geometry.width.in * channels;
-    body(image, line % lines, xs, out + (line * geometry.width.out + xs.begin) * channels);
+    const float* image = in + line / lines * geometry.height.in * geometry.width.in * geometry.in_stride();
+    body(image, line % lines, xs, out + (line * geometry.width.out + xs.begin) * geometry.out_stride());
   });
 }
 
@@ -90,17 +90,17 @@ void for_each_line(const Geometry& geometry, const float* in, float* out, const 
 
 Scratch mean_scratch(int64_t images, int64_t channels) { return {float_bytes(images * kMostParts * channels), 0}; }
 
-void average_pixels(int64_t images, int64_t pixels, int64_t channels, const float* in, float* out,
+void average_pixels(int64_t images, int64_t pixels, int64_t channels, int64_t stride, const float* in, float* out,
                     const Workspace& workspace) {
   const int64_t parts = std::min(divide_up(pixels, 100), kMostParts);
   auto* sums = reinterpret_cast<float*>(workspace.shared);
   const double work = 8 * static_cast<double>(images * pixels * channels);
   workspace.parallel_for(images * parts, work, [&](int64_t task, Worker&) {
     const Range part = part_of(pixels, parts, task % parts).shifted(task / parts * pixels);
-    RL_DISPATCH(sum_pixels)(in + part.begin * channels, part.size(), channels, 1, sums + task * channels);
+    RL_DISPATCH(sum_pixels)(in + part.begin * stride, part.size(), channels, stride, 1, sums + task * channels);
   });
   for (int64_t image = 0; image < images; ++image) {
-    RL_DISPATCH(sum_pixels)(sums + image * parts * channels, parts, channels, 1 / static_cast<float>(pixels),
+    RL_DISPATCH(sum_pixels)(sums + image * parts * channels, parts, channels, channels, 1 / static_cast<float>(pixels),
                             out + image * channels);
   }
 }

@@ -13,9 +13,10 @@ void max_pool(const Geometry& geometry, const float* in, float* out, const Works
 void average_pool(const Geometry& geometry, bool counts_padding, int64_t divisor, const float* in, float* out,
                   const Workspace& workspace);
 
-// The mean of each channel of each image, from [images, pixels, channels] to [images, channels].
+// The mean of each channel of each image, from [images, pixels, channels] to [images, channels]. Pixels are `stride`
+// apart.
 Scratch mean_scratch(int64_t images, int64_t channels);
-void average_pixels(int64_t images, int64_t pixels, int64_t channels, const float* in, float* out,
+void average_pixels(int64_t images, int64_t pixels, int64_t channels, int64_t stride, const float* in, float* out,
                     const Workspace& workspace);
 
 }  // namespace rushlight::compute

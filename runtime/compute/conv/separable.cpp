@@ -45,13 +45,15 @@ class Lines {
       widen(s_.expansion.panels, s_.expansion.outer_channels, channels, layout_.expansion);
       widen(s_.projection.panels, channels, s_.projection.outer_channels, layout_.projection);
     }
-    if (s_.projection.panels == nullptr) return filter(task, last_task, out + task * pixels * channels);
+    const int64_t out_gap = s_.geometry.out_gap;
+    if (s_.projection.panels == nullptr)
+      return filter(task, last_task, out + task * pixels * (channels + out_gap), out_gap);
     float* filtered = scratch_ + layout_.filtered;
-    filter(task, last_task, filtered);
+    filter(task, last_task, filtered, 0);
     const int64_t features = s_.projection.outer_channels;
-    const int64_t offset = task * pixels * features;
-    multiply_line(filtered, pixels, channels, floats_of(s_.projection, layout_.projection), features,
-                  s_.projection.epilogue.at(0, offset), out + offset);
+    const int64_t offset = task * pixels * (features + out_gap);
+    multiply_line({filtered, channels}, pixels, channels, floats_of(s_.projection, layout_.projection), features,
+                  s_.projection.epilogue.at(0, offset), out + offset, features + out_gap);
   }
 
  private:
@@ -63,13 +65,14 @@ class Lines {
     return layer.panels.is_narrow() ? scratch_ + place : layer.panels.floats();
   }
 
-  void filter(int64_t task, int64_t last_task, float* out) const {
+  void filter(int64_t task, int64_t last_task, float* out, int64_t out_gap) const {
     const int64_t y = task % height_.out;
     Geometry one_line = s_.geometry;
     one_line.images = 1;
+    one_line.out_gap = out_gap;
     if (s_.expansion.panels == nullptr) {
       one_line.height = {height_.in, 1, height_.kernel, 1, -height_.source(y, 0)};
-      const float* image = in_ + task / height_.out * height_.in * layout_.line;
+      const float* image = in_ + task / height_.out * height_.in * one_line.width.in * one_line.in_stride();
       return convolve_depthwise(one_line, image, s_.weights, s_.epilogue, out, this_thread_);
     }
     float* kernel = scratch_ + layout_.kernel;
@@ -77,6 +80,7 @@ class Lines {
     if (last_task < 0) std::copy_n(s_.weights, kernel_size, std::copy_n(s_.weights, kernel_size, kernel));
     fill_ring(task, last_task);
     one_line.height = {height_.kernel, 1, height_.kernel};
+    one_line.in_gap = 0;
     const float* turned = kernel + kernel_size - y * height_.stride % height_.kernel * layout_.kernel_line;
     convolve_depthwise(one_line, scratch_, turned, s_.epilogue, out, this_thread_);
   }
@@ -88,21 +92,23 @@ class Lines {
     const int64_t first_held = height_.source(last_task % height_.out, 0);
     const int64_t pixels = s_.geometry.width.in;
     const int64_t depth = s_.expansion.outer_channels;
+    const int64_t stride = depth + s_.geometry.in_gap;
     for (int64_t line = first; line < first + height_.kernel; ++line) {
       if (is_same_image && first_held <= line && line < first_held + height_.kernel) continue;
       float* slot = scratch_ + (line + height_.padding) % height_.kernel * layout_.line;
       if (height_.contains(line)) {
-        multiply_line(in_ + (image * height_.in + line) * pixels * depth, pixels, depth,
-                      floats_of(s_.expansion, layout_.expansion), s_.geometry.groups, s_.expansion.epilogue, slot);
+        multiply_line({in_ + (image * height_.in + line) * pixels * stride, stride}, pixels, depth,
+                      floats_of(s_.expansion, layout_.expansion), s_.geometry.groups, s_.expansion.epilogue, slot,
+                      s_.geometry.groups);
       } else {
         std::fill_n(slot, layout_.line, 0.0F);
       }
     }
   }
 
-  void multiply_line(const float* in, int64_t pixels, int64_t depth, const float* panels, int64_t features,
-                     const Epilogue& epilogue, float* out) const {
-    multiply({1, pixels, depth, features, {in, depth}, nullptr, {}, panels, out, features, 0, epilogue}, this_thread_);
+  void multiply_line(const Matrices& in, int64_t pixels, int64_t depth, const float* panels, int64_t features,
+                     const Epilogue& epilogue, float* out, int64_t out_stride) const {
+    multiply({1, pixels, depth, features, in, nullptr, {}, panels, out, out_stride, 0, epilogue}, this_thread_);
   }
 
   const Separable& s_;

@@ -14,6 +14,7 @@ struct Pointwise {
 };
 
 // A depthwise convolution of flat images with no dilation, between two pointwise ones. Only the last has a residual.
+// The geometry's gaps are those of the first layer's input and of the last one's output.
 struct Separable {
   Pointwise expansion;
   Geometry geometry;

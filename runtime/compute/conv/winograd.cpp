@@ -230,7 +230,7 @@ class Winograd {
   }
 
   void activate_tile(Activation activation, Corner corner, Range channels, float* out) const {
-    const int64_t stride = geometry_.groups * geometry_.out_channels;
+    const int64_t stride = geometry_.out_stride();
     for (int64_t y = corner.y; y < std::min(corner.y + kTileSide, geometry_.height.out); ++y) {
       const int64_t pixel = (corner.image * geometry_.height.out + y) * geometry_.width.out + corner.x;
       activate_rows(activation, out + pixel * stride + channels.begin, stride,

@@ -66,7 +66,7 @@ HWY_INLINE void points_to_output(const Vector* m, const Emit& emit) {
 
 void transform_input(const Geometry& geometry, const float* in, Corner corner, Range channels, float* points,
                      int64_t point_stride) {
-  const int64_t pixel_stride = geometry.groups * geometry.in_channels;
+  const int64_t pixel_stride = geometry.in_stride();
   const int64_t line_stride = geometry.width.in * pixel_stride;
   const int64_t top = geometry.height.source(corner.y, 0);
   const int64_t left = geometry.width.source(corner.x, 0);
@@ -164,7 +164,7 @@ void multiply_few_tiles(const FewTiles& few) {
 
 bool transform_output(const Geometry& geometry, const float* points, int64_t point_stride, Corner corner,
                       Range channels, const Epilogue& epilogue, float* out) {
-  const int64_t pixel_stride = geometry.groups * geometry.out_channels;
+  const int64_t pixel_stride = geometry.out_stride();
   const int64_t line_stride = geometry.width.out * pixel_stride;
   const int64_t lines = HWY_MIN(geometry.height.out - corner.y, kTileSide);
   const int64_t columns = geometry.width.out - corner.x;

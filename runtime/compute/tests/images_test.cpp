@@ -281,6 +281,74 @@ TEST(Separable, MatchesItsLayersOneByOne) {
   }
 }
 
+// Expects compute(geometry, in, residual, out, workspace) to give on slices of wider images what it does on dense ones.
+template <class Compute>
+void expect_takes_slices(const Geometry& dense, int64_t channels, int64_t features, Scratch scratch,
+                         const Compute& compute) {
+  Geometry sliced = dense;
+  sliced.in_gap = 5;
+  sliced.out_gap = 19;
+  const auto spread = [](const Guarded& from, int64_t width, int64_t gap) {
+    std::vector<float> wide(from.size() == 0 ? 0 : from.size() / width * (width + gap) - gap, NAN);
+    for (int64_t i = 0; i < from.size(); ++i) wide[i / width * (width + gap) + i % width] = from[i];
+    return wide;
+  };
+  const Guarded in(dense.in_pixels() * channels, 1), residual(dense.out_pixels() * features, 2), out(residual.size());
+  const Guarded wide_in(spread(in, channels, sliced.in_gap)), wide_residual(spread(residual, features, sliced.out_gap));
+  const Guarded shared(scratch.shared / sizeof(float)), own(scratch.per_worker / sizeof(float));
+  const Workspace workspace{nullptr, 1, scratch, reinterpret_cast<std::byte*>(shared.data()),
+                            reinterpret_cast<std::byte*>(own.data())};
+  on_every_target([&] {
+    const Guarded wide_out(wide_residual.size());
+    compute(dense, in.data(), residual.data(), out.data(), workspace);
+    compute(sliced, wide_in.data(), wide_residual.data(), wide_out.data(), workspace);
+    const std::vector<float> expected = spread(out, features, sliced.out_gap);
+    const auto is_same = [](float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+    EXPECT_TRUE(std::equal(expected.begin(), expected.end(), wide_out.data(), is_same));
+  });
+}
+
+TEST(Slices, OfConvolutions) {
+  std::vector<Geometry> geometries(std::begin(kGeometries), std::end(kGeometries));
+  geometries.push_back({2, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 1, 20, 33});
+  geometries.push_back({1, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 8, 4, 4});
+  for (const Geometry& g : geometries) {
+    SCOPED_TRACE(&g - geometries.data());
+    const Guarded panels(g.groups * packed_size(g.patch_size(), g.out_channels), 3);
+    expect_takes_slices(g, g.in_stride(), g.out_stride(), convolution_scratch(g),
+                        [&](const Geometry& own, auto in, auto residual, auto out, const Workspace& workspace) {
+                          convolve(own, in, panels.data(), {nullptr, residual, {Kind::Tanh}}, out, workspace);
+                        });
+  }
+}
+
+TEST(Slices, OfWindowsOverEachChannel) {
+  constexpr int64_t kIn = 5, kWide = 37, kOut = 19;
+  const Guarded weights(25 * kWide, 3), panels(packed_size(kWide, kWide), 4);
+  for (const Axis& along : {axis(17, 3, 1, 1), axis(17, 5, 2, 2), axis(9, 2, 3)}) {
+    const Geometry g{2, {}, along, along, kWide};
+    expect_takes_slices(g, kWide, kWide, {}, [&](const Geometry& own, auto in, auto residual, auto out, auto& threads) {
+      convolve_depthwise(own, in, weights.data(), {nullptr, residual, {Kind::Tanh}}, out, threads);
+    });
+    expect_takes_slices(g, kWide, kWide, {}, [&](const Geometry& own, auto in, auto, auto out, auto& threads) {
+      max_pool(own, in, out, threads);
+    });
+    for (const auto& [channels, features] : {std::pair{kIn, kOut}, {kIn, kWide}, {kWide, kOut}}) {
+      Separable layers{{channels == kIn ? panels.data() : nullptr, channels, {}},
+                       g,
+                       weights.data(),
+                       {},
+                       {features == kOut ? panels.data() : nullptr, features, {}}};
+      expect_takes_slices(g, channels, features, separable_scratch(layers),
+                          [&](const Geometry& own, auto in, auto residual, auto out, auto& threads) {
+                            layers.geometry = own;
+                            layers.projection.epilogue.residual = residual;
+                            convolve_separable(layers, in, out, threads);
+                          });
+    }
+  }
+}
+
 TEST(Pooling, AverageCountsPaddingOrNot) {
   for (const bool counts_padding : {false, true}) {
     const Case c({2, {}, axis(21, 3, 2, 1), axis(30, 4, 1, 2), 37});
@@ -318,7 +386,7 @@ TEST(Pooling, MeanOfEachChannel) {
       expected[i / kChannels / pixels * kChannels + i % kChannels] += 1.0 * (in[i] += 3) / pixels;
     }
     expect_computes(expected, 1e-6, out, mean_scratch(2, kChannels), [&](const Workspace& workspace) {
-      average_pixels(2, pixels, kChannels, in.data(), out.data(), workspace);
+      average_pixels(2, pixels, kChannels, kChannels, in.data(), out.data(), workspace);
     });
   }
 }

@@ -56,16 +56,19 @@ bool suits_simd(const Tensor& x, const Tensor& out, int axes, const Pooling& poo
   constexpr int64_t kMostTaps = 256;
   const int64_t taps = pooling.axes[1].kernel * pooling.axes[2].kernel;
   return axes == 2 && x.dtype() == DType::Float32 && x.rank() == 4 && x.size(1) > 1 && 0 < taps && taps <= kMostTaps &&
-         x.is_dense_in({0, 2, 3, 1}) && out.is_dense_in({0, 2, 3, 1});
+         pixel_gap(x) && pixel_gap(out);
 }
 
 Status average(const Job& job, int axes, const Averaging& how) {
   RL_TRY(check_dtype(job.tensor(0), kAveraged));
   RL_TRY(job.shape(job.out(), job.tensor(0).dtype(), how.pooling.out_sizes));
   if (!job.is_shape_inference() && suits_simd(job.tensor(0), job.out(), axes, how.pooling)) {
+    compute::Geometry geometry = as_geometry(job.tensor(0), how.pooling);
+    geometry.in_gap = pixel_gap(job.tensor(0)).value_or(0);
+    geometry.out_gap = pixel_gap(job.out()).value_or(0);
     return job.with_threads({}, [&](const Workspace& threads) {
-      compute::average_pool(as_geometry(job.tensor(0), how.pooling), how.divisor.counts_padding, how.divisor.fixed,
-                            job.tensor(0).data<float>(), job.out().data<float>(), threads);
+      compute::average_pool(geometry, how.divisor.counts_padding, how.divisor.fixed, job.tensor(0).data<float>(),
+                            job.out().data<float>(), threads);
     });
   }
   const Tensor x = as_volumes(job.tensor(0), axes);

@@ -17,7 +17,7 @@ constexpr DTypeSet kPlainlyComputed = {DType::Float64, DType::Int64};
 // Calls body(image, weight, feature) with the offsets of three channels-last tensors, once for each tap of each
 // feature. The first two start runs of in_channels.
 void for_each_tap(const Job& job, const Geometry& geometry, FunctionRef<void(int64_t, int64_t, int64_t)> body) {
-  const auto& [images, depth, height, width, groups, in_channels, out_channels] = geometry;
+  const auto& [images, depth, height, width, groups, in_channels, out_channels, in_gap, out_gap] = geometry;
   for (int64_t pixel = 0; pixel < geometry.out_pixels() && !job.must_stop(); ++pixel) {
     const int64_t plane = pixel / width.out / height.out;
     for (int64_t tap = 0; tap < geometry.taps(); ++tap) {

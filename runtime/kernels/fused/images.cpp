@@ -21,10 +21,35 @@ Result<Geometry> windows_over(const Tensor& input, const Dims& kernel, const Dim
   return slide_over(input.sizes(), {kernel, stride, slice(padding, 0, 2), slice(padding, 2, 4), dilation});
 }
 
+// Checks that `x` is float32 images, or a slice of their channels, and returns the gap between its pixels.
+Result<int64_t> read_gap(const Job& job, const char* name, const Tensor& x) {
+  RL_CHECK(x.dtype() == DType::Float32 && x.rank() == 4, "{} must be float32 with 4 dimensions, got {}", name, x);
+  if (job.is_loading()) return 0;
+  const std::optional<int64_t> gap = pixel_gap(x);
+  RL_CHECK(gap, "{} must be dense in dim order {}, or a slice of the channels of such a tensor, but {} has strides {}",
+           name, pixel_order(), x, x.strides());
+  return *gap;
+}
+
+// Sizes the output, and returns the gap between its pixels.
+Result<int64_t> size_images(const Job& job, const Dims& sizes) {
+  RL_TRY(job.shape(job.out(), DType::Float32, sizes));
+  return read_gap(job, "the output", job.out());
+}
+
 Result<Geometry> read_windows(const Job& job, const Tensor& input, const Dims& kernel, const Dims& stride,
                               const Dims& padding, const Dims& dilation) {
-  RL_TRY(check_floats(job, "the input", input, pixel_order()));
-  return windows_over(input, kernel, stride, padding, dilation);
+  RL_ASSIGN(const int64_t gap, read_gap(job, "the input", input));
+  RL_ASSIGN(Geometry geometry, windows_over(input, kernel, stride, padding, dilation));
+  geometry.in_gap = gap;
+  return geometry;
+}
+
+// Also sizes the output, and notes its gap.
+Result<compute::Epilogue> read_image_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
+                                              int64_t& gap, bool has_scales = false) {
+  RL_ASSIGN(gap, size_images(job, sizes));
+  return read_epilogue(job, args, sizes, 1, has_scales);
 }
 
 struct Conv2d : NamedArguments {
@@ -36,12 +61,14 @@ Status conv2d(Job& job, const Conv2d& args) {
   const Tensor& input = args.convolution.input;
   const Tensor& weight = args.convolution.panels;
   RL_TRY(check_rank(weight, 4, 4));
-  RL_ASSIGN(const Geometry geometry, read_convolution(job, args.convolution, weight.size(0)));
+  RL_ASSIGN(const int64_t gap, read_gap(job, "the input", input));
+  RL_ASSIGN(Geometry geometry, convolution_geometry(args.convolution, weight.size(0)));
+  geometry.in_gap = gap;
   const Tensor* bias = args.epilogue.bias;
   RL_ASSIGN(const compute::Weights panels,
             read_panels(job, weight, geometry.groups, geometry.patch_size(), geometry.out_channels, bias));
-  RL_ASSIGN(const compute::Epilogue epilogue,
-            read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), pixel_order(), is_scaled(&weight, bias)));
+  RL_ASSIGN(const compute::Epilogue epilogue, read_image_epilogue(job, args.epilogue, feature_sizes(geometry, 4),
+                                                                  geometry.out_gap, is_scaled(&weight, bias)));
   return job.with_threads(compute::convolution_scratch(geometry), [&](const Workspace& threads) {
     compute::convolve(geometry, input.data<float>(), panels, epilogue, job.out().data<float>(), threads);
   });
@@ -66,7 +93,7 @@ Status depthwise_conv2d(Job& job, const DepthwiseConv2d& args) {
   RL_CHECK(input.size(1) == geometry.groups, "a weight of {} takes {} channels, got {}", weight, geometry.groups,
            input);
   RL_ASSIGN(const compute::Epilogue epilogue,
-            read_epilogue(job, args.epilogue, feature_sizes(geometry, 4), pixel_order()));
+            read_image_epilogue(job, args.epilogue, feature_sizes(geometry, 4), geometry.out_gap));
   return job.with_threads({}, [&](const Workspace& threads) {
     compute::convolve_depthwise(geometry, input.data<float>(), weight.data<float>(), epilogue, job.out().data<float>(),
                                 threads);
@@ -132,8 +159,8 @@ Status separable_conv2d(Job& job, const SeparableConv2d& args) {
   const int64_t features = layers.projection.outer_channels = args.features;
   RL_ASSIGN(layers.projection.panels, optional_panels(job, args.projection, channels, features, args.epilogue.bias));
   RL_ASSIGN(layers.projection.epilogue,
-            read_epilogue(job, args.epilogue, with_size(feature_sizes(geometry, 4), 1, features), pixel_order(),
-                          is_scaled(args.projection, args.epilogue.bias)));
+            read_image_epilogue(job, args.epilogue, with_size(feature_sizes(geometry, 4), 1, features),
+                                geometry.out_gap, is_scaled(args.projection, args.epilogue.bias)));
 
   return job.with_threads(compute::separable_scratch(layers), [&](const Workspace& threads) {
     compute::convolve_separable(layers, input.data<float>(), job.out().data<float>(), threads);
@@ -142,11 +169,13 @@ Status separable_conv2d(Job& job, const SeparableConv2d& args) {
 
 Status max_pool2d(Job& job, const MaxPoolArguments& args) {
   const Tensor& input = args.input;
-  RL_TRY(check_floats(job, "the input", input, pixel_order()));
+  RL_ASSIGN(const int64_t gap, read_gap(job, "the input", input));
   RL_ASSIGN(const Pooling pooling, max_windows(args, 2));
-  RL_TRY(size_float_output(job, pooling.out_sizes, pixel_order()));
+  Geometry geometry = as_geometry(input, pooling);
+  geometry.in_gap = gap;
+  RL_ASSIGN(geometry.out_gap, size_images(job, pooling.out_sizes));
   return job.with_threads({}, [&](const Workspace& threads) {
-    compute::max_pool(as_geometry(input, pooling), input.data<float>(), job.out().data<float>(), threads);
+    compute::max_pool(geometry, input.data<float>(), job.out().data<float>(), threads);
   });
 }
 
@@ -156,12 +185,12 @@ struct SpatialMean : NamedArguments {
 
 Status spatial_mean(Job& job, const SpatialMean& args) {
   const Tensor& input = args.input;
-  RL_TRY(check_floats(job, "the input", input, pixel_order()));
+  RL_ASSIGN(const int64_t gap, read_gap(job, "the input", input));
   RL_TRY(check_images(input, 2));
   RL_TRY(size_float_output(job, {input.size(0), input.size(1), 1, 1}, pixel_order()));
   return job.with_threads(compute::mean_scratch(input.size(0), input.size(1)), [&](const Workspace& threads) {
-    compute::average_pixels(input.size(0), input.size(2) * input.size(3), input.size(1), input.data<float>(),
-                            job.out().data<float>(), threads);
+    compute::average_pixels(input.size(0), input.size(2) * input.size(3), input.size(1), input.size(1) + gap,
+                            input.data<float>(), job.out().data<float>(), threads);
   });
 }
 

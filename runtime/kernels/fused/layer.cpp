@@ -88,12 +88,21 @@ Result<Activation> read_activation(const ActivationArguments& args) {
 Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
                                         const Dims& dim_order, bool has_scales) {
   RL_TRY(size_float_output(job, sizes, dim_order));
+  return read_epilogue(job, args, sizes, static_cast<int>(dim_order.back()), has_scales);
+}
+
+Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
+                                        int channel_axis, bool has_scales) {
   compute::Epilogue epilogue;
-  RL_ASSIGN(epilogue.bias, read_bias(job, args.bias, sizes[dim_order.back()], has_scales));
+  RL_ASSIGN(epilogue.bias, read_bias(job, args.bias, sizes[channel_axis], has_scales));
   if (const Tensor* residual = args.residual) {
-    RL_TRY(check_floats(job, "the residual", *residual, dim_order));
+    RL_CHECK(residual->dtype() == DType::Float32, "the residual must be float32, got {}", *residual);
     RL_CHECK(job.is_loading() || residual->sizes() == sizes, "expected a residual of sizes {}, got {}", sizes,
              *residual);
+    for (int axis = 0; axis < sizes.size() && !job.is_loading() && residual->numel() != 0; ++axis) {
+      RL_CHECK(sizes[axis] == 1 || residual->stride(axis) == job.out().stride(axis),
+               "the residual must have the output's strides, {}, got {}", job.out().strides(), residual->strides());
+    }
     epilogue.residual = residual->data<float>();
   }
   RL_ASSIGN(epilogue.activation, read_activation(args.activation));

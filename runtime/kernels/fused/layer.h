@@ -61,5 +61,8 @@ Result<compute::Activation> read_activation(const ActivationArguments& args);
 // Also sizes the output. The channels are the last axis of `dim_order`.
 Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
                                         const Dims& dim_order, bool has_scales = false);
+// For an output that has those sizes already. The residual must lie as it does.
+Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
+                                        int channel_axis, bool has_scales);
 
 }  // namespace rushlight::kernels

@@ -75,6 +75,20 @@ Result<Pooling> adaptive_windows(const Tensor& x, int spatial_axes, const Dims& 
   return pooling;
 }
 
+std::optional<int64_t> pixel_gap(const Tensor& images) {
+  if (images.numel() == 0) return 0;
+  if (images.size(1) != 1 && images.stride(1) != 1) return std::nullopt;
+  int64_t gap = 0;
+  int64_t pixels = 1;
+  for (int axis = images.rank() - 1; axis >= 0; --axis) {
+    if (axis == 1 || images.size(axis) == 1) continue;
+    if (pixels == 1) gap = images.stride(axis) - images.size(1);
+    if (gap < 0 || images.stride(axis) != pixels * (images.size(1) + gap)) return std::nullopt;
+    pixels *= images.size(axis);
+  }
+  return gap;
+}
+
 compute::Geometry as_geometry(const Tensor& x, const Pooling& pooling) {
   const auto along = [&](int axis) {
     const auto& [kernel, stride, padding, dilation] = pooling.axes[axis - 1];

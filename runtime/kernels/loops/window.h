@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "runtime/compute/conv/geometry.h"
 #include "runtime/kernels/loops/arguments.h"
 
@@ -88,6 +90,10 @@ inline Result<Pooling> max_windows(const MaxPoolArguments& args, int axes) {
 }
 
 Result<Pooling> adaptive_windows(const Tensor& x, int spatial_axes, const Dims& output_size);
+
+// How many elements lie between one pixel's channels and the next one's, if `images` is [N, C, ...] and is all, or a
+// slice, of the channels of a dense channels-last tensor.
+std::optional<int64_t> pixel_gap(const Tensor& images);
 
 // For a batch of flat images and windows of a fixed size.
 compute::Geometry as_geometry(const Tensor& x, const Pooling& pooling);

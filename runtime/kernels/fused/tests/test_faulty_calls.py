@@ -136,6 +136,7 @@ def test_the_unchanged_call_runs(name):
         ("conv2d", {"dilation": [1, 2**31 - 1]}, "is too small for a kernel of [3, 3]"),
         ("conv2d", {"kernel": [3, 4]}, "expected a weight packed as [2, 1, 24, 16]"),
         ("conv2d", {"features": 7}, "cannot be split into 2 groups"),
+        ("linear", {"residual": Array((3, 20), (1, 0))}, "the residual must have the output's strides"),
         ("conv2d", {"out": Array((1, 6, 6, 6))}, "the output must be dense in dim order [0, 2, 3, 1]"),
         ("depthwise_conv2d", {"weight": Array((3, 3, 5))}, "takes 5 channels"),
         ("separable_conv2d", {"expansion": None}, "4 channels cannot become 20 without a weight"),
