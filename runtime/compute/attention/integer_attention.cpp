@@ -1,17 +1,17 @@
-// Each lane is a query, so that softmax needs no reduction across lanes. Keys pass by a chunk at a time, and each
-// chunk's weights are rounded against its own largest, so that one strong key does not round the weak ones away.
+// Each chunk's weights are rounded against its own largest, so that one strong key does not round the weak ones away.
 #include "runtime/compute/attention/integer_attention.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
+#include "runtime/compute/attention/masks.h"
 #include "runtime/compute/simd/target.h"
 #include "runtime/compute/vecmath/rows.h"
 
 #define HWY_TARGET_INCLUDE "runtime/compute/attention/integer_attention.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 // These must follow foreach_target.h.
+#include "runtime/compute/attention/tile.h"
 #include "runtime/compute/quant/dot_products.h"
 #include "runtime/compute/vecmath/vector_math.h"
 
@@ -20,7 +20,7 @@ namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
 
 // A chunk's sum of weights times values fits int32: 2^7 * 2^13 * 2047.
-constexpr int64_t kChunkKeys = 128;
+static_assert(kChunkKeys <= 128);
 constexpr float kWeightBits = 13;
 constexpr float kValueLevels = 2047;
 // Over the root of a key's size, this is the largest level of a query or a key. Their product then fits int32.
@@ -29,12 +29,6 @@ constexpr float kLargestNorm = 46000;
 constexpr float kScoreError = 2e-3F;
 // The largest value may be this many times the mean magnitude, which then has 32 levels.
 constexpr float kValueRange = 64;
-
-// Of any target: the queries in a block, and a multiple of a tile's rows and of a vector's lanes.
-constexpr int64_t kMostQueries = 32;
-constexpr int64_t kUnit = 16;
-constexpr int64_t kRowsAhead = 12;
-constexpr int kTileRows = kRegisters / 4;
 
 // What round_head leaves at the start of the scratch.
 struct Rounded {
@@ -52,14 +46,14 @@ struct Layout {
         keys(visible + round_up(a.keys, kUnit)),
         values(keys + round_up(a.keys, kUnit) * key_words),
         query_rows(values + divide_up(a.keys, 2) * value_words),
-        queries(query_rows + kMostQueries * key_words),
-        scores(queries + kMostQueries * key_words),
-        out(scores + kMostQueries * kChunkKeys),
-        end(out + kMostQueries * value_words) {}
+        queries(query_rows + kBlockQueries * key_words),
+        scores(queries + kBlockQueries * key_words),
+        out(scores + kBlockQueries * kChunkKeys),
+        end(out + kBlockQueries * value_words) {}
 
   int64_t key_words;
   int64_t value_words;
-  int64_t visible = kUnit;  // The keys that count.
+  int64_t visible = kUnit;  // The keys that count, and then the rest.
   int64_t keys;             // [keys, key_words]
   int64_t values;           // [pairs of keys, value_words]
   int64_t query_rows;
@@ -114,9 +108,7 @@ HWY_INLINE Magnitudes magnitudes_of(int64_t rows, int64_t n, const RowAt& row_at
   Vector sums = splat(0);
   for (int64_t i = 0; i < rows; ++i) {
     const float* row = row_at(i);
-    // A head's rows lie too far apart for the processor to foresee them.
-    const float* ahead = row_at(HWY_MIN(i + kRowsAhead, rows - 1));
-    for (int64_t k = 0; k < n; k += kUnit) __builtin_prefetch(ahead + k);
+    prefetch_row(row_at(HWY_MIN(i + kRowsAhead, rows - 1)), n);
     Vector row_largest = splat(0);
     Vector row_sums = splat(0);
     for_each_vector(n, [&](auto place) RL_SIMD {
@@ -130,60 +122,38 @@ HWY_INLINE Magnitudes magnitudes_of(int64_t rows, int64_t n, const RowAt& row_at
   return {hn::ReduceMax(kFloatTag, largest), hn::ReduceSum(kFloatTag, sums) / static_cast<float>(HWY_MAX(rows * n, 1))};
 }
 
-template <class T>
-bool has_equal_rows(const Heads<const T>& mask, int64_t batch, int64_t head, int64_t rows, int64_t n) {
-  if (mask.data == nullptr || mask.row_stride == 0) return true;
-  if (mask.column_stride != 1) return false;
-  const T* first = mask.at(batch, head, 0);
-  if (mask.row_stride == n) return std::memcmp(first, first + n, (rows - 1) * n * sizeof(T)) == 0;
-  for (int64_t row = 1; row < rows; ++row) {
-    if (std::memcmp(first, mask.at(batch, head, row), n * sizeof(T)) != 0) return false;
+// Lists the keys that the mask leaves alone, and then those that it hides. Returns the number of the first kind, or 0
+// if there is a third.
+int64_t order_keys(const float* entries, int64_t keys, int32_t* order) {
+  int64_t count = 0;
+  for (int64_t key = 0, hidden = keys; key < keys; ++key) {
+    if (entries[key] != 0 && !hides(entries[key])) return 0;
+    order[entries[key] == 0 ? count++ : --hidden] = static_cast<int32_t>(key);
   }
-  return true;
+  return count;
 }
 
-struct Visibility {
-  int64_t keys = 0;                 // Those that the mask leaves alone.
-  float weakest_mask = -kInfinity;  // Of the others. NaN counts as the weakest.
-};
-
-// Lists the keys that the first query sees, and then the rest.
-Visibility order_keys(const Attention& a, int64_t batch, int64_t head, int32_t* order) {
-  const float* added = a.added.data != nullptr ? a.added.at(batch, head, 0) : nullptr;
-  const uint8_t* allowed = a.allowed.data != nullptr ? a.allowed.at(batch, head, 0) : nullptr;
-  Visibility found;
-  for (int64_t key = 0, hidden = a.keys; key < a.keys; ++key) {
-    if (added != nullptr && added[key * a.added.column_stride] != 0) {
-      const float entry = added[key * a.added.column_stride];
-      found.weakest_mask = std::isnan(entry) ? kInfinity : std::max(found.weakest_mask, entry);
-      order[--hidden] = static_cast<int32_t>(key);
-    } else if (allowed != nullptr && allowed[key * a.allowed.column_stride] == 0) {
-      order[--hidden] = static_cast<int32_t>(key);
-    } else {
-      order[found.keys++] = static_cast<int32_t>(key);
-    }
-  }
-  return found;
-}
-
-bool round_head(const Attention& a, int64_t batch, int64_t head, std::byte* scratch) {
-  if (!has_equal_rows(a.added, batch, head, a.queries, a.keys)) return false;
-  if (!has_equal_rows(a.allowed, batch, head, a.queries, a.keys)) return false;
+bool round_head(const Attention& a, const Block& block, std::byte* scratch) {
   const Layout layout(a);
   auto* words = reinterpret_cast<int32_t*>(scratch);
   int32_t* order = words + layout.visible;
-  const Visibility visibility = order_keys(a, batch, head, order);
-  const int64_t count = visibility.keys;
+  float* entries = reinterpret_cast<float*>(scratch) + layout.keys;  // Until the keys take their place.
+  // Two queries are enough to turn most such masks away.
+  if (summarize_mask(a, {block.batch, block.head, {0, 2}}, entries).varies) return false;
+  const MaskSummary mask = summarize_mask(a, {block.batch, block.head, {0, a.queries}}, entries);
+  const int64_t count = order_keys(entries, a.keys, order);
+  if (count == 0) return false;
 
-  const int64_t key_head = head / (a.heads / a.key_heads);
-  const auto key_at = [order, rows = a.key.at(batch, key_head, 0), stride = a.key.row_stride](int64_t i) {
+  const auto key_at = [order, rows = block.keys(a), stride = a.key.row_stride](int64_t i) {
     return rows + order[i] * stride;
   };
-  const auto value_at = [order, rows = a.value.at(batch, key_head, 0), stride = a.value.row_stride](int64_t i) {
+  const auto value_at = [order, rows = block.values(a), stride = a.value.row_stride](int64_t i) {
     return rows + order[i] * stride;
   };
-  const Magnitudes queries =
-      magnitudes_of(a.queries, a.key_size, [&](int64_t i) { return a.query.at(batch, head, i); });
+  const Magnitudes queries = magnitudes_of(
+      a.queries, a.key_size, [rows = a.query.at(block.batch, block.head, 0), stride = a.query.row_stride](int64_t i) {
+        return rows + i * stride;
+      });
   const Magnitudes keys = magnitudes_of(count, a.key_size, key_at);
   const Magnitudes values = magnitudes_of(count, a.value_size, value_at);
   const Magnitudes hidden_keys =
@@ -194,7 +164,7 @@ bool round_head(const Attention& a, int64_t batch, int64_t head, std::byte* scra
   // A hidden key must come to no weight at all, and a NaN in one must still show.
   const auto size = static_cast<float>(a.key_size);
   const float largest_score = a.scale * size * queries.largest * std::max(keys.largest, hidden_keys.largest);
-  if (!(visibility.weakest_mask + 2 * largest_score < -100) || !std::isfinite(hidden_keys.mean + hidden_values.mean))
+  if (!(mask.weakest_hiding + 2 * largest_score < -100) || !std::isfinite(hidden_keys.mean + hidden_values.mean))
     return false;
   const float levels = std::min(kLargestNorm / std::sqrt(size), 32000.0F) - 1;
   // Rounding errors have a deviation of 0.29 levels, and add as a random walk does.
@@ -216,34 +186,6 @@ bool round_head(const Attention& a, int64_t batch, int64_t head, std::byte* scra
                                           a.scale * kLog2E * (queries.largest / levels) * (keys.largest / levels),
                                           values.largest / kValueLevels};
   return true;
-}
-
-// The left side of a tile, whose words are copied to every lane.
-struct Words {
-  const int32_t* data;
-  int64_t row_stride;
-  int64_t step_stride;
-};
-
-// Calls finish(row, vector, sum) with the product of kTileRows rows and [steps, Vectors] vectors.
-template <Accumulation How, int Vectors, class Finish>
-HWY_INLINE void multiply_tile(Words left, const int32_t* right, int64_t steps, const Finish& finish) {
-  Ints sums[kTileRows][Vectors];
-  RL_UNROLL for (auto& row : sums) { RL_UNROLL for (Ints& sum : row) sum = hn::Zero(kIntTag); }
-  const int32_t* end = right + steps * Vectors * kLanes;
-  do {
-    Ints columns[Vectors];
-    RL_UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = pinned(load_words(right + v * kLanes));
-    RL_UNROLL for (int r = 0; r < kTileRows; ++r) {
-      const Ints x = hn::Set(kIntTag, left.data[r * left.row_stride]);
-      RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = Step<16, How>::add_products(sums[r][v], columns[v], x);
-    }
-    left.data += left.step_stride;
-    right += Vectors * kLanes;
-  } while (right != end);
-  RL_UNROLL for (int r = 0; r < kTileRows; ++r) {
-    RL_UNROLL for (int v = 0; v < Vectors; ++v) finish(r, v, sums[r][v]);
-  }
 }
 
 // As to_level, of 2^x for x <= kWeightBits. It is within 1e-4 before it is rounded, and never above 2^13.
@@ -276,10 +218,14 @@ HWY_INLINE Vector weigh(int32_t* scores, int64_t stride, int64_t keys, Vector to
 }
 
 template <Accumulation How, int Vectors>
-void attend_block(const Attention& a, const float* query, int64_t count, float* result, std::byte* scratch) {
+void attend_block(const Attention& a, const Block& block, std::byte* scratch) {
   constexpr int64_t kWidth = Vectors * kLanes;
   const Layout layout(a);
   const int64_t steps = divide_up(a.key_size, 2);
+  const float* query = block.first_row_of(a.query);
+  const int64_t count = block.queries.size();
+  const auto add = [](Ints sum, Ints right, Ints left)
+                       RL_SIMD { return Step<16, How>::add_products(sum, right, left); };
   const Rounded head = *reinterpret_cast<const Rounded*>(scratch);
   auto* words = reinterpret_cast<int32_t*>(scratch);
   auto* floats = reinterpret_cast<float*>(scratch);
@@ -292,6 +238,7 @@ void attend_block(const Attention& a, const float* query, int64_t count, float* 
   float* out = floats + layout.out;
   std::fill_n(out, layout.value_words * kWidth, 0.0F);
 
+  NextHead next_head(a, block);
   const Vector to_exponent = splat(head.to_exponent);
   Vector tops[Vectors];
   Vector totals[Vectors];
@@ -304,11 +251,13 @@ void attend_block(const Attention& a, const float* query, int64_t count, float* 
     Ints largest[Vectors];
     RL_UNROLL for (Ints& score : largest) score = hn::Set(kIntTag, INT32_MIN);
     for (int64_t key = 0; key < keys; key += kTileRows) {
-      const Words rows{words + layout.keys + (first + key) * layout.key_words, layout.key_words, 1};
-      multiply_tile<How, Vectors>(rows, words + layout.queries, steps, [&](int r, int v, Ints score) RL_SIMD {
-        store_words(score, scores + (key + r) * kWidth + v * kLanes);
-        largest[v] = hn::Max(largest[v], score);
-      });
+      const Broadcasts<int32_t> rows{words + layout.keys + (first + key) * layout.key_words, layout.key_words, 1};
+      next_head.fetch_some();
+      multiply_tile<kTileRows, Vectors>(rows, words + layout.queries, steps, add,
+                                        [&](int r, int v, Ints score) RL_SIMD {
+                                          store_words(score, scores + (key + r) * kWidth + v * kLanes);
+                                          largest[v] = hn::Max(largest[v], score);
+                                        });
     }
 
     // What the earlier chunks and this one count for, against the largest score so far.
@@ -325,31 +274,35 @@ void attend_block(const Attention& a, const float* query, int64_t count, float* 
     }
 
     for (int64_t column = 0; column < a.value_size; column += kTileRows) {
-      const Words columns{words + layout.values + first / 2 * layout.value_words + column, 1, layout.value_words};
-      multiply_tile<How, Vectors>(columns, scores, divide_up(keys, 2), [&](int r, int v, Ints sum) RL_SIMD {
+      const Broadcasts<int32_t> columns{words + layout.values + first / 2 * layout.value_words + column, 1,
+                                        layout.value_words};
+      next_head.fetch_some();
+      multiply_tile<kTileRows, Vectors>(columns, scores, divide_up(keys, 2), add, [&](int r, int v, Ints sum) RL_SIMD {
         float* place = out + (column + r) * kWidth + v * kLanes;
         store(hn::MulAdd(hn::ConvertTo(kFloatTag, sum), own[v], hn::Mul(load(place), earlier[v])), place);
       });
     }
   }
 
-  for (int v = 0; v < Vectors; ++v) {
-    const Vector share = hn::Div(splat(head.value_step), totals[v]);
-    for (float* place = out + v * kLanes; place < out + a.value_size * kWidth; place += kWidth) {
-      store(hn::Mul(load(place), share), place);
-    }
-  }
-  compute::transpose(out, kWidth, result, a.out.row_stride, a.value_size, count);
+  Vector shares[Vectors];
+  RL_UNROLL for (int v = 0; v < Vectors; ++v) shares[v] = hn::Div(splat(head.value_step), totals[v]);
+  write_result(a, block, out, shares);
 }
 
-void attend_in_integers(const Attention& a, int64_t batch, int64_t head, Range queries, std::byte* scratch) {
+template <Accumulation How>
+void attend_parts(const Attention& a, const Block& block, std::byte* scratch) {
+  // Without a dot product instruction, each product needs a register on its way to the sum.
+  constexpr int kMost = How == Accumulation::Dot || kRegisters > 16 ? kTileVectors : kTileVectors - 1;
+  for_each_part(block, kMost, [&](const Block& part, int64_t vectors) RL_SIMD {
+    if (vectors == 1) attend_block<How, 1>(a, part, scratch);
+    if (vectors == 2) attend_block<How, 2>(a, part, scratch);
+    if (vectors == 3) attend_block<How, kMost>(a, part, scratch);
+  });
+}
+
+void attend_in_integers(const Attention& a, const Block& block, std::byte* scratch) {
   constexpr Accumulation kBest = kMayHaveDot ? Accumulation::Dot : Accumulation::Wide;
-  const auto wide = uses_dot_product() ? attend_block<kBest, 2> : attend_block<Accumulation::Wide, 2>;
-  const auto narrow = uses_dot_product() ? attend_block<kBest, 1> : attend_block<Accumulation::Wide, 1>;
-  for (int64_t first = queries.begin; first < queries.end; first += 2 * kLanes) {
-    const int64_t count = HWY_MIN(2 * kLanes, queries.end - first);
-    (count > kLanes ? wide : narrow)(a, a.query.at(batch, head, first), count, a.out.at(batch, head, first), scratch);
-  }
+  (uses_dot_product() ? attend_parts<kBest> : attend_parts<Accumulation::Wide>)(a, block, scratch);
 }
 
 }  // namespace
@@ -369,12 +322,12 @@ bool suits_integers(const Attention& a) {
 
 size_t integer_head_bytes(const Attention& attention) { return RL_DISPATCH(integer_head_bytes)(attention); }
 
-bool round_head(const Attention& attention, int64_t batch, int64_t head, std::byte* scratch) {
-  return RL_DISPATCH(round_head)(attention, batch, head, scratch);
+bool round_head(const Attention& attention, const Block& block, std::byte* scratch) {
+  return RL_DISPATCH(round_head)(attention, block, scratch);
 }
 
-void attend_in_integers(const Attention& attention, int64_t batch, int64_t head, Range queries, std::byte* scratch) {
-  RL_DISPATCH(attend_in_integers)(attention, batch, head, queries, scratch);
+void attend_in_integers(const Attention& attention, const Block& block, std::byte* scratch) {
+  RL_DISPATCH(attend_in_integers)(attention, block, scratch);
 }
 
 }  // namespace rushlight::compute

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/compute/attention/attention.h"
+#include "runtime/compute/attention/block.h"
 
 // Attention in 16-bit integers, which x86 multiplies twice as fast as floats. It serves heads whose queries all see the
 // same keys, and whose numbers lose next to nothing by being rounded with one scale for each tensor.
@@ -11,9 +11,9 @@ bool suits_integers(const Attention& attention);
 // Enough for any attention that is no larger.
 size_t integer_head_bytes(const Attention& attention);
 
-// Rounds what a head reads into `scratch`. Returns false if the head needs floats.
-bool round_head(const Attention& attention, int64_t batch, int64_t head, std::byte* scratch);
+// Rounds what a block's head reads into `scratch`. Returns false if the head needs floats.
+bool round_head(const Attention& attention, const Block& block, std::byte* scratch);
 // Follows round_head, and may do so many times.
-void attend_in_integers(const Attention& attention, int64_t batch, int64_t head, Range queries, std::byte* scratch);
+void attend_in_integers(const Attention& attention, const Block& block, std::byte* scratch);
 
 }  // namespace rushlight::compute

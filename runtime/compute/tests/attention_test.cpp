@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "runtime/compute/attention/integer_attention.h"
+#include "runtime/compute/attention/masks.h"
 #include "runtime/compute/simd/target.h"
 #include "runtime/compute/tests/harness.h"
 
@@ -37,13 +38,30 @@ struct Case {
 
   double score(int64_t batch, int64_t head, int64_t i, int64_t j) const {
     if (a.causal && j > i) return -INFINITY;
-    if (a.allowed.data != nullptr && a.allowed.at(batch, head, i)[j * a.allowed.column_stride] == 0) return -INFINITY;
     double sum = 0;
     for (int64_t d = 0; d < a.key_size; ++d) {
       sum += 1.0 * a.query.at(batch, head, i)[d * a.query.column_stride] *
              a.key.at(batch, head / 2, j)[d * a.key.column_stride];
     }
-    return sum * a.scale + (a.added.data != nullptr ? a.added.at(batch, head, i)[j * a.added.column_stride] : 0);
+    double entry = a.added.data != nullptr ? a.added.at(batch, head, i)[j * a.added.column_stride] : 0;
+    if (a.allowed.data != nullptr && a.allowed.at(batch, head, i)[j * a.allowed.column_stride] == 0) entry = -INFINITY;
+    return a.fills && entry != 0 ? entry : sum * a.scale + entry;
+  }
+
+  // Calls `check` with a boolean mask, and with masks of each entry that models hide keys with.
+  void with_each_mask(const std::function<bool(int64_t, int64_t)>& sees, const std::function<void()>& check) {
+    std::vector<uint8_t> allowed;
+    for (int64_t i = 0; i < mask.size(); ++i) allowed.push_back(sees(i / a.keys, i % a.keys) ? 1 + i % 200 : 0);
+    a.added = {};
+    a.allowed = {allowed.data(), 0, 0, a.keys};
+    check();
+    a.allowed = {};
+    a.added = {mask.data(), 0, 0, a.keys};
+    for (const float entry : {-INFINITY, -FLT_MAX}) {
+      SCOPED_TRACE(entry);
+      for (int64_t i = 0; i < mask.size(); ++i) mask[i] = allowed[i] != 0 ? -0.0F : entry;
+      check();
+    }
   }
 
   void expect(double tolerance) const {
@@ -54,7 +72,8 @@ struct Case {
       double top = -DBL_MAX, total = 0;
       for (int64_t j = 0; j < a.keys; ++j) top = std::max(top, weights.emplace_back(score(batch, head, i, j)));
       for (double& weight : weights) total += weight = std::exp(weight - top);
-      for (int64_t j = 0; j < a.keys && (total != 0 || !a.safe); ++j) {
+      if (total == 0 && a.safe) total = 1;
+      for (int64_t j = 0; j < a.keys; ++j) {
         const float* values = a.value.at(batch, head / 2, j);
         for (int64_t d = 0; d < a.value_size; ++d) {
           expected[row * a.value_size + d] += weights[j] / total * values[d * a.value.column_stride];
@@ -93,8 +112,8 @@ struct Case {
 };
 
 TEST(Attention, ShapesWithAndWithoutCausality) {
-  const int64_t shapes[][4] = {{1, 70, 64, 80}, {3, 5, 7, 3}, {53, 70, 16, 20},
-                               {60, 9, 5, 70},  {5, 0, 4, 4}, {0, 5, 4, 4}};
+  const int64_t shapes[][4] = {{1, 70, 64, 80}, {3, 5, 7, 3},   {53, 70, 16, 20}, {60, 9, 5, 70},  {5, 0, 4, 4},
+                               {0, 5, 4, 4},    {49, 49, 8, 8}, {9, 7, 0, 4},     {147, 261, 3, 5}};
   for (const auto& [queries, keys, key_size, value_size] : shapes) {
     SCOPED_TRACE(queries);
     Case c(queries, keys, key_size, value_size);
@@ -141,6 +160,94 @@ TEST(Attention, ANanScoreSpoilsItsQueryAlone) {
   c.mask[3 * 21] = INFINITY;
   c.a.added = {c.mask.data(), 0, 0, 21};
   c.expect();
+}
+
+TEST(Attention, MasksThatHideKeysFromWholeBlocks) {
+  const std::function<bool(int64_t, int64_t)> shapes[] = {
+      [](int64_t, int64_t key) { return key < 21; },
+      [](int64_t, int64_t key) { return key > 130; },
+      [](int64_t, int64_t key) { return key % 70 < 3; },
+      [](int64_t query, int64_t key) { return std::abs(2 * query - key) < 9 || key == 0; },
+      // These leave some queries no key.
+      [](int64_t query, int64_t key) { return key >= 20 && key <= query; },
+      [](int64_t query, int64_t key) { return query < 10 && key < 10; },
+  };
+  for (const auto& sees : shapes) {
+    SCOPED_TRACE(&sees - shapes);
+    Case c(65, 150, 4, 4);
+    c.a.safe = (&sees - shapes) % 2 == 0;
+    c.with_each_mask(sees, [&] { c.expect(); });
+  }
+}
+
+TEST(Attention, AMaskAndCausalityTogether) {
+  Case c(70, 60, 4, 4);
+  c.a.causal = true;
+  c.with_each_mask([](int64_t query, int64_t key) { return key > 5 && query - key < 30; }, [&] { c.expect(); });
+}
+
+// Sums are rounded a chunk at a time, so equal bits show that the chunks start at the first key that is seen.
+TEST(Attention, PaddingChangesNoBit) {
+  for (const bool may_round : {false, true}) {
+    Case c(32, 300, 8, 8);
+    Attention padded = c.a;
+    c.a.keys = 200;
+    c.a.key.data = padded.key.at(0, 0, 70);
+    c.a.value.data = padded.value.at(0, 0, 70);
+    c.attend_with(may_round);
+    const std::vector<float> unpadded = c.out.values();
+    c.a = padded;
+    c.with_each_mask([](int64_t, int64_t key) { return key >= 70 && key < 270; },
+                     [&] {
+                       c.attend_with(may_round);
+                       EXPECT_EQ(c.out.values(), unpadded);
+                     });
+  }
+}
+
+TEST(Attention, WhatIsNotFiniteShowsThroughAMask) {
+  for (const float wild : {NAN, INFINITY}) {
+    Case c(33, 40, 8, 8);
+    c.key[39 * 16] = c.value[38 * 16 + 8] = c.query[c.query.size() - 33] = wild;
+    for (const bool fills : {false, true}) {
+      c.a.fills = c.a.may_round = fills;
+      c.with_each_mask([](int64_t, int64_t key) { return key < 20; }, [&] { c.expect(fills ? 1e-3 : 1e-6); });
+    }
+    c.a.added = {};
+    c.a.may_round = false;
+    c.a.causal = true;
+    c.expect();
+  }
+}
+
+TEST(Attention, AScoreMayOutweighAFiniteMask) {
+  Case c(32, 40, 1, 8);
+  std::fill_n(c.query.data(), c.query.size(), 1.0F);
+  c.key[39 * 2] = 2e4;
+  for (int64_t key = 0; key < 40; ++key) c.mask[key] = key < 20 ? 0 : -1e4;
+  c.a.added = {c.mask.data()};
+  c.expect();
+  EXPECT_EQ(c.out[0], c.value[39 * 16]);
+}
+
+TEST(Masks, ASummarySaysWhatEachKeyNeeds) {
+  Case c(20, 70, 1, 1);
+  for (const bool causal : {false, true}) {
+    c.a.causal = causal;
+    c.with_each_mask([](int64_t query, int64_t key) { return std::abs(query - key) <= 5; },
+                     [&] {
+                       on_every_target([&] {
+                         const Guarded entries(70 + kUnit);
+                         const MaskSummary summary = summarize_mask(c.a, {0, 0, {10, 14}}, entries.data());
+                         EXPECT_TRUE(summary.hides_keys && summary.varies && hides(summary.weakest_hiding));
+                         std::string kinds;
+                         for (int64_t key = 0; key < 70; ++key)
+                           kinds += hides(entries[key]) ? '-' : entries[key] == 0 ? '0' : '?';
+                         EXPECT_EQ(kinds,
+                                   (causal ? "-----???000000-----" : "-----???00000000???") + std::string(51, '-'));
+                       });
+                     });
+  }
 }
 
 TEST(RoundedAttention, HasEveryRemainderOfBlocksChunksAndWords) {
