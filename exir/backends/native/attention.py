@@ -1,5 +1,6 @@
 """Fuses attention, be it `scaled_dot_product_attention` or two matrix products around a softmax."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,15 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.matching import ADD, FUSED_DTYPES, div, float32, mul, number, number_of
-from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, insert_size, replace
+from rushlight.exir.ir.editing import (
+    insert,
+    insert_constant,
+    insert_copy,
+    insert_permute,
+    insert_size,
+    replace,
+    rewrite,
+)
 from rushlight.exir.ir.nodes import args_of, aten, calls, constant_of, is_call, is_tensor, tensor_type, type_of
 from rushlight.exir.ir.patterns import call, either, match, named
 from rushlight.exir.ir.rules import Rules, require
@@ -28,6 +37,9 @@ _FILLED_UNLESS = call(aten.where.self, "condition", "scores", _FILLER)
 _REPEATED = call(
     aten.view.default, named("wide", call(aten.expand.default, call(aten.unsqueeze.default, "heads", either(2, -3))))
 )
+_WIDE_SCORES = named("wide", call(aten.view.default, float32("scores")))
+_MASKED_BY_WINDOW = call(aten.view.default, named("total", call(ADD, _WIDE_SCORES, float32("mask"), 1)))
+_MASKED_TWICE = call(ADD, named("biased", call(ADD, float32("scores"), float32("bias"), 1)), float32("mask"), 1)
 
 
 def is_fusable_attention(
@@ -60,6 +72,35 @@ def _attention(node: fx.Node) -> None:
     scale = tensor_type(query).shape[-1] ** -0.5 if scale is None else scale
     query, key, value = (_with_four_axes(node, x) for x in (query, key, value))
     _replace(node, query, key, value, mask, causal, float(scale), safe=True, fills=False)
+
+
+@rules.on(call(aten._softmax.default, named("masked", _MASKED_BY_WINDOW)))
+def _mask_of_windows(
+    node: fx.Node, masked: fx.Node, total: fx.Node, wide: fx.Node, scores: fx.Node, mask: fx.Node
+) -> None:
+    """Swin splits the batch into images and windows to add each window's mask. This repeats the mask instead."""
+    shape = tensor_type(wide).shape
+    is_split = len(shape) == 5 and tensor_type(scores).shape[1:] == shape[2:] and type_of(total) == type_of(wide)
+    if not is_split or type_of(masked) != type_of(scores) or not tensor_type(mask).is_static or not _is_product(scores):
+        return
+    own = ((1,) * 3 + tensor_type(mask).shape)[-3:]
+    sizes = [_size(masked, wide, 0), _size(masked, wide, 1), *own]
+    mask = insert(masked, tensor_type(mask).reshaped(*shape[:2], *own), aten.expand.default, mask, sizes)
+    mask = insert_copy(masked, mask)
+    type_ = tensor_type(mask).reshaped(tensor_type(scores).shape[0], *own)
+    rewrite(masked, aten.add.Tensor, scores, insert(masked, type_, aten.view.default, mask, [-1, *own]))
+
+
+@rules.on(call(aten._softmax.default, named("masked", _MASKED_TWICE)))
+def _bias_and_mask(
+    node: fx.Node, masked: fx.Node, biased: fx.Node, scores: fx.Node, bias: fx.Node, mask: fx.Node
+) -> None:
+    """Adds them to each other first, since attention takes one mask."""
+    if not _is_product(scores) or len(biased.users) > 1 or type_of(scores) != type_of(masked):
+        return
+    pairs = itertools.zip_longest(*(reversed(tensor_type(x).shape) for x in (bias, mask)), fillvalue=1)
+    type_ = tensor_type(mask).reshaped(*reversed([other if one == 1 else one for one, other in pairs]))
+    rewrite(masked, aten.add.Tensor, scores, insert(masked, type_, aten.add.Tensor, bias, mask))
 
 
 @rules.on(call(aten.bmm.default, float32("weights"), "value"))
@@ -211,6 +252,14 @@ class _Scores:
             return insert_constant(before, torch.where(constant, choices[0], choices[1]))
         type_ = tensor_type(before).reshaped(*tensor_type(self.condition).shape)
         return insert(before, type_, aten.where.self, self.condition, *(insert_constant(before, x) for x in choices))
+
+
+def _is_product(node: fx.Node) -> bool:
+    """Whether it is a batch of matrix products, perhaps scaled and masked."""
+    scores = _Scores(node)
+    while scores.step_back():
+        pass
+    return is_call(scores.product, aten.bmm.default)
 
 
 def _is_flat(mask: fx.Node, heads: fx.Node) -> bool:

@@ -73,6 +73,37 @@ def test_a_self_attention_layer_copies_nothing_at_any_size(attend):
     assert kernels_of(model, randn(2, 50, 12), randn(2, 50), **sizes) == ["linear", "attention", "linear"]
 
 
+@pytest.mark.parametrize("images", [1, 2, "any"])
+def test_attention_takes_a_bias_and_the_mask_of_each_window(images):
+    def attend(bias, mask, x):
+        q = x.flatten(0, 1)
+        scores = q @ q.mT + bias
+        return (scores.view(-1, 4, 3, 7, 7) + mask[:, None]).view(-1, 3, 7, 7).softmax(-1) @ q
+
+    model = Formula(attend, randn(3, 7, 7), randn(4, 7, 7))
+    sizes = {"other_inputs": (randn(3, 4, 3, 7, 8),), "max_sizes": {0: 3}} if images == "any" else {}
+    kernels = kernels_of(model, randn(2 if sizes else images, 4, 3, 7, 8), **sizes)
+    assert "attention" in kernels and "bmm" not in kernels
+
+
+def test_attention_takes_a_bias_and_a_mask_of_padding():
+    model = Formula(lambda bias, q, mask: (q @ q.mT / 2 + bias + mask).softmax(-1) @ q, randn(3, 7, 7))
+    mask = torch.where(torch.arange(7) < torch.tensor([3, 7]).view(2, 1, 1, 1), 0, torch.finfo().min)
+    assert without_copies(kernels_of(model, randn(2, 3, 7, 8), mask))[1:] == ["attention"]
+
+
+@pytest.mark.parametrize("hider", [False, -math.inf, torch.finfo().min, -1e4])
+@pytest.mark.parametrize("wild", [1.0, math.nan, math.inf])
+def test_hidden_keys_count_as_they_do_in_eager(hider, wild):
+    """The sentences are padded on the right, on the left, and throughout, unless that would round scores coarsely."""
+    q, k, v = randn(3, 3, 3, 70, 8)
+    k[:2, 0, 35], v[:2, 1, 35, 0] = wild, wild
+    positions = torch.arange(70)
+    seen = torch.stack([positions < 20, positions > 50, (positions < 0) | (hider == -1e4)])[:, None, None]
+    mask = seen if hider is False else torch.where(seen, 0, hider)
+    assert without_copies(kernels_of(Formula(sdpa), q, k, v, mask)) == ["attention"]
+
+
 @pytest.mark.parametrize(
     "function",
     [
