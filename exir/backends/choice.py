@@ -4,7 +4,6 @@ import dataclasses
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends import native
-from rushlight.exir.backends.native.training import BATCH_NORMS
 from rushlight.exir.backends.partition import Partitioner, partition
 from rushlight.exir.backends.portable import executorch_operators, portable_target
 from rushlight.exir.backends.target import Operators, Target
@@ -34,7 +33,7 @@ def choose_target(backend: Backend, operators: Operators | None) -> Target:
             strided=True,
             alignment=64,
             preserved=native.PRESERVED,
-            rewrites=BATCH_NORMS,
+            rewrites=native.REWRITES,
             stages={"fuse": native.fuse, "pack": native.pack},
             layouts=native.operators.LAYOUTS,
             quantizer=NativeQuantizer(),

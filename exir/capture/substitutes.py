@@ -39,7 +39,7 @@ _SUBSTITUTES: dict[object, Callable[..., Any]] = {
     torch._weight_norm: _weight_norm,
     torch.masked_select: _masked_select,
     torch.Tensor.masked_select: _masked_select,
-    **{function: functools.partial(recurrent.substitute, function) for function in recurrent.CELLS},
+    **{getattr(torch, cell): functools.partial(recurrent.substitute, cell) for cell in recurrent.CELLS},
 }
 
 

@@ -99,6 +99,8 @@ def _arithmetic(layer: Layer, chosen: WeightFormat) -> str:
         note_ranges(layer)
         return "bytes"
     kernel = Kernel.of(layer.node)
+    if kernel.name == "recurrence":
+        return "dynamic"
     if kernel.name not in ("linear", "conv2d"):
         return "float"
     features, channels = len(kernel.weight) // kernel.groups, kernel.weight.shape[-1]

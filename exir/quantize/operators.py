@@ -20,6 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rushlight.exir.backends.native import operators as floats
+from rushlight.exir.backends.native import recurrent
 from rushlight.exir.backends.native.panels import PANEL, unpack_panels
 from rushlight.exir.quantize import bounds
 from rushlight.exir.quantize.formats import FORMATS, round_groups, rows_at_once
@@ -35,14 +36,18 @@ def _dequantized(panels: Tensor, features: int, depth: int, scales: Tensor, bits
     return scaled(whole, unpack_panels(scales, features).float(), group)
 
 
+def _rounded_on_the_fly(rows: Tensor, bits: int, group: int, arithmetic: str) -> Tensor:
+    if arithmetic != "dynamic" and bits == 8:
+        return scaled(*bounds.round_rows(rows.float(), group), group).to(rows.dtype)
+    return scaled(*round_groups(rows.float(), FORMATS[bits].activation_bits, group), group).to(rows.dtype)
+
+
 def _multiply(rows: Tensor, panels: Tensor, features: int, arguments: tuple[Any, ...]) -> Tensor:
     """From [..., groups, depth] to [..., features], with the bias."""
     scales, bits, group, arithmetic, multipliers, zero_point, bias = arguments[:7]
     groups, depth = rows.shape[-2:]
-    if arithmetic in ("bounded", "adaptive") and bits == 8:
-        rows = scaled(*bounds.round_rows(rows.float(), group), group).to(rows.dtype)
-    elif arithmetic in ("dynamic", "bounded", "adaptive"):
-        rows = scaled(*round_groups(rows.float(), FORMATS[bits].activation_bits, group), group).to(rows.dtype)
+    if arithmetic in ("dynamic", "bounded", "adaptive"):
+        rows = _rounded_on_the_fly(rows, bits, group, arithmetic)
     elif arithmetic == "static":
         rows = round_calibrated(rows.float(), multipliers.float().view(groups, depth), zero_point).to(rows.dtype)
     left, parts = rows.reshape(-1, groups, depth).transpose(0, 1), []
@@ -92,6 +97,15 @@ def quantized_embedding(panels: Tensor, rows: int, width: int, *rest: Any) -> Te
     used, places = (indices // PANEL).unique(return_inverse=True)
     table = _dequantized(panels[:, used], len(used) * PANEL, width, scales[:, used], bits, group)
     return F.embedding(places * PANEL + indices % PANEL, table)
+
+
+@floats.define(f"Tensor input, Tensor panels, {recurrent.STATE}, {_WEIGHTS}, str arithmetic", floats.ON_ROWS)
+def quantized_recurrence(x: Tensor, panels: Tensor, *rest: Any) -> Tensor:
+    """The arithmetic is "dynamic" or "bounded". A projection computes in float."""
+    state, (scales, bits, group, arithmetic) = rest[:4], rest[4:]
+    matrices, units = recurrent.shape_of_weight(*state[:3])
+    weight = _dequantized(panels, matrices * units, state[1].shape[2], scales, bits, group).to(x.dtype)
+    return recurrent.recur(x, weight, *state, rounded=lambda rows: _rounded_on_the_fly(rows, bits, group, arithmetic))
 
 
 @floats.define(floats.ATTENTION, floats.ON_HEADS)

@@ -38,7 +38,7 @@ def memo_key(row: WeightFormat, kernel: Kernel) -> object:
 def _may_have_few_rows(node: fx.Node, kernel: Kernel) -> bool:
     """The load sees only the most rows. With few, as in decoding, integers win on any processor by being small."""
     fixed = [size for size in tensor_type(node).shape[:-1] if isinstance(size, int)]
-    return kernel.name == "linear" and math.prod(fixed) < _MANY_ROWS
+    return kernel.name == "recurrence" or (kernel.name == "linear" and math.prod(fixed) < _MANY_ROWS)
 
 
 def _rounded(matrix: Tensor, row: WeightFormat, groups: int, is_bounded: bool) -> tuple[Tensor, Tensor]:

@@ -85,7 +85,7 @@ def absorber_of(value: fx.Node, axis: int, readers: Collection[fx.Node], job: Jo
     if value.target in _AFFINE:
         own_axis, names = _AFFINE[value.target]
         return _affine(value, axis - type_.rank if own_axis < 0 else axis, own_axis, names)
-    if value in job.keys and value.target is not aten.embedding.default:
+    if value in job.keys and job.quantizer.channel_axis(value) is not None:
         own_axis = type_.rank - 1 if tensor_type(job.weight(value)).rank == 2 else 1
         return _affine(value, axis, own_axis, ("weight", "bias"))
     if value.target is aten.mul.Tensor and axis == type_.rank - 1:

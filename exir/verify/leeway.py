@@ -13,6 +13,8 @@ from rushlight.exir.quantize import byte_operators, operators
 _ROUNDED_ATTENTION = 0.02
 # The values are rounded with one scale, which shows where they cancel to less than this share of the largest.
 _LEAST_SHARE_OF_VALUES = 1 / 32
+# Of the largest result. After one tie has gone the other way, the rounding errors of later steps are unrelated.
+_ROUNDED_RECURRENCE = 0.05
 _OTHER_ARITHMETICS = {"bounded": ["dynamic"], "adaptive": ["dynamic", "float"]}
 # Nothing here is checked against float64, so this allows for long sums, and for Winograd's transforms.
 _SLACK = 8
@@ -25,6 +27,8 @@ def is_another_choice(node: fx.Node, value: Any, expected: Any, operands: Any) -
     if is_call(node, operators.quantized_attention) and same_type(value, expected):
         least = _LEAST_SHARE_OF_VALUES * operator_scale(operands[2])
         return is_within(value, expected, _ROUNDED_ATTENTION, lambda x: max(operator_scale(x), least))
+    if is_call(node, operators.quantized_recurrence) and same_type(value, expected):
+        return is_within(value, expected, _ROUNDED_RECURRENCE, operator_scale)
     if is_call(node, *byte_operators.ROUNDING) and same_type(value, expected) and not is_inexact(value):
         unrounded = call_operator(node.target, [*operands[:-2], False, None])
         return bool(((unrounded.clamp(0, 255) - value).abs() <= 0.5 + _TIE).all())

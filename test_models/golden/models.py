@@ -87,6 +87,20 @@ class Attends(nn.Module):
         return cast(Tensor, self.out(attended.transpose(1, 2).flatten(2)))
 
 
+class Sequences(nn.Module):
+    """Each kind of recurrent cell, and bags."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(6, 18, bidirectional=True, proj_size=5)
+        self.others = nn.ModuleList([nn.GRU(6, 7), nn.RNN(6, 3), nn.RNN(6, 3, nonlinearity="relu")])
+        self.sums, self.peaks = nn.EmbeddingBag(20, 5, padding_idx=7), nn.EmbeddingBag(3, 4, mode="max")
+
+    def forward(self, x: Tensor, ids: Tensor) -> tuple[Tensor, ...]:
+        outputs, state = self.lstm(x)
+        return outputs, *state, *(layer(x)[0] for layer in self.others), self.sums(ids), self.peaks(ids % 3)
+
+
 class Totals(nn.Module):
     """Has state, control flow and a size that depends on data."""
 

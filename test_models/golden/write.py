@@ -50,6 +50,9 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "bytes.pte", models.Bytes(), gated, quantize="int8-static", calibration=[gated])
     _write_program(folder / "tokens-bfloat16.pte", models.Tokens().bfloat16().float(), examples["tokens"][1])
     _write_program(folder / "scaled-float16.pte", models.Scaled().half().float(), (torch.randn(1, 1, 24, 24),))
+    sequences = torch.randn(3, 2, 6), torch.tensor([[19, 0, 7], [2, 2, 4]])
+    _write_program(folder / "sequences.pte", models.Sequences(), sequences)
+    _write_program(folder / "sequences-int4.pte", models.Sequences(), sequences, quantize="int4")
     _write_program(folder / "state.pte", models.Totals(), (torch.randn(3, 4), torch.tensor(3)))
 
 

@@ -8,11 +8,13 @@ from torch._ops import OpOverload
 from rushlight.exir.backends.native import (
     activations,
     attention,
+    bags,
     images,
     layers,
     norms,
     operators,
     packing,
+    recurrent,
     rotary,
     separable,
     training,
@@ -26,6 +28,8 @@ PRESERVED: dict[OpOverload, Callable[..., bool]] = {
     aten.linear.default: layers.is_fusable_linear,
     aten.scaled_dot_product_attention.default: attention.is_fusable_attention,
 }
+# Operators that are decomposed into fused ones.
+REWRITES = training.BATCH_NORMS | recurrent.REWRITES | bags.REWRITES
 
 
 def fuse(graph: fx.Graph) -> None:
@@ -39,6 +43,7 @@ def fuse(graph: fx.Graph) -> None:
         layers.products,
         layers.linears,
         layers.convolutions,
+        recurrent.rules,
     ):
         rules(graph)
     has_convolutions = any(calls(graph, operators.conv_layer))
@@ -51,3 +56,4 @@ def pack(graph: fx.Graph) -> None:
     """Give each layer that is still in float32 its kernel, and its weight the layout and the dtype which that reads."""
     packing.rules(graph, packed={}, tied=packing.tied_tables(graph))
     separable.rules(graph)
+    bags.rules(graph)

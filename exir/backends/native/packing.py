@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from rushlight.exir.backends.native import operators
+from rushlight.exir.backends.native import operators, recurrent
 from rushlight.exir.backends.native.matching import float32
 from rushlight.exir.backends.native.panels import pack_panels
 from rushlight.exir.backends.native.storage import Storage, narrowest
@@ -26,7 +26,7 @@ from rushlight.exir.ir.patterns import call
 from rushlight.exir.ir.rules import Rules
 from rushlight.exir.ir.types import TensorType
 
-LAYERS = (operators.linear_layer, operators.conv_layer, aten.embedding.default)
+LAYERS = (operators.linear_layer, operators.conv_layer, recurrent.recurrent_layer, aten.embedding.default)
 
 rules = Rules()
 
@@ -48,6 +48,8 @@ class Kernel:
             return Kernel("embedding", weight, 1, {"rows": len(weight), "width": weight.shape[1]})
         if layer.target is operators.linear_layer:
             return Kernel("linear", weight, 1, {"features": len(weight)})
+        if layer.target is recurrent.recurrent_layer:
+            return Kernel("recurrence", weight, recurrent.matrices_of(layer)[0], {})
         weight = operators.with_height(weight).permute(operators.CHANNELS_LAST)
         features, *kernel, channels = weight.shape
         is_depthwise = channels == 1 and features == arguments["groups"]
@@ -86,7 +88,8 @@ def _pack(node: fx.Node, packed: dict[object, tuple[Tensor, Storage]], tied: set
     if storage.scale is not None:
         shift = torch.zeros_like(storage.scale) if bias is None else tensor_of(bias)
         bias = insert_constant(node, torch.stack([storage.scale, shift]), name_of(bias or weight))
-    rewrite_by_name(node, getattr(operators, kernel.name), panels=stored, weight=stored, bias=bias, **kernel.sizes)
+    op = getattr(torch.ops.rushlight, kernel.name).default
+    rewrite_by_name(node, op, panels=stored, weight=stored, bias=bias, **kernel.sizes)
 
 
 @rules.on(call(aten.embedding.default, float32("table")))

@@ -1,6 +1,7 @@
 """Operators that pick, place or pool elements by position."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -127,8 +128,11 @@ def _segment_reduce(
     return totals / _spread(offsets.diff().clamp(min=int(initial is not None)), totals, axis)
 
 
-@rewrite(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
-def _embedding_bag(
+BAG_OPERATORS = (aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+
+
+@rewrite(*BAG_OPERATORS)
+def pool_bags(
     weight: Tensor,
     indices: Tensor,
     offsets: Tensor,
@@ -138,18 +142,25 @@ def _embedding_bag(
     per_sample_weights: Tensor | None = None,
     include_last_offset: bool = False,
     padding_idx: int = -1,
+    *,
+    pool: Callable[..., Any] = lambda *_: NotImplemented,
 ) -> tuple[Tensor, ...]:
-    """The last three results only serve the gradient, which has no kernel."""
+    """`pool` is a backend's own way. The last three results only serve the gradient, which has no kernel."""
+    # The last offset should be the number of indices. Where it is less, only PyTorch's plain sums and means heed it.
+    if include_last_offset and (mode == 2 or padding_idx >= 0):
+        offsets, include_last_offset = offsets[:-1], False
     bags = offsets.shape[0] - include_last_offset
     rows = torch.nn.functional.embedding(indices, weight)
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.unsqueeze(1)
     bag_of = _segment_of(offsets, indices.shape[0])
-    # Padding goes to one more bag, which is then cut off.
-    places = _spread(torch.where(indices == padding_idx, bags, bag_of), rows, 0)
-    pooled = weight.new_zeros(bags + 1, weight.shape[1])
-    pooled = pooled.scatter_reduce(0, places, rows, ["sum", "mean", "amax"][mode], include_self=False)
-    return pooled[:bags], bag_of, offsets.new_zeros(bags), offsets.new_zeros(bags)
+    options = ["sum", "mean", "max"][mode], per_sample_weights, include_last_offset, padding_idx
+    if (pooled := pool(rows, indices, offsets, *options)) is NotImplemented:
+        if per_sample_weights is not None:
+            rows = rows * per_sample_weights.unsqueeze(1)
+        # Padding goes to one more bag, which is then cut off.
+        places = _spread(torch.where(indices == padding_idx, bags, bag_of), rows, 0)
+        pooled = weight.new_zeros(bags + 1, weight.shape[1])
+        pooled = pooled.scatter_reduce(0, places, rows, ["sum", "mean", "amax"][mode], include_self=False)[:bags]
+    return pooled, bag_of, offsets.new_zeros(bags), offsets.new_zeros(bags)
 
 
 @rewrite(aten.embedding_renorm.default)

@@ -63,11 +63,11 @@ HWY_INLINE void add_products(Vector (&sums)[Rows][Vectors], const Strip& strip, 
   const float* left = strip.left + row * left_stride;
   right += offset_of(column, panel_stride);
   // Two rows of 16-bit weights share a cache line, and the one at this place in it prefetches. None is at 1.
-  const uintptr_t prefetching_place = row == 0 && strip.rows <= kStreamedRows ? 0 : 1;
+  const uintptr_t prefetching_place = row == 0 && strip.rows <= kStreamedRows && !strip.is_cached ? 0 : 1;
   for (int64_t run = strip.runs; run > 0; --run, left += strip.run_stride - strip.depth) {
     for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
       if constexpr (Rows > 1) prefetch.advance();
-      if (std::is_same_v<T, float> ? Rows == 1
+      if (std::is_same_v<T, float> ? Rows == 1 && !strip.is_cached
                                    : (reinterpret_cast<uintptr_t>(right) & kRowBytes) == prefetching_place) {
         const int64_t rows_left = (run - 1) * strip.depth + (end - left);
         prefetch_own_panels<Vectors>(right, panel_stride / kPanel * kRowBytes, rows_left * kRowBytes);

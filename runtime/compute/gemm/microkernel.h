@@ -30,9 +30,10 @@ struct Strip {
   Panels right;
   float* out = nullptr;
   int64_t out_stride = 0;
-  Epilogue epilogue;    // Its residual may be `out` itself.
-  Panels upcoming;      // Fetched into the cache meanwhile, to the same depth.
-  bool is_far = false;  // The output and the residual are not in the cache, and so are worth prefetching.
+  Epilogue epilogue;       // Its residual may be `out` itself.
+  Panels upcoming;         // Fetched into the cache meanwhile, to the same depth.
+  bool is_far = false;     // The output and the residual are not in the cache, and so are worth prefetching.
+  bool is_cached = false;  // The right side is, and so a prefetch would only hold up a lone row.
   // A row of the left side may be several runs of `depth` numbers, `run_stride` apart, as an image's patch is.
   int64_t runs = 1;
   int64_t run_stride = 0;

@@ -4,6 +4,7 @@
 #include "runtime/compute/quant/integer_gemm.h"
 #include "runtime/compute/quant/speed.h"
 #include "runtime/kernels/fused/layer.h"
+#include "runtime/kernels/fused/recurrence.h"
 #include "runtime/kernels/fused/windows.h"
 #include "runtime/kernels/loops/strides.h"
 
@@ -85,11 +86,17 @@ Result<Layer> read_layer(const Job& job, const Tensor& panels, const LayerArgume
   return layer;
 }
 
+// If the load makes anything of constant panels, it reads their scales too.
+Status check_constant_scales(const Job& job, const QuantizedWeights& weights) {
+  RL_CHECK(!job.is_loading() || weights.panels == nullptr || weights.scales != nullptr,
+           "the scales must be a constant");
+  return {};
+}
+
 // Floats of `sizes`, made once at load by dequantize(panel, its weights, the floats) for each panel.
 Result<const float*> dequantized(Job& job, const Tensor& source, const QuantizedWeights& weights, const Dims& sizes,
                                  FunctionRef<void(int64_t, const QuantizedWeights&, float*)> dequantize) {
-  RL_CHECK(!job.is_loading() || weights.panels == nullptr || weights.scales != nullptr,
-           "the scales must be a constant");
+  RL_TRY(check_constant_scales(job, weights));
   const int64_t panels = source.size(0) * source.size(1);
   RL_ASSIGN(const Tensor floats, job.derived(source, sizes, [&](const Job&, const Tensor& out) {
     for (int64_t panel = 0; panel < panels; ++panel) dequantize(panel, weights.from_panel(panel), out.data<float>());
@@ -185,6 +192,29 @@ Status quantized_embedding(Job& job, const QuantizedEmbedding& args) {
                       [&](int64_t row, float* out) { compute::dequantize_column(weights, row, out); });
 }
 
+struct QuantizedRecurrence : NamedArguments {
+  RecurrenceArguments recurrence{read};
+  WeightArguments weights{read};
+  std::string_view arithmetic = read.string();
+};
+
+Status quantized_recurrence(Job& job, const QuantizedRecurrence& args) {
+  RL_ASSIGN(const compute::Recurrence layer, read_recurrence(job, args.recurrence));
+  RL_ASSIGN(QuantizedWeights weights, read_weights(args.recurrence.panels, args.weights,
+                                                   {layer.directions * layer.matrices(), layer.width, layer.units}));
+  RL_REQUIRE(args.arithmetic == "dynamic" || args.arithmetic == "bounded", NotSupported,
+             "a recurrence has no arithmetic called '{}'", args.arithmetic);
+  RL_TRY(check_constant_scales(job, weights));
+  weights.is_bounded =
+      args.arithmetic == "bounded" && compute::needs_bounds(weights, compute::gates_of(layer.cell) * layer.units);
+  const auto multiply = [&](const compute::Gemm& product, int64_t panel, bool /*backwards*/, const Workspace& thread) {
+    compute::multiply(product, {weights.from_panel(panel), {}}, thread);
+  };
+  const Scratch scratch = compute::gemm_scratch({weights, {}}, std::min(layer.batch, compute::Recurrence::kMostRows));
+  return run_recurrence(job, args.recurrence, layer, {multiply, scratch},
+                        [&](int64_t column, float* out) { compute::dequantize_column(weights, column, out); });
+}
+
 constexpr DTypeSet kDTypes = [] {
   DTypeSet dtypes = {DType::Float32};
   for (const compute::WeightFormat& format : compute::kWeightFormats)
@@ -197,6 +227,7 @@ constexpr Operator kOps[] = {
     fused_op<quantized_conv2d>("rushlight::quantized_conv2d.out", kDTypes),
     fused_op<quantized_depthwise_conv2d>("rushlight::quantized_depthwise_conv2d.out", kDTypes),
     fused_op<quantized_embedding>("rushlight::quantized_embedding.out", kDTypes),
+    fused_op<quantized_recurrence>("rushlight::quantized_recurrence.out", kDTypes),
 };
 
 }  // namespace
