@@ -76,7 +76,11 @@ def _start_executorch(threads: int) -> Loader:
 def _export_onnx(example: Example, path: Path) -> None:
     import torch
 
-    torch.onnx.export(*example, path, dynamo=True, external_data=False, verbose=False)
+    try:
+        torch.onnx.export(*example, path, dynamo=True, external_data=False, verbose=False)
+    except torch.onnx.OnnxExporterError:
+        # The older exporter takes some models that this one fails on, such as Swin.
+        torch.onnx.export(*example, path, dynamo=False)
 
 
 def _start_onnxruntime(threads: int) -> Loader:
