@@ -16,6 +16,7 @@ from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.invariants import check_graph
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import TensorKey, blocks, own_blocks
+from rushlight.exir.passes.concatenations import join_parts
 from rushlight.exir.passes.decompose import can_dissolve, decompose
 from rushlight.exir.passes.fold import fold_constants
 from rushlight.exir.passes.layout import choose_layouts
@@ -93,11 +94,16 @@ def _lower(graph: Graph, program: ExportedProgram, target: Target, changing: Col
 
 def optimized(reference: Method, target: Target) -> Method:
     method = run_stages(reference, target.stages)
+    for block in own_blocks(method.graph) if target.strided else ():
+        join_parts(block)
     write_back(method, target)
     for block in own_blocks(method.graph):
         lower_numbers(block, target=target)
         choose_layouts(block, target)
         check_graph(block, "choose layouts", functional=False)
+        for name, stage in target.after_layouts.items():
+            stage(block)
+            check_graph(block, name, functional=False)
     return method
 
 

@@ -4,6 +4,7 @@ import dataclasses
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends import native
+from rushlight.exir.backends.native import gathering
 from rushlight.exir.backends.partition import Partitioner, partition
 from rushlight.exir.backends.portable import executorch_operators, portable_target
 from rushlight.exir.backends.target import Operators, Target
@@ -35,6 +36,7 @@ def choose_target(backend: Backend, operators: Operators | None) -> Target:
             preserved=native.PRESERVED,
             rewrites=native.REWRITES,
             stages={"fuse": native.fuse, "pack": native.pack},
+            after_layouts={"gather": gathering.rules},
             layouts=native.operators.LAYOUTS,
             quantizer=NativeQuantizer(),
         )

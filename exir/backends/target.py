@@ -21,6 +21,15 @@ class KernelLayout:
 
     order: DimOrder | None = None  # Of its result, and of its `input` and `residual`. The rest are contiguous.
     dense: bool = True  # Otherwise its arguments may have any strides.
+    # Those of "input" and "result" that may be a slice of the innermost axis of a dense tensor. A `residual` then has
+    # the strides of the result.
+    gaps: tuple[str, ...] = ()
+    strided_result: bool = False  # Its result may have any strides.
+    # The arguments whose bytes its result may take, if the two have the same dtype, sizes and strides.
+    overwrites: tuple[str, ...] = ()
+
+    def order_of(self, argument: str) -> DimOrder | None:
+        return self.order if argument in ("input", "residual") else None
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,7 @@ class Target:
     # Its own decompositions: of operators that it has but gets wrong, or into its fused ones.
     rewrites: Mapping[OpOverload, Callable[..., object]] = field(default_factory=dict)
     stages: Stages = field(default_factory=dict)
+    after_layouts: Stages = field(default_factory=dict)  # Each leaves the strides of all values as they are.
     layouts: Mapping[object, KernelLayout] = field(default_factory=dict)  # Of its own operators.
     quantizer: Quantizer | None = None
     # Why a call can't be in the file, although its kernel is listed.

@@ -24,6 +24,7 @@ from rushlight.exir.ir.nodes import (
 )
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.types import tensors_in
+from rushlight.exir.passes.concatenations import is_assembled
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def explain(graph: Graph) -> list[LeftOutside]:
 
 
 def _is_left(node: fx.Node, target: Target) -> bool:
-    is_free = is_view(node, target) or not tensors_in(type_of(node))
+    is_free = is_view(node, target) or is_assembled(node) or not tensors_in(type_of(node))
     return node.target not in (delegate, operator.getitem, *target.layouts) and not (target.strided and is_free)
 
 
@@ -64,6 +65,8 @@ def _reason(node: fx.Node, target: Target) -> str:
         return f'the "{target.name}" backend fuses nothing'
     if changes_argument(node):
         return "it writes to state, or to an input"
+    if node.target is aten.clone.default and Facts(node).home:
+        return "it is a part of a concatenation that could not be computed in its place"
     if node.target is aten.clone.default:
         return "the next call needs another layout, or an output or old state needs memory of its own"
     if not any(map(is_float32, [node, *node.all_input_nodes])):

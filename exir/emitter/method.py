@@ -27,6 +27,8 @@ from rushlight.exir.ir.nodes import (
     type_of,
 )
 from rushlight.exir.lowering import Lowered
+from rushlight.exir.memory.in_place import overwritable
+from rushlight.exir.passes.concatenations import is_assembled
 from rushlight.schema import program as schema
 
 
@@ -48,6 +50,7 @@ class MethodEmitter:
         self.keyed_weights: dict[str, fx.Node] = {}  # by their keys in named data
         edges = {*placeholders(lowered._method.graph), *results(lowered._method.graph)}
         self._unplanned = {edge for edge in edges if not plans_io or _is_worth_lending(edge, lowered)}
+        self._places: dict[fx.Node, Any] = {}
         self.plan = self._emit()
 
     def _emit(self) -> schema.ExecutionPlan:
@@ -101,6 +104,17 @@ class MethodEmitter:
             return self.values.add_tensor(tensor_type(node), origin_of(node), dim_order_of(node))
         return self.code.new_result(type_of(node), node)
 
+    def _place(self, node: fx.Node) -> Any:
+        """Where its result is written. A concatenation's is made when the first of its parts asks."""
+        if node not in self._places:
+            if home := Facts(node).home:
+                parent = self._place(home.parent)
+                view = self._places[node] = self.values.add_view(parent, tensor_type(node), origin_of(node))
+                self.code.call(Step(node, computes=False), home.view.name(), [parent, *home.args, view])
+            else:
+                self._places[node] = self._result(node)
+        return self._places[node]
+
     def _block(self, graph: fx.Graph, operands: list[Any]) -> list[Any]:
         known = dict(zip(placeholders(graph), operands, strict=True))
 
@@ -117,6 +131,8 @@ class MethodEmitter:
             elif node.target in CONTROL_FLOW:
                 step = Step(node, computes=False)
                 known[node] = CONTROL_FLOW[node.target](self.code, self._block, step, *resolve(node.args))
+            elif is_assembled(node):
+                known[node] = self._place(node)
             elif node.op == "call_function":
                 known[node] = self._kernel_call(node, resolve)
         return list(resolve(results(graph)))
@@ -129,11 +145,11 @@ class MethodEmitter:
         if kernel.style is Style.IN_PLACE:
             result = args[0]
         elif kernel.style is Style.VIEW:
-            result = self.values.add_tensor(tensor_type(node), origin_of(node))
-            if args[0] in self.values.buffers:
-                self.values.buffers[result] = self.values.buffers[args[0]]
+            result = self.values.add_view(args[0], tensor_type(node), origin_of(node))
         elif type_of(node) is not None:
-            result = self._result(node)
+            result = self._place(node)
+            if candidates := overwritable(node, self.lowered._target):
+                self.values.allow_overwriting(result, resolve(candidates), resolve(node.all_input_nodes))
         places = [] if result is None else [result]
         if kernel.style is Style.OUT:
             assert isinstance(node.target, OpOverload)

@@ -1,6 +1,6 @@
 """A method's register file, and the memory behind its tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,19 @@ class Values:
                 f"{size}; if that size depends on data, state one with torch._check(size <= bound)"
             )
         return max(bound, 0)
+
+    def add_view(self, source: Ref, type_: TensorType, origin: Origin) -> Ref:
+        view = self.add_tensor(type_, origin)
+        if source in self.buffers:
+            self.buffers[view] = self.buffers[source]
+        return view
+
+    def allow_overwriting(self, result: Ref, candidates: Iterable[Ref], operands: Collection[Ref]) -> None:
+        """By the call that gives `result`, unless it also reads those bytes through another of its operands."""
+        for ref in candidates if result in self.buffers else ():
+            buffer = self.buffers.get(ref)
+            if buffer and all(other == ref or self.buffers.get(other) is not buffer for other in operands):
+                self.buffers[result].may_overwrite.append(buffer)
 
     def allocate(self, ref: Ref, instruction: int) -> Ref:
         self.buffers[ref] = Buffer(dtypes.num_bytes(self.tensor(ref)), instruction, instruction)

@@ -43,6 +43,15 @@ class State:
         return tensor_key(self.initial)
 
 
+@dataclass(frozen=True)
+class Home:
+    """Where a result is written if it has no memory of its own: into `view(parent, *args)`, of a later node."""
+
+    parent: fx.Node
+    view: OpOverload
+    args: tuple[Any, ...]
+
+
 class Facts:
     """A typed view of `node.meta`, which is where partitioners read `type` and `constant`."""
 
@@ -52,9 +61,11 @@ class Facts:
     constant: torch.Tensor | None = None
     name: str = ""  # Of a constant, if the model has one for it.
     scale: torch.Tensor | None = None  # What a fusion has multiplied each feature of a constant weight by.
+    is_table: bool = False  # Of a constant that folding made, at the price of a larger file.
     block: fx.Graph | None = None  # What a control-flow operator or a delegate runs.
     state: State | None = None  # Of a placeholder that outlives a run.
     dim_order: DimOrder | None = None  # Of a result's axes in memory. None is contiguous, or not chosen yet.
+    home: Home | None = None  # Chosen with the layouts.
     effect: bool = False  # The call is there because it may fail.
     backend: "DelegateBackend | None" = None  # It compiles a delegate's block.
     objection: str | None = None  # Why a rule or a partitioner left the call alone.

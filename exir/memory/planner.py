@@ -1,7 +1,7 @@
 """Places tensors in one arena, so that those whose lifetimes do not overlap share bytes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,10 +13,25 @@ class Buffer:
     first: int
     last: int
     offset: int = 0
+    # Those whose bytes it may take, if its first instruction is their last.
+    may_overwrite: list["Buffer"] = field(default_factory=list)
 
 
 def plan(buffers: Sequence[Buffer], alignment: int) -> int:
-    """Set each buffer's offset, and return the arena's size. The largest go first, each into the lowest gap."""
+    """Set each buffer's offset, and return the arena's size."""
+    places: dict[Buffer, Buffer] = {}
+    for buffer in sorted(buffers, key=lambda buffer: buffer.first):
+        dying = (other for other in buffer.may_overwrite if other.last == buffer.first)
+        place = places[buffer] = next(map(places.get, dying), None) or Buffer(0, buffer.first, buffer.last)
+        place.size, place.last = max(place.size, buffer.size), buffer.last
+    total = _spread(list(dict.fromkeys(places.values())), alignment)
+    for buffer, place in places.items():
+        buffer.offset = place.offset
+    return total
+
+
+def _spread(buffers: Sequence[Buffer], alignment: int) -> int:
+    """The largest go first, each into the lowest gap."""
     order = sorted(buffers, key=lambda buffer: -buffer.size)
     firsts, lasts = np.array([buffer.first for buffer in order]), np.array([buffer.last for buffer in order])
     starts, ends = np.zeros(len(order), np.int64), np.zeros(len(order), np.int64)

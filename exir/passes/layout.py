@@ -20,7 +20,9 @@ from rushlight.exir.ir.nodes import (
     tensor_type,
 )
 from rushlight.exir.ir.types import DimOrder
-from rushlight.exir.passes.strides import Strides, dense_strides, is_dense, view_strides
+from rushlight.exir.passes.concatenations import is_plain_cat
+from rushlight.exir.passes.homes import Homes, takes
+from rushlight.exir.passes.strides import Strides, dense_strides, is_dense, order_of, same_strides, view_strides
 
 # Like element-wise operators, these are quickest if their result lies as their input does.
 _KEEP_ORDER = {
@@ -49,38 +51,49 @@ class _Layouts:
         self.layouts = {aten.as_strided.default: KernelLayout(), **target.layouts}
         self.strides: dict[fx.Node, Strides | None] = {}
         self.copies: dict[tuple[fx.Node, DimOrder], fx.Node] = {}
+        self.homes = Homes(target, self.layouts, self.strides)
 
     def run(self, graph: fx.Graph) -> None:
         for node in list(graph.nodes):
+            if node.op != "output" and is_tensor(node):
+                self._place(node)
             if layout := self.layouts.get(node.target):
                 self._follow(node, layout)
             if node.op == "output" or (has_blocks(node) and not Facts(node).backend):
                 for item in filter(is_tensor, node.all_input_nodes):
                     node.replace_input_with(item, self._plain(item, node))
+            if is_plain_cat(node):
+                self.homes.complete(node)
             if changes_argument(node):
                 self.copies.clear()
-            if node.op != "output" and is_tensor(node):
-                self._place(node)
 
     def _follow(self, node: fx.Node, layout: KernelLayout) -> None:
-        Facts(node).dim_order = layout.order or Facts(node).dim_order
         for index, (name, value) in enumerate(named_args(node).items()):
-            if layout.dense and is_tensor(value):
-                order = layout.order if name in ("input", "residual") else None
-                node.update_arg(index, self._dense(value, order or tensor_type(value).contiguous, node))
+            if not is_tensor(value) or takes(layout, name, value, self.strides[value]):
+                continue
+            type_ = tensor_type(value)
+            if name != "residual" or not same_strides(type_.shape, self.strides[value], self.strides[node]):
+                node.update_arg(index, self._dense(value, layout.order_of(name) or type_.contiguous, node))
 
     def _place(self, node: fx.Node) -> None:
-        if not is_view(node, self.target):
-            keeps_order = node.target in _KEEP_ORDER or is_pointwise(node)
-            if self.target.strided and keeps_order and Facts(node).dim_order is None:
-                Facts(node).dim_order = self._order_of_inputs(node)
-            self._record_dense(node)
-            return
-        source = args_of(node)[0]
-        if node.target is aten.view.default and view_strides(node, self.strides[source]) is None:
-            source = self._dense(source, tensor_type(source).contiguous, node)
-            node.update_arg(0, source)
-        self.strides[node] = view_strides(node, self.strides[source])
+        if is_view(node, self.target):
+            source = args_of(node)[0]
+            if node.target is aten.view.default and view_strides(node, self.strides[source]) is None:
+                source = self._dense(source, tensor_type(source).contiguous, node)
+                node.update_arg(0, source)
+            self.strides[node] = view_strides(node, self.strides[source])
+        elif node not in self.strides:  # A concatenation may have been laid out for its parts.
+            Facts(node).dim_order = self._order(node)
+            self.homes.settle(node)
+
+    def _order(self, node: fx.Node) -> DimOrder | None:
+        layout = self.layouts.get(node.target)
+        if order := (layout and layout.order) or Facts(node).dim_order:
+            return order
+        if not self.target.strided or not (node.target in _KEEP_ORDER or is_pointwise(node)):
+            return None
+        wanted = self.homes.order_for_readers(node) if node.target is aten.cat.default else None
+        return wanted or self._order_of_inputs(node)
 
     def _record_dense(self, node: fx.Node) -> fx.Node:
         self.strides[node] = dense_strides(tensor_type(node).shape, dim_order_of(node))
@@ -94,10 +107,7 @@ class _Layouts:
         leader = min(inputs, key=lambda item: tensor_type(item).shape.count(1), default=None)
         if leader is None or rank < 3:
             return None
-        shape, strides = tensor_type(leader).shape, self.strides[leader] or ()
-        steps = {axis: _typical(strides[axis]) for axis in range(rank) if shape[axis] != 1}
-        moved = iter(sorted(steps, key=lambda axis: -steps[axis]))
-        return tuple(next(moved) if axis in steps else axis for axis in range(rank))
+        return order_of(tensor_type(leader).shape, self.strides[leader])
 
     def _spreads(self, node: fx.Node) -> bool:
         """Whether its strides are known, and it repeats no element."""
@@ -125,10 +135,3 @@ class _Layouts:
                 Facts(node).dim_order = None
                 return node
         return self._record_dense(insert_copy(user, node))
-
-
-def _typical(stride: object) -> int:
-    """Dense strides are products of sizes, so any size above 1 puts them in the right order."""
-    if isinstance(stride, int):
-        return stride
-    return int(stride.subs(dict.fromkeys(stride.free_symbols, 1024)))  # type: ignore[attr-defined]

@@ -6,9 +6,13 @@ from typing import Any
 from torch import fx
 
 from rushlight.exir.ir.nodes import args_of, aten, tensor_type
-from rushlight.exir.ir.types import Size, same_size
+from rushlight.exir.ir.types import DimOrder, Size, same_size
 
 Strides = tuple[Size, ...]
+
+_RESHAPES = (aten.view.default, aten.unsqueeze.default, aten.squeeze.dims)
+# Each shows all the elements of its source, once.
+REARRANGING_VIEWS = (aten.permute.default, *_RESHAPES)
 
 
 def dense_strides(shape: Sequence[Size], dim_order: Sequence[int]) -> Strides:
@@ -19,11 +23,39 @@ def dense_strides(shape: Sequence[Size], dim_order: Sequence[int]) -> Strides:
     return tuple(strides[axis] for axis in range(len(shape)))
 
 
-def is_dense(shape: Sequence[Size], strides: Strides | None, dim_order: Sequence[int]) -> bool:
-    if strides is None:
+def same_strides(shape: Sequence[Size], strides: Strides | None, others: Strides | None) -> bool:
+    if strides is None or others is None:
         return False
-    triples = zip(shape, strides, dense_strides(shape, dim_order), strict=True)
-    return all(size == 1 or same_size(stride, dense) for size, stride, dense in triples)
+    return all(size == 1 or same_size(a, b) for size, a, b in zip(shape, strides, others, strict=True))
+
+
+def is_dense(shape: Sequence[Size], strides: Strides | None, dim_order: Sequence[int]) -> bool:
+    return same_strides(shape, strides, dense_strides(shape, dim_order))
+
+
+def has_gaps_only(shape: Sequence[Size], strides: Strides | None, dim_order: Sequence[int]) -> bool:
+    """Whether it is all, or a slice, of the innermost axis of a tensor that is dense in that order."""
+    if strides is None or is_dense(shape, strides, dim_order):
+        return strides is not None
+    *outer, inner = dim_order
+    pitch, length = next((strides[axis] for axis in reversed(outer) if shape[axis] != 1), 0), shape[inner]
+    wider = [*shape[:inner], pitch, *shape[inner + 1 :]]
+    is_wider = isinstance(pitch, int) and isinstance(length, int) and pitch > length
+    return is_wider and same_strides(shape, strides, dense_strides(wider, dim_order))
+
+
+def order_of(shape: Sequence[Size], strides: Strides | None) -> DimOrder | None:
+    """The axes from the widest step to the narrowest. Those of size 1 keep their places."""
+    if strides is None:
+        return None
+    steps = {axis: _typical(stride) for axis, stride in enumerate(strides) if shape[axis] != 1}
+    moved = iter(sorted(steps, key=lambda axis: -steps[axis]))
+    return tuple(next(moved) if axis in steps else axis for axis in range(len(shape)))
+
+
+def _typical(stride: Size) -> int:
+    """Dense strides are products of sizes, so any size above 1 puts them in the right order."""
+    return stride if isinstance(stride, int) else int(stride.subs(dict.fromkeys(stride.free_symbols, 1024)))
 
 
 def view_strides(node: fx.Node, strides: Strides | None) -> Strides | None:
@@ -34,7 +66,7 @@ def view_strides(node: fx.Node, strides: Strides | None) -> Strides | None:
     old, new = tensor_type(source).shape, tensor_type(node).shape
     if node.target is aten.permute.default:
         return tuple(strides[axis] for axis in rest[0])
-    if node.target in (aten.view.default, aten.unsqueeze.default, aten.squeeze.dims):
+    if node.target in _RESHAPES:
         return reshaped_strides(old, strides, new)
     if node.target is aten.select.int:
         return tuple(stride for axis, stride in enumerate(strides) if axis != rest[0] % len(old))

@@ -31,6 +31,20 @@ bool any_item(const Value& value, const Visit& visit) {
   return std::any_of(value.items().begin(), value.items().end(), [&](const Value* item) { return visit(*item); });
 }
 
+// Whether each axis steps over all those with smaller strides. No element then comes twice, and even a kernel that
+// took the view for a dense tensor would stay within its memory.
+bool has_nested_axes(const Tensor& view) {
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    int64_t inner_span = 1;
+    for (int other = 0; other < view.rank(); ++other) {
+      if (other == axis || view.size(other) <= 1 || view.stride(other) > view.stride(axis)) continue;
+      inner_span += (view.size(other) - 1) * view.stride(other);
+    }
+    if (view.size(axis) > 1 && view.stride(axis) < inner_span) return false;
+  }
+  return true;
+}
+
 class Preparer final : public Preparation {
  public:
   Preparer(Executable& executable, const Environment& environment, const MethodMemory& memory, Span<Facts> facts)
@@ -140,7 +154,10 @@ class Preparer final : public Preparation {
         std::any_of(args.begin(), args.end() - 1, [&](const Value* arg) { return is_variable(*arg); });
     if (instruction.is_variable) return {};
     RL_TRY(make_view(instruction));
-    result.tensor().freeze();
+    Tensor& view = result.tensor();
+    // It can then be a kernel's output, as a part of a concatenation is.
+    if (view.numel() > 0 && has_nested_axes(view)) view.set_data(view.data(), view.nbytes());
+    view.freeze();
     facts_of(result).is_variable = false;
     return {};
   }

@@ -5,28 +5,34 @@ namespace kernels {
 
 // The table of each family, in its file under fused/ or aten/. All are constant-initialized.
 extern const Span<const Operator> kConvolutionOps, kQuantizedLayerOps, kCalibratedOps, kFusedImageOps, kFusedLinearOps,
-    kFusedNormOps, kAttentionOps, kMatmulOps, kRecurrenceOps, kBagOps, kTrainingOps, kActivationOps, kArithmeticOps,
-    kComparisonOps, kCopyOps, kCreationOps, kGeometryOps, kIndexingOps, kJoinOps, kLogicOps, kMaskOps, kNormOps,
-    kNumberOps, kPaddingOps, kPoolingOps, kQuantizedOps, kQuantizedWeightOps, kRandomOps, kReductionOps, kResizingOps,
-    kSamplingOps, kScanOps, kSortingOps, kSpectrumOps, kSubscriptOps, kUnaryOps, kViewOps;
+    kFusedNormOps, kAttentionOps, kMatmulOps, kRecurrenceOps, kBagOps, kGatheringOps, kTrainingOps, kActivationOps,
+    kArithmeticOps, kComparisonOps, kCopyOps, kCreationOps, kGeometryOps, kIndexingOps, kJoinOps, kLogicOps, kMaskOps,
+    kNormOps, kNumberOps, kPaddingOps, kPoolingOps, kQuantizedOps, kQuantizedWeightOps, kRandomOps, kReductionOps,
+    kResizingOps, kSamplingOps, kScanOps, kSortingOps, kSpectrumOps, kSubscriptOps, kUnaryOps, kViewOps;
 
 }  // namespace kernels
 
 OperatorTables builtin_operators() {
   using namespace kernels;
-  static const Span<const Operator> tables[] = {kConvolutionOps, kQuantizedLayerOps, kCalibratedOps,
-                                                kFusedImageOps,  kFusedLinearOps,    kFusedNormOps,
-                                                kAttentionOps,   kMatmulOps,         kRecurrenceOps,
-                                                kBagOps,         kTrainingOps,       kActivationOps,
-                                                kArithmeticOps,  kComparisonOps,     kCopyOps,
-                                                kCreationOps,    kGeometryOps,       kIndexingOps,
-                                                kJoinOps,        kLogicOps,          kMaskOps,
-                                                kNormOps,        kNumberOps,         kPaddingOps,
-                                                kPoolingOps,     kQuantizedOps,      kQuantizedWeightOps,
-                                                kRandomOps,      kReductionOps,      kResizingOps,
-                                                kSamplingOps,    kScanOps,           kSortingOps,
-                                                kSpectrumOps,    kSubscriptOps,      kUnaryOps,
-                                                kViewOps};
+  static const Span<const Operator> tables[] = {kConvolutionOps, kQuantizedLayerOps,
+                                                kCalibratedOps,  kFusedImageOps,
+                                                kFusedLinearOps, kFusedNormOps,
+                                                kAttentionOps,   kMatmulOps,
+                                                kRecurrenceOps,  kBagOps,
+                                                kGatheringOps,   kTrainingOps,
+                                                kActivationOps,  kArithmeticOps,
+                                                kComparisonOps,  kCopyOps,
+                                                kCreationOps,    kGeometryOps,
+                                                kIndexingOps,    kJoinOps,
+                                                kLogicOps,       kMaskOps,
+                                                kNormOps,        kNumberOps,
+                                                kPaddingOps,     kPoolingOps,
+                                                kQuantizedOps,   kQuantizedWeightOps,
+                                                kRandomOps,      kReductionOps,
+                                                kResizingOps,    kSamplingOps,
+                                                kScanOps,        kSortingOps,
+                                                kSpectrumOps,    kSubscriptOps,
+                                                kUnaryOps,       kViewOps};
   return tables;
 }
 

@@ -101,6 +101,21 @@ class Sequences(nn.Module):
         return outputs, *state, *(layer(x)[0] for layer in self.others), self.sums(ids), self.peaks(ids % 3)
 
 
+class Moves(nn.Module):
+    """Has layers that write into a concatenation, norms that overwrite their inputs, and a chain of copies."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.wide, self.narrow = nn.Conv2d(2, 32, 1), nn.Conv2d(16, 16, 1)
+        self.norms = nn.Sequential(nn.GroupNorm(2, 48), nn.BatchNorm2d(48))
+        self.last = nn.Sequential(nn.LayerNorm(48), nn.RMSNorm(48))
+
+    def forward(self, x: Tensor) -> Tensor:
+        low, high = self.wide(x).chunk(2, 1)
+        pixels = self.norms(torch.cat([low, high, self.narrow(high) + high], 1)).permute(0, 2, 3, 1)
+        return cast(Tensor, self.last(F.pad(pixels, (0, 0, 0, 1)).roll(1, 1)))
+
+
 class Totals(nn.Module):
     """Has state, control flow and a size that depends on data."""
 

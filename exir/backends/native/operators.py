@@ -43,6 +43,8 @@ WINDOWS = "int[] stride, int[] padding, int[] dilation"
 
 CHANNELS_LAST = (0, 2, 3, 1)
 ON_ROWS, ON_PIXELS, STRIDED = KernelLayout(), KernelLayout(CHANNELS_LAST), KernelLayout(dense=False)
+ON_CHANNEL_SLICES = KernelLayout(CHANNELS_LAST, gaps=("input", "result"))
+OVER_ROWS, OVER_PIXELS = KernelLayout(overwrites=("input",)), KernelLayout(CHANNELS_LAST, overwrites=("input",))
 LAYOUTS: dict[object, KernelLayout] = {}
 
 
@@ -97,7 +99,7 @@ def embedding(panels: Tensor, rows: int, indices: Tensor) -> Tensor:
     return panels[0].mT[checked // PANEL, checked % PANEL].to(torch.promote_types(panels.dtype, torch.float32))
 
 
-@define(f"Tensor input, Tensor panels, int features, int[] kernel, {WINDOWS}, {EPILOGUE}", ON_PIXELS)
+@define(f"Tensor input, Tensor panels, int features, int[] kernel, {WINDOWS}, {EPILOGUE}", ON_CHANNEL_SLICES)
 def conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Any:
     """The panels' depth runs over (height, width, channel)."""
     stride, padding, dilation, bias, *epilogue = rest
@@ -106,7 +108,7 @@ def conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: A
     return conv_layer(x, weight, len(panels), stride, padding, dilation, bias, *epilogue)
 
 
-@define(f"Tensor input, Tensor weight, {WINDOWS}, {EPILOGUE}", ON_PIXELS)
+@define(f"Tensor input, Tensor weight, {WINDOWS}, {EPILOGUE}", ON_CHANNEL_SLICES)
 def depthwise_conv2d(x: Tensor, weight: Tensor, *rest: Any) -> Any:
     """The weight is [height, width, channels]."""
     return conv_layer(x, weight.permute(2, 0, 1).unsqueeze(1), weight.shape[2], *rest)
@@ -119,7 +121,7 @@ def _activation_of(layer: str) -> str:
 @define(
     f"Tensor input, Tensor? expansion, {_activation_of('expansion')}, Tensor weight, int[] stride, int[] padding, "
     f"{_activation_of('depthwise')}, Tensor? projection, int features, {EPILOGUE}",
-    ON_PIXELS,
+    ON_CHANNEL_SLICES,
 )
 def separable_conv2d(x: Tensor, expansion: Tensor | None, *rest: Any) -> Tensor:
     """A depthwise convolution between two 1×1 ones, each of which is left out, with its epilogue, if it is None."""
@@ -132,22 +134,22 @@ def separable_conv2d(x: Tensor, expansion: Tensor | None, *rest: Any) -> Tensor:
     return result
 
 
-@define("Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode", ON_PIXELS)
+@define("Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode", ON_CHANNEL_SLICES)
 def max_pool2d(x: Tensor, *windows: Any) -> Tensor:
     return torch.max_pool2d(x, *windows)
 
 
-@define("Tensor input", ON_PIXELS)
+@define("Tensor input", KernelLayout(CHANNELS_LAST, gaps=("input",)))
 def spatial_mean(x: Tensor) -> Tensor:
     return x.mean([2, 3], keepdim=True)
 
 
-@define(f"Tensor input, Tensor scale, Tensor shift, {ACTIVATION}", ON_PIXELS)
+@define(f"Tensor input, Tensor scale, Tensor shift, {ACTIVATION}", OVER_PIXELS)
 def channel_affine(x: Tensor, scale: Tensor, shift: Tensor, *activation: Any) -> Tensor:
     return finish(x * scale[:, None, None] + shift[:, None, None], None, *activation)
 
 
-@define(f"Tensor input, int groups, Tensor? weight, Tensor? bias, float eps, {ACTIVATION}", ON_PIXELS)
+@define(f"Tensor input, int groups, Tensor? weight, Tensor? bias, float eps, {ACTIVATION}", OVER_PIXELS)
 def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float, *rest: Any) -> Tensor:
     return finish(torch.group_norm(x.contiguous(), groups, weight, bias, eps), None, *rest)
 
@@ -185,12 +187,12 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return x * cos + torch.cat([-high, low], -1) * sin
 
 
-@define("Tensor input, Tensor? weight, Tensor? bias, float eps", ON_ROWS)
+@define("Tensor input, Tensor? weight, Tensor? bias, float eps", OVER_ROWS)
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
     return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
 
-@define("Tensor input, Tensor? weight, float eps", ON_ROWS)
+@define("Tensor input, Tensor? weight, float eps", OVER_ROWS)
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     return F.rms_norm(x, list(x.shape[-1:]), weight, eps)
 

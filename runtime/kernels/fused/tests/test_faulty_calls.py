@@ -116,6 +116,13 @@ CALLS = {
         "out": Array((2, 5)),
     },
     "layer_norm": {"x": Array((3, 5)), "weight": None, "bias": None, "eps": 0.1, "out": Array((3, 5))},
+    "gather_runs": {
+        "x": Array((2, 6)),
+        "starts": Array((2,), dtype="int32"),
+        "blocks": 2,
+        "sizes": [4, 3],
+        "out": Array((4, 3)),
+    },
     "spatial_mean": {"x": images(2, 4, 6, 6), "out": images(2, 4, 1, 1)},
 }
 
@@ -191,6 +198,10 @@ def test_the_unchanged_call_runs(name):
         ("byte_depthwise_conv2d", {"features": 2}, "expected the weights' sums as int32 of sizes [2]"),
         ("requantize", {"gates": Array((2, 4, 1, 1))}, "expected gates of sizes [1, 4, 1, 1]"),
         ("requantize", {"taint": Array((0, 1, 1, 1))}, "expected a taint of sizes [1, 1, 1, 1]"),
+        ("gather_runs", {"x": Array((2, 2))}, "a run of 3 from 0 is outside a block of 2 elements"),
+        ("gather_runs", {"blocks": 0}, "cannot be split into 0 blocks"),
+        ("gather_runs", {"starts": Array((4,), dtype="int32")}, "a block of 6 elements cannot be split into 4 runs"),
+        ("gather_runs", {"starts": Array((2,), dtype="int64")}, "expected the starts as int32"),
         ("layer_norm", {"weight": Array((4,))}, "the weight needs 5 elements"),
         ("spatial_mean", {"x": images(2, 4, 0, 6)}, "must be within"),
     ],
@@ -198,3 +209,19 @@ def test_the_unchanged_call_runs(name):
 def test_a_wrong_argument_is_named(name, changes, message):
     with pytest.raises(rushlight.Error, match=re.escape(message)):
         run(name, **changes)
+
+
+def doubled_into(view, *args):
+    """Of a 2×6 tensor, which is returned."""
+    program = Builder()
+    whole, ones = program.tensor(2, 6), program.constant(np.ones((2, 3), np.float32))
+    column = program.call("aten::slice.Tensor", whole, 1, 0, 1, 1, program.tensor(2, 1, arena=None))
+    source = column if view == "aten::expand" else whole
+    program.add(ones, ones, program.call(view, source, *args, program.tensor(2, 3, arena=None)))
+    return rushlight.load(program.output(whole).build()).run("forward", [])[0]
+
+
+def test_an_output_may_be_a_view_unless_that_repeats_elements():
+    assert doubled_into("aten::slice.Tensor", 1, 1, 4, 1).tolist() == [[0, 2, 2, 2, 0, 0]] * 2
+    with pytest.raises(rushlight.LoadError, match="does not fit the tensor planned for it"):
+        doubled_into("aten::expand", [2, 3], False)

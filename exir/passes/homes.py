@@ -1,0 +1,172 @@
+"""Finds results a home in the concatenation that they are bound for, so that their kernels write straight into it.
+
+A concatenation is laid out before its first part is computed, so all its sizes must be fixed.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+from torch import fx
+
+from rushlight.exir.backends.kernels import is_view
+from rushlight.exir.backends.target import KernelLayout, Target
+from rushlight.exir.ir.editing import insert_copy
+from rushlight.exir.ir.interpreter import has_blocks
+from rushlight.exir.ir.nodes import (
+    Facts,
+    Home,
+    args_of,
+    aten,
+    changes_argument,
+    dim_order_of,
+    is_call,
+    is_pointwise,
+    named_args,
+    tensor_type,
+)
+from rushlight.exir.passes.concatenations import is_plain_cat, part_home
+from rushlight.exir.passes.strides import (
+    REARRANGING_VIEWS,
+    Strides,
+    dense_strides,
+    has_gaps_only,
+    is_dense,
+    order_of,
+    reshaped_strides,
+    same_strides,
+    view_strides,
+)
+
+# A cache line of floats. Parts that lie in shorter runs would make their readers fetch each other's elements.
+_SHORTEST_RUN = 16
+# Like element-wise operators, these write a result with any strides.
+_COPIES = (aten._to_copy.default, aten.cat.default, aten.constant_pad_nd.default)
+# These do too, but are only quick if it has the order of their input.
+_RESAMPLINGS = (
+    aten._adaptive_avg_pool2d.default,
+    aten.avg_pool2d.default,
+    aten.upsample_bilinear2d.vec,
+    aten.upsample_nearest2d.vec,
+)
+
+
+class Homes:
+    """Shares `strides` with the pass that chooses layouts, which goes through the graph in order."""
+
+    def __init__(
+        self, target: Target, layouts: Mapping[object, KernelLayout], strides: dict[fx.Node, Strides | None]
+    ) -> None:
+        self._target, self._layouts, self._strides = target, layouts, strides
+
+    def settle(self, node: fx.Node) -> None:
+        """Gives a result whose order is chosen its strides: those of a home if it finds one, and else dense ones."""
+        self._strides[node] = own = dense_strides(tensor_type(node).shape, dim_order_of(node))
+        is_ours = getattr(node.target, "namespace", None) in ("aten", "rushlight") and not changes_argument(node)
+        if self._target.strided and is_ours and tensor_type(node).is_static:
+            for route in _routes(node):
+                strides = _strides_at_start(route, self._lay_out(route, own))
+                if strides and self._can_write(node, strides) and self._suits_readers(node, strides, own):
+                    self._strides[node] = strides
+                    _move_in(route)
+                    return
+
+    def complete(self, cat: fx.Node) -> None:
+        """If some parts are at home in it, copies the others there. It then has no work of its own."""
+        parts = list(args_of(cat)[0])
+        is_home = [Facts(part).home == part_home(cat, index) for index, part in enumerate(parts)]
+        if any(is_home):
+            for index in (index for index, known in enumerate(is_home) if not known):
+                parts[index] = insert_copy(cat, parts[index])
+                Facts(parts[index]).home = part_home(cat, index)
+            cat.update_arg(0, parts)
+
+    def _lay_out(self, route: list[fx.Node], strides: Strides | None) -> Strides | None:
+        """The concatenation at the end of a route gets the order that a reader needs, or else its first part's."""
+        *_, cat = route
+        if cat not in self._strides:
+            for view in route[1:-1]:
+                strides = view_strides(view, strides)
+            Facts(cat).dim_order = self.order_for_readers(cat) or order_of(tensor_type(route[-2]).shape, strides)
+            self.settle(cat)
+        return self._strides[cat]
+
+    def order_for_readers(self, node: fx.Node) -> tuple[int, ...] | None:
+        layouts = (self._layouts.get(user.target) for user in node.users if user.args[:1] == (node,))
+        return next((each.order or tensor_type(node).contiguous for each in layouts if each and each.dense), None)
+
+    def _can_write(self, node: fx.Node, strides: Strides) -> bool:
+        shape, order, layout = tensor_type(node).shape, dim_order_of(node), self._layouts.get(node.target)
+        if node.target in _COPIES or is_pointwise(node) or (layout and layout.strided_result):
+            return True
+        if is_dense(shape, strides, order):
+            return layout is not None or order == tensor_type(node).contiguous
+        residual = named_args(node).get("residual")
+        if residual is not None and not same_strides(shape, self._strides[residual], strides):
+            return False
+        takes_gaps = node.target in _RESAMPLINGS or (layout is not None and "result" in layout.gaps)
+        return takes_gaps and has_gaps_only(shape, strides, order)
+
+    def _suits_readers(self, node: fx.Node, strides: Strides | None, own: Strides | None) -> bool:
+        """Whether all who could read a value with its `own` strides need no copy of it with the others."""
+        return own is None or all(self._suits(user, node, strides, own) for user in node.users)
+
+    def _suits(self, user: fx.Node, node: fx.Node, strides: Strides | None, own: Strides) -> bool:
+        if strides is None or user.op == "output" or has_blocks(user):
+            return False
+        if is_view(user, self._target):
+            return self._suits_readers(user, view_strides(user, strides), view_strides(user, own))
+        if (layout := self._layouts.get(user.target)) is None:
+            return True
+        # A layer that adds this value to its result may yet find a home with the same strides.
+        names = [name for name, value in named_args(user).items() if value is node and name != "residual"]
+        return all(takes(layout, name, node, strides) or not takes(layout, name, node, own) for name in names)
+
+
+def takes(layout: KernelLayout, name: str, value: fx.Node, strides: Strides | None) -> bool:
+    """Whether a kernel reads that argument with these strides."""
+    shape, order = tensor_type(value).shape, layout.order_of(name) or tensor_type(value).contiguous
+    return not layout.dense or (has_gaps_only if name in layout.gaps else is_dense)(shape, strides, order)
+
+
+def _routes(node: fx.Node) -> Iterator[list[fx.Node]]:
+    """Each starts at the node, and leads through views of all its elements to a concatenation."""
+    for user in node.users:
+        # An output may be written into the caller's array, whose address is not known at load.
+        if is_plain_cat(user) and not any(reader.op == "output" for reader in user.users):
+            yield [node, user]
+        elif is_call(user, *REARRANGING_VIEWS):
+            yield from ([node, *rest] for rest in _routes(user))
+
+
+def _strides_at_start(route: list[fx.Node], strides: Strides | None) -> Strides | None:
+    """Given those of the concatenation. None if the part can't lie there."""
+    if strides is None or _shortest_run(route[-2], strides) < _SHORTEST_RUN:
+        return None
+    for view, source in itertools.pairwise(reversed(route[:-1])):
+        if strides is not None and view.target is aten.permute.default:
+            strides = tuple(strides[axis] for axis in _undoing(view))
+        elif strides is not None:
+            strides = reshaped_strides(tensor_type(view).shape, strides, tensor_type(source).shape)
+    return strides
+
+
+def _shortest_run(part: fx.Node, strides: Strides) -> int:
+    run = 1
+    for stride, size in sorted(zip(strides, tensor_type(part).shape, strict=True)):
+        run *= int(size) if stride == run else 1
+    return run
+
+
+def _undoing(permute: fx.Node) -> list[int]:
+    order = [axis % tensor_type(permute).rank for axis in args_of(permute)[1]]
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def _move_in(route: list[fx.Node]) -> None:
+    *_, part, cat = route
+    Facts(part).home = part_home(cat, args_of(cat)[0].index(part))
+    for source, view in itertools.pairwise(route[:-1]):
+        if view.target is aten.permute.default:
+            Facts(source).home = Home(view, aten.permute.default, (_undoing(view),))
+        else:
+            Facts(source).home = Home(view, aten.view.default, (list(tensor_type(source).shape),))
