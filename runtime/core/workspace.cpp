@@ -3,6 +3,63 @@
 #include <atomic>
 
 namespace rushlight {
+namespace {
+
+// Each thread takes a run of consecutive tasks, and then helps the others from the far end of theirs. So a thread can
+// prefetch for its next task, tends to get the part of a tensor that it wrote in the layer before, and shares no
+// counter with another until it has time to spare.
+class Loop {
+ public:
+  Loop(const Workspace& workspace, int64_t tasks, int64_t threads, Workspace::Body body)
+      : workspace_(workspace), body_(body), tasks_(tasks), runs_(std::min(threads, kMaxRuns)) {
+    for (int64_t run = 0; run < runs_; ++run) {
+      progress_[run].claimed.store(0, std::memory_order_relaxed);
+      progress_[run].stolen.store(0, std::memory_order_relaxed);
+    }
+  }
+
+  // Returns when every task has been claimed.
+  void take_part(int64_t part, int thread) const {
+    Worker worker{workspace_.first_worker + static_cast<size_t>(thread) * workspace_.size.per_worker};
+    for (int64_t i = 0; i < runs_ && !is_drained_.load(std::memory_order_relaxed); ++i) {
+      if (!take_run((part + i) % runs_, worker)) return;
+    }
+    if (!is_drained_.load(std::memory_order_relaxed)) is_drained_.store(true, std::memory_order_relaxed);
+  }
+
+ private:
+  static constexpr int64_t kMaxRuns = 64;  // Further threads share runs.
+
+  // Two cache lines, because processors fetch them in pairs.
+  struct alignas(128) Progress {
+    std::atomic<int64_t> claimed;
+    std::atomic<int64_t> stolen;
+  };
+
+  // Whoever comes first goes forwards. Returns false if the loop must stop.
+  bool take_run(int64_t run, Worker& worker) const {
+    Progress& progress = progress_[run];
+    const Range range = part_of(tasks_, runs_, run);
+    // Looking first leaves the line of a run that has ended in every reader's cache.
+    for (int64_t next = -1; progress.claimed.load(std::memory_order_relaxed) < range.size();) {
+      const int64_t claim = progress.claimed++;
+      if (claim >= range.size()) break;
+      if (workspace_.must_stop()) return false;
+      if (claim == 0) next = range.begin;
+      body_(next >= 0 ? next++ : range.end - 1 - progress.stolen++, worker);
+    }
+    return true;
+  }
+
+  const Workspace& workspace_;
+  Workspace::Body body_;
+  int64_t tasks_;
+  int64_t runs_;
+  mutable std::atomic<bool> is_drained_{false};
+  mutable Progress progress_[kMaxRuns];
+};
+
+}  // namespace
 
 Workspace Workspace::after(size_t bytes) const {
   Workspace rest = *this;
@@ -11,39 +68,18 @@ Workspace Workspace::after(size_t bytes) const {
   return rest;
 }
 
-// Each thread takes a run of consecutive tasks, and then helps the others from the far end of theirs. So a thread can
-// prefetch for its next task, and tends to get the part of a tensor that it wrote in the layer before.
 void Workspace::parallel_for(int64_t tasks, double work, Body body) const {
-  constexpr int64_t kMaxRuns = 64;
-  const int64_t runs = runner == nullptr || tasks <= 1 ? 1 : std::min<int64_t>({useful_workers(work), tasks, kMaxRuns});
-  if (runs == 1) {
+  const int64_t threads = runner == nullptr || tasks <= 1 ? 1 : std::min<int64_t>(useful_workers(work), tasks);
+  if (threads == 1) {
     Worker worker{first_worker};
     for (int64_t task = 0; task < tasks && !must_stop(); ++task) body(task, worker);
     return;
   }
-  struct alignas(128) Progress {
-    std::atomic<int64_t> claimed;
-    std::atomic<int64_t> stolen;
-  } progress[kMaxRuns];
-  for (int64_t run = 0; run < runs; ++run) {
-    progress[run].claimed.store(0, std::memory_order_relaxed);
-    progress[run].stolen.store(0, std::memory_order_relaxed);
-  }
-  const auto take_runs = [this, &progress, tasks, runs, body](int64_t own, int thread) {
-    Worker worker{first_worker + static_cast<size_t>(thread) * size.per_worker};
-    for (int64_t i = 0; i < runs; ++i) {
-      const int64_t run = (own + i) % runs;
-      const Range range = part_of(tasks, runs, run);
-      for (int64_t next = range.begin; progress[run].claimed++ < range.size(); ++next) {
-        if (must_stop()) return;
-        body(run == own ? next : range.end - 1 - progress[run].stolen++, worker);
-      }
-    }
+  const Loop loop(*this, tasks, threads, body);
+  const auto take_part = [](const void* context, int64_t part, int thread) {
+    static_cast<const Loop*>(context)->take_part(part, thread);
   };
-  const auto trampoline = [](const void* context, int64_t own, int thread) {
-    (*static_cast<decltype(&take_runs)>(context))(own, thread);
-  };
-  runner->run(workers, runs, trampoline, &take_runs, watchdog);
+  runner->run(workers, threads, take_part, &loop, watchdog);
 }
 
 }  // namespace rushlight

@@ -9,7 +9,6 @@
 #include "runtime/platform/entropy.h"
 #include "runtime/platform/processor.h"
 #include "runtime/platform/thread_count.h"
-#include "runtime/platform/thread_pool.h"
 
 namespace rushlight {
 namespace {

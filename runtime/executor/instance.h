@@ -13,6 +13,7 @@
 #include "runtime/executor/program_file.h"
 #include "runtime/platform/heap.h"
 #include "runtime/platform/lock.h"
+#include "runtime/platform/thread_pool.h"
 
 namespace rushlight {
 
@@ -108,7 +109,7 @@ class Deadline final : public Watchdog {
   int64_t start_;
 };
 
-// Takes an instance's lock, for as long as it lasts.
+// Takes an instance's lock, and keeps a share of the thread pool, for as long as it lasts.
 class Turn {
  public:
   // Waits for other threads, until `watchdog` fails.
@@ -121,6 +122,7 @@ class Turn {
  private:
   explicit Turn(Lock& lock) : lock_(&lock) {}
   Lock* lock_;
+  PoolStay stay_;
 };
 
 }  // namespace rushlight

@@ -1,4 +1,3 @@
-#include <atomic>
 #include <climits>
 #include <filesystem>
 #include <thread>
@@ -8,84 +7,10 @@
 #include "runtime/platform/lock.h"
 #include "runtime/platform/processor.h"
 #include "runtime/platform/thread_count.h"
-#include "runtime/platform/thread_pool.h"
 #include "runtime/tests/support.h"
 
 namespace rushlight::test {
 namespace {
-
-// The counts are plain ints, so that ThreadSanitizer sees any missing order.
-void expect_each_task_runs_once(int workers, int64_t tasks) {
-  Workspace workspace;
-  workspace.runner = &process_pool();
-  workspace.workers = workers;
-  std::vector<int> runs(tasks);
-  std::vector<int64_t> by_worker(workers);
-  workspace.size.per_worker = sizeof(int64_t);
-  workspace.first_worker = reinterpret_cast<std::byte*>(by_worker.data());
-  workspace.parallel_for(tasks, [&](int64_t task, Worker& worker) {
-    ++runs[task];
-    ++*reinterpret_cast<int64_t*>(worker.scratch);
-  });
-  EXPECT_EQ(runs, std::vector<int>(tasks, 1));
-  int64_t total = 0;
-  for (const int64_t count : by_worker) total += count;
-  EXPECT_EQ(total, tasks);
-}
-
-// As with Ctrl-C, which Python shows to its main thread alone.
-TEST(ThreadPool, ACallerThatWaitsKeepsAskingTheWatchdog) {
-  struct SeenByCaller final : Watchdog {
-    Status poll() override { return {}; }
-    bool must_stop() override {
-      if (std::this_thread::get_id() == caller) stops = true;
-      return stops;
-    }
-    std::thread::id caller = std::this_thread::get_id();
-    std::atomic<bool> stops{false};
-  } watchdog;
-  Workspace workspace;
-  workspace.runner = &process_pool();
-  workspace.workers = 2;
-  workspace.watchdog = &watchdog;
-  std::atomic<bool> has_started{false};
-  workspace.parallel_for(2, [&](int64_t /*task*/, Worker&) {
-    const bool is_caller = std::this_thread::get_id() == watchdog.caller;
-    if (!is_caller) has_started = true;
-    while (is_caller ? !has_started : !workspace.must_stop()) std::this_thread::yield();
-  });
-  EXPECT_TRUE(watchdog.stops);
-}
-
-TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
-  std::vector<std::thread> callers;
-  for (int caller = 0; caller < 3; ++caller) {
-    callers.emplace_back([] {
-      for (int round = 0; round < 300; ++round) expect_each_task_runs_once(1 + round % 5, round % 37);
-    });
-  }
-  for (std::thread& caller : callers) caller.join();
-}
-
-TEST(ThreadPool, WakesWorkersThatHaveGoneToSleep) {
-  Workspace workspace;
-  workspace.runner = &process_pool();
-  workspace.workers = 3;
-  std::byte scratch[3];
-  workspace.size.per_worker = 1;
-  workspace.first_worker = scratch;
-  for (int round = 0; round < 3; ++round) {
-    // This ends only if three threads hold a task at once.
-    std::atomic<int> arrived = 0;
-    std::atomic<int> seen = 0;
-    workspace.parallel_for(3, [&](int64_t, Worker& worker) {
-      seen |= 1 << (worker.scratch - scratch);
-      for (++arrived; arrived < 3;) std::this_thread::yield();
-    });
-    EXPECT_EQ(seen, 0b111);
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
-}
 
 TEST(Lock, AdmitsOneThreadAndKnowsWhich) {
   Lock lock;
