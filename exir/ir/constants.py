@@ -8,6 +8,7 @@ from collections.abc import Iterator, MutableMapping
 import torch
 from torch import Tensor
 
+from rushlight.exir.ir.deferred import Deferred
 from rushlight.exir.ir.nodes import tensor_key
 
 _BYTES_SAMPLED = 256
@@ -27,6 +28,8 @@ def sharing_constants() -> Iterator[None]:
 
 def shared(tensor: Tensor) -> Tensor:
     """The tensor, or another object for the memory of an equal one. Passes take one object for one weight."""
+    if isinstance(tensor, Deferred):
+        return Deferred(*map(shared, tensor.parts))
     pool = _pool.get(None)
     if pool is None or (content := _in_memory(tensor)) is None:
         return tensor

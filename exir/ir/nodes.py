@@ -14,6 +14,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
+from rushlight.exir.ir.deferred import Deferred
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.types import DimOrder, TensorType, Type, type_of_value
 
@@ -27,6 +28,8 @@ TensorKey = tuple[object, ...]
 
 def tensor_key(tensor: torch.Tensor) -> TensorKey:
     """Equal for tied weights. The first item stands for the storage."""
+    if isinstance(tensor, Deferred):
+        return tuple(map(tensor_key, tensor.parts))
     storage = tensor.untyped_storage()._cdata
     return storage, tensor.storage_offset(), tuple(tensor.shape), tensor.stride(), tensor.dtype
 

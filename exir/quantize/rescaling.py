@@ -8,9 +8,9 @@ from typing import NamedTuple
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators
+from rushlight.exir.ir.deferred import Deferred
 from rushlight.exir.ir.editing import erase, insert_constant
 from rushlight.exir.ir.nodes import (
-    TensorKey,
     args_of,
     aten,
     constant_of,
@@ -19,7 +19,6 @@ from rushlight.exir.ir.nodes import (
     is_tensor,
     name_of,
     named_args,
-    tensor_key,
     tensor_of,
     tensor_type,
 )
@@ -42,8 +41,6 @@ class Rescaler:
 
     def __init__(self, factors: Tensor, axis: int) -> None:
         self._factors, self._axis = factors, axis
-        # With each product the tensor itself, since another could have its key once it is freed.
-        self._products: dict[TensorKey, tuple[Tensor, Tensor]] = {}
         self._nodes: dict[fx.Node, fx.Node] = {}
 
     def apply(self, node: fx.Node, position: int) -> None:
@@ -59,10 +56,8 @@ class Rescaler:
             erase(old)
 
     def _product(self, tensor: Tensor) -> Tensor:
-        if tensor_key(tensor) not in self._products:
-            factors = self._factors.view(-1, *[1] * (tensor.ndim - 1 - self._axis))
-            self._products[tensor_key(tensor)] = tensor, tensor * factors
-        return self._products[tensor_key(tensor)][1]
+        factors = self._factors.view(-1, *[1] * (tensor.ndim - 1 - self._axis))
+        return Deferred(tensor, factors) if tensor.ndim > 1 else tensor * factors
 
 
 class Absorber(NamedTuple):

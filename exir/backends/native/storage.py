@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rushlight.exir.ir.deferred import Deferred
+
 # bfloat16 comes first, since it is the quicker to widen.
 NARROW_DTYPES = (torch.bfloat16, torch.float16)
 # Weights are tried about this many at a time, so that the test takes next to no memory, and fails early.
@@ -42,7 +44,7 @@ def narrowest(weight: Tensor, scale: Tensor | None = None) -> Storage:
 
 def scaled(weight: Tensor, scale: Tensor) -> Tensor:
     """In float32, as a kernel does it."""
-    return weight * _per_feature(scale, weight)
+    return Deferred(weight, _per_feature(scale, weight))
 
 
 def _per_feature(values: Tensor, weight: Tensor) -> Tensor:

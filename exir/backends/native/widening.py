@@ -13,6 +13,7 @@ from torch import fx
 
 from rushlight.exir.backends.native.matching import ADD, DIV, MUL, SUB, is_float32, mul, number_of
 from rushlight.exir.backends.native.storage import NARROW_DTYPES
+from rushlight.exir.ir.deferred import Deferred
 from rushlight.exir.ir.editing import insert, insert_constant, replace
 from rushlight.exir.ir.nodes import (
     Facts,
@@ -172,6 +173,12 @@ def _cast(before: fx.Node, x: fx.Node, dtype: torch.dtype) -> fx.Node:
     return cast
 
 
+def _widened_constant(before: fx.Node, x: fx.Node) -> fx.Node:
+    """Rules read the numbers of a scalar or a vector one by one, which takes a plain tensor."""
+    tensor = tensor_of(x)
+    return insert_constant(before, Deferred(tensor) if tensor.squeeze().ndim > 1 else tensor.float(), name_of(x))
+
+
 class _Widener:
     def __init__(self) -> None:
         self._floats: dict[tuple[fx.Node, bool], fx.Node] = {}
@@ -202,7 +209,7 @@ class _Widener:
             if node.target is not _CAST:
                 node.replace_input_with(item, self._floats.get((item, False), item))
             elif constant_of(item) is not None and any(_is_fused_constant(node, user) for user in node.users):
-                replace(node, insert_constant(node, tensor_of(item).float(), name_of(item)))
+                replace(node, _widened_constant(node, item))
             elif _is_narrow(type_of(item)) and (first := self._floats.setdefault((item, False), node)) is not node:
                 replace(node, first)
 
@@ -210,9 +217,7 @@ class _Widener:
         constant = constant_of(x)
         is_folded = constant is not None and (constant.numel() <= _SMALL_CONSTANT or _is_fused_constant(x, user))
         if (x, is_folded) not in self._floats:
-            self._floats[x, is_folded] = (
-                insert_constant(user, tensor_of(x).float(), name_of(x)) if is_folded else _cast(user, x, torch.float32)
-            )
+            self._floats[x, is_folded] = _widened_constant(user, x) if is_folded else _cast(user, x, torch.float32)
         return self._floats[x, is_folded]
 
 
