@@ -72,7 +72,7 @@ Scratch byte_convolution_scratch(const Geometry& geometry) {
   // A smaller image may reach into padding at its end which this one does not.
   const bool may_copy = geometry.taps() > 1 || is_padded(geometry.height) || is_padded(geometry.width) ||
                         geometry.height.stride * geometry.width.stride > 1 || has_ragged_runs(geometry);
-  const Scratch direct{may_copy ? PaddedImages::bytes(geometry, 1) : 0,
+  const Scratch direct{may_copy ? padded_bytes(geometry, 1) : 0,
                        float_bytes(2 * (kBlockRows + ByteStrip::kSpareStarts))};
   return fits_byte_winograd(geometry) ? direct.max(byte_winograd_scratch(geometry)) : direct;
 }

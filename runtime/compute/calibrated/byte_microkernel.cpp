@@ -28,11 +28,6 @@ struct Products {
   }
 };
 
-// Vector v of a tile lies that many bytes into a row of panels.
-constexpr int64_t place_of(int64_t v, int64_t panel_bytes) {
-  return v * kLanes / kPanel * panel_bytes + v * kLanes % kPanel * 4;
-}
-
 template <class Products, bool IsDepthwise, int Rows, int Vectors>
 HWY_INLINE void multiply_tile(const ByteStrip& strip, const uint8_t* left, const int64_t* starts, const int8_t* right,
                               Prefetch& prefetch, Ints (&sums)[Rows][Vectors]) {

@@ -1,4 +1,5 @@
 #include "runtime/compute/calibrated/byte_layer.h"
+#include "runtime/compute/conv/pooling_windows.h"
 
 #define HWY_TARGET_INCLUDE "runtime/compute/calibrated/byte_pooling.cpp"
 #include "runtime/compute/simd/foreach_target.h"
@@ -9,20 +10,15 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
 
-void max_pool_line(const Geometry& geometry, const uint8_t* image, int64_t y, Range xs, uint8_t* out) {
-  const Axis height = geometry.height;
-  const Axis width = geometry.width;
+void max_pool_line(const Geometry geometry, const uint8_t* image, int64_t y, Range xs, uint8_t* out) {
   const int64_t channels = geometry.groups;
-  const Range lines = height.taps_inside(y);
-  for (int64_t x = xs.begin; x < xs.end; ++x, out += channels) {
-    const Range taps = width.taps_inside(x);
-    const int64_t corner = (height.source(y, lines.begin) * width.in + width.source(x, taps.begin)) * channels;
+  for (int64_t x = xs.begin; x < xs.end; ++x, out += geometry.out_stride()) {
+    const PoolingWindow window(geometry, y, x);
     const auto pool = [&](int64_t channel, size_t count) RL_SIMD {
       auto largest = hn::Zero(kByteTag);
-      for (int64_t line = 0; line < lines.size(); ++line) {
-        const int64_t first = corner + line * height.dilation * width.in * channels + channel;
-        for (int64_t tap = 0; tap < taps.size(); ++tap)
-          largest = hn::Max(largest, hn::LoadN(kByteTag, image + first + tap * width.dilation * channels, count));
+      for (int64_t line = 0; line < window.lines; ++line) {
+        for (int64_t tap = 0; tap < window.taps; ++tap)
+          largest = hn::Max(largest, hn::LoadN(kByteTag, image + window.offset_of(line, tap) + channel, count));
       }
       hn::StoreN(largest, kByteTag, out + channel, count);
     };
@@ -55,11 +51,8 @@ HWY_AFTER_NAMESPACE();
 namespace rushlight::compute {
 
 void max_pool(const Geometry& geometry, const uint8_t* in, uint8_t* out, const Workspace& workspace) {
-  const int64_t channels = geometry.groups;
-  const int64_t lines = geometry.height.out;
-  for_each_piece(geometry, workspace, [&](int64_t line, Range xs) {
-    RL_DISPATCH(max_pool_line)(geometry, in + line / lines * geometry.height.in * geometry.width.in * channels,
-                               line % lines, xs, out + (line * geometry.width.out + xs.begin) * channels);
+  for_each_line(geometry, in, out, workspace, [&](const uint8_t* image, int64_t y, Range xs, uint8_t* line) {
+    RL_DISPATCH(max_pool_line)(geometry, image, y, xs, line);
   });
 }
 

@@ -331,7 +331,7 @@ bool byte_winograd_pays(const ByteLayer& layer) {
 Scratch byte_winograd_scratch(const Geometry& geometry) {
   const int64_t tiles = std::min(most_tiles(geometry), count_tiles(geometry));
   const int64_t images = divide_up(geometry.in_channels, kChunk) * Block::image_bytes(tiles);
-  return {PaddedImages::bytes(geometry, kTile),
+  return {padded_bytes(geometry, kTile),
           static_cast<size_t>(kPoints * (Block::kWeightBytes + Block::sum_bytes(tiles) + images))};
 }
 

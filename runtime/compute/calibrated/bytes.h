@@ -16,16 +16,6 @@ inline constexpr int64_t kByteLanes = 4 * kLanes;
 // Elsewhere, part of a vector of bytes is read and written piece by piece.
 inline constexpr bool kMasksBytes = HWY_TARGET == HWY_AVX3;
 
-HWY_INLINE Ints load_words(const void* from) {
-  return hn::BitCast(kIntTag, hn::LoadU(kByteTag, static_cast<const uint8_t*>(from)));
-}
-
-HWY_INLINE Ints splat_word(const void* from) {
-  int32_t word = 0;
-  hwy::CopyBytes<4>(static_cast<const uint8_t*>(from), &word);
-  return hn::Set(kIntTag, word);
-}
-
 template <class Place>
 HWY_INLINE Ints widen(const uint8_t* row, Place place) {
   const hn::Rebind<uint8_t, Floats> tag;

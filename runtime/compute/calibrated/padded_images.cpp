@@ -3,21 +3,6 @@
 #include <cstring>
 
 namespace rushlight::compute {
-namespace {
-
-// From the first window's first position to the last one's last, or to the input's end.
-int64_t padded_size(const Axis& axis, int64_t tile) {
-  return axis.padding + std::max(axis.in, axis.source(round_up(axis.out, tile) - 1, axis.kernel - 1) + 1);
-}
-
-}  // namespace
-
-size_t PaddedImages::bytes(const Geometry& geometry, int64_t tile) {
-  // Absurd padding must ask for too much, and not overflow.
-  double size = static_cast<double>(geometry.images) * static_cast<double>(geometry.groups * geometry.in_channels);
-  for (const Axis& axis : {geometry.height, geometry.width}) size *= static_cast<double>(padded_size(axis, tile));
-  return float_bytes(static_cast<int64_t>(std::min(size, 0x1p60)) / 4 + 2 * kPanel);
-}
 
 PaddedImages::PaddedImages(const ByteLayer& layer)
     : data_(layer.in),

@@ -1,15 +1,14 @@
 #pragma once
 
 #include "runtime/compute/calibrated/byte_layer.h"
+#include "runtime/compute/quant/padding.h"
 
 namespace rushlight::compute {
 
 // A layer's input with its padding, in the shared scratch. A vector may be read from any byte of it.
 class PaddedImages {
  public:
-  // Also for as many more windows as make the output's sides multiples of `tile`.
-  static size_t bytes(const Geometry& geometry, int64_t tile);
-
+  // It takes padded_bytes(geometry, tile).
   PaddedImages(const ByteLayer& layer, int64_t tile, const Workspace& workspace);
   // The input as it is, if it needs no padding and is read in whole words.
   explicit PaddedImages(const ByteLayer& layer);

@@ -1,5 +1,7 @@
 #include "runtime/compute/conv/pooling.h"
 
+#include "runtime/compute/conv/pooling_windows.h"
+
 #define HWY_TARGET_INCLUDE "runtime/compute/conv/pooling.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 #include "runtime/compute/vecmath/vector_math.h"
@@ -11,24 +13,16 @@ namespace {
 // Folds each window of a piece of a line, and divides it by divisor(x, how many of its pixels are in the image), if
 // any.
 template <class Fold, class Divisor>
-HWY_INLINE void fold_windows(const Geometry& geometry, const float* image, int64_t y, Range xs, float start,
+HWY_INLINE void fold_windows(const Geometry geometry, const float* image, int64_t y, Range xs, float start,
                              const Fold& fold, const Divisor& divisor, float* out) {
-  const Axis height = geometry.height;
-  const Axis width = geometry.width;
-  const int64_t channels = geometry.groups;
-  const int64_t in_stride = geometry.in_stride();
-  const Range lines = height.taps_inside(y);
   for (int64_t x = xs.begin; x < xs.end; ++x, out += geometry.out_stride()) {
-    const Range taps = width.taps_inside(x);
-    const int64_t corner = (height.source(y, lines.begin) * width.in + width.source(x, taps.begin)) * in_stride;
-    const auto count = static_cast<float>(divisor(x, lines.size() * taps.size()));
-    for_each_vector(channels, [&](auto place) RL_SIMD {
+    const PoolingWindow window(geometry, y, x);
+    const auto count = static_cast<float>(divisor(x, window.lines * window.taps));
+    for_each_vector(geometry.groups, [&](auto place) RL_SIMD {
       Vector result = splat(start);
-      for (int64_t line = 0; line < lines.size(); ++line) {
-        const int64_t first = corner + line * height.dilation * width.in * in_stride;
-        for (int64_t tap = 0; tap < taps.size(); ++tap) {
-          result = fold(result, place.read(image + first + tap * width.dilation * in_stride));
-        }
+      for (int64_t line = 0; line < window.lines; ++line) {
+        for (int64_t tap = 0; tap < window.taps; ++tap)
+          result = fold(result, place.read(image + window.offset_of(line, tap)));
       }
       place.write(count == 1 ? result : hn::Div(result, splat(count)), out);
     });
@@ -74,17 +68,6 @@ namespace {
 
 // Each image is summed in at most this many parts, whatever the threads.
 constexpr int64_t kMostParts = 16;
-
-// Calls body(image, y, xs, results) for each piece of each line of the output.
-template <class Body>
-void for_each_line(const Geometry& geometry, const float* in, float* out, const Workspace& workspace,
-                   const Body& body) {
-  const int64_t lines = geometry.height.out;
-  for_each_piece(geometry, workspace, [&](int64_t line, Range xs) {
-    const float* image = in + line / lines * geometry.height.in * geometry.width.in * geometry.in_stride();
-    body(image, line % lines, xs, out + (line * geometry.width.out + xs.begin) * geometry.out_stride());
-  });
-}
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #define RUSHLIGHT_COMPUTE_DOT_PRODUCTS_H
 #endif
 
+#include "runtime/compute/gemm/microkernel.h"
 #include "runtime/compute/quant/weight_formats.h"
 #include "runtime/compute/simd/vector.h"
 
@@ -16,6 +17,21 @@ using Ints = hn::Vec<decltype(kIntTag)>;
 inline constexpr hn::Repartition<int16_t, Floats> kPairTag;
 inline constexpr hn::Repartition<int8_t, Floats> kSignedByteTag;
 inline constexpr hn::Repartition<uint8_t, Floats> kByteTag;
+
+HWY_INLINE Ints load_words(const void* from) {
+  return hn::BitCast(kIntTag, hn::LoadU(kByteTag, static_cast<const uint8_t*>(from)));
+}
+
+HWY_INLINE Ints splat_word(const void* from) {
+  int32_t word = 0;
+  hwy::CopyBytes<4>(static_cast<const uint8_t*>(from), &word);
+  return hn::Set(kIntTag, word);
+}
+
+// Vector v of a tile lies that many bytes into a row of panels, whose columns have `size` bytes each.
+constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size = 4) {
+  return v * kLanes / kPanel * panel_stride + v * kLanes % kPanel * size;
+}
 
 // Highway would need two more targets for these instructions, and so two more copies of every kernel. In assembly
 // they can live in the ordinary targets, behind a check at run time.

@@ -9,6 +9,7 @@
 #include "runtime/compute/gemm/tiling.h"
 #include "runtime/compute/quant/integer_im2col.h"
 #include "runtime/compute/quant/integer_microkernel.h"
+#include "runtime/compute/quant/padding.h"
 
 namespace rushlight::compute {
 namespace {
@@ -216,7 +217,7 @@ void multiply(const Gemm& product, const QuantizedLayer& layer, const Workspace&
 
 Scratch convolution_scratch(const Geometry& geometry, const QuantizedLayer& layer) {
   return gemm_scratch(layer, geometry.out_pixels())
-      .max({rounds_images(geometry, layer) ? IntegerIm2col::bytes(geometry) : 0, 0});
+      .max({rounds_images(geometry, layer) ? padded_bytes(geometry) : 0, 0});
 }
 
 void convolve(const Geometry& geometry, const float* in, const QuantizedLayer& layer, const Epilogue& epilogue,

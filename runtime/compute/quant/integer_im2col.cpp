@@ -2,22 +2,9 @@
 
 #include <cstring>
 
+#include "runtime/compute/quant/padding.h"
+
 namespace rushlight::compute {
-namespace {
-
-// The input positions from the first window's first to the last one's last, or to the input's end.
-int64_t padded_size(const Axis& axis) {
-  return axis.padding + std::max(axis.in, axis.source(axis.out - 1, axis.kernel - 1) + 1);
-}
-
-}  // namespace
-
-size_t IntegerIm2col::bytes(const Geometry& geometry) {
-  // Absurd padding must ask for too much, and not overflow.
-  double size = static_cast<double>(geometry.images) * static_cast<double>(geometry.in_channels);
-  for (const Axis& axis : {geometry.height, geometry.width}) size *= static_cast<double>(padded_size(axis));
-  return float_bytes(static_cast<int64_t>(std::min(size, 0x1p60)) / 4 + 2 * kPanel);
-}
 
 IntegerIm2col::IntegerIm2col(const Geometry& geometry, const float* images, const Calibration& calibration,
                              const Workspace& workspace)

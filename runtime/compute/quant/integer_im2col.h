@@ -12,8 +12,7 @@ namespace rushlight::compute {
 // with one group, and no dilation along the width.
 class IntegerIm2col {
  public:
-  static size_t bytes(const Geometry& geometry);
-
+  // It takes padded_bytes(geometry).
   IntegerIm2col(const Geometry& geometry, const float* images, const Calibration& calibration,
                 const Workspace& workspace);
 

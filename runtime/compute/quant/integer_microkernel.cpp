@@ -1,7 +1,6 @@
 #include "runtime/compute/quant/integer_microkernel.h"
 
 #include <array>
-#include <cstring>
 #include <utility>
 
 #define HWY_TARGET_INCLUDE "runtime/compute/quant/integer_microkernel.cpp"
@@ -43,14 +42,6 @@ struct Pass {
 // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may pass the end of the weights.
 HWY_INLINE void prefetch_line(uintptr_t address) { __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2); }
 
-HWY_INLINE Ints load_ints(const std::byte* from) { return hn::LoadU(kIntTag, reinterpret_cast<const int32_t*>(from)); }
-
-HWY_INLINE Ints splat_word(const std::byte* from) {
-  int32_t word = 0;
-  std::memcpy(&word, from, sizeof(word));
-  return hn::Set(kIntTag, word);
-}
-
 template <DType Scale>
 HWY_INLINE Vector load_scales(const std::byte* from) {
   if constexpr (Scale == DType::Float32) return load(reinterpret_cast<const float*>(from));
@@ -62,11 +53,6 @@ HWY_INLINE Vector load_scales(const std::byte* from) {
 template <class Body, size_t... I>
 HWY_INLINE void repeat(const Body& body, std::index_sequence<I...> /*times*/) {
   (body(I, true), ...);
-}
-
-// Vector v of a tile lies that many bytes into a row of panels, whose columns have `size` bytes each.
-constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size) {
-  return v * kLanes / kPanel * panel_stride + v * kLanes % kPanel * size;
 }
 
 template <size_t Format, Accumulation How, int Rows, int Vectors>
@@ -82,7 +68,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   const std::byte* left = strip.left.data + row * left_stride;
   const float* left_scales = strip.left.scales + row;
   const int32_t* offsets = strip.left.offsets + row;
-  const std::byte* right = strip.right.panels + place_of(vector, panel_bytes, 4);
+  const std::byte* right = strip.right.panels + place_of(vector, panel_bytes);
   const std::byte* right_scales = strip.right.scales + place_of(vector, pass.panel_scale_bytes, kScaleSize);
   const std::byte* const last = right + panel_bytes;
   uintptr_t upcoming = pass.upcoming;
@@ -102,12 +88,12 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
     RL_UNROLL for (int part = 0; part < Kind::kParts; ++part, left += 4) {
       Ints weights[Vectors];
       RL_UNROLL for (int v = 0; v < Vectors; ++v) {
-        weights[v] = pinned(Kind::weights(load_ints(right + place_of(v, panel_bytes, 4)), part));
+        weights[v] = pinned(Kind::weights(load_words(right + place_of(v, panel_bytes)), part));
       }
       RL_UNROLL for (int r = 0; r < Rows; ++r) {
         if (kReadsLanes<kFormat.bits, How> && is_unrolled) {
           const size_t lane = (step * Kind::kParts + part) % 4;
-          if (lane == 0) words[r] = load_ints(left + r * left_stride);
+          if (lane == 0) words[r] = load_words(left + r * left_stride);
           RL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r + turn][v] =
               add_lane_products(sums[r + turn][v], weights[v], words[r], lane);
           continue;
