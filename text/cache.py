@@ -10,6 +10,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.cache_utils import Cache, StaticLayer
 from transformers.masking_utils import sdpa_mask
 
+from rushlight.exir.ir import zero_pages
+
 # Give this to `set_attn_implementation`. Unlike "sdpa", it neither repeats grouped heads nor branches on a length.
 ATTENTION = "rushlight"
 
@@ -74,7 +76,9 @@ class _FilledPart(StaticLayer):
 class _Layer(nn.Module):
     def __init__(self, keys: Tensor, values: Tensor, context: int) -> None:
         super().__init__()
-        self.keys, self.values = (nn.Buffer(x.new_zeros(*x.shape[:2], context, x.shape[3])) for x in (keys, values))
+        self.keys, self.values = (
+            nn.Buffer(zero_pages.zeros([*x.shape[:2], context, x.shape[3]], x.dtype)) for x in (keys, values)
+        )
 
 
 class KeyValueBuffers(nn.Module):

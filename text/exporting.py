@@ -98,7 +98,7 @@ def _with_cache(model: Any, ids: Tensor, context: int) -> _Step:
                 step(ids[:, start:end], torch.tensor(start)) for start, end in zip([0, *ends], ends, strict=False)
             ]
             for buffer in step.cache.buffers():
-                buffer.zero_()
+                buffer[:, :, : ids.shape[1]] = 0
     except Exception as error:
         raise ExportError(f"{refusal}: {error}") from error
     if not is_near(torch.cat(logits), ordinary.logits[0, torch.tensor(ends) - 1], slack=8):

@@ -67,7 +67,7 @@ def run_graph(method: Method, inputs: list[Any], memory: Memory, interpreter: In
         values = interpreter.run(method.graph, [*copies_of(inputs), *before])
     count = len(values) - len(method.written)
     written = dict(zip(method.written, values[count:], strict=True))
-    states = {state.key: written[slot] for slot, state in enumerate(method.states, len(inputs)) if slot in written}
+    states = {state.key: written[slot] for slot, state in method.state_at.items() if slot in written}
     outputs = method.comparable(values[:count])
     return Outcome([*outputs, *(written[index] for index in method.changed_inputs)], memory | states)
 

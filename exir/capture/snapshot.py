@@ -10,6 +10,7 @@ from torch import nn
 from rushlight.exir.capture.holders import Bytes, Data, Holder, RequiresGrad, holders_of_value, is_costly, is_dense
 from rushlight.exir.capture.reach import Reach
 from rushlight.exir.capture.watching import Watcher, written_by
+from rushlight.exir.ir import zero_pages
 from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.ir.nodes import TensorKey
 
@@ -85,7 +86,7 @@ def with_private_state(
         for key, places in paths.items():
             tensors = [reach.objects[path] for path in places if is_dense(reach.objects.get(path))]
             with torch.inference_mode(any(tensor.is_inference() for tensor in tensors)):
-                copy = state[key].detach().clone()
+                copy = zero_pages.copy_of(state[key])
             trim_heap()
             swaps |= {id(tensor): (Data(tensor), copy) for tensor in tensors}
         with applied(swaps), _undoing_changes(reach, swaps.keys(), history):

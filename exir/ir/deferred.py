@@ -9,7 +9,10 @@ from torch.utils import _pytree as pytree
 aten = torch.ops.aten
 
 # Taken of the parts instead, so that reading a few rows of a weight computes only those.
-_VIEWS = (aten.alias.default, aten.detach.default, aten.permute.default, aten.slice.Tensor, aten.split.Tensor)
+_VIEWS = (
+    *(aten.alias.default, aten.detach.default, aten.permute.default, aten.unsqueeze.default),
+    *(aten.select.int, aten.slice.Tensor, aten.split.Tensor),
+)
 
 
 class Deferred(Tensor):

@@ -17,14 +17,14 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform =
 _least_resident = 0
 
 
-def trim_heap() -> None:
-    """Costs next to nothing, unless the process has grown."""
+def trim_heap(always: bool = False) -> None:
+    """Costs next to nothing, unless the process has grown. Before a large allocation it is worth it `always`."""
     global _least_resident
     if _malloc_trim is None:
         return
     resident = _resident_bytes()
     _least_resident = min(_least_resident, resident)
-    if resident > _least_resident + _GROWTH_BETWEEN_TRIMS:
+    if always or resident > _least_resident + _GROWTH_BETWEEN_TRIMS:
         _malloc_trim(ctypes.c_size_t(0))
         _least_resident = _resident_bytes()
 

@@ -118,7 +118,7 @@ class _Check:
         self.rejection: Exception | None = None
 
     def run(self) -> _Verdict:
-        trim_heap()
+        trim_heap(always=True)
         before = self.module.snapshot()
         if not self.trial.is_example and may_not_end(self.reference.graph) and not self._ends(before):
             return _Verdict.UNFIT
