@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 _HEADER_START = 8
-_DATA_ALIGNMENT = 128
+SEGMENT_ALIGNMENT = 128
 # Magic, header length, end of the flatbuffer, segment base, and bytes of segment data, which older files lack.
 _PROGRAM_HEADER = struct.Struct("<4sIQQQ")
 _OLD_PROGRAM_HEADER = struct.Struct("<4sIQQ")
@@ -37,11 +37,20 @@ _PADDED_DATA_HEADER = 48
 _RESERVED = checksum.END - _HEADER_START
 
 
+@dataclass(frozen=True)
+class Excerpt:
+    """A segment that has no bytes of its own, but some of an earlier one's."""
+
+    segment: int
+    offset: int
+    size: int
+
+
 def pack_program(
     program: Program,
-    segments: Sequence[Segment],
+    segments: Sequence[Segment | Excerpt],
     *,
-    alignment: int = 128,
+    alignment: int = SEGMENT_ALIGNMENT,
     delegate_alignment: int = 16,
 ) -> list[bytes | memoryview]:
     """Fill in `program.segments`, and return the chunks of the .pte file in order. Segments are not copied.
@@ -63,9 +72,9 @@ def pack_program(
 
 def pack_data(data: FlatTensor, segments: Sequence[Segment]) -> list[bytes | memoryview]:
     """Fill in `data.segments`, and return the chunks of the .ptd file in order. Segments are not copied."""
-    data.segments, chunks = _place(segments, _DATA_ALIGNMENT)
+    data.segments, chunks = _place(segments, SEGMENT_ALIGNMENT)
     body = codec.encode(data, flat_tensor.IDENTIFIER, reserve=_RESERVED)
-    base = _round_up(len(body), _DATA_ALIGNMENT)
+    base = _round_up(len(body), SEGMENT_ALIGNMENT)
     sizes = (_PADDED_DATA_HEADER, len(body) - _PADDED_DATA_HEADER, base, sum(map(len, chunks)))
     header = _DATA_HEADER.pack(_DATA_MAGIC, _DATA_HEADER.size, *sizes)
     return checksum.with_checksum(_with_header(body, header, base), chunks)
@@ -79,11 +88,14 @@ def _with_header(body: bytes, header: bytes, padded_size: int) -> bytes:
     return (body[:_HEADER_START] + header + body[_HEADER_START + len(header) :]).ljust(padded_size, b"\0")
 
 
-def _place(segments: Sequence[Segment], alignment: int) -> tuple[list[DataSegment], list[bytes | memoryview]]:
-    places = []
+def _place(segments: Sequence[Segment | Excerpt], alignment: int) -> tuple[list[DataSegment], list[bytes | memoryview]]:
+    places: list[DataSegment] = []
     chunks: list[bytes | memoryview] = []
     end = 0
     for segment in segments:
+        if isinstance(segment, Excerpt):
+            places.append(DataSegment(places[segment.segment].offset + segment.offset, segment.size))
+            continue
         start = _round_up(end, alignment)
         if start > end:
             chunks.append(bytes(start - end))

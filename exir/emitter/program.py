@@ -133,14 +133,20 @@ def _pack_data(weights: Weights) -> Chunks:
 
 def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -> Chunks:
     program = schema.Program()
-    segments: list[Chunks] = []
+    segments: list[Chunks | container.Excerpt] = []
+    placed: dict[str, int] = {}  # The segments of named data.
     if layout.inline_constants:
         program.constant_buffer = [schema.Buffer(), *map(schema.Buffer, storage.constants.items)]
     else:
+        # A delegate's weight may also be a constant, as a tied table is.
+        numbers = {key: number for key, blob in storage.named_data.items() if (number := storage.constants.find(blob))}
         # ExecuTorch needs the dummy offset even when there are no constants, but then no segment.
-        offsets, chunks = storage.constants.joined(storage.alignment)
+        offsets, chunks = storage.constants.joined(container.SEGMENT_ALIGNMENT if numbers else storage.alignment)
         program.constant_segment = schema.SubsegmentOffsets(0, offsets)
         segments += [chunks] if chunks else []
+        for key in sorted(numbers, key=numbers.__getitem__):  # Segments are in the order of their offsets.
+            placed[key] = len(segments)
+            segments.append(container.Excerpt(0, offsets[numbers[key]], len(storage.named_data[key])))
     if storage.initial_states.items:
         offsets, chunks = storage.initial_states.joined(1)
         program.mutable_data_segments = [schema.SubsegmentOffsets(len(segments), offsets)]
@@ -161,6 +167,6 @@ def _pack(plans: list[schema.ExecutionPlan], storage: Storage, layout: Layout) -
         program.execution_plan.append(dataclasses.replace(plan, delegates=delegates))
 
     for key, blob in storage.named_data.items():
-        program.named_data.append(schema.NamedData(key, len(segments)))
-        segments.append([blob])
+        program.named_data.append(schema.NamedData(key, placed.get(key, len(segments))))
+        segments += [] if key in placed else [[blob]]
     return container.pack_program(program, segments, delegate_alignment=layout.delegate_alignment)

@@ -40,6 +40,10 @@ class Blobs:
             self.items.append(memoryview(data))
         return number
 
+    def find(self, data: bytes | memoryview) -> int | None:
+        is_possible = any(len(item) == len(data) for item in self.items)
+        return self._numbers.get(hashlib.sha256(data).digest()) if is_possible else None
+
     def joined(self, alignment: int) -> tuple[list[int], list[bytes | memoryview]]:
         """Their offsets, after the dummy one, and the chunks of a segment that holds them."""
         offsets, end = [0], 0

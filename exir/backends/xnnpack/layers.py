@@ -15,8 +15,10 @@ from rushlight.exir.backends.xnnpack.builder import Builder, Quantized, check_te
 from rushlight.exir.backends.xnnpack.images import describe_convolution, write_over_images
 from rushlight.exir.backends.xnnpack.rows import ending_in
 from rushlight.exir.backends.xnnpack.writers import writes
+from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.ir.nodes import tensor_of
 from rushlight.exir.ir.types import DimOrder, TensorType
+from rushlight.exir.quantize.formats import rows_at_once
 from rushlight.schema import xnnpack
 from rushlight.schema.xnnpack import Datatype
 
@@ -68,16 +70,25 @@ def xnnpack_quantized_layer(x: Tensor, stored: Tensor, bias: Tensor | None, *opt
     `grids` are the input's and then the output's. With none, the input's are chosen in each run.
     """
     *options_of_layer, scales, grids = options
-    if stored.dtype is torch.uint8:
-        whole = torch.stack([stored & 15, stored >> 4], -1).flatten(1).to(x.dtype) - 8
-        weight = whole * scales.to(x.dtype).repeat_interleave(GROUP, 1)
-    else:
-        weight = stored * scales.view(-1, *[1] * (stored.ndim - 1))
-    if not grids:
-        return _apply(_grids_of_slices(x, weight.ndim - 1).nearest(x), weight, bias, *options_of_layer)
-    before, after = Grid(*grids[:2]), Grid(*grids[2:])
-    offsets = None if bias is None else bias * (scales * before.scale)
-    return after.nearest(_apply(before.nearest(x), weight, offsets, *options_of_layer))
+    before, after = (Grid(*grids[:2]), Grid(*grids[2:])) if grids else (_grids_of_slices(x, stored.ndim - 1), None)
+    x = before.nearest(x)
+    bias = bias if bias is None or after is None else bias * (scales * before.scale)
+    # A linear layer's weight may be most of the model, so it is never all in float.
+    step = rows_at_once(stored.shape[1]) if stored.ndim == 2 else len(stored)
+    parts = []
+    for part in (slice(first, first + step) for first in range(0, len(stored), step)):
+        weight = _dequantized(stored[part], scales[part], x.dtype)
+        parts.append(_apply(x, weight, None if bias is None else bias[part], *options_of_layer))
+    result = torch.cat(parts, -1)
+    return result if after is None else after.nearest(result)
+
+
+def _dequantized(stored: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
+    trim_heap()
+    if stored.dtype is not torch.uint8:
+        return stored * scales.view(-1, *[1] * (stored.ndim - 1))
+    whole = torch.stack([stored & 15, stored >> 4], -1).flatten(1).to(dtype) - 8
+    return whole * scales.to(dtype).repeat_interleave(GROUP, 1)
 
 
 @writes(xnnpack_layer, xnnpack_quantized_layer)

@@ -101,17 +101,18 @@ def _respell_as_layer(node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node 
 
 
 def _channel_scales(weight: Tensor) -> Tensor:
-    return (weight.flatten(1).abs().amax(1) / 127).clamp(min=_LEAST_SCALE)
+    largest = torch.linalg.vector_norm(weight.flatten(1), math.inf, 1)
+    return torch.clamp(largest / 127, min=_LEAST_SCALE)
 
 
 def _round_channels(weight: Tensor, scales: Tensor) -> Tensor:
-    return (weight / scales.view(-1, *[1] * (weight.ndim - 1))).round().clamp(-127, 127).to(torch.int8)
+    return (weight / scales.view(-1, *[1] * (weight.ndim - 1))).round_().clamp_(-127, 127).to(torch.int8)
 
 
 def _round_groups(weight: Tensor) -> tuple[Tensor, Tensor]:
     groups = weight.unflatten(1, (-1, GROUP))
-    scales = (groups.abs().amax(-1) / 7.5).clamp(min=_LEAST_SCALE).bfloat16()
-    stored = ((groups / scales.float()[..., None]).round().clamp(-8, 7) + 8).to(torch.uint8).flatten(1)
+    scales = (torch.linalg.vector_norm(groups, math.inf, -1) / 7.5).clamp(min=_LEAST_SCALE).bfloat16()
+    stored = (groups / scales.float()[..., None]).round_().clamp_(-8, 7).add_(8).to(torch.uint8).flatten(1)
     return stored[:, ::2] | stored[:, 1::2] << 4, scales
 
 

@@ -21,6 +21,17 @@ def nodes_of(program):
     return [[type(node.kind).__name__ for node in graph.nodes] for graph in graphs_of(program)]
 
 
+class TiedTable(nn.Module):
+    """The lookup stays outside the delegate, with another constant before it."""
+
+    def __init__(self):
+        super().__init__()
+        self.places, self.table = nn.Embedding(3, 36), nn.Embedding(500, 36)
+
+    def forward(self, ids):
+        return F.linear(self.places(ids % 3) + self.table(ids), self.table.weight)
+
+
 @dataclass(frozen=True)
 class Case:
     make: Callable

@@ -5,7 +5,7 @@ import torch
 from executorch.extension.pybindings.portable_lib import _load_for_executorch_from_buffer
 
 import rushlight
-from rushlight.exir.backends.xnnpack.tests.cases import CASES, QUANTIZED, rounding_share
+from rushlight.exir.backends.xnnpack.tests.cases import CASES, QUANTIZED, TiedTable, rounding_share
 from rushlight.exir.tests.matching import Function, as_tensor, assert_matches
 
 
@@ -16,6 +16,12 @@ def test_they_run_our_files(name):
     module = _load_for_executorch_from_buffer(file)
     for inputs in runs:
         assert_matches(module.forward(inputs), model(*inputs), rounding_share(CASES[name]))
+
+
+def test_they_read_a_tied_table_from_its_one_place():
+    model, ids = TiedTable(), torch.arange(0, 500, 7)
+    file = rushlight.export(model, ids, backend="xnnpack").buffer
+    assert_matches(_load_for_executorch_from_buffer(file).forward([ids]), model(ids))
 
 
 def test_the_reciprocal_root_of_zero_is_infinite_there():

@@ -8,9 +8,9 @@ import rushlight
 from rushlight import exir
 from rushlight.exir.backends.partition import explain
 from rushlight.exir.backends.xnnpack import XnnpackFloatingPointPartitioner, XnnpackPartitioner
-from rushlight.exir.backends.xnnpack.tests.cases import CASES, graphs_of, nodes_of
+from rushlight.exir.backends.xnnpack.tests.cases import CASES, TiedTable, graphs_of, nodes_of
 from rushlight.exir.tests.matching import assert_matches, kernels_of, matches_eager
-from rushlight.schema import xnnpack
+from rushlight.schema import container, xnnpack
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -47,6 +47,17 @@ def test_values_are_declared_at_their_upper_bounds():
         xnnpack.INPUT: [50, 3],
         xnnpack.OUTPUT: [50, 2],
     }
+
+
+def test_a_tied_table_is_stored_once(tmp_path):
+    model, ids = TiedTable(), torch.arange(0, 500, 7)
+    program = matches_eager(model, (ids,), backend="xnnpack")
+    offsets = [segment.offset for segment in container.read_program(program.buffer).program.segments]
+    assert offsets == sorted(offsets)
+    assert not any(offset % container.SEGMENT_ALIGNMENT for offset in offsets)
+    program.save(tmp_path / "m.pte", data=tmp_path / "m.ptd")
+    assert max(len(program.buffer), (tmp_path / "m.ptd").stat().st_size) < 1.2 * model.table.weight.nbytes
+    assert_matches(rushlight.load(tmp_path / "m.pte", data=tmp_path / "m.ptd")(ids), model(ids))
 
 
 def test_weights_can_go_to_a_data_file(tmp_path):
