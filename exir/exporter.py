@@ -94,7 +94,7 @@ def export_methods(
     if quantization is not None:
         if verify:
             # The quantized file answers to the quantized graph. The float one shows that this is made from the model.
-            check.verify(*assemble(lowered, strip, metadata, Layout(), spends=True), custom, ignored)
+            check.verify(*assemble(lowered, strip, metadata, Layout(), spends=True, explains=False), custom, ignored)
         drop_packed_weights(lowered)
         lowered = quantize_methods(lowered, quantization)
     program, methods = assemble(lowered, strip, metadata, Layout(), spends=True)

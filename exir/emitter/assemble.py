@@ -16,7 +16,12 @@ from rushlight.schema import debug, metadata
 
 
 def assemble(
-    methods: Mapping[str, Lowered], strip: bool, entries: Mapping[str, str] | None, layout: Layout, spends: bool = False
+    methods: Mapping[str, Lowered],
+    strip: bool,
+    entries: Mapping[str, str] | None,
+    layout: Layout,
+    spends: bool = False,
+    explains: bool = True,
 ) -> tuple[Program, list[MethodEmitter]]:
     """If it `spends` the methods, their packed weights move into the program."""
     entries = checked_metadata(entries)
@@ -40,7 +45,7 @@ def assemble(
         drop_packed_weights(methods)
     program = Program([*(emitter.plan for emitter in emitters), *getters], storage, layout)
     program.quantization = next(filter(None, (lowered._quantization for lowered in methods.values())), None)
-    program.unfused = {name: explain(lowered) for name, lowered in methods.items()}
+    program.unfused = {name: explain(lowered) for name, lowered in methods.items() if explains}
     return program, emitters
 
 
