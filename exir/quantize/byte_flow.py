@@ -14,7 +14,7 @@ from rushlight.exir.ir.nodes import Facts, args_of, aten, calls, is_call, named_
 from rushlight.exir.ir.patterns import match, named
 from rushlight.exir.ir.types import TensorType
 from rushlight.exir.quantize import byte_operators as ops
-from rushlight.exir.quantize.byte_layers import weight_arguments
+from rushlight.exir.quantize.byte_layers import as_arguments, grid_of_layer, weight_arguments
 from rushlight.exir.quantize.byte_weights import word_order
 from rushlight.exir.quantize.grids import Grid, grid_of, is_image, moved_images, passes_bytes
 from rushlight.exir.quantize.ranges import Seen
@@ -51,7 +51,7 @@ class _Flow:
         # A layer that shares its weight has a grid of its own, which its input takes if no other image is tied to that.
         for layer in calls(graph, ops.calibrated_layer):
             if not self._movers & {x := args_of(layer)[0], *x.users}:
-                self._grids[x] = _grid_of_layer(layer)
+                self._grids[x] = grid_of_layer(layer)
         # An image is kept as bytes only if nothing needs its floats, so no float is ever made back from a byte.
         self._wanted: set[fx.Node] = set()
         for node in reversed(self._calls):
@@ -86,13 +86,13 @@ class _Flow:
         return _is_plain_average(user) or (user in self._movers and set(moved_images(user)) <= self._grids.keys())
 
     def _has_grid_of_input(self, layer: fx.Node) -> bool:
-        own, given = _grid_of_layer(layer), self._grids.get(args_of(layer)[0])
+        own, given = grid_of_layer(layer), self._grids.get(args_of(layer)[0])
         return given is not None and own.steps.equal(given.steps) and own.zero_points.equal(given.zero_points)
 
     def _convolve(self, node: fx.Node) -> None:
         layer = named_args(node)
         x = layer["input"]
-        given = self._as_bytes(x, node) if self._has_grid_of_input(node) else self._round(x, _grid_of_layer(node), node)
+        given = self._as_bytes(x, node) if self._has_grid_of_input(node) else self._round(x, grid_of_layer(node), node)
         scales, bias = tensor_of(layer["scales"]).double(), tensor_of(layer["bias"]).double()
         formula = _Formula(x, scales, bias, None, layer["residual"], _last_activation(node))
         self._finish(
@@ -125,7 +125,8 @@ class _Flow:
             (sizes * 2)[:2] for sizes in (pool["kernel_size"], pool["stride"] or pool["kernel_size"], pool["padding"])
         )
         ones = torch.ones(len(given.grid.steps), math.prod(kernel))
-        arguments = weight_arguments(node, ones, word_order(kernel, 1, True, False), 1, given.grid)
+        order = word_order(kernel, 1, True, len(ones), [1, 1])
+        arguments = as_arguments(node, weight_arguments(ones, order, 1, given.grid))
         arguments |= {
             "features": len(ones),
             "kernel": kernel,
@@ -233,11 +234,6 @@ class _Flow:
 
 def _byte_type(image: fx.Node) -> TensorType:
     return TensorType(torch.uint8, tensor_type(image).shape)
-
-
-def _grid_of_layer(layer: fx.Node) -> Grid:
-    arguments = named_args(layer)
-    return Grid(tensor_of(arguments["steps"]).double(), tensor_of(arguments["zero_points"]).double())
 
 
 def _formula_of(node: fx.Node) -> _Formula | None:

@@ -53,7 +53,7 @@ def _requantized(values: Tensor, scales: Tensor, bias: Tensor, residual: Tensor 
 def _convolve(is_depthwise: bool, x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Tensor:
     stride, padding, dilation, zero_points, _, _, scales, *requantization = rest
     groups = features if is_depthwise else len(panels)
-    order = word_order(kernel, x.shape[1] // groups, is_depthwise, groups == 1 and dilation[1] == 1)
+    order = word_order(kernel, x.shape[1] // groups, is_depthwise, groups, dilation)
     weight = unpack_words(panels, features, order).to(scales.dtype).unflatten(1, [*kernel, -1]).movedim(3, 1)
     zeros = _by_channel(zero_points.to(scales.dtype))
     sums_of_zeros = (weight.sum([2, 3]).view(groups, -1, weight.shape[1]) @ zeros.view(groups, -1, 1)).flatten()

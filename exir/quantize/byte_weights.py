@@ -14,13 +14,14 @@ _MOST_LEVELS = 126.4
 _LEAST_SCALE = 2.0**-120
 
 
-def word_order(kernel: list[int], channels: int, is_depthwise: bool, joins_taps: bool) -> Tensor:
+def word_order(kernel: list[int], channels: int, is_depthwise: bool, groups: int, dilation: list[int]) -> Tensor:
     """For each byte of a feature's words, the index of its weight in (height, width, channel), or -1 for none."""
     height, width = kernel
     indices = torch.arange(height * width * channels).view(height, width, channels)
     if is_depthwise:
         fours = F.pad(indices[..., 0], [0, 0, 0, -height % _WORD], value=-1).view(-1, _WORD, width)
         return fours[:, [0, 2, 1, 3]].mT.flatten()
+    joins_taps = groups == 1 and dilation[1] == 1  # The taps of a line then read one run of bytes.
     runs = indices.view(height if joins_taps else height * width, -1)
     return F.pad(runs, [0, -runs.shape[1] % _WORD], value=-1).flatten()
 

@@ -14,6 +14,7 @@ from rushlight.exir.ir.closeness import as_tensor, differences, is_inexact, is_n
 from rushlight.exir.ir.interpreter import Interpreter, call_operator, may_not_end
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import Facts, constant_of
+from rushlight.exir.quantize.byte_layers import grid_of_layer, takes_bytes_for
 from rushlight.outliers import largest_error, ordinary_magnitude
 
 _RUINOUS_OUTPUT_LOSS = 1 / 2
@@ -59,34 +60,40 @@ class _Deviation:
         return self.magnitudes <= ordinary_magnitude(self.magnitudes.numpy())
 
 
-class _Watcher(Interpreter):
-    """Keeps the first argument of the last of those layers to run, or of the copies of them."""
-
-    def __init__(self, layers: Collection[fx.Node]) -> None:
-        super().__init__()
-        self._layers = layers
-        self.last_input: Any = None
-
-    def call(self, node: fx.Node, args: Any) -> Any:
-        if node in self._layers or Facts(node).source in self._layers:
-            self.last_input = args[0]
-        return super().call(node, args)
-
-
-class _Comparer(_Watcher):
+class _Comparer(Interpreter):
     """Gives each quantized layer what its float twin gets, so that none is blamed for the errors before it."""
 
     def __init__(self, layers: Collection[fx.Node], twins: Mapping[fx.Node, fx.Node]) -> None:
-        super().__init__(layers)
-        self._twins = twins
+        super().__init__()
+        self._layers, self._twins = layers, twins
         self.losses: dict[fx.Node, float] = {}
+        self.last_layer: fx.Node | None = None
+        self.last_input: Any = None
 
     def call(self, node: fx.Node, args: Any) -> Any:
         exact = super().call(node, args)
+        if node in self._layers:
+            self.last_layer, self.last_input = node, args[0]
         if node in self._twins:
             rounded = call_twin(self._twins[node], node, args)
             self.losses[node] = max(_Deviation.of(rounded, exact).loss(), self.losses.get(node, 0))
         return exact
+
+
+class _Watcher(Interpreter):
+    """Keeps the floats that a layer of the float graph is last given in the quantized one."""
+
+    def __init__(self, layer: fx.Node | None, twins: Mapping[fx.Node, fx.Node]) -> None:
+        super().__init__()
+        self._layer, self._twin = layer, layer and twins.get(layer)
+        self.last_input: Any = None
+
+    def call(self, node: fx.Node, args: Any) -> Any:
+        if self._twin and takes_bytes_for(node, self._twin):
+            self.last_input = grid_of_layer(self._twin).floats_of(args[0])
+        elif self._layer and Facts(node).source is self._layer:
+            self.last_input = args[0]
+        return super().call(node, args)
 
 
 def call_twin(twin: fx.Node, node: fx.Node, args: Any) -> Any:
@@ -151,8 +158,9 @@ def _measure_once(
     inputs: list[Any],
     chance: float,
 ) -> Measurement:
-    comparer, watcher = _Comparer(layers, twins), _Watcher(layers)
+    comparer = _Comparer(layers, twins)
     expected = run_graph(exact, inputs, {}, comparer).values
+    watcher = _Watcher(comparer.last_layer, twins)
     values = run_graph(rounded, inputs, {}, watcher).values
     pairs = {
         index: pair

@@ -41,6 +41,9 @@ class Grid:
         steps = (spans / _TOP).clamp(min=_LEAST_STEP).float().double()
         return Grid(steps, (-starts / steps).round().clamp(0, _TOP))
 
+    def floats_of(self, images: Tensor) -> Tensor:
+        return (images - self.zero_points.float()[:, None, None]) * self.steps.float()[:, None, None]
+
     def lies_within(self, low: float, high: float) -> bool:
         """If so, saturating a byte clamps it to those bounds too."""
         ends = -self.zero_points, _TOP - self.zero_points

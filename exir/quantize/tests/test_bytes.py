@@ -235,7 +235,7 @@ def test_loud_values_that_are_dropped_or_scaled_down_cost_no_precision(function)
 def test_no_pair_of_weights_can_saturate(is_depthwise):
     channels = 1 if is_depthwise else 6
     weight = torch.cat([torch.randn(5000, 25, channels), 1 + torch.rand(5000, 25, channels) / 50])
-    order = word_order([5, 5], channels, is_depthwise, True)
+    order = word_order([5, 5], channels, is_depthwise, 1, [1, 1])
     whole, scales = rounded(weight, order)
     assert whole.abs().max() <= 127
     assert in_words(whole.flatten(1), order).unflatten(1, [-1, 2]).sum(2).abs().max() <= 128

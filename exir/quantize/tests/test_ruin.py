@@ -195,3 +195,22 @@ def test_a_number_that_is_near_zero_by_chance_is_no_ruin():
     model = Then(lambda y: y.sum() - exact + (rounded - exact), *layers)
     report = export(model, x, "int4").quantization
     assert (report.error, report.left_in_float) == (pytest.approx(1, rel=0.01), [])
+
+
+class CentredImages(nn.Conv2d):
+    """As `Centred`. The offset leaves the input one level of a byte."""
+
+    def __init__(self):
+        super().__init__(16, 16, 1, bias=False)
+        self.offset = nn.Buffer(self.weight.detach().sum(1) * 1000)
+
+    def forward(self, x):
+        return torch.sin(super().forward(x + 1000).double() - self.offset).float()
+
+
+def test_the_input_of_a_last_convolution_of_bytes_speaks_for_one_number():
+    x = torch.randn(2, 16, 8, 8)
+    model = Then(torch.mean, CentredImages(), nn.Conv2d(16, 16, 1))
+    with pytest.raises(rushlight.ExportError, match="ruins the input of the last layer"):
+        export(model, x, "int8-static", verify=False)
+    assert export(model, x, "int8-static", keep_float=["layers.0"]).quantization.formats["layers.1"] == "int8-static"
