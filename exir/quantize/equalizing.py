@@ -20,6 +20,7 @@ from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.nodes import args_of, aten, tensor_of, tensor_type
 from rushlight.exir.quantize.divisors import Divisors, Gain, Weight, best_divisors
+from rushlight.exir.quantize.grouping import longest_group
 from rushlight.exir.quantize.job import Job, Jobs, Key
 from rushlight.exir.quantize.lookalikes import is_blank, lookalikes
 from rushlight.exir.quantize.rescaling import Absorber, Rescaler, absorber_of
@@ -72,7 +73,7 @@ class Multiply:
 
 
 def equalize(jobs: Jobs, mode: str) -> list[Multiply]:
-    """Changes the float graphs wherever that makes layers lose less in this mode."""
+    """Changes the float graphs wherever that makes layers lose less in this mode, and then chooses their groups."""
     groups = _groups(jobs, mode)
     rows: dict[_Site, Tensor] = {}
     before = {}
@@ -82,8 +83,12 @@ def equalize(jobs: Jobs, mode: str) -> list[Multiply]:
     multiplies = []
     for sites in track(groups, "Equalizing channels"):
         seen = [rows.pop(site) for site in sites if site in rows]
-        if seen and (multiply := _equalize(jobs, sites, torch.cat(seen))):
-            multiplies.append(multiply)
+        if seen:
+            given, multiply = _equalize(jobs, sites, torch.cat(seen))
+            multiplies += [multiply] if multiply else []
+            group = longest_group(given, _weights(sites))
+            for site in sites:
+                site.job.groups |= dict.fromkeys(site.bits, group)
         trim_heap()
     # Errors are measured against these graphs from here on, so nothing else would notice.
     for job in (job for job in jobs.values() if job.equalized):
@@ -156,32 +161,37 @@ def _sample(job: Job, sites: list[_Site], rows: dict[_Site, Tensor]) -> list[Any
     return first.values
 
 
-def _equalize(jobs: Jobs, sites: list[_Site], rows: Tensor) -> Multiply | None:
+def _equalize(jobs: Jobs, sites: list[_Site], rows: Tensor) -> tuple[Tensor, Multiply | None]:
+    """Also gives the rows as the layers then get them."""
     absorbers = _absorbers(jobs, sites)
     # A pass between two convolutions would cost too much of their time.
     if not absorbers and any(site.axis != -1 for site in sites):
-        return None
-    weights = {
-        site.job.keys[node]: Weight(tensor_of(site.job.weight(node)), bits)
-        for site in sites
-        for node, bits in site.bits.items()
-    }
+        return rows, None
     gain = _WORTH_A_CHANGE if absorbers else _WORTH_A_MULTIPLY
-    divisors = best_divisors(rows, [*weights.values()], jobs.quantizer.scales_whole_rows, gain)
+    divisors = best_divisors(rows, _weights(sites), jobs.quantizer.scales_whole_rows, gain)
     if divisors is None:
-        return None
+        return rows, None
     _rescale_layers(sites, divisors.values)
     for site in sites:
         site.job.equalized |= site.bits.keys()
     if not absorbers:
         multiply = Multiply(sites, divisors)
         multiply.insert()
-        return multiply
+        return rows / divisors.values, multiply
     rescaler = Rescaler(1 / divisors.values, 0)
     for node, positions in absorbers:
         for position in positions:
             rescaler.apply(node, position)
-    return None
+    return rows / divisors.values, None
+
+
+def _weights(sites: list[_Site]) -> list[Weight]:
+    weights = {
+        site.job.keys[node]: Weight(tensor_of(site.job.weight(node)), bits)
+        for site in sites
+        for node, bits in site.bits.items()
+    }
+    return list(weights.values())
 
 
 def _absorbers(jobs: Jobs, sites: list[_Site]) -> list[Absorber]:

@@ -31,7 +31,7 @@ from rushlight.exir.quantize.errors import Measurement, measure
 from rushlight.exir.quantize.formats import STATIC
 from rushlight.exir.quantize.options import Options
 from rushlight.exir.quantize.quantizer import Choice, Layer, Sampled
-from rushlight.exir.quantize.ranges import Seen
+from rushlight.exir.quantize.ranges import Ranges, Seen
 from rushlight.exir.quantize.report import Report
 from rushlight.progress import track
 
@@ -59,6 +59,7 @@ class Job:
         self.batches = [self.examples]  # The inputs to choose with,
         self.trials: list[list[Any]] = []  # and those to measure on.
         self.equalized: set[fx.Node] = set()
+        self.groups: dict[fx.Node, int | None] = {}
         self.choices: dict[fx.Node, tuple[Layer, Choice]] = {}
         self.twins: dict[fx.Node, fx.Node] = {}
 
@@ -70,6 +71,10 @@ class Job:
         weight = self.quantizer.weight_of(node)
         assert weight is not None
         return weight
+
+    def identity(self, node: fx.Node) -> object:
+        """Of a layer's weight as it is now. Two models may have one name for different weights."""
+        return self.keys[node], tensor_key(tensor_of(self.weight(node)))
 
     def paths(self) -> set[str]:
         nodes = [node for block in blocks(self.lowered._reference.graph) for node in block.nodes]
@@ -126,6 +131,7 @@ class Jobs(dict[str, Job]):
                 elif not all(map(math.isfinite, tensor_of(weight).aminmax())):
                     self.kept[key] = "its weight is not finite"
         self._memos: dict[object, dict[Any, Any]] = {}
+        self._input_ranges: dict[object, dict[fx.Node, Ranges]] = defaultdict(dict)  # Of each weight's layers.
 
     def layers(self) -> Iterator[tuple[Job, fx.Node, Key]]:
         """Those that may be quantized."""
@@ -142,13 +148,17 @@ class Jobs(dict[str, Job]):
         job.seen = {**job.seen, **seen, **{key: job.seen[key].merged(seen[key]) for key in job.seen.keys() & seen}}
         for block in blocks(job.exact.graph):
             job.seen = {**job.seen, **self.quantizer.weigh(block, job.seen)}
+        for node, axis in axes.items():
+            if axis is not None and (ranges := job.seen.get((args_of(node)[0], axis))):
+                self._input_ranges[job.identity(node)][node] = ranges
+        self._memos.clear()  # What was rounded for the old ranges.
 
     def choose(self, job: Job, node: fx.Node, mode: str) -> tuple[Layer, Choice] | None:
         """What the backend makes of a layer in that mode."""
-        seen, axis = job.seen if mode == STATIC else {}, self.quantizer.channel_axis(node)
-        ranges = None if axis is None else seen.get((args_of(node)[0], axis))
-        memo = self._memos.setdefault((job.keys[node], mode, tensor_key(tensor_of(job.weight(node)))), {})
-        layer = Layer(node, job.weight(node), mode, ranges, self.sharers[job.keys[node]], memo, seen)
+        weight = job.identity(node)
+        seen, ranges = (job.seen, self._input_ranges[weight]) if mode == STATIC else ({}, {})
+        memo, sharers = self._memos.setdefault((weight, mode), {}), self.sharers[job.keys[node]]
+        layer = Layer(node, job.weight(node), mode, ranges.get(node), sharers, memo, seen, ranges, job.groups.get(node))
         choice = self.quantizer.choose(layer)
         return None if choice is None else (layer, choice)
 

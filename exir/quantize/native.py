@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from torch import fx
 
 from rushlight.exir.backends import native
-from rushlight.exir.backends.native import operators
+from rushlight.exir.backends.native import operators, separable
 from rushlight.exir.backends.native.matching import is_float32
-from rushlight.exir.backends.native.packing import LAYERS, Kernel
+from rushlight.exir.backends.native.packing import LAYERS, Kernel, tied_tables
 from rushlight.exir.backends.native.panels import PANEL
 from rushlight.exir.backends.native.storage import Storage, narrowest
 from rushlight.exir.ir.nodes import Facts, aten, calls, constant_of, is_call, named_args, tensor_of, tensor_type
 from rushlight.exir.quantize import attention, byte_flow, refining
-from rushlight.exir.quantize.byte_layers import note_ranges, pack_bytes, suits_bytes
+from rushlight.exir.quantize.byte_layers import pack_bytes, suits_bytes
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
 from rushlight.exir.quantize.gains import squared_gains
 from rushlight.exir.quantize.grids import is_image
@@ -32,6 +32,7 @@ _WINOGRAD_PIXELS = 100
 
 class NativeQuantizer(Quantizer):
     modes = (*FORMAT_OF_MODE, AUTO)
+    objection = "it is quicker in float, as one kernel with the layers around it"
 
     def fuse(self, graph: fx.Graph) -> None:
         native.fuse(graph)
@@ -70,13 +71,14 @@ class NativeQuantizer(Quantizer):
         attention.rules(graph)
         join_projections(graph)
 
-    def choose(self, layer: Layer) -> Choice:
+    def choose(self, layer: Layer) -> Choice | None:
         kernels = layer.memo["kernels"] = layer.memo.get("kernels") or {Kernel.of(node).name for node in layer.sharers}
         chosen = FORMAT_OF_MODE[layer.mode]
         # Two kinds of weight lose too much in fewer bits: depthwise ones, and a table that is also the output layer.
         if "depthwise_conv2d" in kernels or {"linear", "embedding"} <= kernels:
             chosen = max(chosen, FORMAT_OF_MODE["int8"], key=lambda row: row.bits)
-        return Choice(chosen.bits, _arithmetic(layer, chosen))
+        arithmetic = _arithmetic(layer, chosen)
+        return None if arithmetic != "bytes" and _is_in_narrow_block(layer.node) else Choice(chosen.bits, arithmetic)
 
     def refine(self, methods: Sequence[Sampled]) -> None:
         refining.refine(methods)
@@ -89,24 +91,39 @@ class NativeQuantizer(Quantizer):
 
 
 def _is_lone_table(node: fx.Node, weight: fx.Node) -> bool:
-    return node.target is aten.embedding.default and not any(
-        is_call(user, operators.linear_layer) for user in weight.users
-    )
+    return node.target is aten.embedding.default and weight not in tied_tables(node.graph)
 
 
 def _arithmetic(layer: Layer, chosen: WeightFormat) -> str:
     if layer.ranges is not None and suits_bytes(layer.node):
-        note_ranges(layer)
         return "bytes"
     kernel = Kernel.of(layer.node)
     if kernel.name == "recurrence":
         return "dynamic"
     if kernel.name not in ("linear", "conv2d"):
         return "float"
-    features, channels = len(kernel.weight) // kernel.groups, kernel.weight.shape[-1]
-    if features < _FEWEST_FEATURES or channels < _FEWEST_CHANNELS:
+    if _is_narrow(layer.node):
         return "float"
-    return "float" if features < chosen.winograd_features and suits_winograd(layer.node, kernel) else "dynamic"
+    has_few_features = len(kernel.weight) // kernel.groups < chosen.winograd_features
+    return "float" if has_few_features and suits_winograd(layer.node, kernel) else "dynamic"
+
+
+def _is_narrow(node: fx.Node) -> bool:
+    kernel = Kernel.of(node)
+    # Patches that don't overlap are the rows of a linear layer, however few channels they have.
+    is_tiled = kernel.name == "conv2d" and kernel.sizes["kernel"] == named_args(node)["stride"]
+    channels = kernel.weight.shape[1:].numel() if is_tiled else kernel.weight.shape[-1]
+    return len(kernel.weight) // kernel.groups < _FEWEST_FEATURES or channels < _FEWEST_CHANNELS
+
+
+def _is_in_narrow_block(node: fx.Node) -> bool:
+    """In float such a block's images stay in the cache, which saves more than integers would. Its weights are few."""
+    blocks = (separable.block_around(item) for item in [node, *node.all_input_nodes[:1], *node.users])
+    return any(
+        node in block and any(_is_narrow(layer) for layer in (block.expansion, block.projection) if layer)
+        for block in blocks
+        if block
+    )
 
 
 def suits_winograd(node: fx.Node, kernel: Kernel) -> bool:

@@ -26,6 +26,9 @@ def pack_integers(node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
     panels, scales = layer.memo[key]
     if choice.arithmetic == "dynamic":
         arguments["arithmetic"] = "bounded" if _may_have_few_rows(node, kernel) else "adaptive"
+    # Few rows wait on memory, and gain nothing by longer groups.
+    if arguments["arithmetic"] == "adaptive" and not row.has_group_scales:
+        arguments["group"] = layer.group or row.group
     arguments |= {"panels": insert_constant(node, panels, name), "scales": insert_constant(node, scales, name)}
     return rewrite_by_name(node, getattr(operators, f"quantized_{kernel.name}"), **arguments)
 

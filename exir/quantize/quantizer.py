@@ -12,6 +12,7 @@ from rushlight.exir.ir.nodes import tensor_of
 from rushlight.exir.quantize.ranges import Channels, Ranges, Seen
 
 AUTO = "auto"  # The mode that mixes the others.
+UNFIT = "the backend can't quantize such a layer"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Layer:
     sharers: list[fx.Node]  # The calls in any method that use this weight, this one included.
     memo: dict[Any, Any] = field(default_factory=dict)  # One for all the layers that have this weight and mode.
     seen: Seen = field(default_factory=dict)  # The ranges of what is `observed` in its method.
+    shared_ranges: Mapping[fx.Node, Ranges] = field(default_factory=dict)  # Those of each layer with this weight.
+    group: int | None = None  # So many terms of its input can share a scale in 8 bits, if more than usual.
 
 
 class Choice(NamedTuple):
@@ -47,6 +50,7 @@ class Quantizer(abc.ABC):
     """The stages are `fuse`, `choose`, `refine`, `pack`, `streamline` and `connect`."""
 
     modes: tuple[str, ...]
+    objection = UNFIT  # Why `choose` leaves a layer in float.
     scales_whole_rows = False  # An input that is rounded on the fly has no scale for each group of a row.
 
     @abc.abstractmethod

@@ -37,7 +37,7 @@ class Sensitivity:
 
 
 def sensitivities(calls: Sequence[Call], description: str) -> dict[fx.Node, Sensitivity]:
-    """Of the layers that have twins now."""
+    """Of the layers that the calls reach. One that has no twin now has only `results`."""
     found: dict[fx.Node, Sensitivity] = defaultdict(Sensitivity)
     generator = torch.Generator().manual_seed(0)
 
@@ -52,7 +52,8 @@ def sensitivities(calls: Sequence[Call], description: str) -> dict[fx.Node, Sens
             # What has no derivative, or reaches only the state, is taken to hand its error on as it is.
             found[node].variances.append(variance if 0 < variance < math.inf else loss**2)
             found[node].losses.append(loss)
-            found[node].results += prober.results[node]
+        for node, results in prober.results.items():
+            found[node].results += results
         return None, memory
 
     for _ in track(in_turn(calls, probe), description, len(calls)):
@@ -72,13 +73,14 @@ class _Prober(Reader):
 
     def compute(self, node: fx.Node, args: Any) -> Any:
         exact = self._differentiable(node, args)
+        if node in self._keys:
+            self.results[node].append(exact.numel())
         if node not in self._twins:
             return exact
         with torch.no_grad():
             gaps = (call_twin(self._twins[node], node, args) - exact).nan_to_num(0, 0, 0)
             loss = norm_of(gaps) / (norm_of(exact.nan_to_num(0, 0, 0)) or 1)
         self.losses[node] = max(min(loss, 1), self.losses.get(node, 0))
-        self.results[node].append(exact.numel())
         with torch.enable_grad():
             return exact + self.shares.setdefault(self._keys[node], torch.zeros((), requires_grad=True)) * gaps
 

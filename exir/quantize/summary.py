@@ -8,6 +8,7 @@ from rushlight.exir.ir.nodes import constant_of, name_of, tensor_key, tensor_of
 from rushlight.exir.quantize.errors import Measurement
 from rushlight.exir.quantize.job import Jobs, Key, module_of
 from rushlight.exir.quantize.options import Options
+from rushlight.exir.quantize.quantizer import UNFIT
 from rushlight.exir.quantize.report import FLOAT, Report
 
 
@@ -66,7 +67,7 @@ def _decisions(jobs: Jobs, outcome: Outcome) -> tuple[dict[str, list[str]], dict
             key = job.keys.get(node)
             is_float = node not in job.choices
             formats[module_of(node)].append(FLOAT if is_float else job.choices[node][1].name)
-            unfit = "the backend can't quantize such a layer" if is_float else ""
+            unfit = "" if not is_float else UNFIT if key is None else job.quantizer.objection
             if reason := jobs.kept.get(key) or outcome.reasons.get(key, unfit):
                 reasons[module_of(node)].append(reason)
     return formats, reasons

@@ -53,7 +53,7 @@ class Survey:
         losses: dict[str, float] = defaultdict(float)
         for key, mode in plan.items():
             for _, node in self._layers[key]:
-                if found := self._found.get(mode, {}).get(node):
+                if (found := self._found.get(mode, {}).get(node)) and found.losses:
                     losses[module_of(node)] = max(losses[module_of(node)], *found.losses)
         return dict(sorted(losses.items(), key=lambda item: -item[1]))
 
@@ -66,7 +66,8 @@ class Survey:
     def _add(self, mode: str, keys: Collection[Key]) -> None:
         found = self._measure(mode, keys)
         for key in keys:
-            variance = sum(statistics.fmean(found[node].variances) for _, node in self._layers[key] if node in found)
+            each = [found[node].variances for _, node in self._layers[key] if node in found]
+            variance = sum(map(statistics.fmean, filter(None, each)))
             self.menu.options[key][mode] = self._option(key, mode, variance)
 
     def _add_static(self, calibrated: Collection[Job]) -> None:

@@ -1,13 +1,14 @@
 """Joins a depthwise convolution with the 1×1 ones around it, where the images between them would leave the cache."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import fx
 
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.activations import Activation
+from rushlight.exir.backends.native.packing import Kernel
 from rushlight.exir.ir.editing import rewrite
-from rushlight.exir.ir.nodes import common_origin, is_call, named_args, only_user, tensor_type
+from rushlight.exir.ir.nodes import args_of, common_origin, is_call, named_args, only_user, tensor_type
 from rushlight.exir.ir.patterns import call
 from rushlight.exir.ir.rules import Rules
 
@@ -19,22 +20,46 @@ _SHORTEST_LINE = 24
 rules = Rules()
 
 
-@rules.on(call(operators.depthwise_conv2d, "before", ..., ..., ..., [1, 1], ..., None))
-def _separable(node: fx.Node, before: fx.Node) -> None:
-    """Of a depthwise convolution with no dilation and no residual."""
-    after = only_user(node)
+class Block(NamedTuple):
+    expansion: fx.Node | None
+    depthwise: fx.Node
+    projection: fx.Node | None
+
+
+@rules.on(call(operators.depthwise_conv2d))
+def _separable(node: fx.Node) -> None:
+    if block := block_around(node):
+        _join(*block)
+
+
+def block_around(node: fx.Node) -> Block | None:
+    """The layers that are joined if this one is depthwise. They may be packed, or not yet."""
+    if not _is_plain_depthwise(node):
+        return None
+    before, after = args_of(node)[0], only_user(node)
     expands = _is_pointwise(before) and len(before.users) == 1 and named_args(before)["residual"] is None
     projects = _is_pointwise(after) and after is not None and after.args.count(node) == 1 and after.args[0] is node
     if (expands and _is_large(before)) or (projects and _is_large(node)):
-        _join(before if expands else None, node, after if projects else None)
+        return Block(before if expands else None, node, after if projects else None)
+    return None
+
+
+def _is_plain_depthwise(node: fx.Node) -> bool:
+    is_unpacked = is_call(node, operators.conv_layer) and Kernel.of(node).name == "depthwise_conv2d"
+    if not is_unpacked and not is_call(node, operators.depthwise_conv2d):
+        return False
+    return named_args(node)["dilation"] == [1, 1] and named_args(node)["residual"] is None
 
 
 def _is_pointwise(node: Any) -> bool:
-    if not is_call(node, operators.conv2d):
+    if not is_call(node, operators.conv_layer, operators.conv2d):
         return False
     layer = named_args(node)
-    is_grouped = tensor_type(layer["panels"]).shape[0] != 1
-    return not is_grouped and layer["kernel"] == layer["stride"] == [1, 1] and not any(layer["padding"])
+    if is_call(node, operators.conv_layer):
+        groups, kernel = layer["groups"], Kernel.of(node).sizes["kernel"]
+    else:
+        groups, kernel = tensor_type(layer["panels"]).shape[0], layer["kernel"]
+    return bool(groups == 1 and kernel == layer["stride"] == [1, 1] and not any(layer["padding"]))
 
 
 def _is_large(images: fx.Node) -> bool:

@@ -11,6 +11,7 @@ import rushlight
 from rushlight.exir.quantize import operators
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE
 from rushlight.exir.tests.matching import Function, assert_matches, kernels_of
+from rushlight.schema import container
 
 # Of the largest output. A level of 8 bits is 1/127 of a range and one of 4 bits 1/8, and errors mostly cancel.
 SHARES = {"int16": 1e-3, "int8": 0.03, "int8-static": 0.05, "int4": 0.25}
@@ -204,3 +205,47 @@ def test_verification_still_notices_a_graph_that_is_not_the_model():
     model = Function(lambda x: layer(x) * (1.001 if torch.compiler.is_exporting() else 1))
     with pytest.raises(rushlight.ExportError, match="the traced graph is not the model"):
         export(model, (torch.randn(4, 64),), "int8")
+
+
+def inverted_residual(channels):
+    wide = 6 * channels
+    layers = (
+        nn.Conv2d(channels, wide, 1),
+        nn.Conv2d(wide, wide, 3, padding=1, groups=wide),
+        nn.Conv2d(wide, channels, 1),
+    )
+    return nn.Sequential(*layers)
+
+
+@pytest.mark.parametrize("mode", ["int16", "int8", "int8-static", "auto"])
+def test_a_narrow_block_on_large_images_stays_one_float_kernel_unless_it_gets_bytes(mode):
+    model = nn.Sequential(inverted_residual(24), nn.Conv2d(24, 48, 1), inverted_residual(48))
+    program = export(model, (torch.randn(1, 24, 32, 32),), mode)
+    narrow = [] if mode == "int8-static" else ["0.0", "0.1", "0.2"]
+    assert program.quantization.left_in_float == narrow
+    assert kernels_of(program).count("rushlight::separable_conv2d") == bool(narrow)
+    assert not any("no input reaches" in reason for reason in program.quantization.reasons.values())
+
+
+@pytest.mark.parametrize(("stride", "arithmetic"), [(4, "adaptive"), (2, "float")])
+def test_patches_of_few_channels_are_rounded_if_they_do_not_overlap(stride, arithmetic):
+    program = check(nn.Conv2d(3, 96, 4, stride), (torch.randn(2, 3, 24, 24),), "int8")
+    assert arithmetic in literals_of(program)
+
+
+@pytest.mark.parametrize(
+    ("x", "group"),
+    [
+        (lambda: torch.rand(40, 600) - 0.5, 256),
+        (lambda: torch.randn(40, 600) ** 5, 64),
+        (lambda: torch.rand(4, 600) - 0.5, 64),
+    ],
+    ids=["alike", "with outliers", "few rows"],
+)
+def test_more_terms_share_a_scale_where_that_loses_little(x, group):
+    assert {64, 128, 256} & literals_of(check(nn.Linear(600, 48), (x(),), "int8")) == {group}
+
+
+def literals_of(program):
+    values = [value.val for value in container.read_program(program.buffer).program.execution_plan[0].values]
+    return {getattr(value, "int_val", None) or getattr(value, "string_val", None) for value in values}

@@ -346,8 +346,8 @@ void for_each_size(const Rows& rows, int64_t piece, const Body& body) {
 void complete_rows(const QuantizedWeights& weights, int64_t count, const IntegerRows& out) {
   fill_last_step(weights, count, out);
   if (weights.format->zero == 0) return;
-  for_each_size<int8_t, 32, 64>({nullptr, 0, count, weights.depth, out}, weights.span(),
-                                [&](auto size, const Rows& part) { write_offsets<size>(weights, part); });
+  for_each_size<int8_t, 32, 64, 128, 256>({nullptr, 0, count, weights.depth, out}, weights.span(),
+                                          [&](auto size, const Rows& part) { write_offsets<size>(weights, part); });
 }
 
 void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t count,
@@ -357,8 +357,8 @@ void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stri
     for_each_size<int16_t, 128>(rows, weights.group,
                                 [&](auto size, const Rows& part) { quantize_to<int16_t, size>(weights, part); });
   } else {
-    for_each_size<int8_t, 32, 64>(rows, weights.group,
-                                  [&](auto size, const Rows& part) { quantize_to<int8_t, size>(weights, part); });
+    for_each_size<int8_t, 32, 64, 128, 256>(
+        rows, weights.group, [&](auto size, const Rows& part) { quantize_to<int8_t, size>(weights, part); });
   }
   complete_rows(weights, count, out);
 }
