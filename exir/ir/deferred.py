@@ -45,10 +45,10 @@ class Deferred(Tensor):
             product.mul_(factor)
         return product
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         if operator in _VIEWS:
             weight, *options = args
             views = [operator(part.expand(weight.shape), *options) for part in weight.parts]

@@ -22,7 +22,9 @@ def zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     if hasattr(mmap, "MADV_NOHUGEPAGE"):
         with contextlib.suppress(OSError):  # The kernel has no huge pages.
             pages.madvise(mmap.MADV_NOHUGEPAGE)
-    return torch.empty(0, dtype=dtype).set_(torch.frombuffer(pages, dtype=dtype).untyped_storage(), 0, shape)
+    storage, like = torch.frombuffer(pages, dtype=dtype).untyped_storage(), torch.empty(shape, device="meta")
+    # Not a view, which tracing would take for a part of another tensor.
+    return torch.empty(0, dtype=dtype).set_(storage, 0, shape, like.stride())
 
 
 def copy_of(tensor: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def longest_group(rows: Tensor, weights: Sequence[Weight]) -> int | None:
 def _normalized(matrix: Tensor) -> Tensor:
     """So that a few huge rows don't decide."""
     matrix = matrix / matrix.abs().amax(1, keepdim=True)
-    return (matrix / torch.linalg.vector_norm(matrix, dim=1, keepdim=True)).nan_to_num(0)
+    return torch.nan_to_num(matrix / torch.linalg.vector_norm(matrix, dim=1, keepdim=True), 0)
 
 
 def _noise(rounded: Tensor, other: Tensor, group: int) -> float:
