@@ -72,5 +72,5 @@ def _reason(node: fx.Node, target: Target) -> str:
     if not any(map(is_float32, [node, *node.all_input_nodes])):
         return "only float32 is fused, and 16-bit arithmetic that is connected to a layer"
     if is_pointwise(node):
-        return "it does not directly follow a fused call that could take it in"
+        return "it is in no chain of element-wise calls, and follows no layer in float32"
     return "no fusion matches it"

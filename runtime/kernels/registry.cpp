@@ -5,10 +5,10 @@ namespace kernels {
 
 // The table of each family, in its file under fused/ or aten/. All are constant-initialized.
 extern const Span<const Operator> kConvolutionOps, kQuantizedLayerOps, kCalibratedOps, kFusedImageOps, kFusedLinearOps,
-    kFusedNormOps, kAttentionOps, kMatmulOps, kRecurrenceOps, kBagOps, kGatheringOps, kTrainingOps, kActivationOps,
-    kArithmeticOps, kComparisonOps, kCopyOps, kCreationOps, kGeometryOps, kIndexingOps, kJoinOps, kLogicOps, kMaskOps,
-    kNormOps, kNumberOps, kPaddingOps, kPoolingOps, kQuantizedOps, kQuantizedWeightOps, kRandomOps, kReductionOps,
-    kResizingOps, kSamplingOps, kScanOps, kSortingOps, kSpectrumOps, kSubscriptOps, kUnaryOps, kViewOps;
+    kFusedNormOps, kChainOps, kAttentionOps, kMatmulOps, kRecurrenceOps, kBagOps, kGatheringOps, kTrainingOps,
+    kActivationOps, kArithmeticOps, kComparisonOps, kCopyOps, kCreationOps, kGeometryOps, kIndexingOps, kJoinOps,
+    kLogicOps, kMaskOps, kNormOps, kNumberOps, kPaddingOps, kPoolingOps, kQuantizedOps, kQuantizedWeightOps, kRandomOps,
+    kReductionOps, kResizingOps, kSamplingOps, kScanOps, kSortingOps, kSpectrumOps, kSubscriptOps, kUnaryOps, kViewOps;
 
 }  // namespace kernels
 
@@ -32,7 +32,8 @@ OperatorTables builtin_operators() {
                                                 kResizingOps,    kSamplingOps,
                                                 kScanOps,        kSortingOps,
                                                 kSpectrumOps,    kSubscriptOps,
-                                                kUnaryOps,       kViewOps};
+                                                kUnaryOps,       kViewOps,
+                                                kChainOps};
   return tables;
 }
 

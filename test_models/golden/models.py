@@ -116,6 +116,23 @@ class Moves(nn.Module):
         return cast(Tensor, self.last(F.pad(pixels, (0, 0, 0, 1)).roll(1, 1)))
 
 
+class Chains(nn.Module):
+    """Reaches each step of a program, alone and at the end of a layer."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv, self.prelu, self.linear = nn.Conv2d(2, 3, 1), nn.PReLU(3), nn.Linear(5, 5)
+        nn.init.normal_(self.prelu.weight)
+
+    def forward(self, x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+        gates = F.silu(x) + x.sigmoid() - F.gelu(x) * F.gelu(x, approximate="tanh") + F.hardswish(x) * F.hardsigmoid(x)
+        waves = x.sin() + x.cos() * x.tanh() - x.erf() * x.exp() + x.expm1() * x.relu()
+        size = x.abs() + 1
+        roots = size.log() + size.log1p() * size.sqrt() - size.rsqrt() / size**1.5
+        chosen = torch.where((x < y) & (x <= 0.5) | (x == y), x, y)
+        return gates, waves, roots, chosen, self.prelu(self.conv(x)), self.linear(x).tanh() * x
+
+
 class Totals(nn.Module):
     """Has state, control flow and a size that depends on data."""
 

@@ -9,6 +9,7 @@ from rushlight.exir.backends.native import (
     activations,
     attention,
     bags,
+    chains,
     images,
     layers,
     norms,
@@ -55,5 +56,6 @@ def fuse(graph: fx.Graph) -> None:
 def pack(graph: fx.Graph) -> None:
     """Give each layer that is still in float32 its kernel, and its weight the layout and the dtype which that reads."""
     packing.rules(graph, packed={}, tied=packing.tied_tables(graph))
+    chains.rules(graph)
     separable.rules(graph)
     bags.rules(graph)

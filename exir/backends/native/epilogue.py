@@ -14,7 +14,6 @@ from rushlight.exir.ir.nodes import (
     aten,
     constant_of,
     first_result_alone,
-    is_pointwise,
     name_of,
     only_user,
     origin_of,
@@ -26,6 +25,7 @@ from rushlight.exir.ir.patterns import Pattern, call, match
 from rushlight.exir.ir.types import TensorType
 
 BATCH_NORM = aten._native_batch_norm_legit_no_training.default
+_ONLY_FIRST = "a layer takes in a norm only before its residual and its activation, and if its result has no other use"
 
 
 class Epilogue:
@@ -49,8 +49,8 @@ class Epilogue:
             self._residual, self.last = found.other, found.user
         self.last, self._activation = activation_after(self.last)
         for user in self.last.users:
-            if user.target is BATCH_NORM or is_pointwise(user):
-                Facts(user).objection = Facts(user).objection or self._limit()
+            if user.target is BATCH_NORM:
+                Facts(user).objection = Facts(user).objection or _ONLY_FIRST
 
     def arguments(self) -> list[Any]:
         """The weight and the bias, with the scales and shifts in them, the residual and the activation."""
@@ -69,10 +69,6 @@ class Epilogue:
 
     def finish(self, result: fx.Node) -> None:
         replace(self.last, insert_permute(self.last, result, self._order))
-
-    def _limit(self) -> str:
-        shared = ", and only while its result has no other use" if len(self.last.users) > 1 else ""
-        return f"a layer takes in only constant scales and shifts, a residual and one activation that it knows{shared}"
 
     def _next(self, pattern: Pattern) -> Any:
         user = only_user(self.last)

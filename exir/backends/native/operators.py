@@ -5,6 +5,9 @@ never reach a file: they stand for a layer between fusing and packing.
 
 Panels are float32, bfloat16 or float16, and all arithmetic is float32. With 16-bit panels a layer's bias may have two
 rows: a scale for each feature's weights, and then the bias itself.
+
+An `activation` is a name, or a program (programs.py). A program is given the `residual` as its second operand, in place
+of its being added, and that may then also have one number for each channel, with sizes of 1 along the other axes.
 """
 
 import math
@@ -16,6 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._ops import OpOverload
 
+from rushlight.exir.backends.native import programs
 from rushlight.exir.backends.native.panels import PANEL, unpack_panels
 from rushlight.exir.backends.target import KernelLayout
 
@@ -45,15 +49,16 @@ CHANNELS_LAST = (0, 2, 3, 1)
 ON_ROWS, ON_PIXELS, STRIDED = KernelLayout(), KernelLayout(CHANNELS_LAST), KernelLayout(dense=False)
 ON_CHANNEL_SLICES = KernelLayout(CHANNELS_LAST, gaps=("input", "result"))
 OVER_ROWS, OVER_PIXELS = KernelLayout(overwrites=("input",)), KernelLayout(CHANNELS_LAST, overwrites=("input",))
+OVER_OPERANDS = KernelLayout(dense=False, strided_result=True, overwrites=("operands",))
 LAYOUTS: dict[object, KernelLayout] = {}
 
 
 def define(
-    parameters: str, layout: KernelLayout = STRIDED, results: str = "Tensor"
+    parameters: str, layout: KernelLayout = STRIDED, results: str = "Tensor", tags: tuple[torch.Tag, ...] = ()
 ) -> Callable[[Callable[..., Any]], OpOverload]:
     def define(reference: Callable[..., Any]) -> OpOverload:
         name = reference.__name__
-        _library.define(f"{name}({parameters}) -> {results}")
+        _library.define(f"{name}({parameters}) -> {results}", tags=tags)
         _library.impl(name, reference, "CompositeExplicitAutograd")
         op: OpOverload = getattr(torch.ops.rushlight, name).default
         LAYOUTS[op] = layout
@@ -63,7 +68,15 @@ def define(
 
 
 def finish(x: Tensor, residual: Tensor | None, activation: str, alpha: float, beta: float) -> Tensor:
+    if programs.is_program(activation):
+        return programs.evaluate(activation, [x] if residual is None else [x, residual])
     return _ACTIVATIONS[activation](x if residual is None else x + residual, alpha, beta)
+
+
+@define("Tensor[] operands, str program", OVER_OPERANDS, tags=(torch.Tag.pointwise,))
+def elementwise(operands: list[Tensor], program: str) -> Tensor:
+    """The operands are broadcast together, and may have any real dtype."""
+    return programs.evaluate(program, operands)
 
 
 def with_height(weight: Tensor) -> Tensor:

@@ -146,9 +146,9 @@ void convolve_depthwise(const Geometry& geometry, const float* in, const float* 
       line.weights += (planes.begin * height.kernel + lines.begin) * width.kernel * channels;
     }
     kernel(geometry, line);
-    float* results = line.out + line.x.begin * geometry.out_stride();
+    const int64_t start = offset + xs.begin * geometry.out_stride();
     if (!epilogue.activation.only_clamps()) {
-      activate_rows(epilogue.activation, results, geometry.out_stride(), line.x.size(), channels);
+      activate_rows(epilogue.activation.at(0, start), out + start, geometry.out_stride(), xs.size(), channels);
     }
   });
 }

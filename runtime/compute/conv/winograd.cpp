@@ -229,11 +229,12 @@ class Winograd {
     return {taps.data + (panel * taps.stride + point / 4 * tap_stride()), 0, kPanel};
   }
 
-  void activate_tile(Activation activation, Corner corner, Range channels, float* out) const {
+  void activate_tile(const Activation& activation, Corner corner, Range channels, float* out) const {
     const int64_t stride = geometry_.out_stride();
     for (int64_t y = corner.y; y < std::min(corner.y + kTileSide, geometry_.height.out); ++y) {
       const int64_t pixel = (corner.image * geometry_.height.out + y) * geometry_.width.out + corner.x;
-      activate_rows(activation, out + pixel * stride + channels.begin, stride,
+      const int64_t offset = pixel * stride + channels.begin;
+      activate_rows(activation.at(channels.begin, offset), out + offset, stride,
                     std::min(kTileSide, geometry_.width.out - corner.x), channels.size());
     }
   }

@@ -55,6 +55,7 @@ class Multiplication {
     strip.is_far = tiling_.is_far(task);
     strip.epilogue = tiling_.epilogue_of(task);
     strip.widened = scratch;
+    const Activation activation = strip.epilogue.activation;
 
     for (int64_t slice = 0; slice < slices_; ++slice) {
       const Range depth = part_of(product_.depth, slices_, slice);
@@ -77,7 +78,7 @@ class Multiplication {
         pack_panels(right, depth.size(), columns.size(), scratch);
         strip.right = {scratch, depth.size() * kPanel, columns.size()};
       }
-      strip.epilogue.activation = is_last ? product_.epilogue.activation : Activation();
+      strip.epilogue.activation = is_last ? activation : Activation();
       run_microkernel(strip);
       strip.epilogue = {nullptr, strip.out, {}};
       strip.is_far = false;

@@ -115,7 +115,7 @@ HWY_INLINE void for_each_band(const AnyStrip& strip, int64_t columns, int bands,
       prefetch_rows(epilogue, strip.out, (row + count) * stride, stride, count, columns);
     multiply(row, count);
     if (!epilogue.activation.only_clamps())
-      activate_rows(epilogue.activation, strip.out + row * stride, stride, count, columns);
+      activate_rows(epilogue.activation.at(0, row * stride), strip.out + row * stride, stride, count, columns);
     row += count;
   }
 }

@@ -5,6 +5,8 @@
 
 namespace rushlight::compute {
 
+struct Expression;
+
 // A function that a kernel applies to its results before it stores them. NaN passes through each, as in PyTorch.
 struct Activation {
   enum class Kind : uint8_t {
@@ -20,11 +22,22 @@ struct Activation {
     Tanh,
     Hardswish,
     Hardsigmoid,
+    Expression,  // Of the result, and perhaps of `operand`.
   };
 
   Kind kind = Kind::None;
   float alpha = 0;
   float beta = 0;
+  const Expression* expression = nullptr;
+  const float* operand = nullptr;  // Laid out as the output is, unless it has one number for each channel.
+  bool is_by_channel = false;
+
+  // For the part of the output that starts at that channel, and that many floats in.
+  Activation at(int64_t channel, int64_t offset) const {
+    Activation part = *this;
+    if (operand != nullptr) part.operand += is_by_channel ? channel : offset;
+    return part;
+  }
 
   // The kinds that only clamp are cheap enough to apply in registers. The others have infinite bounds.
   struct Bounds {
@@ -45,9 +58,9 @@ struct Epilogue {
   const float* residual = nullptr;  // Laid out as the output is.
   Activation activation;
 
-  // For the part of the output that starts at that channel, and that many floats in.
   Epilogue at(int64_t channel, int64_t offset) const {
-    return {bias != nullptr ? bias + channel : nullptr, residual != nullptr ? residual + offset : nullptr, activation};
+    return {bias != nullptr ? bias + channel : nullptr, residual != nullptr ? residual + offset : nullptr,
+            activation.at(channel, offset)};
   }
 };
 

@@ -1,3 +1,4 @@
+#include "runtime/compute/vecmath/expression.h"
 #include "runtime/compute/vecmath/rows.h"
 
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/elementwise.cpp"
@@ -36,7 +37,23 @@ void binary(Binary op, const float* a, B b, float* out, int64_t n) {
       return map([](Vector x, Vector y) RL_SIMD { return minimum(x, y); });
     case Binary::Max:
       return map([](Vector x, Vector y) RL_SIMD { return maximum(x, y); });
+    case Binary::Less:
+      return map([](Vector x, Vector y) RL_SIMD { return hn::IfThenElseZero(hn::Lt(x, y), splat(1)); });
+    case Binary::LessOrEqual:
+      return map([](Vector x, Vector y) RL_SIMD { return hn::IfThenElseZero(hn::Le(x, y), splat(1)); });
+    case Binary::Equal:
+      return map([](Vector x, Vector y) RL_SIMD { return hn::IfThenElseZero(hn::Eq(x, y), splat(1)); });
   }
+}
+
+void select(const float* condition, const float* a, const float* b, float* out, int64_t n) {
+  for_each_vector(n, [=](auto place) RL_SIMD {
+    place.write(hn::IfThenElse(hn::Eq(place.read(condition), splat(0)), place.read(b), place.read(a)), out);
+  });
+}
+
+void fill(float number, float* out, int64_t n) {
+  for_each_vector(n, [=](auto place) RL_SIMD { place.write(splat(number), out); });
 }
 
 void add_rows(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t n) {
@@ -67,10 +84,12 @@ void unary(Unary op, const float* x, float* out, int64_t n) {
       return map([](Vector v) RL_SIMD { return hn::Sqrt(v); });
     case Unary::Rsqrt:
       return map([](Vector v) RL_SIMD { return hn::Div(splat(1), hn::Sqrt(v)); });
+    case Unary::Abs:
+      return map([](Vector v) RL_SIMD { return hn::Abs(v); });
   }
 }
 
-void activate(Activation activation, const float* x, float* out, int64_t stride, int64_t rows, int64_t n) {
+void activate(const Activation& activation, const float* x, float* out, int64_t stride, int64_t rows, int64_t n) {
   const auto map = [=](auto f) RL_SIMD {
     for (int64_t row = 0; row < rows; ++row) {
       for_each_vector(n, [=](auto place) RL_SIMD { place.write(f(place.read(x + row * stride)), out + row * stride); });
@@ -100,6 +119,8 @@ void activate(Activation activation, const float* x, float* out, int64_t stride,
       return map([](Vector v) RL_SIMD { return hn::Mul(v, hardsigmoid(v)); });
     case Activation::Kind::Hardsigmoid:
       return map([](Vector v) RL_SIMD { return hardsigmoid(v); });
+    case Activation::Kind::Expression:
+      return evaluate_rows(activation, x, out, stride, rows, n);
   }
 }
 
@@ -114,6 +135,8 @@ using Row = const float*;
 
 void binary_row(Binary op, Row a, Row b, float* out, int64_t n) { RL_DISPATCH(binary<Row>)(op, a, b, out, n); }
 void binary_row(Binary op, Row a, float b, float* out, int64_t n) { RL_DISPATCH(binary<float>)(op, a, b, out, n); }
+void select_row(Row condition, Row a, Row b, float* out, int64_t n) { RL_DISPATCH(select)(condition, a, b, out, n); }
+void fill_row(float number, float* out, int64_t n) { RL_DISPATCH(fill)(number, out, n); }
 
 void scale_shift_row(Row x, Row scale, Row shift, float* out, int64_t n) {
   RL_DISPATCH(scale_shift)(x, scale, shift, out, n);
@@ -125,10 +148,10 @@ void add_rows(Row x, int64_t x_stride, float* out, int64_t out_stride, int64_t r
 
 void unary_row(Unary op, Row x, float* out, int64_t n) { RL_DISPATCH(unary)(op, x, out, n); }
 
-void activate_row(Activation activation, Row x, float* out, int64_t n) {
+void activate_row(const Activation& activation, Row x, float* out, int64_t n) {
   RL_DISPATCH(activate)(activation, x, out, 0, 1, n);
 }
-void activate_rows(Activation activation, float* x, int64_t stride, int64_t rows, int64_t n) {
+void activate_rows(const Activation& activation, float* x, int64_t stride, int64_t rows, int64_t n) {
   RL_DISPATCH(activate)(activation, x, x, stride, rows, n);
 }
 

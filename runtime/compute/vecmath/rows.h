@@ -9,19 +9,22 @@
 // element's result does not depend on its place in the row, so a caller may split a row anywhere.
 namespace rushlight::compute {
 
-// All are exact. Min and Max give NaN if either side is NaN.
-enum class Binary : uint8_t { Add, Sub, Mul, Div, Min, Max };
+// All are exact. Min and Max give NaN if either side is NaN. A comparison gives 1 or 0.
+enum class Binary : uint8_t { Add, Sub, Mul, Div, Min, Max, Less, LessOrEqual, Equal };
 
 void binary_row(Binary op, const float* a, const float* b, float* out, int64_t n);
 void binary_row(Binary op, const float* a, float b, float* out, int64_t n);
+// `a` where the condition is not 0, and otherwise `b`.
+void select_row(const float* condition, const float* a, const float* b, float* out, int64_t n);
+void fill_row(float number, float* out, int64_t n);
 
 // vector_math.h gives the error bound of each.
-enum class Unary : uint8_t { Exp, Log, Tanh, Erf, Sqrt, Rsqrt };
+enum class Unary : uint8_t { Exp, Log, Tanh, Erf, Sqrt, Rsqrt, Abs };
 
 void unary_row(Unary op, const float* x, float* out, int64_t n);
-void activate_row(Activation activation, const float* x, float* out, int64_t n);
-// In place, on `rows` rows that start `stride` floats apart.
-void activate_rows(Activation activation, float* x, int64_t stride, int64_t rows, int64_t n);
+void activate_row(const Activation& activation, const float* x, float* out, int64_t n);
+// In place, on `rows` rows of channels that start `stride` floats apart. The activation must be `at` the first.
+void activate_rows(const Activation& activation, float* x, int64_t stride, int64_t rows, int64_t n);
 
 // out += x, on `rows` rows that start those strides apart.
 void add_rows(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t n);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/compute/gemm/microkernel.h"
+#include "runtime/kernels/fused/program.h"
 #include "runtime/kernels/loops/strides.h"
 
 namespace rushlight::kernels {
@@ -75,7 +76,11 @@ Status size_float_output(const Job& job, const Dims& sizes, const Dims& dim_orde
   return job.check_layout("the output", job.out(), dim_order);
 }
 
-Result<Activation> read_activation(const ActivationArguments& args) {
+Result<Activation> read_activation(const ActivationArguments& args, int operands) {
+  if (is_program(args.name)) {
+    RL_TRY(parse_program(args.name, operands, args.expression));
+    return Activation{Activation::Kind::Expression, 0, 0, &args.expression};
+  }
   const auto alpha = static_cast<float>(args.alpha);
   const auto beta = static_cast<float>(args.beta);
   RL_CHECK(!std::isnan(alpha) && !std::isnan(beta), "an activation's parameters cannot be NaN");
@@ -95,17 +100,26 @@ Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments&
                                         int channel_axis, bool has_scales) {
   compute::Epilogue epilogue;
   RL_ASSIGN(epilogue.bias, read_bias(job, args.bias, sizes[channel_axis], has_scales));
-  if (const Tensor* residual = args.residual) {
-    RL_CHECK(residual->dtype() == DType::Float32, "the residual must be float32, got {}", *residual);
-    RL_CHECK(job.is_loading() || residual->sizes() == sizes, "expected a residual of sizes {}, got {}", sizes,
-             *residual);
-    for (int axis = 0; axis < sizes.size() && !job.is_loading() && residual->numel() != 0; ++axis) {
-      RL_CHECK(sizes[axis] == 1 || residual->stride(axis) == job.out().stride(axis),
-               "the residual must have the output's strides, {}, got {}", job.out().strides(), residual->strides());
-    }
-    epilogue.residual = residual->data<float>();
+  const Tensor* residual = args.residual;
+  RL_ASSIGN(epilogue.activation, read_activation(args.activation, residual != nullptr ? 2 : 1));
+  if (residual == nullptr) return epilogue;
+  RL_CHECK(residual->dtype() == DType::Float32, "the residual must be float32, got {}", *residual);
+  if (job.is_loading()) return epilogue;  // Its sizes and strides are not known yet.
+
+  const bool is_operand = epilogue.activation.expression != nullptr;
+  (is_operand ? epilogue.activation.operand : epilogue.residual) = residual->data<float>();
+  if (is_operand && residual->sizes() != sizes && residual->rank() == sizes.size()) {
+    RL_CHECK(residual->size(channel_axis) == sizes[channel_axis] && residual->numel() == sizes[channel_axis],
+             "expected an operand of sizes {}, or with one number for each channel, got {}", sizes, *residual);
+    epilogue.activation.is_by_channel = true;
+    RL_TRY(job.check_layout("the operand", *residual, row_major(sizes.size())));
+    return epilogue;
   }
-  RL_ASSIGN(epilogue.activation, read_activation(args.activation));
+  RL_CHECK(residual->sizes() == sizes, "expected a residual of sizes {}, got {}", sizes, *residual);
+  for (int axis = 0; axis < sizes.size() && residual->numel() != 0; ++axis) {
+    RL_CHECK(sizes[axis] == 1 || residual->stride(axis) == job.out().stride(axis),
+             "the residual must have the output's strides, {}, got {}", job.out().strides(), residual->strides());
+  }
   return epilogue;
 }
 

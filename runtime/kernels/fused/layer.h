@@ -3,6 +3,7 @@
 #include "runtime/compute/conv/geometry.h"
 #include "runtime/compute/gemm/gemm.h"
 #include "runtime/compute/vecmath/activation.h"
+#include "runtime/compute/vecmath/expression.h"
 #include "runtime/kernels/loops/arguments.h"
 
 // What the kernels of the rushlight:: operators share. exir/backends/native/operators.py says what each computes.
@@ -14,6 +15,7 @@ struct ActivationArguments : NamedArguments {
   std::string_view name = read.string();
   double alpha = read.real();
   double beta = read.real();
+  mutable compute::Expression expression = {};  // Room for `name`, if that is a program.
 };
 
 struct EpilogueArguments : NamedArguments {
@@ -57,7 +59,8 @@ Result<compute::Geometry> convolution_geometry(const ConvolutionArguments& args,
 Status look_up_rows(Job& job, const Tensor& indices, int64_t rows, int64_t width,
                     FunctionRef<void(int64_t, float*)> fetch);
 
-Result<compute::Activation> read_activation(const ActivationArguments& args);
+// The result refers to `args`.
+Result<compute::Activation> read_activation(const ActivationArguments& args, int operands = 1);
 // Also sizes the output. The channels are the last axis of `dim_order`.
 Result<compute::Epilogue> read_epilogue(const Job& job, const EpilogueArguments& args, const Dims& sizes,
                                         const Dims& dim_order, bool has_scales = false);

@@ -10,7 +10,7 @@
 namespace rushlight::kernels {
 namespace {
 
-constexpr size_t kMaxInputs = kMaxOperands - 1;
+static_assert(kMaxInputs + 1 == kMaxOperands);
 
 // The dtype of a group of operands, given that of a group that counts for less.
 std::optional<DType> prevail(std::optional<DType> strong, std::optional<DType> weak) {
@@ -59,8 +59,18 @@ DType result_dtype(const MapRules::Variant& variant, DType common) {
   return kComplex.has(variant.result) ? complex_type(common) : real_type(common);
 }
 
+Result<Dims> broadcast_sizes(Span<const Operand> operands) {
+  Dims sizes;
+  for (const Operand& operand : operands) {
+    if (operand.tensor() == nullptr || operand.tensor()->sizes() == sizes) continue;
+    RL_ASSIGN(sizes, broadcast(sizes, operand.tensor()->sizes()));
+  }
+  return sizes;
+}
+
+// `row` stands for the variant's, and costs about `weight` additions for each element.
 Status run(const Job& job, const MapRules& rules, const MapRules::Variant& variant, DType common, const Tensor& out,
-           Span<const Operand> operands) {
+           Span<const Operand> operands, FunctionRef<bool(void*, const void* const*, int64_t)> row, int64_t weight) {
   std::optional<Number> numbers[kMaxInputs];
   const Tensor* tensors[kMaxOperands] = {&out};
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -72,7 +82,7 @@ Status run(const Job& job, const MapRules& rules, const MapRules::Variant& varia
   const Extent size = walk.tile_size(static_cast<int64_t>(kBlockBytes / widest));
 
   std::atomic<bool> divided_by_zero{false};
-  job.parallel_for(walk.tile_count(size), size.count(), [&](int64_t begin, int64_t end, Worker&) {
+  job.parallel_for(walk.tile_count(size), size.count() * weight, [&](int64_t begin, int64_t end, Worker&) {
     Feed feeds[kMaxInputs];
     for (size_t i = 0; i < operands.size(); ++i) {
       const bool precise = rules.precise_scalars && kHalves.has(common) && tensors[i + 1]->rank() == 0;
@@ -86,7 +96,7 @@ Status run(const Job& job, const MapRules& rules, const MapRules::Variant& varia
       for (size_t i = 0; i < operands.size(); ++i) in[i] = feeds[i].load(tile.planes[i + 1], tile.extent);
       const Plane& target = tile.planes[0];
       const bool direct = target.dtype == variant.result && target.is_packed(tile.extent);
-      if (!variant.row(direct ? target.data : results.bytes, in, tile.extent.count())) {
+      if (!row(direct ? target.data : results.bytes, in, tile.extent.count())) {
         divided_by_zero = true;
       } else if (!direct) {
         convert(target, Plane::packed(results.bytes, variant.result, tile.extent), tile.extent);
@@ -119,11 +129,7 @@ DType result_type(Span<const Operand> operands) {
 }
 
 Status map(const Job& job, const MapRules& rules, Tensor& out, Span<const Operand> operands) {
-  Dims sizes;
-  for (const Operand& operand : operands) {
-    if (operand.tensor() == nullptr || operand.tensor()->sizes() == sizes) continue;
-    RL_ASSIGN(sizes, broadcast(sizes, operand.tensor()->sizes()));
-  }
+  RL_ASSIGN(const Dims sizes, broadcast_sizes(operands));
   DType common = result_type(operands.subspan(0, std::min<size_t>(rules.promoted, operands.size())));
   RL_CHECK(rules.dtypes.has(common), "the operator does not take {}", common);
   const bool planned = !out.is_unsized();
@@ -135,7 +141,21 @@ Status map(const Job& job, const MapRules& rules, Tensor& out, Span<const Operan
   RL_REQUIRE(variant != nullptr, Internal, "the operator has no loop for {}", common);
   const DType result = result_dtype(*variant, common);
   RL_TRY(job.shape(out, planned && can_cast(result, out.dtype()) ? out.dtype() : result, sizes));
-  return job.is_shape_inference() ? Status() : run(job, rules, *variant, common, out, operands);
+  return job.is_shape_inference() ? Status() : run(job, rules, *variant, common, out, operands, variant->row, 1);
+}
+
+Status map_floats(const Job& job, Tensor& out, Span<const Operand> operands, int64_t weight,
+                  FunctionRef<void(float* out, const float* const* in, int64_t n)> row) {
+  RL_ASSIGN(const Dims sizes, broadcast_sizes(operands));
+  RL_TRY(job.shape(out, DType::Float32, sizes));
+  if (job.is_shape_inference()) return {};
+  const auto untyped = [&](void* results, const void* const* in, int64_t n) {
+    const float* floats[kMaxInputs];
+    for (size_t i = 0; i < operands.size(); ++i) floats[i] = static_cast<const float*>(in[i]);
+    row(static_cast<float*>(results), floats, n);
+    return true;
+  };
+  return run(job, {}, {DType::Float32, DType::Float32, nullptr}, DType::Float32, out, operands, untyped, weight);
 }
 
 Status map_arguments(const Job& job, const MapRules& rules) {

@@ -10,6 +10,8 @@
 // promotes, converts and shares out the work, and hands the functor consecutive elements of a compute type.
 namespace rushlight::kernels {
 
+inline constexpr size_t kMaxInputs = 5;
+
 // A functor derives from this and overrides what differs. Its operator() is a template over the compute type T.
 // It returns T, or bool, or the real or complex counterpart of T.
 //
@@ -72,6 +74,9 @@ DType result_type(Span<const Operand> operands);
 Status map(const Job& job, const MapRules& rules, Tensor& out, Span<const Operand> operands);
 // The same over all of the job's arguments, of which the last is the output.
 Status map_arguments(const Job& job, const MapRules& rules);
+// The same for a function that is known only at run time, and costs about `weight` additions. All is cast to float32.
+Status map_floats(const Job& job, Tensor& out, Span<const Operand> operands, int64_t weight,
+                  FunctionRef<void(float* out, const float* const* in, int64_t n)> row);
 
 namespace map_internal {
 

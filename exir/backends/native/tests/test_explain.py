@@ -11,14 +11,17 @@ from rushlight.exir.backends.native.tests.fusion import Formula
 from rushlight.exir.backends.partition import explain
 
 X = randn(2, 4, 4, 4)
+_NORMED, _NORM = (nn.Linear(4, 4), nn.BatchNorm1d(4)), "_native_batch_norm_legit_no_training"
 
 
 @pytest.mark.parametrize(
     ("model", "operator", "reason"),
     [
-        (Formula(lambda layer, x: (y := layer(x)).relu() - y, nn.Linear(4, 4)), "relu", "has no other use"),
-        (Formula(lambda layer, x: layer(x).sin(), nn.Linear(4, 4)), "sin", "a layer takes in only"),
-        (Formula(lambda layer, x: layer(layer(x) * 2), nn.Linear(4, 4)), "mul", "a scaled copy would be stored"),
+        (Formula(lambda layer, x: (y := layer(x)).relu() @ y, nn.Linear(4, 4)), "relu", "has other uses"),
+        (Formula(lambda layer, x: layer(x) * x[..., :1], nn.Linear(4, 4)), "mul", "a number for each channel"),
+        (Formula(lambda x: 1 / x.sin()), "sin", "may magnify its rounding"),
+        (Formula(lambda f, norm, x: norm(f(x[0, 0]).relu()), *_NORMED), _NORM, "only before its residual"),
+        (Formula(lambda f, norm, x: f(norm(f(x[0, 0]))), *_NORMED), _NORM, "a scaled copy would be stored"),
         (Formula(lambda x: F.linear(x, x[0, 0])), "mm", "its weight is computed at run time"),
         (Formula(lambda x: F.conv2d(x, x)), "convolution", "its weight is computed at run time"),
         (nn.ConvTranspose2d(4, 4, 1), "convolution", "transposed convolutions are not fused"),
@@ -31,8 +34,8 @@ X = randn(2, 4, 4, 4)
         (Formula(lambda x: x.double().exp()), "exp", "only float32"),
         (Formula(lambda x: x.cumsum(0)), "cumsum", "no fusion matches it"),
         (Formula(lambda x: x.argmax(0)), "argmax", "no fusion matches it"),
-        (Formula(lambda layer, x: layer(x).view(-1).relu(), nn.Linear(4, 4)), "relu", "does not directly follow"),
-        (Formula(lambda w, x: F.linear(x, w, x[0, 0, 0]) * 2, randn(4, 4)), "mul", "the bias of the layer before it"),
+        (Formula(lambda layer, x: layer(x).view(-1).relu(), nn.Linear(4, 4)), "relu", "follows no layer"),
+        (Formula(lambda f, norm, x: norm(F.linear(x[0, 0], f.weight, x[0, 0, 0])), *_NORMED), _NORM, "the bias of"),
         (nn.MaxPool2d(2), "max_pool2d_with_indices", "with no fused convolution"),
     ],
 )
@@ -48,10 +51,10 @@ def test_fused_calls_views_and_sizes_are_not_listed():
 
 @pytest.mark.parametrize("quantize", [None, "int8"])
 def test_a_program_knows_the_module_of_each(quantize):
-    model = nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.ReLU(), nn.Tanh()))
+    model = nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.ReLU(), nn.Softmax(1)))
     [call] = rushlight.export(model, X, quantize=quantize).unfused["forward"]
-    assert (call.operator, call.source.module) == ("aten::tanh", "1.1")
-    assert "one activation" in call.reason
+    assert (call.operator, call.source.module) == ("aten::_softmax", "1.1")
+    assert call.reason == "no fusion matches it"
 
 
 def test_a_backend_that_fuses_nothing_says_so():

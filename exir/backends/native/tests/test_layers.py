@@ -54,8 +54,8 @@ def test_a_formula_that_is_nearly_an_activation_stays():
 
 
 def test_a_value_with_another_use_is_not_fused_away():
-    model = Formula(lambda layer, x: (y := layer(x)).relu() - y, nn.Linear(4, 4))
-    assert kernels_of(model, randn(3, 4)) == ["linear", "relu", "sub"]
+    model = Formula(lambda layer, x: (y := layer(x)).relu() @ y, nn.Linear(4, 4))
+    assert kernels_of(model, randn(4, 4)) == ["linear", "relu", "mm"]
 
 
 def test_scales_shifts_and_a_residual_join_a_linear_layer_at_every_size():
@@ -79,7 +79,7 @@ def test_a_weight_that_is_an_input_is_multiplied_as_it_is():
 def test_a_tied_table_is_stored_once():
     model = Formula(lambda table, ids: F.linear(F.embedding(ids, table), table) * 2, randn(1001, 64))
     ids = torch.tensor([[0, 17, 1000]])
-    assert kernels_of(model, ids) == ["embedding", "linear", "mul"]
+    assert kernels_of(model, ids) == ["embedding", "linear"]
     program = rushlight.export(model, ids)
     assert len(program.buffer) < 1.1 * model.parts[0].nbytes
     with pytest.raises(rushlight.RunError, match="index 1001 is outside a table of 1001 rows"):
@@ -174,8 +174,8 @@ def inverted_residual(outer, wide, kernel=3, stride=1, padding=1, features=None)
     ("block", "kernels"),
     [
         (lambda a, b, c, x: c(F.relu6(b(F.silu(a(x))))) + x, ["separable_conv2d"]),
-        (lambda a, b, c, x: c((y := b(a(x)).tanh()) * y), ["separable_conv2d", "mul", "conv2d"]),
-        (lambda a, b, c, x: c(b(a(x).sin()).relu()).sigmoid(), ["conv2d", "sin", "separable_conv2d"]),
+        (lambda a, b, c, x: c((y := b(a(x)).tanh()) * y[:1]), ["separable_conv2d", "mul", "conv2d"]),
+        (lambda a, b, c, x: c(b(a(x).atan()).relu()).sigmoid(), ["conv2d", "atan", "separable_conv2d"]),
         (lambda a, b, c, x: c(b(y := a(x)) + y), ["conv2d", "depthwise_conv2d", "conv2d"]),
     ],
     ids=["all three", "no projection", "no expansion", "a residual inside"],

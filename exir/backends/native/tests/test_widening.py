@@ -17,7 +17,9 @@ each_dtype = pytest.mark.parametrize("dtype", NARROW_DTYPES, ids=str)
 
 
 def fused_in(program):
-    return [name.removeprefix("rushlight::") for name in kernels_of(program) if name.startswith("rushlight::")]
+    """Chains aside, which only take in casts here."""
+    fused = [name.removeprefix("rushlight::") for name in kernels_of(program) if name.startswith("rushlight::")]
+    return [name for name in fused if name != "elementwise"]
 
 
 def rms_norm(weight, x):
