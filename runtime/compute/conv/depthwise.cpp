@@ -1,3 +1,5 @@
+#include "runtime/compute/conv/depthwise.h"
+
 #include "runtime/compute/conv/convolution.h"
 #include "runtime/compute/vecmath/rows.h"
 #define HWY_TARGET_INCLUDE "runtime/compute/conv/depthwise.cpp"
@@ -8,149 +10,178 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
 
-// Part of one line of the output.
-struct Line {
-  const float* in;        // The first line of the image that its windows see,
-  const float* weights;   // and the line of the kernel for that.
-  int64_t kernel_planes;  // How many of the kernel's planes,
-  int64_t kernel_lines;   // and how many lines of each, fall inside the image.
-  Epilogue epilogue;      // Its residual starts at the line's first pixel, as `out` does.
-  float* out;
-  Range x;
+// The line of the input that one line of the kernel reads for line y of the output, or null in the padding.
+const float* source_line(const Geometry& geometry, const Band& band, int64_t y, int64_t tap_z, int64_t tap_y) {
+  const int64_t plane = geometry.depth.source(band.plane, tap_z);
+  const int64_t line = geometry.height.source(y, tap_y);
+  if (!geometry.depth.contains(plane) || !geometry.height.contains(line)) return nullptr;
+  const int64_t place = band.ring != 0 ? line % band.ring : plane * geometry.height.in + line;
+  return band.in + place * geometry.width.in * geometry.in_stride();
+}
+
+// A walk along one line, in one vector of channels. With dilation it takes every so many pixels.
+struct Walk {
+  int64_t before;  // Columns of padding that it passes first,
+  int64_t inside;  // and how many of the image's follow.
+  int64_t results;
+  int64_t in_offset;  // Of the first column inside.
+  int64_t in_step;
+  int64_t out_offset;
+  int64_t out_step;
 };
 
-// Adds the residual to one vector of channels in `count` pixels from `offset`, clamps them and stores them.
-template <int Pixels, class Place>
-HWY_INLINE void finish(Vector (&sums)[Pixels], int64_t count, const Line& line, Activation::Bounds bounds,
-                       int64_t offset, int64_t stride, Place place) {
-  if (line.epilogue.residual != nullptr) {
-    RL_UNROLL for (int i = 0; i < Pixels; ++i) {
-      if (i < count) sums[i] = hn::Add(sums[i], place.read(line.epilogue.residual + offset + i * stride));
+// Each column is loaded once, and added to the sums of all the windows that hold it. The oldest of those is then done.
+template <int Lines, int Kernel, int Stride>
+HWY_INLINE void slide(const Walk& walk, const float* const* shared_lines, const Vector (&taps)[Lines][Kernel],
+                      Vector bias, const float* residual, Activation::Bounds bounds, float* out) {
+  constexpr int kOpen = divide_up(Kernel, Stride);
+  const float* lines[Lines];
+  RL_UNROLL for (int line = 0; line < Lines; ++line) lines[line] = shared_lines[line];
+  Vector sums[kOpen];
+  RL_UNROLL for (Vector& sum : sums) sum = bias;
+  int64_t column = -walk.before;
+  int64_t from = walk.in_offset;
+  int64_t to = walk.out_offset;
+  for (int64_t result = 1 - kOpen; result < walk.results; ++result) {
+    RL_UNROLL for (int first_tap = 0; first_tap < Stride; ++first_tap) {
+      if (HWY_UNLIKELY(static_cast<uint64_t>(column++) >= static_cast<uint64_t>(walk.inside))) continue;
+      RL_UNROLL for (int line = 0; line < Lines; ++line) {
+        if (HWY_UNLIKELY(lines[line] == nullptr)) continue;
+        const Vector input = load_once(lines[line] + from);
+        RL_UNROLL for (int tap = first_tap; tap < Kernel; tap += Stride) {
+          sums[tap / Stride] = hn::MulAdd(input, taps[line][tap], sums[tap / Stride]);
+        }
+      }
+      from += walk.in_step;
     }
-  }
-  RL_UNROLL for (int i = 0; i < Pixels; ++i) {
-    if (i < count) place.write(clamp(sums[i], bounds.low, bounds.high), line.out + offset + i * stride);
+    if (HWY_LIKELY(result >= 0)) {
+      Vector sum = sums[kOpen - 1];
+      if (HWY_UNLIKELY(residual != nullptr)) sum = hn::Add(sum, load(residual + to));
+      store(clamp(sum, bounds.low, bounds.high), out + to);
+      to += walk.out_step;
+    }
+    RL_UNROLL for (int age = kOpen - 1; age > 0; --age) sums[age] = sums[age - 1];
+    sums[0] = bias;
   }
 }
 
-// Takes runs of `Pixels`, and loads each input once for all the windows that share it. The last run and the last vector
-// of channels overlap the ones before them.
-template <int Kernel, int Stride, int Pixels>
-void convolve_fixed(const Geometry& geometry, const Line& shared_line) {
+// Takes one vector of channels through the whole band, so that its taps stay in registers and its lines in L1. The last
+// vector overlaps the one before it.
+template <int Lines, int Kernel, int Stride>
+void convolve_sliding(const Geometry& geometry, const float* weights, const Band& shared_band) {
   // The compiler must assume that a vector store changes anything but a local.
-  const Line line = shared_line;
+  const Band band = shared_band;
   const Axis width = geometry.width;
   const int64_t channels = geometry.groups;
   const int64_t in_stride = geometry.in_stride();
   const int64_t out_stride = geometry.out_stride();
-  const int64_t line_stride = geometry.height.dilation * width.in * in_stride;
-  const Activation::Bounds bounds = line.epilogue.activation.bounds();
-  constexpr int kSpan = (Pixels - 1) * Stride + Kernel;
-
-  for (int64_t run = line.x.begin; run < line.x.end; run += Pixels) {
-    const int64_t x = HWY_MIN(run, line.x.end - Pixels);
-    const int64_t first = x * Stride - width.padding;
-    for (int64_t channel = 0; channel < channels; channel += kLanes) {
-      const Whole place{HWY_MIN(channel, channels - kLanes)};
-      Vector sums[Pixels];
-      const Vector bias = line.epilogue.bias != nullptr ? place.read(line.epilogue.bias) : splat(0);
-      RL_UNROLL for (Vector& sum : sums) sum = bias;
-      const float* in = line.in + first * in_stride + place.offset;
-      const float* weights = line.weights + place.offset;
-      for (int64_t y = 0; y < line.kernel_lines; ++y, in += line_stride, weights += Kernel * channels) {
-        Vector taps[Kernel];
-        RL_UNROLL for (int tap = 0; tap < Kernel; ++tap) taps[tap] = load(weights + tap * channels);
-        RL_UNROLL for (int i = 0; i < kSpan; ++i) {
-          if (i < Kernel / 2 ? first + i < 0 : i >= kSpan - Kernel / 2 && first + i >= width.in) continue;
-          const Vector input = load_once(in + i * in_stride);
-          RL_UNROLL for (int pixel = 0; pixel < Pixels; ++pixel) {
-            const int tap = i - pixel * Stride;
-            if (0 <= tap && tap < Kernel) sums[pixel] = hn::MulAdd(input, taps[tap], sums[pixel]);
-          }
-        }
+  const Activation::Bounds bounds = band.epilogue.activation.bounds();
+  const float* lines[Band::kMostLines][Lines];
+  for (int64_t y = 0; y < band.y.size(); ++y) {
+    const float** line = lines[y];
+    for (int64_t tap_z = 0; tap_z < geometry.depth.kernel; ++tap_z) {
+      for (int64_t tap_y = 0; tap_y < geometry.height.kernel; ++tap_y) {
+        *line++ = source_line(geometry, band, band.y.begin + y, tap_z, tap_y);
       }
-      finish(sums, Pixels, line, bounds, x * out_stride, out_stride, place);
+    }
+  }
+  for (int64_t x = band.x.begin; x < HWY_MIN(band.x.begin + width.dilation, band.x.end); ++x) {
+    const int64_t before = divide_up(HWY_MAX(-width.source(x, 0), 0), width.dilation);
+    const int64_t first = width.source(x, before);
+    const int64_t inside = divide_up(HWY_MAX(width.in - first, 0), width.dilation);
+    const int64_t results = divide_up(band.x.end - x, width.dilation);
+    for (int64_t next = 0; next < channels; next += kLanes) {
+      const int64_t channel = HWY_MIN(next, channels - kLanes);
+      Vector taps[Lines][Kernel];
+      const float* weight = weights + channel;
+      RL_UNROLL for (auto& line : taps) {
+        RL_UNROLL for (int tap = 0; tap < Kernel; ++tap, weight += channels) line[tap] = load(weight);
+      }
+      const Vector bias = band.epilogue.bias != nullptr ? load(band.epilogue.bias + channel) : splat(0);
+      Walk walk{before,
+                inside,
+                results,
+                first * in_stride + channel,
+                width.dilation * in_stride,
+                x * out_stride + channel,
+                width.dilation * out_stride};
+      for (int64_t y = 0; y < band.y.size(); ++y, walk.out_offset += width.out * out_stride) {
+        slide<Lines, Kernel, Stride>(walk, lines[y], taps, bias, band.epilogue.residual, bounds, band.out);
+      }
     }
   }
 }
 
-void convolve_any(const Geometry& geometry, const Line& shared_line) {
-  constexpr int kPixels = 8;
-  const Line line = shared_line;
-  const Axis width = geometry.width;
-  const int64_t channels = geometry.groups;
-  const int64_t in_stride = geometry.in_stride();
-  const int64_t out_stride = geometry.out_stride();
-  const int64_t line_stride = geometry.height.dilation * width.in * in_stride;
-  const Activation::Bounds bounds = line.epilogue.activation.bounds();
-  const int64_t plane_stride = geometry.depth.dilation * geometry.height.in * width.in * in_stride;
-  for (int64_t run = line.x.begin; run < line.x.end; run += kPixels) {
-    for_each_vector(channels, [&](auto place) RL_SIMD {
-      Vector sums[kPixels];
-      const Vector bias = line.epilogue.bias != nullptr ? place.read(line.epilogue.bias) : splat(0);
-      RL_UNROLL for (Vector& sum : sums) sum = bias;
-      for (int64_t z = 0; z < line.kernel_planes; ++z) {
-        for (int64_t y = 0; y < line.kernel_lines; ++y) {
-          const float* in = line.in + z * plane_stride + y * line_stride;
-          const float* weights = line.weights + (z * geometry.height.kernel + y) * width.kernel * channels;
-          for (int64_t tap = 0; tap < width.kernel; ++tap) {
-            const Vector weight = place.read(weights + tap * channels);
-            int64_t x = width.source(run, tap);
-            RL_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel, x += width.stride) {
-              if (width.contains(x)) sums[pixel] = hn::MulAdd(place.read(in + x * in_stride), weight, sums[pixel]);
-            }
-          }
-        }
-      }
-      finish(sums, line.x.end - run, line, bounds, run * out_stride, out_stride, place);
-    });
+constexpr int kRunPixels = 8;
+
+// Adds one line of the kernel to the sums of the windows from `x` on.
+template <class Place>
+HWY_INLINE void add_line(Vector (&sums)[kRunPixels], const Axis& width, int64_t x, const float* line, int64_t stride,
+                         const float* weights, int64_t channels, Place place) {
+  for (int64_t tap = 0; tap < width.kernel; ++tap, weights += channels) {
+    const Vector weight = place.read(weights);
+    const int64_t first = width.source(x, tap);
+    const int64_t step = width.stride * stride;
+    if (HWY_LIKELY(first >= 0 && width.source(x + kRunPixels - 1, tap) < width.in)) {
+      const float* from = line + first * stride;
+      RL_UNROLL for (int i = 0; i < kRunPixels; ++i) sums[i] = hn::MulAdd(place.read(from + i * step), weight, sums[i]);
+      continue;
+    }
+    RL_UNROLL for (int i = 0; i < kRunPixels; ++i) {
+      const int64_t column = first + i * width.stride;
+      if (width.contains(column)) sums[i] = hn::MulAdd(place.read(line + column * stride), weight, sums[i]);
+    }
   }
 }
 
-// Eight sums, a line of seven weights and one input fit in sixteen registers. Most widths divide by seven or by eight.
-template <int Kernel, int Stride>
-auto fixed_kernel(int64_t width) {
-  return round_up(width, 7) < round_up(width, 8) ? &convolve_fixed<Kernel, Stride, 7>
-                                                 : &convolve_fixed<Kernel, Stride, 8>;
+void convolve_any(const Geometry& geometry, const float* weights, const Band& shared_band) {
+  const Band band = shared_band;
+  const Axis width = geometry.width;
+  const int64_t channels = geometry.groups;
+  const int64_t out_stride = geometry.out_stride();
+  const Activation::Bounds bounds = band.epilogue.activation.bounds();
+  for_each_vector(channels, [&](auto place) RL_SIMD {
+    const Vector bias = band.epilogue.bias != nullptr ? place.read(band.epilogue.bias) : splat(0);
+    for (int64_t y = band.y.begin; y < band.y.end; ++y) {
+      for (int64_t x = band.x.begin; x < band.x.end; x += kRunPixels) {
+        Vector sums[kRunPixels];
+        RL_UNROLL for (Vector& sum : sums) sum = bias;
+        const float* taps = weights;
+        for (int64_t tap_z = 0; tap_z < geometry.depth.kernel; ++tap_z) {
+          for (int64_t tap_y = 0; tap_y < geometry.height.kernel; ++tap_y, taps += width.kernel * channels) {
+            const float* line = source_line(geometry, band, y, tap_z, tap_y);
+            if (line != nullptr) add_line(sums, width, x, line, geometry.in_stride(), taps, channels, place);
+          }
+        }
+        int64_t offset = ((y - band.y.begin) * width.out + x) * out_stride;
+        RL_UNROLL for (int i = 0; i < kRunPixels; ++i, offset += out_stride) {
+          if (x + i >= band.x.end) break;
+          if (band.epilogue.residual != nullptr)
+            sums[i] = hn::Add(sums[i], place.read(band.epilogue.residual + offset));
+          place.write(clamp(sums[i], bounds.low, bounds.high), band.out + offset);
+        }
+      }
+    }
+  });
+}
+
+template <int Lines, int Kernel>
+auto sliding_kernel(const Axis& width) {
+  return width.stride == 1 ? &convolve_sliding<Lines, Kernel, 1> : &convolve_sliding<Lines, Kernel, 2>;
 }
 
 auto choose_kernel(const Geometry& geometry) {
   const Axis& width = geometry.width;
-  const int64_t overhang = HWY_MAX(width.padding, width.source(width.out - 1, width.kernel - 1) + 1 - width.in);
-  if (!geometry.depth.is_identity() || geometry.groups < kLanes || width.out < 7 || width.dilation != 1 ||
-      width.stride > 2 || overhang > width.kernel / 2) {
-    return &convolve_any;
-  }
-  if (width.kernel == 3) return width.stride == 1 ? fixed_kernel<3, 1>(width.out) : fixed_kernel<3, 2>(width.out);
-  if (width.kernel == 5) return width.stride == 1 ? fixed_kernel<5, 1>(width.out) : fixed_kernel<5, 2>(width.out);
-  return width.kernel == 7 && width.stride == 1 ? fixed_kernel<7, 1>(width.out) : &convolve_any;
+  const int64_t lines = geometry.depth.kernel * geometry.height.kernel;
+  if (geometry.groups < kLanes || width.stride > (width.dilation == 1 ? 2 : 1)) return &convolve_any;
+  if (lines == 3 && width.kernel == 3) return sliding_kernel<3, 3>(width);
+  if (lines == 5 && width.kernel == 5) return sliding_kernel<5, 5>(width);
+  if (lines == 7 && width.kernel == 7) return sliding_kernel<7, 7>(width);
+  return lines == 9 && width.kernel == 3 ? sliding_kernel<9, 3>(width) : &convolve_any;
 }
 
-void convolve_depthwise(const Geometry& geometry, const float* in, const float* weights, const Epilogue& epilogue,
-                        float* out, const Workspace& workspace) {
-  const auto kernel = choose_kernel(geometry);
-  const Axis& depth = geometry.depth;
-  const Axis& height = geometry.height;
-  const Axis& width = geometry.width;
-  const int64_t channels = geometry.groups;
-  for_each_piece(geometry, workspace, [&](int64_t index, Range xs) {
-    const int64_t plane = index / height.out;
-    const int64_t y = index % height.out;
-    const Range planes = depth.taps_inside(plane % depth.out);
-    const Range lines = height.taps_inside(y);
-    const int64_t offset = index * width.out * geometry.out_stride();
-    Line line{in, weights, planes.size(), lines.size(), epilogue.at(0, offset), out + offset, xs};
-    if (planes.size() > 0 && lines.size() > 0) {
-      const int64_t first_plane = plane / depth.out * depth.in + depth.source(plane % depth.out, planes.begin);
-      line.in += (first_plane * height.in + height.source(y, lines.begin)) * width.in * geometry.in_stride();
-      line.weights += (planes.begin * height.kernel + lines.begin) * width.kernel * channels;
-    }
-    kernel(geometry, line);
-    const int64_t start = offset + xs.begin * geometry.out_stride();
-    if (!epilogue.activation.only_clamps()) {
-      activate_rows(epilogue.activation.at(0, start), out + start, geometry.out_stride(), xs.size(), channels);
-    }
-  });
+void convolve_band(const Geometry& geometry, const float* weights, const Band& band) {
+  choose_kernel(geometry)(geometry, weights, band);
 }
 
 }  // namespace
@@ -160,9 +191,38 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rushlight::compute {
 
+void convolve_band(const Geometry& geometry, const float* weights, const Band& band) {
+  RL_DISPATCH(convolve_band)(geometry, weights, band);
+  const int64_t stride = geometry.out_stride();
+  for (int64_t y = 0; y < band.y.size() && !band.epilogue.activation.only_clamps(); ++y) {
+    const int64_t offset = (y * geometry.width.out + band.x.begin) * stride;
+    activate_rows(band.epilogue.activation.at(0, offset), band.out + offset, stride, band.x.size(), geometry.groups);
+  }
+}
+
 void convolve_depthwise(const Geometry& geometry, const float* in, const float* weights, const Epilogue& epilogue,
                         float* out, const Workspace& workspace) {
-  RL_DISPATCH(convolve_depthwise)(geometry, in, weights, epilogue, out, workspace);
+  // One vector of the lines that a band's windows see at a time should fit in L1.
+  constexpr int64_t kBandWidth = 128;
+  const int64_t lines = geometry.height.out;
+  const int64_t planes = geometry.images * geometry.depth.out;
+  const double work =
+      4 * static_cast<double>(geometry.out_pixels() * geometry.groups) * static_cast<double>(geometry.taps());
+  const int64_t bands = std::min(round_up(divide_up(lines, Band::kMostLines), workspace.useful_workers(work)), lines);
+  const int64_t pieces = divide_up(geometry.width.out, kBandWidth);
+  const int64_t image_floats = geometry.depth.in * geometry.height.in * geometry.width.in * geometry.in_stride();
+  workspace.parallel_for(planes * bands * pieces, work, [&](int64_t task, Worker&) {
+    const int64_t plane = task / pieces / bands;
+    Band band;
+    band.plane = plane % geometry.depth.out;
+    band.y = part_of(lines, bands, task / pieces % bands);
+    band.x = part_of(geometry.width.out, pieces, task % pieces);
+    band.in = in + plane / geometry.depth.out * image_floats;
+    const int64_t offset = (plane * lines + band.y.begin) * geometry.width.out * geometry.out_stride();
+    band.out = out + offset;
+    band.epilogue = epilogue.at(0, offset);
+    convolve_band(geometry, weights, band);
+  });
 }
 
 }  // namespace rushlight::compute

@@ -1,122 +1,151 @@
 #include "runtime/compute/conv/separable.h"
 
-#include "runtime/compute/conv/convolution.h"
+#include <utility>
+
+#include "runtime/compute/conv/depthwise.h"
+#include "runtime/compute/gemm/gemm.h"
 
 namespace rushlight::compute {
 namespace {
 
-// Where things lie in a thread's scratch, in floats. It starts with a ring of expanded lines, one for each line of the
-// kernel. The kernel's lines follow twice over, so that they can be read in the ring's order from wherever it starts.
-// Last come the pointwise layers' panels, if they need widening.
+// A band's expanded lines take about this many floats, if that is enough for one line of the output.
+constexpr int64_t kBandFloats = int64_t{64} * 1024;
+
+// How many lines of the input that many of the output see.
+int64_t lines_under(const Axis& height, int64_t lines) { return (lines - 1) * height.stride + height.kernel; }
+
+// Where things lie in a thread's scratch, in floats: a ring of expanded lines, a band of the depthwise convolution's
+// result, and the pointwise layers' panels, if they need widening. Narrower images never need more.
 struct Layout {
   Layout(const Geometry& g, const Pointwise& first, const Pointwise& last)
       : line(g.width.in * g.groups),
-        kernel_line(g.width.kernel * g.groups),
-        kernel(round_up(g.height.kernel * line, kPanel)),
-        filtered(kernel + round_up(2 * g.height.kernel * kernel_line, kPanel)),
-        expansion(round_up(filtered + g.width.out * g.groups, kPanel)),
+        band(std::clamp<int64_t>(kBandFloats / (std::max(g.width.in, g.width.out) * g.groups) / g.height.stride, 1,
+                                 Band::kMostLines)),
+        filtered(first.panels != nullptr ? round_up(kBandFloats + g.height.kernel * line, kPanel) : 0),
+        expansion(filtered + round_up(std::max(kBandFloats, g.width.out * g.groups), kPanel)),
         projection(expansion + (first.panels.is_narrow() ? packed_size(first.outer_channels, g.groups) : 0)),
         end(projection + (last.panels.is_narrow() ? packed_size(g.groups, last.outer_channels) : 0)) {}
   explicit Layout(const Separable& layers) : Layout(layers.geometry, layers.expansion, layers.projection) {}
 
   int64_t line;
-  int64_t kernel_line;
-  int64_t kernel;
-  int64_t filtered;  // One line of the depthwise convolution's result.
+  int64_t band;  // The most lines in one.
+  int64_t filtered;
   int64_t expansion;
   int64_t projection;
   int64_t end;
 };
 
-// Each task is one line of the output.
-class Lines {
+// Each task is a band of lines of the output.
+class Bands {
  public:
-  Lines(const Separable& layers, const float* in, float* scratch, Watchdog* watchdog)
-      : s_(layers), height_(layers.geometry.height), layout_(layers), in_(in), scratch_(scratch) {
-    this_thread_.first_worker = reinterpret_cast<std::byte*>(scratch);  // The layers use none of it.
-    this_thread_.watchdog = watchdog;
-  }
+  Bands(const Separable& layers, const float* in, float* out, int workers)
+      : s_(layers),
+        height_(layers.geometry.height),
+        layout_(layers),
+        bands_(std::min(round_up(divide_up(height_.out, layout_.band), workers), height_.out)),
+        ring_(lines_under(height_, layout_.band)),
+        in_(in),
+        out_(out) {}
+
+  int64_t tasks() const { return s_.geometry.images * bands_; }
 
   // `last_task` is the one whose lines the ring holds, or -1.
-  void compute(int64_t task, int64_t last_task, float* out) const {
-    const int64_t channels = s_.geometry.groups;
-    const int64_t pixels = s_.geometry.width.out;
+  void compute(int64_t task, int64_t last_task, const Workspace& this_thread) const {
+    auto* scratch = reinterpret_cast<float*>(this_thread.first_worker);
+    Geometry geometry = s_.geometry;
+    const int64_t channels = geometry.groups;
     if (last_task < 0) {
-      widen(s_.expansion.panels, s_.expansion.outer_channels, channels, layout_.expansion);
-      widen(s_.projection.panels, channels, s_.projection.outer_channels, layout_.projection);
+      widen(s_.expansion.panels, s_.expansion.outer_channels, channels, scratch + layout_.expansion);
+      widen(s_.projection.panels, channels, s_.projection.outer_channels, scratch + layout_.projection);
     }
-    const int64_t out_gap = s_.geometry.out_gap;
-    if (s_.projection.panels == nullptr)
-      return filter(task, last_task, out + task * pixels * (channels + out_gap), out_gap);
-    float* filtered = scratch_ + layout_.filtered;
-    filter(task, last_task, filtered, 0);
+    Band band{0, lines_of(task), {0, geometry.width.out}, scratch, ring_, nullptr, s_.epilogue};
+    if (s_.expansion.panels == nullptr) {
+      band.in = in_ + task / bands_ * height_.in * geometry.width.in * geometry.in_stride();
+      band.ring = 0;
+    } else {
+      fill_ring(task, last_task, this_thread);
+      geometry.in_gap = 0;
+    }
+    const int64_t first_pixel = (task / bands_ * height_.out + band.y.begin) * geometry.width.out;
+    if (s_.projection.panels == nullptr) {
+      band.out = out_ + first_pixel * geometry.out_stride();
+      return convolve_band(geometry, s_.weights, band);
+    }
     const int64_t features = s_.projection.outer_channels;
-    const int64_t offset = task * pixels * (features + out_gap);
-    multiply_line({filtered, channels}, pixels, channels, floats_of(s_.projection, layout_.projection), features,
-                  s_.projection.epilogue.at(0, offset), out + offset, features + out_gap);
+    const int64_t stride = features + std::exchange(geometry.out_gap, 0);
+    band.out = scratch + layout_.filtered;
+    convolve_band(geometry, s_.weights, band);
+    multiply({1,
+              band.y.size() * geometry.width.out,
+              channels,
+              features,
+              {band.out, channels},
+              nullptr,
+              {},
+              floats_of(s_.projection, scratch + layout_.projection),
+              out_ + first_pixel * stride,
+              stride,
+              0,
+              s_.projection.epilogue.at(0, first_pixel * stride)},
+             this_thread);
   }
 
  private:
-  void widen(const Weights& panels, int64_t depth, int64_t columns, int64_t place) const {
-    if (panels.is_narrow()) widen_panels({panels, depth * kPanel, columns}, depth, scratch_ + place, depth * kPanel);
+  static void widen(const Weights& panels, int64_t depth, int64_t columns, float* to) {
+    if (panels.is_narrow()) widen_panels({panels, depth * kPanel, columns}, depth, to, depth * kPanel);
   }
 
-  const float* floats_of(const Pointwise& layer, int64_t place) const {
-    return layer.panels.is_narrow() ? scratch_ + place : layer.panels.floats();
+  static const float* floats_of(const Pointwise& layer, const float* widened) {
+    return layer.panels.is_narrow() ? widened : layer.panels.floats();
   }
 
-  void filter(int64_t task, int64_t last_task, float* out, int64_t out_gap) const {
-    const int64_t y = task % height_.out;
-    Geometry one_line = s_.geometry;
-    one_line.images = 1;
-    one_line.out_gap = out_gap;
-    if (s_.expansion.panels == nullptr) {
-      one_line.height = {height_.in, 1, height_.kernel, 1, -height_.source(y, 0)};
-      const float* image = in_ + task / height_.out * height_.in * one_line.width.in * one_line.in_stride();
-      return convolve_depthwise(one_line, image, s_.weights, s_.epilogue, out, this_thread_);
+  Range lines_of(int64_t task) const { return part_of(height_.out, bands_, task % bands_); }
+
+  Range inputs_of(int64_t task) const {
+    const Range lines = lines_of(task);
+    return {std::max<int64_t>(height_.source(lines.begin, 0), 0),
+            std::min(height_.source(lines.end - 1, height_.kernel - 1) + 1, height_.in)};
+  }
+
+  void fill_ring(int64_t task, int64_t last_task, const Workspace& this_thread) const {
+    auto* scratch = reinterpret_cast<float*>(this_thread.first_worker);
+    Range missing = inputs_of(task);
+    if (last_task >= 0 && last_task / bands_ == task / bands_) {
+      const Range held = inputs_of(last_task);
+      if (last_task < task) missing.begin = std::max(missing.begin, held.end);
+      if (last_task > task) missing.end = std::min(missing.end, held.begin);
     }
-    float* kernel = scratch_ + layout_.kernel;
-    const int64_t kernel_size = height_.kernel * layout_.kernel_line;
-    if (last_task < 0) std::copy_n(s_.weights, kernel_size, std::copy_n(s_.weights, kernel_size, kernel));
-    fill_ring(task, last_task);
-    one_line.height = {height_.kernel, 1, height_.kernel};
-    one_line.in_gap = 0;
-    const float* turned = kernel + kernel_size - y * height_.stride % height_.kernel * layout_.kernel_line;
-    convolve_depthwise(one_line, scratch_, turned, s_.epilogue, out, this_thread_);
-  }
-
-  void fill_ring(int64_t task, int64_t last_task) const {
-    const int64_t image = task / height_.out;
-    const int64_t first = height_.source(task % height_.out, 0);
-    const bool is_same_image = last_task >= 0 && last_task / height_.out == image;
-    const int64_t first_held = height_.source(last_task % height_.out, 0);
     const int64_t pixels = s_.geometry.width.in;
+    const int64_t channels = s_.geometry.groups;
     const int64_t depth = s_.expansion.outer_channels;
     const int64_t stride = depth + s_.geometry.in_gap;
-    for (int64_t line = first; line < first + height_.kernel; ++line) {
-      if (is_same_image && first_held <= line && line < first_held + height_.kernel) continue;
-      float* slot = scratch_ + (line + height_.padding) % height_.kernel * layout_.line;
-      if (height_.contains(line)) {
-        multiply_line({in_ + (image * height_.in + line) * pixels * stride, stride}, pixels, depth,
-                      floats_of(s_.expansion, layout_.expansion), s_.geometry.groups, s_.expansion.epilogue, slot,
-                      s_.geometry.groups);
-      } else {
-        std::fill_n(slot, layout_.line, 0.0F);
-      }
+    for (int64_t line = missing.begin; line < missing.end;) {
+      const int64_t place = line % ring_;
+      const int64_t count = std::min(missing.end - line, ring_ - place);
+      multiply({1,
+                count * pixels,
+                depth,
+                channels,
+                {in_ + (task / bands_ * height_.in + line) * pixels * stride, stride},
+                nullptr,
+                {},
+                floats_of(s_.expansion, scratch + layout_.expansion),
+                scratch + place * layout_.line,
+                channels,
+                0,
+                s_.expansion.epilogue},
+               this_thread);
+      line += count;
     }
-  }
-
-  void multiply_line(const Matrices& in, int64_t pixels, int64_t depth, const float* panels, int64_t features,
-                     const Epilogue& epilogue, float* out, int64_t out_stride) const {
-    multiply({1, pixels, depth, features, in, nullptr, {}, panels, out, out_stride, 0, epilogue}, this_thread_);
   }
 
   const Separable& s_;
   const Axis& height_;
   Layout layout_;
+  int64_t bands_;  // In each image.
+  int64_t ring_;
   const float* in_;
-  float* scratch_;
-  Workspace this_thread_;
+  float* out_;
 };
 
 }  // namespace
@@ -128,8 +157,12 @@ void convolve_separable(const Separable& layers, const float* in, float* out, co
   const double work =
       static_cast<double>(geometry.out_pixels() * geometry.groups) *
       static_cast<double>(geometry.taps() + layers.expansion.outer_channels + layers.projection.outer_channels);
-  workspace.parallel_for(geometry.images * geometry.height.out, work, [&](int64_t task, Worker& worker) {
-    Lines(layers, in, worker.floats(), workspace.watchdog).compute(task, worker.memo, out);
+  const Bands bands(layers, in, out, workspace.useful_workers(work));
+  workspace.parallel_for(bands.tasks(), work, [&](int64_t task, Worker& worker) {
+    Workspace this_thread;
+    this_thread.first_worker = worker.scratch;  // The products use none of it.
+    this_thread.watchdog = workspace.watchdog;
+    bands.compute(task, worker.memo, this_thread);
     worker.memo = task;
   });
 }

@@ -23,7 +23,7 @@ struct Separable {
   Pointwise projection;
 };
 
-// Goes line by line, so that the wide images between the layers never leave the cache.
+// Goes a few lines at a time, so that the wide images between the layers never leave the cache.
 Scratch separable_scratch(const Separable& layers);
 void convolve_separable(const Separable& layers, const float* in, float* out, const Workspace& workspace);
 
