@@ -2,6 +2,7 @@
 
 #include "runtime/compute/conv/direct.h"
 #include "runtime/compute/conv/winograd.h"
+#include "runtime/compute/conv/winograd_strided.h"
 #include "runtime/compute/gemm/gemm.h"
 
 namespace rushlight::compute {
@@ -46,7 +47,7 @@ void convolve(const Geometry& geometry, const float* in, const Weights& panels, 
     product.right_panels = panels;
     multiply(product, workspace);
   };
-  if (!suits_winograd(geometry)) return plainly(0, geometry.images);
+  if (!suits_winograd(geometry) && !suits_strided_winograd(geometry)) return plainly(0, geometry.images);
   convolve_winograd(geometry, in, panels, epilogue, out, workspace, [&](int64_t image) { plainly(image, 1); });
 }
 

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <memory>
 
+#include "runtime/compute/conv/winograd_many_tiles.h"
+#include "runtime/compute/conv/winograd_strided.h"
 #include "runtime/compute/conv/winograd_transforms.h"
 #include "runtime/compute/vecmath/rows.h"
 
@@ -27,13 +29,9 @@ Geometry with_wide_groups(Geometry geometry) {
 }
 
 bool applies(const Geometry& geometry) {
-  const auto is_plain = [](const Axis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
+  const auto is_plain = [](const Axis& axis) { return axis.kernel == 3 && axis.stride == 1; };
   return is_plain(geometry.height) && is_plain(geometry.width) && geometry.depth.is_identity() &&
          geometry.depth.in == 1 && geometry.in_channels <= kMostChannels && geometry.in_channels >= kPanel;
-}
-
-int64_t count_tiles(const Geometry& geometry) {
-  return geometry.images * divide_up(geometry.height.out, kTileSide) * divide_up(geometry.width.out, kTileSide);
 }
 
 bool has_few_tiles(const Geometry& geometry) { return count_tiles(geometry) <= kFewTiles && has_few_tiles_kernel(); }
@@ -82,12 +80,15 @@ class Winograd {
 
   void transform_inputs(int64_t task, const float* in, float* scratch) const {
     const Range tiles = tiles_of(task);
-    // Copies of the last tile fill up the last group.
-    for (int64_t tile = 0; tile < round_up(tiles.size(), has_few_tiles(geometry_) ? kTileGroup : 1); ++tile) {
-      const Corner corner = corner_of(std::min(tiles.begin + tile, tiles.end - 1));
-      for (int64_t slice = 0; slice < layout_.slices; ++slice) {
-        transform_input(geometry_, in + group_of(task) * geometry_.in_channels, corner, inputs_of(slice),
-                        input_points(scratch, slice) + tile * kSliceChannels, layout_.input_stride);
+    // Zeros fill up the last group.
+    const int64_t spare = has_few_tiles(geometry_) ? round_up(tiles.size(), kTileGroup) - tiles.size() : 0;
+    for (int64_t slice = 0; slice < layout_.slices; ++slice) {
+      const Points points{input_points(scratch, slice), kSliceChannels, layout_.input_stride};
+      compute::transform_inputs(geometry_, in, tiles, inputs_of(slice).shifted(group_of(task) * geometry_.in_channels),
+                                points);
+      for (int64_t point = 0; point < kPoints && spare > 0; ++point) {
+        std::fill_n(points.data + point * points.point_stride + tiles.size() * kSliceChannels, spare * kSliceChannels,
+                    0.0F);
       }
     }
   }
@@ -105,18 +106,11 @@ class Winograd {
     }
   }
 
-  void transform_outputs(int64_t task, const float* scratch, const Epilogue& epilogue, float* out,
+  void transform_outputs(int64_t task, float* scratch, const Epilogue& epilogue, float* out,
                          std::atomic<bool>* is_spoilt) const {
-    const Range tiles = tiles_of(task);
     const Range channels = outputs_of(task).shifted(group_of(task) * geometry_.out_channels);
-    for (int64_t tile = 0; tile < tiles.size(); ++tile) {
-      const Corner corner = corner_of(tiles.begin + tile);
-      const float* sums = scratch + layout_.sums + tile * kStripChannels;
-      if (!transform_output(geometry_, sums, layout_.sum_stride, corner, channels, epilogue, out)) {
-        is_spoilt[corner.image] = true;
-      }
-      if (!epilogue.activation.only_clamps()) activate_tile(epilogue.activation, corner, channels, out);
-    }
+    compute::transform_outputs(geometry_, {scratch + layout_.sums, kStripChannels, layout_.sum_stride}, tiles_of(task),
+                               channels, epilogue, out, is_spoilt);
   }
 
  private:
@@ -130,12 +124,6 @@ class Winograd {
   Range outputs_of(int64_t task) const {
     const int64_t first = task % strips_ * kStripChannels;
     return {first, std::min(first + kStripChannels, geometry_.out_channels)};
-  }
-
-  Corner corner_of(int64_t tile) const {
-    const int64_t across = divide_up(geometry_.width.out, kTileSide);
-    const int64_t down = divide_up(geometry_.height.out, kTileSide);
-    return {tile / across / down, tile / across % down * kTileSide, tile % across * kTileSide};
   }
 
   float* input_points(float* scratch, int64_t slice) const {
@@ -229,16 +217,6 @@ class Winograd {
     return {taps.data + (panel * taps.stride + point / 4 * tap_stride()), 0, kPanel};
   }
 
-  void activate_tile(const Activation& activation, Corner corner, Range channels, float* out) const {
-    const int64_t stride = geometry_.out_stride();
-    for (int64_t y = corner.y; y < std::min(corner.y + kTileSide, geometry_.height.out); ++y) {
-      const int64_t pixel = (corner.image * geometry_.height.out + y) * geometry_.width.out + corner.x;
-      const int64_t offset = pixel * stride + channels.begin;
-      activate_rows(activation.at(channels.begin, offset), out + offset, stride,
-                    std::min(kTileSide, geometry_.width.out - corner.x), channels.size());
-    }
-  }
-
   const Geometry& geometry_;
   Layout layout_;
   Weights panels_;
@@ -247,6 +225,24 @@ class Winograd {
   int64_t strips_;
   int64_t blocks_;
 };
+
+void convolve_in_strips(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue,
+                        float* out, std::atomic<bool>* is_spoilt, const Workspace& workspace) {
+  const Geometry wide = with_wide_groups(geometry);
+  const double work =
+      static_cast<double>(count_tiles(geometry) * kPoints) *
+      static_cast<double>(geometry.groups * geometry.in_channels * round_up(geometry.out_channels, kPanel));
+  const Winograd winograd(wide, panels, geometry.in_channels, workspace.useful_workers(work));
+  workspace.parallel_for(winograd.tasks(), work, [&](int64_t task, Worker& worker) {
+    if (worker.memo != winograd.block_of(task)) winograd.transform_inputs(task, in, worker.floats());
+    worker.memo = winograd.block_of(task);
+    winograd.multiply(task, worker.floats());
+    winograd.transform_outputs(task, worker.floats(), epilogue, out, is_spoilt);
+  });
+}
+
+// The shared scratch starts with a flag for each image.
+size_t flag_bytes(const Geometry& geometry) { return static_cast<size_t>(round_up(geometry.images, 64)); }
 
 }  // namespace
 
@@ -260,25 +256,20 @@ bool suits_winograd(const Geometry& geometry) {
 
 Scratch winograd_scratch(const Geometry& geometry) {
   const Geometry wide = with_wide_groups(geometry);
-  if (!applies(wide)) return {};
-  return {static_cast<size_t>(round_up(geometry.images, 64)), float_bytes(Layout(wide).end)};
+  Scratch need = applies(wide) ? many_tiles_scratch(geometry).max({0, float_bytes(Layout(wide).end)})
+                               : strided_winograd_scratch(geometry);
+  if (need.per_worker != 0) need.shared += flag_bytes(geometry);
+  return need;
 }
 
 void convolve_winograd(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue,
                        float* out, const Workspace& workspace, FunctionRef<void(int64_t image)> redo) {
-  const Geometry wide = with_wide_groups(geometry);
-  const double work =
-      static_cast<double>(count_tiles(geometry) * kPoints) *
-      static_cast<double>(geometry.groups * geometry.in_channels * round_up(geometry.out_channels, kPanel));
-  const Winograd winograd(wide, panels, geometry.in_channels, workspace.useful_workers(work));
   auto* is_spoilt = reinterpret_cast<std::atomic<bool>*>(workspace.shared);
   std::uninitialized_fill_n(is_spoilt, geometry.images, false);
-  workspace.parallel_for(winograd.tasks(), work, [&](int64_t task, Worker& worker) {
-    if (worker.memo != winograd.block_of(task)) winograd.transform_inputs(task, in, worker.floats());
-    worker.memo = winograd.block_of(task);
-    winograd.multiply(task, worker.floats());
-    winograd.transform_outputs(task, worker.floats(), epilogue, out, is_spoilt);
-  });
+  const auto convolve = geometry.width.stride == 2 ? convolve_strided_winograd
+                        : has_many_tiles(geometry) ? convolve_many_tiles
+                                                   : convolve_in_strips;
+  convolve(geometry, in, panels, epilogue, out, is_spoilt, workspace.after(flag_bytes(geometry)));
   for (int64_t image = 0; image < geometry.images; ++image) {
     if (is_spoilt[image]) redo(image);
   }

@@ -13,8 +13,8 @@ bool suits_winograd(const Geometry& geometry);
 
 Scratch winograd_scratch(const Geometry& geometry);
 
-// As `convolve`. Calls `redo` for each image in which a sum is not finite: the transforms spread it to its neighbours,
-// and turn an infinity into NaN.
+// As `convolve`, also for a geometry that suits winograd_strided.h. Calls `redo` for each image in which a sum is not
+// finite: the transforms spread it to its neighbours, and turn an infinity into NaN.
 void convolve_winograd(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue,
                        float* out, const Workspace& workspace, FunctionRef<void(int64_t image)> redo);
 

@@ -1,5 +1,6 @@
 #include "runtime/compute/conv/winograd_transforms.h"
 
+#include "runtime/compute/vecmath/rows.h"
 #define HWY_TARGET_INCLUDE "runtime/compute/conv/winograd_transforms.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 #include "runtime/compute/vecmath/vector_math.h"
@@ -64,29 +65,57 @@ HWY_INLINE void points_to_output(const Vector* m, const Emit& emit) {
   emit(3, plus(plus(m[5], kShareA * kA * kA * kA, odd_a), kShareB * kB * kB * kB, odd_b));
 }
 
-void transform_input(const Geometry& geometry, const float* in, Corner corner, Range channels, float* points,
-                     int64_t point_stride) {
-  const int64_t pixel_stride = geometry.in_stride();
-  const int64_t line_stride = geometry.width.in * pixel_stride;
-  const int64_t top = geometry.height.source(corner.y, 0);
-  const int64_t left = geometry.width.source(corner.x, 0);
-  const Range lines{-top, geometry.height.in - top};
-  const Range columns{-left, geometry.width.in - left};
-  const int64_t start = (corner.image * geometry.height.in + top) * line_stride + left * pixel_stride + channels.begin;
-  for_each_vector(channels.size(), [&](auto place) RL_SIMD {
-    Vector halfway[kPointsSide][kPointsSide];
-    for (int y = 0; y < kPointsSide; ++y) {
-      const bool has_line = lines.begin <= y && y < lines.end;
-      Vector d[kPointsSide];
-      RL_UNROLL for (int x = 0; x < kPointsSide; ++x) {
-        const bool is_inside = has_line && columns.begin <= x && x < columns.end;
-        d[x] = HWY_LIKELY(is_inside) ? place.read(in + (start + y * line_stride + x * pixel_stride)) : splat(0);
+// One vector of channels in one tile, where read(y, x) gives a pixel's.
+template <class Read>
+HWY_INLINE void transform_tile(const Read& read, float* points, int64_t point_stride) {
+  Vector halfway[kPointsSide][kPointsSide];
+  RL_UNROLL for (int y = 0; y < kPointsSide; ++y) {
+    Vector d[kPointsSide];
+    RL_UNROLL for (int x = 0; x < kPointsSide; ++x) d[x] = read(y, x);
+    input_to_points(d, [&](int x, Vector v) RL_SIMD { halfway[x][y] = v; });
+  }
+  RL_UNROLL for (int x = 0; x < kPointsSide; ++x, points += point_stride) {
+    input_to_points(halfway[x], [&](int y, Vector v) RL_SIMD { store(v, points + y * kPointsSide * point_stride); });
+  }
+}
+
+// Which of every d-th position from `first` on are inside the input.
+Range steps_inside(const Axis& axis, int64_t first) {
+  return {steps_before(axis, first, 0), steps_before(axis, first, axis.in)};
+}
+
+void transform_inputs(const Geometry& geometry, const float* in, Range tiles, Range channels, const Points& points) {
+  const Axis& height = geometry.height;
+  const Axis& width = geometry.width;
+  const int64_t pixel_stride = width.dilation * geometry.in_stride();
+  const int64_t line_stride = height.dilation * width.in * geometry.in_stride();
+  const int64_t point_stride = points.point_stride;
+  for_each_run(geometry, tiles, [&](Corner corner, Range run) HWY_ATTR {
+    const int64_t top = height.source(corner.y, 0);
+    const int64_t left = width.source(corner.x, 0);
+    const Range lines = steps_inside(height, top);
+    Range columns = steps_inside(width, left);
+    int64_t start = ((corner.image * height.in + top) * width.in + left) * geometry.in_stride() + channels.begin;
+    for (int64_t tile = run.begin; tile < run.end; ++tile) {
+      float* to = points.data + tile * points.tile_stride;
+      int64_t done = 0;
+      if (HWY_MAX(lines.begin, columns.begin) <= 0 && HWY_MIN(lines.end, columns.end) >= kPointsSide) {
+        for (; done + kLanes <= channels.size(); done += kLanes) {
+          const float* from = in + start + done;
+          transform_tile([=](int y, int x) RL_SIMD { return load(from + y * line_stride + x * pixel_stride); },
+                         to + done, point_stride);
+        }
       }
-      input_to_points(d, [&](int x, Vector v) RL_SIMD { halfway[x][y] = v; });
-    }
-    for (int x = 0; x < kPointsSide; ++x) {
-      float* column = points + x * point_stride + place.offset;
-      input_to_points(halfway[x], [&](int y, Vector v) RL_SIMD { store(v, column + y * kPointsSide * point_stride); });
+      for (; done < channels.size(); done += kLanes) {
+        const Partial place{done, static_cast<size_t>(channels.size() - done)};
+        const auto read = [=](int y, int x) RL_SIMD {
+          const bool is_inside = lines.begin <= y && y < lines.end && columns.begin <= x && x < columns.end;
+          return HWY_LIKELY(is_inside) ? place.read(in + (start + y * line_stride + x * pixel_stride)) : splat(0);
+        };
+        transform_tile(read, to + done, point_stride);
+      }
+      columns = columns.shifted(-kTileSide);
+      start += kTileSide * pixel_stride;
     }
   });
 }
@@ -162,28 +191,34 @@ void multiply_few_tiles(const FewTiles& few) {
   }
 }
 
-bool transform_output(const Geometry& geometry, const float* points, int64_t point_stride, Corner corner,
-                      Range channels, const Epilogue& epilogue, float* out) {
-  const int64_t pixel_stride = geometry.out_stride();
-  const int64_t line_stride = geometry.width.out * pixel_stride;
-  const int64_t lines = HWY_MIN(geometry.height.out - corner.y, kTileSide);
-  const int64_t columns = geometry.width.out - corner.x;
-  const int64_t start = (corner.image * geometry.height.out + corner.y) * line_stride + corner.x * pixel_stride;
+// Where a tile lies in the output.
+struct Results {
+  int64_t start;
+  int64_t lines;
+  int64_t line_stride;
+  int64_t columns;  // To the end of the line.
+  int64_t pixel_stride;
+};
+
+// Of the activation it applies only the bounds. Returns whether all sums were finite.
+HWY_INLINE bool transform_output(const float* points, int64_t point_stride, Results tile, Range channels,
+                                 const Epilogue& epilogue, float* out) {
   const Activation::Bounds bounds = epilogue.activation.bounds();
   const float* residual = epilogue.residual;
   Vector total = splat(0);
   for_each_vector(channels.size(), [&](auto place) RL_SIMD {
     Vector halfway[kTileSide][kPointsSide];
-    for (int x = 0; x < kPointsSide; ++x) {
+    RL_UNROLL for (int x = 0; x < kPointsSide; ++x) {
       Vector m[kPointsSide];
       RL_UNROLL for (int y = 0; y < kPointsSide; ++y) m[y] = place.read(points + (y * kPointsSide + x) * point_stride);
       points_to_output(m, [&](int y, Vector v) RL_SIMD { halfway[y][x] = v; });
     }
     const Vector bias = epilogue.bias != nullptr ? place.read(epilogue.bias + channels.begin) : splat(0);
-    for (int y = 0; y < lines; ++y) {
+    RL_UNROLL for (int y = 0; y < kTileSide; ++y) {
+      if (y >= tile.lines) break;
       points_to_output(halfway[y], [&](int x, Vector sum) RL_SIMD {
-        if (x >= columns) return;
-        const int64_t offset = start + y * line_stride + x * pixel_stride + channels.begin;
+        if (x >= tile.columns) return;
+        const int64_t offset = tile.start + y * tile.line_stride + x * tile.pixel_stride;
         total = hn::Add(total, sum);
         sum = hn::Add(sum, bias);
         if (residual != nullptr) sum = hn::Add(sum, place.read(residual + offset));
@@ -194,6 +229,33 @@ bool transform_output(const Geometry& geometry, const float* points, int64_t poi
   return hn::AllTrue(kFloatTag, hn::IsFinite(total));
 }
 
+void transform_outputs(const Geometry& geometry, const Points& points, Range tiles, Range channels,
+                       const Epilogue& epilogue, float* out, std::atomic<bool>* is_spoilt) {
+  const Axis& height = geometry.height;
+  const Axis& width = geometry.width;
+  const int64_t stride = geometry.out_stride();
+  for_each_run(geometry, tiles, [&](Corner corner, Range run) HWY_ATTR {
+    const Results first{((corner.image * height.out + corner.y) * width.out + corner.x) * stride + channels.begin,
+                        HWY_MIN(steps_before(height, corner.y, height.out), kTileSide),
+                        height.dilation * width.out * stride, steps_before(width, corner.x, width.out),
+                        width.dilation * stride};
+    Results results = first;
+    for (int64_t tile = run.begin; tile < run.end; ++tile) {
+      const float* sums = points.data + tile * points.tile_stride;
+      if (!transform_output(sums, points.point_stride, results, channels, epilogue, out))
+        is_spoilt[corner.image] = true;
+      results.start += kTileSide * results.pixel_stride;
+      results.columns -= kTileSide;
+    }
+    const int64_t pixels = HWY_MIN(first.columns, run.size() * kTileSide);
+    for (int64_t y = 0; y < first.lines && pixels > 0 && !epilogue.activation.only_clamps(); ++y) {
+      const int64_t offset = first.start + y * first.line_stride;
+      activate_rows(epilogue.activation.at(channels.begin, offset), out + offset, first.pixel_stride, pixels,
+                    channels.size());
+    }
+  });
+}
+
 }  // namespace
 }  // namespace rushlight::compute::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -201,9 +263,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rushlight::compute {
 
-void transform_input(const Geometry& geometry, const float* in, Corner corner, Range channels, float* points,
-                     int64_t point_stride) {
-  RL_DISPATCH(transform_input)(geometry, in, corner, channels, points, point_stride);
+void transform_inputs(const Geometry& geometry, const float* in, Range tiles, Range channels, const Points& points) {
+  RL_DISPATCH(transform_inputs)(geometry, in, tiles, channels, points);
 }
 
 void transform_weights(int64_t line, const float* taps, int64_t tap_stride, int64_t count, float* points,
@@ -211,9 +272,9 @@ void transform_weights(int64_t line, const float* taps, int64_t tap_stride, int6
   RL_DISPATCH(transform_weights)(line, taps, tap_stride, count, points, point_stride);
 }
 
-bool transform_output(const Geometry& geometry, const float* points, int64_t point_stride, Corner corner,
-                      Range channels, const Epilogue& epilogue, float* out) {
-  return RL_DISPATCH(transform_output)(geometry, points, point_stride, corner, channels, epilogue, out);
+void transform_outputs(const Geometry& geometry, const Points& points, Range tiles, Range channels,
+                       const Epilogue& epilogue, float* out, std::atomic<bool>* is_spoilt) {
+  RL_DISPATCH(transform_outputs)(geometry, points, tiles, channels, epilogue, out, is_spoilt);
 }
 
 bool has_few_tiles_kernel() { return RL_DISPATCH(has_few_tiles_kernel)(); }

@@ -35,8 +35,7 @@ double integer_multiply_add(const QuantizedWeights& weights) {
 
 double float_multiply_add(const Geometry& geometry) {
   if (!suits_winograd(geometry)) return 1;
-  const auto tiles = static_cast<double>(geometry.images * divide_up(geometry.height.out, kTileSide) *
-                                         divide_up(geometry.width.out, kTileSide));
+  const auto tiles = static_cast<double>(count_tiles(geometry));
   const double direct = static_cast<double>(geometry.out_pixels()) * static_cast<double>(geometry.taps());
   return std::min(kImageTransforms * (tiles + kWeightTiles) * kPoints / direct, 1.0);
 }
