@@ -11,7 +11,7 @@ namespace {
 // A task's output pixels.
 constexpr int64_t kTaskLines = 8;
 constexpr int64_t kTaskWidth = 128;
-// Limits on the weights and on the padded lines, both of which should stay in L2.
+// Limits on a slice of the weights and on the padded lines, both of which should stay in L2.
 constexpr int64_t kMostDepth = 768;
 constexpr int64_t kMostFloats = int64_t{128} * 1024;
 
@@ -20,16 +20,31 @@ int64_t span(const Axis& axis, int64_t windows) {
   return axis.source(windows - 1, axis.kernel - 1) - axis.source(0, 0) + 1;
 }
 
+// A patch is a few runs of consecutive floats: the lines of the kernel or, if it has only one, its taps.
+struct Runs {
+  explicit Runs(const Geometry& geometry)
+      : count(geometry.height.kernel == 1 ? geometry.width.kernel : geometry.height.kernel),
+        depth(geometry.patch_size() / count) {}
+
+  int64_t count;
+  int64_t depth;
+};
+
 // Floats for the largest task of any image, or 0 if the kernel does not apply.
 int64_t padded_floats(const Geometry& geometry) {
   const Axis& height = geometry.height;
   const Axis& width = geometry.width;
   const bool is_flat = geometry.depth.is_identity() && geometry.depth.in == 1;
-  if (!is_flat || geometry.taps() == 1 || width.dilation != 1 || geometry.patch_size() > kMostDepth ||
-      geometry.out_channels > kStripPanels * kPanel || std::max({height.stride, height.dilation, width.stride}) > 4) {
+  if (!is_flat || geometry.taps() == 1 || (width.dilation != 1 && height.kernel != 1) ||
+      Runs(geometry).depth > kMostDepth || geometry.out_channels > kStripPanels * kPanel ||
+      std::max({height.stride, height.dilation, width.stride}) > 4 || span(width, 1) > 4 * kTaskWidth) {
     return 0;
   }
   return std::min(span(height, kTaskLines) * span(width, kTaskWidth) * geometry.in_channels, kMostFloats);
+}
+
+int64_t widened_floats(const Geometry& geometry) {
+  return packed_size(std::min(geometry.patch_size(), kMostDepth), geometry.out_channels);
 }
 
 // Copies one group's channels of the input that some windows cover, with its padding. Returns the stride of the lines.
@@ -56,16 +71,18 @@ int64_t pad_lines(const Geometry& geometry, const float* image, Range y, Range x
 }  // namespace
 
 bool suits_direct(const Geometry& geometry) {
-  if (padded_floats(geometry) == 0 || geometry.width.out < 7) return false;
+  // A short line fills few of the microkernel's bands, which costs more than gathering once the patches are deep.
+  const int64_t shortest = geometry.patch_size() > kMostDepth ? 24 : 7;
+  if (padded_floats(geometry) == 0 || geometry.width.out < shortest) return false;
   return span(geometry.height, std::min(geometry.height.out, kTaskLines)) *
              span(geometry.width, std::min(geometry.width.out, kTaskWidth)) * geometry.in_channels <=
          kMostFloats;
 }
 
-// The weights of a group come first, for when they need widening.
+// A slice of the weights comes first, for when they need widening.
 Scratch direct_scratch(const Geometry& geometry) {
   const int64_t padded = padded_floats(geometry);
-  return {0, padded == 0 ? 0 : float_bytes(packed_size(geometry.patch_size(), geometry.out_channels) + padded)};
+  return {0, padded == 0 ? 0 : float_bytes(widened_floats(geometry) + padded)};
 }
 
 void convolve_directly(const Geometry& geometry, const float* in, const Weights& panels, const Epilogue& epilogue,
@@ -76,6 +93,8 @@ void convolve_directly(const Geometry& geometry, const float* in, const Weights&
   const int64_t weights = packed_size(geometry.patch_size(), geometry.out_channels);
   const int64_t bands = divide_up(height.out, kTaskLines);
   const int64_t pieces = divide_up(width.out, kTaskWidth);
+  const Runs runs(geometry);
+  const int64_t slices = divide_up(runs.count, kMostDepth / runs.depth);
   const double work = static_cast<double>(geometry.out_pixels()) * static_cast<double>(groups * weights);
   workspace.parallel_for(geometry.images * bands * pieces * groups, work, [&](int64_t task, Worker& worker) {
     const int64_t group = task % groups;
@@ -83,30 +102,44 @@ void convolve_directly(const Geometry& geometry, const float* in, const Weights&
     const Range y = part_of(height.out, bands, task / groups / pieces % bands);
     const int64_t image = task / groups / pieces / bands;
     const float* pixels = in + image * height.in * width.in * geometry.in_stride() + group * geometry.in_channels;
-    float* padded = worker.floats() + weights;
+    float* padded = worker.floats() + widened_floats(geometry);
     const int64_t line_stride = pad_lines(geometry, pixels, y, x, padded);
 
+    const int64_t run_stride =
+        height.kernel == 1 ? width.dilation * geometry.in_channels : height.dilation * line_stride;
+    const auto weights_of = [&](int64_t slice) {
+      const int64_t offset = group * weights + part_of(runs.count, slices, slice).begin * runs.depth * kPanel;
+      return Panels{panels.at(offset, group * geometry.out_channels), geometry.patch_size() * kPanel,
+                    geometry.out_channels};
+    };
     Strip strip;
     strip.rows = x.size();
-    strip.depth = width.kernel * geometry.in_channels;
-    strip.runs = height.kernel;
-    strip.run_stride = height.dilation * line_stride;
     strip.left_stride = width.stride * geometry.in_channels;
-    strip.right = {panels.at(group * weights, group * geometry.out_channels), geometry.patch_size() * kPanel,
-                   geometry.out_channels};
-    if (panels.is_narrow()) {
-      if (worker.memo != group) widen_panels(strip.right, geometry.patch_size(), worker.floats(), strip.right.stride);
-      worker.memo = group;
-      strip.right.data = worker.floats();
-    }
+    strip.run_stride = run_stride;
     strip.out_stride = geometry.out_stride();
-    for (int64_t line = y.begin; line < y.end; ++line) {
-      const int64_t offset =
-          ((image * height.out + line) * width.out + x.begin) * strip.out_stride + group * geometry.out_channels;
-      strip.left = padded + (line - y.begin) * height.stride * line_stride;
-      strip.out = out + offset;
-      strip.epilogue = epilogue.at(group * geometry.out_channels, offset);
-      run_microkernel(strip);
+    for (int64_t slice = 0; slice < slices; ++slice) {
+      const Range own = part_of(runs.count, slices, slice);
+      const int64_t depth = own.size() * runs.depth;
+      strip.runs = run_stride == runs.depth ? 1 : own.size();
+      strip.depth = depth / strip.runs;
+      strip.right = weights_of(slice);
+      if (panels.is_narrow()) {
+        if (worker.memo != group * slices + slice) widen_panels(strip.right, depth, worker.floats(), depth * kPanel);
+        worker.memo = group * slices + slice;
+        strip.right = {worker.floats(), depth * kPanel, geometry.out_channels};
+      }
+      strip.upcoming = slice + 1 < slices ? weights_of(slice + 1) : Panels();
+      for (int64_t line = y.begin; line < y.end; ++line) {
+        const int64_t offset =
+            ((image * height.out + line) * width.out + x.begin) * strip.out_stride + group * geometry.out_channels;
+        strip.left = padded + (line - y.begin) * height.stride * line_stride + own.begin * run_stride;
+        strip.out = out + offset;
+        strip.epilogue = epilogue.at(group * geometry.out_channels, offset);
+        if (slice > 0) strip.epilogue = {nullptr, strip.out, strip.epilogue.activation};
+        if (slice + 1 < slices) strip.epilogue.activation = {};
+        run_microkernel(strip);
+        strip.upcoming = {};
+      }
     }
   });
 }

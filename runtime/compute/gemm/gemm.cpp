@@ -19,6 +19,9 @@ constexpr int64_t kKeptDepth = 8192;
 // and a block of them takes no more floats than this.
 constexpr int64_t kGatheredFloats = int64_t{256} * 1024;
 
+// A left side of more floats than this is not in L2.
+constexpr int64_t kNearLeftFloats = int64_t{256} * 1024;
+
 // An odd number of cache lines, so that rows do not compete for one set of the cache.
 int64_t gathered_stride(int64_t depth) { return round_up(depth, kPanel) | kPanel; }
 
@@ -52,7 +55,7 @@ class Multiplication {
     strip.left_stride = gathers_ ? gathered_stride_ : product_.left.row_stride;
     strip.out = product_.out + tiling_.offset_of(task);
     strip.out_stride = product_.out_row_stride;
-    strip.is_far = tiling_.is_far(task);
+    strip.is_far = tiling_.is_far(task) || (!gathers_ && product_.rows * product_.depth > kNearLeftFloats);
     strip.epilogue = tiling_.epilogue_of(task);
     strip.widened = scratch;
     const Activation activation = strip.epilogue.activation;

@@ -156,7 +156,7 @@ class Lookahead {
   Prefetch next() {
     if (panels_ == 0 || fetched_ >= row_bytes_) return {};
     const Weights panel = strip_.upcoming.data + panel_ * strip_.upcoming.stride;
-    const Prefetch prefetch(panel.bytes() + fetched_ * strip_.depth, step_);
+    const Prefetch prefetch(panel.bytes() + fetched_ * strip_.runs * strip_.depth, step_);
     if (++panel_ == panels_) {
       panel_ = 0;
       fetched_ += step_;
@@ -173,6 +173,15 @@ class Lookahead {
   int64_t fetched_ = 0;  // Of each panel, in bytes for each of its rows.
 };
 
+// Processors foresee the rows of the left side only if they are longer than this.
+constexpr int64_t kShortRow = 256;
+
+HWY_INLINE void prefetch_left(const Strip& strip, int64_t row, int rows) {
+  for (const int64_t end = row + rows; row < end; ++row) {
+    for (int64_t i = 0; i < strip.depth; i += kPanel) __builtin_prefetch(strip.left + row * strip.left_stride + i);
+  }
+}
+
 void multiply_strip(Strip strip) {
   const int64_t vectors = (strip.right.columns + kLanes - 1) / kLanes;
   const auto rows = static_cast<int>(strip.rows);
@@ -186,6 +195,7 @@ void multiply_strip(Strip strip) {
     if (row > 0 && weights.is_narrow() && strip.widened != nullptr) {
       strip.right = {strip.widened, strip.runs * strip.depth * kPanel, strip.right.columns};
     }
+    if (strip.is_far && strip.depth <= kShortRow && row + 2 * count <= rows) prefetch_left(strip, row + count, count);
     int64_t v = 0;
     for (; count == 1 && v + kRowVectors <= vectors; v += kRowVectors) {
       multiply_tile<1, kRowVectors>(strip, row, v * kLanes, {});

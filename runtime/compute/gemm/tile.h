@@ -101,22 +101,27 @@ HWY_INLINE void prefetch_rows(const Epilogue& epilogue, const float* out, int64_
   }
 }
 
-// Calls multiply(row, count) for each band of a strip's rows, and then activates it. The bands are of nearly equal
-// height, since a short last one would wait on the latency of its few sums.
+// Calls multiply(row, count) for each band of a strip's rows, and activates them, a few bands at a time. The bands are
+// of nearly equal height, since a short last one would wait on the latency of its few sums.
 template <class AnyStrip, class Multiply>
 HWY_INLINE void for_each_band(const AnyStrip& strip, int64_t columns, int bands, const Multiply& multiply) {
+  // Enough to pay for a call, and still in L1.
+  constexpr int64_t kActivatedFloats = 1024;
   const int height = static_cast<int>(strip.rows) / bands;
   const int taller = static_cast<int>(strip.rows) % bands;
   const Epilogue& epilogue = strip.epilogue;
   const int64_t stride = strip.out_stride;
-  for (int64_t band = 0, row = 0; band < bands; ++band) {
+  for (int64_t band = 0, row = 0, activated = 0; band < bands; ++band) {
     const int count = height + (band < taller ? 1 : 0);
     if (strip.is_far && band + 1 < bands)
       prefetch_rows(epilogue, strip.out, (row + count) * stride, stride, count, columns);
     multiply(row, count);
-    if (!epilogue.activation.only_clamps())
-      activate_rows(epilogue.activation.at(0, row * stride), strip.out + row * stride, stride, count, columns);
     row += count;
+    if (epilogue.activation.only_clamps() || (band + 1 < bands && (row - activated) * columns < kActivatedFloats))
+      continue;
+    const int64_t offset = activated * stride;
+    activate_rows(epilogue.activation.at(0, offset), strip.out + offset, stride, row - activated, columns);
+    activated = row;
   }
 }
 
