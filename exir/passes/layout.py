@@ -1,5 +1,7 @@
 """Chooses each result's order in memory, and copies where a call can't take a tensor as it lies."""
 
+import math
+
 from torch import fx
 
 from rushlight.exir.backends.kernels import is_view
@@ -24,6 +26,14 @@ from rushlight.exir.passes.concatenations import is_plain_cat
 from rushlight.exir.passes.homes import Homes, takes
 from rushlight.exir.passes.strides import Strides, dense_strides, is_dense, order_of, same_strides, view_strides
 
+_RESIZINGS = (
+    aten._upsample_nearest_exact2d.default,
+    aten.upsample_bicubic2d.default,
+    aten.upsample_bilinear2d.vec,
+    aten.upsample_linear1d.default,
+    aten.upsample_nearest1d.default,
+    aten.upsample_nearest2d.vec,
+)
 # Like element-wise operators, these are quickest if their result lies as their input does.
 _KEEP_ORDER = {
     aten._native_batch_norm_legit_no_training.default,
@@ -36,13 +46,20 @@ _KEEP_ORDER = {
     aten.hardtanh_backward.default,
     aten.reflection_pad2d.default,
     aten.replication_pad2d.default,
-    aten.upsample_bilinear2d.vec,
-    aten.upsample_nearest2d.vec,
+    *_RESIZINGS,
 }
 
 
 def choose_layouts(graph: fx.Graph, target: Target) -> None:
     _Layouts(target).run(graph)
+
+
+def _enlarges_an_output(node: fx.Node) -> bool:
+    """An output is contiguous, and a resizing changes the order more cheaply in its small input than a copy would."""
+    if node.target not in _RESIZINGS or any(user.op != "output" for user in node.users):
+        return False
+    before, after = (math.prod(tensor_type(images).shape[2:]) for images in (args_of(node)[0], node))
+    return isinstance(before, int) and isinstance(after, int) and after >= 4 * before
 
 
 class _Layouts:
@@ -91,6 +108,8 @@ class _Layouts:
         if order := (layout and layout.order) or Facts(node).dim_order:
             return order
         if not self.target.strided or not (node.target in _KEEP_ORDER or is_pointwise(node)):
+            return None
+        if _enlarges_an_output(node):
             return None
         wanted = self.homes.order_for_readers(node) if node.target is aten.cat.default else None
         return wanted or self._order_of_inputs(node)

@@ -148,6 +148,20 @@ Status adaptive_average_pool_gradient(Job& job) {
   return spread_average(job, kAxes, {pooling, {}});
 }
 
+// In a window of this many elements a new maximum is rare enough for a branch.
+constexpr int64_t kLargeWindow = 64;
+
+template <class T, class C>
+void find_maximum(const Window& window, const Tensor& x, const T* channel, C& best, int64_t& place) {
+  window.for_each(x, [&](int64_t offset, int64_t position) {
+    const C element = channel[offset];
+    if (__builtin_expect(element <= best, 1)) return;
+    if (is_nan(best) && !is_nan(element)) return;
+    best = element;
+    place = position;
+  });
+}
+
 // The first of equals wins, but the last NaN.
 Status maximum(const Job& job, int axes, const Pooling& pooling) {
   RL_TRY(check_dtype(job.tensor(0), kRealNumbers));
@@ -166,15 +180,19 @@ Status maximum(const Job& job, int axes, const Pooling& pooling) {
       std::fill_n(places, site.channels, (window.begin[0] * x.size(3) + window.begin[1]) * x.size(4) + window.begin[2]);
       const T* first = site.channel_of<T>(x);
       const int64_t apart = x.stride(1);
-      window.for_each(x, [&](int64_t offset, int64_t position) {
-        for (int64_t c = 0; c < site.channels; ++c) {
-          const C element = first[offset + c * apart];
-          // A mask, because a branch here could not be predicted.
-          const int64_t wins = -(int64_t{element > best[c]} | int64_t{is_nan(element)});
-          places[c] ^= (places[c] ^ position) & wins;
-          best[c] = larger(best[c], element);
-        }
-      });
+      if (apart != 1 && window.count >= kLargeWindow) {
+        for (int64_t c = 0; c < site.channels; ++c) find_maximum(window, x, first + c * apart, best[c], places[c]);
+      } else {
+        window.for_each(x, [&](int64_t offset, int64_t position) {
+          for (int64_t c = 0; c < site.channels; ++c) {
+            const C element = first[offset + c * apart];
+            // A mask, because a branch here could not be predicted.
+            const int64_t wins = -(int64_t{element > best[c]} | int64_t{is_nan(element)});
+            places[c] ^= (places[c] ^ position) & wins;
+            best[c] = larger(best[c], element);
+          }
+        });
+      }
       T* results = site.element_of<T>(out);
       auto* positions = site.element_of<int64_t>(indices);
       for (int64_t c = 0; c < site.channels; ++c) {

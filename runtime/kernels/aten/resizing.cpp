@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/compute/conv/resampling.h"
 #include "runtime/kernels/aten/shared/cubic.h"
 #include "runtime/kernels/loops/plane.h"
 #include "runtime/kernels/loops/window.h"
@@ -26,12 +27,6 @@ struct Resize {
   Mode mode;
   bool align_corners;
   Axis axes[kSpatialAxes];
-};
-
-template <class T>
-struct Tap {
-  int32_t position;
-  T weight;
 };
 
 // How far the filter of a smoothing mode reaches, in units of the coarser grid.
@@ -64,56 +59,62 @@ class Filter {
     if (mode_ >= Mode::SmoothLinear) width_ = clamped(2 * std::ceil(reach()) + 1, axis_.from);
   }
 
-  int64_t taps_needed() const { return axis_.to * width_; }
-  int64_t width() const { return width_; }
-  const Tap<T>* taps(int64_t position) const { return taps_ + position * width_; }
-
-  void compute_in(std::byte* memory) {
-    taps_ = reinterpret_cast<Tap<T>*>(memory);
-    for (int64_t position = 0; position < axis_.to; ++position) {
-      Tap<T>* taps = taps_ + position * width_;
+  // In the job's scratch.
+  Result<compute::Taps<T>> taps(const Job& job) {
+    RL_ASSIGN(const Tensor positions, job.temporary(DType::Int32, {width_, axis_.to}));
+    RL_ASSIGN(const Tensor weights, job.temporary(kDTypeOf<T>, {width_, axis_.to}));
+    positions_ = positions.data<int32_t>();
+    weights_ = weights.data<T>();
+    for (int64_t result = 0; result < axis_.to; ++result) {
       if (is_nearest(mode_)) {
-        taps[0] = tap(scale_ * (static_cast<T>(position) + (mode_ == Mode::Nearest ? 0 : T(0.5))), 1);
+        set(0, result, scale_ * (static_cast<T>(result) + (mode_ == Mode::Nearest ? 0 : T(0.5))), 1);
       } else if (mode_ >= Mode::SmoothLinear) {
-        smooth(static_cast<T>(position), taps);
+        smooth(result);
       } else {
-        interpolate(static_cast<T>(position), taps);
+        interpolate(result);
       }
     }
+    return compute::Taps<T>{width_, axis_.to, positions_, weights_};
   }
 
  private:
   static int64_t clamped(T x, int64_t most) {
     return std::min(x > 0 ? cast<int64_t>(std::min(x, T(0x1p32))) : 0, most);
   }
-  Tap<T> tap(T position, T weight) const { return {static_cast<int32_t>(clamped(position, axis_.from - 1)), weight}; }
   T reach() const { return static_cast<T>(reach_of(mode_)) * std::max(scale_, T(1)); }
 
-  void interpolate(T position, Tap<T>* taps) const {
+  void set(int64_t tap, int64_t result, T position, T weight) const {
+    positions_[tap * axis_.to + result] = static_cast<int32_t>(clamped(position, axis_.from - 1));
+    weights_[tap * axis_.to + result] = weight;
+  }
+
+  void interpolate(int64_t result) const {
+    const auto position = static_cast<T>(result);
     T source = corners_ ? scale_ * position : scale_ * (position + T(0.5)) - T(0.5);
     if (mode_ == Mode::Linear) source = std::max(source, T(0));
     const T left = std::min(std::floor(source), static_cast<T>(axis_.from - 1));
     const T fraction = std::clamp(source - left, T(0), T(1));
     if (mode_ == Mode::Linear) {
-      taps[0] = tap(left, 1 - fraction);
-      taps[1] = tap(left + 1, fraction);
+      set(0, result, left, 1 - fraction);
+      set(1, result, left + 1, fraction);
       return;
     }
-    for (int i = -1; i < 3; ++i) taps[i + 1] = tap(left + T(i), cubic_weight(std::abs(fraction - T(i)), T(-0.75)));
+    for (int i = -1; i < 3; ++i) set(i + 1, result, left + T(i), cubic_weight(std::abs(fraction - T(i)), T(-0.75)));
   }
 
-  void smooth(T position, Tap<T>* taps) const {
-    const T center = scale_ * (position + T(0.5));
+  void smooth(int64_t result) const {
+    const T center = scale_ * (static_cast<T>(result) + T(0.5));
     const int64_t first = clamped(center - reach() + T(0.5), axis_.from - 1);
     const int64_t count = std::clamp<int64_t>(clamped(center + reach() + T(0.5), axis_.from) - first, 1, width_);
     T total = 0;
     for (int64_t i = 0; i < width_; ++i) {
       const auto source = static_cast<T>(first + std::min(i, count - 1));
-      taps[i] = tap(
-          source, i < count ? smoothing_weight(mode_, std::abs(source - center + T(0.5)) / std::max(scale_, T(1))) : 0);
-      total += taps[i].weight;
+      const T weight =
+          i < count ? smoothing_weight(mode_, std::abs(source - center + T(0.5)) / std::max(scale_, T(1))) : 0;
+      set(i, result, source, weight);
+      total += weight;
     }
-    for (int64_t i = 0; i < width_ && total != 0; ++i) taps[i].weight /= total;
+    for (int64_t i = 0; i < width_ && total != 0; ++i) weights_[i * axis_.to + result] /= total;
   }
 
   Mode mode_;
@@ -121,91 +122,148 @@ class Filter {
   Axis axis_;
   T scale_;
   int64_t width_;
-  Tap<T>* taps_ = nullptr;
+  int32_t* positions_ = nullptr;
+  T* weights_ = nullptr;
+};
+
+// A thread's scratch holds a line that is being converted, and then up to kMostBlended more.
+constexpr int64_t kScratchLines = 1 + compute::kMostBlended;
+
+// Makes lines of the output, on one thread. Channels that lie together there are worked on together.
+template <class T>
+class Resizer {
+ public:
+  static int64_t channels_together(const Tensor& out) { return out.stride(1) == 1 ? out.size(1) : 1; }
+  static size_t line_bytes(const Tensor& x, const Tensor& out) {
+    return scratch_bytes(times(std::max(x.size(4), out.size(4)), channels_together(out)), sizeof(T));
+  }
+
+  Resizer(const compute::Taps<T>* taps, const Tensor& x, const Tensor& out, std::byte* scratch)
+      : deep_(taps[0]),
+        down_(taps[1]),
+        across_(taps[2]),
+        x_(x),
+        out_(out),
+        channels_(channels_together(out)),
+        line_size_(line_bytes(x, out) / sizeof(T)),
+        staged_(reinterpret_cast<T*>(scratch)) {}
+
+  // They are counted through all of the output.
+  void make_lines(Range lines) {
+    const int64_t height = out_.size(3);
+    const bool enlarges =
+        out_.size(2) * height >= x_.size(2) * x_.size(3) && deep_.width * down_.width <= compute::kMostBlended;
+    for (int64_t plane = lines.begin / height; plane * height < lines.end; ++plane) {
+      const int64_t channel = plane / out_.size(2) * channels_;
+      const int64_t d = plane % out_.size(2);
+      const auto start_in = [&](const Tensor& volumes) {
+        return channel / x_.size(1) * volumes.stride(0) + channel % x_.size(1) * volumes.stride(1);
+      };
+      const int64_t from = start_in(x_);
+      const int64_t to = start_in(out_) + d * out_.stride(2);
+      for (int64_t h = std::max<int64_t>(lines.begin - plane * height, 0);
+           h < std::min(lines.end - plane * height, height); ++h) {
+        const Plane target = line_of(out_, to + h * out_.stride(3));
+        const compute::PixelLine<T> result = is_direct(target)
+                                                 ? compute::PixelLine<T>{target.row<T>(0), target.row_stride}
+                                                 : compute::PixelLine<T>{staged_, channels_};
+        if (enlarges) {
+          resample_then_blend(from, d, h, result);
+        } else {
+          blend_then_resample(from, d, h, result);
+        }
+        const Extent extent{out_.size(4), channels_};
+        if (!is_direct(target)) convert(target, Plane::packed(staged_, kDTypeOf<T>, extent), extent);
+      }
+    }
+  }
+
+ private:
+  static Plane line_of(const Tensor& volumes, int64_t offset) {
+    return {volumes.data() + offset * element_size(volumes.dtype()), volumes.dtype(), volumes.stride(4),
+            volumes.stride(1)};
+  }
+
+  bool is_direct(const Plane& line) const {
+    return line.dtype == kDTypeOf<T> && (channels_ == 1 ? line.row_stride : line.stride) == 1;
+  }
+
+  T* scratch_line(int64_t index) const { return staged_ + (1 + index) * line_size_; }
+
+  compute::PixelLine<const T> read(int64_t offset, bool allows_gaps) const {
+    const Plane line = line_of(x_, offset);
+    if (is_direct(line) && (allows_gaps || line.row_stride == channels_)) return {line.row<T>(0), line.row_stride};
+    const Extent extent{x_.size(4), channels_};
+    convert(Plane::packed(staged_, kDTypeOf<T>, extent), line, extent);
+    return {staged_, channels_};
+  }
+
+  // Calls body(index, offset, weight) for each line of the input that goes into one of the output.
+  template <class Body>
+  void for_each_source(int64_t start, int64_t d, int64_t h, const Body& body) const {
+    for (int64_t i = 0; i < deep_.width; ++i) {
+      for (int64_t j = 0; j < down_.width; ++j) {
+        body(i * down_.width + j, start + deep_.position(i, d) * x_.stride(2) + down_.position(j, h) * x_.stride(3),
+             deep_.weight(i, d) * down_.weight(j, h));
+      }
+    }
+  }
+
+  // Each resampled line is kept for the next lines of the output.
+  void resample_then_blend(int64_t start, int64_t d, int64_t h, compute::PixelLine<T> result) {
+    int64_t needed[compute::kMostBlended];
+    T weights[compute::kMostBlended];
+    const T* lines[compute::kMostBlended];
+    const int64_t count = deep_.width * down_.width;
+    for_each_source(start, d, h, [&](int64_t index, int64_t offset, T weight) {
+      needed[index] = offset;
+      weights[index] = weight;
+    });
+    const auto is_spare = [&](int64_t offset) { return std::count(needed, needed + count, offset) == 0; };
+    for (int64_t i = 0; i < count; ++i) {
+      int64_t* place = std::find(held_, held_ + count, needed[i]);
+      if (place == held_ + count) {
+        place = std::find_if(held_, held_ + count, is_spare);
+        *place = needed[i];
+        compute::resample_line(across_, read(needed[i], true), x_.size(4), channels_,
+                               {scratch_line(place - held_), channels_});
+      }
+      lines[i] = scratch_line(place - held_);
+    }
+    compute::blend_lines(lines, weights, count, out_.size(4), channels_, result);
+  }
+
+  void blend_then_resample(int64_t start, int64_t d, int64_t h, compute::PixelLine<T> result) const {
+    T* blend = scratch_line(0);
+    for_each_source(start, d, h, [&](int64_t index, int64_t offset, T weight) {
+      const T* lines[] = {read(offset, false).data, blend};
+      const T weights[] = {weight, 1};
+      compute::blend_lines<T>(lines, weights, index == 0 ? 1 : 2, x_.size(4), channels_, {blend, channels_});
+    });
+    compute::resample_line<T>(across_, {blend, channels_}, x_.size(4), channels_, result);
+  }
+
+  compute::Taps<T> deep_;
+  compute::Taps<T> down_;
+  compute::Taps<T> across_;
+  const Tensor& x_;
+  const Tensor& out_;
+  int64_t channels_;
+  int64_t line_size_;
+  T* staged_;
+  int64_t held_[compute::kMostBlended] = {-1, -1, -1, -1};  // Where each resampled line starts in the input.
 };
 
 template <class T>
-void add_scaled(T* sums, const T* row, T weight, int64_t n, bool is_first) {
-  if (is_first) {
-#pragma omp simd
-    for (int64_t i = 0; i < n; ++i) sums[i] = row[i] * weight;
-  } else {
-#pragma omp simd
-    for (int64_t i = 0; i < n; ++i) sums[i] += row[i] * weight;
-  }
-}
-
-// For one channel. A width that is known here, unlike 0, lets the inner loop unroll.
-template <int64_t kWidth, class T>
-void resize_line(T* out, const T* row, const Filter<T>& filter, int64_t length) {
-  const int64_t width = kWidth != 0 ? kWidth : filter.width();
-  const Tap<T>* taps = filter.taps(0);
-  for (int64_t w = 0; w < length; ++w, taps += width) {
-    T sum = row[taps[0].position] * taps[0].weight;
-#pragma GCC unroll 4
-    for (int64_t i = 1; i < width; ++i) sum += row[taps[i].position] * taps[i].weight;
-    out[w] = sum;
-  }
-}
-
-template <class T>
-void resize_row(T* out, const T* row, const Filter<T>& filter, Extent extent) {
-  const int64_t width = filter.width();
-  if (extent.columns == 1) {
-    if (width == 1) return resize_line<1>(out, row, filter, extent.rows);
-    if (width == 2) return resize_line<2>(out, row, filter, extent.rows);
-    return width == 4 ? resize_line<4>(out, row, filter, extent.rows) : resize_line<0>(out, row, filter, extent.rows);
-  }
-  for (int64_t w = 0; w < extent.rows; ++w) {
-    for (int64_t i = 0; i < width; ++i) {
-      const Tap<T> tap = filter.taps(w)[i];
-      add_scaled(out + w * extent.columns, row + tap.position * extent.columns, tap.weight, extent.columns, i == 0);
-    }
-  }
-}
-
-// Each output row is made from one blend of input rows. Channels that lie together are worked on together.
-template <class T>
 Status resize_volumes(const Job& job, const Resize& resize, const Tensor& x, const Tensor& out) {
-  Filter<T> filters[] = {{resize, 0}, {resize, 1}, {resize, 2}};
-  const int64_t together = x.stride(1) == 1 ? x.size(1) : 1;
-  const Extent source{x.size(4), together};
-  const Extent result{out.size(4), together};
-  const size_t row_bytes = scratch_bytes(std::max(source.count(), result.count()), sizeof(T));
-  for (Filter<T>& filter : filters) {
-    RL_ASSIGN(const Tensor room, job.temporary(DType::UInt8, {filter.taps_needed(), sizeof(Tap<T>)}));
-    filter.compute_in(room.data());
+  compute::Taps<T> taps[kSpatialAxes];
+  for (int axis = 0; axis < kSpatialAxes; ++axis) {
+    RL_ASSIGN(taps[axis], Filter<T>(resize, axis).taps(job));
   }
-  RL_TRY(job.reserve({0, 2 * row_bytes}));
-
-  job.parallel_for(out.numel() / result.count(), 8 * result.count(), [&](int64_t begin, int64_t end, Worker& worker) {
-    T* blend = reinterpret_cast<T*>(worker.scratch);
-    T* staged = reinterpret_cast<T*>(worker.scratch + row_bytes);
-    for (int64_t row = begin; row < end; ++row) {
-      const int64_t channel = row / (out.size(2) * out.size(3)) * together;
-      const auto row_of = [&](const Tensor& volumes, int64_t d, int64_t h) {
-        const int64_t offset = channel / x.size(1) * volumes.stride(0) + channel % x.size(1) * volumes.stride(1) +
-                               d * volumes.stride(2) + h * volumes.stride(3);
-        return Plane{volumes.data() + offset * element_size(volumes.dtype()), volumes.dtype(), volumes.stride(4),
-                     volumes.stride(1)};
-      };
-      const int64_t d = row / out.size(3) % out.size(2);
-      const int64_t h = row % out.size(3);
-      for (int64_t i = 0; i < filters[0].width(); ++i) {
-        for (int64_t j = 0; j < filters[1].width(); ++j) {
-          const Tap<T> deep = filters[0].taps(d)[i];
-          const Tap<T> down = filters[1].taps(h)[j];
-          const Plane input = row_of(x, deep.position, down.position);
-          const bool direct = input.dtype == kDTypeOf<T> && input.is_packed(source);
-          if (!direct) convert(Plane::packed(staged, kDTypeOf<T>, source), input, source);
-          add_scaled(blend, direct ? input.row<T>(0) : staged, deep.weight * down.weight, source.count(), i + j == 0);
-        }
-      }
-      const Plane target = row_of(out, d, h);
-      const bool direct = target.dtype == kDTypeOf<T> && target.is_packed(result);
-      resize_row(direct ? target.row<T>(0) : staged, blend, filters[2], result);
-      if (!direct) convert(target, Plane::packed(staged, kDTypeOf<T>, result), result);
-    }
+  RL_TRY(job.reserve({0, kScratchLines * Resizer<T>::line_bytes(x, out)}));
+  const int64_t line = out.size(4) * Resizer<T>::channels_together(out);
+  job.parallel_for(out.numel() / line, 2 * line, [&](int64_t begin, int64_t end, Worker& worker) {
+    Resizer<T>(taps, x, out, worker.scratch).make_lines({begin, end});
   });
   return {};
 }
@@ -255,10 +313,12 @@ Status prepare_resize(Call& call, Preparation& preparation) {
   RL_TRY(check_rank(x, 3));
   RL_TRY(check_rank(out, x.rank(), x.rank()));
   // The widest filter has 6 taps for each step of the coarser grid, which aligned corners can make twice as long.
-  Scratch need{kSpatialAxes * Allocator::kAlignment, 0};
+  Scratch need{4 * kSpatialAxes * Allocator::kAlignment, 0};
   for (int axis = 2; axis < x.rank(); ++axis)
-    need.shared += scratch_bytes(12 * x.size(axis) + 9 * out.size(axis), sizeof(Tap<double>));
-  need.per_worker = 2 * scratch_bytes(times(x.size(1), std::max(x.sizes().back(), out.sizes().back())), sizeof(double));
+    need.shared += scratch_bytes(12 * x.size(axis) + 9 * out.size(axis), sizeof(int32_t) + sizeof(double));
+  const size_t size = x.dtype() == DType::Float64 ? sizeof(double) : sizeof(float);
+  need.per_worker =
+      kScratchLines * scratch_bytes(times(x.size(1), std::max(x.sizes().back(), out.sizes().back())), size);
   preparation.reserve(need);
   return {};
 }
