@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import fx
 
+from rushlight.exir.backends.native.transposed import conv_transpose_layer
 from rushlight.exir.ir.editing import copy_graph, drop_constants
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import (
@@ -36,7 +37,13 @@ from rushlight.exir.quantize.report import Report
 from rushlight.progress import track
 
 # Where a call that is no layer to the backend may still have a weight.
-_WEIGHT_ARGUMENT = {aten.convolution.default: 1, aten.mm.default: 1, aten.addmm.default: 2, aten.bmm.default: 1}
+_WEIGHT_ARGUMENT = {
+    aten.convolution.default: 1,
+    conv_transpose_layer: 1,
+    aten.mm.default: 1,
+    aten.addmm.default: 2,
+    aten.bmm.default: 1,
+}
 
 # Stands for a weight, in every method that has it.
 Key = object

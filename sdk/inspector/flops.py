@@ -30,6 +30,11 @@ def _transposed_convolution(tensors: Shapes, out: Shape) -> int:
     return _convolution(tensors, tensors[0])
 
 
+def _fused_transposed_convolution(tensors: Shapes, out: Shape) -> int:
+    batch, _, *pixels = tensors[0]
+    return batch * math.prod(pixels) * out[1] * tensors[1][2]
+
+
 def _quantized_product(tensors: Shapes, out: Shape) -> int:
     """In words of 32 bits, each of which holds several weights."""
     return math.prod(out) * tensors[1][2]
@@ -52,6 +57,7 @@ _MULTIPLY_ADDS: dict[str, _Count] = {
     "aten::convolution.out": _convolution,
     "rushlight::linear.out": lambda tensors, out: math.prod(out) * tensors[1][2],
     "rushlight::conv2d.out": lambda tensors, out: math.prod(out) * tensors[1][2],
+    "rushlight::conv_transpose2d.out": _fused_transposed_convolution,
     "rushlight::depthwise_conv2d.out": lambda tensors, out: math.prod(out) * math.prod(tensors[1][:2]),
     "rushlight::separable_conv2d.out": _separable,
     **dict.fromkeys(_BITS, _quantized_product),

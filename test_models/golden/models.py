@@ -30,6 +30,11 @@ def separable() -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(1, 230, 1), nn.SiLU(), depthwise, nn.ReLU6(), nn.Conv2d(230, 2, 1), nn.Tanh())
 
 
+def enlarges() -> nn.Sequential:
+    layer = nn.ConvTranspose2d(16, 18, (3, 2), (2, 3), (1, 0), output_padding=(0, 1), groups=2, dilation=(1, 2))
+    return nn.Sequential(layer, nn.Tanh())
+
+
 class Bytes(nn.Module):
     """With fixed ranges its sums are exact, and its activations only clamp, so that no processor rounds otherwise."""
 

@@ -45,6 +45,7 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "portable.pte", *examples["tokens"], backend="portable", separate_data=True)
     _write_program(folder / "xnnpack.pte", *examples["images"], backend="xnnpack")
     _write_program(folder / "separable.pte", models.separable(), (torch.randn(1, 1, 24, 24),))
+    _write_program(folder / "enlarges.pte", models.enlarges(), (torch.randn(1, 16, 3, 2),))
     _write_program(folder / "attends.pte", models.Attends(), (torch.randn(1, 2, 16, 32),), quantize="int8")
     gated = torch.randn(2, 3, 8, 7), torch.rand(2, 32, 1, 1)
     _write_program(folder / "bytes.pte", models.Bytes(), gated, quantize="int8-static", calibration=[gated])

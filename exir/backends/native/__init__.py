@@ -16,9 +16,11 @@ from rushlight.exir.backends.native import (
     operators,
     packing,
     recurrent,
+    resizing,
     rotary,
     separable,
     training,
+    transposed,
     widening,
 )
 from rushlight.exir.ir.nodes import aten, calls
@@ -30,7 +32,7 @@ PRESERVED: dict[OpOverload, Callable[..., bool]] = {
     aten.scaled_dot_product_attention.default: attention.is_fusable_attention,
 }
 # Operators that are decomposed into fused ones.
-REWRITES = training.BATCH_NORMS | recurrent.REWRITES | bags.REWRITES
+REWRITES = training.BATCH_NORMS | recurrent.REWRITES | bags.REWRITES | resizing.REWRITES
 
 
 def fuse(graph: fx.Graph) -> None:
@@ -47,7 +49,7 @@ def fuse(graph: fx.Graph) -> None:
         recurrent.rules,
     ):
         rules(graph)
-    has_convolutions = any(calls(graph, operators.conv_layer))
+    has_convolutions = any(calls(graph, operators.conv_layer, transposed.conv_transpose_layer))
     images.rules(graph, "" if has_convolutions else "with no fused convolution, channels-last costs more than it saves")
     if any(calls(graph, aten.convolution_backward.default)):
         training.rules(graph)

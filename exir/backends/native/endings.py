@@ -7,6 +7,7 @@ from rushlight.exir.backends.native.activations import Activation
 from rushlight.exir.backends.native.matching import inverse, is_float32
 from rushlight.exir.backends.native.programs import Writer
 from rushlight.exir.backends.native.steps import Chain, spell_activation, write_chain
+from rushlight.exir.backends.native.transposed import conv_transpose2d
 from rushlight.exir.ir.editing import all_arguments, insert, insert_permute, replace
 from rushlight.exir.ir.nodes import args_of, aten, is_call, named_args, origin_of, tensor_type
 from rushlight.exir.ir.rules import require
@@ -15,6 +16,7 @@ from rushlight.exir.ir.rules import require
 _LAYERS = (
     operators.linear,
     operators.conv2d,
+    conv_transpose2d,
     operators.depthwise_conv2d,
     operators.group_norm,
     operators.channel_affine,

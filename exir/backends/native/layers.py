@@ -7,6 +7,7 @@ from torch import Tensor, fx
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.epilogue import Epilogue
 from rushlight.exir.backends.native.matching import FUSED_DTYPES, has_plain_options, is_float32, require_fixed
+from rushlight.exir.backends.native.transposed import conv_transpose_layer, turned
 from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, insert_size, rewrite
 from rushlight.exir.ir.nodes import Facts, aten, constant_of, is_call, name_of, only_user, tensor_of, tensor_type
 from rushlight.exir.ir.patterns import call, match, named
@@ -16,6 +17,8 @@ from rushlight.exir.ir.types import TensorType
 products, linears, convolutions = Rules(), Rules(), Rules()
 
 _WEIGHT = named("weight", where=lambda value: constant_of(value) is not None)
+# Each tap is a product of its own, and a narrower one would leave most lanes idle.
+_FEWEST_TRANSPOSED_CHANNELS = 8
 _COMPUTED = "its weight is computed at run time, or is a view of a shared one, and so is not packed"
 
 
@@ -29,11 +32,11 @@ def is_fusable_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None)
 def _respell_as_linear(node: fx.Node, x: Any, right: fx.Node, bias: fx.Node | None = None) -> None:
     """`x @ weight`, which PyTorch has flattened to two axes."""
     features = tensor_type(node).shape[1]
-    turned = match(call(aten.permute.default, _WEIGHT), right)
+    permuted = match(call(aten.permute.default, _WEIGHT), right)
     require(is_float32(node) and tensor_type(right).numel != 0, "its weight is empty, or not float32")
     require(bias is None or tensor_type(bias).shape == (features,), "what it adds is not one number for each column")
-    require(turned or constant_of(right) is not None, _COMPUTED)
-    weight = turned.weight if turned else insert_constant(node, tensor_of(right).T, name_of(right))
+    require(permuted or constant_of(right) is not None, _COMPUTED)
+    weight = permuted.weight if permuted else insert_constant(node, tensor_of(right).T, name_of(right))
     result = only_user(node)
     if is_call(x, aten.view.default) and result is not None and is_call(result, aten.view.default):
         *leading, depth = tensor_type(x.args[0]).shape or (None,)
@@ -66,13 +69,12 @@ def _dissolve(node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | None) 
 @convolutions.on(call(aten.convolution.default, "x", "weight", "bias"))
 def _convolution(node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | None) -> None:
     options: Any = node.args[3:]
-    stride, padding, dilation, transposed, _, groups = options
+    stride, padding, dilation, transposed, output_padding, groups = options
     type_ = tensor_type(node)
-    require(type_.rank <= 4 and not transposed, "3-D and transposed convolutions are not fused")
+    require(type_.rank <= 4, "3-D convolutions are not fused")
     require(is_float32(node) and tensor_type(weight).numel != 0, "its weight is empty, or not float32")
     require(constant_of(weight) is not None, _COMPUTED)
     require_fixed(options)
-    epilogue = Epilogue(node, 1, weight, bias)
 
     def as_2d(values: list[int], filler: int) -> list[int]:
         return [filler, values[0]] if type_.rank == 3 else [values[0], values[-1]]
@@ -80,18 +82,40 @@ def _convolution(node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | Non
     def as_images(value: Any) -> Any:
         if value is None or type_.rank == 4:
             return value
-        return insert(epilogue.last, _with_height(tensor_type(value)), aten.unsqueeze.default, value, 2)
+        return insert(epilogue.last, with_height(tensor_type(value)), aten.unsqueeze.default, value, 2)
 
-    x, extra = _without_padding(x)
-    padding = [given + more for given, more in zip(as_2d(padding, 0) * 2, extra, strict=True)]
+    windows = [as_2d(stride, 1), as_2d(padding, 0) * 2, as_2d(dilation, 1)]
+    if transposed:
+        layer, weight, windows = _for_transposed(node, weight, groups, *windows, as_2d(output_padding, 0))
+    else:
+        layer, (x, extra) = operators.conv_layer, _without_padding(x)
+        windows[1] = [given + more for given, more in zip(windows[1], extra, strict=True)]
+    epilogue = Epilogue(node, 1, weight, bias)
     head = [as_images(x)]
     weight, bias, residual, *activation = epilogue.arguments()
-    head += [weight, groups, as_2d(stride, 1), padding, as_2d(dilation, 1)]
-    fused = epilogue.insert(_with_height(type_), operators.conv_layer, *head, bias, as_images(residual), *activation)
+    head += [weight, groups, *windows]
+    fused = epilogue.insert(with_height(type_), layer, *head, bias, as_images(residual), *activation)
     epilogue.finish(fused if type_.rank == 4 else insert(epilogue.last, type_, aten.squeeze.dims, fused, [2]))
 
 
-def _with_height(type_: TensorType) -> TensorType:
+def _for_transposed(
+    node: fx.Node, weight: fx.Node, groups: int, *windows: list[int]
+) -> tuple[Any, fx.Node, list[list[int]]]:
+    """The layer, its weight and its windows. With strides of 1 it is a plain one, whose kernel is flipped."""
+    stride, padding, dilation, output_padding = windows
+    tensor = turned(tensor_of(weight), groups)
+    kernel = operators.with_height(tensor).shape[2:]
+    around = [(size - 1) * step - cut for size, step, cut in zip(kernel, dilation, padding, strict=False)]
+    if stride == [1, 1] and min(around) >= 0:
+        after = [amount + more for amount, more in zip(around, output_padding, strict=True)]
+        flipped = insert_constant(node, tensor.flip(list(range(2, tensor.ndim))), name_of(weight))
+        return operators.conv_layer, flipped, [stride, around + after, dilation]
+    is_wide = min(len(tensor) // groups, tensor.shape[1]) >= _FEWEST_TRANSPOSED_CHANNELS
+    require(is_wide, "with so few channels in a group, ATen's kernel is quicker for a transposed convolution")
+    return conv_transpose_layer, insert_constant(node, tensor, name_of(weight)), list(windows)
+
+
+def with_height(type_: TensorType) -> TensorType:
     return type_ if type_.rank == 4 else type_.reshaped(*type_.shape[:2], 1, type_.shape[2])
 
 

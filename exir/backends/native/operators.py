@@ -112,12 +112,18 @@ def embedding(panels: Tensor, rows: int, indices: Tensor) -> Tensor:
     return panels[0].mT[checked // PANEL, checked % PANEL].to(torch.promote_types(panels.dtype, torch.float32))
 
 
+def unpacked_kernel(
+    panels: Tensor, features: int, kernel: list[int], bias: Tensor | None, dtype: torch.dtype
+) -> tuple[Tensor, Tensor | None]:
+    """The depth of a convolution's panels runs over (height, width, channel)."""
+    weight, bias = _unpacked(panels, features, bias, dtype)
+    return weight.unflatten(1, [*kernel, -1]).movedim(3, 1), bias
+
+
 @define(f"Tensor input, Tensor panels, int features, int[] kernel, {WINDOWS}, {EPILOGUE}", ON_CHANNEL_SLICES)
 def conv2d(x: Tensor, panels: Tensor, features: int, kernel: list[int], *rest: Any) -> Any:
-    """The panels' depth runs over (height, width, channel)."""
     stride, padding, dilation, bias, *epilogue = rest
-    weight, bias = _unpacked(panels, features, bias, x.dtype)
-    weight = weight.unflatten(1, [*kernel, -1]).movedim(3, 1)
+    weight, bias = unpacked_kernel(panels, features, kernel, bias, x.dtype)
     return conv_layer(x, weight, len(panels), stride, padding, dilation, bias, *epilogue)
 
 

@@ -10,6 +10,7 @@ from rushlight.exir.backends.native import operators, recurrent
 from rushlight.exir.backends.native.matching import float32
 from rushlight.exir.backends.native.panels import pack_panels
 from rushlight.exir.backends.native.storage import Storage, narrowest
+from rushlight.exir.backends.native.transposed import conv_transpose_layer
 from rushlight.exir.ir.editing import insert, insert_constant, rewrite, rewrite_by_name
 from rushlight.exir.ir.nodes import (
     Facts,
@@ -52,6 +53,8 @@ class Kernel:
             return Kernel("recurrence", weight, recurrent.matrices_of(layer)[0], {})
         weight = operators.with_height(weight).permute(operators.CHANNELS_LAST)
         features, *kernel, channels = weight.shape
+        if layer.target is conv_transpose_layer:
+            return Kernel("conv_transpose2d", weight, arguments["groups"], {"features": features, "kernel": kernel})
         is_depthwise = channels == 1 and features == arguments["groups"]
         name, groups = ("depthwise_conv2d", 1) if is_depthwise else ("conv2d", arguments["groups"])
         return Kernel(name, weight, groups, {"features": features, "kernel": kernel})
@@ -71,7 +74,7 @@ def tied_tables(graph: fx.Graph) -> set[fx.Node]:
     return {named_args(layer)["weight"] for layer in calls(graph, operators.linear_layer)}
 
 
-@rules.on(call(LAYERS))
+@rules.on(call((*LAYERS, conv_transpose_layer)))
 def _pack(node: fx.Node, packed: dict[object, tuple[Tensor, Storage]], tied: set[fx.Node]) -> None:
     weight, bias = named_args(node)["weight"], named_args(node).get("bias")
     if node.target is aten.embedding.default and weight not in tied:

@@ -14,6 +14,7 @@
 #include "runtime/compute/attention/attention.h"
 #include "runtime/compute/conv/convolution.h"
 #include "runtime/compute/conv/pooling.h"
+#include "runtime/compute/conv/transposed.h"
 #include "runtime/compute/gemm/gemm.h"
 #include "runtime/compute/quant/integer_gemm.h"
 #include "runtime/compute/quant/speed.h"
@@ -99,10 +100,28 @@ class Benchmark {
          [&] { convolve(g, in_.get(), cold(weights), {in_.get(), nullptr, {}}, out_.get(), workspace_); });
   }
 
-  void depthwise(int64_t side, int64_t kernel, int64_t stride, int64_t channels) {
-    const Geometry g = square(side, kernel, stride, channels, 1, 1);
-    time(label("depthwise", {side, kernel, stride, channels}), g.out_pixels() * g.taps() * channels,
-         (g.in_pixels() + g.out_pixels()) * channels,
+  void transposed(int64_t side, int64_t kernel, int64_t channels, int64_t features) {
+    const Geometry g = square(2 * side, kernel, 2, 1, channels, features);
+    const int64_t weights = packed_size(g.patch_size(), features);
+    time(label("transposed", {side, kernel, channels, features}), g.out_pixels() * g.patch_size() * features,
+         g.out_pixels() * channels + g.in_pixels() * features + weights,
+         [&] { convolve_onto(g, in_.get(), cold(weights), {in_.get(), nullptr, {}}, out_.get(), workspace_); });
+  }
+
+  void signal(int64_t length, int64_t kernel, int64_t stride, int64_t channels, int64_t groups) {
+    Geometry g = square(length, kernel, stride, groups, channels / groups, channels / groups);
+    g.height = {};
+    const int64_t weights = groups * packed_size(g.patch_size(), g.out_channels);
+    time(label("1-D", {length, kernel, stride, channels, groups}), g.out_pixels() * g.patch_size() * channels,
+         (g.in_pixels() + g.out_pixels()) * channels + weights,
+         [&] { convolve(g, in_.get(), cold(weights), {in_.get(), nullptr, {}}, out_.get(), workspace_); });
+  }
+
+  void depthwise(int64_t side, int64_t kernel, int64_t stride, int64_t channels, bool is_volume = false) {
+    Geometry g = square(side, kernel, stride, channels, 1, 1);
+    if (is_volume) g.depth = g.height;
+    time(label(is_volume ? "depthwise 3-D" : "depthwise", {side, kernel, stride, channels}),
+         g.out_pixels() * g.taps() * channels, (g.in_pixels() + g.out_pixels()) * channels,
          [&] { convolve_depthwise(g, in_.get(), weights_.get(), {in_.get(), nullptr, {}}, out_.get(), workspace_); });
   }
 
@@ -225,6 +244,12 @@ void run_image_layers(Benchmark& benchmark) {
   benchmark.convolution(28, 3, 2, 512, 512, 32);
   benchmark.depthwise(28, 5, 1, 240);
   benchmark.depthwise(56, 7, 1, 96);
+  benchmark.depthwise(32, 3, 1, 32, true);
+  benchmark.convolution(256, 3, 1, 32, 32);
+  benchmark.transposed(128, 2, 64, 32);
+  benchmark.transposed(16, 4, 512, 256);
+  benchmark.signal(3200, 3, 2, 512, 1);
+  benchmark.signal(100, 128, 1, 768, 16);
 }
 
 }  // namespace

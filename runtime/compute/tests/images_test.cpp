@@ -5,7 +5,9 @@
 #include "runtime/compute/conv/gradients.h"
 #include "runtime/compute/conv/pooling.h"
 #include "runtime/compute/conv/separable.h"
+#include "runtime/compute/conv/transposed.h"
 #include "runtime/compute/conv/winograd.h"
+#include "runtime/compute/conv/winograd_strided.h"
 #include "runtime/compute/gemm/gemm.h"
 #include "runtime/compute/norm/batch_norm.h"
 #include "runtime/compute/tests/harness.h"
@@ -65,7 +67,7 @@ struct Case {
                   packed.data() + group * packed_size(depth, g.out_channels));
     }
     // Winograd's transforms may cost one more digit.
-    const double tolerance = sum_tolerance(depth) * (suits_winograd(g) ? 10 : 1);
+    const double tolerance = sum_tolerance(depth) * (suits_winograd(g) || suits_strided_winograd(g) ? 10 : 1);
     expect_computes(expected, tolerance, result, convolution_scratch(g), [&](const Workspace& workspace) {
       const Epilogue epilogue{bias.data(), out.data(), activation};
       if (depthwise) return convolve_depthwise(g, in.data(), packed.data(), epilogue, result.data(), workspace);
@@ -90,6 +92,9 @@ const Geometry kGeometries[] = {
     {2, {}, axis(21, 2), axis(21, 2), 2, 1, 2},
     {2, {}, axis(29, 3, 2, 4, 2), axis(50, 3, 3, 4), 3, 5, 7},
     {3, {}, axis(27, 3, 1, 1), axis(26, 3, 1, 1), 1, 9, 5},
+    {1, {}, {}, axis(40, 64, 1, 32), 2, 30, 18},
+    {2, {}, {}, axis(150, 7, 2, 15, 5), 1, 20, 9},
+    {1, {}, axis(5, 5, 2, 2), axis(51, 5, 2, 2), 1, 40, 3},
     {0, {}, axis(4, 3), axis(4, 3), 1, 2, 2},
 };
 
@@ -112,6 +117,38 @@ TEST(Convolution, Transposed) {
     const double tolerance = sum_tolerance(g.taps() * g.out_channels);
     expect_computes(expected, tolerance, result, transposed_scratch(g), [&](const Workspace& workspace) {
       convolve_transposed(g, c.out.data(), c.weight.data(), bias.data(), patches.data(), result.data(), workspace);
+    });
+  }
+}
+
+TEST(Convolution, TransposedWithPanels) {
+  std::vector<Geometry> geometries(std::begin(kGeometries), std::end(kGeometries));
+  geometries.push_back({3, {}, axis(20, 2, 2), axis(38, 2, 2), 1, 70, 9});
+  geometries.push_back({1, {}, axis(2, 1, 3), axis(603, 4, 2, 1), 2, 5, 3});
+  for (const Geometry& back : geometries) {
+    SCOPED_TRACE(&back - geometries.data());
+    if (back.depth.in != 1) continue;
+    const Case c(back);
+    Geometry g = back;
+    std::swap(g.in_channels, g.out_channels);
+    const Guarded bias(g.out_stride(), 4), result(c.in.size());
+    std::vector<double> expected(result.size());
+    c.for_each_term([&](int64_t i, int64_t w, int64_t o) { expected[i] += 1.0 * c.out[o] * c.weight[w]; });
+    for (int64_t i = 0; i < result.size(); ++i) expected[i] = std::tanh(expected[i] + bias[i % bias.size()] + c.in[i]);
+
+    const int64_t group_size = packed_size(g.patch_size(), g.out_channels);
+    const Guarded panels(g.groups * group_size);
+    for (int64_t group = 0; group < g.groups; ++group) {
+      const float* weight = c.weight.data() + group * g.in_channels * back.patch_size();
+      pack_panels(g.patch_size(), g.out_channels, panels.data() + group * group_size, [&](Range columns, float* panel) {
+        for (int64_t tap = 0; tap < g.taps(); ++tap) {
+          copy_matrix({weight + tap * g.out_channels + columns.begin, back.patch_size()}, g.in_channels, columns.size(),
+                      panel + tap * g.in_channels * kPanel, kPanel);
+        }
+      });
+    }
+    expect_computes(expected, sum_tolerance(g.patch_size()), result, {}, [&](const Workspace& workspace) {
+      convolve_onto(g, c.out.data(), panels.data(), {bias.data(), c.in.data(), {Kind::Tanh}}, result.data(), workspace);
     });
   }
 }
@@ -139,6 +176,10 @@ TEST(Winograd, MatchesPlainLoops) {
       {1, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 1, 70, 33},
       {1, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 8, 4, 4},
       {1, {}, axis(20, 3, 1, 1), axis(20, 3, 1, 1), 2, 17, 35},
+      {2, {}, axis(27, 3, 1, 1), axis(30, 3), 1, 19, 70},
+      {1, {}, axis(38, 3, 1, 2), axis(43, 3, 1, 1), 1, 33, 5},
+      {2, {}, axis(17, 3, 1, 2, 2), axis(25, 3, 1, 1, 3), 1, 20, 35},
+      {1, {}, axis(41, 3, 1, 5, 5), axis(49, 3, 1, 4, 4), 1, 16, 18},
   };
   for (const Geometry& geometry : geometries) {
     SCOPED_TRACE(&geometry - geometries);
@@ -147,9 +188,21 @@ TEST(Winograd, MatchesPlainLoops) {
   }
 }
 
+TEST(Winograd, AtAStrideOfTwo) {
+  for (const Geometry& g : {Geometry{2, {}, axis(19, 3, 2, 1), axis(37, 3, 2, 1), 1, 67, 70},
+                            Geometry{1, {}, {}, axis(810, 3, 2), 1, 64, 64},
+                            Geometry{1, {}, axis(12, 2, 1, 3, 2), axis(40, 3, 2, 5), 1, 65, 65}}) {
+    ASSERT_TRUE(suits_strided_winograd(g));
+    const Case c(g);
+    c.expect_convolution({g.images == 1 ? Kind::Relu : Kind::Tanh});
+    c.in[c.in.size() / 3] = INFINITY;
+    c.expect_convolution({Kind::Relu});
+  }
+}
+
 TEST(Winograd, NanAndInfinityReachOnlyTheirOwnWindows) {
-  for (float special : {NAN, INFINITY}) {
-    const Case c({1, {}, axis(12, 3, 1, 1), axis(12, 3, 1, 1), 2, 8, 8});
+  for (const auto& [special, side, groups] : {std::tuple{NAN, 12, 2}, {INFINITY, 12, 2}, {INFINITY, 40, 1}}) {
+    const Case c({1, {}, axis(side, 3, 1, 1), axis(side, 3, 1, 1), groups, 16 / groups, 8});
     ASSERT_TRUE(suits_winograd(c.g));
     c.in[c.in.size() / 2 + 70] = special;
     c.expect_convolution({Kind::Relu});
@@ -245,6 +298,12 @@ TEST(Depthwise, EveryKernelMatchesPlainLoops) {
   }
   Case({2, axis(5, 2, 2, 3, 2), axis(4, 3, 1, 1), axis(9, 3, 1, 1), 18}).expect_convolution({Kind::Relu}, true);
   Case({1, {}, axis(9, 3, 1, 7, 2), axis(9, 3, 1, 7, 3), 16}).expect_convolution({Kind::Tanh}, true);
+  for (int64_t stride : {1, 2}) {
+    Case({2, axis(4, 3, stride, 1), axis(10, 3, stride, 1), axis(5, 3, stride, 1), 18})
+        .expect_convolution({Kind::Relu}, true);
+    Case({1, {}, axis(19, 5, stride, 4, 2), axis(135, 5, stride, 4, 2), 17}).expect_convolution({Kind::Tanh}, true);
+    Case({1, {}, axis(2, 7, stride, 9), axis(1, 7, stride, 9), 16}).expect_convolution({Kind::Relu}, true);
+  }
   Case({1, {}, {}, axis(500, 3, 1, 9), 70}).expect_convolution({Kind::Tanh}, true);
 }
 
@@ -312,6 +371,8 @@ TEST(Slices, OfConvolutions) {
   std::vector<Geometry> geometries(std::begin(kGeometries), std::end(kGeometries));
   geometries.push_back({2, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 1, 20, 33});
   geometries.push_back({1, {}, axis(14, 3, 1, 1), axis(14, 3, 1, 1), 8, 4, 4});
+  geometries.push_back({2, {}, {}, axis(410, 3, 2, 1), 1, 65, 65});
+  geometries.push_back({1, {}, axis(40, 3, 1, 1), axis(41, 3, 1, 1), 1, 16, 17});
   for (const Geometry& g : geometries) {
     SCOPED_TRACE(&g - geometries.data());
     const Guarded panels(g.groups * packed_size(g.patch_size(), g.out_channels), 3);
@@ -320,6 +381,20 @@ TEST(Slices, OfConvolutions) {
                           convolve(own, in, panels.data(), {nullptr, residual, {Kind::Tanh}}, out, workspace);
                         });
   }
+}
+
+TEST(Slices, OfATransposedConvolution) {
+  const Geometry g{2, {}, axis(9, 3, 2, 1), axis(14, 4, 2, 1), 2, 5, 19};
+  const Guarded panels(g.groups * packed_size(g.patch_size(), g.out_channels), 3);
+  // Its input has the pixels of that geometry's output.
+  Geometry sizes = g;
+  for (Axis* along : {&sizes.height, &sizes.width}) std::swap(along->in, along->out);
+  expect_takes_slices(sizes, g.in_stride(), g.out_stride(), {},
+                      [&](Geometry own, auto in, auto residual, auto out, auto& threads) {
+                        own.height = g.height;
+                        own.width = g.width;
+                        convolve_onto(own, in, panels.data(), {nullptr, residual, {Kind::Tanh}}, out, threads);
+                      });
 }
 
 TEST(Slices, OfWindowsOverEachChannel) {

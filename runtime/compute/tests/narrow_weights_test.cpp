@@ -115,12 +115,15 @@ Axis axis(int64_t in, int64_t kernel, int64_t stride = 1) {
 
 TEST(NarrowWeights, EveryKindOfConvolution) {
   const Geometry geometries[] = {
-      {2, {}, axis(9, 1), axis(11, 1), 2, 20, 24},        // A plain product.
-      {1, {}, axis(9, 3, 2), axis(9, 3, 2), 2, 7, 70},    // im2col.
-      {2, {}, axis(40, 5, 2), axis(38, 5, 2), 3, 3, 20},  // Direct.
-      {1, {}, axis(8, 3), axis(12, 3), 1, 150, 70},       // Winograd's, with few tiles,
-      {1, {}, axis(24, 3), axis(28, 3), 2, 70, 40},       // with many,
-      {1, {}, axis(24, 3), axis(28, 3), 8, 4, 4},         // and with merged groups.
+      {2, {}, axis(9, 1), axis(11, 1), 2, 20, 24},         // A plain product.
+      {1, {}, axis(9, 3, 2), axis(9, 3, 2), 2, 7, 70},     // im2col.
+      {2, {}, axis(40, 5, 2), axis(38, 5, 2), 3, 3, 20},   // Direct,
+      {1, {}, {}, axis(40, 63), 2, 30, 20},                // and in slices.
+      {1, {}, axis(8, 3), axis(12, 3), 1, 150, 70},        // Winograd's, with few tiles,
+      {1, {}, axis(24, 3), axis(28, 3), 2, 70, 40},        // with more,
+      {1, {}, axis(40, 3), axis(41, 3), 1, 18, 70},        // with many,
+      {1, {}, axis(20, 3, 2), axis(79, 3, 2), 1, 64, 70},  // at a stride of 2,
+      {1, {}, axis(24, 3), axis(28, 3), 8, 4, 4},          // and with merged groups.
   };
   for (const Geometry& g : geometries) {
     SCOPED_TRACE(&g - geometries);

@@ -1,6 +1,7 @@
 #include "runtime/compute/conv/convolution.h"
 #include "runtime/compute/conv/pooling.h"
 #include "runtime/compute/conv/separable.h"
+#include "runtime/compute/conv/transposed.h"
 #include "runtime/compute/vecmath/rows.h"
 #include "runtime/kernels/fused/layer.h"
 #include "runtime/kernels/fused/windows.h"
@@ -14,11 +15,27 @@ using compute::Geometry;
 
 Dims pixel_order() { return {0, 2, 3, 1}; }
 
-Result<Geometry> windows_over(const Tensor& input, const Dims& kernel, const Dims& stride, const Dims& padding,
-                              const Dims& dilation) {
+Result<WindowArguments> read_window_arguments(const Tensor& input, const Dims& kernel, const Dims& stride,
+                                              const Dims& padding, const Dims& dilation) {
   RL_TRY(check_range("the number of channels", {input.size(1)}, 1));
   RL_CHECK(padding.size() == 4, "expected padding as [top, left, bottom, right], got {}", padding);
-  return slide_over(input.sizes(), {kernel, stride, slice(padding, 0, 2), slice(padding, 2, 4), dilation});
+  return WindowArguments{kernel, stride, slice(padding, 0, 2), slice(padding, 2, 4), dilation};
+}
+
+Result<Geometry> windows_over(const Tensor& input, const Dims& kernel, const Dims& stride, const Dims& padding,
+                              const Dims& dilation) {
+  RL_ASSIGN(const WindowArguments windows, read_window_arguments(input, kernel, stride, padding, dilation));
+  return slide_over(input.sizes(), windows);
+}
+
+Status split_into_groups(Geometry& geometry, const ConvolutionArguments& args, int64_t groups) {
+  const int64_t channels = args.input.size(1);
+  RL_CHECK(groups > 0 && channels % groups == 0 && args.features % groups == 0,
+           "{} channels and {} features cannot be split into {} groups", channels, args.features, groups);
+  geometry.groups = groups;
+  geometry.in_channels = channels / groups;
+  geometry.out_channels = args.features / groups;
+  return checked_numel({geometry.taps(), geometry.in_channels}).status();
 }
 
 // Checks that `x` is float32 images, or a slice of their channels, and returns the gap between its pixels.
@@ -71,6 +88,32 @@ Status conv2d(Job& job, const Conv2d& args) {
                                                                   geometry.out_gap, is_scaled(&weight, bias)));
   return job.with_threads(compute::convolution_scratch(geometry), [&](const Workspace& threads) {
     compute::convolve(geometry, input.data<float>(), panels, epilogue, job.out().data<float>(), threads);
+  });
+}
+
+struct ConvTranspose2d : NamedArguments {
+  ConvolutionArguments convolution{read};
+  Ints output_padding = read.ints();
+  EpilogueArguments epilogue{read};
+};
+
+Status conv_transpose2d(Job& job, const ConvTranspose2d& args) {
+  const ConvolutionArguments& layer = args.convolution;
+  RL_TRY(check_rank(layer.panels, 4, 4));
+  RL_ASSIGN(const int64_t gap, read_gap(job, "the input", layer.input));
+  RL_ASSIGN(const WindowArguments windows,
+            read_window_arguments(layer.input, *layer.kernel, *layer.stride, *layer.padding, *layer.dilation));
+  RL_ASSIGN(Geometry geometry, slide_onto(layer.input.sizes(), windows, *args.output_padding));
+  RL_TRY(split_into_groups(geometry, layer, layer.panels.size(0)));
+  geometry.in_gap = gap;
+  const Tensor* bias = args.epilogue.bias;
+  RL_ASSIGN(const compute::Weights panels,
+            read_panels(job, layer.panels, geometry.groups, geometry.patch_size(), geometry.out_channels, bias));
+  RL_ASSIGN(const compute::Epilogue epilogue,
+            read_image_epilogue(job, args.epilogue, with_size(image_sizes(geometry, 4), 1, layer.features),
+                                geometry.out_gap, is_scaled(&layer.panels, bias)));
+  return job.with_threads({}, [&](const Workspace& threads) {
+    compute::convolve_onto(geometry, layer.input.data<float>(), panels, epilogue, job.out().data<float>(), threads);
   });
 }
 
@@ -222,6 +265,7 @@ Status channel_affine(Job& job, const ChannelAffine& args) {
 
 constexpr Operator kOps[] = {
     fused_op<conv2d>("rushlight::conv2d.out", kPanelDTypes),
+    fused_op<conv_transpose2d>("rushlight::conv_transpose2d.out", kPanelDTypes),
     fused_op<depthwise_conv2d>("rushlight::depthwise_conv2d.out"),
     fused_op<separable_conv2d>("rushlight::separable_conv2d.out", kPanelDTypes),
     fused_op<max_pool2d>("rushlight::max_pool2d.out"),
@@ -239,15 +283,8 @@ Result<Geometry> read_convolution(const Job& job, const ConvolutionArguments& ar
 }
 
 Result<Geometry> convolution_geometry(const ConvolutionArguments& args, int64_t groups) {
-  const Tensor& input = args.input;
-  const int64_t features = args.features;
-  RL_ASSIGN(Geometry geometry, windows_over(input, *args.kernel, *args.stride, *args.padding, *args.dilation));
-  RL_CHECK(groups > 0 && input.size(1) % groups == 0 && features % groups == 0,
-           "{} channels and {} features cannot be split into {} groups", input.size(1), features, groups);
-  geometry.groups = groups;
-  geometry.in_channels = input.size(1) / groups;
-  geometry.out_channels = features / groups;
-  RL_TRY(checked_numel({geometry.taps(), geometry.in_channels}));
+  RL_ASSIGN(Geometry geometry, windows_over(args.input, *args.kernel, *args.stride, *args.padding, *args.dilation));
+  RL_TRY(split_into_groups(geometry, args, groups));
   return geometry;
 }
 

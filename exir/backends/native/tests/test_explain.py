@@ -24,7 +24,7 @@ _NORMED, _NORM = (nn.Linear(4, 4), nn.BatchNorm1d(4)), "_native_batch_norm_legit
         (Formula(lambda f, norm, x: f(norm(f(x[0, 0]))), *_NORMED), _NORM, "a scaled copy would be stored"),
         (Formula(lambda x: F.linear(x, x[0, 0])), "mm", "its weight is computed at run time"),
         (Formula(lambda x: F.conv2d(x, x)), "convolution", "its weight is computed at run time"),
-        (nn.ConvTranspose2d(4, 4, 1), "convolution", "transposed convolutions are not fused"),
+        (nn.ConvTranspose2d(4, 4, 2, 2), "convolution", "so few channels in a group"),
         (nn.LayerNorm([4, 4]), "native_layer_norm", "several axes"),
         (Formula(lambda x: (x @ x).softmax(-2) @ x), "bmm", "not over the last axis"),
         (Formula(lambda x: (x @ x).sin().softmax(-1) @ x), "bmm", "more than a product with a scale and one mask"),

@@ -111,6 +111,92 @@ def test_a_padded_convolution_of_one_axis_is_one_call(groups, kernel):
     assert without_copies(kernels_of(model, randn(2, 6, 31))) == [kernel]
 
 
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ({"kernel_size": 2, "stride": 2}, "conv_transpose2d"),
+        ({"kernel_size": 4, "stride": 2, "padding": 1, "groups": 2, "bias": False}, "conv_transpose2d"),
+        ({"kernel_size": 3, "stride": (2, 5), "padding": (1, 0), "output_padding": (1, 4)}, "conv_transpose2d"),
+        ({"kernel_size": (1, 3), "padding": (0, 3)}, "conv_transpose2d"),
+        ({"kernel_size": (3, 2), "padding": 1, "dilation": (1, 3), "output_padding": (0, 2), "groups": 2}, "conv2d"),
+        ({"kernel_size": 3, "dilation": 2, "stride": 2}, "conv_transpose2d"),
+    ],
+    ids=str,
+)
+def test_a_transposed_convolution_is_one_call(options, kernel):
+    layers = nn.Sequential(nn.ConvTranspose2d(18, 70, **options), nn.BatchNorm2d(70), nn.SiLU())
+    sizes = {"other_inputs": (randn(3, 18, 30, 11),), "max_sizes": {0: 3, 2: 30}}
+    assert without_copies(kernels_of(Formula(nn.Sequential.__call__, layers), randn(2, 18, 5, 11), **sizes)) == [kernel]
+
+
+@pytest.mark.parametrize(
+    ("norm", "kernel"),
+    [(nn.GroupNorm(3, 9), "group_norm"), (nn.InstanceNorm1d(9), "group_norm"), (nn.BatchNorm1d(9), "channel_affine")],
+)
+def test_a_signal_stays_channels_last_through_a_norm(norm, kernel):
+    layers = nn.Sequential(nn.Conv1d(2, 9, 3), nn.ReLU(), norm, nn.GELU(), nn.ConvTranspose1d(9, 8, 5, 3))
+    sizes = {"other_inputs": (randn(3, 2, 40),), "max_sizes": {0: 3}}
+    kernels = kernels_of(Formula(nn.Sequential.__call__, layers), randn(2, 2, 40), **sizes)
+    assert kernels == ["clone", "conv2d", kernel, "conv_transpose2d", "clone"]
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_long_lines_are_resized(mode, channels_last):
+    def resized(conv, x):
+        x = conv(x)[:, 2:] if channels_last else x
+        sizes = [(31, 97), (5, 60), (20, 17), (4, 33)]
+        smooth = [] if mode == "nearest" else [F.interpolate(x, size, mode=mode, antialias=True) for size in sizes]
+        return torch.cat([y.flatten() for y in smooth + [F.interpolate(x, size, mode=mode) for size in sizes]])
+
+    kernels_of(Formula(resized, nn.Conv2d(3, 21, 1)), randn(2, 3, 9, 40))
+
+
+def test_a_large_window_finds_its_first_maximum_or_its_last_nan():
+    x = randn(2, 3, 25, 40).round()
+    x[0, 1, 3, 4] = x[0, 1, 7, 2] = torch.nan
+    x[1, 2] = -torch.inf
+    kernels_of(Formula(lambda x: F.adaptive_max_pool2d(x, (2, 3), return_indices=True)[1].float()), x)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_resizing_needs_no_copy(mode):
+    def enlarged(first, second, x):
+        return F.interpolate(second(F.interpolate(first(x), scale_factor=1.5, mode=mode)), scale_factor=3, mode=mode)
+
+    kernels = kernels_of(Formula(enlarged, nn.Conv2d(3, 20, 1), nn.Conv2d(20, 5, 1)), randn(2, 3, 6, 14))
+    assert kernels.count("clone") == 1
+
+
+@pytest.mark.parametrize(("mode", "axes"), [("nearest", 1), ("linear", 1), ("nearest-exact", 3), ("trilinear", 3)])
+def test_resizing_signals_and_volumes_is_one_call(mode, axes):
+    model = Formula(lambda x: F.interpolate(x, scale_factor=2.5, mode=mode))
+    assert len(kernels_of(model, randn(2, 3, *[7] * axes))) == 1
+
+
+@pytest.mark.parametrize("by_channel", [False, True])
+def test_every_kind_of_convolution_gives_a_program_its_operand(by_channel):
+    layers = nn.ModuleList(
+        [
+            nn.Conv2d(64, 70, 3),
+            nn.Conv2d(64, 70, 3, dilation=3),
+            nn.Conv2d(64, 70, 3, 2, 1),
+            nn.Conv2d(64, 20, (1, 15)),
+            nn.Conv2d(64, 64, 5, groups=64),
+            nn.ConvTranspose2d(64, 70, 3, 2),
+        ]
+    )
+
+    def gated(layers, x, gates):
+        def gate(y):
+            return gates[:, : y.size(1), :1, :1] if by_channel else gates[:, : y.size(1), : y.size(2), : y.size(3)]
+
+        return torch.cat([((y := layer(x)).relu() * gate(y)).flatten() for layer in layers])
+
+    kernels = kernels_of(Formula(gated, layers), randn(1, 64, 42, 47), randn(1, 70, 85, 95))
+    assert not {"mul", "elementwise"} & set(kernels)
+
+
 def test_images_stay_channels_last_from_layer_to_layer():
     layers = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.Conv2d(8, 16, 3, groups=8))
     kernels = kernels_of(Formula(lambda layers, x: layers(x), layers), randn(1, 3, 33, 30))
