@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -14,7 +15,7 @@ _OPTIONS = f"{WINDOWS}, int[] output_padding, {EPILOGUE}"
 
 def turned(weight: Tensor, groups: int) -> Tensor:
     """From [channels, features of a group, ...] to [features, channels of a group, ...], or back."""
-    return weight.unflatten(0, [groups, -1]).transpose(1, 2).flatten(0, 1)
+    return torch.unflatten(weight, 0, [groups, -1]).transpose(1, 2).flatten(0, 1)
 
 
 @define(f"Tensor input, Tensor weight, int groups, {_OPTIONS}")

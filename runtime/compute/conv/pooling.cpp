@@ -10,6 +10,9 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
 
+// Processors do not foresee the pixels of a slice of channels.
+constexpr int64_t kPixelsAhead = 32;
+
 // Folds each window of a piece of a line, and divides it by divisor(x, how many of its pixels are in the image), if
 // any.
 template <class Fold, class Divisor>
@@ -21,8 +24,11 @@ HWY_INLINE void fold_windows(const Geometry geometry, const float* image, int64_
     for_each_vector(geometry.groups, [&](auto place) RL_SIMD {
       Vector result = splat(start);
       for (int64_t line = 0; line < window.lines; ++line) {
-        for (int64_t tap = 0; tap < window.taps; ++tap)
-          result = fold(result, place.read(image + window.offset_of(line, tap)));
+        for (int64_t tap = 0; tap < window.taps; ++tap) {
+          const float* pixel = image + window.offset_of(line, tap);
+          if (geometry.in_gap != 0) __builtin_prefetch(pixel + place.offset + kPixelsAhead * geometry.in_stride());
+          result = fold(result, place.read(pixel));
+        }
       }
       place.write(count == 1 ? result : hn::Div(result, splat(count)), out);
     });
