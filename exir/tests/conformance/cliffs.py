@@ -1,5 +1,7 @@
-"""Times each operator alone on a million elements, against eager PyTorch. Arguments: [THREADS [PATTERN]]."""
+"""Times each operator alone on a million elements, against eager PyTorch. Arguments: [THREADS,... [PATTERN]]."""
 
+import functools
+import importlib.util
 import re
 import sys
 import time
@@ -10,7 +12,7 @@ import torch.nn.functional as F
 import rushlight
 from rushlight.exir.tests.matching import Function
 
-CLIFF = 3
+CLIFF = 1.5
 SIDE = 1024
 
 _UNARY = """abs acos acosh asin asinh atan atanh ceil clone cos cosh erf erfc erfinv exp exp2 expm1 floor isinf isnan
@@ -47,6 +49,11 @@ _OTHERS = """
     F.grid_sample(x[None, None], torch.stack([x, y], 2)[None], align_corners=False)
     torch.fft.rfft(x); torch.fft.rfft(x[:, :400]); torch.fft.fft(waves); torch.fft.irfft(waves); torch.fft.fft2(waves)
     waves.abs(); waves * waves; torch.cdist(x[:, :16], y[:, :16], 1); F.pdist(x[:, :16])
+    waves + waves; waves / waves; small * small; small < 5; small >> 2; octets + octets; octets & 15; small.sum()
+    double.log(); double.tanh(); double.amax(1); double.prod(1); index.sum(1); index.argmax(1)
+    F.embedding_bag(bags, table); F.embedding_bag(bags, table, mode='max')
+    F.embedding_bag(bags, table, mode='sum', per_sample_weights=y[:256, :64])
+    F.conv3d(volume, taps, padding=1, groups=32)
 """
 
 
@@ -57,6 +64,9 @@ def expressions():
     listed += [f"torch.{name}(index, counts)" for name in _INTEGER.split()]
     listed += [f"torch.{name}(x, {dim})" for name in _ALONG.split() for dim in (0, 1)]
     listed += [text.strip() for text in re.split("[;\n]", _OTHERS) if text.strip()]
+    if importlib.util.find_spec("torchvision"):
+        importlib.import_module("torchvision")
+        listed.append("torch.ops.torchvision.nms(boxes, ramp, 0.5)")
     return [text.replace("acosh(x)", "acosh(above_one)") for text in listed]
 
 
@@ -66,11 +76,17 @@ def operands():
     index = torch.randint(SIDE, (SIDE, SIDE))
     tensors = {"x": x, "y": y, "above_one": x + 1, "signed": x - 0.5, "mask": x > y, "ramp": torch.linspace(0, 1, SIDE)}
     tensors |= {"index": index, "counts": index % 7 + 1, "small": index.int(), "half": x.half(), "double": x.double()}
+    tensors |= {"octets": index.byte(), "table": torch.rand(50_000, 64), "bags": torch.randint(50_000, (256, 64))}
+    # There are a million pairs of boxes, and few overlap.
+    corners = 50 * torch.rand(SIDE, 2)
+    tensors |= {"boxes": torch.cat([corners, corners + 1], 1), "taps": torch.rand(32, 1, 3, 3, 3)}
     return tensors | {"image": x.view(1, 64, 128, 128), "volume": x.view(1, 32, 32, 32, 32), "waves": x + 1j * y}
 
 
 def best_time(function):
     """In milliseconds."""
+    if torch.get_num_threads() > 1:
+        time.sleep(0.02)  # The other side's threads spin for a while after their last task.
     times = []
     while len(times) < 3 or (len(times) < 30 and sum(times) < 0.05):
         start = time.perf_counter()
@@ -79,26 +95,31 @@ def best_time(function):
     return 1000 * min(times)
 
 
-def race(expression, tensors, threads):
+def race(expression, tensors, thread_counts):
+    """Our time and eager's, for each count."""
     used = {name: tensor for name, tensor in tensors.items() if re.search(rf"(?<!\.)\b{name}\b", expression)}
     function = eval(f"lambda {', '.join(used)}: {expression}", {"torch": torch, "F": F, "SIDE": SIDE})
     inputs = tuple(used.values())
-    module = rushlight.load(rushlight.export(Function(function), inputs, verify=False).buffer, threads=threads)
+    program = rushlight.export(Function(function), inputs, verify=False)
     arrays = [tensor.numpy() for tensor in inputs]
-    return best_time(lambda: module.run("forward", arrays)), best_time(lambda: function(*inputs))
+    for threads in thread_counts:
+        torch.set_num_threads(threads)
+        run = functools.partial(rushlight.load(program.buffer, threads=threads).run, "forward", arrays)
+        yield best_time(run), best_time(lambda: function(*inputs))
 
 
 def main(threads="1", pattern=""):
-    torch.set_num_threads(int(threads))
+    thread_counts = [int(count) for count in threads.split(",")]
     tensors = operands()
-    ratios = []
-    print(f"{'rushlight':>9} {'eager':>8} {'ratio':>6}  (ms, threads: {threads})")
+    worst = []
+    print(f"{'rushlight':>9} {'eager':>8} {'ratio':>6}  " * len(thread_counts) + f"(ms, threads: {threads})")
     for expression in expressions():
         if re.search(pattern, expression):
-            ours, eager = race(expression, tensors, int(threads))
-            ratios.append(ours / eager)
-            print(f"{ours:9.2f} {eager:8.2f} {ours / eager:6.1f}  {expression}", flush=True)
-    print(f"{sum(ratio > CLIFF for ratio in ratios)} of {len(ratios)} take over {CLIFF} times as long as eager PyTorch")
+            times = list(race(expression, tensors, thread_counts))
+            worst.append(max(ours / eager for ours, eager in times))
+            cells = [f"{ours:9.3f} {eager:8.3f} {ours / eager:6.2f}" for ours, eager in times]
+            print(*cells, expression, sep="  ", flush=True)
+    print(f"{sum(ratio > CLIFF for ratio in worst)} of {len(worst)} take over {CLIFF} times as long as eager PyTorch")
 
 
 if __name__ == "__main__":

@@ -7,21 +7,23 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
 
-// Transposes a square of kLanes rows. Each round zips row i with row i + kLanes / 2, which rotates the bits of
-// (row, column) by one; after log2(kLanes) rounds the two have changed places.
+// Transposes a square of `Side` rows. Each round zips row i with row i + Side / 2, which rotates the bits of
+// (row, column) by one; after log2(Side) rounds the two have changed places.
+template <int64_t Side>
 HWY_INLINE void transpose_square(const float* x, int64_t x_stride, float* out, int64_t out_stride) {
-  Vector rows[kLanes];
-  RL_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = load(x + i * x_stride);
-  constexpr int kRounds = hwy::CeilLog2(kLanes);
+  const hn::CappedTag<float, Side> tag;
+  hn::Vec<decltype(tag)> rows[Side];
+  RL_UNROLL for (int i = 0; i < Side; ++i) rows[i] = hn::LoadU(tag, x + i * x_stride);
+  constexpr int kRounds = hwy::CeilLog2(Side);
   RL_UNROLL for (int round = 0; round < kRounds; ++round) {
-    Vector zipped[kLanes];
-    RL_UNROLL for (int64_t i = 0; i < kLanes / 2; ++i) {
-      zipped[2 * i] = hn::InterleaveWholeLower(kFloatTag, rows[i], rows[i + kLanes / 2]);
-      zipped[2 * i + 1] = hn::InterleaveWholeUpper(kFloatTag, rows[i], rows[i + kLanes / 2]);
+    hn::Vec<decltype(tag)> zipped[Side];
+    RL_UNROLL for (int64_t i = 0; i < Side / 2; ++i) {
+      zipped[2 * i] = hn::InterleaveWholeLower(tag, rows[i], rows[i + Side / 2]);
+      zipped[2 * i + 1] = hn::InterleaveWholeUpper(tag, rows[i], rows[i + Side / 2]);
     }
-    RL_UNROLL for (int i = 0; i < kLanes; ++i) rows[i] = zipped[i];
+    RL_UNROLL for (int i = 0; i < Side; ++i) rows[i] = zipped[i];
   }
-  RL_UNROLL for (int i = 0; i < kLanes; ++i) store(rows[i], out + i * out_stride);
+  RL_UNROLL for (int i = 0; i < Side; ++i) hn::StoreU(rows[i], tag, out + i * out_stride);
 }
 
 // From three planes of colour to pixels, which is how most image models begin.
@@ -32,23 +34,27 @@ void interleave_three(const float* x, int64_t x_stride, float* out, int64_t colu
   }
 }
 
+template <int64_t Side = kLanes>
 void transpose(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {
   if (rows == 3 && out_stride == 3 && columns >= kLanes) return interleave_three(x, x_stride, out, columns);
   constexpr int64_t kBand = 32;  // Rows: whole cache lines of `out`, from few enough streams of `x`.
-  const bool has_square = rows >= kLanes && columns >= kLanes;
+  const bool has_square = rows >= Side && columns >= Side;
+  if constexpr (Side > 4) {
+    if (!has_square) return transpose<Side / 2>(x, x_stride, out, out_stride, rows, columns);
+  }
   for (int64_t band = 0; band < rows; band += kBand) {
     const int64_t band_end = HWY_MIN(band + kBand, rows);
-    for (int64_t column = 0; column < columns; column += has_square ? kLanes : 1) {
+    for (int64_t column = 0; column < columns; column += has_square ? Side : 1) {
       if (!has_square) {
         for (int64_t r = band; r < band_end; ++r)
           hwy::CopySameSize(x + r * x_stride + column, out + column * out_stride + r);
         continue;
       }
       // The last square of each axis overlaps the one before it.
-      const int64_t c = HWY_MIN(column, columns - kLanes);
-      for (int64_t row = band; row < band_end; row += kLanes) {
-        const int64_t r = HWY_MIN(row, rows - kLanes);
-        transpose_square(x + r * x_stride + c, x_stride, out + c * out_stride + r, out_stride);
+      const int64_t c = HWY_MIN(column, columns - Side);
+      for (int64_t row = band; row < band_end; row += Side) {
+        const int64_t r = HWY_MIN(row, rows - Side);
+        transpose_square<Side>(x + r * x_stride + c, x_stride, out + c * out_stride + r, out_stride);
       }
     }
   }
@@ -78,7 +84,7 @@ HWY_AFTER_NAMESPACE();
 namespace rushlight::compute {
 
 void transpose(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {
-  RL_DISPATCH(transpose)(x, x_stride, out, out_stride, rows, columns);
+  RL_DISPATCH(transpose<>)(x, x_stride, out, out_stride, rows, columns);
 }
 
 void copy_rows(const float* x, int64_t x_stride, float* out, int64_t out_stride, int64_t rows, int64_t columns) {

@@ -135,7 +135,7 @@ HWY_INLINE Attempt attempt(Function function, Vector x) {
     case Function::Atanh:
       return {hn::CopySign(hn::Mul(log1p(hn::Div(hn::Add(a, a), hn::Sub(one, a))), splat(0.5F)), x), below(x, 0x1p20F)};
     case Function::Exp2:
-      return {hn::Exp2(kFloatTag, x), below(x, 126)};
+      return {exp2_of_small(x), below(x, 126)};  // It holds as far above 0 as below.
     case Function::Expm1:
       return {hn::CopySign(hn::Expm1(kFloatTag, at_least(x, splat(-20))), x), hn::Lt(x, splat(kExponentiable))};
     case Function::Log2: {
@@ -242,6 +242,34 @@ void row(Kind function, const float* a, const float* b, float* out, int64_t n) {
   }
 }
 
+double from_library(DoubleFunction function, double x) {
+  if (function == DoubleFunction::Exp) return std::exp(x);
+  return function == DoubleFunction::Log ? std::log(x) : std::tanh(x);
+}
+
+void double_row(DoubleFunction function, const double* x, double* out, int64_t n) {
+  constexpr int64_t kCount = kLanes / 2;
+  const Doubles least = hn::Set(kDoubleTag, function == DoubleFunction::Log ? 1e-300 : -700);
+  const Doubles most = hn::Set(kDoubleTag, function == DoubleFunction::Log ? 1e300 : 700);
+  for (int64_t offset = 0; offset < n; offset += kCount) {
+    const auto count = static_cast<size_t>(std::min(kCount, n - offset));
+    const Doubles v = count == kCount ? hn::LoadU(kDoubleTag, x + offset) : hn::LoadN(kDoubleTag, x + offset, count);
+    const auto covered = hn::And(hn::Gt(v, least), hn::Lt(v, most));
+    const Doubles y = function == DoubleFunction::Exp   ? hn::Exp(kDoubleTag, v)
+                      : function == DoubleFunction::Log ? hn::Log(kDoubleTag, v)
+                                                        : hn::Tanh(kDoubleTag, v);
+    if (count == kCount && hn::AllTrue(kDoubleTag, covered)) {
+      hn::StoreU(y, kDoubleTag, out + offset);
+      continue;
+    }
+    double results[kCount];
+    hn::StoreU(hn::IfThenElse(covered, y, hn::NaN(kDoubleTag)), kDoubleTag, results);
+    for (size_t i = 0; i < count; ++i) {
+      out[offset + i] = std::isnan(results[i]) ? from_library(function, x[offset + i]) : results[i];
+    }
+  }
+}
+
 }  // namespace
 }  // namespace rushlight::compute::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -255,6 +283,10 @@ void function_row(Function function, const float* x, float* out, int64_t n) {
 
 void function_row(PairFunction function, const float* a, const float* b, float* out, int64_t n) {
   RL_DISPATCH(row<PairFunction>)(function, a, b, out, n);
+}
+
+void function_row(DoubleFunction function, const double* x, double* out, int64_t n) {
+  RL_DISPATCH(double_row)(function, x, out, n);
 }
 
 }  // namespace rushlight::compute

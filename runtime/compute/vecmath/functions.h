@@ -33,4 +33,8 @@ enum class PairFunction : uint8_t { Atan2, Pow, Fmod };
 
 void function_row(PairFunction function, const float* a, const float* b, float* out, int64_t n);
 
+enum class DoubleFunction : uint8_t { Exp, Log, Tanh };
+
+void function_row(DoubleFunction function, const double* x, double* out, int64_t n);
+
 }  // namespace rushlight::compute

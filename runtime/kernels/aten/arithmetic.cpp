@@ -19,10 +19,10 @@ struct Dividing : Takes<kRealNumbers> {
   static constexpr bool kDivides = true;
 };
 
-RL_FUNCTOR(Add, (T a, T b), plus(a, b), WithRow<Binary::Add, Elementwise>);
-RL_FUNCTOR(Sub, (T a, T b), minus(a, b), WithRow<Binary::Sub, Takes<kNumbers>>);
+RL_FUNCTOR(Add, (T a, T b), plus(a, b), WithRow<Binary::Add, Unwidened<Elementwise>>);
+RL_FUNCTOR(Sub, (T a, T b), minus(a, b), WithRow<Binary::Sub, Unwidened<Takes<kNumbers>>>);
 
-struct AddScaled : Elementwise {
+struct AddScaled : Unwidened<Elementwise> {
   static constexpr int kPromoted = 2;
   template <class T>
   T operator()(T a, T b, T alpha) const {
@@ -30,7 +30,7 @@ struct AddScaled : Elementwise {
   }
 };
 
-struct SubScaled : Takes<kNumbers> {
+struct SubScaled : Unwidened<Takes<kNumbers>> {
   static constexpr int kPromoted = 2;
   template <class T>
   T operator()(T a, T b, T alpha) const {
@@ -49,13 +49,30 @@ Status with_alpha(Job& job) {
   return map<Scaled>(job, job.out(), {a, b, job[2]});
 }
 
-RL_FUNCTOR(Mul, (T a, T b), times(a, b), WithRow<Binary::Mul, Arithmetic>);
+RL_FUNCTOR(Mul, (T a, T b), times(a, b), WithRow<Binary::Mul, Unwidened<Arithmetic>>);
 
-struct Div : WithRow<Binary::Div, Arithmetic> {
+// Smith's method, as in PyTorch: scaling by the divisor's larger part keeps the squares from overflowing.
+template <class T>
+std::complex<T> complex_quotient(T a, T b, T c, T d) {
+  const bool turns = std::abs(c) < std::abs(d);  // Both sides are then multiplied by -i.
+  const T real = turns ? b : a;
+  const T imaginary = turns ? -a : b;
+  const T large = turns ? d : c;
+  const T small = turns ? -c : d;
+  const T ratio = large == 0 ? 0 : small / large;
+  const T scale = 1 / (large == 0 ? 0 : large + small * ratio);
+  return {(real + imaginary * ratio) * scale, (imaginary - real * ratio) * scale};
+}
+
+struct Div : WithRow<Binary::Div, Unwidened<Arithmetic>> {
   static constexpr bool kToFloat = true;
   template <class T>
   T operator()(T a, T b) const {
-    return a / b;
+    if constexpr (kIsComplex<T>) {
+      return complex_quotient(a.real(), a.imag(), b.real(), b.imag());
+    } else {
+      return a / b;
+    }
   }
 };
 

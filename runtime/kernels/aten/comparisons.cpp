@@ -12,7 +12,7 @@ namespace {
 using compute::Binary;
 
 template <class Relation, const DTypeSet& kAccepted = kReals>
-struct Compare : Takes<kAccepted> {
+struct Compare : Unwidened<Takes<kAccepted>> {
   template <class T>
   bool operator()(T a, T b) const {
     return Relation()(a, b);
@@ -47,15 +47,16 @@ struct IsInf : Elementwise {
 struct SignBit : Takes<kReals> {
   template <class T>
   bool operator()(T x) const {
+    if constexpr (std::is_same_v<T, float>) return bit_cast<int32_t>(x) < 0;  // This vectorizes.
     return std::signbit(x);
   }
 };
 
-RL_FUNCTOR(Maximum, (T a, T b), larger(a, b), WithRow<Binary::Max, Takes<kReals>>);
-RL_FUNCTOR(Minimum, (T a, T b), smaller(a, b), WithRow<Binary::Min, Takes<kReals>>);
+RL_FUNCTOR(Maximum, (T a, T b), larger(a, b), WithRow<Binary::Max, Unwidened<Takes<kReals>>>);
+RL_FUNCTOR(Minimum, (T a, T b), smaller(a, b), WithRow<Binary::Min, Unwidened<Takes<kReals>>>);
 
 // The upper bound wins if the two cross.
-RL_FUNCTOR(Clamp, (T x, T low, T high), smaller(larger(x, low), high), Takes<kReals>);
+RL_FUNCTOR(Clamp, (T x, T low, T high), smaller(larger(x, low), high), Unwidened<Takes<kReals>>);
 
 Status clamp(Job& job) {
   RL_CHECK(job.has(1) || job.has(2), "min and max cannot both be None");
@@ -66,10 +67,11 @@ Status clamp(Job& job) {
 
 // Unlike in `clamp`, the bounds take the tensor's dtype.
 struct HardTanh : Clamp {
+  static constexpr DTypeSet kUnwidened = {};
   static constexpr int kPromoted = 1;
 };
 
-struct Choose : Elementwise {
+struct Choose : Unwidened<Elementwise> {
   static constexpr int kPromoted = 2;
   static constexpr bool kMasked = true;
   template <class T>

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/kernels/loops/copy.h"
+#include "runtime/kernels/loops/vectorized.h"
 #include "runtime/kernels/loops/walk.h"
 
 namespace rushlight::kernels {
@@ -30,8 +31,10 @@ void count_from(const Job& job, const Tensor& out, T start, T step) {
     T values[kBatch];
     const auto count = static_cast<int>(tile.extent.columns);
     const auto first = static_cast<T>(tile.first);
+    vectorized([=, to = &values[0]] {
 #pragma omp simd
-    for (int i = 0; i < count; ++i) values[i] = plus(start, times<T>(step, first + i));
+      for (int i = 0; i < count; ++i) to[i] = plus(start, times<T>(step, first + i));
+    });
     convert(tile.planes[0], Plane::packed(values, kDTypeOf<T>, tile.extent), tile.extent);
   });
 }

@@ -8,6 +8,7 @@
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/ordering.h"
 #include "runtime/kernels/loops/strides.h"
+#include "runtime/kernels/loops/vectorized.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -17,22 +18,27 @@ template <class T>
 void distances(const T* point, const T* others, int64_t apart, int64_t coordinates, int64_t count, T p, T* out) {
   std::fill_n(out, count, 0);
   const auto gather = [&](auto step) {
-    for (int64_t k = 0; k < coordinates; ++k) {
-      const T own = point[k];
-      const T* row = others + k * apart;
+    vectorized([=] {
+      for (int64_t k = 0; k < coordinates; ++k) {
+        const T own = point[k];
+        const T* row = others + k * apart;
 #pragma omp simd
-      for (int64_t i = 0; i < count; ++i) out[i] = step(out[i], std::abs(own - row[i]));
-    }
+        for (int64_t i = 0; i < count; ++i) out[i] = step(out[i], std::abs(own - row[i]));
+      }
+    });
   };
   if (p == 0) return gather([](T total, T gap) { return total + (gap > 0 ? 1 : gap); });
   if (p == 1) return gather([](T total, T gap) { return total + gap; });
   if (p == kTop<T>) return gather([](T total, T gap) { return larger(total, gap); });
   if (p == 2) {
     gather([](T total, T gap) { return total + gap * gap; });
-  } else {
-    gather([p](T total, T gap) { return total + std::pow(gap, p); });
+    return vectorized([=] {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) out[i] = std::sqrt(out[i]);
+    });
   }
-  for (int64_t i = 0; i < count; ++i) out[i] = p == 2 ? std::sqrt(out[i]) : std::pow(out[i], 1 / p);
+  gather([p](T total, T gap) { return total + std::pow(gap, p); });
+  for (int64_t i = 0; i < count; ++i) out[i] = std::pow(out[i], 1 / p);
 }
 
 // Where matrix number `batch` of a result with these sizes starts in `x`, which broadcasts to them.
@@ -52,7 +58,7 @@ Status measure_distances(const Job& job, const Tensor& a, const Tensor& b, doubl
   const DType computed = computed_as(a.dtype());
   RL_ASSIGN(const Tensor points, job.converted(a, computed));
   RL_ASSIGN(const Tensor others, job.converted(transpose(b, b.rank() - 2, b.rank() - 1), computed));
-  RL_ASSIGN(const Tensor out, job.temporary(computed, job.out().sizes()));
+  RL_ASSIGN(const Tensor out, job.stand_in(job.out(), computed, row_major(job.out().rank())));
   const int64_t rows = a.size(a.rank() - 2);
   const int64_t columns = others.sizes().back();
   const int64_t coordinates = a.sizes().back();
@@ -74,7 +80,7 @@ Status measure_distances(const Job& job, const Tensor& a, const Tensor& b, doubl
       }
     });
   });
-  copy(job, job.out(), out);
+  job.deliver(job.out(), out);
   return {};
 }
 
@@ -101,15 +107,33 @@ Status pair_distances(Job& job) {
   return measure_distances(job, x, x, job.real(1), true);
 }
 
-// Each box is x1, y1, x2, y2.
+// Whether its intersection over union with any of `count` others is above the threshold. A box is x1, y1, x2, y2. The
+// others are stored one coordinate after another, `apart` apart.
 template <class T>
-T intersection_over_union(const T* a, const T* b) {
-  const auto area = [](const T* box) { return (box[2] - box[0]) * (box[3] - box[1]); };
-  const auto common = [&](int axis) {
-    return std::max(T(0), std::min(a[axis + 2], b[axis + 2]) - std::max(a[axis], b[axis]));
-  };
-  const T intersection = common(0) * common(1);
-  return intersection / (area(a) + area(b) - intersection);
+bool overlaps_any(const T* box, const T* others, int64_t apart, int64_t count, double threshold) {
+  constexpr int64_t kTogether = 128;
+  int found = 0;
+  vectorized([=, &found, left = box[0], top = box[1], right = box[2], bottom = box[3]] {
+    const auto common = [](T low, T high, T own_low, T own_high) {
+      const T length = (own_high < high ? own_high : high) - (low < own_low ? own_low : low);
+      return length > 0 ? length : 0;
+    };
+    int any = 0;
+    for (int64_t first = 0; first < count && any == 0; first += kTogether) {
+      const int64_t end = std::min(first + kTogether, count);
+#pragma omp simd reduction(| : any)
+      for (int64_t i = first; i < end; ++i) {
+        const T x1 = others[i];
+        const T y1 = others[apart + i];
+        const T x2 = others[2 * apart + i];
+        const T y2 = others[3 * apart + i];
+        const T both = common(x1, x2, left, right) * common(y1, y2, top, bottom);
+        any |= int{both / ((x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - both) > threshold};
+      }
+    }
+    found = any;
+  });
+  return found != 0;
 }
 
 // Keeps each box, best first, unless it overlaps one that is already kept.
@@ -130,14 +154,15 @@ Status suppress_non_maxima(Job& job) {
     return sort_key(score[a]) != sort_key(score[b]) ? sort_key(score[a]) > sort_key(score[b]) : a < b;
   };
   if (!put_in_order(job, count, by_score, [&](auto precedes) { std::sort(order, order + count, precedes); })) return {};
+  RL_ASSIGN(const Tensor winners, job.temporary(boxes.dtype(), {4, count}));
   int64_t kept = 0;
   dispatch<kComputedFloats>(boxes.dtype(), [&, threshold = job.real(2)](auto zero) {
-    const auto* corners = boxes.data<decltype(zero)>();
+    using T = decltype(zero);
     for (int64_t i = 0; i < count && !job.must_stop(); ++i) {
-      const auto overlaps = [&](int64_t better) {
-        return intersection_over_union(corners + 4 * better, corners + 4 * order[i]) > threshold;
-      };
-      if (std::none_of(order, order + kept, overlaps)) order[kept++] = order[i];
+      const T* box = boxes.data<T>() + 4 * order[i];
+      if (overlaps_any(box, winners.data<T>(), count, kept, threshold)) continue;
+      for (int corner = 0; corner < 4; ++corner) winners.data<T>()[corner * count + kept] = box[corner];
+      order[kept++] = order[i];
     }
   });
   RL_TRY(job.shape_by_data(job.out(), DType::Int64, {kept}));
@@ -148,7 +173,7 @@ Status suppress_non_maxima(Job& job) {
 constexpr Operator kRows[] = {
     op<cross_distances>("aten::_cdist_forward.out", "TTnn?O", kFloats, temporaries<double, 0, 1, 4>),
     op<pair_distances>("aten::_pdist_forward.out", "TnO", kFloats, temporaries<double, 0, 0, 2>),
-    op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, temporaries<double, 0, 1, 1>),
+    op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, temporaries<double, 0, 0, 1, 1>),
 };
 
 }  // namespace

@@ -13,18 +13,17 @@ Tensor pinned(const Tensor& x, int axis, const Dims& sizes) {
   return restride(x, sizes, with_size(x.strides(), axis, 0));
 }
 
-Result<Tensor> offsets_along(const Job& job, const Tensor& index, const Tensor& x, int axis) {
-  RL_ASSIGN(const Tensor offsets, start_offsets(job, index.sizes()));
-  RL_TRY(add_offsets(offsets, index, x, axis, Negative::Refused));
-  return offsets;
+Result<Tensor> in_int64(const Job& job, const Tensor& index) {
+  return index.dtype() == DType::Int64 ? index : job.converted(index, DType::Int64);
 }
 
 // `index` broadcasts to `out`, and so does `x` apart from the axis.
-Status gather_along(const Job& job, const Tensor& out, const Tensor& x, int axis, const Tensor& index) {
+Status gather_along(const Job& job, const Tensor& out, const Tensor& x, int axis, const Tensor& given) {
   if (job.is_shape_inference()) return {};
-  RL_ASSIGN(const Tensor offsets, offsets_along(job, index, x, axis));
-  gather(job, out, pinned(x, axis, slice(out.sizes(), out.rank() - x.rank(), out.rank())), offsets);
-  return {};
+  RL_ASSIGN(const Tensor index, in_int64(job, given));
+  const Tensor indexed = pinned(x, axis, slice(out.sizes(), out.rank() - x.rank(), out.rank()));
+  if (gather(job, out, indexed, Picks{index, x.size(axis), x.stride(axis)})) return {};
+  return check_indices(index, x, axis, Negative::Refused);
 }
 
 Status embedding(Job& job) {
@@ -123,19 +122,20 @@ Status scatter_along(const Job& job, const Scattering& how) {
   }
   if (job.is_shape_inference()) return {};
 
-  RL_ASSIGN(const Tensor offsets, offsets_along(job, index, out, axis));
-  const Tensor targets = pinned(out, axis, index.sizes());
+  RL_ASSIGN(const Tensor wide, in_int64(job, index));
+  const auto scatter_into = [&](const Tensor& target, const Tensor& numbers, Combine combine) {
+    const Picks picks{wide, target.size(axis), target.stride(axis)};
+    const bool fits = scatter(job, pinned(target, axis, index.sizes()), axis, picks, numbers, combine);
+    return fits ? Status() : check_indices(wide, out, axis, Negative::Refused);
+  };
   if (!how.includes_self) {
-    scatter(job, targets, offsets, Number(neutral_for(how.combine, out.dtype()), out.dtype()).tensor(),
-            Combine::Replace);
+    RL_TRY(scatter_into(out, Number(neutral_for(how.combine, out.dtype()), out.dtype()).tensor(), Combine::Replace));
   }
-  scatter(job, targets, offsets, values, how.combine);
+  RL_TRY(scatter_into(out, values, how.combine));
   if (!how.averages) return {};
-  // The counts are laid out as the output is, so the same offsets serve.
-  RL_CHECK(job.out().is_dense_in(job.out().dim_order()), "the output is not dense");
   RL_ASSIGN(const Tensor counts, job.temporary(DType::Int64, out.sizes(), out.dim_order()));
   fill(job, counts, Value::of_int(how.includes_self ? 1 : 0));
-  scatter(job, pinned(counts, axis, index.sizes()), offsets, Number(Value::of_int(1)).tensor(), Combine::Add);
+  RL_TRY(scatter_into(counts, Number(Value::of_int(1)).tensor(), Combine::Add));
   return map<Average>(job, out, {out, counts});
 }
 

@@ -9,7 +9,7 @@ namespace rushlight::kernels {
 namespace {
 
 struct Logical : Elementwise {
-  static constexpr bool kKeepsBools = true;
+  static constexpr DTypeSet kUnwidened = kIntegrals;
 };
 
 template <class T>
@@ -33,14 +33,14 @@ struct LogicalPair : Logical {
 };
 
 struct Bitwise : Takes<kIntegrals> {
-  static constexpr bool kKeepsBools = true;
+  static constexpr DTypeSet kUnwidened = kIntegrals;
 };
 
 struct BitwiseNot : Bitwise {
   template <class T>
   T operator()(T x) const {
     if constexpr (kIsInteger<T>) {
-      return ~x;
+      return static_cast<T>(~x);
     } else {
       return !x;
     }
@@ -51,9 +51,19 @@ template <class Bits>
 RL_FUNCTOR(BitwisePair, (T a, T b), static_cast<T>(Bits()(a, b)), Bitwise);
 
 // A shift that is negative or too long moves every bit out.
-RL_FUNCTOR(ShiftLeft, (T x, T bits),
-           static_cast<uint64_t>(bits) < 64 ? static_cast<T>(static_cast<uint64_t>(x) << bits) : 0, Takes<kIntegers>);
-RL_FUNCTOR(ShiftRight, (T x, T bits), x >> (static_cast<uint64_t>(bits) < 64 ? bits : 63), Takes<kIntegers>);
+template <bool kLeft>
+struct Shift : Unwidened<Takes<kIntegers>> {
+  template <class T>
+  T operator()(T x, T bits) const {
+    using Unsigned = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+    constexpr Unsigned kBits = 8 * sizeof(Unsigned);
+    const auto count = static_cast<Unsigned>(bits);  // NOLINT(bugprone-signed-char-misuse): a negative one is too long.
+    if (kLeft) return static_cast<T>(count < kBits ? static_cast<Unsigned>(x) << count : 0);
+    return static_cast<T>(x >> (count < kBits ? count : kBits - 1));
+  }
+};
+using ShiftLeft = Shift<true>;
+using ShiftRight = Shift<false>;
 
 constexpr Operator kRows[] = {
     map_op<BitwisePair<std::bit_and<>>>("aten::bitwise_and.Scalar_out", "TnO"),

@@ -1,6 +1,7 @@
 // Operators that pick or repeat elements, as many as a mask or a list of counts says.
 
 #include <algorithm>
+#include <numeric>
 
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/gather.h"
@@ -54,27 +55,60 @@ Status prepare_masked(Call& call, Preparation& preparation) {
   return {};
 }
 
+// Writes the positions of the true elements in a range of a contiguous mask to the rows of `out`, from `row` on.
+void list_positions(const Tensor& mask, Range range, const Tensor& out, int64_t row) {
+  const int last = mask.rank() - 1;
+  const int64_t width = mask.size(last);
+  const int64_t row_stride = out.stride(0);
+  const int64_t stride = out.stride(1);
+  Dims position = Dims::filled(mask.rank(), 0);
+  for (int64_t axis = last - 1, rest = range.begin / width; axis >= 0; rest /= mask.sizes()[axis--]) {
+    position[axis] = rest % mask.sizes()[axis];
+  }
+  int64_t row_start = -(range.begin % width);  // From the start of the range.
+  const Tensor part = restride(mask, {range.size()}, {1}, range.begin);
+  for_each_true(part, part, [&](const int64_t* offsets, int64_t n) {
+    for (const int64_t* end = offsets + n; offsets != end;) {
+      for (; *offsets - row_start >= width; row_start += width) {
+        for (int axis = last - 1; ++position[axis] == mask.size(axis); --axis) position[axis] = 0;
+      }
+      // Those in this row of the mask differ in their last coordinate only.
+      int64_t* next = out.data<int64_t>() + row * row_stride;
+      int64_t count = 0;
+      for (const int64_t start = row_start; offsets != end && *offsets - start < width; ++offsets, ++count) {
+        next[count * row_stride + last * stride] = *offsets - start;
+      }
+      for (int axis = 0; axis < last; ++axis) {
+        const int64_t coordinate = position[axis];
+        for (int64_t i = 0; i < count; ++i) next[i * row_stride + axis * stride] = coordinate;
+      }
+      row += count;
+    }
+  });
+}
+
 Status nonzero(Job& job) {
   const Tensor x = job.tensor(0);
   Tensor& out = job.out();
   if (job.is_shape_inference()) return job.shape_by_data(out, DType::Int64, {x.numel(), x.rank()});
   RL_ASSIGN(const Tensor mask, job.temporary(DType::Bool, x.sizes()));
   copy(job, mask, x);
-  RL_TRY(job.shape_by_data(out, DType::Int64, {count_true(mask), x.rank()}));
-  if (out.numel() == 0) return {};
-  const int last = x.rank() - 1;
-  Dims position = Dims::filled(x.rank(), 0);
-  int64_t row_start = 0;
-  auto* row = out.data<int64_t>();
-  for_each_true(mask, mask, [&](const int64_t* offsets, int64_t n) {
-    for (int64_t i = 0; i < n; ++i, row += out.stride(0)) {
-      for (; offsets[i] - row_start >= x.size(last); row_start += x.size(last)) {
-        for (int axis = last - 1; ++position[axis] == x.size(axis); --axis) position[axis] = 0;
-      }
-      position[last] = offsets[i] - row_start;
-      for (int axis = 0; axis <= last; ++axis) row[axis * out.stride(1)] = position[axis];
-    }
+  constexpr int64_t kMostParts = 64;
+  const int64_t parts = std::clamp<int64_t>(x.numel() / 16384, 1, kMostParts);
+  const auto for_each_part = [&](const auto& body) {
+    job.parallel_for(parts, x.numel() / parts, [&](int64_t begin, int64_t end, Worker&) {
+      for (int64_t part = begin; part < end; ++part) body(part, part_of(x.numel(), parts, part));
+    });
+  };
+  int64_t rows_before[kMostParts + 1] = {};
+  for_each_part([&](int64_t part, Range range) {
+    rows_before[part + 1] = count_true(restride(mask, {range.size()}, {1}, range.begin));
   });
+  if (job.must_stop()) return {};
+  std::partial_sum(rows_before, rows_before + parts + 1, rows_before);
+  RL_TRY(job.shape_by_data(out, DType::Int64, {rows_before[parts], x.rank()}));
+  if (out.numel() > 0)
+    for_each_part([&](int64_t part, Range range) { list_positions(mask, range, out, rows_before[part]); });
   return {};
 }
 

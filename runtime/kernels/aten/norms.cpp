@@ -7,6 +7,7 @@
 #include "runtime/kernels/loops/arguments.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/strides.h"
+#include "runtime/kernels/loops/walk.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -74,11 +75,41 @@ Status shape_outputs(const Job& job, const Tensor& x, const Tensor* weight, cons
   return {};
 }
 
+// For float32 images whose channels lie apart, so that a row has one mean. The general loop would spread that over a
+// row of its own, and likewise the other three.
+bool normalize_planes(const Job& job, const Tensor& out, const Tensor& x, const Statistics& statistics,
+                      const Factor& weight, const Factor& bias) {
+  if (job.is_shape_inference()) return false;
+  const Number one(Value::of_int(1), DType::Float32);
+  const Number zero(Value::of_int(0), DType::Float32);
+  const Tensor* operands[] = {&out,
+                              &x,
+                              &statistics.mean,
+                              &statistics.spread,
+                              weight ? &*weight : &one.tensor(),
+                              bias ? &*bias : &zero.tensor()};
+  const Walk walk(out.sizes(), operands, Walk::Order::Memory);
+  for (int i = 0; i < kMaxOperands; ++i) {
+    if (operands[i]->dtype() != DType::Float32 || walk.column_stride(i) != (i < 2 ? 1 : 0)) return false;
+  }
+  walk.visit(job, walk.tile_size(Job::kIndicesInStep / 8), 1, [](const Tile& tile, Worker&) {
+    for (int64_t row = 0; row < tile.extent.rows; ++row) {
+      const auto of = [&](int operand) { return tile.planes[operand].row<float>(row); };
+      fill_row(of(0), tile.extent.columns,
+               [in = of(1), mean = *of(2), spread = *of(3), scale = *of(4), shift = *of(5)](int64_t i) {
+                 return Normalize()(in[i], mean, spread, scale, shift);
+               });
+    }
+  });
+  return true;
+}
+
 Status normalize(const Job& job, const Ending& end, Tensor out, const Tensor& x, Statistics statistics,
                  const Factor& weight, const Factor& bias) {
   RL_TRY(map<InverseDeviation>(job, statistics.spread, {statistics.spread, end.eps}));
   copy_flat(job, end.mean, statistics.mean);
   copy_flat(job, end.inverse_deviation, statistics.spread);
+  if (normalize_planes(job, out, x, statistics, weight, bias)) return {};
   return map<Normalize>(
       job, out, {x, statistics.mean, statistics.spread, weight ? Operand(*weight) : 1.0, bias ? Operand(*bias) : 0.0});
 }

@@ -65,14 +65,42 @@ double next_normal(Generator& generator) {
 
 // The Box-Muller transform, which turns a block of uniform numbers into normal ones.
 constexpr int64_t kNormalBlock = 16;
-template <class T>
-void make_normal(T* block) {
-  for (int64_t i = 0; i < kNormalBlock / 2; ++i) {
-    const T radius = std::sqrt(-2 * std::log(1 - block[i]));
-    const T angle = T(2 * kPi) * block[i + kNormalBlock / 2];
-    block[i] = radius * std::cos(angle);
-    block[i + kNormalBlock / 2] = radius * std::sin(angle);
+constexpr int64_t kPairs = kNormalBlock / 2;
+constexpr int64_t kMostBlocks = 64;
+
+void make_normal(double* block, int64_t blocks) {
+  for (; blocks > 0; --blocks, block += kNormalBlock) {
+    for (int64_t i = 0; i < kPairs; ++i) {
+      const double radius = std::sqrt(-2 * std::log(1 - block[i]));
+      const double angle = 2 * kPi * block[i + kPairs];
+      block[i] = radius * std::cos(angle);
+      block[i + kPairs] = radius * std::sin(angle);
+    }
   }
+}
+
+void make_normal(float* numbers, int64_t blocks) {
+  float radii[kMostBlocks * kPairs];
+  float cosines[kMostBlocks * kPairs];
+  float sines[kMostBlocks * kPairs];
+  const auto for_each_pair = [=](const auto& body) {
+    for (int64_t block = 0; block < blocks; ++block) {
+#pragma omp simd
+      for (int64_t i = 0; i < kPairs; ++i) body(numbers + block * kNormalBlock + i, block * kPairs + i);
+    }
+  };
+  for_each_pair([&](const float* pair, int64_t i) {
+    radii[i] = 1 - pair[0];
+    sines[i] = static_cast<float>(2 * kPi) * pair[kPairs];
+  });
+  compute::unary_row(compute::Unary::Log, radii, radii, blocks * kPairs);
+  compute::function_row(compute::Function::Cos, sines, cosines, blocks * kPairs);
+  compute::function_row(compute::Function::Sin, sines, sines, blocks * kPairs);
+  for_each_pair([&](float* pair, int64_t i) {
+    const float radius = std::sqrt(-2 * radii[i]);
+    pair[0] = radius * cosines[i];
+    pair[kPairs] = radius * sines[i];
+  });
 }
 
 Status normal(Job& job) {
@@ -81,10 +109,14 @@ Status normal(Job& job) {
     job.for_each_index(n, [&](int64_t i) {
       numbers[i] = n < kNormalBlock ? static_cast<T>(next_normal(generator)) : next_uniform<T>(generator);
     });
-    job.for_each_index(n / kNormalBlock, [&](int64_t block) { make_normal(numbers + block * kNormalBlock); });
+    job.parallel_for(n / kNormalBlock, 16 * kNormalBlock, [&](int64_t begin, int64_t end, Worker&) {
+      for (; begin < end; begin += kMostBlocks) {
+        make_normal(numbers + begin * kNormalBlock, std::min(kMostBlocks, end - begin));
+      }
+    });
     if (n < kNormalBlock || n % kNormalBlock == 0) return;
     for (int64_t i = n - kNormalBlock; i < n; ++i) numbers[i] = next_uniform<T>(generator);
-    make_normal(numbers + n - kNormalBlock);
+    make_normal(numbers + n - kNormalBlock, 1);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/compute/vecmath/folds.h"
 #include "runtime/compute/vecmath/rows.h"
 #include "runtime/kernels/aten/shared/variance.h"
 #include "runtime/kernels/loops/reduce.h"
@@ -41,8 +42,9 @@ struct Sum : Accumulator {
   Wide<T> total = 0;
 
   void add(T x, int64_t /*position*/, const Folding& /*folding*/) { total = plus<Wide<T>>(total, x); }
-  void add_floats(const float* x, int64_t n, int64_t /*position*/, const Folding& /*folding*/) {
-    total += compute::sum_row(x, n);
+  template <class U, class = decltype(compute::sum_row(static_cast<const U*>(nullptr), 0))>
+  void add_row(const U* x, int64_t n, int64_t /*position*/, const Folding& /*folding*/) {
+    total = plus(total, compute::sum_row(x, n));
   }
   void merge(const Sum& later, const Folding& /*folding*/) { total = plus(total, later.total); }
   Wide<T> result(const Folding& /*folding*/) const { return total; }
@@ -58,6 +60,10 @@ struct Product : Accumulator {
   Wide<T> total = 1;
 
   void add(T x, int64_t /*position*/, const Folding& /*folding*/) { total = times<Wide<T>>(total, x); }
+  template <class U, class = decltype(compute::product_row(static_cast<const U*>(nullptr), 0))>
+  void add_row(const U* x, int64_t n, int64_t /*position*/, const Folding& /*folding*/) {
+    total *= compute::product_row(x, n);
+  }
   void merge(const Product& later, const Folding& /*folding*/) { total = times(total, later.total); }
   Wide<T> result(const Folding& /*folding*/) const { return total; }
 };
@@ -80,7 +86,10 @@ struct Extreme {
   template <class T>
   static constexpr T kWorst = kLargest ? kBottom<T> : kTop<T>;
 
-  static float of_row(const float* x, int64_t n) { return kLargest ? compute::max_row(x, n) : compute::min_row(x, n); }
+  template <class T>
+  static T of_row(const T* x, int64_t n) {
+    return kLargest ? compute::max_row(x, n) : compute::min_row(x, n);
+  }
 
   template <class T>
   struct Element : Accumulator {
@@ -89,7 +98,7 @@ struct Extreme {
     void add(T x, int64_t /*position*/, const Folding& /*folding*/) {
       best = kLargest ? larger(best, x) : smaller(best, x);
     }
-    void add_floats(const float* x, int64_t n, int64_t position, const Folding& folding) {
+    void add_row(const T* x, int64_t n, int64_t position, const Folding& folding) {
       add(of_row(x, n), position, folding);
     }
     void merge(const Element& later, const Folding& folding) { add(later.best, 0, folding); }
@@ -109,11 +118,10 @@ struct Extreme {
       best = x;
       place = position;
     }
-    void add_floats(const float* x, int64_t n, int64_t position, const Folding& folding) {
-      const float winner = of_row(x, n);
+    void add_row(const T* x, int64_t n, int64_t position, const Folding& folding) {
+      const T winner = of_row(x, n);
       if (!is_beaten_by(winner)) return;
-      const float* found =
-          std::find_if(x, x + n - 1, [&](float element) { return element == winner || is_nan(element); });
+      const T* found = std::find_if(x, x + n - 1, [&](T element) { return element == winner || is_nan(element); });
       add(*found, position + (found - x), folding);
     }
     void merge(const Position& later, const Folding& folding) { add(later.best, later.place, folding); }

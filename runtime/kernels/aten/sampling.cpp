@@ -5,6 +5,7 @@
 
 #include "runtime/kernels/aten/shared/cubic.h"
 #include "runtime/kernels/loops/job.h"
+#include "runtime/kernels/loops/plane.h"
 #include "runtime/kernels/loops/vectorized.h"
 
 namespace rushlight::kernels {
@@ -20,86 +21,146 @@ struct Sampling {
   bool align_corners;
 };
 
-// The elements of a channel that one point reads, and their weights.
-template <class C>
+// How many points are worked on together, each in a lane of the loops below.
+constexpr int kRun = 64;
+
+// The elements of a channel that each point reads, and their weights.
+template <class C, int kMost>
 struct Taps {
-  static constexpr int kMost = 16;
-
-  int count = 0;
-  int64_t offsets[kMost];
-  C weights[kMost];
-
-  void add(int64_t offset, C weight) {
-    offsets[count] = offset;
-    weights[count++] = weight;
-  }
+  int count;
+  int64_t offsets[kMost][kRun];
+  C weights[kMost][kRun];
+  C inside[kMost][kRun];  // 0 or 1. A tap outside is left out, since a weight of 0 would not hide a NaN.
+  C all_inside[kRun];
 };
 
+template <class Body>
+void for_each_point(int points, const Body& body) {
+#pragma omp simd
+  for (int i = 0; i < points; ++i) body(i);
+}
+
 template <class C>
-C pad(const Sampling& how, C position, C size) {
-  if (how.padding == Padding::Zeros) return position;
+void pad(const Sampling& how, C* positions, int points, C size) {
+  if (how.padding == Padding::Zeros) return;
   if (how.padding == Padding::Reflection) {
     const C low = how.align_corners ? 0 : C(-0.5);
     const C span = how.align_corners ? size - 1 : size;
-    const C distance = std::abs(position - low);
-    const C rest = distance - std::trunc(distance / (2 * span)) * 2 * span;
-    position = std::min(rest, 2 * span - rest) + low;
+    for_each_point(points, [=](int i) {
+      const C distance = std::abs(positions[i] - low);
+      const C rest = distance - std::trunc(distance / (2 * span)) * 2 * span;
+      positions[i] = (2 * span - rest < rest ? 2 * span - rest : rest) + low;
+    });
   }
-  return position > 0 ? std::min(position, size - 1) : 0;
+  for_each_point(points, [=](int i) { positions[i] = positions[i] > 0 ? smaller(positions[i], size - 1) : 0; });
 }
 
-// `coordinate` runs from -1 to 1 across the axis. Taps that fall outside are left out.
+// The positions are given from -1 to 1 across the axis, and are overwritten.
 template <class C>
-Taps<C> taps_along(const Sampling& how, C coordinate, int64_t length, int64_t stride) {
+void find_taps_along(Taps<C, 4>& taps, const Sampling& how, C* positions, int points, int length, int64_t stride) {
   const auto size = static_cast<C>(length);
-  C position = how.align_corners ? (coordinate + 1) * ((size - 1) / 2) : (coordinate + 1) * (size / 2) - C(0.5);
-  Taps<C> taps;
-  const auto add = [&](C at, C weight) {
-    if (at >= 0 && at < size) taps.add(std::min(static_cast<int64_t>(at), length - 1) * stride, weight);
-  };
-  if (how.interpolation != Interpolation::Cubic) position = pad(how, position, size);
-  const C left = std::floor(position);
-  if (how.interpolation == Interpolation::Nearest) {
-    add(std::nearbyint(position), 1);
-  } else if (how.interpolation == Interpolation::Linear) {
-    add(left, 1 - (position - left));
-    add(left + 1, position - left);
-  } else {
-    for (int i = -1; i < 3; ++i)
-      add(pad(how, left + C(i), size), cubic_weight(std::abs(position - left - C(i)), C(-0.75)));
+  const C scale = (how.align_corners ? size - 1 : size) / 2;
+  const C shift = how.align_corners ? 0 : C(0.5);
+  for_each_point(points, [=](int i) { positions[i] = (positions[i] + 1) * scale - shift; });
+  if (how.interpolation != Interpolation::Cubic) pad(how, positions, points, size);
+  taps.count = how.interpolation == Interpolation::Nearest ? 1 : (how.interpolation == Interpolation::Linear ? 2 : 4);
+  for (int tap = 0; tap < taps.count; ++tap) {
+    C at[kRun];
+    C* weights = taps.weights[tap];
+    if (how.interpolation == Interpolation::Nearest) {
+      for_each_point(points, [&](int i) {
+        at[i] = std::nearbyint(positions[i]);
+        weights[i] = 1;
+      });
+    } else if (how.interpolation == Interpolation::Linear) {
+      for_each_point(points, [&, step = C(tap)](int i) {
+        const C left = std::floor(positions[i]);
+        at[i] = left + step;
+        weights[i] = (1 - step) + (2 * step - 1) * (positions[i] - left);
+      });
+    } else {
+      for_each_point(points, [&, step = C(tap - 1)](int i) {
+        const C left = std::floor(positions[i]);
+        at[i] = left + step;
+        weights[i] = cubic_weight(std::abs(positions[i] - left - step), C(-0.75));
+      });
+      pad(how, at, points, size);
+    }
+    for_each_point(points, [&](int i) {
+      const bool is_inside = (int{at[i] >= 0} & int{at[i] < size}) != 0;
+      taps.inside[tap][i] = is_inside ? 1 : 0;
+      taps.offsets[tap][i] = smaller(static_cast<int>(is_inside ? at[i] : 0), length - 1) * stride;
+    });
   }
-  return taps;
 }
 
-// `point` lists its coordinates from the last axis backwards, `apart` elements apart.
-template <class T>
-void find_taps(Taps<Computed<T>>& taps, const Sampling& how, const Tensor& x, const T* point, int64_t apart) {
-  using C = Computed<T>;
-  taps.count = 0;
-  // Such a point is not outside the image, but nowhere: PyTorch's weights for it are NaN.
-  if (how.padding == Padding::Zeros && how.interpolation != Interpolation::Nearest && x.rank() == 4 &&
-      !(std::isfinite(static_cast<C>(point[0])) && std::isfinite(static_cast<C>(point[apart])))) {
-    return taps.add(0, std::numeric_limits<C>::quiet_NaN());
-  }
-  taps.add(0, 1);
-  for (int axis = x.rank() - 1; axis >= 2; --axis, point += apart) {
-    const Taps<C> along = taps_along<C>(how, *point, x.size(axis), x.stride(axis));
-    const int before = taps.count;
+// A point lists its coordinates from the last axis backwards.
+template <class T, class C>
+void find_taps(Taps<C, 16>& taps, const Sampling& how, const Tensor& x, const Tensor& grid, const T* first,
+               int points) {
+  const int last = x.rank() - 1;
+  const int64_t apart = grid.stride(last - 1);
+  taps.count = 1;
+  for_each_point(points, [&](int i) {
+    taps.offsets[0][i] = 0;
+    taps.weights[0][i] = taps.inside[0][i] = taps.all_inside[i] = 1;
+  });
+  C nowhere[kRun] = {};  // NaN if a coordinate is not finite.
+  for (int axis = last; axis >= 2; --axis, first += grid.stride(last)) {
+    C positions[kRun];
+    for (int i = 0; i < points; ++i) positions[i] = first[i * apart];
+    for_each_point(points, [&](int i) { nowhere[i] += positions[i] * 0; });
+    Taps<C, 4> along;
+    find_taps_along(along, how, positions, points, static_cast<int>(x.size(axis)), x.stride(axis));
+    for (int tap = 0; tap < along.count; ++tap) {
+      for_each_point(points, [&](int i) { taps.all_inside[i] *= along.inside[tap][i]; });
+    }
     // Backwards, so that the taps so far are overwritten last.
-    for (int j = along.count - 1; j >= 0; --j) {
-      for (int i = 0; i < before; ++i) {
-        taps.offsets[j * before + i] = taps.offsets[i] + along.offsets[j];
-        taps.weights[j * before + i] = taps.weights[i] * along.weights[j];
-      }
+    for (int to = taps.count * along.count - 1; to >= 0; --to) {
+      for_each_point(points, [&, old = to % taps.count, added = to / taps.count](int i) {
+        taps.offsets[to][i] = taps.offsets[old][i] + along.offsets[added][i];
+        taps.weights[to][i] = taps.weights[old][i] * along.weights[added][i];
+        taps.inside[to][i] = taps.inside[old][i] * along.inside[added][i];
+      });
     }
     taps.count *= along.count;
+  }
+  // Such a point is not outside the image, but nowhere: PyTorch's weights for it are NaN.
+  if (how.padding != Padding::Zeros || how.interpolation == Interpolation::Nearest || x.rank() != 4) return;
+  for_each_point(points, [&](int i) {
+    taps.weights[0][i] += nowhere[i];
+    taps.inside[0][i] = is_nan(nowhere[i]) ? 1 : taps.inside[0][i];
+  });
+}
+
+// Several channels share the reading of the taps. They lie `apart` apart, and `out` has a row for each.
+template <int kChannels, class T, class C>
+void blend(const Taps<C, 16>& taps, int points, const T* first, int64_t apart, Plane out) {
+  const int count = taps.count;
+  for (int i = 0; i < points; ++i) {
+    C sums[kChannels] = {};
+    const auto add = [&](int tap) {
+      const T* element = first + taps.offsets[tap][i];
+#pragma GCC unroll 4
+      for (int c = 0; c < kChannels; ++c) sums[c] += element[c * apart] * taps.weights[tap][i];
+    };
+    if (count == 4 && taps.all_inside[i] > 0) {
+#pragma GCC unroll 4
+      for (int tap = 0; tap < 4; ++tap) add(tap);
+    } else {
+      for (int tap = 0; tap < count; ++tap) {
+        if (taps.inside[tap][i] > 0) add(tap);
+      }
+    }
+#pragma GCC unroll 4
+    for (int c = 0; c < kChannels; ++c) out.row<T>(c)[i * out.stride] = cast<T>(sums[c]);
   }
 }
 
 // Samples one row of the output. A run of points goes through one channel after another, which suits the cache.
 template <class T>
 void sample_row(const Job& job, const Sampling& how, const Tensor& x, const Tensor& grid, const Tensor& out,
-                int64_t row) {
+                int64_t row, Range channels) {
   const int last = x.rank() - 1;
   const T* points = grid.data<T>();
   T* results = out.data<T>();
@@ -110,36 +171,50 @@ void sample_row(const Job& job, const Sampling& how, const Tensor& x, const Tens
   }
   points += image * grid.stride(0);
   results += image * out.stride(0);
-  constexpr int64_t kRun = 32;
-  Taps<Computed<T>> taps[kRun];
+  using C = Computed<T>;
+  Taps<C, 16> taps;
   for (int64_t first = 0; first < out.size(last); first += kRun) {
-    if (first % (Job::kIndicesInStep / kRun) == 0 && first > 0 && job.must_stop()) return;
-    const int64_t count = std::min(kRun, out.size(last) - first);
-    for (int64_t w = 0; w < count; ++w)
-      find_taps(taps[w], how, x, points + (first + w) * grid.stride(last - 1), grid.stride(last));
-    for (int64_t c = 0; c < x.size(1); ++c) {
+    if (first % (Job::kIndicesInStep / 32) == 0 && first > 0 && job.must_stop()) return;
+    const auto count = static_cast<int>(std::min<int64_t>(kRun, out.size(last) - first));
+    find_taps(taps, how, x, grid, points + first * grid.stride(last - 1), count);
+    for (int64_t c = channels.begin; c < channels.end;) {
       const T* channel = x.data<T>() + image * x.stride(0) + c * x.stride(1);
-      for (int64_t w = 0; w < count; ++w) {
-        Computed<T> sum = 0;
-        for (int i = 0; i < taps[w].count; ++i) sum += channel[taps[w].offsets[i]] * taps[w].weights[i];
-        results[c * out.stride(1) + (first + w) * out.stride(last)] = cast<T>(sum);
+      const Plane own{results + c * out.stride(1) + first * out.stride(last), out.dtype(), out.stride(1),
+                      out.stride(last)};
+      if (c + 4 <= channels.end) {
+        blend<4>(taps, count, channel, x.stride(1), own);
+        c += 4;
+      } else {
+        blend<1>(taps, count, channel, 0, own);
+        ++c;
       }
     }
   }
 }
 
+// Each row of the output may read all of a channel. So the channels go in groups that stay in the L2 cache, as long as
+// those are large enough to share the cost of finding the taps.
 template <class T>
 void sample(const Job& job, const Sampling& how, const Tensor& x, const Tensor& grid, const Tensor& out) {
+  constexpr int64_t kCachedElements = int64_t{128} * 1024;
+  constexpr int64_t kFewestChannels = 16;
+  const int64_t channels = x.size(1);
+  const int64_t group = std::max(kCachedElements / (x.numel() / x.size(0) / channels), kFewestChannels);
   const int64_t width = out.sizes().back();
-  job.parallel_for(out.numel() / (x.size(1) * width), width * (32 + 4 * x.size(1)),
+  const int64_t rows = out.numel() / (channels * width);
+  job.parallel_for(divide_up(channels, group) * rows, width * (32 + 4 * std::min(group, channels)),
                    [&](int64_t begin, int64_t end, Worker&) {
-                     const auto rows = [&] {
-                       for (int64_t row = begin; row < end; ++row) sample_row<T>(job, how, x, grid, out, row);
+                     const auto sample_rows = [&] {
+                       for (int64_t i = begin; i < end; ++i) {
+                         const int64_t first = i / rows * group;
+                         const Range own{first, std::min(first + group, channels)};
+                         sample_row<T>(job, how, x, grid, out, i % rows, own);
+                       }
                      };
                      if constexpr (std::is_same_v<T, float>) {
-                       vectorized(rows);
+                       vectorized(sample_rows);
                      } else {
-                       rows();
+                       sample_rows();
                      }
                    });
 }
@@ -158,6 +233,7 @@ Status grid_sample(Job& job) {
   Dims sizes = x.sizes();
   for (int axis = 2; axis < x.rank(); ++axis) {
     RL_CHECK(x.size(axis) > 0, "{} has nothing to sample", x);
+    RL_TRY(check_range("the size of an image", {x.size(axis)}, 1));
     sizes[axis] = grid.size(axis - 1);
   }
   RL_TRY(job.shape(job.out(), x.dtype(), sizes));

@@ -5,6 +5,7 @@
 
 #include "runtime/compute/vecmath/rows.h"
 #include "runtime/kernels/loops/lane.h"
+#include "runtime/kernels/loops/vectorized.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -97,6 +98,37 @@ Status running_total(Job& job) {
 }
 
 // The last of equals wins, and NaN beats any number.
+template <bool kLargest, class T>
+void find_running_extremes(const Job& job, const T* x, T* extremes, int64_t* places, int64_t n) {
+  vectorized([=, &job] {
+    constexpr int64_t kBlock = 16;
+    T best = x[0];
+    int64_t place = 0;
+    const auto may_win = [&](T element) { return !(kLargest ? element < best : element > best); };
+    for (int64_t first = 0; first < n; first += kBlock) {
+      if (first % Job::kIndicesInStep == 0 && first > 0 && job.must_stop()) return;
+      // Most blocks change nothing.
+      if (first + kBlock <= n) {
+        int challenged = 0;
+        for (int i = 0; i < kBlock; ++i) challenged += int{may_win(x[first + i])};
+        if (challenged == 0) {
+          std::fill_n(extremes + first, kBlock, best);
+          std::fill_n(places + first, kBlock, place);
+          continue;
+        }
+      }
+      for (int64_t i = first; i < std::min(n, first + kBlock); ++i) {
+        if (may_win(x[i]) && (is_nan(x[i]) || !is_nan(best))) {
+          best = x[i];
+          place = i;
+        }
+        extremes[i] = best;
+        places[i] = place;
+      }
+    }
+  });
+}
+
 template <bool kLargest>
 Status running_extreme(Job& job) {
   const Tensor& x = job.tensor(0);
@@ -105,22 +137,13 @@ Status running_extreme(Job& job) {
   RL_TRY(job.shape(job.tensor(2), x.dtype(), x.sizes()));
   RL_TRY(job.shape(job.out(), DType::Int64, x.sizes()));
   const DType computed = computed_as(x.dtype());
-  return for_each_lane(job, {axis, {{x, computed}, {job.tensor(2), computed}, {job.out(), DType::Int64}}},
-                       [&](const Lane& lane) {
-                         dispatch<kComputedReals>(computed, [&](auto best) {
-                           using T = decltype(best);
-                           int64_t place = 0;
-                           job.for_each_index(lane.lengths[0], [&](int64_t i) {
-                             const T element = lane.of<T>(0)[i];
-                             if (i == 0 || is_nan(element) || (kLargest ? element >= best : element <= best)) {
-                               best = element;
-                               place = i;
-                             }
-                             lane.of<T>(1)[i] = best;
-                             lane.of<int64_t>(2)[i] = place;
-                           });
-                         });
-                       });
+  return for_each_lane(
+      job, {axis, {{x, computed}, {job.tensor(2), computed}, {job.out(), DType::Int64}}}, [&](const Lane& lane) {
+        dispatch<kComputedReals>(computed, [&](auto zero) {
+          using T = decltype(zero);
+          find_running_extremes<kLargest>(job, lane.of<T>(0), lane.of<T>(1), lane.of<int64_t>(2), lane.lengths[0]);
+        });
+      });
 }
 
 constexpr Operator kRows[] = {

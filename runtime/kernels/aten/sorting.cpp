@@ -17,8 +17,30 @@ struct Entry {
   int64_t place;
 };
 
+constexpr auto kByKey = [](const Entry& a, const Entry& b) { return a.key < b.key; };
+
+// Leaves the `count` entries that come first in a heap, with the steps and so the ties of std::partial_sort, and then
+// sorts them. Most elements need only be compared with the last of those so far.
+template <class T>
+bool keep_first_few(const Job& job, const T* x, int64_t n, int64_t count, bool descending, Entry* heap) {
+  const int64_t reversal = descending ? ~int64_t{0} : 0;
+  job.for_each_index(count, [&](int64_t i) { heap[i] = {sort_key(x[i]) ^ reversal, i}; });
+  if (job.stopped_within(count)) return false;
+  return put_in_order(job, n, kByKey, [&](auto precedes) {
+    std::make_heap(heap, heap + count, precedes);
+    T last = x[heap[0].place];
+    job.for_each_index(n - count, [&](int64_t i) {
+      if (__builtin_expect(descending ? x[count + i] <= last : x[count + i] >= last, 1)) return;
+      heap[count] = {sort_key(x[count + i]) ^ reversal, count + i};
+      if (precedes(heap[count], heap[0])) std::pop_heap(heap, heap + count + 1, precedes);
+      last = x[heap[0].place];
+    });
+    std::sort_heap(heap, heap + count, precedes);
+  });
+}
+
 // `arrange` moves the `count` entries that are wanted to the front of those that it is given, in order, and returns
-// whether it got to the end.
+// whether it got to the end. It is not needed if those are only a few.
 Status arrange_lanes(const Job& job, int axis, int64_t count, bool descending,
                      FunctionRef<bool(Entry*, Entry*)> arrange) {
   const Tensor& x = job.tensor(0);
@@ -34,9 +56,14 @@ Status arrange_lanes(const Job& job, int axis, int64_t count, bool descending,
     dispatch<kComputedReals>(computed, [&](auto zero) {
       const auto* elements = lane.of<decltype(zero)>(0);
       auto* entries = static_cast<Entry*>(lane.spare);
-      const int64_t reversal = descending ? ~int64_t{0} : 0;
-      job.for_each_index(lane.lengths[0], [&](int64_t i) { entries[i] = {sort_key(elements[i]) ^ reversal, i}; });
-      if (job.stopped_within(lane.lengths[0]) || !arrange(entries, entries + lane.lengths[0])) return;
+      const int64_t n = lane.lengths[0];
+      if (count <= n / 64) {
+        if (!keep_first_few(job, elements, n, count, descending, entries)) return;
+      } else {
+        const int64_t reversal = descending ? ~int64_t{0} : 0;
+        job.for_each_index(n, [&](int64_t i) { entries[i] = {sort_key(elements[i]) ^ reversal, i}; });
+        if (job.stopped_within(n) || !arrange(entries, entries + n)) return;
+      }
       job.for_each_index(lane.lengths[1], [&](int64_t i) {
         lane.of<decltype(zero)>(1)[i] = elements[entries[i].place];
         lane.of<int64_t>(2)[i] = entries[i].place;
@@ -66,10 +93,7 @@ Status topk(Job& job) {
   RL_ASSIGN(const int axis, wrap_dim(job.integer(2), x.rank()));
   RL_TRY(check_range("k", {k}, 0, x.size(axis)));
   return arrange_lanes(job, axis, k, job.boolean(3), [&](Entry* begin, Entry* end) {
-    const auto by_key = [](const Entry& a, const Entry& b) { return a.key < b.key; };
-    return put_in_order(job, end - begin, by_key, [&](auto precedes) {
-      if (k == 0) return;
-      if (k <= (end - begin) / 64) return std::partial_sort(begin, begin + k, end, precedes);
+    return put_in_order(job, end - begin, kByKey, [&](auto precedes) {
       std::nth_element(begin, begin + k - 1, end, precedes);
       if (job.boolean(4)) std::sort(begin, begin + k - 1, precedes);
     });

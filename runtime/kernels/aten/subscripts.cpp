@@ -113,6 +113,17 @@ Result<Tensor> find_offsets(const Job& job, const Tensor& x, Indices indices, co
   return offsets;
 }
 
+// The commonest subscript is one tensor of int64 that counts from the start, and needs no offsets.
+bool gather_plainly(const Job& job, const Tensor& x, Indices indices, const Subscript& subscript) {
+  const auto is_given = [](const Value* index) { return !index->is_none(); };
+  if (std::count_if(indices.begin(), indices.end(), is_given) != 1) return false;
+  const auto axis = static_cast<int>(std::find_if(indices.begin(), indices.end(), is_given) - indices.begin());
+  Tensor index = indices[axis]->tensor();
+  if (index.dtype() != DType::Int64 || !job.shape(job.out(), x.dtype(), subscript.indexed.sizes()).ok()) return false;
+  for (int i = 0; i < subscript.axes_after_block; ++i) index = unsqueeze(index, index.rank());
+  return gather(job, job.out(), subscript.indexed, Picks{index, x.size(axis), x.stride(axis)});
+}
+
 Status read_subscript(Job& job) {
   const Tensor& x = job.tensor(0);
   const Indices indices = job[1].items();
@@ -121,6 +132,7 @@ Status read_subscript(Job& job) {
   if (job.is_shape_inference()) {
     return has_mask(indices) ? job.shape_by_data(job.out(), x.dtype(), sizes) : job.shape(job.out(), x.dtype(), sizes);
   }
+  if (gather_plainly(job, x, indices, subscript)) return {};
   RL_ASSIGN(const Tensor offsets, find_offsets(job, x, indices, subscript));
   RL_TRY(job.shape_by_data(job.out(), x.dtype(), sizes));
   gather(job, job.out(), subscript.indexed, offsets);

@@ -26,16 +26,22 @@ RL_LIBM(Sin, std::sin, Function::Sin, kAllDTypes);
 RL_LIBM(Sinh, std::sinh, Function::Sinh, kAllDTypes);
 RL_LIBM(Tan, std::tan, Function::Tan, kAllDTypes);
 RL_LIBM(Log10, std::log10, Function::Log10, kAllDTypes);
-RL_LIBM(Exp, std::exp, Unary::Exp, kAllDTypes);
-RL_LIBM(Log, std::log, Unary::Log, kAllDTypes);
 RL_LIBM(Sqrt, std::sqrt, Unary::Sqrt, kAllDTypes);
-RL_LIBM(Tanh, std::tanh, Unary::Tanh, kAllDTypes);
 RL_LIBM(Erfc, std::erfc, Function::Erfc, kReals);
 RL_LIBM(Exp2, std::exp2, Function::Exp2, kReals);
 RL_LIBM(Expm1, std::expm1, Function::Expm1, kReals);
 RL_LIBM(Log1P, std::log1p, Function::Log1p, kReals);
 RL_LIBM(Log2, std::log2, Function::Log2, kReals);
 RL_LIBM(Erf, std::erf, Unary::Erf, kReals);
+
+// These have one for float64 too.
+template <Unary kFunction, compute::DoubleFunction kOfDoubles>
+struct WithBothRows : WithRow<kFunction, ToFloat<>> {
+  static void double_row(double* out, const double* x, int64_t n) { compute::function_row(kOfDoubles, x, out, n); }
+};
+RL_FUNCTOR(Exp, (T x), std::exp(x), WithBothRows<Unary::Exp, compute::DoubleFunction::Exp>);
+RL_FUNCTOR(Log, (T x), std::log(x), WithBothRows<Unary::Log, compute::DoubleFunction::Log>);
+RL_FUNCTOR(Tanh, (T x), std::tanh(x), WithBothRows<Unary::Tanh, compute::DoubleFunction::Tanh>);
 
 RL_FUNCTOR(Rsqrt, (T x), T(1) / std::sqrt(x), WithRow<Unary::Rsqrt, ToFloat<>>);
 RL_FUNCTOR(Reciprocal, (T x), T(1) / x, ToFloat<>);
@@ -81,10 +87,11 @@ struct Logit : ToFloat<kReals> {
 Status logit(Job& job) { return map<Logit>(job, job.out(), {job[0], job.has(1) ? job.real(1) : -1.0}); }
 
 struct Abs : Takes<kNumbers> {
+  static constexpr DTypeSet kUnwidened = kIntegers;
   template <class T>
   auto operator()(T x) const {
     if constexpr (kIsInteger<T>) {
-      return x < 0 ? minus<T>(0, x) : x;
+      return x > 0 ? x : minus<T>(0, x);
     } else if constexpr (kIsComplex<T>) {
       // std::abs is slow, and needed only where the squares overflow or vanish.
       const double squares = x.real() * x.real() + x.imag() * x.imag();
@@ -95,7 +102,7 @@ struct Abs : Takes<kNumbers> {
   }
 };
 
-struct Neg : Takes<kNumbers> {
+struct Neg : Unwidened<Takes<kNumbers>> {
   template <class T>
   T operator()(T x) const {
     if constexpr (kIsInteger<T>) {
@@ -110,6 +117,7 @@ struct Neg : Takes<kNumbers> {
 RL_FUNCTOR(Sign, (T x), T(x > 0 ? 1 : 0) - T(x < 0 ? 1 : 0), Takes<kReals>);
 
 struct Conjugate : Elementwise {
+  static constexpr DTypeSet kUnwidened = {DType::Complex64};
   template <class T>
   T operator()(T x) const {
     if constexpr (kIsComplex<T>) {

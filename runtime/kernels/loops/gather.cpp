@@ -1,6 +1,7 @@
 #include "runtime/kernels/loops/gather.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "runtime/kernels/loops/strides.h"
@@ -12,51 +13,128 @@ namespace {
 
 constexpr int64_t kTileElements = 4096;
 
-// Calls body(plain element, indexed element) over a tile whose planes are: plain, indexed, offsets.
+// How the numbers in a tile's third plane become offsets. As made by default, it takes them as they are.
+struct Scale {
+  int64_t stride = 1;
+  uint64_t last = UINT64_MAX;
+};
+
+// Calls body(plain element, indexed element) over a tile whose planes are: plain, indexed, numbers.
 template <class T, class Body>
-void for_each_pair(const Tile& tile, const Body& body) {
-  const int64_t plain_stride = tile.planes[0].stride;
-  const int64_t indexed_stride = tile.planes[1].stride;
-  const int64_t offset_stride = tile.planes[2].stride;
+bool for_each_pair(const Tile& tile, Scale scale, const Body& body) {
   const int64_t columns = tile.extent.columns;
-  for (int64_t row = 0; row < tile.extent.rows; ++row) {
-    T* plain = tile.planes[0].row<T>(row);
-    T* indexed = tile.planes[1].row<T>(row);
-    const int64_t* offsets = tile.planes[2].row<int64_t>(row);
-    for (int64_t i = 0; i < columns; ++i) {
-      body(plain[i * plain_stride], indexed[i * indexed_stride + offsets[i * offset_stride]]);
+  const auto pair_up = [&](auto plain_stride, auto indexed_stride, auto number_stride, auto stride) {
+    for (int64_t row = 0; row < tile.extent.rows; ++row) {
+      T* plain = tile.planes[0].row<T>(row);
+      T* indexed = tile.planes[1].row<T>(row);
+      const int64_t* numbers = tile.planes[2].row<int64_t>(row);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < columns; ++i) {
+        const int64_t number = numbers[i * number_stride];
+        if (static_cast<uint64_t>(number) > scale.last) return false;
+        body(plain[i * plain_stride], indexed[i * indexed_stride + number * stride]);
+      }
     }
+    return true;
+  };
+  constexpr std::integral_constant<int64_t, 1> kOne;
+  if (tile.planes[0].stride == 1 && tile.planes[1].stride == 0 && tile.planes[2].stride == 1 && scale.stride == 1) {
+    return pair_up(kOne, std::integral_constant<int64_t, 0>(), kOne, kOne);
   }
+  return pair_up(tile.planes[0].stride, tile.planes[1].stride, tile.planes[2].stride, scale.stride);
+}
+
+template <bool kGathers, class T>
+bool move_elements(const Tile& tile, Scale scale) {
+  if (tile.planes[0].stride != 1 || tile.planes[1].stride != 1 || tile.planes[2].stride != 0) {
+    return for_each_pair<T>(tile, scale,
+                            [](T& plain, T& indexed) { (kGathers ? plain : indexed) = kGathers ? indexed : plain; });
+  }
+  for (int64_t row = 0; row < tile.extent.rows; ++row) {
+    const int64_t number = *tile.planes[2].row<int64_t>(row);
+    if (static_cast<uint64_t>(number) > scale.last) return false;
+    T* plain = tile.planes[0].row<T>(row);
+    T* indexed = tile.planes[1].row<T>(row) + number * scale.stride;
+    std::memmove(kGathers ? plain : indexed, kGathers ? indexed : plain, tile.extent.columns * sizeof(T));
+  }
+  return true;
 }
 
 template <bool kGathers>
-void move(const Tile& tile) {
-  dispatch_by_size(tile.planes[0].dtype, [&](auto zero) {
-    using T = decltype(zero);
-    if (tile.planes[0].stride != 1 || tile.planes[1].stride != 1 || tile.planes[2].stride != 0) {
-      for_each_pair<T>(tile, [](T& plain, T& indexed) { (kGathers ? plain : indexed) = kGathers ? indexed : plain; });
-      return;
-    }
-    for (int64_t row = 0; row < tile.extent.rows; ++row) {
-      T* plain = tile.planes[0].row<T>(row);
-      T* indexed = tile.planes[1].row<T>(row) + *tile.planes[2].row<int64_t>(row);
-      std::memmove(kGathers ? plain : indexed, kGathers ? indexed : plain, tile.extent.columns * sizeof(T));
-    }
-  });
+bool move(const Tile& tile, Scale scale) {
+  bool fits = true;
+  dispatch_by_size(tile.planes[0].dtype,
+                   [&](auto zero) { fits = move_elements<kGathers, decltype(zero)>(tile, scale); });
+  return fits;
 }
 
 template <class T>
-void combine_into(const Tile& tile, Combine combine) {
+bool combine_into(const Tile& tile, Scale scale, Combine combine) {
   using C = Computed<T>;
   const auto with = [&](auto function) {
-    for_each_pair<T>(tile, [&](T& value, T& target) { target = cast<T>(function(cast<C>(target), cast<C>(value))); });
+    return for_each_pair<T>(tile, scale,
+                            [&](T& value, T& target) { target = cast<T>(function(cast<C>(target), cast<C>(value))); });
   };
-  if (combine == Combine::Add) with([](C a, C b) { return plus(a, b); });
-  if (combine == Combine::Multiply) with([](C a, C b) { return times(a, b); });
   if constexpr (!kIsComplex<T>) {
-    if (combine == Combine::Max) with([](C a, C b) { return larger(a, b); });
-    if (combine == Combine::Min) with([](C a, C b) { return smaller(a, b); });
+    if (combine == Combine::Max) return with([](C a, C b) { return larger(a, b); });
+    if (combine == Combine::Min) return with([](C a, C b) { return smaller(a, b); });
   }
+  if (combine == Combine::Multiply) return with([](C a, C b) { return times(a, b); });
+  return with([](C a, C b) { return plus(a, b); });
+}
+
+bool gather(const Job& job, const Tensor& out, const Tensor& indexed, const Tensor& numbers, Scale scale) {
+  std::atomic<bool> fits{true};
+  const Walk walk(out.sizes(), {&out, &indexed, &numbers}, Walk::Order::Memory);
+  walk.visit(job, walk.tile_size(kTileElements), 2, [&](const Tile& tile, Worker&) {
+    if (fits.load(std::memory_order_relaxed) && !move<true>(tile, scale)) fits = false;
+  });
+  return fits;
+}
+
+bool scatter(const Job& job, const Tensor& indexed, const Tensor& numbers, Scale scale, const Tensor& values,
+             Combine combine) {
+  bool fits = true;
+  const Walk walk(indexed.sizes(), {&values, &indexed, &numbers}, Walk::Order::Logical);
+  const auto write = [&](const Tile& tile) {
+    if (combine == Combine::Replace) {
+      fits = fits && move<false>(tile, scale);
+    } else {
+      dispatch<kAllDTypes>(values.dtype(),
+                           [&](auto zero) { fits = fits && combine_into<decltype(zero)>(tile, scale, combine); });
+    }
+  };
+  const Extent size = walk.tile_size(kTileElements);
+  job.in_steps(0, walk.tile_count(size), kTileElements,
+               [&](int64_t begin, int64_t end) { walk.visit(size, begin, end, write); });
+  return fits;
+}
+
+// Calls body(tile, positions) for tiles of `offsets` and `index`, up to the first that has an index outside the axis.
+Status for_each_position(const Tensor& offsets, const Tensor& index, const Tensor& x, int axis, Negative negative,
+                         FunctionRef<void(const Tile&, const int64_t*)> body) {
+  const int64_t size = x.size(axis);
+  const int64_t least = negative == Negative::FromTheEnd ? -size : 0;
+  std::optional<int64_t> outside;
+  const Walk walk(offsets.sizes(), {&offsets, &index}, Walk::Order::Logical);
+  walk.visit(walk.tile_size(kBlockBytes / sizeof(int64_t)), [&](const Tile& tile) {
+    if (outside) return;
+    int64_t positions[kBlockBytes / sizeof(int64_t)];
+    convert(Plane::packed(positions, DType::Int64, tile.extent), tile.planes[1], tile.extent);
+    const int64_t count = tile.extent.count();
+    const auto is_outside = [=](int64_t position) { return int64_t{position < least} | int64_t{position >= size}; };
+    int64_t faults = 0;
+    vectorized([=, &faults, from = &positions[0]] {
+      int64_t found = 0;
+#pragma omp simd reduction(| : found)
+      for (int64_t i = 0; i < count; ++i) found |= is_outside(from[i]);
+      faults = found;
+    });
+    if (faults == 0) return body(tile, positions);
+    outside = *std::find_if(positions, positions + count, is_outside);
+  });
+  RL_CHECK(!outside, "index {} is outside [{}, {}) for dimension {} of {}", outside.value_or(0), least, size, axis, x);
+  return {};
 }
 
 }  // namespace
@@ -67,33 +145,19 @@ Result<Tensor> start_offsets(const Job& job, const Dims& sizes) {
   return offsets;
 }
 
+Status check_indices(const Tensor& index, const Tensor& x, int axis, Negative negative) {
+  return for_each_position(index, index, x, axis, negative, [](const Tile&, const int64_t*) {});
+}
+
 Status add_offsets(const Tensor& offsets, const Tensor& index, const Tensor& x, int axis, Negative negative) {
   const int64_t size = x.size(axis);
   const int64_t stride = x.stride(axis);
-  const int64_t least = negative == Negative::FromTheEnd ? -size : 0;
-  std::optional<int64_t> outside;
-  const Walk walk(offsets.sizes(), {&offsets, &index}, Walk::Order::Logical);
-  walk.visit(walk.tile_size(kBlockBytes / sizeof(int64_t)), [&](const Tile& tile) {
-    if (outside) return;
-    int64_t positions[kBlockBytes / sizeof(int64_t)];
-    convert(Plane::packed(positions, DType::Int64, tile.extent), tile.planes[1], tile.extent);
-    int64_t* sums = tile.planes[0].row<int64_t>(0);
-    const int64_t count = tile.extent.count();
-    const auto is_outside = [=](int64_t position) { return int64_t{position < least} | int64_t{position >= size}; };
-    int64_t faults = 0;
-    vectorized([=, &faults, from = &positions[0]] {
-      int64_t found = 0;
-#pragma omp simd reduction(| : found)
-      for (int64_t i = 0; i < count; ++i) {
-        found |= is_outside(from[i]);
-        sums[i] = plus(sums[i], times(plus(from[i], -int64_t{from[i] < 0} & size), stride));
-      }
-      faults = found;
+  return for_each_position(offsets, index, x, axis, negative, [=](const Tile& tile, const int64_t* from) {
+    vectorized([=, sums = tile.planes[0].row<int64_t>(0), count = tile.extent.count()] {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) sums[i] += (from[i] + (-int64_t{from[i] < 0} & size)) * stride;
     });
-    if (faults != 0) outside = *std::find_if(positions, positions + count, is_outside);
   });
-  RL_CHECK(!outside, "index {} is outside [{}, {}) for dimension {} of {}", outside.value_or(0), least, size, axis, x);
-  return {};
 }
 
 void for_each_true(const Tensor& mask, const Tensor& x, FunctionRef<void(const int64_t*, int64_t)> body) {
@@ -118,27 +182,54 @@ void for_each_true(const Tensor& mask, const Tensor& x, FunctionRef<void(const i
 
 int64_t count_true(const Tensor& mask) {
   int64_t count = 0;
-  for_each_true(mask, mask, [&](const int64_t* /*offsets*/, int64_t n) { count += n; });
+  const Walk walk(mask.sizes(), {&mask}, Walk::Order::Memory);
+  walk.visit(walk.tile_size(kBlockBytes), [&](const Tile& tile) {
+    Block flags;
+    convert(Plane::packed(flags.bytes, mask.dtype(), tile.extent), tile.planes[0], tile.extent);
+    vectorized([&count, bytes = &flags.bytes[0], n = tile.extent.count()] {
+      uint16_t found = 0;
+#pragma omp simd reduction(+ : found)
+      for (int64_t i = 0; i < n; ++i) found += bytes[i] != std::byte{0} ? 1 : 0;
+      count += found;
+    });
+  });
   return count;
 }
 
 void gather(const Job& job, const Tensor& out, const Tensor& indexed, const Tensor& offsets) {
-  const Walk walk(out.sizes(), {&out, &indexed, &offsets}, Walk::Order::Memory);
-  walk.visit(job, walk.tile_size(kTileElements), 2, [](const Tile& tile, Worker&) { move<true>(tile); });
+  gather(job, out, indexed, offsets, Scale());
+}
+
+bool gather(const Job& job, const Tensor& out, const Tensor& indexed, const Picks& picks) {
+  if (picks.size == 0 || out.numel() == 0) return picks.index.numel() == 0;
+  return gather(job, out, indexed, picks.index, {picks.stride, static_cast<uint64_t>(picks.size - 1)});
 }
 
 void scatter(const Job& job, const Tensor& indexed, const Tensor& offsets, const Tensor& values, Combine combine) {
-  const Walk walk(indexed.sizes(), {&values, &indexed, &offsets}, Walk::Order::Logical);
-  const auto write = [&](const Tile& tile) {
-    if (combine == Combine::Replace) {
-      move<false>(tile);
-    } else {
-      dispatch<kAllDTypes>(values.dtype(), [&](auto zero) { combine_into<decltype(zero)>(tile, combine); });
-    }
-  };
-  const Extent size = walk.tile_size(kTileElements);
-  job.in_steps(0, walk.tile_count(size), kTileElements,
-               [&](int64_t begin, int64_t end) { walk.visit(size, begin, end, write); });
+  scatter(job, indexed, offsets, Scale(), values, combine);
+}
+
+bool scatter(const Job& job, const Tensor& indexed, int axis, const Picks& picks, const Tensor& values,
+             Combine combine) {
+  if (picks.size == 0 || indexed.numel() == 0) return picks.index.numel() == 0;
+  const Scale scale{picks.stride, static_cast<uint64_t>(picks.size - 1)};
+  int shared = 0;
+  while (shared < indexed.rank() && (shared == axis || indexed.size(shared) == 1)) ++shared;
+  if (shared == indexed.rank()) return scatter(job, indexed, picks.index, scale, values, combine);
+  // Neighbours in memory stay with one thread.
+  const int64_t together = divide_up(64, std::max<int64_t>(indexed.stride(shared), 1));
+  const int64_t length = indexed.size(shared);
+  const Tensor spread = expand(values, indexed.sizes());
+  std::atomic<bool> fits{true};
+  job.parallel_for(divide_up(length, together), times(indexed.numel() / length, 2 * together),
+                   [&](int64_t begin, int64_t end, Worker&) {
+                     const int64_t first = begin * together;
+                     const auto part = [&](const Tensor& x) {
+                       return narrow(x, shared, first, std::min(end * together, length) - first);
+                     };
+                     if (!scatter(job, part(indexed), part(picks.index), scale, part(spread), combine)) fits = false;
+                   });
+  return fits;
 }
 
 }  // namespace rushlight::kernels

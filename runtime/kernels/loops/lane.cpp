@@ -13,14 +13,14 @@ constexpr int64_t kGroupElements = 16384;
 
 int64_t staged_elements(int64_t length, int64_t numel) { return std::max(length, std::min(numel, kGroupElements)); }
 
+}  // namespace
+
 void convert_lanes(const Job& job, Plane to, Plane from, Extent extent) {
   for (int64_t done = 0; done < extent.columns && (done == 0 || !job.must_stop()); done += Job::kIndicesInStep) {
     convert(to.from_column(done), from.from_column(done),
             {extent.rows, std::min(Job::kIndicesInStep, extent.columns - done)});
   }
 }
-
-}  // namespace
 
 int64_t longest_axis(const Call& call) {
   int64_t longest = 1;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/kernels/loops/job.h"
+#include "runtime/kernels/loops/plane.h"
 
 // The loop for operators that need a whole line of elements at once: softmax, scans, sorts, transforms.
 namespace rushlight::kernels {
@@ -33,6 +34,9 @@ struct Lanes {
 };
 
 Status for_each_lane(const Job& job, const Lanes& lanes, FunctionRef<void(const Lane&)> body);
+
+// convert(), for rows so long that the run may have to stop within one.
+void convert_lanes(const Job& job, Plane to, Plane from, Extent extent);
 
 // The longest axis of any tensor among the arguments.
 int64_t longest_axis(const Call& call);

@@ -15,7 +15,8 @@ inline constexpr size_t kMaxInputs = 5;
 // A functor derives from this and overrides what differs. Its operator() is a template over the compute type T.
 // It returns T, or bool, or the real or complex counterpart of T.
 //
-// It may also have `static void float_row(float* out, const float* const* in, int64_t n)`, to use SIMD code.
+// It may also have `static void float_row(float* out, const float* const* in, int64_t n)`, to use SIMD code, and
+// likewise `double_row(double* out, const double* x, int64_t n)`.
 struct Elementwise {
   // What the operands may be promoted to.
   static constexpr DTypeSet kDTypes = kAllDTypes;
@@ -25,8 +26,8 @@ struct Elementwise {
   static constexpr bool kToFloat = false;
   // Beside a 16-bit float tensor, a number or a 0-d tensor keeps float32's precision and range.
   static constexpr bool kPreciseScalars = false;
-  // Bools are computed as Bool, and not as int64.
-  static constexpr bool kKeepsBools = false;
+  // These are computed as they are, and not widened: any of bool, complex64 and the narrow integers.
+  static constexpr DTypeSet kUnwidened = {};
   // The last operand arrives as Bool, whatever the others are.
   static constexpr bool kMasked = false;
   // On integers, a zero in the second operand is an error.
@@ -48,7 +49,7 @@ struct MapRules {
   bool to_float;
   bool precise_scalars;
   bool masked;
-  Variant variants[5];
+  Variant variants[10];
 };
 
 // A tensor or a number.
@@ -100,25 +101,24 @@ inline constexpr bool kHasFloatRow = false;
 template <class F>
 inline constexpr bool kHasFloatRow<F, std::void_t<decltype(&F::float_row)>> = true;
 
+template <class F, class = void>
+inline constexpr bool kHasDoubleRow = false;
+template <class F>
+inline constexpr bool kHasDoubleRow<F, std::void_t<decltype(&F::double_row)>> = true;
+
 // Compilers vectorize loops over plain bytes more readily than over structs.
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, Bool>, uint8_t, T>;
 
-template <class T>
-T loaded(T element) {
-  return element;
-}
-inline Bool loaded(uint8_t byte) { return byte != 0; }
-
 template <class F, class T, class... Inputs>
-void apply(void* out, int64_t n, const Inputs*... in) {
+void apply(void* out, int64_t n, const Stored<Inputs>*... in) {
   auto* results = static_cast<Stored<typename Shape<F, T>::Result>*>(out);
   const auto loop = [=] {
 #pragma omp simd
-    for (int64_t i = 0; i < n; ++i) results[i] = F()(loaded(in[i])...);
+    for (int64_t i = 0; i < n; ++i) results[i] = F()(Inputs(in[i])...);
   };
-  // The rarer types are not worth the bytes of a second loop.
-  if constexpr (std::is_same_v<T, float> || kIsInteger<T>) {
+  // The rarest type is not worth the bytes of a second loop.
+  if constexpr (!std::is_same_v<T, Complex>) {
     vectorized(loop);
   } else {
     loop();
@@ -130,8 +130,11 @@ void unpack(void* out, const void* const* in, int64_t n, std::index_sequence<kIn
   if constexpr (std::is_same_v<T, float> && kHasFloatRow<F>) {
     const float* const rows[] = {static_cast<const float*>(in[kIndex])...};
     F::float_row(static_cast<float*>(out), rows, n);
+  } else if constexpr (std::is_same_v<T, double> && kHasDoubleRow<F>) {
+    F::double_row(static_cast<double*>(out), static_cast<const double*>(in[kIndex])..., n);
   } else {
-    apply<F, T>(out, n, static_cast<const Stored<Input<F, T, sizeof...(kIndex), kIndex>>*>(in[kIndex])...);
+    apply<F, T, Input<F, T, sizeof...(kIndex), kIndex>...>(
+        out, n, static_cast<const Stored<Input<F, T, sizeof...(kIndex), kIndex>>*>(in[kIndex])...);
   }
 }
 
@@ -154,7 +157,7 @@ template <class F, class T>
 constexpr MapRules::Variant variant() {
   constexpr bool kIntegral = kIntegrals.has(kDTypeOf<T>);
   if constexpr (!F::kDTypes.has(kDTypeOf<T>) || (kIntegral && F::kToFloat) ||
-                (std::is_same_v<T, Bool> && !F::kKeepsBools)) {
+                !(kComputed | F::kUnwidened).has(kDTypeOf<T>)) {
     return {kDTypeOf<T>, kDTypeOf<T>, nullptr};
   } else {
     return {kDTypeOf<T>, kDTypeOf<typename Shape<F, T>::Result>, row<F, T>};
@@ -168,7 +171,9 @@ inline constexpr MapRules kRules = {
     F::kToFloat,
     F::kPreciseScalars,
     F::kMasked,
-    {variant<F, float>(), variant<F, int64_t>(), variant<F, Bool>(), variant<F, double>(), variant<F, Complex>()}};
+    {variant<F, float>(), variant<F, int64_t>(), variant<F, Bool>(), variant<F, double>(), variant<F, Complex>(),
+     variant<F, int32_t>(), variant<F, int16_t>(), variant<F, int8_t>(), variant<F, uint8_t>(),
+     variant<F, std::complex<float>>()}};
 
 }  // namespace map_internal
 

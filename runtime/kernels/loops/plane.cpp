@@ -38,6 +38,8 @@ void convert_row(To* to, int64_t to_stride, const From* from, int64_t from_strid
     if (to_stride == 1 && from_stride == 1) return compute::widen_halves(&from->bits, to, n);
   } else if constexpr (std::is_same_v<To, Float16> && std::is_same_v<From, float>) {
     if (to_stride == 1 && from_stride == 1) return compute::narrow_to_halves(from, &to->bits, n);
+  } else if constexpr (std::is_same_v<To, BFloat16> && std::is_same_v<From, float>) {
+    if (to_stride == 1 && from_stride == 1) return compute::narrow_to_bfloat16(from, &to->bits, n);
   } else if constexpr (kIsComplex<To> && kIsComplex<From>) {
     if (to_stride == 1 && from_stride == 1) {
       return convert_row(reinterpret_cast<typename To::value_type*>(to), 1,

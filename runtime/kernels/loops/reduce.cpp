@@ -14,6 +14,8 @@ constexpr int64_t kGroup = kBlockBytes / sizeof(Complex);
 constexpr int64_t kParts = 32;
 // The longest piece of a row that an accumulator gets at once: it may read that twice, from the L1 cache.
 constexpr int64_t kPiece = 4096;
+// About as many elements as a group of rows has together.
+constexpr int64_t kGroupElements = 32768;
 
 struct States {
   alignas(64) std::byte bytes[kGroup * Reducer::kMaxStateBytes];
@@ -125,10 +127,14 @@ void reduce(const Job& job, const Reducer& reducer, const Reduction& reduction) 
     return;
   }
 
-  // Neighbours in memory go together. Otherwise a group is only there to spread the cost of short rows.
+  // Neighbours in memory go together. Otherwise a group is only there to spread the cost of starting and finishing, and
+  // is small if its rows must share a Block.
   const bool across = kept.column_stride(0) < folded.column_stride(0);
-  const int64_t group =
-      across ? kGroup : std::clamp<int64_t>(kGroup / std::max<int64_t>(folded.columns(), 1), 1, kGroup);
+  const bool is_staged =
+      inner.dtype() != reducer.input || reduction.dtype != reducer.input || folded.column_stride(0) != 1;
+  const int64_t rows = is_staged ? kGroup / std::max<int64_t>(folded.columns(), 1)
+                                 : kGroupElements / std::max<int64_t>(folded.count(), 1);
+  const int64_t group = across ? kGroup : std::clamp<int64_t>(rows, 1, kGroup);
   kept.visit(job, {1, group}, folded.count(), [&](const Tile& tile, Worker&) {
     States states;
     reducer.start(states.bytes, tile.extent.columns);

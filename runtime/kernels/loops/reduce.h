@@ -21,8 +21,8 @@ struct Folding {
 //   void merge(const Accumulator& later, const Folding&);
 //   auto result(const Folding&) const;
 //
-// It may also have `second_result`, for a second output, and `add_floats(const float* x, int64_t n, int64_t
-// position, const Folding&)`, to take a long row with SIMD code.
+// It may also have `second_result`, for a second output, and `add_row(const T* x, int64_t n, int64_t position,
+// const Folding&)`, to take a long row of some types with SIMD code.
 struct Accumulator {
   // Set if `position` must be the element's place in logical order.
   static constexpr bool kOrdered = false;
@@ -57,10 +57,10 @@ void reduce(const Job& job, const Reducer& reducer, const Reduction& reduction);
 
 namespace reduce_internal {
 
-template <class A, class = void>
-inline constexpr bool kAddsFloats = false;
-template <class A>
-inline constexpr bool kAddsFloats<A, std::void_t<decltype(&A::add_floats)>> = true;
+template <class A, class T, class = void>
+inline constexpr bool kAddsRows = false;
+template <class A, class T>
+inline constexpr bool kAddsRows<A, T, decltype(A().add_row(static_cast<const T*>(nullptr), 0, 0, {}))> = true;
 
 template <class A, class = void>
 inline constexpr bool kHasSecond = false;
@@ -99,9 +99,9 @@ struct Loops {
 
   static void add_row(A& state, const T* x, int64_t n, int64_t position, const Folding& folding) {
     int64_t done = 0;
-    if constexpr (std::is_same_v<T, float> && kAddsFloats<A>) {
+    if constexpr (kAddsRows<A, T>) {
       constexpr int64_t kLongRow = 16;
-      if (n >= kLongRow) return state.add_floats(x, n, position, folding);
+      if (n >= kLongRow) return state.add_row(x, n, position, folding);
     } else if constexpr (!A::kOrdered) {
       // Several states take turns, so that no step waits for the one before it.
       constexpr int64_t kTurns = 64;

@@ -4,19 +4,30 @@
 
 namespace rushlight::kernels {
 
+// Each takes a copy of the loop. A store of bytes might change the caller's, so its captures would be read again.
 #ifdef __x86_64__
 template <class Loop>
-[[gnu::target("avx2"), gnu::flatten]] void run_with_avx2(const Loop& loop) {
+[[gnu::target("avx2"), gnu::flatten]] void run_with_avx2(Loop loop) {
+  loop();
+}
+
+template <class Loop>
+[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl"), gnu::flatten]] void run_with_avx512(Loop loop) {
   loop();
 }
 #endif
 
 // Runs a plain loop that the compiler vectorizes. x86's baseline lacks rounding, blends and 64-bit comparisons, so
-// there the loop is compiled again for AVX2. Both give the same bits, since neither fuses or reorders arithmetic.
+// there the loop is compiled again for AVX2 and, except in a small build, for AVX-512. All give the same bits, since
+// none fuses or reorders arithmetic.
 template <class Loop>
-void vectorized(const Loop& loop) {
+void vectorized(Loop loop) {
 #ifdef __x86_64__
-  if (compute::active_target() >= InstructionSet::Avx2) return run_with_avx2(loop);
+  const InstructionSet target = compute::active_target();
+#ifndef RUSHLIGHT_SIMD
+  if (target == InstructionSet::Avx512) return run_with_avx512(loop);
+#endif
+  if (target >= InstructionSet::Avx2) return run_with_avx2(loop);
 #endif
   loop();
 }

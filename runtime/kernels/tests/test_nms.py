@@ -11,7 +11,7 @@ def overlap(a, b):
     return shared / ((a[2:] - a[:2]).prod() + (b[2:] - b[:2]).prod() - shared)
 
 
-@pytest.mark.parametrize("count", [0, 1, 60])
+@pytest.mark.parametrize("count", [0, 1, 150])
 @pytest.mark.parametrize("threshold", [0.0, 0.3, 1.0])
 def test_keeps_the_best_of_boxes_that_overlap(count, threshold):
     random = np.random.default_rng(0)

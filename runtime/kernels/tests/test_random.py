@@ -16,7 +16,7 @@ def assert_same_draws(name, args, dtype, closeness=Closeness.EXACT):
     assert_close(ops.call(f"aten::{name}", *args, expected, seed=SEED), expected, closeness)
 
 
-@pytest.mark.parametrize("sizes", [[], [0], [3, 5], [16], [7, 143]], ids=str)
+@pytest.mark.parametrize("sizes", [[], [0], [3, 5], [16], [7, 143], [50, 1001]], ids=str)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_floats(sizes, dtype):
     assert_same_draws("rand.out", [sizes], dtype)

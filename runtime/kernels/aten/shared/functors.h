@@ -19,6 +19,12 @@ struct ToFloat : Takes<kAccepted> {
   static constexpr bool kToFloat = true;
 };
 
+// For what is so cheap that widening its operands would take most of the time.
+template <class Base>
+struct Unwidened : Base {
+  static constexpr DTypeSet kUnwidened = kIntegers | DTypeSet{DType::Complex64};
+};
+
 // A functor that is one expression in its parameters, which have type T. The last argument is its base.
 #define RL_FUNCTOR(Name, parameters, result, ...) \
   struct Name : __VA_ARGS__ {                     \

@@ -19,7 +19,7 @@ struct Variance : Accumulator {
     mean += distance / ++count;
     squares += distance * (x - mean);
   }
-  void add_floats(const float* x, int64_t n, int64_t /*position*/, const Folding& folding) {
+  void add_row(const float* x, int64_t n, int64_t /*position*/, const Folding& folding) {
     const compute::Moments moments = compute::moments_row(x, n);
     const auto weight = static_cast<double>(n);
     merge({{}, weight, moments.mean, moments.variance * weight}, folding);
