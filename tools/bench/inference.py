@@ -69,7 +69,7 @@ def export_model(model: str, engines: Mapping[str, Engine], cache: Path) -> tupl
     write_files(model, engines.values(), folder)
     for name, engine in engines.items():
         if failure := failure_of(engine, folder):
-            print(f"{name} can't export {model}: see {failure}", file=sys.stderr)
+            print(f"{name} can't export {model} in the time allowed, or at all: see {failure}", file=sys.stderr)
         else:
             able[name] = engine
     return able, kept(folder / "sample", recipe_of_model(model), take_sample, model)

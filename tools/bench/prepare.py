@@ -5,6 +5,7 @@ import importlib.metadata
 import inspect
 import pickle
 import shutil
+import signal
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from .worker import in_new_process
 T = TypeVar("T")
 # Stands in the folder of a file that a peer could not write, and says why.
 _FAILURE = "failure.txt"
+# Of processor time. ExecuTorch unrolls the LSTM, and had taken 13 GB when it was stopped after seven minutes.
+_MOST_EXPORT_SECONDS = 240
 
 
 @dataclass(frozen=True)
@@ -88,13 +91,25 @@ def _export(model: str, engine: Engine, path: Path) -> None:
     if engine.checkout:
         engine.checkout.use()
     example = example_of(model)
+    # A peer's failure on the first group would be a fault of the installation, and must not be kept.
+    if engine.maker == OURS or model not in VARIED_MODELS:
+        return engine.export(example, path)
+    signal.signal(signal.SIGPROF, _give_up)
     try:
+        signal.setitimer(signal.ITIMER_PROF, _MOST_EXPORT_SECONDS)
         engine.export(example, path)
-    except Exception as error:
-        # A peer's failure on the first group would be a fault of the installation, and must not be kept.
-        if engine.maker == OURS or model not in VARIED_MODELS:
-            raise
+    except (Exception, _TooSlow) as error:
         path.with_name(_FAILURE).write_text("".join(traceback.format_exception(error)))
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+class _TooSlow(BaseException):
+    """Not an Exception, which an exporter might catch."""
+
+
+def _give_up(*_: object) -> None:
+    raise _TooSlow(f"the export took over {_MOST_EXPORT_SECONDS} seconds of processor time")
 
 
 def failure_of(engine: Engine, folder: Path) -> Path | None:

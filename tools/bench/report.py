@@ -62,7 +62,10 @@ def _cells(row: _Row, show: Callable[[Ratio], str] = str) -> list[str]:
 
 def _with_omissions(figures: str, results: Sequence[Result]) -> str:
     pairs = dict.fromkeys((peer, r.model) for peer in _peers(results) for r in results if peer not in r.figures)
-    notes = [f"{TITLES[peer]} can't export `{model}`, and is left out of that race." for peer, model in pairs]
+    notes = [
+        f"{TITLES[peer]} fails to export `{model}` or takes too long, and is left out of that race."
+        for peer, model in pairs
+    ]
     return f"{figures}\n\n{' '.join(notes)}" if notes else figures
 
 

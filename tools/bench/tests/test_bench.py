@@ -76,7 +76,7 @@ def test_the_second_group_has_its_own_mean_without_a_peer_that_cannot_export():
     ]
     manual = manual_table(results, {2: 2})
     assert ["lstm", "2", "1000", "–", "9.00×", "0.50×", "2000 (10000)", "30.0 (270.0)"] in rows_of(manual)
-    assert manual.endswith("\n\nExecuTorch can't export `lstm`, and is left out of that race.")
+    assert manual.endswith("\n\nExecuTorch fails to export `lstm` or takes too long, and is left out of that race.")
 
 
 def test_a_wrong_output_is_named():

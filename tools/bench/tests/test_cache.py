@@ -44,3 +44,14 @@ def test_only_a_peers_failure_to_export_is_kept(tmp_path):
     assert failure_of(ours, tmp_path) is None
     prepare._write_files("lstm", [peer], tmp_path)
     assert "no recurrent layers" in failure_of(peer, tmp_path).read_text()
+
+
+def test_a_peers_endless_export_is_a_failure(tmp_path, monkeypatch):
+    def spin(example, path):
+        while True:
+            pass
+
+    monkeypatch.setattr(prepare, "_MOST_EXPORT_SECONDS", 0.01)
+    peer = replace(ENGINES[OURS], maker="numpy", export=spin)
+    prepare._write_files("lstm", [peer], tmp_path)
+    assert "took over 0.01 seconds" in failure_of(peer, tmp_path).read_text()
