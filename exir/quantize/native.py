@@ -7,6 +7,7 @@ from torch import fx
 
 from rushlight.exir.backends import native
 from rushlight.exir.backends.native import operators, separable
+from rushlight.exir.backends.native.joining import join_projections
 from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.native.packing import LAYERS, Kernel, tied_tables
 from rushlight.exir.backends.native.panels import PANEL
@@ -17,7 +18,7 @@ from rushlight.exir.quantize.byte_layers import pack_bytes, suits_bytes
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE, WeightFormat
 from rushlight.exir.quantize.gains import squared_gains
 from rushlight.exir.quantize.grids import is_image
-from rushlight.exir.quantize.joining import join_projections
+from rushlight.exir.quantize.operators import quantized_linear
 from rushlight.exir.quantize.packing import pack_integers
 from rushlight.exir.quantize.quantizer import AUTO, Choice, Layer, Quantizer, Sampled
 from rushlight.exir.quantize.ranges import Channels, Seen
@@ -69,7 +70,7 @@ class NativeQuantizer(Quantizer):
 
     def streamline(self, graph: fx.Graph) -> None:
         attention.rules(graph)
-        join_projections(graph)
+        join_projections(graph, quantized_linear)
 
     def choose(self, layer: Layer) -> Choice | None:
         kernels = layer.memo["kernels"] = layer.memo.get("kernels") or {Kernel.of(node).name for node in layer.sharers}

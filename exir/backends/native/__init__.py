@@ -11,11 +11,13 @@ from rushlight.exir.backends.native import (
     bags,
     chains,
     images,
+    joining,
     layers,
     norms,
     operators,
     packing,
     recurrent,
+    reordering,
     resizing,
     rotary,
     separable,
@@ -44,6 +46,7 @@ def fuse(graph: fx.Graph) -> None:
         norms.rules,
         rotary.rules,
         layers.products,
+        reordering.rules,
         layers.linears,
         layers.convolutions,
         recurrent.rules,
@@ -60,4 +63,5 @@ def pack(graph: fx.Graph) -> None:
     packing.rules(graph, packed={}, tied=packing.tied_tables(graph))
     chains.rules(graph)
     separable.rules(graph)
+    joining.join_projections(graph, operators.linear)
     bags.rules(graph)

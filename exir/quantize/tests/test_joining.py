@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import rushlight
-from rushlight.exir.tests.matching import assert_matches, kernels_of
+from rushlight.exir.tests.matching import assert_matches, kernels_of, matches_eager
 
 
 class Projections(nn.Module):
@@ -35,6 +35,17 @@ def test_three_projections_are_one_call_and_need_no_copy(mode, share):
     with torch.no_grad():
         for x in torch.randn(2, 1, 64), torch.randn(2, 40, 64):
             assert_matches(rushlight.load(program.buffer)(x), model(x), share)
+
+
+@pytest.mark.parametrize(("narrowed", "layers"), [([], 1), (["query", "key", "value"], 1), (["key"], 2)])
+def test_float_projections_are_joined_if_their_weights_are_stored_alike(narrowed, layers):
+    model = Projections().eval()
+    for name in narrowed:
+        getattr(model, name).bfloat16().float()
+    runs = [(torch.randn(2, length, 64),) for length in (9, 1, 40)]
+    program = matches_eager(model, runs[0], *runs, max_sizes={1: 40})
+    assert kernels_of(program).count("rushlight::linear") == layers
+    assert not any("clone" in name for name in kernels_of(program)[:-1])
 
 
 def test_a_weight_with_another_use_is_not_stored_twice():
