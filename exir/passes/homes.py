@@ -23,8 +23,10 @@ from rushlight.exir.ir.nodes import (
     is_pointwise,
     named_args,
     tensor_type,
+    type_of,
 )
 from rushlight.exir.passes.concatenations import is_plain_cat, part_home
+from rushlight.exir.passes.needs import order_for_readers, takes
 from rushlight.exir.passes.strides import (
     REARRANGING_VIEWS,
     Strides,
@@ -32,8 +34,9 @@ from rushlight.exir.passes.strides import (
     has_gaps_only,
     is_dense,
     order_of,
-    reshaped_strides,
     same_strides,
+    source_strides,
+    undoing,
     view_strides,
 )
 
@@ -86,13 +89,10 @@ class Homes:
         if cat not in self._strides:
             for view in route[1:-1]:
                 strides = view_strides(view, strides)
-            Facts(cat).dim_order = self.order_for_readers(cat) or order_of(tensor_type(route[-2]).shape, strides)
+            own = order_of(tensor_type(route[-2]).shape, strides)
+            Facts(cat).dim_order = order_for_readers(cat, self._layouts) or own
             self.settle(cat)
         return self._strides[cat]
-
-    def order_for_readers(self, node: fx.Node) -> tuple[int, ...] | None:
-        layouts = (self._layouts.get(user.target) for user in node.users if user.args[:1] == (node,))
-        return next((each.order or tensor_type(node).contiguous for each in layouts if each and each.dense), None)
 
     def _can_write(self, node: fx.Node, strides: Strides) -> bool:
         shape, order, layout = tensor_type(node).shape, dim_order_of(node), self._layouts.get(node.target)
@@ -101,7 +101,11 @@ class Homes:
         if is_dense(shape, strides, order):
             return layout is not None or order == tensor_type(node).contiguous
         residual = named_args(node).get("residual")
-        if residual is not None and not same_strides(shape, self._strides[residual], strides):
+        if (
+            residual is not None
+            and type_of(residual) == type_of(node)
+            and not same_strides(shape, self._strides[residual], strides)
+        ):
             return False
         takes_gaps = node.target in _RESAMPLINGS or (layout is not None and "result" in layout.gaps)
         return takes_gaps and has_gaps_only(shape, strides, order)
@@ -122,12 +126,6 @@ class Homes:
         return all(takes(layout, name, node, strides) or not takes(layout, name, node, own) for name in names)
 
 
-def takes(layout: KernelLayout, name: str, value: fx.Node, strides: Strides | None) -> bool:
-    """Whether a kernel reads that argument with these strides."""
-    shape, order = tensor_type(value).shape, layout.order_of(name) or tensor_type(value).contiguous
-    return not layout.dense or (has_gaps_only if name in layout.gaps else is_dense)(shape, strides, order)
-
-
 def _routes(node: fx.Node) -> Iterator[list[fx.Node]]:
     """Each starts at the node, and leads through views of all its elements to a concatenation."""
     for user in node.users:
@@ -142,11 +140,8 @@ def _strides_at_start(route: list[fx.Node], strides: Strides | None) -> Strides 
     """Given those of the concatenation. None if the part can't lie there."""
     if strides is None or _shortest_run(route[-2], strides) < _SHORTEST_RUN:
         return None
-    for view, source in itertools.pairwise(reversed(route[:-1])):
-        if strides is not None and view.target is aten.permute.default:
-            strides = tuple(strides[axis] for axis in _undoing(view))
-        elif strides is not None:
-            strides = reshaped_strides(tensor_type(view).shape, strides, tensor_type(source).shape)
+    for view in reversed(route[1:-1]):
+        strides = source_strides(view, strides)
     return strides
 
 
@@ -157,16 +152,11 @@ def _shortest_run(part: fx.Node, strides: Strides) -> int:
     return run
 
 
-def _undoing(permute: fx.Node) -> list[int]:
-    order = [axis % tensor_type(permute).rank for axis in args_of(permute)[1]]
-    return [order.index(axis) for axis in range(len(order))]
-
-
 def _move_in(route: list[fx.Node]) -> None:
     *_, part, cat = route
     Facts(part).home = part_home(cat, args_of(cat)[0].index(part))
     for source, view in itertools.pairwise(route[:-1]):
         if view.target is aten.permute.default:
-            Facts(source).home = Home(view, aten.permute.default, (_undoing(view),))
+            Facts(source).home = Home(view, aten.permute.default, (undoing(view),))
         else:
             Facts(source).home = Home(view, aten.view.default, (list(tensor_type(source).shape),))

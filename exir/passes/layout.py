@@ -23,7 +23,8 @@ from rushlight.exir.ir.nodes import (
 )
 from rushlight.exir.ir.types import DimOrder
 from rushlight.exir.passes.concatenations import is_plain_cat
-from rushlight.exir.passes.homes import Homes, takes
+from rushlight.exir.passes.homes import Homes
+from rushlight.exir.passes.needs import order_for_readers, order_of_source, takes
 from rushlight.exir.passes.strides import Strides, dense_strides, is_dense, order_of, same_strides, view_strides
 
 _RESIZINGS = (
@@ -96,12 +97,18 @@ class _Layouts:
         if is_view(node, self.target):
             source = args_of(node)[0]
             if node.target is aten.view.default and view_strides(node, self.strides[source]) is None:
-                source = self._dense(source, tensor_type(source).contiguous, node)
+                source = self._dense(source, self._order_to_reshape(node, source), node)
                 node.update_arg(0, source)
             self.strides[node] = view_strides(node, self.strides[source])
         elif node not in self.strides:  # A concatenation may have been laid out for its parts.
             Facts(node).dim_order = self._order(node)
             self.homes.settle(node)
+
+    def _order_to_reshape(self, view: fx.Node, source: fx.Node) -> DimOrder:
+        """One that spares the view's readers a second copy, if the first can keep the innermost axis."""
+        wanted = order_of_source(view, order_for_readers(view, self.layouts))
+        own = order_of(tensor_type(source).shape, self.strides[source])
+        return wanted if wanted and own and wanted[-1] == own[-1] else tensor_type(source).contiguous
 
     def _order(self, node: fx.Node) -> DimOrder | None:
         layout = self.layouts.get(node.target)
@@ -111,7 +118,7 @@ class _Layouts:
             return None
         if _enlarges_an_output(node):
             return None
-        wanted = self.homes.order_for_readers(node) if node.target is aten.cat.default else None
+        wanted = order_for_readers(node, self.layouts) if node.target is aten.cat.default else None
         return wanted or self._order_of_inputs(node)
 
     def _record_dense(self, node: fx.Node) -> fx.Node:

@@ -78,6 +78,20 @@ def view_strides(node: fx.Node, strides: Strides | None) -> Strides | None:
     return None
 
 
+def source_strides(view: fx.Node, strides: Strides | None) -> Strides | None:
+    """Those that the source of one of the REARRANGING_VIEWS must have, for the view to have `strides`."""
+    if strides is None:
+        return None
+    if view.target is aten.permute.default:
+        return tuple(strides[axis] for axis in undoing(view))
+    return reshaped_strides(tensor_type(view).shape, strides, tensor_type(args_of(view)[0]).shape)
+
+
+def undoing(permute: fx.Node) -> list[int]:
+    order = [axis % tensor_type(permute).rank for axis in args_of(permute)[1]]
+    return [order.index(axis) for axis in range(len(order))]
+
+
 def reshaped_strides(old: Sequence[Size], strides: Strides, new: Sequence[Size]) -> Strides | None:
     # Neighbouring axes that step through memory as one form a run. New axes must divide each run among them.
     runs: list[list[Any]] = []

@@ -77,6 +77,7 @@ JOINS = {
     "bilinear": (with_own(lambda x: functional.interpolate(x[:, :, :4], (6, 6), mode="bilinear")), [], 2),
     "arithmetic": (with_own(lambda x: torch.where(x > 0, x.sin(), x * x)), [], 2),
     "cast": (with_own(lambda x: (x > 0).float()), [], 2),
+    "batch_norm": (with_own(lambda x, norm: norm(x).relu()), [nn.BatchNorm2d(WIDTH)], 2),
     "rows": (lambda x, a: torch.cat([a(x), x], 0), [conv()], 1),
     "halves": (partial_stage, [conv(WIDTH, 2 * WIDTH), conv(), conv()], 4),
     "growing_list": (dense_block, [conv(), conv(2 * WIDTH), conv(3 * WIDTH), conv(4 * WIDTH)], 5),
@@ -153,6 +154,13 @@ def test_a_concatenation_in_a_loop_is_made_in_each_round():
     assert "cat" not in copies_in(Function(loop), torch.randn(3, 2 * WIDTH))
 
 
+def place_of(plan, *endings):
+    """That of the result of the first kernel whose name has one of these."""
+    calls = (instruction.instr_args for instruction in plan.chains[0].instructions)
+    call = next(each for each in calls if plan.operators[each.op_index].name.endswith(endings))
+    return plan.values[call.args[-1]].val.allocation_info
+
+
 @pytest.mark.parametrize(
     "norm", [nn.LayerNorm(19), nn.RMSNorm(19), nn.GroupNorm(2, WIDTH), nn.BatchNorm2d(WIDTH)], ids=type
 )
@@ -167,10 +175,19 @@ def test_a_norm_overwrites_an_input_that_dies(norm):
     is_of_rows = isinstance(norm, nn.LayerNorm | nn.RMSNorm)
     model = Layers(of_rows, norm) if is_of_rows else Layers(of_pixels, conv(), norm)
     plan = plan_of(matches_eager(model, (x,)))
-    calls = [instruction.instr_args for instruction in plan.chains[0].instructions]
-    [call] = [each for each in calls if plan.operators[each.op_index].name.endswith(("norm", "affine"))]
-    before = calls[calls.index(call) - 1 - is_of_rows]
-    assert plan.values[call.args[-1]].val.allocation_info == plan.values[before.args[-1]].val.allocation_info
+    assert place_of(plan, "norm", "affine") == place_of(plan, "cumsum", "max_pool2d")
+
+
+@pytest.mark.parametrize(
+    ("other", "is_in_place"), [(lambda y: y, True), (lambda y: y.T, False), (lambda y: y[0], False)]
+)
+def test_a_chain_overwrites_an_operand_unless_it_reads_that_in_two_ways(other, is_in_place):
+    def chain(x):
+        y = x.cumsum(0)
+        return (y.tanh() * other(y) + 1).cumsum(1)
+
+    plan = plan_of(matches_eager(chain, (torch.randn(150, 150),)))
+    assert is_in_place == (place_of(plan, "elementwise") == place_of(plan, "cumsum"))
 
 
 @pytest.mark.parametrize(
@@ -208,6 +225,29 @@ def windows(x):
 def test_windows_are_one_pass(dtype):
     x = images(2, 5).relu().mul(9).to(dtype)
     assert copies_in(Function(windows), x) == ["gather_runs"]
+
+
+@pytest.mark.parametrize(
+    ("move", "takes_residual"),
+    [
+        (lambda x: x.transpose(1, 2).reshape(x.shape).roll((1, 2), (1, 2)), True),
+        (lambda x: x.roll(1, -1), False),
+        (lambda x: x.roll(1), False),
+        (lambda x: functional.pad(x[:, 1:], (0, 0, 0, 0, 0, 1)), False),
+    ],
+    ids=["rows", "features", "flat", "padding"],
+)
+def test_a_layer_takes_in_a_residual_behind_moves_of_its_rows(move, takes_residual):
+    model = Layers(lambda x, layer: x + move(layer(x.sin())), nn.Linear(WIDTH, WIDTH))
+    program = matches_eager(model, (images(),), (images(1),), (images(3),), max_sizes={0: 3})
+    assert (kernels_of(program)[-1] == "rushlight::linear") == takes_residual
+
+
+def test_a_reshape_between_layers_is_one_copy_at_any_size():
+    def tiles(x):
+        return x.unflatten(2, (2, 3)).transpose(2, 3).flatten(2, 3)
+
+    assert copies_in(between_layers(tiles, width=WIDTH), images(), max_sizes={0: 3}) == ["_clone_dim_order"]
 
 
 def test_a_large_gather_is_shared_among_threads():

@@ -47,9 +47,8 @@ COPIES = (
 )
 # Export holds the positions of this many elements at most, in float64.
 _MOST_ELEMENTS = 2**24
-# With shorter runs the table is large, and reads jump about in memory, unless all that happens within a small block.
+# Shorter runs are slower to gather than to transpose twice, as a shuffle of channels showed on a Zen 5.
 _SHORTEST_RUN = 16
-_MOST_SHORT_RUNS = 2048
 
 rules = Rules(backwards=True)
 
@@ -98,7 +97,7 @@ def _chain(node: fx.Node, last: fx.Node) -> None:
     blocks, starts = _as_runs(
         positions.flatten(), [int(size) for size in tensor_type(source).permuted(source_order).shape]
     )
-    if positions.numel() // blocks // len(starts) < _SHORTEST_RUN and len(starts) > _MOST_SHORT_RUNS:
+    if positions.numel() // blocks // len(starts) < _SHORTEST_RUN:
         return
     # It reads the source when the first copy did, since state may be written after that.
     first, type_ = copies[0], tensor_type(last).permuted(order)

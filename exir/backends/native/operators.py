@@ -12,6 +12,7 @@ of its being added, and that may then also have one number for each channel, wit
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -163,7 +164,7 @@ def spatial_mean(x: Tensor) -> Tensor:
     return x.mean([2, 3], keepdim=True)
 
 
-@define(f"Tensor input, Tensor scale, Tensor shift, {ACTIVATION}", OVER_PIXELS)
+@define(f"Tensor input, Tensor scale, Tensor shift, {ACTIVATION}", replace(ON_CHANNEL_SLICES, overwrites=("input",)))
 def channel_affine(x: Tensor, scale: Tensor, shift: Tensor, *activation: Any) -> Tensor:
     return finish(x * scale[:, None, None] + shift[:, None, None], None, *activation)
 

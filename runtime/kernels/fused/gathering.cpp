@@ -16,13 +16,8 @@ struct GatherRuns : NamedArguments {
 // The starts were checked, but a faulty file may have the result written over them.
 template <class T>
 void copy_runs(const T* block, int64_t depth, Span<const int32_t> starts, int64_t run, T* out) {
-  const auto is_inside = [=](int64_t start) { return start >= 0 && start + run <= depth; };
-  if (run == 1) {
-    for (const int32_t start : starts) *out++ = is_inside(start) ? block[start] : T{};
-    return;
-  }
   for (const int32_t start : starts) {
-    out = is_inside(start) ? std::copy_n(block + start, run, out) : std::fill_n(out, run, T{});
+    out = start >= 0 && start + run <= depth ? std::copy_n(block + start, run, out) : std::fill_n(out, run, T{});
   }
 }
 

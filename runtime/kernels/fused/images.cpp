@@ -246,17 +246,17 @@ struct ChannelAffine : NamedArguments {
 
 Status channel_affine(Job& job, const ChannelAffine& args) {
   const Tensor& input = args.input;
-  RL_TRY(check_floats(job, "the input", input, pixel_order()));
+  RL_ASSIGN(const int64_t in_gap, read_gap(job, "the input", input));
   const int64_t channels = input.size(1);
   RL_ASSIGN(const float* scale, optional_vector(job, "the scale", &args.scale, channels));
   RL_ASSIGN(const float* shift, optional_vector(job, "the shift", &args.shift, channels));
   RL_ASSIGN(const compute::Activation activation, read_activation(args.activation));
-  RL_TRY(size_float_output(job, input.sizes(), pixel_order()));
+  RL_ASSIGN(const int64_t out_gap, size_images(job, input.sizes()));
   if (channels == 0) return {};
   job.parallel_for(input.numel() / channels, channels, [&](int64_t begin, int64_t end, Worker&) {
     for (int64_t pixel = begin; pixel < end; ++pixel) {
-      float* out = job.out().data<float>() + pixel * channels;
-      compute::scale_shift_row(input.data<float>() + pixel * channels, scale, shift, out, channels);
+      float* out = job.out().data<float>() + pixel * (channels + out_gap);
+      compute::scale_shift_row(input.data<float>() + pixel * (channels + in_gap), scale, shift, out, channels);
       compute::activate_row(activation, out, out, channels);
     }
   });
