@@ -31,6 +31,8 @@ def quantize_within(jobs: Jobs, max_error: float) -> Outcome:
     """Leaves the jobs packed."""
     held = {job: hold_out(job) for job in jobs.values()}
     multiplies = equalize(jobs, "int8")
+    for job in jobs.values():
+        job.groups.clear()  # Longer ones save less than would more layers in 8 bits, for the same error.
     calibrated = [
         job for job, inputs in held.items() if len(inputs.real) >= _FEWEST_TO_SHOW_CLIPPING and _convolves(job)
     ]
