@@ -8,10 +8,10 @@ from torch.utils import _pytree as pytree
 
 aten = torch.ops.aten
 
-# Taken of the parts instead, so that reading a few rows of a weight computes only those.
+# Taken of the parts instead, so that reading a few rows computes only those, and a product saves no transposed copy.
 _VIEWS = (
-    *(aten.alias.default, aten.detach.default, aten.permute.default, aten.unsqueeze.default),
-    *(aten.select.int, aten.slice.Tensor, aten.split.Tensor),
+    *(aten.alias.default, aten.detach.default, aten.permute.default, aten.t.default, aten.transpose.int),
+    *(aten.unsqueeze.default, aten.select.int, aten.slice.Tensor, aten.split.Tensor),
 )
 
 

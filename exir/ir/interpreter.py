@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload
 
+from rushlight.exir.ir import zero_pages
 from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.ir.nodes import Facts, aten, blocks, calls, constant_of, placeholders, results, tensor_type
 
@@ -32,9 +33,20 @@ def call_operator(target: Any, args: Sequence[Any]) -> Any:
     if target is aten.view.default:
         # Passes choose layouts that PyTorch's kernels do not, so whether this needs a copy may differ.
         return args[0].reshape(args[1])
+    if target in (aten.index_put.default, aten.slice_scatter.default) and not args[0].requires_grad:
+        return _updated(target, zero_pages.copy_of(args[0]), *args[1:])
     pairs = list(zip(target._schema.arguments, args, strict=True))
     positional = [value for argument, value in pairs if not argument.kwarg_only]
     return target(*positional, **{argument.name: value for argument, value in pairs if argument.kwarg_only})
+
+
+def _updated(target: OpOverload, copy: torch.Tensor, *args: Any) -> torch.Tensor:
+    """A write to a cache, which stays as sparse as it was."""
+    if target is aten.index_put.default:
+        aten.index_put_.default(copy, *args)
+    else:
+        aten.slice.Tensor(copy, *args[1:]).copy_(args[0])
+    return copy
 
 
 @dataclass

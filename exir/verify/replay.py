@@ -19,10 +19,9 @@ from torch.utils import _pytree as pytree
 from rushlight.exir.backends.native import operators
 from rushlight.exir.capture.oracle import Outcome
 from rushlight.exir.emitter.code import Step
-from rushlight.exir.ir import zero_pages
 from rushlight.exir.ir.closeness import is_as_accurate, is_inexact, is_near, is_within, operator_scale, same_type
 from rushlight.exir.ir.interpreter import Interpreter
-from rushlight.exir.ir.nodes import Facts, aten, changes_argument, is_call, is_random, named_args
+from rushlight.exir.ir.nodes import Facts, aten, is_call, is_random, named_args
 from rushlight.exir.verify.leeway import is_another_choice
 
 # Among so few elements, PyTorch's own error may be nothing by luck.
@@ -55,9 +54,7 @@ class Recording:
         for node, value in (items or {step.node: written[0]}).items():
             source = Facts(node).source
             if source is not None and self.producers.setdefault(source, step) is step:
-                # A write to state reports all of it.
-                is_write = changes_argument(step.node) and isinstance(value, torch.Tensor)
-                self.values[source].append(zero_pages.copy_of(value) if is_write else value)
+                self.values[source].append(value)
 
 
 class _Guided(Interpreter):
