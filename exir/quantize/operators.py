@@ -8,7 +8,8 @@ A layer takes and gives float32, and has the arguments of its float twin, with t
                    "bounded": the same, but with 8 bits both sides keep the bounds of bounds.py. A processor that has no
                               use for them may round the input as "dynamic" does
                    "adaptive": "bounded", or "float" on a processor where the load expects that to be quicker
-                   "static": the input is rounded with `multipliers` and `zero_point`, and those integers are summed
+                   "static": the input is rounded with `multipliers` and `zero_point`, and those integers are summed.
+                             Only stored files have it, so only the kernel computes it
                    "float": the input stays as it is
 """
 
@@ -24,7 +25,7 @@ from rushlight.exir.backends.native import recurrent
 from rushlight.exir.backends.native.panels import PANEL, unpack_panels
 from rushlight.exir.quantize import bounds
 from rushlight.exir.quantize.formats import FORMATS, round_groups, rows_at_once
-from rushlight.exir.quantize.rounding import round_calibrated, scaled
+from rushlight.exir.quantize.rounding import scaled
 
 _WEIGHTS = "Tensor scales, int bits, int group"
 _LAYER = f"{_WEIGHTS}, str arithmetic, Tensor? multipliers, int zero_point, {floats.EPILOGUE}"
@@ -44,12 +45,10 @@ def _rounded_on_the_fly(rows: Tensor, bits: int, group: int, arithmetic: str) ->
 
 def _multiply(rows: Tensor, panels: Tensor, features: int, arguments: tuple[Any, ...]) -> Tensor:
     """From [..., groups, depth] to [..., features], with the bias."""
-    scales, bits, group, arithmetic, multipliers, zero_point, bias = arguments[:7]
+    scales, bits, group, arithmetic, _, _, bias = arguments[:7]
     groups, depth = rows.shape[-2:]
     if arithmetic in ("dynamic", "bounded", "adaptive"):
         rows = _rounded_on_the_fly(rows, bits, group, arithmetic)
-    elif arithmetic == "static":
-        rows = round_calibrated(rows.float(), multipliers.float().view(groups, depth), zero_point).to(rows.dtype)
     left, parts = rows.reshape(-1, groups, depth).transpose(0, 1), []
     step = rows_at_once(depth) // PANEL
     for part, its_scales in zip(panels.split(step, 1), scales.split(step, 1), strict=True):

@@ -52,11 +52,6 @@ def scaled(whole: Tensor, scales: Tensor, group: int) -> Tensor:
     return whole * (scales if scales.shape[-1] == 1 else scales.repeat_interleave(group, -1)[..., : whole.shape[-1]])
 
 
-def round_calibrated(x: Tensor, multipliers: Tensor, zero_point: int) -> Tensor:
-    """To int8, as floats. What is not finite becomes NaN."""
-    return torch.where(x.isfinite(), ((x * multipliers).round() + zero_point).clamp(-128, 127), torch.nan)
-
-
 def _largest(groups: Tensor) -> Tensor:
     return groups.abs().amax(-1, keepdim=True).clamp(min=_LEAST_MAGNITUDE)
 
