@@ -1,14 +1,22 @@
 """What an export takes on top of the model. Run as a script, this file measures it."""
 
+import gc
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
+import pytest
 import torch
 from torch import nn
 
 import rushlight
+from rushlight.exir.emitter.storage import bytes_of
+from rushlight.exir.ir import zero_pages
+from rushlight.exir.ir.deferred import Deferred
+from rushlight.exir.ir.heap import trim_heap
 
 MODES = [None, "int16", "int8", "int8-static", "int4"]
 
@@ -29,35 +37,138 @@ class Model(nn.Module):
         return nn.functional.linear(self.layers(self.table(ids)), self.table.weight)
 
 
+class Cached(nn.Module):
+    """Writes a few rows of caches that are half as large as its weights."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(24))
+        for layer in self.layers:
+            layer.cache = nn.Buffer(torch.zeros(width // 2, width))
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = x + layer.cache.index_copy_(0, torch.arange(8), layer(x))[:8]
+        return x
+
+
+class Table(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.table = nn.Embedding(24 * width, width)
+
+    def forward(self, ids):
+        return nn.functional.linear(self.table(ids), self.table.weight)
+
+
+def stack(width, count, *others):
+    return nn.Sequential(*(layer for _ in range(count) for layer in (nn.Linear(width, width), *others)))
+
+
+def loud(width):
+    """Each layer's input has outlier channels, so each weight is equalized."""
+    norm = nn.LayerNorm(width)
+    norm.weight.data[::64] = 30
+    return stack(width, 24, norm)
+
+
+def ids(_):
+    return torch.arange(8)
+
+
+def rows(width):
+    return torch.randn(8, width)
+
+
+class Case(NamedTuple):
+    model: Callable
+    example: Callable
+    mode: str | None = None
+    methods: int = 1
+    backend: str = "native"
+    most: float = 2
+
+
+CASES = {
+    **{f"three methods in {mode}": Case(Model, ids, mode, 3) for mode in MODES},
+    "batch norm in each layer": Case(lambda n: stack(n, 24, nn.BatchNorm1d(n), nn.LayerNorm(n)), rows, None, 2),
+    "bfloat16": Case(lambda n: stack(n, 48, nn.LayerNorm(n)).bfloat16(), lambda n: rows(n).bfloat16(), "int8", 2),
+    "auto with outlier channels": Case(loud, rows, "auto"),
+    "a cache": Case(Cached, rows, "int8"),
+    # The float file, and the copy that a run of it packs.
+    "one table for xnnpack": Case(Table, ids, "int8", backend="xnnpack", most=2.3),
+}
+
+
 def usage(field):
     [line] = [line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field)]
     return int(line.split()[1]) * 1024
 
 
-def export_and_save(model, mode, folder):
-    inputs = dict.fromkeys(["first", "second", "third"], (torch.arange(8),))
-    calibration = {name: [sample] for name, sample in inputs.items()} if mode == "int8-static" else None
-    program = rushlight.export(dict.fromkeys(inputs, model), inputs, quantize=mode, calibration=calibration)
+def peak(case, width, folder):
+    """As a multiple of the weights."""
+    model, example = case.model(width).eval(), (case.example(width),)
+    inputs = dict.fromkeys(["first", "second", "third"][: case.methods], example)
+    calibration = {name: [example] for name in inputs} if case.mode == "int8-static" else None
+    gc.collect()
+    trim_heap(always=True)
+    Path("/proc/self/clear_refs").write_text("5")  # This starts the peak anew.
+    before = usage("VmRSS")
+    program = rushlight.export(
+        dict.fromkeys(inputs, model), inputs, quantize=case.mode, calibration=calibration, backend=case.backend
+    )
     program.save(folder / "whole.pte")
     program.save(folder / "split.pte", data=folder / "split.ptd")
+    (folder / "split.pte").unlink()
+    return (usage("VmHWM") - before) / sum(weight.nbytes for weight in model.parameters())
 
 
 def peaks(folder):
-    """As multiples of the weights. Each covers the modes before it."""
     torch.manual_seed(0)
-    export_and_save(Model(16).eval(), "int8", folder)  # This imports much.
-    model = Model(1280).eval()
-    before, weights = usage("VmRSS"), sum(weight.nbytes for weight in model.parameters())
-    for mode in MODES:
-        (folder / "split.pte").unlink()
-        export_and_save(model, mode, folder)
-        yield (usage("VmHWM") - before) / weights
+    peak(Case(Model, ids, "int8"), 16, folder)  # This imports much.
+    return {name: peak(case, 1280, folder) for name, case in CASES.items()}
 
 
-def test_three_methods_take_less_than_twice_the_weights(tmp_path):
-    result = subprocess.run([sys.executable, "-P", __file__, tmp_path], stdout=subprocess.PIPE, check=True)
-    measured = dict(zip(MODES, json.loads(result.stdout), strict=True))
-    assert max(measured.values()) < 2, measured
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    command = [sys.executable, "-P", __file__, tmp_path_factory.mktemp("files")]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_export_takes_less_than_twice_the_weights(name, measured):
+    assert measured[name] < CASES[name].most, measured
+
+
+@pytest.mark.parametrize("inference", [False, True])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: x,
+        lambda x: x[2:9:3, 1:].permute(1, 0).reshape(-1),
+        lambda x: x.split(5)[1].unsqueeze(0)[0, 3],
+        lambda x: x.T.contiguous(),
+        lambda x: nn.functional.linear(torch.ones(3, 7), x),
+    ],
+)
+def test_a_deferred_weight_reads_as_its_product(read, inference):
+    source, by_row, by_column = torch.randn(7, 12).half().T, torch.randn(12, 1), torch.randn(7)
+    source[0, 0] = torch.nan
+    weight = Deferred(Deferred(source, by_row), by_column)
+    with torch.inference_mode(inference):
+        got, expected = read(weight).clone(), read(source.float() * by_row * by_column)
+    torch.testing.assert_close(got, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool], ids=str)
+@pytest.mark.parametrize("shape", [(0,), (5,), (3, 100_001)])
+def test_a_copy_of_mostly_zeros_has_the_same_bits(shape, dtype):
+    tensor = torch.zeros(shape, dtype=dtype)
+    tensor.view(-1)[-1:], tensor.view(-1)[3::50_000] = torch.nan, -0.0
+    for original in tensor, tensor.t(), tensor[1:]:
+        copy = zero_pages.copy_of(original)
+        assert (copy.shape, copy.dtype) == (original.shape, dtype)
+        assert bytes_of(copy) == bytes_of(original)
 
 
 def test_a_program_keeps_its_weights_when_the_model_changes():
@@ -79,4 +190,4 @@ def test_weights_that_differ_in_one_bit_are_not_shared():
 
 
 if __name__ == "__main__":
-    print(json.dumps(list(peaks(Path(sys.argv[1])))))
+    print(json.dumps(peaks(Path(sys.argv[1]))))
