@@ -62,10 +62,12 @@ HWY_INLINE void resample_plain_row(const Taps<float>& taps, int64_t width, const
 }
 
 template <class T>
-void resample_line(const Taps<T>& shared_taps, PixelLine<const T> in, int64_t pixels, int64_t channels,
-                   PixelLine<T> out) {
+void resample_line(const Taps<T>& shared_taps, const PixelLine<const T>& shared_in, int64_t pixels, int64_t channels,
+                   const PixelLine<T>& shared_out) {
   // The compiler must assume that a vector store changes anything but a local.
   const Taps<T> taps = shared_taps;
+  const PixelLine<const T> in = shared_in;
+  const PixelLine<T> out = shared_out;
   with_count(taps.width, [&](auto width) RL_SIMD {
     if constexpr (std::is_same_v<T, float>) {
       if (in.stride == 1 && out.stride == 1 && taps.length >= kLanes) {
@@ -88,7 +90,8 @@ void resample_line(const Taps<T>& shared_taps, PixelLine<const T> in, int64_t pi
 
 template <class T>
 void blend_lines(const T* const* shared_lines, const T* shared_weights, int64_t count, int64_t pixels, int64_t channels,
-                 PixelLine<T> out) {
+                 const PixelLine<T>& shared_out) {
+  const PixelLine<T> out = shared_out;
   if (out.stride == channels) channels *= std::exchange(pixels, 1);
   const T* lines[kMostBlended] = {};
   T weights[kMostBlended] = {};
@@ -113,13 +116,14 @@ HWY_AFTER_NAMESPACE();
 namespace rushlight::compute {
 
 template <class T>
-void resample_line(const Taps<T>& taps, PixelLine<const T> in, int64_t pixels, int64_t channels, PixelLine<T> out) {
+void resample_line(const Taps<T>& taps, const PixelLine<const T>& in, int64_t pixels, int64_t channels,
+                   const PixelLine<T>& out) {
   RL_DISPATCH(resample_line<T>)(taps, in, pixels, channels, out);
 }
 
 template <class T>
 void blend_lines(const T* const* lines, const T* weights, int64_t count, int64_t pixels, int64_t channels,
-                 PixelLine<T> out) {
+                 const PixelLine<T>& out) {
   RL_DISPATCH(blend_lines<T>)(lines, weights, count, pixels, channels, out);
 }
 

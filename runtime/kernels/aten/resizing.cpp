@@ -210,7 +210,7 @@ class Resizer {
   }
 
   // Each resampled line is kept for the next lines of the output.
-  void resample_then_blend(int64_t start, int64_t d, int64_t h, compute::PixelLine<T> result) {
+  void resample_then_blend(int64_t start, int64_t d, int64_t h, const compute::PixelLine<T>& result) {
     int64_t needed[compute::kMostBlended];
     T weights[compute::kMostBlended];
     const T* lines[compute::kMostBlended];
@@ -233,7 +233,7 @@ class Resizer {
     compute::blend_lines(lines, weights, count, out_.size(4), channels_, result);
   }
 
-  void blend_then_resample(int64_t start, int64_t d, int64_t h, compute::PixelLine<T> result) const {
+  void blend_then_resample(int64_t start, int64_t d, int64_t h, const compute::PixelLine<T>& result) const {
     T* blend = scratch_line(0);
     for_each_source(start, d, h, [&](int64_t index, int64_t offset, T weight) {
       const T* lines[] = {read(offset, false).data, blend};
