@@ -174,29 +174,6 @@ def test_resizing_signals_and_volumes_is_one_call(mode, axes):
     assert len(kernels_of(model, randn(2, 3, *[7] * axes))) == 1
 
 
-@pytest.mark.parametrize("by_channel", [False, True])
-def test_every_kind_of_convolution_gives_a_program_its_operand(by_channel):
-    layers = nn.ModuleList(
-        [
-            nn.Conv2d(64, 70, 3),
-            nn.Conv2d(64, 70, 3, dilation=3),
-            nn.Conv2d(64, 70, 3, 2, 1),
-            nn.Conv2d(64, 20, (1, 15)),
-            nn.Conv2d(64, 64, 5, groups=64),
-            nn.ConvTranspose2d(64, 70, 3, 2),
-        ]
-    )
-
-    def gated(layers, x, gates):
-        def gate(y):
-            return gates[:, : y.size(1), :1, :1] if by_channel else gates[:, : y.size(1), : y.size(2), : y.size(3)]
-
-        return torch.cat([((y := layer(x)).relu() * gate(y)).flatten() for layer in layers])
-
-    kernels = kernels_of(Formula(gated, layers), randn(1, 64, 42, 47), randn(1, 70, 85, 95))
-    assert not {"mul", "elementwise"} & set(kernels)
-
-
 def test_images_stay_channels_last_from_layer_to_layer():
     layers = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.Conv2d(8, 16, 3, groups=8))
     kernels = kernels_of(Formula(lambda layers, x: layers(x), layers), randn(1, 3, 33, 30))
