@@ -40,17 +40,20 @@ from rushlight.exir.passes.strides import (
     view_strides,
 )
 
+RESIZINGS = (
+    aten._upsample_nearest_exact2d.default,
+    aten.upsample_bicubic2d.default,
+    aten.upsample_bilinear2d.vec,
+    aten.upsample_linear1d.default,
+    aten.upsample_nearest1d.default,
+    aten.upsample_nearest2d.vec,
+)
 # A cache line of floats. Parts that lie in shorter runs would make their readers fetch each other's elements.
 _SHORTEST_RUN = 16
 # Like element-wise operators, these write a result with any strides.
 _COPIES = (aten._to_copy.default, aten.cat.default, aten.constant_pad_nd.default)
 # These do too, but are only quick if it has the order of their input.
-_RESAMPLINGS = (
-    aten._adaptive_avg_pool2d.default,
-    aten.avg_pool2d.default,
-    aten.upsample_bilinear2d.vec,
-    aten.upsample_nearest2d.vec,
-)
+_RESAMPLINGS = (aten._adaptive_avg_pool2d.default, aten.avg_pool2d.default, *RESIZINGS)
 
 
 class Homes:

@@ -23,18 +23,10 @@ from rushlight.exir.ir.nodes import (
 )
 from rushlight.exir.ir.types import DimOrder
 from rushlight.exir.passes.concatenations import is_plain_cat
-from rushlight.exir.passes.homes import Homes
+from rushlight.exir.passes.homes import RESIZINGS, Homes
 from rushlight.exir.passes.needs import order_for_readers, order_of_source, takes
 from rushlight.exir.passes.strides import Strides, dense_strides, is_dense, order_of, same_strides, view_strides
 
-_RESIZINGS = (
-    aten._upsample_nearest_exact2d.default,
-    aten.upsample_bicubic2d.default,
-    aten.upsample_bilinear2d.vec,
-    aten.upsample_linear1d.default,
-    aten.upsample_nearest1d.default,
-    aten.upsample_nearest2d.vec,
-)
 # Like element-wise operators, these are quickest if their result lies as their input does.
 _KEEP_ORDER = {
     aten._native_batch_norm_legit_no_training.default,
@@ -47,7 +39,7 @@ _KEEP_ORDER = {
     aten.hardtanh_backward.default,
     aten.reflection_pad2d.default,
     aten.replication_pad2d.default,
-    *_RESIZINGS,
+    *RESIZINGS,
 }
 
 
@@ -57,7 +49,7 @@ def choose_layouts(graph: fx.Graph, target: Target) -> None:
 
 def _enlarges_an_output(node: fx.Node) -> bool:
     """An output is contiguous, and a resizing changes the order more cheaply in its small input than a copy would."""
-    if node.target not in _RESIZINGS or any(user.op != "output" for user in node.users):
+    if node.target not in RESIZINGS or any(user.op != "output" for user in node.users):
         return False
     before, after = (math.prod(tensor_type(images).shape[2:]) for images in (args_of(node)[0], node))
     return isinstance(before, int) and isinstance(after, int) and after >= 4 * before
