@@ -97,6 +97,9 @@ TEST(Rows, BinaryOperatorsAreExactOnEveryPairOfSpecialValues) {
       {Binary::Div, [](float a, float b) { return a / b; }},
       {Binary::Min, [](float a, float b) { return std::isnan(b) ? b : std::min(a, b); }},
       {Binary::Max, [](float a, float b) { return std::isnan(b) ? b : std::max(a, b); }},
+      {Binary::Less, [](float a, float b) { return a < b ? 1.0F : 0.0F; }},
+      {Binary::LessOrEqual, [](float a, float b) { return a <= b ? 1.0F : 0.0F; }},
+      {Binary::Equal, [](float a, float b) { return a == b ? 1.0F : 0.0F; }},
   };
   const Guarded row(std::vector<float>(std::begin(kSpecial), std::end(kSpecial)));
   const int64_t n = row.size();

@@ -17,8 +17,9 @@ constexpr int64_t kInts[] = {
     INT64_MAX, INT64_MIN};
 constexpr double kReals[] = {0, 0.5, 1, -1, 2, 1e-5, 1e30, -1e300, INFINITY, -INFINITY, NAN};
 constexpr int64_t kSizes[] = {1, 2, 3, 4, 2, 3, 1, 0, 5, 16, 17};
-constexpr const char* kWords[] = {"none", "relu", "gelu", "tanh", "clamp", "floor", "trunc",
-                                  "sum",  "mean", "amax", "prod", "left",  "right", ""};
+constexpr const char* kWords[] = {
+    "none", "relu", "gelu", "tanh", "clamp", "floor", "trunc",    "sum",
+    "mean", "amax", "prod", "left", "right", "",      "b=exp(a)", "c=#3f800000 d=where(a,b,c)"};
 
 // Makes arguments of the kinds that a signature asks for, which are often alike, as those of real calls are.
 class Arguments {

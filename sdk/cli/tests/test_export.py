@@ -140,7 +140,7 @@ def test_explain_lists_what_was_left_unfused(cli):
     Path("waves.py").write_text("""
 from torch import nn, ones
 def build():
-    block = lambda: nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Tanh())
+    block = lambda: nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Softmax(1))
     return nn.Sequential(nn.Sequential(block(), block())), (ones(1, 4),)
 def fused():
     return nn.Linear(4, 4), (ones(1, 4),)
@@ -149,10 +149,10 @@ def fused():
     assert "unfused" not in cli.json(*command)
     calls = cli.json(*command, "--explain", "--strip")["unfused"]
     assert [(call["method"], call["operator"], call["module"]) for call in calls] == [
-        ("forward", "aten::tanh", "0.0.2"),
-        ("forward", "aten::tanh", "0.1.2"),
+        ("forward", "aten::_softmax", "0.0.2"),
+        ("forward", "aten::_softmax", "0.1.2"),
     ]
     shown = " ".join(cli(*command, "--explain").out.split())
-    assert "one activation" in shown
-    assert "aten::tanh 0.*.2 2" in shown
+    assert "no fusion matches it" in shown
+    assert "aten::_softmax 0.*.2 2" in shown
     assert "Left unfused nothing" in " ".join(cli("export", "waves.py:fused", "-o", "m.pte", "--explain").out.split())
