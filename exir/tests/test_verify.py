@@ -28,7 +28,7 @@ class Net(nn.Module):
         self.first, self.mixer, self.last = nn.Linear(16, 16), Mixer(), nn.Linear(16, 4)
 
     def forward(self, x):
-        return self.last(self.mixer(x.sin(), self.first(x)).softmax(-1))
+        return self.last(self.mixer(x.atan(), self.first(x).atan()).softmax(-1))
 
 
 def plant_in_kernel(monkeypatch, op, change):
@@ -46,6 +46,15 @@ def test_an_error_of_a_thousandth_in_one_kernel_is_named(monkeypatch, backend):
     with pytest.raises(ExportError, match=r"aten::sub.Tensor, in mixer \(Mixer\), test_verify.py:22: return torch.sub"):
         rushlight.export(Net(), torch.randn(3, 16), backend=backend)
     rushlight.export(Net(), torch.randn(3, 16), backend=backend, verify=False)
+
+
+def test_a_wrong_step_of_a_chain_is_named(monkeypatch):
+    def exchanged(kernel):
+        return {"args": (kernel.args[0], kernel.args[1].replace("tanh", "erf"), *kernel.args[2:])}
+
+    plant_in_kernel(monkeypatch, torch.ops.rushlight.elementwise.default, exchanged)
+    with pytest.raises(ExportError, match=r"rushlight::elementwise, in .* test_verify.py"):
+        rushlight.export(Function(lambda x: x.tanh() * x), torch.randn(8))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -79,7 +88,7 @@ def test_a_bad_memory_plan_is_caught(monkeypatch):
 
     monkeypatch.setattr(values, "plan", overlapping)
     with pytest.raises(ExportError, match="aten::mul"):
-        rushlight.export(Function(lambda x: x.sin() * x.cos()), torch.randn(8))
+        rushlight.export(Function(lambda x: x.atan() * x.sinh()), torch.randn(8))
 
 
 def test_a_fault_that_the_example_hides_shows_on_other_values(monkeypatch):
