@@ -21,14 +21,20 @@ class Loop {
   // Returns when every task has been claimed.
   void take_part(int64_t part, int thread) const {
     Worker worker{workspace_.first_worker + static_cast<size_t>(thread) * workspace_.size.per_worker};
-    for (int64_t i = 0; i < runs_ && !is_drained_.load(std::memory_order_relaxed); ++i) {
-      if (!take_run((part + i) % runs_, worker)) return;
+    for (int64_t i = 0; i < runs_; ++i) {
+      if (is_drained_.load(std::memory_order_relaxed)) return;
+      const int64_t run = (part + i) % runs_;
+      // Only looking leaves the line of a run that has ended in every reader's cache.
+      const bool has_ended =
+          i > 0 && progress_[run].claimed.load(std::memory_order_relaxed) >= part_of(tasks_, runs_, run).size();
+      if (!has_ended && !take_run(run, worker)) return;
     }
-    if (!is_drained_.load(std::memory_order_relaxed)) is_drained_.store(true, std::memory_order_relaxed);
+    if (runs_ > kFewRuns) is_drained_.store(true, std::memory_order_relaxed);
   }
 
  private:
   static constexpr int64_t kMaxRuns = 64;  // Further threads share runs.
+  static constexpr int64_t kFewRuns = 4;   // It is quicker to look at these than to tell everyone that they have ended.
 
   // Two cache lines, because processors fetch them in pairs.
   struct alignas(128) Progress {
@@ -40,10 +46,8 @@ class Loop {
   bool take_run(int64_t run, Worker& worker) const {
     Progress& progress = progress_[run];
     const Range range = part_of(tasks_, runs_, run);
-    // Looking first leaves the line of a run that has ended in every reader's cache.
-    for (int64_t next = -1; progress.claimed.load(std::memory_order_relaxed) < range.size();) {
-      const int64_t claim = progress.claimed++;
-      if (claim >= range.size()) break;
+    int64_t next = -1;
+    for (int64_t claim = progress.claimed++; claim < range.size(); claim = progress.claimed++) {
       if (workspace_.must_stop()) return false;
       if (claim == 0) next = range.begin;
       body_(next >= 0 ? next++ : range.end - 1 - progress.stolen++, worker);

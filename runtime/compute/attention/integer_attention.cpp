@@ -65,7 +65,6 @@ struct Layout {
 
 size_t integer_head_bytes(const Attention& a) { return float_bytes(Layout(a).end); }
 
-HWY_INLINE Ints load_words(const int32_t* from) { return hn::LoadU(kIntTag, from); }
 HWY_INLINE void store_words(Ints words, int32_t* to) { hn::StoreU(words, kIntTag, to); }
 
 // The low 16 bits of the result are the product, rounded.
