@@ -91,7 +91,9 @@ void convolve_directly(const Geometry& geometry, const float* in, const Weights&
   const Axis& width = geometry.width;
   const int64_t groups = geometry.groups;
   const int64_t weights = packed_size(geometry.patch_size(), geometry.out_channels);
-  const int64_t bands = divide_up(height.out, kTaskLines);
+  // Among many threads, a few tasks for each let the quicker ones take more.
+  const int64_t bands =
+      std::max(divide_up(height.out, kTaskLines), std::min(height.out, int64_t{3} * (workspace.workers - 1)));
   const int64_t pieces = divide_up(width.out, kTaskWidth);
   const Runs runs(geometry);
   const int64_t slices = divide_up(runs.count, kMostDepth / runs.depth);

@@ -72,7 +72,9 @@ class Winograd {
         strips_(divide_up(geometry.out_channels, kStripChannels)),
         blocks_(divide_up(tiles_, layout_.tiles)) {
     // Threads that split the tiles each transform all the weights, and those that split the strips all the inputs.
-    if (blocks_ > 1 || strips_ * geometry.groups < workers) blocks_ = std::min(round_up(blocks_, workers), tiles_);
+    // So with fewer blocks than threads, the tiles are split only as far as the strips leave threads idle.
+    const int64_t sharers = blocks_ >= workers ? workers : divide_up(workers, strips_ * geometry.groups);
+    blocks_ = std::min(round_up(blocks_, sharers), tiles_);
   }
 
   int64_t tasks() const { return blocks_ * geometry_.groups * strips_; }

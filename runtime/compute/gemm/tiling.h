@@ -56,6 +56,8 @@ class Tiling {
     if (product_.batches == 1 && product_.rows > product_.columns) blocks = round_up(blocks, workers);
     const auto is_uneven = [&] {
       const int64_t tasks = product_.batches * blocks * strips_;
+      // Among many cores some are slower, and with one task each all would wait for those.
+      if (workers > 2 && tasks < int64_t{3} * workers) return true;
       return tasks % workers != 0 && tasks < int64_t{6} * workers;
     };
     constexpr int64_t kFewestRows = 16;
