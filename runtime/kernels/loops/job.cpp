@@ -7,10 +7,11 @@
 namespace rushlight::kernels {
 namespace {
 
-// About ten microseconds of work: less is not worth handing to another thread.
-constexpr int64_t kTaskWeight = 32768;
+// A microsecond or two of work. Less is not worth handing to another thread, and more would have one thread fetch what
+// the others have just written.
+constexpr int64_t kTaskWeight = 8192;
 // A few milliseconds of it.
-constexpr int64_t kStepWeight = 256 * kTaskWeight;
+constexpr int64_t kStepWeight = 1024 * kTaskWeight;
 
 int64_t items_in_step(int64_t weight) { return std::max<int64_t>(kStepWeight / std::max<int64_t>(weight, 1), 1); }
 
