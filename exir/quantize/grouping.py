@@ -14,8 +14,8 @@ from rushlight.exir.quantize.formats import FORMAT_OF_MODE, round_groups
 _INT8 = FORMAT_OF_MODE["int8"]
 # Longer ones would save little more, and an outlier that the rows lack would spoil more of its neighbours.
 _GROUPS = (256, 128)
-# Of the layers' own loss. A model's error comes mostly from other layers, those with outliers, and grows far less.
-_MOST_GROWTH = 1.2
+# Of the layers' own loss. With 1.2, ViT-base was no quicker and lost more.
+_MOST_GROWTH = 1.15
 _FEWEST_ROWS = 16
 # Enough to tell how coarse a weight's levels are.
 _FEATURES = 64
