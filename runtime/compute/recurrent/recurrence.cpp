@@ -134,7 +134,8 @@ Cut choose_cut(const Recurrence& layer, int64_t workers) {
   const int64_t most_parts = weights <= kCachedWeights ? layer.batch : layer.batch / kFewestRows;
   if (most_parts >= threads) return {std::min(round_up(least_parts, threads), layer.batch), 1};
   const int64_t row_parts = std::max(least_parts, most_parts);
-  const double work = static_cast<double>(weights) * static_cast<double>(layer.batch / row_parts + 2);
+  const int64_t rows = layer.batch / row_parts;
+  const double work = static_cast<double>(weights) * static_cast<double>(rows + 2);
   const int64_t most_columns = std::clamp<int64_t>(threads / row_parts, 1, divide_up(layer.units, kPanel));
   return {row_parts, static_cast<int64_t>(std::clamp<double>(work / kLeastShareOfStep, 1, most_columns))};
 }

@@ -96,7 +96,7 @@ TEST(Stopping, Sorts) {
     return std::vector{a.random({kLength}), a.number(0), a.number(0), a.out(kReal), a.out(DType::Int64)};
   });
   for (const int64_t k : {kLength / 64, kLength / 2}) {
-    expect_stops("aten::topk.values", k == kLength / 2 ? 10 : 3, [&](Arguments& a) {
+    expect_stops("aten::topk.values", k == kLength / 2 ? 10 : 2, [&](Arguments& a) {
       return std::vector{a.random({kLength}), a.number(k),  a.number(0),        a.number(1),
                          a.number(1),         a.out(kReal), a.out(DType::Int64)};
     });
