@@ -82,13 +82,16 @@ def _longer_list(node: fx.Node, parts: list[fx.Node], **_: object) -> None:
 
 def _begins(parts: list[fx.Node], cat: fx.Node) -> bool:
     """Whether they are those of `cat`, which may have been respelled."""
-    first, *rest = args_of(cat)[0]
-    count = len(parts) - len(rest)
-    if count < 1 or parts[count:] != rest:
-        return False
-    return parts[:count] == [first] or (
-        is_plain_cat(first) and _axis(first) == _axis(cat) and _begins(parts[:count], first)
-    )
+    axis = _axis(cat)
+    while is_plain_cat(cat) and _axis(cat) == axis:
+        cat, *rest = args_of(cat)[0]
+        count = len(parts) - len(rest)
+        if count < 1 or parts[count:] != rest:
+            return False
+        parts = parts[:count]
+        if parts == [cat]:
+            return True
+    return False
 
 
 def _set_parts(cat: fx.Node, parts: list[fx.Node]) -> None:

@@ -38,9 +38,10 @@ _LARGEST_STEP = 256 * 2**20
 
 def fold_constants(graph: fx.Graph) -> None:
     left: set[fx.Node] = set()  # Calls that could have been folded, but for their size.
+    kept: dict[fx.Node, Any] = {}  # The values of some of those, which more calls will read.
     for node in calls(graph):
         is_known = all(item in left or constant_of(item) is not None for item in node.all_input_nodes)
-        if is_known and _can_fold(node) and not _fold(node, _steps_to(node, left)):
+        if is_known and _can_fold(node) and not _fold(node, _steps_to(node, left), kept):
             left.add(node)
 
 
@@ -64,7 +65,7 @@ def _steps_to(node: fx.Node, left: set[fx.Node]) -> list[fx.Node]:
     return sorted(steps)
 
 
-def _fold(node: fx.Node, steps: list[fx.Node]) -> bool:
+def _fold(node: fx.Node, steps: list[fx.Node], kept: dict[fx.Node, Any]) -> bool:
     constants = list(dict.fromkeys(item for step in steps for item in step.all_input_nodes if item.op == "get_attr"))
     freed = _freed(steps, constants)
     is_table = _bytes(node) > _bytes(*(item for item in freed if not Facts(item).is_table)) + _MOST_GROWTH
@@ -73,16 +74,20 @@ def _fold(node: fx.Node, steps: list[fx.Node]) -> bool:
     if max(map(_bytes, steps)) > max([_LARGEST_STEP, *map(_bytes, constants)]) + _MOST_GROWTH:
         return False
     try:
-        value = _compute(steps)
+        value = _compute(steps, kept)
     except (RuntimeError, IndexError):
         # It then fails when it runs, with its line, and only if its branch is taken.
         return False
     name = name_of(max(constants, key=_bytes, default=None))
     parts = {node: value} if isinstance(value, torch.Tensor) else {user: value[user.args[1]] for user in node.users}
     for part, tensor in parts.items():
-        constant = insert_constant(node, tensor, name)
+        # A view would keep alive all of what was computed on the way.
+        is_part = len(steps) > 1 and tensor.untyped_storage().nbytes() > tensor.nbytes
+        constant = insert_constant(node, tensor.clone() if is_part else tensor, name)
         Facts(constant).is_table = is_table
         replace(part, constant)
+    for step in [step for step in kept if step._erased or _bytes(*kept) > _LARGEST_STEP]:
+        del kept[step]
     return True
 
 
@@ -114,16 +119,18 @@ def _is_worth_a_table(node: fx.Node, constants: list[fx.Node], freed: list[fx.No
     return _bytes(node, *kept) <= _SHARE_OF_TABLES * (_bytes(*stored) - _bytes(*tables))
 
 
-def _compute(steps: list[fx.Node]) -> Any:
-    """The value of the last. No other outlives its last use."""
-    values: dict[fx.Node, Any] = {}
-    last_use = {item: step for step in steps for item in step.all_input_nodes}
-    for step in steps:
+def _compute(steps: list[fx.Node], kept: dict[fx.Node, Any]) -> Any:
+    """The value of the last. Those that it reads are added to `kept`, and no other outlives its last use."""
+    needed = _steps_to(steps[-1], set(steps).difference(kept))
+    values, last_use = dict(kept), {item: step for step in needed for item in step.all_input_nodes}
+    for step in needed:
         arguments = fx.node.map_arg(step.args, lambda item: values.get(item, constant_of(item)))
         values[step] = call_operator(step.target, arguments)
         for item in step.all_input_nodes:
-            if last_use[item] is step:
-                values.pop(item, None)
+            if last_use[item] is step and item in values:
+                value = values.pop(item)
+                if step is needed[-1]:
+                    kept[item] = value
     return values[steps[-1]]
 
 

@@ -50,6 +50,8 @@ RESIZINGS = (
 )
 # A cache line of floats. Parts that lie in shorter runs would make their readers fetch each other's elements.
 _SHORTEST_RUN = 16
+# Of concatenations in each other, as an unrolled loop makes them. Each level takes some of Python's stack.
+_MOST_NESTED = 64
 # Like element-wise operators, these write a result with any strides.
 _COPIES = (aten._to_copy.default, aten.cat.default, aten.constant_pad_nd.default)
 # These do too, but are only quick if it has the order of their input.
@@ -63,12 +65,13 @@ class Homes:
         self, target: Target, layouts: Mapping[object, KernelLayout], strides: dict[fx.Node, Strides | None]
     ) -> None:
         self._target, self._layouts, self._strides = target, layouts, strides
+        self._nesting = 0
 
     def settle(self, node: fx.Node) -> None:
         """Gives a result whose order is chosen its strides: those of a home if it finds one, and else dense ones."""
         self._strides[node] = own = dense_strides(tensor_type(node).shape, dim_order_of(node))
         is_ours = getattr(node.target, "namespace", None) in ("aten", "rushlight") and not changes_argument(node)
-        if self._target.strided and is_ours and tensor_type(node).is_static:
+        if self._target.strided and is_ours and tensor_type(node).is_static and self._nesting < _MOST_NESTED:
             for route in _routes(node):
                 strides = _strides_at_start(route, self._lay_out(route, own))
                 if strides and self._can_write(node, strides) and self._suits_readers(node, strides, own):
@@ -94,7 +97,9 @@ class Homes:
                 strides = view_strides(view, strides)
             own = order_of(tensor_type(route[-2]).shape, strides)
             Facts(cat).dim_order = order_for_readers(cat, self._layouts) or own
+            self._nesting += 1
             self.settle(cat)
+            self._nesting -= 1
         return self._strides[cat]
 
     def _can_write(self, node: fx.Node, strides: Strides) -> bool:

@@ -144,6 +144,16 @@ def test_what_cannot_lie_in_a_concatenation_is_copied(function, copies):
     assert found == copies or (copies is None and len(found) <= 1)
 
 
+def test_concatenations_may_nest_deeply():
+    def appended(x):
+        y = x.sin()
+        for _ in range(520):
+            y = torch.cat([y, x])
+        return y.sum(0)
+
+    matches_eager(appended, (torch.randn(1, WIDTH),), verify=False)
+
+
 def test_a_concatenation_in_a_loop_is_made_in_each_round():
     def step(count, x):
         return count + 1, torch.cat([x[:, WIDTH:].sin(), x[:, :WIDTH] * 2], 1).cos()

@@ -5,6 +5,8 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations
 
+from rushlight.exir.ir.interpreter import call_operator
+from rushlight.exir.passes import fold
 from rushlight.exir.tests.matching import kernels_of, matches_eager
 
 SIDE = 256
@@ -55,3 +57,21 @@ def test_a_large_result_is_stored_only_if_it_is_a_small_share_and_saves_work(fun
     growth = len(program.buffer) - 4 * SIDE * features
     assert (growth > 4 * SIDE * SIDE) == (is_folded and function is mask)
     assert not (is_folded and kernel in kernels_of(program))
+
+
+def test_rows_of_a_large_table_take_one_computation_and_do_not_hold_it(monkeypatch):
+    def rows(model):
+        table = (torch.arange(1024.0)[:, None] * model.few).sin()
+        return torch.stack([table[i] for i in range(1, 9)])
+
+    results = []
+
+    def recorded(target, args):
+        results.append((target, args))
+        return call_operator(target, args)
+
+    monkeypatch.setattr(fold, "call_operator", recorded)
+    assert "aten::sin" not in kernels_of(matches_eager(Uses(rows, SIDE), (torch.randn(2, SIDE),)))
+    assert [target for target, _ in results].count(torch.ops.aten.sin.default) == 1
+    [joined] = [args[0] for target, args in results if target._opname in ("cat", "stack")]
+    assert all(row.untyped_storage().nbytes() == row.nbytes for row in joined)
