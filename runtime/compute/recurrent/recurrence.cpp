@@ -5,8 +5,8 @@
 namespace rushlight::compute {
 namespace {
 
-// Timed on a Zen 5. Threads that share a step meet after it, and then fetch the state from each other's caches. That
-// pays if each has this many multiply-adds, where reading a weight counts as two.
+// Threads that share a step meet after it, and then fetch the state from each other's caches. By estimate, that pays
+// if each has this many multiply-adds, where reading a weight counts as two.
 constexpr double kLeastShareOfStep = 300'000;
 // With fewer sequences than this, a thread waits on the weights, and is better off with a part of those.
 constexpr int64_t kFewestRows = 6;
