@@ -45,7 +45,14 @@ def attention(b):
     return b.call("rushlight::attention.out", query, key, value, None, False, 1.0, True, False, out)
 
 
+def one_bag(b):
+    table, indices, offsets = b.tensor(1, HALF), b.tensor(HALF, dtype="int64"), b.tensor(1, dtype="int64")
+    options = "sum", None, False, -1, False
+    return b.call("rushlight::embedding_bag.out", table, indices, offsets, *options, b.tensor(1, HALF))
+
+
 CALLS = {
+    "one embedding bag": one_bag,
     "convolution": convolution,
     "dense convolution": lambda b: convolution(b, channels=2),
     "depthwise convolution": lambda b: convolution(b, channels=2, groups=2),

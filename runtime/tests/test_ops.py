@@ -117,3 +117,19 @@ def test_a_wrong_call_is_explained(args, message):
 def test_operators_lists_dtypes():
     assert {"float32", "int64"} <= operators()["aten::add.out"]
     assert operators()["rushlight::layer_norm.out"] == {"float32"}
+
+
+def test_a_number_times_its_conjugate_is_real():
+    z = torch.randn(1000, dtype=torch.complex64, generator=torch.Generator().manual_seed(0)).numpy()
+    assert not ops.call("aten::mul.out", z, z.conj()).imag.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_complex_division_of_special_values(dtype):
+    parts = torch.tensor([0, 1, -2, math.inf, math.nan], dtype=dtype)
+    a, b, c, d = torch.cartesian_prod(parts, parts, parts, parts).T
+    x, y = torch.complex(a, b), torch.complex(c, d)
+    # One at a time, since PyTorch's vectors and its scalars treat some of these differently.
+    expected = torch.stack([top / bottom for top, bottom in zip(x, y, strict=True)])
+    actual = torch.from_numpy(ops.call("aten::div.out", x.numpy(), y.numpy()))
+    torch.testing.assert_close(torch.view_as_real(actual), torch.view_as_real(expected), equal_nan=True)

@@ -131,7 +131,7 @@ def _is_smooth(node: fx.Node) -> bool:
     if any(isinstance(value, torch.dtype) and value is not torch.float32 for value in node.args):
         return False
     if node.target is aten.convolution.default:
-        # Other ones are not fused, and their kernel widens a constant weight once, at load.
+        # The ATen kernel of the other ones widens a constant weight once, at load.
         return tensor_type(node).rank <= 4 and not node.args[6]
     if node.target is aten.embedding.default:
         return constant_of(node.args[0]) is not None

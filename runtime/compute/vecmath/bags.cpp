@@ -12,6 +12,8 @@ namespace {
 
 // Rows lie anywhere in a large table, so each is fetched this many indices before it is needed.
 constexpr int64_t kAhead = 16;
+// A pass over more indices than this is worth asking whether to stop.
+constexpr int64_t kLongBag = 1024;
 
 template <class T>
 HWY_INLINE Vector read(const T* from, int64_t count) {
@@ -63,10 +65,11 @@ HWY_INLINE void pool_columns(const Bags& bags, int64_t begin, int64_t end, int64
 }
 
 template <class T>
-void pool(Bags bags, int64_t begin, int64_t end, float* out) {
+void pool(Bags bags, int64_t begin, int64_t end, float* out, FunctionRef<bool()> must_stop) {
   int64_t column = 0;
   const auto pool_while_they_fit = [&](auto vectors) RL_SIMD {
     for (; column + vectors * kLanes <= bags.width; column += vectors * kLanes) {
+      if (end - begin > kLongBag && must_stop()) return;
       pool_columns<decltype(vectors)::value, T>(bags, begin, end, column, kLanes, out);
     }
   };
@@ -76,10 +79,10 @@ void pool(Bags bags, int64_t begin, int64_t end, float* out) {
   if (column < bags.width) pool_columns<1, T>(bags, begin, end, column, bags.width - column, out);
 }
 
-void pool_bag(const Bags& bags, int64_t begin, int64_t end, float* out) {
-  if (bags.dtype == DType::BFloat16) return pool<hwy::bfloat16_t>(bags, begin, end, out);
-  if (bags.dtype == DType::Float16) return pool<hwy::float16_t>(bags, begin, end, out);
-  pool<float>(bags, begin, end, out);
+void pool_bag(const Bags& bags, int64_t begin, int64_t end, float* out, FunctionRef<bool()> must_stop) {
+  if (bags.dtype == DType::BFloat16) return pool<hwy::bfloat16_t>(bags, begin, end, out, must_stop);
+  if (bags.dtype == DType::Float16) return pool<hwy::float16_t>(bags, begin, end, out, must_stop);
+  pool<float>(bags, begin, end, out, must_stop);
 }
 
 }  // namespace
@@ -89,8 +92,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rushlight::compute {
 
-void pool_bag(const Bags& bags, int64_t begin, int64_t end, float* out) {
-  RL_DISPATCH(pool_bag)(bags, begin, end, out);
+void pool_bag(const Bags& bags, int64_t begin, int64_t end, float* out, FunctionRef<bool()> must_stop) {
+  RL_DISPATCH(pool_bag)(bags, begin, end, out, must_stop);
 }
 
 }  // namespace rushlight::compute

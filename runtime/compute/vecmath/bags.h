@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "runtime/core/dtype.h"
+#include "runtime/core/function_ref.h"
 
 // Pools the rows of a table that some indices name, without a copy of them.
 namespace rushlight::compute {
@@ -21,7 +22,7 @@ struct Bags {
   BagMode mode = BagMode::Sum;
 };
 
-// Of the indices from `begin` up to `end`, in order. With no rows it gives zeros.
-void pool_bag(const Bags& bags, int64_t begin, int64_t end, float* out);
+// Of the indices from `begin` up to `end`, in order. With no rows it gives zeros. A long bag asks `must_stop`.
+void pool_bag(const Bags& bags, int64_t begin, int64_t end, float* out, FunctionRef<bool()> must_stop);
 
 }  // namespace rushlight::compute

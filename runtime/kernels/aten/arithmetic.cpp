@@ -59,9 +59,10 @@ std::complex<T> complex_quotient(T a, T b, T c, T d) {
   const T imaginary = turns ? -a : b;
   const T large = turns ? d : c;
   const T small = turns ? -c : d;
-  const T ratio = large == 0 ? 0 : small / large;
-  const T scale = 1 / (large == 0 ? 0 : large + small * ratio);
-  return {(real + imaginary * ratio) * scale, (imaginary - real * ratio) * scale};
+  const bool is_zero = c == 0 && d == 0;
+  const T ratio = small / large;
+  const T scale = 1 / (is_zero ? 0 : large + small * ratio);
+  return {(is_zero ? a : real + imaginary * ratio) * scale, (is_zero ? b : imaginary - real * ratio) * scale};
 }
 
 struct Div : WithRow<Binary::Div, Unwidened<Arithmetic>> {

@@ -83,7 +83,7 @@ Status embedding_bag(Job& job, const EmbeddingBag& args) {
   job.parallel_for(count, weight, [&](int64_t begin, int64_t end, Worker&) {
     for (int64_t bag = begin; bag < end; ++bag) {
       const int64_t last = bag + 1 < args.offsets.numel() ? offsets[bag + 1] : indices;
-      compute::pool_bag(bags, offsets[bag], last, out + bag * bags.width);
+      compute::pool_bag(bags, offsets[bag], last, out + bag * bags.width, [&] { return job.must_stop(); });
     }
   });
   return {};

@@ -119,7 +119,7 @@ void apply(void* out, int64_t n, const Stored<Inputs>*... in) {
   };
   // The rarest type is not worth the bytes of a second loop.
   if constexpr (!std::is_same_v<T, Complex>) {
-    vectorized(loop);
+    vectorized<kIsComplex<T>>(loop);
   } else {
     loop();
   }

@@ -89,7 +89,7 @@ struct Loops {
   // Element i of each of `count` columns, which start `apart` apart, goes to state i.
   [[gnu::noinline]] static void add_columns(A* states, int64_t rows, const T* x, int64_t apart, int64_t count,
                                             int64_t position, const Folding& folding) {
-    vectorized([=, &folding] {
+    vectorized<kIsComplex<T>>([=, &folding] {
       for (int64_t j = 0; j < count; ++j) {
 #pragma omp simd
         for (int64_t i = 0; i < rows; ++i) states[i].add(x[j * apart + i], position + j, folding);

@@ -19,13 +19,15 @@ template <class Loop>
 
 // Runs a plain loop that the compiler vectorizes. x86's baseline lacks rounding, blends and 64-bit comparisons, so
 // there the loop is compiled again for AVX2 and, except in a small build, for AVX-512. All give the same bits, since
-// none fuses or reorders arithmetic.
-template <class Loop>
+// none fuses or reorders arithmetic. With AVX-512, GCC fuses complex products whatever its flags, so those stay out.
+template <bool kIsComplex = false, class Loop>
 void vectorized(Loop loop) {
 #ifdef __x86_64__
   const InstructionSet target = compute::active_target();
 #ifndef RUSHLIGHT_SIMD
-  if (target == InstructionSet::Avx512) return run_with_avx512(loop);
+  if constexpr (!kIsComplex) {
+    if (target == InstructionSet::Avx512) return run_with_avx512(loop);
+  }
 #endif
   if (target >= InstructionSet::Avx2) return run_with_avx2(loop);
 #endif
