@@ -129,3 +129,14 @@ def test_grid_sample(interpolation, padding):
     x, grid = torch.randn(2, 19, 90, 101), torch.randn(2, 2, 150, 2)
     grid = (grid * 64).round() / 64 + 2**-9  # So that no rounding moves a point.
     check("grid_sampler_2d.out", x, grid, interpolation, padding, False, closeness=SUMMED)
+
+
+@pytest.mark.parametrize("name", ["_softmax.out", "_log_softmax.out"])
+@pytest.mark.parametrize("length", [1, 3, 16, 32, 33])
+def test_softmax_of_many_short_lanes(name, length):
+    x = torch.randn(2, length, 150) * 5
+    x[0, 0, :4] = torch.tensor([torch.nan, torch.inf, -torch.inf, 200])
+    x[1, :, 7] = -torch.inf
+    check(name, x, 1, False, closeness=SUMMED)
+    check(name, x.mT.contiguous(), 2, False, closeness=SUMMED)
+    check(name, x.mT.contiguous().mT.half(), 1, False, closeness=SUMMED)
