@@ -84,14 +84,16 @@ NEIGHBOURS = {
 
 
 @pytest.mark.parametrize("case", NEIGHBOURS)
-def test_a_neighbour_takes_the_scales_for_nothing(case):
+def test_a_neighbour_takes_the_scales_for_nothing(case, monkeypatch):
     make, shape = NEIGHBOURS[case]
     model = make()
     program = rushlight.export(model, torch.randn(shape), quantize="int8")
     assert program.quantization.equalized
     assert not program.quantization.reasons
     assert error(program, model, torch.randn(shape)) < LIMITS["int8"]
-    plain = rushlight.export(model, torch.randn(shape), verify=False)
+    monkeypatch.setattr("rushlight.exir.quantize.pipeline.equalize", lambda jobs, mode: None)
+    plain = rushlight.export(model, torch.randn(shape), quantize="int8", verify=False)
+    assert not plain.quantization.equalized
     assert len(kernels_of(program)) == len(kernels_of(plain))
 
 

@@ -86,8 +86,9 @@ def test_it_is_fused_and_rounds_once(case, dtype):
     program = rushlight.export(model, inputs)
     assert fused_in(program) == fused.split()
     assert weight_dtypes(model, *inputs) <= {dtype}
-    # Only the inputs and the output are converted.
-    assert kernels_of(program).count(CAST) == sum(x.dtype is dtype for x in inputs) + 1
+    # Only the inputs and the output are converted, and a chain may do that itself.
+    kernels = kernels_of(program)
+    assert kernels.count(CAST) + kernels.count("rushlight::elementwise") == sum(x.dtype is dtype for x in inputs) + 1
     with torch.no_grad():
         eager, exact = model(*inputs), copy.deepcopy(model).double()(*in_dtype(inputs, torch.float64))
     result = as_tensor(rushlight.load(program.buffer)(*inputs))
