@@ -141,7 +141,8 @@ Status map(const Job& job, const MapRules& rules, Tensor& out, Span<const Operan
   RL_REQUIRE(variant != nullptr, Internal, "the operator has no loop for {}", common);
   const DType result = result_dtype(*variant, common);
   RL_TRY(job.shape(out, planned && can_cast(result, out.dtype()) ? out.dtype() : result, sizes));
-  return job.is_shape_inference() ? Status() : run(job, rules, *variant, common, out, operands, variant->row, 1);
+  const auto row = [&](void* results, const void* const* in, int64_t n) { return variant->row(results, in, n); };
+  return job.is_shape_inference() ? Status() : run(job, rules, *variant, common, out, operands, row, 1);
 }
 
 Status map_floats(const Job& job, Tensor& out, Span<const Operand> operands, int64_t weight,
