@@ -59,6 +59,18 @@ bool suits_simd(const Tensor& x, const Tensor& out, int axes, const Pooling& poo
          pixel_gap(x) && pixel_gap(out);
 }
 
+// Where channels lie apart, a window of this many elements is read one channel at a time. A new maximum is then rare
+// enough for a branch.
+constexpr int64_t kLargeWindow = 64;
+
+// In the same order as across channels, so that the layout changes no bit.
+template <class T>
+Wide<T> sum_over(const Window& window, const Tensor& x, const T* channel) {
+  Wide<T> sum = 0;
+  window.for_each(x, [&](int64_t offset, int64_t /*position*/) { sum = plus(sum, cast<Wide<T>>(channel[offset])); });
+  return sum;
+}
+
 Status average(const Job& job, int axes, const Averaging& how) {
   RL_TRY(check_dtype(job.tensor(0), kAveraged));
   RL_TRY(job.shape(job.out(), job.tensor(0).dtype(), how.pooling.out_sizes));
@@ -80,9 +92,13 @@ Status average(const Job& job, int axes, const Averaging& how) {
       std::fill_n(sums, site.channels, 0);
       const T* first = site.channel_of<T>(x);
       const int64_t apart = x.stride(1);
-      window.for_each(x, [&](int64_t offset, int64_t /*position*/) {
-        for (int64_t c = 0; c < site.channels; ++c) sums[c] = plus(sums[c], cast<Wide<T>>(first[offset + c * apart]));
-      });
+      if (apart != 1 && window.count >= kLargeWindow) {
+        for (int64_t c = 0; c < site.channels; ++c) sums[c] = sum_over(window, x, first + c * apart);
+      } else {
+        window.for_each(x, [&](int64_t offset, int64_t /*position*/) {
+          for (int64_t c = 0; c < site.channels; ++c) sums[c] = plus(sums[c], cast<Wide<T>>(first[offset + c * apart]));
+        });
+      }
       T* results = site.element_of<T>(out);
       const auto divisor = static_cast<Wide<T>>(how.divisor.of(window));
       for (int64_t c = 0; c < site.channels; ++c) {
@@ -147,9 +163,6 @@ Status adaptive_average_pool_gradient(Job& job) {
   RL_ASSIGN(const Pooling pooling, adaptive_windows(job.tensor(1), kAxes, sizes));
   return spread_average(job, kAxes, {pooling, {}});
 }
-
-// In a window of this many elements a new maximum is rare enough for a branch.
-constexpr int64_t kLargeWindow = 64;
 
 template <class T, class C>
 void find_maximum(const Window& window, const Tensor& x, const T* channel, C& best, int64_t& place) {
