@@ -87,6 +87,11 @@ def tensors_in(type_: Type) -> list[TensorType]:
     return [type_] if isinstance(type_, TensorType) else []
 
 
+def inverse(order: list[int]) -> list[int]:
+    """The permutation that undoes this one."""
+    return [order.index(axis) for axis in range(len(order))]
+
+
 def same_size(a: Size, b: Size) -> bool:
     """Whether two sizes are equal for every input."""
     return bool(a == b or (not (isinstance(a, int) and isinstance(b, int)) and sympy.expand(a - b) == 0))

@@ -6,7 +6,7 @@ from typing import Any
 from torch import fx
 
 from rushlight.exir.ir.nodes import args_of, aten, tensor_type
-from rushlight.exir.ir.types import DimOrder, Size, same_size
+from rushlight.exir.ir.types import DimOrder, Size, inverse, same_size
 
 Strides = tuple[Size, ...]
 
@@ -88,8 +88,7 @@ def source_strides(view: fx.Node, strides: Strides | None) -> Strides | None:
 
 
 def undoing(permute: fx.Node) -> list[int]:
-    order = [axis % tensor_type(permute).rank for axis in args_of(permute)[1]]
-    return [order.index(axis) for axis in range(len(order))]
+    return inverse([axis % tensor_type(permute).rank for axis in args_of(permute)[1]])
 
 
 def reshaped_strides(old: Sequence[Size], strides: Strides, new: Sequence[Size]) -> Strides | None:

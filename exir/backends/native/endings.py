@@ -4,13 +4,14 @@ from torch import fx
 
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.activations import Activation
-from rushlight.exir.backends.native.matching import inverse, is_float32
+from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.native.programs import Writer
 from rushlight.exir.backends.native.steps import Chain, spell_activation, write_chain
 from rushlight.exir.backends.native.transposed import conv_transpose2d
 from rushlight.exir.ir.editing import all_arguments, insert, insert_permute, replace
 from rushlight.exir.ir.nodes import args_of, aten, is_call, named_args, origin_of, tensor_type
 from rushlight.exir.ir.rules import require
+from rushlight.exir.ir.types import inverse
 
 # Quantized layers are not among them, since verification needs to see their own results.
 _LAYERS = (

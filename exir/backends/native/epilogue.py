@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native.activations import activation_after
-from rushlight.exir.backends.native.matching import add, div, float32, inverse, mul, per_channel, sub
+from rushlight.exir.backends.native.matching import add, div, float32, mul, per_channel, sub
 from rushlight.exir.backends.native.storage import scaled
 from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, replace
 from rushlight.exir.ir.nodes import (
@@ -22,7 +22,7 @@ from rushlight.exir.ir.nodes import (
     type_of,
 )
 from rushlight.exir.ir.patterns import Pattern, call, match
-from rushlight.exir.ir.types import TensorType
+from rushlight.exir.ir.types import TensorType, inverse
 
 BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 _ONLY_FIRST = "a layer takes in a norm only before its residual and its activation, and if its result has no other use"

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators
-from rushlight.exir.backends.native.matching import has_plain_options, inverse
+from rushlight.exir.backends.native.matching import has_plain_options
 from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, replace
 from rushlight.exir.ir.interpreter import call_operator
 from rushlight.exir.ir.nodes import (
@@ -28,6 +28,7 @@ from rushlight.exir.ir.nodes import (
 )
 from rushlight.exir.ir.patterns import call, named
 from rushlight.exir.ir.rules import Rules
+from rushlight.exir.ir.types import inverse
 from rushlight.exir.passes.strides import REARRANGING_VIEWS
 
 VIEWS = (*REARRANGING_VIEWS, aten.slice.Tensor, aten.select.int, aten.expand.default, aten.unfold.default)

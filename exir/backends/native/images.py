@@ -7,7 +7,7 @@ from torch import Tensor, fx
 from rushlight.exir.backends.native import operators
 from rushlight.exir.backends.native.activations import activation_after
 from rushlight.exir.backends.native.epilogue import BATCH_NORM, batch_norm_as_affine
-from rushlight.exir.backends.native.layers import with_height
+from rushlight.exir.backends.native.layers import image_type
 from rushlight.exir.backends.native.matching import FUSED_DTYPES, is_float32, require_first_result, require_fixed
 from rushlight.exir.ir.editing import insert, insert_constant, replace, rewrite
 from rushlight.exir.ir.nodes import aten, name_of, origin_of, tensor_type
@@ -65,8 +65,8 @@ def _rewrite_norm(norm: fx.Node, last: fx.Node, op: object, x: fx.Node, *rest: A
     if type_.rank == 4:
         rewrite(last, op, x, *rest, origin=origin)
         return
-    images = insert(last, with_height(type_), aten.unsqueeze.default, x, 2, origin=origin)
-    result = insert(last, with_height(type_), op, images, *rest, origin=origin)
+    images = insert(last, image_type(type_), aten.unsqueeze.default, x, 2, origin=origin)
+    result = insert(last, image_type(type_), op, images, *rest, origin=origin)
     rewrite(last, aten.squeeze.dims, result, [2], origin=origin)
 
 

@@ -82,7 +82,7 @@ def _convolution(node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | Non
     def as_images(value: Any) -> Any:
         if value is None or type_.rank == 4:
             return value
-        return insert(epilogue.last, with_height(tensor_type(value)), aten.unsqueeze.default, value, 2)
+        return insert(epilogue.last, image_type(tensor_type(value)), aten.unsqueeze.default, value, 2)
 
     windows = [as_2d(stride, 1), as_2d(padding, 0) * 2, as_2d(dilation, 1)]
     if transposed:
@@ -94,7 +94,7 @@ def _convolution(node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | Non
     head = [as_images(x)]
     weight, bias, residual, *activation = epilogue.arguments()
     head += [weight, groups, *windows]
-    fused = epilogue.insert(with_height(type_), layer, *head, bias, as_images(residual), *activation)
+    fused = epilogue.insert(image_type(type_), layer, *head, bias, as_images(residual), *activation)
     epilogue.finish(fused if type_.rank == 4 else insert(epilogue.last, type_, aten.squeeze.dims, fused, [2]))
 
 
@@ -115,7 +115,7 @@ def _for_transposed(
     return conv_transpose_layer, insert_constant(node, tensor, name_of(weight)), list(windows)
 
 
-def with_height(type_: TensorType) -> TensorType:
+def image_type(type_: TensorType) -> TensorType:
     return type_ if type_.rank == 4 else type_.reshaped(*type_.shape[:2], 1, type_.shape[2])
 
 

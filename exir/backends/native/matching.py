@@ -82,7 +82,3 @@ def per_channel(value: object, like: TensorType, axis: int) -> Tensor | None:
     if shape.pop(axis) not in (1, like.shape[axis]) or any(size != 1 for size in shape):
         return None
     return constant.double().flatten().expand(like.shape[axis]) if constant.isfinite().all() else None
-
-
-def inverse(order: list[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]

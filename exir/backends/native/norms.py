@@ -12,7 +12,6 @@ from rushlight.exir.backends.native.matching import (
     add,
     div,
     float32,
-    inverse,
     mul,
     number,
     number_of,
@@ -25,6 +24,7 @@ from rushlight.exir.ir.editing import insert, insert_constant, insert_permute, r
 from rushlight.exir.ir.nodes import aten, name_of, only_user, tensor_type, type_of
 from rushlight.exir.ir.patterns import Pattern, call, either, match, named, result
 from rushlight.exir.ir.rules import Rules, require
+from rushlight.exir.ir.types import inverse
 
 rules = Rules()
 
