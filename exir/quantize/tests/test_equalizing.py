@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import rushlight
-from rushlight.exir.quantize import equalizing
+from rushlight.exir.quantize import equalizing, pipeline
 from rushlight.exir.tests.matching import kernels_of
 
 LOUD = torch.ones(256).index_fill(0, torch.tensor([5, 200]), 100)
@@ -91,7 +91,7 @@ def test_a_neighbour_takes_the_scales_for_nothing(case, monkeypatch):
     assert program.quantization.equalized
     assert not program.quantization.reasons
     assert error(program, model, torch.randn(shape)) < LIMITS["int8"]
-    monkeypatch.setattr("rushlight.exir.quantize.pipeline.equalize", lambda jobs, mode: None)
+    monkeypatch.setattr(pipeline, "equalize", lambda jobs, mode: None)
     plain = rushlight.export(model, torch.randn(shape), quantize="int8", verify=False)
     assert not plain.quantization.equalized
     assert len(kernels_of(program)) == len(kernels_of(plain))
