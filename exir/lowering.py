@@ -26,10 +26,11 @@ from rushlight.exir.passes.simplify import simplify
 from rushlight.exir.passes.state import write_back
 from rushlight.exir.passes.support import refusal, unsupported_calls
 from rushlight.exir.quantize.report import Report
+from rushlight.exir.sizes.bounds import bound_by_inputs
 from rushlight.exir.sizes.coverage import check_coverage
 from rushlight.exir.sizes.edges import settle_edges
 from rushlight.exir.sizes.probe import Probe
-from rushlight.exir.sizes.rules import SizeRules, bound_by_inputs, read_rules, require_kept_axes
+from rushlight.exir.sizes.rules import SizeRules, read_rules, require_kept_axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

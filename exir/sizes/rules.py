@@ -19,21 +19,11 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 from rushlight.errors import ExportError
 from rushlight.exir.capture.examples import resized, size_along
 from rushlight.exir.ir.graph import Axis, Signature
-from rushlight.exir.ir.nodes import args_of, aten, blocks, calls, operator_name, tensor_type, type_of
-from rushlight.exir.ir.types import Size, size_of, tensors_in
+from rushlight.exir.ir.nodes import args_of, aten, calls, tensor_type
+from rushlight.exir.ir.types import Size, size_of
 
 # A value for each symbol of the inputs.
 Point = dict[sympy.Symbol, int]
-
-_SELECTIONS = {
-    "aten::slice",
-    "aten::masked_select",
-    "aten::nonzero",
-    "aten::_unique2",
-    "aten::unique_consecutive",
-    "aten::unique_dim",
-    "torchvision::nms",
-}
 
 
 def _fake_inputs(exported: ExportedProgram) -> list[Any]:
@@ -188,17 +178,3 @@ def require_kept_axes(rules: SizeRules, graph: fx.Graph) -> None:
         for size in (shape[axis] for axis in axes if shape):
             if not isinstance(size, int) and size.free_symbols <= rules.definitions.keys():
                 rules.conditions += {sympy.Ne(size, 1)} - {sympy.true}
-
-
-def bound_by_inputs(rules: SizeRules, graph: fx.Graph) -> None:
-    """Some sizes that depend on data can't pass the input's own, though torch records no bound for them."""
-    for node in (node for block in blocks(graph) for node in calls(block)):
-        name = operator_name(node.target).partition(".")[0]
-        if name not in _SELECTIONS:
-            continue
-        source = tensor_type(node.args[0])
-        for tensor in tensors_in(type_of(node)):
-            for axis, size in enumerate(tensor.shape):
-                limit = rules.upper_bound(source.shape[axis] if name == "aten::slice" else source.numel)
-                if isinstance(size, sympy.Symbol) and size not in rules.definitions and limit is not None:
-                    rules.ranges[size] &= ValueRanges(0, limit)
