@@ -57,7 +57,10 @@ typedef enum rushlight_dtype {
   RUSHLIGHT_COMPLEX64 = 9,
   RUSHLIGHT_COMPLEX128 = 10,
   RUSHLIGHT_BOOL = 11,
-  RUSHLIGHT_BFLOAT16 = 15
+  RUSHLIGHT_BFLOAT16 = 15,
+  RUSHLIGHT_UINT16 = 27,
+  RUSHLIGHT_UINT32 = 28,
+  RUSHLIGHT_UINT64 = 29
 } rushlight_dtype;
 
 /* An input, an output or a kernel's argument. It owns nothing. Leave the fields that its kind does not use zero. */

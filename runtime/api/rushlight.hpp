@@ -35,8 +35,11 @@ template <class T>
 constexpr rushlight_dtype dtype_of() {
   if constexpr (std::is_same_v<T, bool>)
     return RUSHLIGHT_BOOL;
-  else if constexpr (std::is_same_v<T, uint8_t>)
-    return RUSHLIGHT_UINT8;
+  else if constexpr (std::is_unsigned_v<T>)
+    return sizeof(T) == 8   ? RUSHLIGHT_UINT64
+           : sizeof(T) == 4 ? RUSHLIGHT_UINT32
+           : sizeof(T) == 2 ? RUSHLIGHT_UINT16
+                            : RUSHLIGHT_UINT8;
   else if constexpr (std::is_same_v<T, float>)
     return RUSHLIGHT_FLOAT32;
   else if constexpr (std::is_same_v<T, double>)
@@ -46,7 +49,7 @@ constexpr rushlight_dtype dtype_of() {
   else if constexpr (std::is_same_v<T, std::complex<double>>)
     return RUSHLIGHT_COMPLEX128;
   else {
-    static_assert(std::is_integral_v<T> && std::is_signed_v<T>, "no tensor has elements of this type");
+    static_assert(std::is_integral_v<T>, "no tensor has elements of this type");
     return sizeof(T) == 8   ? RUSHLIGHT_INT64
            : sizeof(T) == 4 ? RUSHLIGHT_INT32
            : sizeof(T) == 2 ? RUSHLIGHT_INT16

@@ -20,6 +20,9 @@ enum class DType : int8_t {
   Complex128 = 10,
   Bool = 11,
   BFloat16 = 15,
+  UInt16 = 27,
+  UInt32 = 28,
+  UInt64 = 29,
 };
 
 class DTypeSet {
@@ -40,11 +43,13 @@ class DTypeSet {
   uint32_t bits_ = 0;
 };
 
-inline constexpr DTypeSet kIntegers = {DType::UInt8, DType::Int8, DType::Int16, DType::Int32, DType::Int64};
+// Those that int64 holds. Only kernels that neither order nor divide their elements take uint64 too.
+inline constexpr DTypeSet kIntegers = {DType::UInt8, DType::UInt16, DType::UInt32, DType::Int8,
+                                       DType::Int16, DType::Int32,  DType::Int64};
 inline constexpr DTypeSet kFloats = {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
 inline constexpr DTypeSet kComplex = {DType::Complex64, DType::Complex128};
 inline constexpr DTypeSet kReals = kIntegers | kFloats | DTypeSet{DType::Bool};
-inline constexpr DTypeSet kAllDTypes = kReals | kComplex;
+inline constexpr DTypeSet kAllDTypes = kReals | kComplex | DTypeSet{DType::UInt64};
 
 size_t element_size(DType dtype);
 // As NumPy and PyTorch spell it: "float32".

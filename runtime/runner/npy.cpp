@@ -24,6 +24,7 @@ constexpr Type kTypes[] = {
     {RUSHLIGHT_UINT8, "u1"},     {RUSHLIGHT_INT8, "i1"},        {RUSHLIGHT_INT16, "i2"},   {RUSHLIGHT_INT32, "i4"},
     {RUSHLIGHT_INT64, "i8"},     {RUSHLIGHT_FLOAT16, "f2"},     {RUSHLIGHT_FLOAT32, "f4"}, {RUSHLIGHT_FLOAT64, "f8"},
     {RUSHLIGHT_COMPLEX64, "c8"}, {RUSHLIGHT_COMPLEX128, "c16"}, {RUSHLIGHT_BOOL, "b1"},    {RUSHLIGHT_BFLOAT16, "V2"},
+    {RUSHLIGHT_UINT16, "u2"},    {RUSHLIGHT_UINT32, "u4"},      {RUSHLIGHT_UINT64, "u8"},
 };
 
 std::string read_file(const std::string& path, std::string& content) {

@@ -105,7 +105,7 @@ def test_call_leaves_its_arguments_alone():
         (("aten::add.out", np.ones(2)), "expected 3 arguments before its outputs, got 1"),
         (("aten::add.out", np.ones(2), np.ones(3), 1), r"aten::add.out: sizes \[2\] and \[3\] do not broadcast"),
         (("aten::add.out", np.ones(2), None, 1), "argument 1 should be a tensor"),
-        (("aten::add.out", np.ones(2, np.uint32), np.ones(2), 1), "cannot take"),
+        (("aten::add.out", np.ones(2, "m8[s]"), np.ones(2), 1), "cannot take"),
         (("aten::permute", np.ones(2), [0.5]), "wrong kind"),
     ],
 )

@@ -14,6 +14,7 @@ constexpr NumPyType kNumPyTypes[] = {
     {DType::Float32, 'f'}, {DType::Int64, 'i'},     {DType::Bool, 'b'},       {DType::Int32, 'i'},
     {DType::Float16, 'f'}, {DType::Float64, 'f'},   {DType::UInt8, 'u'},      {DType::Int8, 'i'},
     {DType::Int16, 'i'},   {DType::Complex64, 'c'}, {DType::Complex128, 'c'}, {DType::BFloat16, 'V'},
+    {DType::UInt16, 'u'},  {DType::UInt32, 'u'},    {DType::UInt64, 'u'},
 };
 
 std::optional<Value> describe_array(const py::array& array, Tensor& slot) {

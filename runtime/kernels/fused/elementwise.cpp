@@ -7,6 +7,8 @@
 namespace rushlight::kernels {
 namespace {
 
+constexpr DTypeSet kOperands = kIntegrals | kFloats;
+
 struct Chain : NamedArguments {
   const Value& operands = read.value("L");
   std::string_view program = read.string();
@@ -17,7 +19,7 @@ Status elementwise(Job& job, const Chain& args) {
   RL_CHECK(!items.empty() && items.size() <= kMaxInputs, "expected 1 to {} operands, got {}", kMaxInputs, items.size());
   Operand operands[kMaxInputs];
   for (size_t i = 0; i < items.size(); ++i) {
-    RL_TRY(check_dtype(items[i]->tensor(), kReals));
+    RL_TRY(check_dtype(items[i]->tensor(), kOperands));
     operands[i] = *items[i];
   }
   compute::Expression expression;
@@ -26,7 +28,7 @@ Status elementwise(Job& job, const Chain& args) {
                     [&](float* out, const float* const* in, int64_t n) { compute::evaluate(expression, in, out, n); });
 }
 
-constexpr Operator kOps[] = {named_op<elementwise>("rushlight::elementwise.out", kReals)};
+constexpr Operator kOps[] = {named_op<elementwise>("rushlight::elementwise.out", kOperands)};
 
 }  // namespace
 

@@ -6,7 +6,7 @@ namespace {
 int kind_of(DType dtype) {
   if (kComplex.has(dtype)) return 3;
   if (kFloats.has(dtype)) return 2;
-  return kIntegers.has(dtype) ? 1 : 0;
+  return dtype == DType::Bool ? 0 : 1;
 }
 
 }  // namespace

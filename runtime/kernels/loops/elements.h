@@ -24,6 +24,9 @@ using Complex = std::complex<double>;
 
 template <class T>
 inline constexpr DType kDTypeOf = std::is_same_v<T, uint8_t>               ? DType::UInt8
+                                  : std::is_same_v<T, uint16_t>            ? DType::UInt16
+                                  : std::is_same_v<T, uint32_t>            ? DType::UInt32
+                                  : std::is_same_v<T, uint64_t>            ? DType::UInt64
                                   : std::is_same_v<T, int8_t>              ? DType::Int8
                                   : std::is_same_v<T, int16_t>             ? DType::Int16
                                   : std::is_same_v<T, int32_t>             ? DType::Int32
@@ -41,11 +44,11 @@ inline constexpr bool kIsComplex = kComplex.has(kDTypeOf<T>);
 template <class T>
 inline constexpr bool kIsFloat = kFloats.has(kDTypeOf<T>);
 template <class T>
-inline constexpr bool kIsInteger = kIntegers.has(kDTypeOf<T>);
+inline constexpr bool kIsInteger = std::is_integral_v<T> && !std::is_same_v<T, bool>;
 
 inline constexpr DTypeSet kBools = {DType::Bool};
 inline constexpr DTypeSet kHalves = {DType::Float16, DType::BFloat16};
-inline constexpr DTypeSet kIntegrals = kIntegers | kBools;
+inline constexpr DTypeSet kIntegrals = kIntegers | kBools | DTypeSet{DType::UInt64};
 inline constexpr DTypeSet kInexact = kFloats | kComplex;
 inline constexpr DTypeSet kRealNumbers = kIntegers | kFloats;
 inline constexpr DTypeSet kNumbers = kRealNumbers | kComplex;
@@ -85,8 +88,8 @@ void dispatch(DType dtype, const Body& body) {
     }
   };
   const auto attempt_each = [&](auto... zeros) { (attempt(zeros), ...); };
-  attempt_each(float(), double(), Float16(), BFloat16(), int64_t(), int32_t(), int16_t(), int8_t(), uint8_t(), Bool(),
-               std::complex<float>(), Complex());
+  attempt_each(float(), double(), Float16(), BFloat16(), int64_t(), int32_t(), int16_t(), int8_t(), uint64_t(),
+               uint32_t(), uint16_t(), uint8_t(), Bool(), std::complex<float>(), Complex());
 }
 
 // As `dispatch`, for code that only moves elements: one type stands for all those of its size.
@@ -124,6 +127,9 @@ To cast(From x) {
   } else if constexpr (kHalves.has(kDTypeOf<To>)) {
     return To(static_cast<float>(x));
   } else if constexpr (kIsFloat<From> && kIsInteger<To>) {
+    if constexpr (std::is_same_v<To, uint64_t>) {
+      if (x >= From(0x1p63) && x < From(0x1p64)) return static_cast<To>(x);
+    }
     return static_cast<To>(std::abs(x) < From(0x1p63) ? static_cast<int64_t>(x) : std::numeric_limits<int64_t>::min());
   } else {
     return static_cast<To>(x);

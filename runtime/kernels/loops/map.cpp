@@ -142,7 +142,7 @@ Status map(const Job& job, const MapRules& rules, Tensor& out, Span<const Operan
   const DType result = result_dtype(*variant, common);
   RL_TRY(job.shape(out, planned && can_cast(result, out.dtype()) ? out.dtype() : result, sizes));
   const auto row = [&](void* results, const void* const* in, int64_t n) { return variant->row(results, in, n); };
-  return job.is_shape_inference() ? Status() : run(job, rules, *variant, common, out, operands, row, 1);
+  return job.is_shape_inference() ? Status() : run(job, rules, *variant, common, out, operands, row, rules.cost);
 }
 
 Status map_floats(const Job& job, Tensor& out, Span<const Operand> operands, int64_t weight,

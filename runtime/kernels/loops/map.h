@@ -32,6 +32,8 @@ struct Elementwise {
   static constexpr bool kMasked = false;
   // On integers, a zero in the second operand is an error.
   static constexpr bool kDivides = false;
+  // About how many additions an element may take, where that is so many that a run could not be stopped in time.
+  static constexpr int kCost = 1;
 };
 
 // Returns false on division by zero.
@@ -49,6 +51,7 @@ struct MapRules {
   bool to_float;
   bool precise_scalars;
   bool masked;
+  int cost;
   Variant variants[10];
 };
 
@@ -171,6 +174,7 @@ inline constexpr MapRules kRules = {
     F::kToFloat,
     F::kPreciseScalars,
     F::kMasked,
+    F::kCost,
     {variant<F, float>(), variant<F, int64_t>(), variant<F, Bool>(), variant<F, double>(), variant<F, Complex>(),
      variant<F, int32_t>(), variant<F, int16_t>(), variant<F, int8_t>(), variant<F, uint8_t>(),
      variant<F, std::complex<float>>()}};

@@ -13,6 +13,9 @@ namespace {
 // A loop over fewer elements than this costs more to start than to run.
 constexpr int64_t kShortRow = 8;
 
+constexpr DTypeSet kCastTo = kInexact | DTypeSet{DType::Bool,  DType::UInt8, DType::UInt64, DType::Int8,
+                                                 DType::Int16, DType::Int32, DType::Int64};
+
 template <class To, class From>
 void convert_row(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t n) {
   // Only the casts that the drivers make all the time are worth the bytes of a vector loop.
@@ -79,8 +82,11 @@ void convert(Plane to, Plane from, Extent extent) {
   const bool is_rgb = to.stride == 1 && to.row_stride == 3 && from.row_stride == 1;  // `transpose` has a loop for it.
   if (extent.columns < kShortRow && extent.rows > extent.columns && !is_rgb) turn();
 
+  // A cast wraps around, so these two get the bits that their signed twins do.
+  if (to.dtype != from.dtype && to.dtype == DType::UInt16) to.dtype = DType::Int16;
+  if (to.dtype != from.dtype && to.dtype == DType::UInt32) to.dtype = DType::Int32;
   if (to.dtype != from.dtype) {
-    dispatch<kAllDTypes>(to.dtype, [&](auto to_zero) {
+    dispatch<kCastTo>(to.dtype, [&](auto to_zero) {
       dispatch<kAllDTypes>(from.dtype, [&](auto from_zero) {
         using To = decltype(to_zero);
         using From = decltype(from_zero);

@@ -5,7 +5,7 @@ from collections import defaultdict
 from rushlight import runtime
 
 _GROUPS = {
-    "integers": {"uint8", "int8", "int16", "int32", "int64"},
+    "integers": {"uint8", "uint16", "uint32", "int8", "int16", "int32", "int64"},
     "floats": {"float16", "bfloat16", "float32", "float64"},
     "complex": {"complex64", "complex128"},
 }
@@ -14,7 +14,7 @@ _GROUPS = {
 def _describe(dtypes: frozenset[str]) -> str:
     groups = [name for name, members in _GROUPS.items() if members <= dtypes]
     words = [*sorted(dtypes.difference(*(_GROUPS[name] for name in groups))), *groups]
-    return "any" if words == ["bool", *_GROUPS] else ", ".join(words)
+    return "any" if words == ["bool", "uint64", *_GROUPS] else ", ".join(words)
 
 
 def table() -> str:

@@ -74,7 +74,7 @@ def npy(header, elements=b""):
         ([DOUBLER], "expected 1 input, got 0"),
         ([DOUBLER, "absent.npy"], "absent.npy: No such file"),
         ([DOUBLER, X.T], "expected float32[2, 3], got float32[3, 2]"),
-        ([DOUBLER, X.astype(np.uint32)], "no tensor has its dtype, <u4"),
+        ([DOUBLER, X.astype("m8[s]")], "no tensor has its dtype, <m8"),
         ([DOUBLER, b"some text that is long enough"], "expected a .npy file"),
         ([DOUBLER, npy("{'descr': '<f4', 'shape': (2, 3)}", b"1234")], "expected 24 bytes of elements, got 4"),
         ([DOUBLER, npy("{'descr': '<f4', 'shape': (-2, x)}")], "shape is damaged"),

@@ -11,7 +11,8 @@ namespace {
 
 constexpr DType kDTypes[] = {DType::Float32, DType::Float32,  DType::Float32, DType::Int64,     DType::Int64,
                              DType::Bool,    DType::Int32,    DType::UInt8,   DType::Int8,      DType::Int16,
-                             DType::Float16, DType::BFloat16, DType::Float64, DType::Complex64, DType::Complex128};
+                             DType::Float16, DType::BFloat16, DType::Float64, DType::Complex64, DType::Complex128,
+                             DType::UInt16,  DType::UInt32,   DType::UInt64};
 constexpr int64_t kInts[] = {
     0,         0,        1, 1, 1, 2, 2, 3, -1, -1, -2, 4, 5, 16, -5, 1000, INT32_MAX, INT32_MIN, int64_t{1} << 32,
     INT64_MAX, INT64_MIN};
