@@ -60,7 +60,7 @@ def bold(x: Tensor, generator: Generator) -> Tensor:
             return shuffled(x, generator)
         is_changed = torch.rand(x.shape, generator=generator) < 0.5
         is_changed.view(-1)[-1] = True
-        return x.masked_fill(is_changed, _other_than(x))
+        return torch.where(is_changed, other_number(x, generator), x)
     # A 16-bit type would overflow.
     factors = torch.randn(x.shape, generator=generator) * (8 if x.element_size() > 2 else 1)
     factors.view(-1)[0] = -factors.view(-1)[0].abs()
@@ -106,7 +106,7 @@ def other_number(x: Tensor, _: Generator) -> Tensor:
 
 
 def next_number(x: Tensor, _: Generator) -> Tensor:
-    return (x + 1).to(x.dtype)
+    return (x.long() + 1).to(x.dtype)
 
 
 def _rolled(axis: int) -> Variation:
