@@ -138,6 +138,18 @@ class Chains(nn.Module):
         return gates, waves, roots, chosen, self.prelu(self.conv(x)), self.linear(x).tanh() * x
 
 
+class Experts(nn.Module):
+    """Its sums are of small whole numbers, so that no processor rounds them to bfloat16 in another way."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randint(-4, 5, (3, 8, 24)).bfloat16())
+
+    def forward(self, x: Tensor) -> Tensor:
+        ends = torch.tensor([1, 1, 4], dtype=torch.int32)
+        return F.grouped_mm(x.round().bfloat16(), self.weight, offs=ends).float()
+
+
 class Totals(nn.Module):
     """Has state, control flow and a size that depends on data."""
 

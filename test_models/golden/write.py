@@ -56,6 +56,7 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "sequences-int4.pte", models.Sequences(), sequences, quantize="int4")
     _write_program(folder / "moves.pte", models.Moves(), (torch.randn(1, 2, 3, 2),))
     _write_program(folder / "chains.pte", models.Chains(), (torch.randn(1, 2, 3, 5), torch.randn(3, 1)))
+    _write_program(folder / "experts.pte", models.Experts(), (torch.randn(4, 8),))
     _write_program(folder / "state.pte", models.Totals(), (torch.randn(3, 4), torch.tensor(3)))
 
 

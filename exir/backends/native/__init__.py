@@ -10,6 +10,7 @@ from rushlight.exir.backends.native import (
     attention,
     bags,
     chains,
+    experts,
     images,
     joining,
     layers,
@@ -61,6 +62,7 @@ def fuse(graph: fx.Graph) -> None:
 def pack(graph: fx.Graph) -> None:
     """Give each layer that is still in float32 its kernel, and its weight the layout and the dtype which that reads."""
     packing.rules(graph, packed={}, tied=packing.tied_tables(graph))
+    experts.rules(graph)
     chains.rules(graph)
     separable.rules(graph)
     joining.join_projections(graph, operators.linear)

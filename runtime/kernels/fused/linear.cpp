@@ -70,6 +70,48 @@ Status linear(Job& job, const Linear& args) {
                           [&](const Workspace& threads) { compute::multiply(product, threads); });
 }
 
+struct GroupedLinear : NamedArguments {
+  const Tensor& input = read.tensor();
+  const Tensor& panels = read.tensor();
+  int64_t features = read.integer();
+  const Tensor& ends = read.tensor();
+};
+
+Status grouped_linear(Job& job, const GroupedLinear& args) {
+  RL_TRY(check_rank(args.input, 2, 2));
+  RL_TRY(check_floats(job, "the input", args.input, {0, 1}));
+  RL_TRY(check_dtype(args.ends, kIndices));
+  RL_TRY(check_rank(args.ends, 1, 1));
+  const int64_t rows = args.input.size(0), depth = args.input.size(1), groups = args.ends.numel();
+  RL_TRY(check_range("the input's last size", {depth}, 1));
+  RL_ASSIGN(const compute::Weights panels, read_panels(job, args.panels, groups, depth, args.features));
+  RL_TRY(size_float_output(job, {rows, args.features}, {0, 1}));
+  // A copy, which nothing can change once it is checked.
+  RL_ASSIGN(const Tensor copy, job.temporary(DType::Int64, args.ends.sizes()));
+  job.deliver(copy, args.ends);
+  const int64_t* ends = copy.data<const int64_t>();
+  for (int64_t group = 0; group < groups && !job.is_shape_inference() && !job.must_stop(); ++group) {
+    const int64_t start = group == 0 ? 0 : ends[group - 1];
+    RL_CHECK(start <= ends[group] && ends[group] <= rows, "group {} must end within [{}, {}], got {}", group, start,
+             rows, ends[group]);
+  }
+  return job.with_threads(compute::panels_scratch(panels, depth), [&](const Workspace& threads) {
+    int64_t start = 0;
+    for (int64_t group = 0; group < groups; start = ends[group++]) {
+      if (job.must_stop()) return;
+      compute::Gemm product;
+      product.rows = ends[group] - start;
+      product.depth = depth;
+      product.columns = product.out_row_stride = args.features;
+      product.left = {args.input.data<float>() + start * depth, depth};
+      product.right_panels = panels + group * compute::packed_size(depth, args.features);
+      product.out = job.out().data<float>() + start * args.features;
+      compute::multiply(product, threads);
+    }
+    std::fill_n(job.out().data<float>() + start * args.features, (rows - start) * args.features, 0.0F);
+  });
+}
+
 struct Embedding : NamedArguments {
   const Tensor& panels = read.tensor();
   int64_t rows = read.integer();
@@ -96,6 +138,7 @@ Status embedding(Job& job, const Embedding& args) {
 
 constexpr Operator kOps[] = {
     fused_op<linear>("rushlight::linear.out", kPanelDTypes),
+    fused_op<grouped_linear>("rushlight::grouped_linear.out", kPanelDTypes),
     fused_op<embedding>("rushlight::embedding.out", kPanelDTypes),
 };
 

@@ -114,6 +114,13 @@ CALLS = {
         "bias": None,
         "out": Array((7, 2, 12)),
     },
+    "grouped_linear": {
+        "x": Array((4, 5)),
+        "panels": Array((2, 1, 5, 16)),
+        "features": 3,
+        "ends": Array((2,), dtype="int32"),
+        "out": Array((4, 3)),
+    },
     "embedding_bag": {
         "table": Array((4, 5)),
         "indices": Array((6,), dtype="int64"),
@@ -194,6 +201,8 @@ def test_the_unchanged_call_runs(name):
         ("recurrence", {"weight": Array((8, 2, 6, 16))}, "expected a weight packed as [10, 2, 6, 16]"),
         ("recurrence", {"bias": Array((40,))}, "only a GRU has a bias of its own"),
         ("recurrence", {"out": Array((3, 2, 12))}, "[7, 2, 12]"),
+        ("grouped_linear", {"ends": Array((3,), dtype="int32")}, "expected a weight packed as [3, 1, 5, 16]"),
+        ("grouped_linear", {"x": Array((4, 5), (1, 0))}, "the input must be dense in dim order [0, 1]"),
         ("embedding_bag", {"table": Array((0, 5))}, "index 0 is outside a table of 0 rows"),
         ("embedding_bag", {"table": Array((4, 5), (1, 0))}, "the table must be dense in dim order [0, 1]"),
         ("embedding_bag", {"is_gathered": True}, "expected a row for each of 6 indices"),
