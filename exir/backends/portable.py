@@ -17,6 +17,7 @@ from rushlight.exir.ir.types import tensors_in
 
 _REAL = frozenset({"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"})
 _TAKE_COMPLEX = {"aten::_fft_r2c.out", "aten::_fft_c2r.out", "aten::view_as_real_copy.out"}
+_FILTERS = (aten.upsample_bilinear2d.vec, aten._upsample_bilinear2d_aa.default)
 
 
 def executorch_operators() -> Operators:
@@ -127,6 +128,8 @@ def _objection(node: fx.Node) -> str | None:
         return "ExecuTorch takes no axis of a 0-d tensor"
     if is_tensor(index := arguments.get("index")) and tensor_type(index).dtype is not torch.int64:
         return None if node.target is aten.index_select.default else "ExecuTorch takes only int64 indices here"
+    if node.target in _FILTERS and tensor_type(node).dtype is torch.uint8:
+        return "ExecuTorch rounds uint8 otherwise than PyTorch"
     if node.target is aten._fft_r2c.default and not arguments["onesided"]:
         return "ExecuTorch computes only the one-sided transform, as rfft does"
     if node.target is aten.max_pool2d_with_indices_backward.default:

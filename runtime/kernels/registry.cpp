@@ -8,7 +8,8 @@ extern const Span<const Operator> kConvolutionOps, kQuantizedLayerOps, kCalibrat
     kFusedNormOps, kChainOps, kAttentionOps, kMatmulOps, kRecurrenceOps, kBagOps, kGatheringOps, kTrainingOps,
     kActivationOps, kArithmeticOps, kComparisonOps, kCopyOps, kCreationOps, kGeometryOps, kIndexingOps, kJoinOps,
     kLogicOps, kMaskOps, kNormOps, kNumberOps, kPaddingOps, kPoolingOps, kQuantizedOps, kQuantizedWeightOps, kRandomOps,
-    kReductionOps, kResizingOps, kSamplingOps, kScanOps, kSortingOps, kSpectrumOps, kSubscriptOps, kUnaryOps, kViewOps;
+    kReductionOps, kResizingOps, kSamplingOps, kScanOps, kSortingOps, kSpectrumOps, kSubscriptOps, kUnaryOps, kViewOps,
+    kEliminationOps, kReflectionOps, kRegionOps, kSpecialOps;
 
 }  // namespace kernels
 
@@ -33,7 +34,9 @@ OperatorTables builtin_operators() {
                                                 kScanOps,        kSortingOps,
                                                 kSpectrumOps,    kSubscriptOps,
                                                 kUnaryOps,       kViewOps,
-                                                kChainOps};
+                                                kChainOps,       kEliminationOps,
+                                                kReflectionOps,  kRegionOps,
+                                                kSpecialOps};
   return tables;
 }
 

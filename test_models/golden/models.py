@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rushlight.exir.backends.native.boxes import batched_nms
+
 
 class Images(nn.Module):
     def __init__(self) -> None:
@@ -148,6 +150,13 @@ class Experts(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         ends = torch.tensor([1, 1, 4], dtype=torch.int32)
         return F.grouped_mm(x.round().bfloat16(), self.weight, offs=ends).float()
+
+
+class Suppresses(nn.Module):
+    """Has few enough boxes for their classes to be moved apart, and then too many."""
+
+    def forward(self, boxes: Tensor, scores: Tensor, classes: Tensor) -> list[Tensor]:
+        return [batched_nms(boxes, scores, classes, 0.2, most_moved) for most_moved in (12, 11)]
 
 
 class Totals(nn.Module):

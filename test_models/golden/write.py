@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torchvision  # noqa: F401 (its `nms` defines what ours computes)
 
 import rushlight
 from rushlight import text
@@ -57,6 +58,8 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "moves.pte", models.Moves(), (torch.randn(1, 2, 3, 2),))
     _write_program(folder / "chains.pte", models.Chains(), (torch.randn(1, 2, 3, 5), torch.randn(3, 1)))
     _write_program(folder / "experts.pte", models.Experts(), (torch.randn(4, 8),))
+    boxes = torch.randn(12, 2).repeat(1, 2) + torch.tensor([-4, -4, 0, 0]), torch.rand(12), torch.arange(12) % 3
+    _write_program(folder / "suppresses.pte", models.Suppresses(), boxes)
     _write_program(folder / "state.pte", models.Totals(), (torch.randn(3, 4), torch.tensor(3)))
 
 

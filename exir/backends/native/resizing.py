@@ -17,7 +17,7 @@ def _keeping_whole(packet: Any) -> Callable[..., Any]:
     def resize(x: Tensor, sizes: list[int] | None, *options: Any) -> Any:
         *corners, factors = options
         # The gradients have no kernels.
-        if not x.is_floating_point() or (x.requires_grad and torch.is_grad_enabled()):
+        if not (x.is_floating_point() or x.dtype is torch.uint8) or (x.requires_grad and torch.is_grad_enabled()):
             return spelled_out(x, sizes, *options)
         return packet.default(x, upsample_compute_output_size(x.shape, sizes, factors), *corners, *(factors or []))
 

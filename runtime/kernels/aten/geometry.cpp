@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <tuple>
 
+#include "runtime/kernels/aten/shared/matrices.h"
 #include "runtime/kernels/aten/shared/sort_key.h"
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/ordering.h"
@@ -41,23 +42,13 @@ void distances(const T* point, const T* others, int64_t apart, int64_t coordinat
   for (int64_t i = 0; i < count; ++i) out[i] = std::pow(out[i], 1 / p);
 }
 
-// Where matrix number `batch` of a result with these sizes starts in `x`, which broadcasts to them.
-int64_t matrix_offset(const Tensor& x, const Dims& sizes, int64_t batch) {
-  int64_t offset = 0;
-  for (int back = 3; back <= x.rank(); batch /= sizes[sizes.size() - back], ++back) {
-    const int axis = x.rank() - back;
-    offset += x.size(axis) == 1 ? 0 : batch % x.size(axis) * x.stride(axis);
-  }
-  return offset;
-}
-
 // From each row of `a` to each row of `b`, or to the later rows only.
 Status measure_distances(const Job& job, const Tensor& a, const Tensor& b, double p, bool later_only) {
   RL_CHECK(p >= 0, "p cannot be negative, got {}", p);
   if (job.is_shape_inference() || job.out().numel() == 0) return {};
   const DType computed = computed_as(a.dtype());
   RL_ASSIGN(const Tensor points, job.converted(a, computed));
-  RL_ASSIGN(const Tensor others, job.converted(transpose(b, b.rank() - 2, b.rank() - 1), computed));
+  RL_ASSIGN(const Tensor others, job.converted(transposed(b), computed));
   RL_ASSIGN(const Tensor out, job.stand_in(job.out(), computed, row_major(job.out().rank())));
   const int64_t rows = a.size(a.rank() - 2);
   const int64_t columns = others.sizes().back();
@@ -91,7 +82,7 @@ Status cross_distances(Job& job) {
   RL_TRY(check_same_dtype(a, b));
   RL_CHECK(a.rank() >= 2 && b.rank() >= 2 && a.sizes().back() == b.sizes().back(),
            "{} and {} are not rows of one length", a, b);
-  RL_ASSIGN(Dims sizes, broadcast(slice(a.sizes(), 0, a.rank() - 2), slice(b.sizes(), 0, b.rank() - 2)));
+  RL_ASSIGN(Dims sizes, broadcast(batch_sizes(a.sizes()), batch_sizes(b.sizes())));
   sizes.push_back(a.size(a.rank() - 2));
   sizes.push_back(b.size(b.rank() - 2));
   RL_TRY(job.shape(job.out(), a.dtype(), sizes));
@@ -136,44 +127,84 @@ bool overlaps_any(const T* box, const T* others, int64_t apart, int64_t count, d
   return found != 0;
 }
 
-// Keeps each box, best first, unless it overlaps one that is already kept.
-Status suppress_non_maxima(Job& job) {
+// Moves each class's boxes along the diagonal, by more than the largest coordinate.
+template <class T>
+void move_apart(T* boxes, const int64_t* classes, int64_t count) {
+  T largest = kBottom<T>;
+  for (int64_t i = 0; i < 4 * count; ++i) largest = larger(largest, boxes[i]);
+  for (int64_t i = 0; i < 4 * count; ++i) boxes[i] += static_cast<T>(classes[i / 4]) * (largest + 1);
+}
+
+struct Candidate {
+  int64_t group;
+  int64_t rank;  // Less for a better score.
+  int64_t index;
+};
+
+bool sort_candidates(const Job& job, Candidate* candidates, int64_t count) {
+  const auto by_group_and_score = [](const Candidate& a, const Candidate& b) {
+    return std::tie(a.group, a.rank, a.index) < std::tie(b.group, b.rank, b.index);
+  };
+  return put_in_order(job, count, by_group_and_score,
+                      [&](auto precedes) { std::sort(candidates, candidates + count, precedes); });
+}
+
+// Keeps each box, best first, unless it overlaps one of its class that is already kept. The classes of up to
+// `most_moved` boxes are told apart as torchvision does it, by moving them, which rounds.
+Status suppress(const Job& job, const Tensor* given_classes, double threshold, int64_t most_moved) {
   const Tensor given = job.tensor(0);
   RL_TRY(check_dtype(given, kFloats));
   RL_TRY(check_dtype(job.tensor(1), kFloats));
   RL_CHECK(given.rank() == 2 && given.size(1) == 4, "expected boxes of sizes [N, 4], got {}", given);
   const int64_t count = given.size(0);
   RL_TRY(check_sizes(job.tensor(1), {count}));
+  if (given_classes != nullptr) {
+    RL_TRY(check_dtype(*given_classes, {DType::Int64}));
+    RL_TRY(check_sizes(*given_classes, {count}));
+  }
   if (job.is_shape_inference()) return job.shape_by_data(job.out(), DType::Int64, {count});
-  RL_ASSIGN(const Tensor boxes, job.converted(given, computed_as(given.dtype())));
-  RL_ASSIGN(const Tensor scores, job.converted(job.tensor(1), DType::Float64));
-  RL_ASSIGN(const Tensor ranking, job.temporary(DType::Int64, {count}));
-  auto* order = ranking.data<int64_t>();
-  std::iota(order, order + count, 0);
-  const auto by_score = [score = scores.data<double>()](int64_t a, int64_t b) {
-    return sort_key(score[a]) != sort_key(score[b]) ? sort_key(score[a]) > sort_key(score[b]) : a < b;
-  };
-  if (!put_in_order(job, count, by_score, [&](auto precedes) { std::sort(order, order + count, precedes); })) return {};
+  RL_ASSIGN(const Tensor boxes, job.temporary(computed_as(given.dtype()), given.sizes()));
   RL_ASSIGN(const Tensor winners, job.temporary(boxes.dtype(), {4, count}));
+  RL_ASSIGN(const Tensor table, job.temporary(DType::Int64, {count, 3}));
+  RL_ASSIGN(const Tensor scores, job.converted(job.tensor(1), DType::Float64));
+  RL_ASSIGN(const Tensor classes,
+            given_classes != nullptr ? job.converted(*given_classes, DType::Int64) : Result<Tensor>(table));
+  copy(job, boxes, given);
+  const bool has_groups = given_classes != nullptr && count > most_moved;
+  auto* candidates = table.data<Candidate>();
+  for (int64_t i = 0; i < count; ++i) {
+    candidates[i] = {has_groups ? classes.data<int64_t>()[i] : 0, -sort_key(scores.data<double>()[i]), i};
+  }
+  if (!sort_candidates(job, candidates, count)) return {};
   int64_t kept = 0;
-  dispatch<kComputedFloats>(boxes.dtype(), [&, threshold = job.real(2)](auto zero) {
+  dispatch<kComputedFloats>(boxes.dtype(), [&](auto zero) {
     using T = decltype(zero);
+    if (given_classes != nullptr && !has_groups) move_apart(boxes.data<T>(), classes.data<int64_t>(), count);
+    int64_t rivals = 0;
+    int64_t group = 0;
     for (int64_t i = 0; i < count && !job.must_stop(); ++i) {
-      const T* box = boxes.data<T>() + 4 * order[i];
-      if (overlaps_any(box, winners.data<T>(), count, kept, threshold)) continue;
-      for (int corner = 0; corner < 4; ++corner) winners.data<T>()[corner * count + kept] = box[corner];
-      order[kept++] = order[i];
+      if (std::exchange(group, candidates[i].group) != candidates[i].group) rivals = 0;
+      const T* box = boxes.data<T>() + 4 * candidates[i].index;
+      if (overlaps_any(box, winners.data<T>(), count, rivals, threshold)) continue;
+      for (int corner = 0; corner < 4; ++corner) winners.data<T>()[corner * count + rivals] = box[corner];
+      ++rivals;
+      candidates[kept++] = {0, candidates[i].rank, candidates[i].index};
     }
   });
+  if (has_groups && !sort_candidates(job, candidates, kept)) return {};
   RL_TRY(job.shape_by_data(job.out(), DType::Int64, {kept}));
-  copy(job, job.out(), narrow(ranking, 0, 0, kept));
+  copy(job, job.out(), restride(table, {kept}, {3}, 2));
   return {};
 }
+
+Status suppress_non_maxima(Job& job) { return suppress(job, nullptr, job.real(2), 0); }
+Status suppress_in_classes(Job& job) { return suppress(job, &job.tensor(2), job.real(3), job.integer(4)); }
 
 constexpr Operator kRows[] = {
     op<cross_distances>("aten::_cdist_forward.out", "TTnn?O", kFloats, temporaries<double, 0, 1, 4>),
     op<pair_distances>("aten::_pdist_forward.out", "TnO", kFloats, temporaries<double, 0, 0, 2>),
-    op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, temporaries<double, 0, 0, 1, 1>),
+    op<suppress_in_classes>("rushlight::batched_nms.out", "TTTnnO", kFloats, temporaries<double, 0, 0, 0, 1, 2>),
+    op<suppress_non_maxima>("torchvision::nms.out", "TTnO", kFloats, temporaries<double, 0, 0, 0, 1>),
 };
 
 }  // namespace

@@ -5,8 +5,11 @@
 #include <cmath>
 
 #include "runtime/compute/conv/resampling.h"
+#include "runtime/kernels/aten/shared/byte_filter.h"
 #include "runtime/kernels/aten/shared/cubic.h"
+#include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/plane.h"
+#include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/loops/window.h"
 
 namespace rushlight::kernels {
@@ -15,7 +18,9 @@ namespace {
 enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic, SmoothLinear, SmoothCubic, Lanczos };
 
 constexpr bool is_nearest(Mode mode) { return mode <= Mode::NearestExact; }
-constexpr DTypeSet dtypes_of(Mode mode) { return is_nearest(mode) ? kFloats | DTypeSet{DType::UInt8} : kFloats; }
+constexpr DTypeSet dtypes_of(Mode mode, int axes) {
+  return is_nearest(mode) || axes == 2 ? kFloats | DTypeSet{DType::UInt8} : kFloats;
+}
 
 struct Axis {
   int64_t from = 1;
@@ -268,6 +273,20 @@ Status resize_volumes(const Job& job, const Resize& resize, const Tensor& x, con
   return {};
 }
 
+// The width comes first, and an axis that keeps its size is left alone.
+Status resize_bytes(const Job& job, const Resize& resize, Tensor x, const Tensor& out) {
+  if (x.sizes() == out.sizes()) copy(job, out, x);
+  for (const int axis : {3, 2}) {
+    if (x.size(axis) == out.size(axis)) continue;
+    const Dims sizes = with_size(x.sizes(), axis, out.size(axis));
+    RL_ASSIGN(const Tensor result, sizes == out.sizes() ? Result<Tensor>(out) : job.temporary(DType::UInt8, sizes));
+    RL_ASSIGN(const compute::Taps<double> taps, Filter<double>(resize, axis - 1).taps(job));
+    RL_TRY(filter_bytes(job, taps, axis, x, result));
+    x = result;
+  }
+  return {};
+}
+
 // The arguments are the input, output_size, align_corners unless the mode is a nearest one, and the factors: a
 // number or None for each axis, or one list that stands in for output_size.
 Result<Resize> read_resize(const Job& job, Mode mode, int axes) {
@@ -295,7 +314,7 @@ Result<Resize> read_resize(const Job& job, Mode mode, int axes) {
 
 Status resize_images(const Job& job, Mode mode, int axes) {
   const Tensor& x = job.tensor(0);
-  RL_TRY(check_dtype(x, dtypes_of(mode)));
+  RL_TRY(check_dtype(x, dtypes_of(mode, axes)));
   RL_TRY(check_rank(x, axes + 2, axes + 2));
   RL_TRY(check_images(x, axes));
   RL_ASSIGN(const Resize resize, read_resize(job, mode, axes));
@@ -303,6 +322,7 @@ Status resize_images(const Job& job, Mode mode, int axes) {
   for (int axis = kSpatialAxes - axes; axis < kSpatialAxes; ++axis) sizes.push_back(resize.axes[axis].to);
   RL_TRY(job.shape(job.out(), x.dtype(), sizes));
   if (job.is_shape_inference() || x.numel() == 0) return {};
+  if (x.dtype() == DType::UInt8 && !is_nearest(mode)) return resize_bytes(job, resize, x, job.out());
   const auto run = x.dtype() == DType::Float64 ? resize_volumes<double> : resize_volumes<float>;
   return run(job, resize, as_volumes(x, axes), as_volumes(job.out(), axes));
 }
@@ -314,11 +334,20 @@ Status prepare_resize(Call& call, Preparation& preparation) {
   RL_TRY(check_rank(out, x.rank(), x.rank()));
   // The widest filter has 6 taps for each step of the coarser grid, which aligned corners can make twice as long.
   Scratch need{4 * kSpatialAxes * Allocator::kAlignment, 0};
-  for (int axis = 2; axis < x.rank(); ++axis)
-    need.shared += scratch_bytes(12 * x.size(axis) + 9 * out.size(axis), sizeof(int32_t) + sizeof(double));
   const size_t size = x.dtype() == DType::Float64 ? sizeof(double) : sizeof(float);
   need.per_worker =
       kScratchLines * scratch_bytes(times(x.size(1), std::max(x.sizes().back(), out.sizes().back())), size);
+  const bool of_bytes = x.dtype() == DType::UInt8;
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const int64_t weights = 12 * x.size(axis) + 9 * out.size(axis);
+    const Scratch more = of_bytes ? byte_filter_scratch(weights, x.size(axis) + out.size(axis)) : Scratch();
+    need.shared += scratch_bytes(weights, sizeof(int32_t) + sizeof(double)) + more.shared;
+    need.per_worker = std::max(need.per_worker, more.per_worker);
+  }
+  if (of_bytes) {
+    RL_ASSIGN(const int64_t between, checked_numel(with_size(x.sizes(), x.rank() - 1, out.sizes().back())));
+    need.shared += scratch_bytes(between, 1);
+  }
   preparation.reserve(need);
   return {};
 }
@@ -330,7 +359,7 @@ Status resize_kernel(Job& job) {
 
 template <Mode kMode, int kAxes>
 constexpr Operator resize_op(const char* name, const char* signature) {
-  return op<resize_kernel<kMode, kAxes>>(name, signature, dtypes_of(kMode), prepare_resize);
+  return op<resize_kernel<kMode, kAxes>>(name, signature, dtypes_of(kMode, kAxes), prepare_resize);
 }
 
 constexpr Operator kRows[] = {

@@ -127,6 +127,24 @@ TEST(Stopping, Draws) {
                [](Arguments& a) { return std::vector{a.number(kLength), a.out(DType::Int64)}; });
 }
 
+TEST(Stopping, OneMatrix) {
+  // They ask at each row.
+  constexpr int64_t kRows = 400;
+  constexpr int64_t kPasses = (kRows - 1) / kOnePass;
+  expect_stops("aten::linalg_lu_factor_ex.out", kPasses, [](Arguments& a) {
+    return std::vector{a.random({kRows, kRows}), a.number(1),        a.number(0), a.out(kReal),
+                       a.out(DType::Int32),      a.out(DType::Int32)};
+  });
+  expect_stops("aten::linalg_solve_triangular.out", kPasses, [](Arguments& a) {
+    return std::vector{
+        a.random({kRows, kRows}), a.random({kRows, 1}), a.number(0), a.number(1), a.number(0), a.out(kReal)};
+  });
+  expect_stops("aten::_linalg_svd.U", 2 * kPasses, [](Arguments& a) {
+    return std::vector{
+        a.random({kRows, kRows}), a.number(0), a.number(0), a.none(), a.out(kReal), a.out(kReal), a.out(kReal)};
+  });
+}
+
 TEST(Stopping, OneImageOrRow) {
   expect_stops("aten::avg_pool2d.out", 4, [](Arguments& a) {
     return std::vector{a.random({1, 1024, 1024}),
@@ -141,6 +159,10 @@ TEST(Stopping, OneImageOrRow) {
   expect_stops("aten::grid_sampler_2d.out", 1, [](Arguments& a) {
     return std::vector{
         a.random({1, 1, 4, 4}), a.random({1, 1, kLength, 2}), a.number(0), a.number(0), a.number(0), a.out(kReal)};
+  });
+  expect_stops("torchvision::roi_align.out", 1, [](Arguments& a) {
+    return std::vector{a.random({1, 1, 4, 4}), a.random({1, 5}), a.real(1),   a.number(1), a.number(1),
+                       a.number(1024),         a.number(0),      a.out(kReal)};
   });
   expect_stops("aten::_cdist_forward.out", 1, [](Arguments& a) {
     return std::vector{a.random({1, 7}), a.random({kLength, 7}), a.real(1), a.none(), a.out(kReal)};

@@ -162,3 +162,24 @@ def elu(draw):
 def glu(draw):
     x = draw.tensor([side * draw.one_of(2, 2, 1) for side in draw.shape(1, 3)])
     return x, draw.dim(x.ndim)
+
+
+# test_special.py has their whole ranges.
+@case("lgamma.out digamma.out i0.out special_i0e.out special_i1.out special_i1e.out", ROUNDED)
+@case("special_erfcx.out special_ndtri.out", ROUNDED)
+def special(draw):
+    return (draw.tensor(dtype=draw.dtype(REALS[:6]), within=(0, 9)),)
+
+
+@case("polygamma.out", ROUNDED)
+def polygamma(draw):
+    return draw.one_of(0, 2, 3, -1), draw.tensor(dtype=draw.dtype(["float32", "float64", "int64"]), finite=True).abs()
+
+
+@case("igamma.out igammac.out special_zeta.out", ROUNDED)
+def special_of_two(draw):
+    return tuple(x.abs() + 1.5 for x in operands(draw, 2, ["float32"], finite=True))
+
+
+case("special_zeta.other_scalar_out", ROUNDED)(lambda draw: (special_of_two(draw)[0], 2))
+case("special_zeta.self_scalar_out", ROUNDED)(lambda draw: (2.5, special_of_two(draw)[0]))
