@@ -17,7 +17,7 @@ mystery.register_fake(torch.empty_like)
 
 class Inner(nn.Module):
     def forward(self, x):
-        return torch.linalg.eigvalsh(x)
+        return torch.special.airy_ai(x)
 
 
 class Outer(nn.Module):
@@ -37,7 +37,7 @@ def test_all_that_is_missing_is_named_with_its_line(backend):
     message = str(refusal.value)
     assert "refusals::mystery: there is no kernel" in message
     assert "y = mystery(x)" in message
-    assert "aten::_linalg_eigh" in message
+    assert "aten::special_airy_ai" in message
     assert "solver (Inner), test_refusals.py:20" in message
     assert "float8_e4m3fn" in message
 

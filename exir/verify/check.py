@@ -31,7 +31,7 @@ from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.ir.interpreter import Interpreter, may_not_end
 from rushlight.exir.ir.nodes import Facts, operator_name, origin_of
 from rushlight.exir.ir.types import type_of_value
-from rushlight.exir.verify import untraced
+from rushlight.exir.verify import signs, untraced
 from rushlight.exir.verify.bridge import from_numpy, load_with_pytorch_kernels
 from rushlight.exir.verify.replay import Recording, replay
 from rushlight.exir.verify.trials import Rounds, Trial, other_trials
@@ -131,6 +131,7 @@ class _Check:
                 "a tensor of a fixed shape, such as an nn.Buffer; or, if no result depends on it, pass "
                 f"ignore_state={names}"
             )
+        signs.check_signs_are_unseen(self.oracle, self.method.lowered._method.graph)
         try:
             values = self._run_file()
         except RunError as error:

@@ -1,13 +1,16 @@
-"""Some quantized operators leave it to the processor whether they round, or which way at a tie. This takes either."""
+"""Some operators leave a choice open: whether they round, which way at a tie, or a vector's sign. This takes any."""
 
 from typing import Any
 
+import torch
 from torch import fx
 
+from rushlight.exir.backends.native.boxes import batched_nms
 from rushlight.exir.ir.closeness import is_inexact, is_near, is_within, operator_scale, same_type
 from rushlight.exir.ir.interpreter import call_operator
-from rushlight.exir.ir.nodes import is_call, named_args
+from rushlight.exir.ir.nodes import aten, is_call, named_args
 from rushlight.exir.quantize import byte_operators, operators
+from rushlight.exir.verify.signs import has_other_signs
 
 # Of the largest result. A typical element is off by a thousandth of the typical size.
 _ROUNDED_ATTENTION = 0.02
@@ -20,10 +23,19 @@ _OTHER_ARITHMETICS = {"bounded": ["dynamic"], "adaptive": ["dynamic", "float"]}
 _SLACK = 8
 # In levels of a byte. A sum is a float by the time that it gets its bias, and may be thousands of levels until then.
 _TIE = 0.01
+# PyTorch cuts these short, so that they lack some of float64's digits.
+_SHORT_SERIES, _SERIES_ERROR = (aten.polygamma.default, aten.igamma.default, aten.igammac.default), 1e-8
 
 
 def is_another_choice(node: fx.Node, value: Any, expected: Any, operands: Any) -> bool:
     """`expected` is what the operator's definition makes of `operands`."""
+    if is_call(node, batched_nms) and same_type(value, expected):
+        scores = operands[1]
+        return torch.equal(value.sort().values, expected.sort().values) and is_near(scores[value], scores[expected], 0)
+    if is_call(node, *_SHORT_SERIES) and same_type(value, expected):
+        return is_within(value, expected, _SERIES_ERROR, operator_scale)
+    if has_other_signs(node, value, expected, operands):
+        return True
     if is_call(node, operators.quantized_attention) and same_type(value, expected):
         least = _LEAST_SHARE_OF_VALUES * operator_scale(operands[2])
         return is_within(value, expected, _ROUNDED_ATTENTION, lambda x: max(operator_scale(x), least))

@@ -23,6 +23,7 @@ from rushlight.exir.ir.closeness import is_as_accurate, is_inexact, is_near, is_
 from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.nodes import Facts, aten, is_call, is_random, named_args
 from rushlight.exir.verify.leeway import is_another_choice
+from rushlight.exir.verify.signs import holds_vectors
 
 # Among so few elements, PyTorch's own error may be nothing by luck.
 _FEW_ELEMENTS = 32
@@ -65,6 +66,7 @@ class _Guided(Interpreter):
         self._recording, self._judge = recording, judge
         self._rounds: dict[fx.Node, int] = defaultdict(int)
         self._operands: Any = ()
+        self._vectors: list[tuple[Any, Any]] = []  # PyTorch's and the file's.
 
     def call(self, node: fx.Node, args: Any) -> Any:
         expected = super().call(node, args)
@@ -72,8 +74,12 @@ class _Guided(Interpreter):
             self._operands = args
         recorded, round_ = self._recording.values.get(node, []), self._rounds[node]
         if round_ >= len(recorded):
-            return expected
+            # The file finds the vectors of a matrix only once, and their signs go into all that follows.
+            known = self._vectors if holds_vectors(node) else []
+            return next((ours for theirs, ours in known if is_near(theirs, expected, slack=0)), expected)
         self._rounds[node] += 1
+        if holds_vectors(node):
+            self._vectors.append((expected, self._convert(recorded[round_])))
         if not is_random(_operator_of(node)):
             self._judge(node, round_, recorded[round_], expected, self._operands)
         return self._convert(recorded[round_])

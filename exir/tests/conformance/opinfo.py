@@ -4,6 +4,7 @@ import copy
 import enum
 import functools
 import random
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -17,10 +18,9 @@ from rushlight.exir.tests.matching import as_tensor
 
 MOST_SAMPLES = 8
 
-# With linalg.* and special.*, these older names for factorizations and for gamma and Bessel functions are out of scope.
-_FACTORIZATIONS = "cholesky cholesky_inverse cholesky_solve geqrf logdet lu lu_solve lu_unpack ormqr pca_lowrank"
-_FACTORIZATIONS += " pinverse qr svd svd_lowrank triangular_solve"
-_SPECIAL_FUNCTIONS = "digamma i0 igamma igammac lgamma mvlgamma polygamma"
+_OUT_OF_SCOPE = re.compile(r"jiterator_|special\..*(polynomial|bessel|airy)")
+# In float32 their own error is beyond the tolerance.
+_JUDGED_IN_FLOAT64 = {"matrix_exp"}
 
 
 class Verdict(enum.Enum):
@@ -41,13 +41,10 @@ class Outcome:
 @functools.cache
 def entries():
     """The float32 entries that are in scope, by name. Those of the jiterator need a GPU."""
-    left_out = {*_FACTORIZATIONS.split(), *_SPECIAL_FUNCTIONS.split()}
     return {
         entry.full_name: entry
         for entry in op_db
-        if torch.float32 in entry.supported_dtypes("cpu")
-        and not entry.name.startswith(("linalg.", "special.", "jiterator_"))
-        and entry.name not in left_out
+        if torch.float32 in entry.supported_dtypes("cpu") and not _OUT_OF_SCOPE.match(entry.name)
     }
 
 
@@ -94,6 +91,8 @@ def judge(name):
         model = Calls(entry.op, samples_of(entry))
         with _RandomnessWatch() as randomness:
             expected = model(*model.inputs())
+        if name in _JUDGED_IN_FLOAT64:
+            expected = [result.float() for result in model(*map(torch.Tensor.double, model.inputs()))]
         if randomness.seen or entry.has_nondeterministic_output:
             return Outcome(Verdict.NOT_COUNTED, "random")
         try:

@@ -14,14 +14,16 @@ NAMES = sorted(entries())[PART - 1 :: PARTS]
 REFUSED = {
     "as_strided.partial_views": "reads memory outside its input",
     "chalf": "complex32",
-    "hash_tensor": "uint64",
-    "matrix_exp": "an alias of a linalg function",
+    "hash_tensor": "no kernel",
     "nn.functional.linear_cross_entropy.chunked": "an operator from outside ATen",
-    "norm.nuc": "needs a factorization",
     "repeat_interleave": "repeats from a tensor give the result no bound",
     "sparse.mm.reduce": "sparse",
     "sparse.sampled_addmm": "sparse",
     "to_sparse": "sparse",
+    **dict.fromkeys(["svd", "linalg.svd", "linalg.eigh"], "the signs of their vectors are free"),
+    **dict.fromkeys(["linalg.eig", "linalg.eigvals"], "matrices that are not symmetric"),
+    **dict.fromkeys(["geqrf", "ormqr", "linalg.householder_product"], "LAPACK's packed reflectors"),
+    **dict.fromkeys(["linalg.ldl_factor", "linalg.ldl_factor_ex", "linalg.ldl_solve"], "LAPACK's packed LDL"),
 }
 if torch.__version__ >= "2.16":
     REFUSED |= {
