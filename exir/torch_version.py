@@ -12,7 +12,9 @@ _KNOWN_VERSION = "2.13"
 # Those that no import would miss: they are patched, or looked up in the middle of an export.
 _PRIVATE_PARTS = (
     "torch._C:_current_autograd_node",
+    "torch._C:_after_ADInplaceOrView_keyset",
     "torch._guards:detect_fake_mode",
+    "torch._library.simple_registry:singleton",
     "torch.autograd:_get_sequence_nr",
     "torch.fx.experimental._config:backed_size_oblivious",
     "torch.fx.proxy:TracerBase._filter_traceback_frames",

@@ -1,14 +1,17 @@
 """Functions that torch traces badly, and what is traced in their place."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from rushlight.exir.capture import recurrent
+from rushlight.exir.capture import numerics, recurrent, sparse, transforms, vision  # noqa: F401
 from rushlight.exir.capture.carry import can_hold
+from rushlight.exir.capture.libraries import substituting_functions
+from rushlight.exir.capture.observers import settle_observers
 
 
 def _masked_select(input: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -40,11 +43,23 @@ _SUBSTITUTES: dict[object, Callable[..., Any]] = {
     torch.masked_select: _masked_select,
     torch.Tensor.masked_select: _masked_select,
     **{getattr(torch, cell): functools.partial(recurrent.substitute, cell) for cell in recurrent.CELLS},
+    **numerics.SUBSTITUTES,
+    **sparse.SUBSTITUTES,
 }
+
+
+@contextlib.contextmanager
+def substituting_parts(model: torch.nn.Module) -> Iterator[None]:
+    """Those that are no calls of torch's. Enter this within `with_private_state`."""
+    sparse.put_in_stand_ins(model)
+    settle_observers(model)
+    with substituting_functions():
+        yield
 
 
 class Substitutes(TorchFunctionMode):
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        result = _SUBSTITUTES[function](*args, **kwargs) if function in _SUBSTITUTES else NotImplemented
+        substitute = _SUBSTITUTES.get(function) or vision.operator_substitute(function)
+        result = NotImplemented if substitute is None else substitute(*args, **kwargs)
         return function(*args, **kwargs) if result is NotImplemented else result

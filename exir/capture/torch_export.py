@@ -30,7 +30,9 @@ def _nms_of_any_size() -> Iterator[None]:
 
     with torch.library._scoped_library("torchvision", "FRAGMENT") as library:
         if hasattr(torch.ops.torchvision, "nms"):
-            torch.library.register_fake("torchvision::nms", fake, lib=library, allow_override=True)
+            # `register_fake` insists on being called from the module that the operator names.
+            fakes = torch._library.simple_registry.singleton.find("torchvision::nms").fake_impl
+            library._registration_handles.append(fakes.register(fake, __name__, library, allow_override=True))
         yield
 
 

@@ -30,7 +30,7 @@ from rushlight.exir.capture.function import Function, with_named_keywords
 from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
 from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.capture.storage import check_storage_is_unseen
-from rushlight.exir.capture.substitutes import Substitutes
+from rushlight.exir.capture.substitutes import Substitutes, substituting_parts
 from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermost_lines, torch_export_settings
 from rushlight.exir.ir.editing import all_arguments
 from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
@@ -167,6 +167,7 @@ def _export_once(
         with_named_keywords(module, kwargs),
         torch_export_settings("tracing the model"),
         recording_innermost_lines(),
+        substituting_parts(module),
         carrying(module, buffers_only=trains, left_out=left_out) as carried,
         Substitutes(),
     ):

@@ -16,6 +16,7 @@ _SELECTIONS = {
     "aten::unique_consecutive",
     "aten::unique_dim",
     "torchvision::nms",
+    "rushlight::batched_nms",
 }
 
 
