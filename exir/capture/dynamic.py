@@ -93,8 +93,8 @@ def requests_of(signature: Signature, dims: dict[Axis, Any]) -> dict[Axis, Reque
 
 
 def relaxed(dims: dict[Axis, Any]) -> dict[Axis, Any]:
-    """Named Dims as hints, with which torch records the model's conditions instead of failing on them."""
-    return {axis: Dim.DYNAMIC(min=d.min, max=d.max) if isinstance(d, Dim) else d for axis, d in dims.items()}
+    """Dims as hints, with which torch records the model's conditions instead of failing on them."""
+    return {axis: Dim.AUTO(min=d.min, max=d.max) for axis, d in dims.items()}
 
 
 def as_dynamic_shapes(model: torch.nn.Module, structure: pytree.TreeSpec, dims: dict[Axis, Any]) -> Any:

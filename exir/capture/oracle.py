@@ -13,13 +13,15 @@ from torch.utils import _pytree as pytree
 
 from rushlight.exir.capture.eager import copies_of, run_eagerly
 from rushlight.exir.capture.encoder import without_fast_path
+from rushlight.exir.capture.reads import forcing
 from rushlight.exir.capture.snapshot import History, with_private_state
 from rushlight.exir.capture.torch_export import grad_mode_for, torch_export_settings
 from rushlight.exir.ir.closeness import as_tensor, is_as_accurate, is_inexact, is_near, same_type
 from rushlight.exir.ir.graph import Graph
-from rushlight.exir.ir.interpreter import Interpreter, widened
+from rushlight.exir.ir.interpreter import Interpreter, PathFinder, PathFound, widened
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import TensorKey, calls, is_random, results
+from rushlight.exir.ir.paths import Forced, Path
 
 # Not one that a model would choose if it seeded torch itself, which a file does not do.
 SEED = 0x5EED_CA57
@@ -81,6 +83,7 @@ class Oracle:
     inputs: list[Any]
     memory: Memory = field(default_factory=dict)
     history: History = field(default_factory=dict)
+    forced: Forced = field(default_factory=dict)
 
     def run_model(self, wide: bool = False, mode: TorchFunctionMode | None = None) -> Outcome:
         inputs, history = self.inputs, dict(self.history)
@@ -93,14 +96,27 @@ class Oracle:
             without_fast_path() if wide else contextlib.nullcontext(),
             seeded(),
         ):
-            with _InFloat64() if wide else mode or contextlib.nullcontext():
+            with forcing(self.forced), _InFloat64() if wide else mode or contextlib.nullcontext():
                 outputs, changed = run_eagerly(self.graph, inputs)
             memory = self.memory | read_state()
         values = [*self.method.comparable(outputs), *(changed[index] for index in self.method.changed_inputs)]
         return Outcome(values, memory, history)
 
     def run_graph(self, interpreter: Interpreter) -> Outcome:
+        interpreter.forced = self.forced
         return run_graph(self.method, self.inputs, self.memory, interpreter)
+
+    @functools.cached_property
+    def path(self) -> Path | None:
+        """The one that the graph takes, unless it fails before it has chosen."""
+        try:
+            self.run_graph(PathFinder())
+        except PathFound as found:
+            path: Path = found.args[0]
+            return path
+        except (RuntimeError, IndexError):
+            pass
+        return None
 
     @functools.cached_property
     def expected(self) -> Outcome:
@@ -162,9 +178,9 @@ class Oracle:
     @functools.cached_property
     def _as_captured(self) -> "Oracle":
         with torch_export_settings("reading the traced program"):
-            module: Any = self.graph.exported.module(check_guards=False)
+            module: Any = (self.path.exported if self.path else self.graph.exported).module(check_guards=False)
         module.validate_inputs = False
-        return dataclasses.replace(self, graph=dataclasses.replace(self.graph, _model=module), history={})
+        return dataclasses.replace(self, graph=dataclasses.replace(self.graph, _model=module), history={}, forced={})
 
     def _reached_by_chance(self) -> set[str]:
         reached: set[object] = set()

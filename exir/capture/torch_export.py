@@ -88,13 +88,13 @@ def _innermost_of_model(frames: traceback.StackSummary) -> traceback.FrameSummar
     for frame in reversed(frames):
         if frame.filename == torch.export.__file__:
             break
-        if _is_the_models(frame.filename):
+        if is_the_models(frame.filename):
             return frame
     return None
 
 
 @functools.cache
-def _is_the_models(file: str) -> bool:
+def is_the_models(file: str) -> bool:
     return not file.startswith("<") and not any(map(PurePath(file).is_relative_to, _NOT_THE_MODEL))
 
 

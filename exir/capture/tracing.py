@@ -3,38 +3,32 @@
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._sympy.value_ranges import bound_sympy
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture import dynamic
-from rushlight.exir.capture.carry import carrying, make_buffers_of_attributes, set_up_once
-from rushlight.exir.capture.eager import call_model, copies_of, in_eval_mode, without_cache
-from rushlight.exir.capture.encoder import without_fast_path
 from rushlight.exir.capture.examples import (
     examples_from_shapes,
     flatten_examples,
     in_signature_order,
     name_inputs,
-    resized,
     size_along,
 )
 from rushlight.exir.capture.function import Function, with_named_keywords
-from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
-from rushlight.exir.capture.snapshot import with_private_state
-from rushlight.exir.capture.storage import check_storage_is_unseen
-from rushlight.exir.capture.substitutes import Substitutes, substituting_parts
-from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermost_lines, torch_export_settings
+from rushlight.exir.capture.gradients import WithGradients
+from rushlight.exir.capture.torch_export import torch_export_settings
+from rushlight.exir.capture.tracer import Tracer
 from rushlight.exir.ir.editing import all_arguments
 from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
-from rushlight.exir.ir.nodes import TensorKey, aten, calls, operator_name
+from rushlight.exir.ir.nodes import aten, calls, operator_name
+from rushlight.exir.ir.paths import Path, Trace
 from rushlight.exir.sizes.rules import dynamic_axes
 from rushlight.exir.torch_version import check_private_parts
 
@@ -91,16 +85,16 @@ def capture(
         if dynamic_shapes is not None:
             dynamic_shapes = dynamic.resolve_collections(module, inputs, kwargs, dynamic_shapes)
             dims = dynamic.read_dynamic_shapes(module, signature, dynamic_shapes)
-    signature = dataclasses.replace(signature, requests=dynamic.requests_of(signature, dims))
+    requests = dynamic.requests_of(signature, dims)
+    groups = [list(dynamic.read_max_sizes(signature, {axis: size})) for axis, size in (max_sizes or {}).items()]
+    groups += [[axis] for axis, dim in dims.items() if dim != dynamic.relaxed(dims)[axis]]
+    signature = dataclasses.replace(signature, requests=requests, must_vary=groups)
     _check_example_sizes(signature, every_input=max_sizes is not None)
-    with grad_mode_for(module, trains):
-        exported, carried = _export(module, signature, dims, max_sizes)
+    tracer = Tracer(module, signature, dims, pytree.tree_leaves((inputs, kwargs)))
+    graph = Graph(module, signature, trains, [tracer.first_trace(every_input=max_sizes is not None)], tracer.trace_at)
     if not trains:
-        _warn_of_training_mode(exported)
-    if any(isinstance(constant, torch.Generator) for constant in exported.constants.values()):
-        raise ExportError("the model passes `generator=` to a random operator, but a file can't hold a generator")
-    check_storage_is_unseen(exported, pytree.tree_leaves((inputs, kwargs)))
-    return Graph(exported, module, signature, trains, _carried=carried)
+        _warn_of_training_mode(graph.exported)
+    return graph
 
 
 def _signature(module: nn.Module, inputs: Any, kwargs: Mapping[str, Any] | None) -> Signature:
@@ -124,92 +118,6 @@ def _check_example_sizes(signature: Signature, every_input: bool) -> None:
             raise ExportError(
                 f"the example's {signature.describe(axis)} is {size}, outside [{request.min}, {request.max}]{advice}"
             )
-
-
-def _export(
-    module: nn.Module, signature: Signature, dims: dict[Axis, Any], max_sizes: Mapping[int, int] | None
-) -> tuple[ExportedProgram, set[TensorKey]]:
-    """Try the likeliest way first. A named Dim fails on conditions that `lower` may yet find to be harmless."""
-    moved = _away_from_edges(signature, every_input=max_sizes is not None)
-    examples = [signature.examples] if moved is None else [moved, signature.examples]
-    specs = [dims] if dims == dynamic.relaxed(dims) else [dims, dynamic.relaxed(dims)]
-    failures = []
-    for leaves, spec in itertools.product(examples, specs):
-        try:
-            exported, carried = _export_once(module, signature.structure, leaves, spec)
-            for axis, largest in (max_sizes or {}).items():
-                _check_not_frozen(exported, signature, dynamic.read_max_sizes(signature, {axis: largest}))
-            return exported, carried
-        except ExportError as failure:
-            failures.append(failure)
-    raise failures[-len(specs)]
-
-
-def _export_once(
-    module: nn.Module,
-    structure: pytree.TreeSpec,
-    leaves: list[Any],
-    dims: dict[Axis, Any],
-    left_out: Collection[TensorKey] = (),
-) -> tuple[ExportedProgram, set[TensorKey]]:
-    args, kwargs = pytree.tree_unflatten(copies_of(leaves), structure)
-    trains = isinstance(module, WithGradients)
-    with (
-        # What the model caches now would be a fake tensor.
-        with_private_state(module, {}),
-        torch.random.fork_rng(devices=[]),
-        in_eval_mode(module),
-        # Fake tensors write to no parameter, so nothing need watch them.
-        _disable_current_modes(),
-        torch.set_grad_enabled(trains),
-        without_cache(module, kwargs),
-        without_fast_path(),
-        with_named_keywords(module, kwargs),
-        torch_export_settings("tracing the model"),
-        recording_innermost_lines(),
-        substituting_parts(module),
-        carrying(module, buffers_only=trains, left_out=left_out) as carried,
-        Substitutes(),
-    ):
-        shapes = dynamic.as_dynamic_shapes(module, structure, dims)
-        if isinstance(module, WithGradients):
-            exported = export_with_gradients(module, args, kwargs, shapes)
-        else:
-            exported = torch.export.export(module, args, kwargs, dynamic_shapes=shapes, strict=False)
-
-    def run() -> None:
-        with torch.random.fork_rng(devices=[]):
-            call_model(module, structure, leaves)
-
-    if not left_out and (once := set_up_once(module, run, carried)):
-        return _export_once(module, structure, leaves, dims, once)
-    if trains:
-        return exported, set()
-    make_buffers_of_attributes(exported, module)
-    return exported, carried
-
-
-def _away_from_edges(signature: Signature, every_input: bool) -> list[Any] | None:
-    """Models and torch itself take other paths at a size of 1 and at the largest size, which would freeze it."""
-    sizes = {axis: size_along(signature.examples[axis[0]], axis[1]) for axis in signature.requests}
-    moved = list(signature.examples)
-    for (index, axis), request in signature.requests.items():
-        size = sizes[index, axis]
-        if axis < 0 or (every_input and any(other != size for (_, a), other in sizes.items() if a == axis)):
-            continue
-        if size <= 1 < request.max:
-            moved[index] = resized(moved[index], axis, 2)
-        elif size == request.max and size // 2 > max(request.min, 1):
-            moved[index] = resized(moved[index], axis, size // 2)
-    return moved if any(a is not b for a, b in zip(moved, signature.examples, strict=True)) else None
-
-
-def _check_not_frozen(exported: ExportedProgram, signature: Signature, axes: Collection[Axis]) -> None:
-    """max_sizes may meet an input whose size is fixed, but must leave some input dynamic along each axis."""
-    axis = next(iter(axes))
-    if dynamic_axes(exported).keys().isdisjoint(axes) and signature.requests[axis].max > 1:
-        size = size_along(signature.examples[axis[0]], axis[1])
-        raise ExportError(f"max_sizes asks for a dynamic {signature.describe(axis)}, but the model fixes it at {size}")
 
 
 def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | None) -> Graph:
@@ -237,7 +145,8 @@ def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | N
         bounds = bound_sympy(size, exported.range_constraints)
         dims[axis] = torch.export.Dim.AUTO(min=int(bounds.lower), max=bounds.upper)
     requests: dict[Axis, Request] = dynamic.requests_of(signature, dims)
-    return Graph(exported, module, dataclasses.replace(signature, requests=requests), False)
+    only = Trace(exported, {exported: Path(exported, signature.examples)}, signature.examples)
+    return Graph(module, dataclasses.replace(signature, requests=requests), False, [only])
 
 
 def _warn_of_training_mode(exported: ExportedProgram) -> None:

@@ -1,14 +1,14 @@
 """Size rules as the ranges and the small stack programs that each run checks."""
 
 import functools
+import itertools
 
 import sympy
 from torch.utils._sympy import functions
 
-from rushlight.errors import ExportError
 from rushlight.exir.ir.graph import Signature, axis_name
 from rushlight.exir.ir.types import same_size
-from rushlight.exir.sizes.rules import SizeRules, readable
+from rushlight.exir.sizes.rules import SizeRules, predicate, readable
 from rushlight.schema.metadata import Guard, GuardOp, GuardStep, SizeRange
 
 Steps = list[GuardStep]
@@ -46,22 +46,24 @@ def guards(rules: SizeRules, signature: Signature, strip: bool) -> list[Guard]:
     definitions = rules.in_terms_of(symbols)
     sizes = {symbols[axis]: size.xreplace(definitions) for axis, size in rules.axes.items()}
     conditions = [sympy.Eq(symbol, size) for symbol, size in sizes.items() if not same_size(symbol, size)]
-    conditions += [_in_integers(condition, rules, signature).xreplace(definitions) for condition in rules.conditions]
+    checked = (as_guard(condition, rules) for condition in rules.conditions)
+    conditions += [condition.xreplace(definitions) for condition in checked if condition is not None]
     return [Guard(readable(condition), _steps(condition, loads)) for condition in conditions if condition != sympy.true]
 
 
-def _in_integers(condition: sympy.Basic, rules: SizeRules, signature: Signature) -> sympy.Basic:
-    """Resizing by a scale factor, for one, leaves conditions in floating point."""
+def as_guard(condition: sympy.Basic, rules: SizeRules) -> sympy.Basic | None:
+    """In integers, or None if the graph must check it. A scale factor, for one, leaves conditions in floating point."""
     try:
         _steps(condition, dict.fromkeys(condition.free_symbols, GuardStep()))
     except NotImplementedError:
         symbol, *others = condition.free_symbols
         least, greatest = map(int, rules.bounds(symbol))
         if others or greatest - least > _MOST_SIZES_TRIED:
-            text = rules.describe(condition, signature)
-            raise ExportError(f"the model is only right where {text}, which a file can't check") from None
-        failing = [size for size in range(least, greatest + 1) if condition in rules.violated({symbol: size})]
-        return sympy.And(*(sympy.Ne(symbol, size) for size in failing))
+            return None
+        holds = predicate([condition])
+        runs = itertools.groupby(range(least, greatest + 1), lambda size: holds({symbol: size}))
+        gaps = [list(run) for is_met, run in runs if not is_met]
+        return sympy.And(*(sympy.Or(symbol < gap[0], symbol > gap[-1]) for gap in gaps))
     return condition
 
 

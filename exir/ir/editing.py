@@ -100,6 +100,13 @@ def erase(node: fx.Node) -> None:
         pending += [item for item in inputs if not item.users and item.op != "placeholder" and not has_effect(item)]
 
 
+def remove_dead_code(graph: fx.Graph) -> None:
+    for node in reversed(graph.nodes):
+        if node.op in ("call_function", "get_attr") and not node.users and not has_effect(node):
+            graph.erase_node(node)
+            Facts(node).constant = None  # The graph keeps the node, for its name.
+
+
 def drop_constants(graph: fx.Graph) -> None:
     """Of a graph that will not run again. It is a cycle, so it would hold them until Python next collects those."""
     for block in blocks(graph):

@@ -1,8 +1,8 @@
 """The Graph that goes from stage to stage, and its read-only view."""
 
 import operator
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from rushlight.errors import ExportError
 from rushlight.exir.ir.nodes import TensorKey, blocks, operator_name, origin_of, type_of
 from rushlight.exir.ir.origin import Origin, read_origin
+from rushlight.exir.ir.paths import Trace, programs
 from rushlight.exir.ir.types import Size, Type, tensors_in, type_of_value
 
 # A flat input's index and one of its axes. Axis -1 is the value of an integer input.
@@ -38,6 +39,8 @@ class Signature:
     input_names: list[str]
     parameter_names: list[str]
     requests: dict[Axis, Request]
+    # The model may fix an axis that was asked for, but not all of one of these groups.
+    must_vary: Sequence[Collection[Axis]] = ()
 
     def describe(self, axis: Axis) -> str:
         return axis_name(self.input_names[axis[0]], axis[1])
@@ -71,12 +74,22 @@ class Block:
 class Graph:
     """One method of a model, as `trace` captured it."""
 
-    exported: ExportedProgram
     _model: torch.nn.Module  # Calling it is the oracle.
     _signature: Signature
     _trains: bool  # The method also computes the gradients of its first output.
-    # The tensors that it replaces. Each is state only if some method reads it.
-    _carried: Collection[TensorKey] = field(default=(), kw_only=True)
+    _traces: list[Trace]  # The first is at the example's sizes. Lowering adds one where the model goes another way.
+    # From examples, the axes to freeze, and the weights that are state. An ExportedProgram can't be traced again.
+    _trace_at: Callable[[list[Any], Collection[Axis], Collection[TensorKey]], Trace] | None = None
+
+    @property
+    def exported(self) -> ExportedProgram:
+        """What torch.export made of the model. If that branches in Python, this is one of its paths."""
+        return next(iter(self._traces[0].paths))
+
+    @property
+    def _carried(self) -> set[TensorKey]:
+        """The tensors that it replaces. Each is state only if some method reads it."""
+        return {key for trace in self._traces for key in trace.carried}
 
     @property
     def num_blocks(self) -> int:
@@ -96,7 +109,7 @@ class Graph:
         return "\n".join(f"block {index}:{listing}" for index, listing in enumerate(listings))
 
     def _blocks(self) -> list[fx.Graph]:
-        modules = self.exported.graph_module.modules()
+        modules = [module for program in programs(self._traces[0].tree) for module in program.graph_module.modules()]
         return [block for module in modules if isinstance(module, fx.GraphModule) for block in blocks(module.graph)]
 
 

@@ -1,7 +1,7 @@
 """Runs a graph with PyTorch's own kernels."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch._ops import OpOverload
 from rushlight.exir.ir import zero_pages
 from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.ir.nodes import Facts, aten, blocks, calls, constant_of, placeholders, results, tensor_type
+from rushlight.exir.ir.paths import Forced, Path
 
 higher_order = torch.ops.higher_order
 
@@ -52,6 +53,7 @@ def _updated(target: OpOverload, copy: torch.Tensor, *args: Any) -> torch.Tensor
 @dataclass
 class Interpreter:
     wide: bool = False  # Compute in float64, to tell rounding from error.
+    forced: Forced = field(default_factory=dict)
 
     def run(self, graph: fx.Graph, inputs: Sequence[Any]) -> list[Any]:
         steps = self.steps(graph, inputs, results(graph))
@@ -82,6 +84,8 @@ class Interpreter:
 
     def call(self, node: fx.Node, args: Any) -> Any:
         """Apply one node to the values of its arguments."""
+        if (read := Facts(node).read) in self.forced:
+            return self.forced[read]
         if node.target in _CONTROL_FLOW:
             return _CONTROL_FLOW[node.target](self, *args)
         if self.wide and node.target is aten.view.dtype:
@@ -122,6 +126,23 @@ _CONTROL_FLOW: dict[object, Callable[..., Any]] = {
     higher_order.scan: _scan,
     delegate: Interpreter.run,
 }
+
+
+def paths_of(graph: fx.Graph) -> list[Path]:
+    return [path for block in blocks(graph) if (path := Facts(block.output_node()).path)]
+
+
+class PathFound(Exception):
+    """Its argument is the path."""
+
+
+class PathFinder(Interpreter):
+    """It runs no more than the questions on the way."""
+
+    def run(self, graph: fx.Graph, inputs: Sequence[Any]) -> list[Any]:
+        if path := Facts(graph.output_node()).path:
+            raise PathFound(path)
+        return super().run(graph, inputs)
 
 
 def may_not_end(graph: fx.Graph) -> bool:

@@ -16,6 +16,7 @@ from torch._ops import OpOverload
 
 from rushlight.exir.ir.deferred import Deferred
 from rushlight.exir.ir.origin import Origin
+from rushlight.exir.ir.paths import Path, Read
 from rushlight.exir.ir.types import DimOrder, TensorType, Type, type_of_value
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ class Facts:
     state: State | None = None  # Of a placeholder that outlives a run.
     dim_order: DimOrder | None = None  # Of a result's axes in memory. None is contiguous, or not chosen yet.
     home: Home | None = None  # Chosen with the layouts.
+    read: Read | None = None  # Of a call that gives the model the number in a tensor.
+    path: Path | None = None  # Of the output of a block in which the model's run ends.
     effect: bool = False  # The call is there because it may fail.
     backend: "DelegateBackend | None" = None  # It compiles a delegate's block.
     objection: str | None = None  # Why a rule or a partitioner left the call alone.

@@ -49,10 +49,10 @@ def _innermost_frame(trace: str) -> tuple[str, int, str]:
     if not frames:
         return "", 0, ""
     frame = (outside_torch or frames)[-1]
-    return _portable_path(PurePath(frame["file"])), int(frame["line"]), (frame["code"] or "").strip()
+    return portable_path(PurePath(frame["file"])), int(frame["line"]), (frame["code"] or "").strip()
 
 
-def _portable_path(path: PurePath) -> str:
+def portable_path(path: PurePath) -> str:
     # An absolute path would leak the user's folders, and make the file differ from machine to machine.
     for index, part in reversed(list(enumerate(path.parts))):
         if part in ("site-packages", "dist-packages"):

@@ -20,13 +20,16 @@ Table = dict[Any, Callable[..., Any]]
 
 
 @quick_decomposition()
-def decompose(graph: Graph, target: Target, also: Collection[object] = ()) -> ExportedProgram:
-    """`also` names operators to dissolve with PyTorch's reference implementations, as a last resort."""
+def decompose(
+    exported: ExportedProgram, graph: Graph, target: Target, also: Collection[object] = ()
+) -> ExportedProgram:
+    """One of the graph's programs. `also` names operators to dissolve with PyTorch's reference implementations."""
     table = _table(target, also) | (TRAINING_REWRITES if graph._trains else {})
     table |= {op: decomposition_table[op] for op in also if op in decomposition_table}
     with torch_export_settings("decomposing the model's operators"), grad_mode_for(graph._model, graph._trains):
-        decomposed: ExportedProgram = graph.exported.run_decompositions(table)
-    if graph._trains:
+        decomposed: ExportedProgram = exported.run_decompositions(table)
+    # A question has no gradients.
+    if graph._trains and not decomposed.call_spec.out_spec.is_leaf():
         label_gradients(decomposed)
     return decomposed
 

@@ -29,6 +29,7 @@ from rushlight.exir.ir.nodes import (
     tensor_type,
 )
 from rushlight.exir.ir.origin import read_origin, user_path
+from rushlight.exir.ir.paths import READ
 from rushlight.exir.ir.types import NumberType, type_of_value
 
 higher_order = torch.ops.higher_order
@@ -170,6 +171,8 @@ def _copy_call(node: fx.Node, graph: fx.Graph, values: dict[fx.Node, fx.Node]) -
     copy = graph.create_node("call_function", target, tuple(args), name=node.name)
     Facts(copy).type = type_of_value(node.meta.get("val"))
     Facts(copy).origin = origin_of(args[0]) if target is operator.getitem else read_origin(node)
+    if target is aten._local_scalar_dense.default:
+        Facts(copy).read = node.meta.get("custom", {}).get(READ)
     if target in (higher_order.cond, higher_order.while_loop, higher_order.scan):
         _move_constants_inside(copy)
     if target is aten.squeeze.dims:

@@ -5,13 +5,12 @@ from typing import Any
 
 from torch import fx
 
-from rushlight.exir.ir.editing import bypass, erase, insert, insert_size, rewrite
+from rushlight.exir.ir.editing import bypass, erase, insert, insert_size, remove_dead_code, rewrite
 from rushlight.exir.ir.nodes import (
     Facts,
     args_of,
     aten,
     constant_of,
-    has_effect,
     is_call,
     is_random,
     tensor_type,
@@ -27,10 +26,7 @@ _rules = Rules()
 def simplify(graph: fx.Graph) -> None:
     _rules(graph)
     _merge_duplicates(graph)
-    for node in reversed(graph.nodes):
-        if node.op in ("call_function", "get_attr") and not node.users and not has_effect(node):
-            graph.erase_node(node)
-            Facts(node).constant = None  # The graph keeps the node, for its name.
+    remove_dead_code(graph)
 
 
 @_rules.on(ANY_CALL)

@@ -25,7 +25,8 @@ from rushlight.exir.ir.nodes import (
     tensor_of,
 )
 from rushlight.exir.ir.origin import user_path
-from rushlight.exir.lowering import Lowered, optimized, run_stages
+from rushlight.exir.lowering import Lowered
+from rushlight.exir.passes.pipeline import optimized, run_stages
 from rushlight.exir.passes.support import refusal, unsupported_calls
 from rushlight.exir.quantize.calibration import Batch, observe
 from rushlight.exir.quantize.errors import Measurement, measure

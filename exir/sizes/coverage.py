@@ -1,17 +1,19 @@
-"""Holds a file to the sizes that were asked for: it takes all that the model takes, or the export fails."""
+"""Holds a file to the sizes that were asked for: it finds those that the model takes, and no trace yet does."""
 
 import itertools
 import math
 import random
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture.examples import resized, size_along
 from rushlight.exir.ir.graph import Axis, Signature
+from rushlight.exir.ir.paths import MOST_PATHS, Trace
+from rushlight.exir.sizes.combining import Traced, where_any
 from rushlight.exir.sizes.probe import Probe
 from rushlight.exir.sizes.rules import SizeRules
 
@@ -22,7 +24,8 @@ _MOST_LISTED = 2**14
 _COMBINATIONS = 512
 # The model runs on this many of each kind among the sizes that the file refuses.
 _FEW = 4
-_ADVICE = "ask only for sizes that take one path, or use torch.cond where the model branches on them"
+# Of all combinations of sizes, to tell what share of them each trace adds.
+_SAMPLES = 2048
 
 
 @dataclass(frozen=True)
@@ -44,45 +47,122 @@ class _Line:
         return self.sizes(place)[self.lead]
 
 
-def check_coverage(rules: SizeRules, signature: Signature, probe: Probe) -> None:
-    example = {axis: size_along(signature.examples[axis[0]], axis[1]) for axis in [*signature.requests, *rules.axes]}
-    _check_example(rules, signature)
-    is_admitted = rules.compiled()
+@dataclass(frozen=True)
+class Gap:
+    sizes: Sizes
+    examples: list[Any]
+    description: str
 
-    def file_takes(moved: Sizes) -> bool:
-        return all(axis in rules.axes or size == example[axis] for axis, size in moved.items()) and is_admitted(
-            example | moved
-        )
+    def axes_to_freeze(self) -> Iterator[list[Axis]]:
+        """The fewest first, and never all. Tracing takes no dynamic size for 1, be it an input's or one inside."""
+        ones = [axis for axis, size in self.sizes.items() if size <= 1]
+        numbers = sorted({axis[1] for axis in self.sizes if axis not in ones})
+        yield from [ones] if numbers else []
+        for number in numbers if len(numbers) > 1 else ():
+            yield [axis for axis in self.sizes if axis in ones or axis[1] == number]
 
-    def model_takes(moved: Sizes) -> bool:
-        inputs = list(signature.examples)
+
+@dataclass
+class Coverage:
+    signature: Signature
+    probe: Probe
+    _accepted: dict[frozenset[tuple[Axis, int]], bool] = field(default_factory=dict)
+    # For each gap among the samples: how many of them the file refused, and the share of those that the model took.
+    _left: list[tuple[int, float]] = field(default_factory=list)
+
+    def find_gap(self, traces: Sequence[Traced]) -> Gap | None:
+        """If there is none, this warns of a range that the model shortens."""
+        signature, rules = self.signature, where_any(traces)[0]
+        example = {
+            axis: size_along(signature.examples[axis[0]], axis[1]) for axis in [*signature.requests, *rules.axes]
+        }
+        fixed = {axis: traces[0].size(axis) for axis in example if axis not in rules.axes}
+        is_admitted = rules.compiled()
+
+        def file_takes(moved: Sizes) -> bool:
+            sizes = example | moved
+            return fixed.items() <= sizes.items() and is_admitted(sizes)
+
+        def gap(moved: Sizes) -> Gap:
+            at = " and ".join(f"{signature.describe(line.lead)} is {(example | moved)[line.lead]}" for line in lines)
+            return Gap(example | moved, self._inputs(moved), f"the model takes another path where {at}")
+
+        whole, parts = _lines(rules, signature, example)
+        lines = whole
+        if not file_takes({}):
+            return gap({})
+        refused = [moved for moved in _samples(whole) if not file_takes(moved)]
+        if accepted := list(filter(self._model_takes, typical := _smallest(refused[: _FEW * _FEW]))):
+            self._left.append((len(refused), len(accepted) / len(typical)))
+            return gap(accepted[0])
+        self._left.clear()
+        taken = {}
+        for line in [*whole, *parts]:
+            taken[id(line)] = [place for place in line.places if file_takes(line.sizes(place))]
+            if moved := next(filter(self._model_takes, _likeliest(line, taken[id(line)])), None):
+                lines = [line]
+                return gap(moved)
+        combinations = _combinations(whole, [taken[id(line)] for line in whole])
+        if moved := next(filter(self._model_takes, _smallest([m for m in combinations if not file_takes(m)])), None):
+            return gap(moved)
+        _check_not_frozen(signature, fixed)
+        for line in whole:
+            _tell_of_ends(line, taken[id(line)], signature)
+        return None
+
+    def check_room(self, traces: Sequence[Trace]) -> None:
+        """Refuses as soon as the last few traces have covered too little of what is left."""
+        count = sum(len(trace.paths) for trace in traces)
+        needed = 1.0
+        if len(self._left) > _FEW:
+            (before, _), (left, share) = self._left[-1 - _FEW], self._left[-1]
+            needed = left * share / max((before - left) / _FEW, 1)
+        if count + needed * count / len(traces) <= MOST_PATHS:
+            return
+        axes = [axis for axis in self.signature.requests if any(axis in trace.frozen for trace in traces[1:])]
+        names = ", ".join(map(self.signature.describe, axes or self.signature.requests))
+        lines = [
+            f"the sizes that were asked of {names} need over {MOST_PATHS} paths, more than a file holds"
+        ]
+        lines += [f"  {origin} needs a size as a plain number" for origin in {traces[-1].froze_at} - {None}]
+        raise ExportError("\n".join([*lines, "Ask for fewer sizes, or write a loop over a size with tensors or scan"]))
+
+    def _inputs(self, moved: Sizes) -> list[Any]:
+        inputs = list(self.signature.examples)
         for (index, axis), size in moved.items():
             inputs[index] = resized(inputs[index], axis, size)
-        return probe.accepts(inputs)
+        return inputs
 
-    whole, parts = _lines(rules, signature, example)
-    taken = {}
-    for line in [*whole, *parts]:
-        taken[id(line)] = [place for place in line.places if file_takes(line.sizes(place))]
-        _check_line(line, taken[id(line)], signature, model_takes)
-    for line in whole:
-        _tell_of_ends(line, taken[id(line)], signature)
-    refused = [moved for moved in _combinations(whole, [taken[id(line)] for line in whole]) if not file_takes(moved)]
-    for moved in sorted(refused, key=lambda moved: math.prod(moved.values()))[:_FEW]:
-        if model_takes(moved):
-            sizes = " and ".join(f"{signature.describe(line.lead)} is {moved[line.lead]}" for line in whole)
-            raise ExportError(f"the model takes another path where {sizes}, so the file would refuse that: {_ADVICE}")
+    def _model_takes(self, moved: Sizes) -> bool:
+        if (key := frozenset(moved.items())) not in self._accepted:
+            self._accepted[key] = self.probe.accepts(self._inputs(moved))
+        return self._accepted[key]
 
 
-def _check_example(rules: SizeRules, signature: Signature) -> None:
-    example = rules.point_of(signature.examples)
-    if not rules.admits(example):
-        needs = [rules.describe(condition, signature) for condition in rules.violated(example)]
-        raise ExportError(
-            "the model takes another path at the example's sizes than at those near it"
-            + (f", where {' and '.join(needs)}" if needs else "")
-            + ": ask only for sizes that take one path, and give an example with typical ones"
-        )
+def _check_not_frozen(signature: Signature, fixed: Sizes) -> None:
+    for group in signature.must_vary:
+        axis = next(iter(group))
+        if fixed.keys() >= set(group) and signature.requests[axis].max > max(signature.requests[axis].min, 1):
+            raise ExportError(f"{signature.describe(axis)} was to be dynamic, but the model fixes it at {fixed[axis]}")
+
+
+def _smallest(candidates: list[Sizes]) -> list[Sizes]:
+    return sorted(candidates, key=lambda moved: math.prod(moved.values()))[:_FEW]
+
+
+def _samples(lines: list[_Line]) -> list[Sizes]:
+    """In no order. They are all combinations, if there are few."""
+    generator = random.Random(0)
+    if math.prod(len(line.places) for line in lines) <= _SAMPLES:
+        points = list(itertools.product(*(line.places for line in lines)))
+        generator.shuffle(points)
+    else:
+        points = [tuple(generator.choice(line.places) for line in lines) for _ in range(_SAMPLES)]
+    return [dict(_sizes_at(lines, point)) for point in points]
+
+
+def _sizes_at(lines: list[_Line], places: Sequence[int]) -> tuple[tuple[Axis, int], ...]:
+    return tuple(item for line, place in zip(lines, places, strict=True) for item in line.sizes(place).items())
 
 
 def _lines(rules: SizeRules, signature: Signature, example: Sizes) -> tuple[list[_Line], list[_Line]]:
@@ -128,19 +208,15 @@ def _places(first: int, last: int) -> Sequence[int]:
     return sorted({*every[:_MOST_LISTED], *every[-_MOST_LISTED:], *near, *every[:: len(every) // _MOST_LISTED | 1]})
 
 
-def _check_line(line: _Line, taken: list[int], signature: Signature, model_takes: Callable[[Sizes], bool]) -> None:
+def _likeliest(line: _Line, taken: list[int]) -> list[Sizes]:
+    """Of the sizes that the file refuses, those that a model is likeliest to take."""
     refused = sorted({*line.places} - {*taken})
     # A model that takes few sizes takes round ones, or those of its other inputs.
     roundest = sorted(refused, key=lambda place: -math.gcd(line.size(place), line.size(0)))
     others = [place for place in refused if line.size(place) in line.example.values()]
     above, below = [place for place in refused if place > 0], [place for place in refused if place < 0]
     likeliest = {*roundest[:_FEW], *others, *above[:2], *below[-2:], *below[:1], *refused[len(refused) // 2 :][:1]}
-    for place in sorted(likeliest):
-        if model_takes(line.sizes(place)):
-            raise ExportError(
-                f"{_asked(line, signature)}, but the model takes one path only {_listed(line, taken)}. It also runs "
-                f"at {line.size(place)}, which the file would refuse: {_ADVICE}"
-            )
+    return [line.sizes(place) for place in sorted(likeliest)]
 
 
 def _tell_of_ends(line: _Line, taken: list[int], signature: Signature) -> None:
@@ -161,8 +237,7 @@ def _combinations(lines: list[_Line], taken: list[list[int]]) -> list[Sizes]:
             places = [
                 a if a in own and choose([True, False]) else b for a, b, own in zip(equal, places, taken, strict=True)
             ]
-        pairs = zip(lines, places, strict=True)
-        combinations.append(tuple(item for line, place in pairs for item in line.sizes(place).items()))
+        combinations.append(_sizes_at(lines, places))
     return [dict(items) for items in dict.fromkeys(combinations)]
 
 

@@ -10,7 +10,7 @@ from rushlight.exir.ir.editing import insert, insert_constant, rewrite
 from rushlight.exir.ir.nodes import Facts, aten, calls, placeholders, results, tensor_type, type_of
 from rushlight.exir.ir.patterns import call, either, match, named
 from rushlight.exir.ir.rules import Rules, require
-from rushlight.exir.lowering import run_stages
+from rushlight.exir.passes.pipeline import run_stages
 from rushlight.exir.tests.matching import Function
 
 MUL, SIN, COS = aten.mul.Tensor, aten.sin.default, aten.cos.default

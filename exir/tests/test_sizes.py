@@ -57,37 +57,53 @@ def test_a_derived_size_is_checked(backend):
 
 
 @pytest.mark.parametrize(
-    ("function", "words"),
+    "function",
     [
-        (lambda x: x * 2 if x.shape[0] > 4 else x * 3, "from 1 to 40, but .* only from 5 to 40"),
-        (lambda x: x * 2 if x.shape[0] != 17 else x * 3, "from 1 to 16, from 18 to 40. It also runs at 17"),
-        (lambda x: x * 2 if x.shape[0] % 2 else x * 3, r"at 2, at 4, at 6, \.\.\., at 40"),
-        (lambda x: x[: int(x.shape[0] // 7 * 7)], "only from 7 to 13"),
-        (lambda x: x.squeeze(0) + 1, "from 2 to 40. It also runs at 1"),
-        (lambda x: x[3:].squeeze(0).sum(-1), "It also runs at 4"),
+        lambda x: x * 2 if x.shape[0] > 4 else x * 3,
+        lambda x: x * 2 if x.shape[0] != 17 else x * 3,
+        lambda x: x * 2 if x.shape[0] % 2 else x[1:] * 3,
+        lambda x: x[: int(x.shape[0] // 7 * 7)],
+        lambda x: x.squeeze(0).sum(0).sum(),
+        lambda x: x[3:].squeeze(0).sum(0).sum(),
+        lambda x: sum(x[i * 10] for i in range(1 + (len(x) - 1) // 10)),
     ],
-    ids=["range", "hole", "parity", "int", "squeeze", "inner squeeze"],
+    ids=["range", "hole", "parity", "int", "squeeze", "inner squeeze", "loop"],
 )
-@pytest.mark.parametrize(
-    "sizes", [{"max_sizes": {0: 40}}, {"dynamic_shapes": ({0: Dim("n", max=40)},)}], ids=["max", "Dim"]
-)
-def test_sizes_that_the_model_takes_and_the_file_would_not_are_named(backend, function, words, sizes):
-    with pytest.raises(ExportError, match=words):
-        rushlight.export(function, torch.randn(10, 2), backend=backend, verify=False, **sizes)
+def test_every_size_that_the_model_takes_runs(backend, function):
+    sizes = {"max_sizes": {0: 40}} if backend == "native" else {"dynamic_shapes": (({0: Dim("n", max=40)},),)}
+    matches_eager(function, *runs((10, 2), *((n, 2) for n in range(1, 41))), backend=backend, **sizes)
 
 
-def test_a_hint_that_the_model_freezes_is_refused(backend):
-    with pytest.raises(ExportError, match="only at 3"):
-        rushlight.export(lambda x: sum(x), torch.randn(3), dynamic_shapes=({0: Dim.AUTO(max=8)},), backend=backend)
+def test_a_loop_over_a_few_sizes_is_traced_for_each(backend):
+    shapes = (({0: Dim.AUTO(max=5)},),)
+    matches_eager(lambda x: sum(x), *runs(3, 1, 2, 4, 5), dynamic_shapes=shapes, backend=backend)
+
+
+@pytest.mark.parametrize("max_sizes", [{0: 500}, {0: 12, 1: 12}], ids=["one axis", "two"])
+def test_a_loop_over_many_sizes_is_refused_after_a_few_traces(backend, max_sizes):
+    traced = []
+
+    def model(x):
+        traced.append(torch.compiler.is_exporting())
+        return x * sum(range(x.shape[0] * x.shape[1]))
+
+    with pytest.raises(ExportError, match=r"x.shape\[0\].* over 64 paths.*\n.*test_sizes.py.*sum\(range"):
+        rushlight.export(model, torch.randn(3, 3), max_sizes=max_sizes, backend=backend)
+    assert sum(traced) < 16
+
+
+def test_an_exported_program_is_not_traced_again(backend):
+    model = Function(lambda x: x * 2 if x.shape[0] % 2 else x * 3)
+    exported = torch.export.export(model, (torch.randn(4),), dynamic_shapes=(({0: Dim.AUTO(min=2, max=9)},),))
+    with pytest.raises(ExportError, match=r"another path where .*shape\[0\] is 3.*pass the nn.Module"):
+        rushlight.export(exported, backend=backend)
 
 
 @pytest.mark.parametrize("is_other", [lambda h, w: h == w, lambda h, w: h * w > 300], ids=["square", "area"])
 @pytest.mark.parametrize("example", [(6, 6), (6, 9)], ids=str)
-def test_a_branch_on_two_sizes_is_refused(backend, is_other, example):
-    with pytest.raises(ExportError, match=r"x.shape\[[01]\]"):
-        rushlight.export(
-            lambda x: x * (2 if is_other(*x.shape) else 3), *runs(example), max_sizes={0: 20, 1: 20}, backend=backend
-        )
+def test_a_branch_on_two_sizes(backend, is_other, example):
+    images = runs(example, *((h, w) for h in (1, 6, 19, 20) for w in (1, 6, 19, 20)))
+    matches_eager(lambda x: x * (2 if is_other(*x.shape) else 3), *images, max_sizes={0: 20, 1: 20}, backend=backend)
 
 
 def test_a_branch_outside_the_range_is_harmless(backend):
@@ -129,8 +145,8 @@ def test_another_path_at_size_one_is_not_admitted_by_luck(backend, at_one, other
     def model(x, mask):
         return at_one(x, mask) if x.shape[0] == 1 else otherwise(x, mask)
 
-    with pytest.raises(ExportError, match="It also runs at 1"):
-        rushlight.export(model, (torch.randn(2, 4), example), max_sizes={0: 8}, backend=backend)
+    x, mask = torch.randn(1, 4), (torch.tensor([[0, 3, -2, 1]]) if example.ndim == 2 else torch.zeros(1)).to(example)
+    matches_eager(model, (torch.randn(2, 4), example), (x, mask), max_sizes={0: 8}, backend=backend)
 
 
 IDS, VALUES = torch.tensor([[3, 4, 5], [6, 8, 9]]), torch.tensor([[0.5, -1, 2], [1, 0.3, -2]])
@@ -157,8 +173,9 @@ def test_paths_that_differ_only_on_rare_values_are_told_apart(backend, one_path,
     def model(x):
         return at_one(x) if x.shape[0] == 1 else otherwise(x)
 
-    with pytest.raises(ExportError, match="It also runs at 1"):
-        rushlight.export(model, example, max_sizes={0: 8}, backend=backend, verify=False)
+    rare = [[0, 50256, -7], [-550, 1e3, 1], [1e-9, 0, 0], [torch.nan, 1, 2]][: 4 if example.is_floating_point() else 2]
+    rows = [(torch.tensor([row]).to(example),) for row in rare]
+    matches_eager(model, (example,), *rows, max_sizes={0: 8}, backend=backend, verify=False)
 
 
 def test_a_shortcut_at_size_one_is_admitted(backend):
@@ -184,7 +201,7 @@ def test_a_rounded_size(backend):
 def test_bounds_that_cannot_hold_are_refused_without_verification(backend):
     options = {"backend": backend, "verify": False}
     with pytest.raises(ExportError, match="fixes it at 3"):
-        rushlight.export(lambda x: x * int(x.shape[0]), torch.randn(3, 4), max_sizes={0: 8, 1: 8}, **options)
+        rushlight.export(lambda x: x.view(3, -1, x.shape[1])[:, 0].view(x.shape), torch.randn(3, 4), max_sizes={0: 8}, **options)
     with pytest.raises(ExportError, match=r"256 GiB.*\[1000000, 1000000\]"):
         rushlight.export(lambda x: x @ x.T, torch.randn(3, 4), max_sizes={0: 10**6}, **options)
 

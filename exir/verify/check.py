@@ -3,7 +3,10 @@
 import contextlib
 import dataclasses
 import enum
+import functools
+import itertools
 import time
+import warnings
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -28,13 +31,14 @@ from rushlight.exir.ir.closeness import (
     typical_scale,
 )
 from rushlight.exir.ir.heap import trim_heap
-from rushlight.exir.ir.interpreter import Interpreter, may_not_end
-from rushlight.exir.ir.nodes import Facts, operator_name, origin_of
+from rushlight.exir.ir.interpreter import Interpreter, may_not_end, paths_of
+from rushlight.exir.ir.nodes import Facts, blocks, operator_name, origin_of
+from rushlight.exir.ir.paths import Path
 from rushlight.exir.ir.types import type_of_value
 from rushlight.exir.verify import signs, untraced
 from rushlight.exir.verify.bridge import from_numpy, load_with_pytorch_kernels
 from rushlight.exir.verify.replay import Recording, replay
-from rushlight.exir.verify.trials import Rounds, Trial, other_trials
+from rushlight.exir.verify.trials import Rounds, Trial, other_trials, trials_for
 
 # A few of them, as a share of the largest element.
 _STEPS_OF_INT8 = 4 / 127
@@ -42,6 +46,7 @@ _STEPS_OF_INT8 = 4 / 127
 _ROUGH_SLACK = 256
 # A loop gets this many times as long as on the example, and at least the seconds, to end on made-up values.
 _PATIENCE, _LEAST_SECONDS = 4, 0.05
+_MOST_TRIALS_OF_A_PATH = 4
 
 
 def verify(
@@ -61,6 +66,7 @@ def verify(
         _Check(session, method, Trial("the example inputs", method.lowered._signature.examples, is_example=True)).run()
         if not sum(_check_rounds(session, method, rounds) for rounds in other_trials(method.lowered)):
             ran_once.add(method.name)
+        _check_paths(session, method)
     # Otherwise nothing would read the writes of the last method, or of one that had a single trial.
     stateful = [method for method in methods if method.lowered._reference.states or session.history]
     for method in stateful:
@@ -83,6 +89,7 @@ class _Session:
     history: History = dataclasses.field(default_factory=dict)
     example_seconds: float = 0
     previous: "_Check | None" = None
+    paths: set[Path | None] = dataclasses.field(default_factory=set)  # Those on which results were compared.
 
 
 class _Verdict(enum.Enum):
@@ -110,11 +117,30 @@ def _check_rounds(session: _Session, method: MethodEmitter, rounds: Rounds) -> b
     ) from check.rejection
 
 
+def _check_paths(session: _Session, method: MethodEmitter) -> None:
+    """Each that no trial has taken."""
+    in_file = {Facts(step.node).read for step in method.code.steps}
+    merged = {Facts(node).read for block in blocks(method.lowered._reference.graph) for node in block.nodes} - in_file
+    for path in paths_of(method.lowered._reference.graph):
+        if path in session.paths:
+            continue
+        checks = (_Check(session, method, trial) for trial in trials_for(path) if merged.isdisjoint(trial.forced))
+        on_path = itertools.islice((check for check in checks if check.oracle.path is path), _MOST_TRIALS_OF_A_PATH)
+        if not any(check.run() is _Verdict.MATCHES for check in on_path):
+            warnings.warn(
+                f"{method.name} was not compared with eager PyTorch where {path.description or 'its sizes differ'}: "
+                "no input was found on which the model goes that way, and it can't be forced to",
+                stacklevel=2,
+            )
+
+
 class _Check:
     def __init__(self, session: _Session, method: MethodEmitter, trial: Trial) -> None:
         self.session, self.module, self.method, self.trial = session, session.module, method, trial
         self.reference = method.lowered._reference
-        self.oracle = Oracle(method.lowered, self.reference, trial.inputs, session.memory, session.history)
+        self.oracle = Oracle(
+            method.lowered, self.reference, trial.inputs, session.memory, session.history, trial.forced
+        )
         self.rejection: Exception | None = None
 
     def run(self) -> _Verdict:
@@ -135,7 +161,8 @@ class _Check:
         try:
             values = self._run_file()
         except RunError as error:
-            if self.trial.is_example or self._graph_runs():
+            checks = (message for trace in self.method.lowered._traces for message in trace.checks)
+            if self.trial.is_example or any(message in str(error) for message in checks) or self._graph_runs():
                 raise self._failure(str(error)) from error
             # The traced graph holds an assumption that these made-up inputs break, and the file says so.
             self.module.restore(before)
@@ -145,6 +172,7 @@ class _Check:
         self.session.history = expected.history
         del expected
         self.session.memory = self._compare(values, before)
+        self.session.paths.add(self.oracle.path)
         self._forget_runs()
         self.session.previous = self if self.method.lowered._quantization is None else None
         return _Verdict.MATCHES
@@ -215,17 +243,23 @@ class _Check:
     def _run_file(self, recording: Recording | None = None) -> list[Any]:
         inputs = copies_of(self.trial.inputs)
         self.module.seed(SEED)
-        if recording is None:
+        if recording is None and not self.trial.forced:
             started = time.monotonic()
             outputs = self.module.run(self.method.name, inputs)
             if self.trial.is_example:
                 self.session.example_seconds = time.monotonic() - started
         else:
-            outputs = self.module._run_traced(
-                self.method.name, inputs, lambda index, written: recording.add(index, list(map(from_numpy, written)))
-            )
+            outputs = self.module._run_traced(self.method.name, inputs, functools.partial(self._watch, recording))
         outputs = self.reference.comparable(list(map(from_numpy, outputs)))
         return [*outputs, *(inputs[index] for index in self.reference.changed_inputs)]
+
+    def _watch(self, recording: Recording | None, instruction: int, written: list[Any]) -> Any:
+        """Gives the number that the instruction is forced to, if any."""
+        step = self.method.code.steps[instruction]
+        forced = self.trial.forced.get(Facts(step.node).read or "") if step.computes else None
+        if recording is not None:
+            recording.add(instruction, list(map(from_numpy, written)) if forced is None else [forced])
+        return forced
 
     def _check_model(self) -> None:
         """The file's results are not the model's. Some causes of that lie in the model alone."""

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -10,6 +10,8 @@ import torch
 from rushlight.exir.capture.variations import (
     MILD,
     Variation,
+    bold,
+    extremes,
     next_number,
     other_number,
     padded,
@@ -19,6 +21,7 @@ from rushlight.exir.capture.variations import (
     varied,
 )
 from rushlight.exir.ir.closeness import is_inexact, is_near
+from rushlight.exir.ir.paths import Forced, Path
 from rushlight.exir.lowering import Lowered
 from rushlight.exir.sizes.rules import Point
 
@@ -27,11 +30,23 @@ _CHEAP_ELEMENTS = 4096
 _SEARCH_STEPS = 32
 
 
+def _shifted(steps: float) -> Variation:
+    def vary(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+        return scaled(x, generator) + steps * x.abs().max().clamp(min=1) if x.is_floating_point() else x
+
+    return vary
+
+
+# Between them, they let a threshold pass nothing, a little, most and all.
+_SEARCHES = [_shifted(sign * steps) for steps in (0.25, 0.5, 1, 2, 8) for sign in (-1, 1)]
+
+
 @dataclass(frozen=True)
 class Trial:
     description: str
     inputs: list[Any]
     is_example: bool = False
+    forced: Forced = field(default_factory=dict)
 
 
 # Trials that show the same thing, in rounds. A round is needed only if the model rejects all trials before it.
@@ -47,6 +62,23 @@ def other_trials(lowered: Lowered) -> Iterator[Rounds]:
             yield _other_numbers(examples, index)
     for point in _other_points(lowered):
         yield _other_sizes(lowered._rules.inputs_at(point, examples))
+
+
+def trials_for(path: Path) -> Iterator[Trial]:
+    """Any of them may take the path. Forcing it comes first, since that needs no extreme values."""
+    where = f" where {path.description}" if path.description else ""
+    searches = [bold, *_SEARCHES]
+    for forced in [path.forced, {}] if path.forced else [{}]:
+        description = f"{_sizes_of(path.examples)}{', forced along the path' if forced else ''}{where}"
+        for variation in padded, scaled, unchanged, *searches:
+            yield Trial(description, varied(path.examples, variation), forced=forced)
+        for index, example in enumerate(path.examples) if path.description else ():
+            for variation in [*searches, *extremes(example, ())]:
+                yield Trial(description, varied(path.examples, variation, [index]), forced=forced)
+
+
+def _sizes_of(inputs: list[Any]) -> str:
+    return "inputs of sizes " + ", ".join(str(list(value.shape)) for value in inputs if isinstance(value, torch.Tensor))
 
 
 def _other_values(examples: list[Any]) -> Rounds:
@@ -67,9 +99,8 @@ def _other_numbers(examples: list[Any], index: int) -> Rounds:
 
 
 def _other_sizes(inputs: list[Any]) -> Rounds:
-    shapes = ", ".join(str(list(value.shape)) for value in inputs if isinstance(value, torch.Tensor))
     for variation in padded, scaled, unchanged:
-        yield [Trial(f"inputs of sizes {shapes}", varied(inputs, variation))]
+        yield [Trial(_sizes_of(inputs), varied(inputs, variation))]
 
 
 def _other_points(lowered: Lowered) -> list[Point]:

@@ -114,7 +114,10 @@ class Module:
     def _run_traced(
         self, method: str, inputs: Sequence[Any], on_instruction: Callable[[int, list[Any]], object]
     ) -> list[Any]:
-        """As `run`, and reports each instruction's index with copies of the values that it wrote."""
+        """As `run`, and reports each instruction's index with copies of the values that it wrote.
+
+        A number that `on_instruction` returns takes the place of one that the instruction wrote.
+        """
         return self._methods[method].run(inputs, None, on_instruction)
 
     def _no_such_method(self, name: object) -> RunError:

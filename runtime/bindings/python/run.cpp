@@ -52,7 +52,12 @@ class FunctionTracer final : public Tracer {
 
   Status end_instruction(const Instruction& instruction) override {
     return with_gil([&] {
-      function_(instruction.index, written_values(instruction));
+      const py::object forced = function_(instruction.index, written_values(instruction));
+      Tensor unused;
+      const std::optional<Value> number = to_value(forced.ptr(), unused);
+      for (size_t i = 0; number && number->is_number() && i < instruction.call.size(); ++i) {
+        if (instruction.writes(i) && instruction.call[i].is_number()) instruction.call[i] = *number;
+      }
       return Status();
     });
   }

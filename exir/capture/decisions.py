@@ -1,0 +1,233 @@
+"""Answers what one trace of a model asks about its data, and records what it asked."""
+
+import contextlib
+import linecache
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from types import FrameType
+from typing import Any
+from unittest import mock
+
+import sympy
+import torch
+from torch import SymBool, SymFloat, SymInt, Tensor, nn
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.sym_node import SymNode, wrap_node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+
+from rushlight.exir.capture.conversions import Conversions
+from rushlight.exir.capture.known_values import KnownValues
+from rushlight.exir.capture.reads import Reads, asking_frame
+from rushlight.exir.capture.torch_export import is_the_models
+from rushlight.exir.ir.nodes import TensorKey, aten
+from rushlight.exir.ir.origin import Origin, portable_path
+from rushlight.exir.ir.paths import MOST_PATHS, READ, Read
+
+# It starts the message of the assertion that a trace holds for a decision.
+MARK = "rushlight decision "
+# In a message, for the values that only a run has.
+UNKNOWN = "..."
+
+_TORCH = PurePath(torch.__file__).parent
+_BODIES = (str(_TORCH / "_higher_order_ops"), str(_TORCH / "_dynamo/symbolic_convert.py"))
+
+# An instruction of the Python code that asked.
+Place = tuple[object, int]
+
+
+@dataclass(frozen=True)
+class Decision:
+    place: Place
+    origin: Origin
+    condition: sympy.Basic  # The question or, if the answer is no, its negation.
+    answer: bool
+    # The trace asserts the answer at that very place, and nothing before it leans on the answer.
+    is_marked: bool
+
+
+class Stop(BaseException):
+    """Ends a trace at a question, which becomes its result. The model's `except Exception` lets it pass."""
+
+
+class Retrace(BaseException):
+    """The trace has frozen a number that the next one can keep symbolic."""
+
+
+@dataclass
+class Decisions:
+    choose: Callable[[Place, list[Decision]], bool | None]  # None ends the trace there.
+    conversions: Conversions
+    # The weights that are state. With None all are, since they are trained.
+    varying: frozenset[TensorKey] | None
+    made: list[Decision] = field(default_factory=list)
+    reads: dict[sympy.Symbol, tuple[type, list[Read]]] = field(default_factory=dict)  # With the kind of their number.
+    assumed: set[TensorKey] = field(default_factory=set)
+    froze_at: Origin | None = None
+    error: BaseException | None = None  # What the model's own call raised.
+    shape_env: Any = None
+    _answers: dict[sympy.Basic, bool] = field(default_factory=dict)
+    _is_running: bool = False
+
+    @contextlib.contextmanager
+    def answering(self, model: nn.Module) -> Iterator[None]:
+        """Trace the model within this."""
+        call, weights, reads = model._call_impl, _weights_of(model), Reads(self._read)
+        guards = {name: getattr(SymNode, name) for name in ("guard_bool", "guard_int", "guard_float")}
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if self._is_running:
+                return call(*args, **kwargs)
+            # A trace with gradients runs the model twice.
+            self.made, self._answers, self.reads = [], {}, {}
+            reads.restart()
+            with self._running(model, weights):
+                return self._until_stopped(lambda: call(*args, **kwargs))
+
+        def guarding(name: str) -> Callable[..., Any]:
+            def guard(node: SymNode, *place: Any) -> Any:
+                answer = self._guard(node, name) if self._is_running and node.expr.free_symbols else None
+                return guards[name](node, *place) if answer is None else answer
+
+            return guard
+
+        with (
+            mock.patch.dict(vars(model), _call_impl=run),
+            mock.patch.multiple(SymNode, **{name: guarding(name) for name in guards}),
+            self.conversions.applied(),
+            reads,
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def _running(self, model: nn.Module, weights: dict[str, Tensor]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.varying is not None and (mode := get_proxy_mode()):
+                real = {fake: weights[name] for name, fake in _weights_of(model).items() if name in weights}
+                known = KnownValues(mode.tracer, real, self.varying)
+                self.assumed = known.assumed
+                stack.enter_context(known.answering())
+            stack.enter_context(_formatting_unknowns())
+            self._is_running = True
+            try:
+                yield
+            except (Exception, SystemExit) as error:
+                self.error = error
+                raise
+            finally:
+                self._is_running = False
+
+    def _until_stopped(self, call: Callable[[], Any]) -> Any:
+        modules = getattr(getattr(get_proxy_mode(), "tracer", None), "module_stack", {})
+        depth = len(modules)
+        try:
+            return call()
+        except Stop as stop:
+            # The tracer leaves a module only when that returns.
+            while len(modules) > depth:
+                modules.popitem()
+            return stop.args[0]
+
+    def _read(self, tensor: Tensor, name: Read) -> Any:
+        number: Any = tensor.item()
+        if isinstance(number, SymBool | SymInt | SymFloat):
+            for symbol in number.node.expr.free_symbols:
+                self.reads.setdefault(symbol, (number.node.pytype, []))[1].append(name)
+            node = next(reversed(mode.tracer.graph.nodes)) if (mode := get_proxy_mode()) else None
+            if node and node.target in (aten.item.default, aten._local_scalar_dense.default):
+                node.meta["custom"] = node.meta.get("custom", {}) | {READ: name}
+        return number
+
+    def _guard(self, node: SymNode, name: str) -> Any:
+        """None leaves the matter to torch, which knows the example's sizes."""
+        on_data = bool(free_unbacked_symbols(node.expr))
+        if name == "guard_bool":
+            value: Any = wrap_node(node)
+            return self._decide(value if node.is_bool() else value != 0) if on_data else None
+        frame = asking_frame()
+        if frame is not None and self.conversions.learn(frame):
+            raise Retrace
+        if not on_data:
+            self.froze_at = self.froze_at or _origin()
+        elif name == "guard_int":
+            bounds, number = node.shape_env.bound_sympy(node.expr), SymInt(node)
+            if bounds.upper - bounds.lower < MOST_PATHS and not _is_in_a_body():
+                return next((k for k in range(bounds.lower, bounds.upper) if number == k), int(bounds.upper))
+        return None
+
+    def _decide(self, question: Any) -> bool | None:
+        if isinstance(question, bool) or statically_known_true(question):
+            return question is not False
+        expression, self.shape_env = question.node.expr, question.node.shape_env
+        if expression in self._answers:
+            return self._answers[expression]
+        if statically_known_true(torch.sym_not(question)):
+            return False
+        if _is_in_a_body():
+            return None
+        frame = asking_frame() or next(_frames_of_the_model(), sys._getframe())
+        place = frame.f_code, frame.f_lasti
+        answer = self.choose(place, self.made)
+        if answer is None:
+            raise Stop(question)
+        holds = question if answer else torch.sym_not(question)
+        # An integer may be a size, of which later operators need to know. A float may be NaN, which defies reasoning.
+        symbols = expression.free_symbols
+        is_lesson = all(s.is_integer for s in symbols) and any(self.reads.get(s, (int,))[0] is int for s in symbols)
+        is_marked = not is_lesson and get_proxy_mode() is not None
+        if is_marked:
+            aten._assert_async.msg(torch.scalar_tensor(holds, dtype=torch.bool), f"{MARK}{len(self.made)}")
+        self.made.append(Decision(place, _origin(), holds.node.expr, answer, is_marked))
+        self._answers[expression] = answer
+        if all(self.reads.get(symbol, (int,))[0] is bool for symbol in symbols):
+            self._answers[sympy.Not(expression)] = not answer
+        if is_lesson:
+            holds.node.expect_true("", 0)
+        return answer
+
+
+def _weights_of(model: nn.Module) -> dict[str, Tensor]:
+    return dict([*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)])
+
+
+def _frames() -> Iterator[FrameType]:
+    """From the innermost, up to the call of the model."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not Decisions._until_stopped.__code__:
+        yield frame
+        frame = frame.f_back
+
+
+def _frames_of_the_model() -> Iterator[FrameType]:
+    return (frame for frame in _frames() if is_the_models(frame.f_code.co_filename))
+
+
+def _origin() -> Origin:
+    frame = next(_frames_of_the_model(), None) or asking_frame()
+    if frame is None:
+        return Origin()
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    return Origin(file=portable_path(PurePath(file)), line=line, code=linecache.getline(file, line).strip())
+
+
+def _is_in_a_body() -> bool:
+    """Of `torch.cond` or a loop, whose values the code around it does not have."""
+    return any(frame.f_code.co_filename.startswith(_BODIES) for frame in _frames())
+
+
+@contextlib.contextmanager
+def _formatting_unknowns() -> Iterator[None]:
+    """The message of a check often shows the value at fault."""
+
+    def unknown(value: Any, spec: str) -> str:
+        return UNKNOWN if spec else str(value)
+
+    with (
+        mock.patch.object(FakeTensor, "__repr__", lambda *_, **__: UNKNOWN),
+        mock.patch.object(FakeTensor, "__format__", unknown),
+        mock.patch.object(SymInt, "__format__", unknown),
+        mock.patch.object(SymFloat, "__format__", unknown),
+    ):
+        yield

@@ -1,0 +1,87 @@
+"""Sizes and items that go through Python's own functions, and must stay dynamic."""
+
+import math
+from math import sqrt
+
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional
+
+from rushlight.exir.tests.matching import matches_eager
+
+LENGTHS = [(torch.randn(1, 2, length),) for length in (21, 4, 5, 24, 333, 500)]
+SHAPES = (({2: Dim("length", min=4, max=500)},),)
+
+
+def same_padding(x):
+    length = x.shape[-1]
+    amount = max((math.ceil(length / 2) - 1) * 2 + 3 - length, 0)
+    if amount > 0:
+        x = functional.pad(x, (amount // 2, amount - amount // 2))
+    return functional.max_pool1d(x, 3, 2)
+
+
+def whole_patches(x):
+    if x.shape[-1] % 8 != 0:
+        x = functional.pad(x, (0, 8 - x.shape[-1] % 8))
+    return functional.avg_pool1d(x, 8)
+
+
+def insists_on_an_int(x):
+    if not isinstance(half := x.shape[-1] // 2, int):
+        raise TypeError("expected an int")
+    return x[..., :half]
+
+
+FUNCTIONS = {
+    "len": lambda x: x.permute(2, 0, 1).reshape(len(x.mT[0]), -1),
+    "int": lambda x: functional.interpolate(x, int(x.shape[-1] * 0.75), mode="linear"),
+    "float": lambda x: x / float(x.shape[-1]),
+    "round": lambda x: x[..., int(round((x.shape[-1] - 3) / 2.0)) :],  # noqa: RUF046
+    "sqrt": lambda x: x[..., : int(math.sqrt(x.shape[-1]))] / sqrt(x.shape[-1]),
+    "log": lambda x: x * math.log(x.shape[-1], 2),
+    "item": lambda x: x * float(x.max()) + int(x.argmax()) + int(x.sum() > 0),
+    "same padding": same_padding,
+    "whole patches": whole_patches,
+    "isinstance": insists_on_an_int,
+    "scale_factor": lambda x: functional.interpolate(x[..., :4], scale_factor=(x.shape[-1] + 0.1) / 4, mode="linear"),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_size_stays_dynamic(name):
+    matches_eager(FUNCTIONS[name], LENGTHS[0], *LENGTHS, dynamic_shapes=SHAPES)
+
+
+def test_the_batch_stays_dynamic_through_len():
+    class Flattening(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.view(len(x), -1))
+
+    inputs = [(torch.randn(batch, 2, 3),) for batch in (3, 1, 900)]
+    matches_eager(Flattening(6, 2), inputs[0], *inputs, max_sizes={0: 1000})
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic", "area"])
+def test_a_table_is_scaled_to_the_image(mode):
+    table = torch.randn(1, 2, 4, 4)
+
+    def model(x):
+        return x + functional.interpolate(table, scale_factor=[(size + 0.1) / 4 for size in x.shape[2:]], mode=mode)
+
+    inputs = [(torch.randn(1, 2, *sizes),) for sizes in ((5, 6), (3, 80), (4, 4), (77, 2))]
+    shapes = (({2: Dim("height", min=2, max=80), 3: Dim("width", min=2, max=80)},),)
+    matches_eager(model, inputs[0], *inputs, dynamic_shapes=shapes)
+
+
+def test_a_spectrum_is_inverted_to_the_clips_length():
+    window = torch.hamming_window(8)
+
+    def denoise(audio):
+        spectrum = torch.stft(audio, 8, 2, window=window, return_complex=True)
+        return torch.istft(spectrum * spectrum.abs().sigmoid(), 8, 2, window=window, length=audio.shape[-1])
+
+    inputs = [(torch.randn(2, samples),) for samples in (21, 16, 40, 399)]
+    matches_eager(denoise, inputs[0], *inputs, dynamic_shapes=(({1: Dim("samples", min=16, max=400)},),))
