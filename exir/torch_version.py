@@ -15,11 +15,14 @@ _PRIVATE_PARTS = (
     "torch._C:_after_ADInplaceOrView_keyset",
     "torch._guards:detect_fake_mode",
     "torch._library.simple_registry:singleton",
+    "torch._subclasses.fake_impls:op_implementations_dict",
     "torch.autograd:_get_sequence_nr",
     "torch.fx.experimental._config:backed_size_oblivious",
+    "torch.fx.experimental.sym_node:SymNode.guard_bool",
     "torch.fx.proxy:TracerBase._filter_traceback_frames",
     "torch.fx.proxy:TracerBase.create_node",
     "torch.library:_scoped_library",
+    "torch.nn:Module._call_impl",
 )
 
 

@@ -16,7 +16,7 @@ from torch import SymBool, SymFloat, SymInt, Tensor, nn
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode, wrap_node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_false, statically_known_true
 
 from rushlight.exir.capture.conversions import Conversions
 from rushlight.exir.capture.known_values import KnownValues
@@ -31,6 +31,7 @@ MARK = "rushlight decision "
 # In a message, for the values that only a run has.
 UNKNOWN = "..."
 
+_WIDEST_NARROWED = 1024
 _TORCH = PurePath(torch.__file__).parent
 _BODIES = (str(_TORCH / "_higher_order_ops"), str(_TORCH / "_dynamo/symbolic_convert.py"))
 
@@ -158,13 +159,11 @@ class Decisions:
         return None
 
     def _decide(self, question: Any) -> bool | None:
-        if isinstance(question, bool) or statically_known_true(question):
-            return question is not False
+        if statically_known_true(question) or statically_known_false(question):
+            return statically_known_true(question)
         expression, self.shape_env = question.node.expr, question.node.shape_env
         if expression in self._answers:
             return self._answers[expression]
-        if statically_known_true(torch.sym_not(question)):
-            return False
         if _is_in_a_body():
             return None
         frame = asking_frame() or next(_frames_of_the_model(), sys._getframe())
@@ -172,20 +171,35 @@ class Decisions:
         answer = self.choose(place, self.made)
         if answer is None:
             raise Stop(question)
-        holds = question if answer else torch.sym_not(question)
+        condition = expression if answer else sympy.Not(expression)
         # An integer may be a size, of which later operators need to know. A float may be NaN, which defies reasoning.
         symbols = expression.free_symbols
         is_lesson = all(s.is_integer for s in symbols) and any(self.reads.get(s, (int,))[0] is int for s in symbols)
         is_marked = not is_lesson and get_proxy_mode() is not None
         if is_marked:
-            aten._assert_async.msg(torch.scalar_tensor(holds, dtype=torch.bool), f"{MARK}{len(self.made)}")
-        self.made.append(Decision(place, _origin(), holds.node.expr, answer, is_marked))
+            # Torch would take a negated `x > 0` for `x <= 0`.
+            truth = torch.scalar_tensor(question, dtype=torch.bool)
+            aten._assert_async.msg(truth if answer else truth.logical_not(), f"{MARK}{len(self.made)}")
+        self.made.append(Decision(place, _origin(), condition, answer, is_marked))
         self._answers[expression] = answer
         if all(self.reads.get(symbol, (int,))[0] is bool for symbol in symbols):
             self._answers[sympy.Not(expression)] = not answer
         if is_lesson:
-            holds.node.expect_true("", 0)
+            self.shape_env.guard_or_defer_runtime_assert(condition, "")
+            _narrow_range(self.shape_env, condition)
         return answer
+
+
+def _narrow_range(shape_env: Any, condition: sympy.Basic) -> None:
+    """Torch does so only where the symbol stands alone on one side, and may not know the condition in another form."""
+    symbol, *others = condition.free_symbols
+    bounds = shape_env.var_to_range[symbol]
+    if others or bounds.upper - bounds.lower > _WIDEST_NARROWED:
+        return
+    values = range(bounds.lower, bounds.upper + 1)
+    ends = [next((k for k in way if condition.subs(symbol, k)), None) for way in (values, reversed(values))]
+    if None not in ends:
+        shape_env.constrain_symbol_range(symbol, *ends)
 
 
 def _weights_of(model: nn.Module) -> dict[str, Tensor]:

@@ -256,9 +256,8 @@ def _raised_in(error: BaseException) -> tuple[Any, int]:
 def _is_deliberate(error: BaseException) -> bool:
     """A `raise` or an `assert` in the model, or an operator's check of its arguments."""
     code, offset = _raised_in(error)
-    is_check = (
-        is_the_models(code.co_filename) or code.co_filename.startswith(_CHECKING) or code.co_name == "_check_with"
-    )
+    is_check = is_the_models(code.co_filename) or code.co_filename.startswith(_CHECKING)
+    is_check |= code.co_name == "_check_with"
     return is_check and dis.opname[code.co_code[offset]] == "RAISE_VARARGS"
 
 

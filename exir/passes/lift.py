@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from rushlight.errors import ExportError
+from rushlight.exir.capture import scaling
 from rushlight.exir.ir.editing import all_arguments, insert, insert_permute, insert_size
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import (
@@ -164,6 +165,8 @@ def _lift_block(module: fx.GraphModule) -> fx.Graph:
 def _copy_call(node: fx.Node, graph: fx.Graph, values: dict[fx.Node, fx.Node]) -> fx.Node:
     args: Any = fx.node.map_arg(node.args, values.__getitem__)
     target: Any = node.target
+    if target is scaling.resize:
+        target, args = scaling.as_aten(*args)
     if isinstance(target, OpOverload):
         args = all_arguments(target, args, fx.node.map_arg(node.kwargs, values.__getitem__))
     elif target is higher_order.map_impl:

@@ -92,11 +92,13 @@ def test_a_loop_over_many_sizes_is_refused_after_a_few_traces(backend, max_sizes
     assert sum(traced) < 16
 
 
-def test_an_exported_program_is_not_traced_again(backend):
+def test_an_exported_program_keeps_its_one_path(backend):
     model = Function(lambda x: x * 2 if x.shape[0] % 2 else x * 3)
     exported = torch.export.export(model, (torch.randn(4),), dynamic_shapes=(({0: Dim.AUTO(min=2, max=9)},),))
-    with pytest.raises(ExportError, match=r"another path where .*shape\[0\] is 3.*pass the nn.Module"):
-        rushlight.export(exported, backend=backend)
+    with pytest.warns(UserWarning, match="runs only at 2, at 4"):
+        module = rushlight.load(rushlight.export(exported, backend=backend).buffer)
+    with pytest.raises(RunError, match=r"shape\[0\] % 2"):
+        module(torch.randn(3))
 
 
 @pytest.mark.parametrize("is_other", [lambda h, w: h == w, lambda h, w: h * w > 300], ids=["square", "area"])
