@@ -59,10 +59,10 @@ def _math_function(name: str) -> Callable[..., Any]:
     @functools.wraps(plain)
     def function(value: Any, *base: Any) -> Any:
         number = _number(value)
-        if not isinstance(number, SymInt | SymFloat):
+        if type(number) not in (SymInt, SymFloat):
             return plain(number, *base)
         if name == "sqrt":
-            return torch.sym_sqrt(number)  # type: ignore[attr-defined]
+            return torch.sym_sqrt(number)
         if name in ("ceil", "floor"):
             return plain(number)
         result = getattr(torch.scalar_tensor(number, dtype=torch.float64), name)().item()

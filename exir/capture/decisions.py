@@ -75,7 +75,8 @@ class Decisions:
     @contextlib.contextmanager
     def answering(self, model: nn.Module) -> Iterator[None]:
         """Trace the model within this."""
-        call, weights, reads = model._call_impl, _weights_of(model), Reads(self._read)
+        call: Callable[..., Any] = model._call_impl
+        weights, reads = _weights_of(model), Reads(self._read)
         guards = {name: getattr(SymNode, name) for name in ("guard_bool", "guard_int", "guard_float")}
 
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -94,9 +95,10 @@ class Decisions:
 
             return guard
 
+        stand_ins: dict[str, Any] = {name: guarding(name) for name in guards}
         with (
             mock.patch.dict(vars(model), _call_impl=run),
-            mock.patch.multiple(SymNode, **{name: guarding(name) for name in guards}),
+            mock.patch.multiple(SymNode, **stand_ins),
             self.conversions.applied(),
             reads,
         ):
@@ -141,7 +143,7 @@ class Decisions:
                 node.meta["custom"] = node.meta.get("custom", {}) | {READ: name}
         return number
 
-    def _guard(self, node: SymNode, name: str) -> Any:
+    def _guard(self, node: Any, name: str) -> Any:
         """None leaves the matter to torch, which knows the example's sizes."""
         on_data = bool(free_unbacked_symbols(node.expr))
         if name == "guard_bool":

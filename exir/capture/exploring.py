@@ -258,7 +258,7 @@ def _is_deliberate(error: BaseException) -> bool:
     code, offset = _raised_in(error)
     is_check = is_the_models(code.co_filename) or code.co_filename.startswith(_CHECKING)
     is_check |= code.co_name == "_check_with"
-    return is_check and dis.opname[code.co_code[offset]] == "RAISE_VARARGS"
+    return bool(is_check and dis.opname[code.co_code[offset]] == "RAISE_VARARGS")
 
 
 def _message(error: BaseException) -> str:

@@ -66,7 +66,8 @@ class KnownValues:
     def _follow(self, node: fx.Node) -> None:
         is_view = node.target is operator.getitem or any(item.alias_info for item in _schema_of(node, "returns"))
         self._bases[node] = self._bases[node.all_input_nodes[0]] if is_view and node.all_input_nodes else node
-        if node.op == "get_attr" and _is_real(attribute := getattr(self._tracer.root, str(node.target), None)):
+        attribute: Any = getattr(self._tracer.root, str(node.target), None) if node.op == "get_attr" else None
+        if _is_real(attribute):
             self._weights[node] = attribute
         if node in self._weights:
             is_known = tensor_key(self._weights[node]) not in self._state

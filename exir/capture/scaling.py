@@ -19,15 +19,17 @@ def as_aten(x: Any, operator: str, sizes: list[Any], factors: list[Any]) -> tupl
     return getattr(aten, operator).default, (x, sizes, *corners, *factors)
 
 
-@torch.library.impl(_library, "resize", "CPU")
-def _(*args: Any) -> Any:
+def _compute(*args: Any) -> Any:
     operator, arguments = as_aten(*args)
     return operator(*arguments)
 
 
-@torch.library.register_fake(resize, lib=_library)
-def _(x: Tensor, operator: str, sizes: list[Any], factors: list[Any]) -> Tensor:
+def _fake(x: Tensor, operator: str, sizes: list[Any], factors: list[Any]) -> Tensor:
     return x.new_empty([*x.shape[:2], *sizes])
+
+
+_library.impl("resize", _compute, "CPU")
+torch.library.register_fake(resize, _fake, lib=_library)
 
 
 def interpolate(

@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 
 from rushlight.exir.capture.decisions import Decisions
-from rushlight.exir.ir.paths import Forced
+from rushlight.exir.ir.paths import Forced, Read
 
 _MOST_TRIED = 4096
 
@@ -23,7 +23,8 @@ def steer(trace: Decisions, conditions: Sequence[sympy.Basic]) -> tuple[Forced, 
     for condition in (item for item in wanted if item.free_symbols <= trace.reads.keys()):
         linked = [group for group in groups if any(item.free_symbols & condition.free_symbols for item in group)]
         groups = [group for group in groups if group not in linked] + [[*itertools.chain(*linked), condition]]
-    forced, met = {}, 0
+    forced: dict[Read, Any] = {}
+    met = 0
     for group in groups:
         if (values := _solve(trace, group)) is not None:
             met += len(group)

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from rushlight.exir.capture import numerics, recurrent, sparse, transforms, vision  # noqa: F401
 from rushlight.exir.capture import recurrent, scaling
+from rushlight.exir.capture import recurrent, unfreezing
 from rushlight.exir.capture.carry import can_hold
 from rushlight.exir.capture.libraries import substituting_functions
 from rushlight.exir.capture.observers import settle_observers
@@ -40,7 +41,7 @@ _SUBSTITUTES: dict[object, Callable[..., Any]] = {
     # A profiler's range, as in nn.DataParallel, would stay in a training graph.
     torch.ops.profiler._record_function_enter_new: lambda *_: object(),
     torch.ops.profiler._record_function_exit._RecordFunction: lambda _: None,
-    torch.nn.functional.interpolate: scaling.interpolate,
+    **unfreezing.SUBSTITUTES,
     torch._weight_norm: _weight_norm,
     torch.masked_select: _masked_select,
     torch.Tensor.masked_select: _masked_select,

@@ -84,7 +84,7 @@ class Interpreter:
 
     def call(self, node: fx.Node, args: Any) -> Any:
         """Apply one node to the values of its arguments."""
-        if (read := Facts(node).read) in self.forced:
+        if (read := Facts(node).read) and read in self.forced:
             return self.forced[read]
         if node.target in _CONTROL_FLOW:
             return _CONTROL_FLOW[node.target](self, *args)

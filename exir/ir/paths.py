@@ -19,7 +19,6 @@ Read: TypeAlias = str
 Forced: TypeAlias = Mapping[Read, bool | int | float]
 
 Program = TypeVar("Program")
-Other = TypeVar("Other")
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Fork(Generic[Program]):
 Tree: TypeAlias = Program | Fork[Program]
 
 
-def programs(tree: Tree[Program] | Raise, questions: bool = True) -> Iterator[Program]:
+def programs(tree: Tree[Any] | Raise, questions: bool = True) -> Iterator[Any]:
     if isinstance(tree, Fork):
         if questions:
             yield tree.question
@@ -52,7 +51,7 @@ def programs(tree: Tree[Program] | Raise, questions: bool = True) -> Iterator[Pr
         yield tree
 
 
-def map_programs(function: Callable[[Program], Other], tree: Tree[Program]) -> Tree[Other]:
+def map_programs(function: Callable[[Any], Program], tree: Tree[Any]) -> Tree[Program]:
     if not isinstance(tree, Fork):
         return function(tree)
     question = function(tree.question)

@@ -36,7 +36,7 @@ def where_all(parts: Sequence[Traced]) -> tuple[SizeRules, list[Renaming]]:
         return first, [{}]
     is_alike = all(part.rules.axes == first.axes for part in parts)
     rules = SizeRules(first.axes, {}, [], first.definitions) if is_alike else _with_common_symbols(parts)
-    renamings = []
+    renamings: list[Renaming] = []
     for index, part in enumerate(parts):
         inputs = {s: s for s in first.definitions} if is_alike else part.rules.in_terms_of(rules.axes)
         renamings.append(_keep_apart(part.rules, index, rules) | inputs)

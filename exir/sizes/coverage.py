@@ -121,9 +121,7 @@ class Coverage:
             return
         axes = [axis for axis in self.signature.requests if any(axis in trace.frozen for trace in traces[1:])]
         names = ", ".join(map(self.signature.describe, axes or self.signature.requests))
-        lines = [
-            f"the sizes that were asked of {names} need over {MOST_PATHS} paths, more than a file holds"
-        ]
+        lines = [f"the sizes that were asked of {names} need over {MOST_PATHS} paths, more than a file holds"]
         lines += [f"  {origin} needs a size as a plain number" for origin in {traces[-1].froze_at} - {None}]
         raise ExportError("\n".join([*lines, "Ask for fewer sizes, or write a loop over a size with tensors or scan"]))
 

@@ -251,10 +251,6 @@ def test_the_program_keeps_the_weights_that_the_model_had():
     assert_matches(rushlight.load(program.buffer)(x), expected)
 
 
-def branches_on_data(x):
-    return x + 1 if x.sum() > 0 else x
-
-
 @pytest.mark.parametrize(
     ("model", "inputs", "options", "message"),
     [
@@ -270,7 +266,6 @@ def branches_on_data(x):
         (Function(lambda x: {(1, 2): x}), torch.ones(2), {}, "strings or ints"),
         (Function(lambda x: x + torch.ones(2)[torch.arange(3)]), torch.ones(3), {}, "the model itself fails"),
         (nn.ReLU(), np.array(["a"]), {}, "array of <U1"),
-        (Function(branches_on_data), torch.ones(2), {}, r"test_capture.py:\d+ \(return x \+ 1 if"),
     ],
 )
 def test_mistakes_are_named(model, inputs, options, message):

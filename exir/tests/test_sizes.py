@@ -203,7 +203,9 @@ def test_a_rounded_size(backend):
 def test_bounds_that_cannot_hold_are_refused_without_verification(backend):
     options = {"backend": backend, "verify": False}
     with pytest.raises(ExportError, match="fixes it at 3"):
-        rushlight.export(lambda x: x.view(3, -1, x.shape[1])[:, 0].view(x.shape), torch.randn(3, 4), max_sizes={0: 8}, **options)
+        rushlight.export(
+            lambda x: x.view(3, -1, x.shape[1])[:, 0].view(x.shape), torch.randn(3, 4), max_sizes={0: 8}, **options
+        )
     with pytest.raises(ExportError, match=r"256 GiB.*\[1000000, 1000000\]"):
         rushlight.export(lambda x: x @ x.T, torch.randn(3, 4), max_sizes={0: 10**6}, **options)
 

@@ -1,0 +1,64 @@
+"""Functions that torch can only trace at fixed sizes, spelled with ones that it can trace at any."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import SymInt, Tensor, _refs
+from torch.nn import functional
+
+from rushlight.exir.capture import scaling
+
+
+def _if_dynamic(substitute: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        values = [*args, *kwargs.values()]
+        sizes = [size for value in values for size in (value.shape if isinstance(value, Tensor) else [value])]
+        return substitute(*args, **kwargs) if any(isinstance(size, SymInt) for size in sizes) else NotImplemented
+
+    return call
+
+
+def _istft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: Any = None,
+    return_complex: bool = False,
+) -> Any:
+    options = n_fft, hop_length, win_length, window, center and length is None, normalized, onesided
+    signal = _refs.istft(input, *options, None, return_complex)
+    start = n_fft // 2 if center else 0
+    return signal if length is None else functional.pad(signal[..., start:], (0, length - signal.shape[-1] + start))
+
+
+def _max_pool1d(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    def of_rows(value: Any, neutral: int) -> list[int]:
+        return [neutral, *(value if isinstance(value, list | tuple) else [value])]
+
+    window = of_rows(kernel_size, 1), of_rows(stride or kernel_size, 1), of_rows(padding, 0), of_rows(dilation, 1)
+    result = functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode, return_indices)
+    return tuple(part.squeeze(-2) for part in result) if return_indices else result.squeeze(-2)
+
+
+_ON_DYNAMIC_SIZES: dict[object, Callable[..., Any]] = {
+    **dict.fromkeys([torch.istft, Tensor.istft], _istft),
+    **dict.fromkeys([torch.max_pool1d, functional.max_pool1d], _max_pool1d),
+}
+SUBSTITUTES: dict[object, Callable[..., Any]] = {
+    functional.interpolate: scaling.interpolate,
+    **{function: _if_dynamic(substitute) for function, substitute in _ON_DYNAMIC_SIZES.items()},
+}
