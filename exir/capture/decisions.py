@@ -13,6 +13,7 @@ from unittest import mock
 import sympy
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor, nn
+from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode, wrap_node
@@ -123,14 +124,13 @@ class Decisions:
                 self._is_running = False
 
     def _until_stopped(self, call: Callable[[], Any]) -> Any:
-        modules = getattr(getattr(get_proxy_mode(), "tracer", None), "module_stack", {})
-        depth = len(modules)
+        tracer: Any = getattr(get_proxy_mode(), "tracer", None)
+        depth = len(tracer.module_stack) if tracer else 0
         try:
             return call()
         except Stop as stop:
-            # The tracer leaves a module only when that returns.
-            while len(modules) > depth:
-                modules.popitem()
+            if tracer:
+                _tidy_up(tracer, depth)
             return stop.args[0]
 
     def _read(self, tensor: Tensor, name: Read) -> Any:
@@ -190,6 +190,16 @@ class Decisions:
             self.shape_env.guard_or_defer_runtime_assert(condition, "")
             _narrow_range(self.shape_env, condition)
         return answer
+
+
+def _tidy_up(tracer: Any, depth: int) -> None:
+    """The tracer leaves a module only when that returns, and adds an operator before it has asked its questions."""
+    while len(tracer.module_stack) > depth:
+        tracer.module_stack.popitem()
+    for node in reversed(tracer.graph.nodes):
+        if isinstance(node.target, OpOverload) and "val" not in node.meta and node.target._schema.returns and not node.users:
+            tracer.graph.erase_node(node)
+            break
 
 
 def _narrow_range(shape_env: Any, condition: sympy.Basic) -> None:

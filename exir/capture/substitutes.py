@@ -42,6 +42,8 @@ _SUBSTITUTES: dict[object, Callable[..., Any]] = {
     torch.ops.profiler._record_function_enter_new: lambda *_: object(),
     torch.ops.profiler._record_function_exit._RecordFunction: lambda _: None,
     **unfreezing.SUBSTITUTES,
+    torch._is_all_true: torch.all,
+    torch._is_any_true: torch.any,
     torch._weight_norm: _weight_norm,
     torch.masked_select: _masked_select,
     torch.Tensor.masked_select: _masked_select,

@@ -49,7 +49,7 @@ def _max_pool1d(
     def of_rows(value: Any, neutral: int) -> list[int]:
         return [neutral, *(value if isinstance(value, list | tuple) else [value])]
 
-    window = of_rows(kernel_size, 1), of_rows(stride or kernel_size, 1), of_rows(padding, 0), of_rows(dilation, 1)
+    window: Any = of_rows(kernel_size, 1), of_rows(stride or kernel_size, 1), of_rows(padding, 0), of_rows(dilation, 1)
     result = functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode, return_indices)
     return tuple(part.squeeze(-2) for part in result) if return_indices else result.squeeze(-2)
 
