@@ -197,7 +197,12 @@ def _tidy_up(tracer: Any, depth: int) -> None:
     while len(tracer.module_stack) > depth:
         tracer.module_stack.popitem()
     for node in reversed(tracer.graph.nodes):
-        if isinstance(node.target, OpOverload) and "val" not in node.meta and node.target._schema.returns and not node.users:
+        if (
+            isinstance(node.target, OpOverload)
+            and "val" not in node.meta
+            and node.target._schema.returns
+            and not node.users
+        ):
             tracer.graph.erase_node(node)
             break
 
@@ -211,6 +216,7 @@ def _narrow_range(shape_env: Any, condition: sympy.Basic) -> None:
     values = range(bounds.lower, bounds.upper + 1)
     ends = [next((k for k in way if condition.subs(symbol, k)), None) for way in (values, reversed(values))]
     if None not in ends:
+        shape_env.size_like.discard(symbol)  # It would never learn that such a size is 0 or 1.
         shape_env.constrain_symbol_range(symbol, *ends)
 
 

@@ -8,9 +8,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from rushlight.exir.capture import numerics, recurrent, sparse, transforms, vision  # noqa: F401
-from rushlight.exir.capture import recurrent, scaling
-from rushlight.exir.capture import recurrent, unfreezing
+from rushlight.exir.capture import numerics, recurrent, sparse, transforms, unfreezing, vision  # noqa: F401
 from rushlight.exir.capture.carry import can_hold
 from rushlight.exir.capture.libraries import substituting_functions
 from rushlight.exir.capture.observers import settle_observers

@@ -50,11 +50,19 @@ def _max_pool1d(
         return [neutral, *(value if isinstance(value, list | tuple) else [value])]
 
     window: Any = of_rows(kernel_size, 1), of_rows(stride or kernel_size, 1), of_rows(padding, 0), of_rows(dilation, 1)
-    result = functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode, return_indices)
+    window += ceil_mode, return_indices
+    result = functional.max_pool2d(input.unsqueeze(-2), *window)
     return tuple(part.squeeze(-2) for part in result) if return_indices else result.squeeze(-2)
 
 
+def _unbind(input: Tensor, dim: int = 0) -> Any:
+    """Each count is a path. Torch would lose track of a count of 1 that comes from data."""
+    count: Any = input.shape[dim]
+    return tuple(input.select(dim, index) for index in range(count)) if isinstance(count, SymInt) else NotImplemented
+
+
 _ON_DYNAMIC_SIZES: dict[object, Callable[..., Any]] = {
+    **dict.fromkeys([torch.unbind, Tensor.unbind], _unbind),
     **dict.fromkeys([torch.istft, Tensor.istft], _istft),
     **dict.fromkeys([torch.max_pool1d, functional.max_pool1d], _max_pool1d),
 }
