@@ -1,0 +1,1 @@
+"""Exports every architecture of torchvision, timm and transformers, beside torch.onnx.export."""
