@@ -66,7 +66,7 @@ def snaps(x, scales, zeros):
     )
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16], ids=str)
 def test_fake_quantization_rounds_ties_as_eager(dtype):
     grid = torch.tensor([0.1, 0.03]), torch.tensor([0, 3], dtype=torch.int32)
     halves = (torch.arange(-300, 300)[:, None] * grid[0] / 2).to(dtype)
@@ -108,7 +108,7 @@ def aware_of_quantization(version):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("version", [1], ids=["fused"])
+@pytest.mark.parametrize("version", [0, 1], ids=["plain", "fused"])
 def test_a_model_that_was_trained_aware_of_quantization(version):
     model = aware_of_quantization(version).apply(quantization.disable_observer)
     matches_eager(model, (torch.randn(2, 2, 4, 4),))

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
-from torchvision import ops
+from torchvision import models, ops, transforms
 from torchvision.models.detection.roi_heads import paste_masks_in_image
 from torchvision.ops import batched_nms
 from torchvision.transforms import v2
@@ -144,3 +144,27 @@ def test_bytes_are_resized_exactly():
 def test_a_photo_with_its_channels_last():
     steps = v2.Compose([v2.Resize(4), v2.CenterCrop(4), v2.ToDtype(torch.float32, scale=True)])
     matches_eager(lambda x: steps(x.permute(2, 0, 1)), (photo(9, 13, 3),))
+
+
+def to_floats():
+    return v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5, 0.4, 0.3], [0.2, 0.3, 0.4])
+
+
+PIPELINES = {
+    "two sizes": lambda: nn.Sequential(v2.Resize((8, 12)), *to_floats()),
+    "crop or pad": lambda: v2.CenterCrop((9, 12)),
+    "shorter side": lambda: nn.Sequential(v2.Resize(10), v2.CenterCrop(8), *to_floats()),
+    "max_size": lambda: v2.Resize(10, v2.InterpolationMode.BICUBIC, max_size=16),
+    "longer side": lambda: v2.Resize(None, max_size=50),
+    "in floats": lambda: nn.Sequential(to_floats()[0], transforms.Resize(10), transforms.CenterCrop(9)),
+    "preset": lambda: nn.Sequential(
+        to_floats()[0], models.ResNet18_Weights.DEFAULT.transforms(crop_size=8, resize_size=10)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_a_photo_of_any_size(name):
+    runs = [(photo(3, *sides),) for sides in [(21, 30), (30, 21), (8, 12), (10, 10), (5, 64), (13, 4), (14, 15)]]
+    axes = {1: Dim("height", min=4, max=64), 2: Dim("width", min=4, max=64)}
+    matches_eager(Function(PIPELINES[name]()), runs[0], *runs, dynamic_shapes=((axes,),))

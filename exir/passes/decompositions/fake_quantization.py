@@ -8,13 +8,13 @@ from torch import Tensor
 from rushlight.exir.passes.decompositions.table import REWRITES, aten, rewrite
 
 
-def _snap(x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int, rounds_zero: bool = False) -> tuple[Tensor, ...]:
+def _snap(x: Tensor, scale: Tensor, zero: Tensor, low: int, high: int, by_channel: bool = False) -> tuple[Tensor, ...]:
     # PyTorch multiplies by a reciprocal in float32, which decides ties, and takes NaN for the lowest level.
-    scale, zero = scale.float(), zero.float()
-    steps = x.to(torch.promote_types(x.dtype, torch.float32)) * (1 / scale)
-    levels = (steps + zero).round() if rounds_zero else steps.round() + zero
+    wide = torch.promote_types(x.dtype, torch.float32)
+    steps = x.to(wide) * (1 / scale.float())
+    levels = (steps + zero).round() if by_channel and zero.is_floating_point() else steps.round() + zero
     kept = torch.where(levels >= low, levels.clamp(max=high), low)
-    return ((kept.float() - zero) * scale).to(x.dtype), kept == levels
+    return ((kept - zero).to(wide if by_channel else torch.float32) * scale.float()).to(x.dtype), kept == levels
 
 
 @rewrite(aten.fake_quantize_per_tensor_affine_cachemask.default)
@@ -32,7 +32,7 @@ def _by_tensors(x: Tensor, scale: Tensor, zero: Tensor, is_on: Tensor, low: int,
 @rewrite(aten.fake_quantize_per_channel_affine_cachemask.default)
 def _by_channel(x: Tensor, scale: Tensor, zero: Tensor, axis: int, low: int, high: int) -> tuple[Tensor, ...]:
     sizes = [-1] + [1] * (x.ndim - 1 - axis % x.ndim)
-    return _snap(x, scale.view(sizes), zero.view(sizes), low, high, zero.is_floating_point())
+    return _snap(x, scale.view(sizes), zero.view(sizes), low, high, by_channel=True)
 
 
 @rewrite(aten.fake_quantize_per_channel_affine.default)

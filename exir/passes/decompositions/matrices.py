@@ -26,7 +26,7 @@ def _solve(a: Tensor, b: Tensor, *, left: bool = True) -> Tensor:
     return _solve_ex(a, b, left=left, check_errors=True)[0]
 
 
-@rewrite(aten.linalg_cholesky.default, aten.cholesky.default)
+@rewrite(aten.linalg_cholesky.default, *([aten.cholesky.default] if hasattr(aten, "cholesky") else []))  # Until 2.13.
 def _cholesky(x: Tensor, upper: bool = False) -> Any:
     return torch.linalg.cholesky_ex(x, upper=upper, check_errors=True).L
 
