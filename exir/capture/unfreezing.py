@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import SymInt, Tensor, _refs
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
 
 from rushlight.exir.capture import scaling
@@ -55,6 +56,17 @@ def _max_pool1d(
     return tuple(part.squeeze(-2) for part in result) if return_indices else result.squeeze(-2)
 
 
+def _squeeze(input: Tensor, dim: Any = None) -> Any:
+    """Torch takes a size that comes from data for not being 1, where it should ask."""
+    axes = range(input.ndim) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
+    ones = [axis for axis in axes if input.ndim and free_unbacked_symbols(size := input.shape[axis]) and size == 1]
+    if not ones:
+        return NotImplemented
+    for axis in ones:
+        input = input.select(axis, 0).unsqueeze(axis)
+    return input.squeeze(list(axes))
+
+
 def _unbind(input: Tensor, dim: int = 0) -> Any:
     """Each count is a path. Torch would lose track of a count of 1 that comes from data."""
     count: Any = input.shape[dim]
@@ -62,6 +74,7 @@ def _unbind(input: Tensor, dim: int = 0) -> Any:
 
 
 _ON_DYNAMIC_SIZES: dict[object, Callable[..., Any]] = {
+    **dict.fromkeys([torch.squeeze, Tensor.squeeze], _squeeze),
     **dict.fromkeys([torch.unbind, Tensor.unbind], _unbind),
     **dict.fromkeys([torch.istft, Tensor.istft], _istft),
     **dict.fromkeys([torch.max_pool1d, functional.max_pool1d], _max_pool1d),

@@ -1,6 +1,7 @@
 """A method's instructions, as they are written."""
 
 import operator
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from rushlight.exir.emitter.values import Ref, Values, literal
 from rushlight.exir.ir.nodes import dim_order_of, origin_of, type_of
-from rushlight.exir.ir.types import NumberType, TensorType, Type
+from rushlight.exir.ir.types import AnyRank, NumberType, TensorType, Type
 from rushlight.schema import program as schema
 
 
@@ -28,6 +29,7 @@ class Code:
     instructions: list[schema.Instruction] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     operators: dict[str, int] = field(default_factory=dict)
+    _of_any_rank: set[Ref] = field(default_factory=set)
 
     @property
     def position(self) -> int:
@@ -53,6 +55,9 @@ class Code:
         if isinstance(type_, tuple):
             items = {user.args[1]: user for user in node.users if user.target is operator.getitem}
             return [self.new_result(item, items.get(index, node)) for index, item in enumerate(type_)]
+        if isinstance(type_, AnyRank):
+            self._of_any_rank.add(ref := self.values.allocate(self.values.add_tensor(type_, origin_of(node)), self.position))
+            return ref
         if isinstance(type_, TensorType):
             order = dim_order_of(node) if type_ == type_of(node) else None
             return self.values.allocate(self.values.add_tensor(type_, origin_of(node), order), self.position)
@@ -64,8 +69,23 @@ class Code:
     def assign(self, step: Step, destination: Ref, source: Any) -> None:
         """Tensors are copied: a move would leave the result in memory that the plan hands to others."""
         place = self.values.items[destination.index].val
-        if isinstance(place, schema.Tensor):
+        if destination in self._of_any_rank:
+            self._move_output(step, destination, source)
+        elif isinstance(place, schema.Tensor):
             args = [source, False, list(place.dim_order), destination, destination]
             self.call(step, "dim_order_ops::_clone_dim_order.out", args)
         else:
             self.append(schema.MoveCall(self.values.argument(source).index, destination.index), step)
+
+    def _move_output(self, step: Step, destination: Ref, source: Ref) -> None:
+        """Only a move changes a tensor's rank. It takes a copy, whose memory is kept to the end."""
+        if source not in self._of_any_rank:
+            like = self.values.tensor(source)
+            tensor = schema.Tensor(
+                like.scalar_type, sizes=like.sizes, dim_order=sorted(like.dim_order), shape_dynamism=like.shape_dynamism
+            )
+            copy = self.values.allocate(self.values.add(tensor), self.position)
+            self.assign(step, copy, source)
+            self.values.keep([copy], sys.maxsize)
+            source = copy
+        self.append(schema.MoveCall(source.index, destination.index), step)

@@ -44,6 +44,11 @@ class TensorType:
 
 
 @dataclass(frozen=True)
+class AnyRank(TensorType):
+    """Of an output whose number of axes depends on the path. Its one size counts the elements, and nothing reads it."""
+
+
+@dataclass(frozen=True)
 class NumberType:
     kind: type
     value: Any = None  # A number or an expression, where it is known.

@@ -23,7 +23,7 @@ from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import Facts, aten, is_random, placeholders, results, tensor_key, type_of
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.paths import Fork, Raise, Tree, programs
-from rushlight.exir.ir.types import NumberType, TensorType, Type, same_size
+from rushlight.exir.ir.types import AnyRank, NumberType, Size, TensorType, Type, dtype_name, same_size
 
 Ranges = dict[sympy.Symbol, ValueRanges[sympy.Expr]]
 
@@ -237,22 +237,25 @@ def _blank(value: _Value, block: _Block, origin: Origin) -> _Value:
 def _either(one: Type, other: Type, choice: sympy.Symbol, index: int, origin: Origin) -> Type:
     if isinstance(one, NumberType) and isinstance(other, NumberType) and one.kind is other.kind:
         return NumberType(one.kind)
-    if isinstance(one, TensorType) and isinstance(other, TensorType) and _kind(one) == _kind(other):
+    if not (isinstance(one, TensorType) and isinstance(other, TensorType) and one.dtype == other.dtype):
+        raise _differing(f"{_kind(one)} or {_kind(other)} as output {index}", origin)
+
+    def size(a: Size, b: Size) -> Size:
         # Exact for both answers, and its bound is the larger of the two.
-        sizes = zip(one.shape, other.shape, strict=True)
-        return one.reshaped(*(a if same_size(a, b) else Max(choice * a, (1 - choice) * b) for a, b in sizes))
-    raise _differing(f"{_kind(one)} or {_kind(other)} as output {index}", origin)
+        return Max(choice * a, (1 - choice) * b)
+
+    if one.rank != other.rank or AnyRank in (type(one), type(other)):
+        return AnyRank(one.dtype, (size(one.numel, other.numel),))
+    return one.reshaped(*(a if same_size(a, b) else size(a, b) for a, b in zip(one.shape, other.shape, strict=True)))
 
 
 def _kind(type_: Type) -> str:
-    if isinstance(type_, TensorType):
-        return f"a {type_.rank}-d tensor of {str(type_.dtype).removeprefix('torch.')}"
-    return "None" if type_ is None else f"an {type_}" if str(type_) == "int" else f"a {type_}"
+    return f"a tensor of {dtype_name(type_.dtype)}" if isinstance(type_, TensorType) else f"a Python {type_}"
 
 
 def _differing(what: str, origin: Origin) -> ExportError:
     cause = f"the test at {origin}" if origin.file else "the sizes of its inputs"
     return ExportError(
-        f"the model gives {what} depending on {cause}\nA file's outputs have one structure, and each has one dtype "
-        "and one number of axes: return the same kind on every path"
+        f"the model gives {what} depending on {cause}\n"
+        "A file's outputs have one structure, and each has one dtype: return the same kind on every path"
     )

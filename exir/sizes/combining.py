@@ -1,5 +1,6 @@
 """The size rules of several programs as one: for where all of them hold, or any."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Mapping, Sequence
@@ -109,7 +110,7 @@ def rename_sizes(graph: fx.Graph, renaming: Renaming) -> None:
 
     def renamed_type(type_: Type) -> Type:
         if isinstance(type_, TensorType):
-            return type_.reshaped(*map(renamed, type_.shape))
+            return dataclasses.replace(type_, shape=tuple(map(renamed, type_.shape)))
         if isinstance(type_, NumberType):
             return NumberType(type_.kind, renamed(type_.value))
         return None if type_ is None else tuple(map(renamed_type, type_))

@@ -16,6 +16,7 @@ from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import Interpreter, may_not_end
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import tensor_type
+from rushlight.exir.ir.types import AnyRank
 from rushlight.exir.sizes.paths import Path, path_of, turning_points
 from rushlight.exir.sizes.rules import Point
 
@@ -105,7 +106,7 @@ class _HoldingToTypes(Interpreter):
 
     def call(self, node: fx.Node, args: Any) -> Any:
         value = super().call(node, args)
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, torch.Tensor) and not isinstance(tensor_type(node), AnyRank):
             for size, traced in zip(value.shape, map(self._evaluate, tensor_type(node).shape), strict=True):
                 if traced.is_number and traced != size:
                     raise ValueError(f"{node} is not a {tensor_type(node)}")

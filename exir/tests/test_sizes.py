@@ -63,8 +63,8 @@ def test_a_derived_size_is_checked(backend):
         lambda x: x * 2 if x.shape[0] != 17 else x * 3,
         lambda x: x * 2 if x.shape[0] % 2 else x[1:] * 3,
         lambda x: x[: int(x.shape[0] // 7 * 7)],
-        lambda x: x.squeeze(0).sum(0).sum(),
-        lambda x: x[3:].squeeze(0).sum(0).sum(),
+        lambda x: x.squeeze(0) + 1,
+        lambda x: x[3:].squeeze(0).sum(-1),
         lambda x: sum(x[i * 10] for i in range(1 + (len(x) - 1) // 10)),
     ],
     ids=["range", "hole", "parity", "int", "squeeze", "inner squeeze", "loop"],
@@ -190,10 +190,18 @@ def test_a_shortcut_at_size_one_is_admitted(backend):
     matches_eager(model, *runs((3, 4), (1, 4), (8, 4)), max_sizes={0: 8}, backend=backend)
 
 
-def test_squeeze_never_keeps_an_axis_of_one_that_depends_on_data(backend):
-    program = matches_eager(lambda x: x[x[:, 0] > 0].squeeze().sum(0), (torch.rand(3, 2),), backend=backend)
-    with pytest.raises(RunError):
-        rushlight.load(program.buffer)(torch.tensor([[1.0, 2], [-3, 4], [-1, 1]]))
+def test_squeeze_drops_an_axis_of_one_that_depends_on_data(backend):
+    inputs = [(torch.rand(3, 2) + 0.1,), (torch.tensor([[1.0, 2], [-3, 4], [-1, 1]]),), (-torch.ones(3, 2),)]
+    matches_eager(lambda x: x[x[:, 0] > 0].squeeze().sum(0), inputs[0], *inputs, backend=backend)
+
+
+def test_an_output_loses_the_axes_that_are_one(backend):
+    def model(x):
+        scores = x.sum(2, keepdim=True).squeeze()
+        return scores, x + 1, scores
+
+    sizes = runs((3, 2, 4), (1, 2, 4), (1, 1, 4), (3, 1, 4), (4, 3, 4))
+    matches_eager(model, sizes[0], *sizes, max_sizes={0: 4, 1: 3}, backend=backend)
 
 
 def test_a_rounded_size(backend):
