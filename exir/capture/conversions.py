@@ -8,8 +8,9 @@ import contextlib
 import functools
 import math
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
@@ -84,6 +85,7 @@ class Conversions:
 
     def __init__(self) -> None:
         self._patches: dict[tuple[int, str], tuple[dict[str, Any], str, Any]] = {}
+        self._hashes = False
 
     def learn(self, frame: types.FrameType) -> bool:
         """Whether the frame's code has any conversion that is new."""
@@ -93,11 +95,22 @@ class Conversions:
                 self._patches.setdefault((id(scope), name), (scope, name, stand_in))
         return len(self._patches) > count
 
+    def learn_from(self, error: BaseException, frames: Iterable[types.FrameType]) -> bool:
+        """Whether the next trace may get past it: past `isinstance(size, int)`, or a size as the key of a dict."""
+        if "unhashable type: non-nested SymInt" in str(error) and not self._hashes:
+            self._hashes = True
+            return True
+        return isinstance(error, TypeError | AssertionError | ValueError) and sum(map(self.learn, frames)) > 0
+
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for scope, name, stand_in in self._patches.values():
                 stack.enter_context(_with_global(scope, name, stand_in))
+            stack.enter_context(mock.patch.object(SymInt, "__divmod__", lambda a, b: (a // b, a % b), create=True))
+            stack.enter_context(mock.patch.object(SymInt, "__rdivmod__", lambda b, a: (a // b, a % b), create=True))
+            if self._hashes:
+                stack.enter_context(mock.patch.object(SymInt, "__hash__", lambda size: hash(int(size))))
             yield
 
 

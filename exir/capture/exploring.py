@@ -114,10 +114,9 @@ class Explorer:
             except (ExportError, SystemExit) as failure:
                 if trace.error is None or isinstance(trace.error, Error):
                     raise
-                # As where it tests `isinstance(size, int)`.
                 frames = [frame for frame, _ in traceback.walk_tb(trace.error.__traceback__)]
-                asking = [frame for frame in frames if is_the_models(frame.f_code.co_filename)]
-                if not (isinstance(trace.error, TypeError) and sum(map(self.conversions.learn, asking))):
+                own = [frame for frame in frames if is_the_models(frame.f_code.co_filename)]
+                if not self.conversions.learn_from(trace.error, own):
                     return trace, failure
 
     def _follow(self, answers: Answers) -> None:

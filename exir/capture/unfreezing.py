@@ -4,18 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import SymInt, Tensor, _refs
+from torch import SymFloat, SymInt, Tensor, _refs
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
+from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture import scaling
+from rushlight.exir.capture import pooling, scaling
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, torch.Size) else value
 
 
 def _if_dynamic(substitute: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        values = [*args, *kwargs.values()]
+        values = pytree.tree_leaves([_listed(value) for value in (*args, *kwargs.values())])
         sizes = [size for value in values for size in (value.shape if isinstance(value, Tensor) else [value])]
-        return substitute(*args, **kwargs) if any(isinstance(size, SymInt) for size in sizes) else NotImplemented
+        return (
+            substitute(*args, **kwargs)
+            if any(isinstance(size, SymInt | SymFloat) for size in sizes)
+            else NotImplemented
+        )
 
     return call
 
@@ -38,22 +47,53 @@ def _istft(
     return signal if length is None else functional.pad(signal[..., start:], (0, length - signal.shape[-1] + start))
 
 
-def _max_pool1d(
-    input: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Any:
-    def of_rows(value: Any, neutral: int) -> list[int]:
-        return [neutral, *(value if isinstance(value, list | tuple) else [value])]
+def _affine_grid(theta: Tensor, size: list[Any], align_corners: bool | None = None) -> Any:
+    def coordinates(count: Any) -> Any:
+        places = torch.arange(count, dtype=theta.dtype)
+        return (2 * places - (count - 1)) / (torch.sym_max(count - 1, 1) if align_corners else count)
 
-    window: Any = of_rows(kernel_size, 1), of_rows(stride or kernel_size, 1), of_rows(padding, 0), of_rows(dilation, 1)
-    window += ceil_mode, return_indices
-    result = functional.max_pool2d(input.unsqueeze(-2), *window)
-    return tuple(part.squeeze(-2) for part in result) if return_indices else result.squeeze(-2)
+    grids = torch.meshgrid(*map(coordinates, size[2:]), indexing="ij")[::-1]
+    points = torch.stack([*grids, torch.ones_like(grids[0])], -1)
+    return (points.flatten(0, -2) @ theta.mT).unflatten(1, size[2:])
+
+
+def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    dtype = dtype or torch.get_default_dtype()
+    if not dtype.is_floating_point:
+        return NotImplemented
+    shares = torch.arange(steps, dtype=torch.float64) / torch.sym_max(steps - 1, 1)
+    return (start * (1 - shares) + end * shares).to(dtype)
+
+
+def _logspace(start: Any, end: Any, steps: Any, base: float = 10, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    return (base ** _linspace(start, end, steps, dtype=torch.float64)).to(dtype or torch.get_default_dtype())
+
+
+def _take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return input.flatten()[indices.flatten()]
+    input, indices = input.movedim(dim, -1), indices.movedim(dim, -1)
+    others = torch.broadcast_shapes(input.shape[:-1], indices.shape[:-1])
+    indices = indices.where(indices >= 0, indices + input.shape[-1])
+    return input.expand(*others, -1).gather(-1, indices.expand(*others, -1)).movedim(-1, dim)
+
+
+def _one_hot(input: Tensor, num_classes: Any = -1) -> Any:
+    if isinstance(num_classes, int):
+        return NotImplemented
+    torch._assert_async(((input >= 0) & (input < num_classes)).all(), "a class is outside [0, num_classes)")
+    return (input.unsqueeze(-1) == torch.arange(num_classes)).long()
+
+
+def _as_tensor(data: Any, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    if isinstance(data, Tensor):
+        return NotImplemented
+    return _refs.tensor(pytree.tree_map(_listed, _listed(data)), dtype=dtype)
+
+
+def _new_tensor(like: Tensor, data: Any, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    is_symbolic = any(isinstance(item, SymInt | SymFloat) for item in pytree.tree_leaves(_listed(data)))
+    return _as_tensor(data, dtype or like.dtype) if is_symbolic else NotImplemented
 
 
 def _squeeze(input: Tensor, dim: Any = None) -> Any:
@@ -77,7 +117,15 @@ _ON_DYNAMIC_SIZES: dict[object, Callable[..., Any]] = {
     **dict.fromkeys([torch.squeeze, Tensor.squeeze], _squeeze),
     **dict.fromkeys([torch.unbind, Tensor.unbind], _unbind),
     **dict.fromkeys([torch.istft, Tensor.istft], _istft),
-    **dict.fromkeys([torch.max_pool1d, functional.max_pool1d], _max_pool1d),
+    **dict.fromkeys([torch.take_along_dim, Tensor.take_along_dim], _take_along_dim),
+    **pooling.SUBSTITUTES,
+    functional.affine_grid: _affine_grid,
+    functional.one_hot: _one_hot,
+    torch.as_tensor: _as_tensor,
+    torch.tensor: _as_tensor,
+    Tensor.new_tensor: _new_tensor,
+    torch.linspace: _linspace,
+    torch.logspace: _logspace,
 }
 SUBSTITUTES: dict[object, Callable[..., Any]] = {
     functional.interpolate: scaling.interpolate,

@@ -56,7 +56,9 @@ class Code:
             items = {user.args[1]: user for user in node.users if user.target is operator.getitem}
             return [self.new_result(item, items.get(index, node)) for index, item in enumerate(type_)]
         if isinstance(type_, AnyRank):
-            self._of_any_rank.add(ref := self.values.allocate(self.values.add_tensor(type_, origin_of(node)), self.position))
+            self._of_any_rank.add(
+                ref := self.values.allocate(self.values.add_tensor(type_, origin_of(node)), self.position)
+            )
             return ref
         if isinstance(type_, TensorType):
             order = dim_order_of(node) if type_ == type_of(node) else None

@@ -45,6 +45,17 @@ FUNCTIONS = {
     "item": lambda x: x * float(x.max()) + int(x.argmax()) + int(x.sum() > 0),
     "same padding": same_padding,
     "whole patches": whole_patches,
+    "divmod": lambda x: x[..., : divmod(x.shape[-1], 4)[0]],
+    "global pooling": lambda x: functional.max_pool1d(x, x.size(2)) + functional.avg_pool2d(x, x.shape[1:], 1),
+    "pooling by halves": lambda x: functional.avg_pool1d(x, x.shape[-1] // 2),
+    "linspace": lambda x: x * torch.linspace(-1, x.shape[-1], x.shape[-1]) + torch.logspace(0, 1, x.shape[-1]),
+    "one_hot": lambda x: functional.one_hot(x.argmax(-1), x.shape[-1]),
+    "take_along_dim": lambda x: x.take_along_dim(x.argmax(-1, keepdim=True), -1),
+    "sizes as a tensor": lambda x: (
+        x.new_tensor([x.shape[-1]]) * torch.as_tensor(x.shape[1:]) + torch.tensor(x.shape[1:])
+    ),
+    "affine_grid": lambda x: functional.affine_grid(x[..., :3], [1, 1, 3, x.shape[-1]], align_corners=False),
+    "affine_grid to corners": lambda x: functional.affine_grid(x[..., :3], [1, 1, x.shape[-1], 2], align_corners=True),
     "isinstance": insists_on_an_int,
     "scale_factor": lambda x: functional.interpolate(x[..., :4], scale_factor=(x.shape[-1] + 0.1) / 4, mode="linear"),
 }
@@ -53,6 +64,11 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_size_stays_dynamic(name):
     matches_eager(FUNCTIONS[name], LENGTHS[0], *LENGTHS, dynamic_shapes=SHAPES)
+
+
+def test_a_size_as_a_key_is_traced_for_each():
+    inputs = [(torch.randn(length),) for length in (3, 2, 4)]
+    matches_eager(lambda x: x * {4: 5}.get(x.shape[0], 2), inputs[0], *inputs, max_sizes={0: 4})
 
 
 def test_the_batch_stays_dynamic_through_len():
