@@ -47,6 +47,13 @@ def padded(x: Tensor, generator: Generator) -> Tensor:
     return x
 
 
+def unpadded(x: Tensor, _: Generator) -> Tensor:
+    """A mask that hides nothing, which a model may skip. Which of two truth values hides is up to the model."""
+    if is_inexact(x) or not x.ndim or not ((x == 0) | (x == 1)).all() or is_constant(x):
+        return x
+    return torch.full_like(x, x.dtype is not torch.bool or 2 * int(x.sum()) >= x.numel())
+
+
 def shuffled(x: Tensor, generator: Generator) -> Tensor:
     if not is_constant(x):
         x = x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape)

@@ -14,7 +14,7 @@ from rushlight.exir.backends.kernels import select_kernel
 from rushlight.exir.emitter import method, values
 from rushlight.exir.ir.nodes import aten, calls
 from rushlight.exir.memory.planner import plan
-from rushlight.exir.tests.matching import BACKENDS, Function
+from rushlight.exir.tests.matching import BACKENDS, Function, matches_eager
 
 
 class Mixer(nn.Module):
@@ -121,6 +121,19 @@ def test_a_fault_that_the_example_hides_shows_at_other_sizes(monkeypatch):
 def test_what_tracing_cannot_see_is_caught(function, message):
     with pytest.raises(ExportError, match=message):
         rushlight.export(Function(function), torch.randn(4))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool], ids=str)
+def test_a_shortcut_for_masks_without_padding_is_caught(dtype):
+    def model(x, mask):
+        return x + 1 if not torch.compiler.is_exporting() and mask.all() else x * mask
+
+    with pytest.raises(ExportError, match="masks without padding: the traced graph is not the model"):
+        rushlight.export(Function(model), (torch.randn(4), torch.tensor([1, 1, 1, 0], dtype=dtype)))
+
+
+def test_a_model_may_insist_on_padding():
+    matches_eager(checking(lambda mask: not mask.all(), torch.neg), (torch.tensor([1, 1, 1, 0]),))
 
 
 def when_exported(value, otherwise):

@@ -1,6 +1,7 @@
 """The inputs on which a method is checked."""
 
 import functools
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from rushlight.exir.capture.variations import (
     scaled,
     shuffled,
     unchanged,
+    unpadded,
     varied,
 )
 from rushlight.exir.ir.closeness import is_inexact, is_near
@@ -57,6 +59,9 @@ def other_trials(lowered: Lowered) -> Iterator[Rounds]:
     examples = lowered._signature.examples
     if any(isinstance(example, torch.Tensor) and example.numel() for example in examples):
         yield _other_values(examples)
+    if not all(map(operator.is_, full := varied(examples, unpadded), examples)):
+        # A model may well reject these, and then the example stands in.
+        yield ([Trial("masks without padding", inputs)] for inputs in (full, examples))
     for index, example in enumerate(examples):
         if isinstance(example, torch.Tensor) and example.numel() == 1 and not is_inexact(example):
             yield _other_numbers(examples, index)
