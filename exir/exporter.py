@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from rushlight import runtime
+from rushlight import progress, runtime
 from rushlight.errors import ExportError
 from rushlight.exir.backends.choice import Backend, choose_target
 from rushlight.exir.backends.custom import CustomKernel, read_custom_operators, with_custom_kernels
@@ -49,7 +49,8 @@ def export(
         inputs: An example tensor, or a tuple of examples.
         kwargs: Examples of keyword arguments, such as a tokenizer's output.
         dynamic_shapes: As for `torch.export.export`, with finite upper bounds.
-        max_sizes: Its short form: `{0: 64, 1: 512}` lets those axes of every input run from 1 to the bound.
+        max_sizes: Its short form: `{0: 64, 1: 512}` lets those axes of every input run from 1 to the bound, and
+            `{"input_ids": {1: 512}}` those of one input. `{"from_data": 4096}` bounds sizes that depend on data.
         backend: `"native"`, `"portable"` or `"xnnpack"` for a file that ExecuTorch runs too, or a partitioner.
         quantize: `"int16"`, `"int8"`, `"int8-static"`, `"int4"`, or `"auto"` for the fastest mix of them that keeps to
             `max_error`. What that saves and costs is logged, and is in `Program.quantization`.
@@ -92,14 +93,16 @@ def export_methods(
     checked_metadata(metadata)
     ignored = _read_patterns(ignore_state)
     graphs = _capture_methods(model, inputs, options, trains)
-    lowered = lower_methods(graphs, target)
+    with progress.stage("Lowering"):
+        lowered = lower_methods(graphs, target)
     if quantization is not None:
         if verify:
             # The quantized file answers to the quantized graph. The float one shows that this is made from the model.
             check.verify(*assemble(lowered, strip, metadata, Layout(), spends=True, explains=False), custom, ignored)
         drop_packed_weights(lowered)
         lowered = quantize_methods(lowered, quantization)
-    program, methods = assemble(lowered, strip, metadata, Layout(), spends=True)
+    with progress.stage("Writing"):
+        program, methods = assemble(lowered, strip, metadata, Layout(), spends=True)
     if verify:
         check.verify(program, methods, custom, ignored)
     if program.quantization is not None:
@@ -114,9 +117,12 @@ def _read_patterns(patterns: Any) -> list[str]:
     return items
 
 
+@progress.stage("Tracing")
 def _capture_methods(model: Any, inputs: Any, options: dict[str, Any], trains: bool) -> dict[str, Graph]:
     if isinstance(model, Mapping | nn.ModuleDict) and not (isinstance(model, nn.Module) and _has_forward(model)):
         methods = dict(model.items())
+        if any(isinstance(value, Tensor) for value in methods.values()):
+            raise ExportError("the model is a state dict: build the nn.Module, and give that to its load_state_dict")
     elif isinstance(inputs, Mapping):
         methods = {name: _method_of(model, name) for name in inputs}
     else:

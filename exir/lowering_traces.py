@@ -18,7 +18,7 @@ from rushlight.exir.passes.lift import lift
 from rushlight.exir.passes.merge import merge
 from rushlight.exir.passes.pipeline import optimized
 from rushlight.exir.passes.support import refusal, unsupported_calls
-from rushlight.exir.sizes.bounds import bound_by_inputs
+from rushlight.exir.sizes.bounds import bound_sizes
 from rushlight.exir.sizes.combining import Traced, input_types, rename_sizes, where_all
 from rushlight.exir.sizes.edges import settle_edges
 from rushlight.exir.sizes.probe import Probe
@@ -73,8 +73,6 @@ def lower_trace(decomposed: Decomposed, changing: Collection[TensorKey]) -> Lowe
             raise refusal(first_refused, target) from None
 
     settle_edges(rules, dataclasses.replace(graph._signature, examples=trace.examples), Probe(graph, reference))
-    for part in parts.values():
-        bound_by_inputs(rules, part.graph)
     return LoweredTrace(trace, reference, method, rules)
 
 
@@ -89,4 +87,5 @@ def _lift(decomposed: Decomposed, changing: Collection[TensorKey]) -> tuple[dict
     rules, renamings = where_all(traced)
     for part, renaming in zip(parts.values(), renamings, strict=True):
         rename_sizes(part.graph, renaming)
+        bound_sizes(rules, part, decomposed.graph._signature, decomposed.trace.examples)
     return parts, rules

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from typing import Any
 
 _Units = Mapping[str, int | str]  # fractions are text, so that they are exact
 
@@ -34,6 +35,20 @@ def parse_axes(text: str) -> dict[int, int]:
     if not all(pairs):
         raise ValueError(f"expected axes and their sizes, such as 0=8,1=128, got {text!r}")
     return {int(pair[1]): int(pair[2]) for pair in pairs if pair}
+
+
+def parse_max_sizes(text: str) -> dict[Any, Any]:
+    """An axis may follow the names of a method and of an input, as in `decode.ids.-1=64`."""
+    sizes: dict[Any, Any] = {}
+    for pair in text.split(","):
+        match = re.fullmatch(r"\s*((?:[^.=:\s]+\.)*)(-?\d{1,9}|from_data)\s*[=:]\s*(\d{1,18})\s*", pair)
+        inner: Any = sizes
+        for name in match[1].split(".")[:-1] if match else ():
+            inner = inner.setdefault(name, {}) if isinstance(inner, dict) else None
+        if not match or not isinstance(inner, dict):
+            raise ValueError(f"expected axes and their sizes, such as 0=8,1=128 or input_ids.1=128, got {text!r}")
+        inner[match[2] if match[2] == "from_data" else int(match[2])] = int(match[3])
+    return sizes
 
 
 def _parse(text: str, units: _Units, expected: str) -> Decimal:

@@ -13,6 +13,11 @@ from rushlight.errors import ExportError
 from rushlight.exir.ir.graph import Axis, Request, Signature
 from rushlight.schema.program import LARGEST_SIZE
 
+# From axes to their largest sizes, and from the names of inputs to such mappings.
+MaxSizes = Mapping[Any, Any]
+# Its key for the sizes that depend on data, and that nothing else bounds.
+FROM_DATA = "from_data"
+
 
 @dataclass(frozen=True)
 class _Input:
@@ -34,19 +39,60 @@ def resolve_collections(model: torch.nn.Module, inputs: Any, kwargs: Any, dynami
     return dynamic_shapes
 
 
-def read_max_sizes(signature: Signature, max_sizes: Mapping[int, int]) -> dict[Axis, Any]:
-    if not isinstance(max_sizes, Mapping) or not all(type(n) is int for pair in max_sizes.items() for n in pair):
-        raise ExportError(f"max_sizes must map axes to their largest sizes, as in {{0: 64, 1: 512}}, got {max_sizes!r}")
-    dims: dict[Axis, Any] = {}
-    for axis, largest in max_sizes.items():
-        ranks = {i: x.dim() for i, x in enumerate(signature.examples) if isinstance(x, torch.Tensor)}
+def split_data_bound(max_sizes: MaxSizes | None) -> tuple[MaxSizes | None, int | None]:
+    """What it says of the inputs, and of the sizes that depend on data."""
+    if not isinstance(max_sizes, Mapping) or isinstance(bound := max_sizes.get(FROM_DATA, {}), Mapping):
+        return max_sizes, None
+    if type(bound) is not int or not 1 <= bound <= LARGEST_SIZE:
+        raise ExportError(f"max_sizes gives {FROM_DATA} the bound {bound!r}; it must be from 1 to below 2**31")
+    return {key: value for key, value in max_sizes.items() if key != FROM_DATA} or None, bound
+
+
+def read_max_sizes(signature: Signature, max_sizes: MaxSizes) -> dict[Axis, Any]:
+    return {axis: dim for group in groups_of(signature, max_sizes) for axis, dim in group.items()}
+
+
+def groups_of(signature: Signature, max_sizes: MaxSizes) -> list[dict[Axis, Any]]:
+    """The axes that each bound is for. One that names its input overrides one for all inputs."""
+    groups: list[dict[Axis, Any]] = []
+    taken: set[Axis] = set()
+    for name, axis, largest in sorted(_bounds_in(max_sizes), key=lambda bound: -len(bound[0] or "")):
+        ranks = _ranks(signature, name)
         axes = [(index, axis % rank) for index, rank in ranks.items() if -rank <= axis < rank]
+        what = f"axis {axis}" if name is None else f"axis {axis} of {name}"
         if not axes:
-            raise ExportError(f"max_sizes names axis {axis}, but no input has it: their ranks are {[*ranks.values()]}")
-        if largest < 1:
-            raise ExportError(f"max_sizes gives axis {axis} the bound {largest}; it must be at least 1")
-        dims |= dict.fromkeys(axes, Dim.AUTO(min=1, max=largest))
-    return dims
+            raise ExportError(f"max_sizes names {what}, but no input has it: their ranks are {[*ranks.values()]}")
+        if largest is not None and largest < 1:
+            raise ExportError(f"max_sizes gives {what} the bound {largest}; it must be at least 1")
+        if largest is not None:
+            groups.append({item: Dim.AUTO(min=1, max=largest) for item in axes if item not in taken})
+        taken.update(axes)
+    return list(filter(None, groups))
+
+
+def _bounds_in(max_sizes: Any) -> list[tuple[str | None, int, int | None]]:
+    """Each with the name of its input, if it has one, and its axis."""
+    bounds: list[Any] = []
+    for key, value in max_sizes.items() if isinstance(max_sizes, Mapping) else [(None, None)]:
+        if isinstance(key, str) and isinstance(value, Mapping):
+            bounds += [(key, *pair) for pair in value.items()]
+        else:
+            bounds.append((None, key, value))
+    if not all(type(axis) is int and type(largest) in (int, type(None)) for _, axis, largest in bounds):
+        raise ExportError(
+            'max_sizes must map axes to their largest sizes, as in {0: 64} or {"input_ids": {1: 512}}, '
+            f"got {max_sizes!r:.200}"
+        )
+    return bounds
+
+
+def _ranks(signature: Signature, name: str | None) -> dict[int, int]:
+    """Of the tensors that have this name or lie in a container of it, by their index."""
+    tensors = {i: own for i, own in enumerate(signature.input_names) if isinstance(signature.examples[i], torch.Tensor)}
+    named = [i for i, own in tensors.items() if name in (None, own) or own.startswith((f"{name}[", f"{name}."))]
+    if name is not None and not named:
+        raise ExportError(f"max_sizes names {name!r}, but the tensors among the inputs are {[*tensors.values()]}")
+    return {index: signature.examples[index].dim() for index in named}
 
 
 def read_dynamic_shapes(model: torch.nn.Module, signature: Signature, dynamic_shapes: Any) -> dict[Axis, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 _ENCODER = nn.TransformerEncoder.forward
@@ -74,6 +75,37 @@ def _attention(self: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 _IMITATIONS = {nn.TransformerEncoder: _encoder, nn.TransformerEncoderLayer: _layer, nn.MultiheadAttention: _attention}
+
+
+def fused_attention(query: Tensor, key: Tensor, value: Tensor, width: int, heads: int, *rest: Any) -> Any:
+    """The fast path's own operator, which TorchScript calls."""
+    weight, bias, out_weight, out_bias, mask, need_weights, averages, mask_type = rest
+    pairs = zip((query, key, value), weight.chunk(3), bias.chunk(3), strict=True)
+    query, key, value = (F.linear(*pair).unflatten(2, [heads, -1]).transpose(1, 2) for pair in pairs)
+    scores = query @ key.transpose(2, 3) / (width // heads) ** 0.5
+    if mask is not None:
+        is_padding = mask_type == 1 and mask.dim() == 2
+        scores = scores.masked_fill((mask[:, None, None] if is_padding else mask) != 0, -torch.inf)
+    weights = scores.softmax(3)
+    result = F.linear((weights @ value).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return result, (weights.mean(1) if averages else weights) if need_weights else None
+
+
+def fused_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """As `fused_attention`."""
+    projections, (uses_gelu, norm_first, eps), norms, linears = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    mask, mask_type = rest[15:]
+
+    def attend(x: Tensor) -> Any:
+        return fused_attention(x, x, x, width, heads, *projections, mask, False, False, mask_type)[0]
+
+    def feed(x: Tensor) -> Tensor:
+        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *linears[:2])), *linears[2:])
+
+    for block, (gain, shift) in (attend, norms[:2]), (feed, norms[2:]):
+        norm = functools.partial(F.layer_norm, normalized_shape=[width], weight=gain, bias=shift, eps=eps)
+        x = x + block(norm(x)) if norm_first else norm(x + block(x))
+    return x
 
 
 def _with_blind_rows(result: Tensor, mask: Tensor | None, padding: Tensor | None) -> Tensor:

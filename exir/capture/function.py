@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from unittest import mock
 
+import torch
 from torch import nn
 
 from rushlight.exir.ir.origin import WRAPPED
@@ -21,6 +22,12 @@ class Function(nn.Module):
         self.forward = function if inspect.isfunction(function) or inspect.ismethod(function) else _plain(function)
         for name, module in _modules_of(function).items():
             self.add_module(f"{name}_" if hasattr(self, name) else name, module)
+
+
+def as_module(model: Callable[..., Any]) -> nn.Module:
+    if isinstance(model, nn.Module) and not isinstance(model, torch.jit.ScriptModule):
+        return getattr(model, "_orig_mod", model)
+    return Function(model)
 
 
 def with_named_keywords(model: nn.Module, keywords: Iterable[str]) -> contextlib.AbstractContextManager[Any]:
@@ -41,15 +48,31 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*args, **kwargs)
 
     with contextlib.suppress(ValueError, TypeError):  # A builtin has no signature.
-        plain.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+        plain.__signature__ = _signature(function)  # type: ignore[attr-defined]
     return plain
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    script = function.forward if isinstance(function, torch.jit.ScriptModule) else function
+    if not isinstance(script, torch._C.ScriptFunction | torch._C.ScriptMethod):
+        return inspect.signature(function)
+    parameters = []
+    for argument in script.schema.arguments[isinstance(script, torch._C.ScriptMethod) :]:  # type: ignore[union-attr]
+        default = argument.default_value if argument.has_default_value() else inspect.Parameter.empty
+        name = argument.name.replace(".", "_")
+        parameters.append(inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default))
+    return inspect.Signature(parameters)
+
+
 def _modules_of(function: Any) -> dict[str, nn.Module]:
+    if isinstance(function, torch._C.ScriptMethod):
+        return {WRAPPED: torch.jit._recursive.wrap_cpp_module(function.owner)}
     owner = getattr(function, "__self__", function)
     if isinstance(owner, nn.Module):
         return {WRAPPED: owner}
-    if isinstance(function, functools.partial):
+    if inspect.isfunction(function) and hasattr(function, "__wrapped__"):
+        named = {**_modules_of(function.__wrapped__), **inspect.getclosurevars(function).nonlocals}
+    elif isinstance(function, functools.partial):
         named = {f"argument_{index}": value for index, value in enumerate(function.args)}
         named |= function.keywords | _modules_of(function.func)
     elif inspect.isfunction(function):

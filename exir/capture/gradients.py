@@ -29,7 +29,7 @@ from rushlight.exir.ir.origin import WRAPPED, user_path
 from rushlight.exir.ir.types import type_of_value
 
 # These are composite and have a kernel too, so torch takes no decomposition of them from a table.
-_NEVER_DECOMPOSED = (aten.silu_backward.default, aten.mish_backward.default)
+NEVER_DECOMPOSED = (aten.silu_backward.default, aten.mish_backward.default)
 
 
 class WithGradients(nn.Module):
@@ -112,7 +112,7 @@ def export_with_gradients(model: WithGradients, args: Any, kwargs: Any, dynamic_
         if "seq_nr" in node.meta:
             own = {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
             node.meta.update(origins.setdefault(node.meta["seq_nr"], own))
-        if node.target in _NEVER_DECOMPOSED:
+        if node.target in NEVER_DECOMPOSED:
             node.target = decomposition_table[node.target]
     exported.graph_module.recompile()
     return exported

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from rushlight.exir.ir.nodes import tensor_key
 
@@ -135,6 +136,30 @@ class Attributes(Container):
         for name, value in content.items():
             if name not in now or now[name] is not value:
                 base.__setattr__(self.owner, name, value)
+
+
+class Scripted(Container):
+    """The attributes and parts of a TorchScript module. Each reading makes new copies of its lists and numbers."""
+
+    def read(self) -> Any:
+        names = torch._C.ConcreteModuleType.from_jit_type(self.owner._c._type()).get_attributes()  # type: ignore[attr-defined]
+        content = {name: self.owner._c.getattr(name) for name in names}
+        content = {name: value for name, value in content.items() if not is_a(value, torch._C.ScriptObject)}
+        return content | dict(self.owner._modules.items())
+
+    def write(self, content: Any) -> None:
+        for name in self._changed(content):
+            self.owner._c.setattr(name, content[name])
+
+    def holds(self, content: Any) -> bool:
+        return not self._changed(content)
+
+    def _changed(self, content: Any) -> list[str]:
+        def marks(value: Any) -> Any:
+            return pytree.tree_map(lambda leaf: id(leaf) if is_a(leaf, torch.Tensor) else repr(leaf), value)
+
+        now = self.read()
+        return [name for name, old in content.items() if now[name] is not old and marks(now[name]) != marks(old)]
 
 
 class Data(Holder):

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rushlight.exir.capture.holders import Attributes, Container, Entries, Items, Queued, is_a, is_dense
+from rushlight.exir.capture.holders import Attributes, Container, Entries, Items, Queued, Scripted, is_a, is_dense
 from rushlight.exir.ir.nodes import TensorKey, tensor_key
 from rushlight.exir.ir.origin import user_path
 
@@ -123,6 +123,9 @@ def _containers_of(value: Any) -> Iterator[tuple[Container, str]]:
         yield Items(value), "[{}]"
     elif type(value) is queue.SimpleQueue:
         yield Queued(value), "[{}]"
+    elif is_a(value, torch.jit._script.RecursiveScriptModule):
+        yield Scripted(value), ".{}"
+        return
     elif is_a(value, types.CellType):
         yield Attributes(value, ("cell_contents",)), ""
     elif is_a(value, type):

@@ -15,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 
 from rushlight.exir.capture.encoder import without_fast_path
+from rushlight.exir.capture.torchscript import interpreting
 from rushlight.exir.ir.paths import Forced, Read
 
 _TORCH = PurePath(torch.__file__).parent
@@ -99,7 +100,7 @@ def forcing(forced: Forced) -> Iterator[None]:
         return forced[name] if name in forced else tensor.item()
 
     # Any mode keeps torch's attention off its fast path. What the model warns of on this path has not happened.
-    with without_fast_path(), warnings.catch_warnings(action="ignore"), Reads(read):
+    with without_fast_path(), interpreting(), warnings.catch_warnings(action="ignore"), Reads(read):
         yield
     if not reached >= forced.keys():
         raise NotReached

@@ -77,8 +77,7 @@ torch.library.register_fake(rnn, _empty_results)
 
 
 def substitute(cell: str, *args: Any, **kwargs: Any) -> Any:
-    # The overload for packed sequences has their weights where the other has a flag.
-    if kwargs or not isinstance(args[3], bool):
+    if kwargs:
         return NotImplemented
     layers, dropout, is_training, _, batch_first = args[4:]
     if not torch.is_grad_enabled() and stays_whole(*args):

@@ -2,6 +2,10 @@
 
 import contextlib
 import functools
+import logging
+import os
+import re
+import sysconfig
 import traceback
 import typing
 import warnings
@@ -9,16 +13,22 @@ from collections.abc import Iterator
 from pathlib import PurePath
 from unittest import mock
 
+import numpy as np
+import sympy
 import torch
+import torch.export._trace
 from torch.fx.experimental import _config
 from torch.fx.proxy import TracerBase
 
 from rushlight.errors import Error, ExportError
 from rushlight.exir.capture.holders import is_tensor
 from rushlight.exir.capture.reach import Reach
+from rushlight.exir.capture.refusals import UntraceableError, reason_of
 
-_OUR_TRACED_CODE = [PurePath(__file__).parents[1] / name for name in ("capture", "passes", "backends/portable.py")]
-_NOT_THE_MODEL = (PurePath(torch.__file__).parent, PurePath(contextlib.__file__), *_OUR_TRACED_CODE)
+_EXPORTER = PurePath(__file__).parents[1]
+_LIBRARIES = [PurePath(str(module.__file__)).parent for module in (torch, np, sympy)]
+_STANDARD_LIBRARY = PurePath(sysconfig.get_path("stdlib"))
+_FRAME = re.compile(r'File "([^"]*)", line (\d+), in ')
 
 
 @contextlib.contextmanager
@@ -39,16 +49,29 @@ def _nms_of_any_size() -> Iterator[None]:
 @contextlib.contextmanager
 def torch_export_settings(action: str) -> Iterator[None]:
     # Without the patch torch assumes that no dynamic size is 0 or 1, and freezes an example's size of 1.
-    with _config.patch(backed_size_oblivious=True), warnings.catch_warnings(), _nms_of_any_size():  # type: ignore[attr-defined]
-        warnings.filterwarnings("ignore", category=FutureWarning)
-        # Such attributes are carried, or are caches. Verification finds those that are neither.
-        warnings.filterwarnings("ignore", message="The tensor attributes? .* assigned during export")
+    with _config.patch(backed_size_oblivious=True), _quietly(), _nms_of_any_size():  # type: ignore[attr-defined]
         try:
             yield
-        except Error:
-            raise
         except Exception as error:
-            raise ExportError(f"{action} failed{_model_line(error)}: {type(error).__name__}: {error}") from error
+            if isinstance(error, Error) and not isinstance(error, UntraceableError):
+                raise
+            raise ExportError(f"{action} failed{model_line(error)}: {reason_of(error)}") from error
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Before it raises, torch logs tracebacks and prints the graph so far. Those who set TORCH_LOGS want that."""
+    loggers = [] if "TORCH_LOGS" in os.environ else logging.root.manager.loggerDict.items()
+    torchs = [item for name, item in loggers if name.partition(".")[0] == "torch" and isinstance(item, logging.Logger)]
+    with warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        warnings.filterwarnings("ignore", category=FutureWarning)
+        warnings.filterwarnings("ignore", module=r"torch\.(_\w+|export|fx)\b")
+        # Such attributes are carried, or are caches. Verification finds those that are neither.
+        warnings.filterwarnings("ignore", message="The tensor attributes? .* assigned during export")
+        stack.enter_context(mock.patch.object(torch.export._trace, "print", lambda *_, **__: None, create=True))
+        for handler in {handler for logger in torchs for handler in logger.handlers}:
+            stack.enter_context(mock.patch.object(handler, "filters", [lambda _: False]))
+        yield
 
 
 @contextlib.contextmanager
@@ -95,9 +118,18 @@ def _innermost_of_model(frames: traceback.StackSummary) -> traceback.FrameSummar
 
 @functools.cache
 def is_the_models(file: str) -> bool:
-    return not file.startswith("<") and not any(map(PurePath(file).is_relative_to, _NOT_THE_MODEL))
+    path = PurePath(file)
+    if path.is_relative_to(_EXPORTER):
+        return "tests" in path.relative_to(_EXPORTER).parts
+    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
+    return not (file.startswith("<") or is_standard or any(map(path.is_relative_to, _LIBRARIES)))
 
 
-def _model_line(error: Exception) -> str:
-    frame = _innermost_of_model(traceback.extract_tb(error.__traceback__))
-    return "" if frame is None else f" at {PurePath(frame.filename).name}:{frame.lineno} ({frame.line})"
+def model_line(error: BaseException) -> str:
+    """Where a graph was running, and not the model, torch's text has the line that the node came from."""
+    quoted = [traceback.FrameSummary(file, int(line), "") for file, line in _FRAME.findall(str(error))]
+    frames = [frame for frame in [*traceback.extract_tb(error.__traceback__), *quoted] if is_the_models(frame.filename)]
+    # The user's own comes first, and then that of a library which it calls.
+    shown = [frame for frame in frames if "site-packages" not in frame.filename][-1:]
+    shown += [frame for frame in frames[-1:] if frame not in shown]
+    return ",".join(f" at {PurePath(frame.filename).name}:{frame.lineno} ({frame.line})" for frame in shown)

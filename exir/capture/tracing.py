@@ -14,6 +14,7 @@ from torch.utils._sympy.value_ranges import bound_sympy
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture import dynamic
+from rushlight.exir.capture.eager import check_example_runs
 from rushlight.exir.capture.examples import (
     examples_from_shapes,
     flatten_examples,
@@ -21,7 +22,7 @@ from rushlight.exir.capture.examples import (
     name_inputs,
     size_along,
 )
-from rushlight.exir.capture.function import Function, with_named_keywords
+from rushlight.exir.capture.function import as_module, with_named_keywords
 from rushlight.exir.capture.gradients import WithGradients
 from rushlight.exir.capture.torch_export import torch_export_settings
 from rushlight.exir.capture.tracer import Tracer
@@ -42,7 +43,7 @@ def trace(
     dtypes: torch.dtype | list[torch.dtype] | None = None,
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
-    max_sizes: Mapping[int, int] | None = None,
+    max_sizes: dynamic.MaxSizes | None = None,
 ) -> Graph:
     """Capture one method of `model`, in eval mode.
 
@@ -57,25 +58,24 @@ def capture(
     inputs: Any = (),
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
-    max_sizes: Mapping[int, int] | None = None,
+    max_sizes: dynamic.MaxSizes | None = None,
     *,
     trains: bool = False,
 ) -> Graph:
     """As `trace`, but a list of ints is that many inputs. With `trains`, the first output is a loss."""
     check_private_parts()
+    max_sizes, data_bound = dynamic.split_data_bound(max_sizes)
     if isinstance(model, ExportedProgram):
         if trains:
             raise ExportError("an ExportedProgram has lost what autograd needs: train the nn.Module that it came from")
         if dynamic_shapes is not None or max_sizes is not None:
             raise ExportError("an ExportedProgram has its sizes already: give dynamic_shapes to torch.export.export")
-        return _adopt(model, inputs, kwargs)
-    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        raise ExportError("torch.export can't capture TorchScript: pass the nn.Module that it was made from")
+        return _adopt(model, inputs, kwargs, data_bound)
     if isinstance(model, type) or not callable(model):
         raise ExportError(f"expected an nn.Module or an ExportedProgram as the model, got {model!r:.80}")
     if dynamic_shapes is not None and max_sizes is not None:
         raise ExportError("give dynamic_shapes or its short form max_sizes, not both")
-    module = getattr(model, "_orig_mod", model) if isinstance(model, nn.Module) else Function(model)
+    module = as_module(model)
     _check_weights(module)
     module = WithGradients(module) if trains else module
     kwargs = in_signature_order(module, kwargs)
@@ -86,12 +86,18 @@ def capture(
             dynamic_shapes = dynamic.resolve_collections(module, inputs, kwargs, dynamic_shapes)
             dims = dynamic.read_dynamic_shapes(module, signature, dynamic_shapes)
     requests = dynamic.requests_of(signature, dims)
-    groups = [list(dynamic.read_max_sizes(signature, {axis: size})) for axis, size in (max_sizes or {}).items()]
+    groups = [list(group) for group in dynamic.groups_of(signature, max_sizes or {})]
     groups += [[axis] for axis, dim in dims.items() if dim != dynamic.relaxed(dims)[axis]]
-    signature = dataclasses.replace(signature, requests=requests, must_vary=groups)
+    signature = dataclasses.replace(signature, requests=requests, must_vary=groups, data_bound=data_bound)
     _check_example_sizes(signature, every_input=max_sizes is not None)
     tracer = Tracer(module, signature, dims, pytree.tree_leaves((inputs, kwargs)))
-    graph = Graph(module, signature, trains, [tracer.first_trace(every_input=max_sizes is not None)], tracer.trace_at)
+    try:
+        first = tracer.first_trace(every_input=max_sizes is not None)
+    except ExportError as failure:
+        if failure.__cause__ is not None and not trains:
+            check_example_runs(module, signature, "tracing the model")
+        raise
+    graph = Graph(module, signature, trains, [first], tracer.trace_at)
     if not trains:
         _warn_of_training_mode(graph.exported)
     return graph
@@ -114,13 +120,13 @@ def _check_example_sizes(signature: Signature, every_input: bool) -> None:
     for axis, request in signature.requests.items():
         size = size_along(signature.examples[axis[0]], axis[1])
         if not request.min <= size <= request.max:
-            advice = "; to leave some inputs alone, use dynamic_shapes" if every_input else ""
+            advice = "; to leave some inputs alone, name the others in max_sizes" if every_input else ""
             raise ExportError(
                 f"the example's {signature.describe(axis)} is {size}, outside [{request.min}, {request.max}]{advice}"
             )
 
 
-def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | None) -> Graph:
+def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | None, data_bound: int | None) -> Graph:
     if isinstance(inputs, tuple) and not inputs and not kwargs:
         if exported.example_inputs is None:
             raise ExportError("this ExportedProgram holds no example inputs: pass some")
@@ -146,7 +152,7 @@ def _adopt(exported: ExportedProgram, inputs: Any, kwargs: Mapping[str, Any] | N
         dims[axis] = torch.export.Dim.AUTO(min=int(bounds.lower), max=bounds.upper)
     requests: dict[Axis, Request] = dynamic.requests_of(signature, dims)
     only = Trace(exported, {exported: Path(exported, signature.examples)}, signature.examples)
-    return Graph(module, dataclasses.replace(signature, requests=requests), False, [only])
+    return Graph(module, dataclasses.replace(signature, requests=requests, data_bound=data_bound), False, [only])
 
 
 def _warn_of_training_mode(exported: ExportedProgram) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from rushlight.exir.capture.integers import direction, others_in_order
 from rushlight.exir.ir.closeness import is_inexact
 
 Variation = Callable[[Tensor, Generator], Tensor]
@@ -55,6 +56,8 @@ def unpadded(x: Tensor, _: Generator) -> Tensor:
 
 
 def shuffled(x: Tensor, generator: Generator) -> Tensor:
+    if direction(x):
+        return others_in_order(x, generator)
     if not is_constant(x):
         x = x.flatten()[torch.randperm(x.numel(), generator=generator)].view(x.shape)
     return padded(x, generator)
@@ -117,7 +120,7 @@ def next_number(x: Tensor, _: Generator) -> Tensor:
 
 
 def _rolled(axis: int) -> Variation:
-    return lambda x, _: x.roll(1, axis) if x.ndim else x
+    return lambda x, _: x.roll(1, axis) if x.ndim and not direction(x) else x
 
 
 def _shrunk(x: Tensor, _: Generator) -> Tensor:

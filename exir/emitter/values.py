@@ -47,17 +47,17 @@ class Values:
 
     def add_tensor(self, type_: TensorType, origin: Origin, dim_order: Sequence[int] | None = None) -> Ref:
         """A tensor at the upper bounds of its sizes, with no memory yet."""
-        sizes = [self.upper_bound(size, origin, f"a {type_}") for size in type_.shape]
+        sizes = [self.upper_bound(size, origin) for size in type_.shape]
         dynamism = schema.TensorShapeDynamism.STATIC if type_.is_static else schema.TensorShapeDynamism.DYNAMIC_BOUND
         order = list(dim_order or range(type_.rank))
         return self.add(schema.Tensor(_scalar_type(type_.dtype), sizes=sizes, dim_order=order, shape_dynamism=dynamism))
 
-    def upper_bound(self, size: Size, origin: Origin, owner: str = "a tensor") -> int:
+    def upper_bound(self, size: Size, origin: Origin) -> int:
         bound = self.rules.upper_bound(size)
         if bound is None or bound > LARGEST_SIZE:
             raise ExportError(
-                f"memory is planned at export, but {owner} in {origin} has no bound below 2**31 on its size "
-                f"{size}; if that size depends on data, state one with torch._check(size <= bound)"
+                f"a size has no bound below 2**31 in {origin}\nMemory is planned at export. If that size depends on "
+                'data, bound it with a clamp or torch._check(size <= N), or pass max_sizes={"from_data": N}'
             )
         return max(bound, 0)
 

@@ -41,6 +41,7 @@ class Signature:
     requests: dict[Axis, Request]
     # The model may fix an axis that was asked for, but not all of one of these groups.
     must_vary: Sequence[Collection[Axis]] = ()
+    data_bound: int | None = None  # For the sizes that depend on data, and that nothing else bounds.
 
     def describe(self, axis: Axis) -> str:
         return axis_name(self.input_names[axis[0]], axis[1])

@@ -11,7 +11,7 @@ from torch import fx
 # The attribute under which capture holds a model whose method is not `forward`.
 WRAPPED = "_rushlight_model"
 
-_WRAPPERS = {WRAPPED, "_orig_mod", "_empty_nn_module_stack_from_metadata_hook"}
+_WRAPPERS = {WRAPPED, "_orig_mod", "_actual_script_module", "_empty_nn_module_stack_from_metadata_hook"}
 _FRAME = re.compile(r'File "(?P<file>[^"]*)", line (?P<line>\d+), in [^\n]*(?:\n(?! *File ")(?P<code>[^\n]*))?')
 _TORCH = PurePath(torch.__file__).parent
 

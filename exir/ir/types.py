@@ -81,8 +81,10 @@ def type_of_value(value: object) -> Type:
         return NumberType(type(value), value)
     if isinstance(value, torch.SymInt):
         return NumberType(int, size_of(value))
-    if isinstance(value, torch.SymBool | torch.SymFloat):
-        return NumberType(value.node.pytype)
+    if isinstance(value, torch.SymFloat):
+        return NumberType(float, value.node.expr)
+    if isinstance(value, torch.SymBool):
+        return NumberType(bool)
     return None
 
 

@@ -15,6 +15,7 @@ from rushlight.exir.capture.torch_export import grad_mode_for, quick_decompositi
 from rushlight.exir.ir.graph import Graph
 from rushlight.exir.passes.backward import TRAINING_REWRITES
 from rushlight.exir.passes.decompositions import REWRITES
+from rushlight.exir.passes.effects import without_tokens
 
 Table = dict[Any, Callable[..., Any]]
 
@@ -27,7 +28,7 @@ def decompose(
     table = _table(target, also) | (TRAINING_REWRITES if graph._trains else {})
     table |= {op: decomposition_table[op] for op in also if op in decomposition_table}
     with torch_export_settings("decomposing the model's operators"), grad_mode_for(graph._model, graph._trains):
-        decomposed: ExportedProgram = exported.run_decompositions(table)
+        decomposed = without_tokens(exported.run_decompositions(table))
     # A question has no gradients.
     if graph._trains and not decomposed.call_spec.out_spec.is_leaf():
         label_gradients(decomposed)

@@ -1,5 +1,6 @@
 """Removes work that changes nothing. The graph is functional, and layouts are not chosen yet."""
 
+import operator
 from collections.abc import Hashable
 from typing import Any
 
@@ -13,6 +14,7 @@ from rushlight.exir.ir.nodes import (
     constant_of,
     is_call,
     is_random,
+    is_tensor,
     tensor_type,
     type_of,
 )
@@ -34,7 +36,8 @@ def _known_result(node: fx.Node) -> None:
     """A fixed number, a result with no elements, or a product over none."""
     type_ = type_of(node)
     if isinstance(type_, NumberType) and isinstance(type_.value, int | float):
-        for user in list(node.users):
+        # If it depends on data, it is only known because of an assertion, which must still see the real one.
+        for user in [user for user in node.users if is_tensor(user) or not _comes_from_data(node)]:
             user.args = fx.node.map_arg(user.args, lambda item: type_.value if item is node else item)
     elif isinstance(type_, TensorType) and type_.is_static and node.all_input_nodes:
         is_product = is_call(node, aten.mm.default, aten.bmm.default)
@@ -42,8 +45,22 @@ def _known_result(node: fx.Node) -> None:
             rewrite(node, aten.full.default, list(type_.shape), 0, type_.dtype)
 
 
+def _comes_from_data(node: fx.Node) -> bool:
+    """Whether it is a number that was read from a tensor, or one that is computed from such."""
+    is_number = isinstance(type_of(node), NumberType)
+    return is_call(node, aten._local_scalar_dense.default) or (
+        is_number and any(map(_comes_from_data, node.all_input_nodes))
+    )
+
+
 @_rules.on(call((aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default)))
 def _check_of_tracing(node: fx.Node) -> None:
+    erase(node)
+
+
+@_rules.on(call(aten._assert_scalar.default, call(operator.ge, call(aten.sym_storage_offset.default), 0)))
+def _offset_of_a_view(node: fx.Node) -> None:
+    """Where it depends on data, tracing asserts that it is not negative, which none is."""
     erase(node)
 
 
@@ -63,7 +80,9 @@ def _alias(node: fx.Node, x: fx.Node) -> None:
 @_rules.on(call((aten.view.default, aten.expand.default, aten.squeeze.dims, aten.slice.Tensor), "x"))
 @_rules.on(call(aten._to_copy.default, "x") | call(aten.slice_scatter.default, ..., "x"))
 def _identity(node: fx.Node, x: fx.Node) -> None:
-    if type_of(node) == type_of(x):
+    # Ends that depend on data give the type that was asserted, and the call is what fails on others.
+    is_cut = is_call(node, aten.slice.Tensor, aten.slice_scatter.default)
+    if type_of(node) == type_of(x) and not (is_cut and any(map(_comes_from_data, node.all_input_nodes))):
         bypass(node, x)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture.examples import resized, size_along
+from rushlight.exir.capture.integers import fitted
 from rushlight.exir.ir.graph import Axis, Signature
 from rushlight.exir.ir.paths import MOST_PATHS, Trace
 from rushlight.exir.sizes.combining import Traced, where_any
@@ -129,7 +130,7 @@ class Coverage:
         inputs = list(self.signature.examples)
         for (index, axis), size in moved.items():
             inputs[index] = resized(inputs[index], axis, size)
-        return inputs
+        return fitted(self.signature.examples, inputs)
 
     def _model_takes(self, moved: Sizes) -> bool:
         if (key := frozenset(moved.items())) not in self._accepted:

@@ -18,6 +18,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture.examples import resized, size_along
+from rushlight.exir.capture.integers import fitted
 from rushlight.exir.ir.graph import Axis, Signature
 from rushlight.exir.ir.nodes import args_of, aten, calls, tensor_type
 from rushlight.exir.ir.types import Size, size_of
@@ -105,7 +106,7 @@ class SizeRules:
         inputs = list(examples)
         for (index, axis), size in self.axes.items():
             inputs[index] = resized(inputs[index], axis, max(int(size.subs(point)), 0))
-        return inputs
+        return fitted(examples, inputs)
 
     def describe(self, expression: sympy.Basic, signature: Signature) -> str:
         symbols = {axis: sympy.Symbol(signature.describe(axis), integer=True) for axis in self.axes}

@@ -23,6 +23,19 @@ class Function(nn.Module):
         return self.function(*inputs)
 
 
+class Layers(nn.Module):
+    """Its function takes the model, which holds the named parts, and then the inputs."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
 def as_tensor(value):
     if not isinstance(value, np.ndarray):
         return value

@@ -1,8 +1,13 @@
 import io
+import re
 import sys
+import threading
+from unittest import mock
 
 import pytest
+import torch
 
+import rushlight
 from rushlight import progress
 
 
@@ -42,6 +47,20 @@ def test_long_work_shows_on_a_terminal(shown):
 def test_short_work_and_other_streams_get_nothing(shown):
     assert shown(nested, Terminal(), quiet_seconds=3600) == ""
     assert shown(nested, io.StringIO()) == ""
+
+
+def test_an_export_shows_its_stages(shown):
+    def export():
+        rushlight.export(torch.nn.Linear(2, 2), torch.ones(2))
+
+    def slowly():
+        # Each stage lasts until its line is there.
+        with mock.patch.object(threading.Timer, "cancel"):
+            export()
+
+    assert re.search("Tracing.*Lowering.*Writing.*Verifying", shown(slowly, Terminal()), re.DOTALL)
+    assert shown(export, Terminal(), quiet_seconds=3600) == ""
+    assert shown(export, io.StringIO()) == ""
 
 
 def test_a_failure_brings_the_cursor_back(shown):

@@ -273,7 +273,7 @@ def test_integers_are_combined_bit_by_bit(backend):
 def test_sizes_without_bounds_are_refused(backend):
     with pytest.raises(ExportError, match="needs an upper bound"):
         rushlight.export(nn.ReLU(), torch.randn(3), dynamic_shapes=({0: Dim("n")},), backend=backend)
-    with pytest.raises(ExportError, match=r"no bound.*torch._check"):
+    with pytest.raises(ExportError, match=r"no bound.*\n.*torch._check"):
         rushlight.export(Function(lambda n: torch.ones(n.item())), torch.tensor(3), backend=backend)
 
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 
-from rushlight import runtime
+from rushlight import progress, runtime
 from rushlight.errors import ExportError, LoadError, RunError
 from rushlight.exir.backends.custom import CustomKernel
-from rushlight.exir.capture.eager import copies_of
+from rushlight.exir.capture.eager import check_example_runs, copies_of, own_failure
 from rushlight.exir.capture.encoder import without_fast_path
 from rushlight.exir.capture.oracle import SEED, Memory, Oracle, Outcome
 from rushlight.exir.capture.snapshot import History
@@ -49,6 +49,7 @@ _PATIENCE, _LEAST_SECONDS = 4, 0.05
 _MOST_TRIALS_OF_A_PATH = 4
 
 
+@progress.stage("Verifying")
 def verify(
     program: Program,
     methods: Sequence[MethodEmitter],
@@ -58,6 +59,8 @@ def verify(
     try:
         module = load_with_pytorch_kernels(program.buffer, custom)
     except LoadError as error:
+        for method in methods:
+            check_example_runs(method.lowered._model, method.lowered._signature, "loading the file")
         raise ExportError(f"the exported file does not load: {error}") from error
     examples = [Oracle(item.lowered, item.lowered._reference, item.lowered._signature.examples) for item in methods]
     session = _Session(module, examples, ignore_state)
@@ -182,7 +185,7 @@ class _Check:
             return self.oracle.expected
         except Exception as error:
             if self.trial.is_example and not self.oracle.history:
-                raise self._failure(f"the model itself fails: {type(error).__name__}: {error}") from error
+                raise self._failure(own_failure(self.method.lowered._model, error)) from error
             self.rejection = error
         if not self.oracle.history:
             return None

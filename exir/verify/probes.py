@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 from torch import nn
 
-from rushlight.exir.capture.holders import holders_of_value
+from rushlight.exir.capture.holders import Scripted, holders_of_value
 from rushlight.exir.capture.reach import Reach, name_at
 
 _DRAWS = {"random": (random, ("random", "uniform")), "numpy.random": (np.random, ("random", "rand", "uniform"))}
@@ -39,6 +39,8 @@ def is_unread(model: nn.Module, names: Collection[str], run: Callable[[], object
         named = [label for label, path in paths.items() if name_at(path) in names]
         # The module `random` has the name of its stream.
         if labels := [label for label in named if content[label] is not random]:
+            if isinstance(holder, Scripted):  # Its attributes have types.
+                return False
             holder.write(content | dict.fromkeys(labels, probe))
             places |= {paths[label] for label in labels}
     if {*map(name_at, places), *_DRAWS}.issuperset(names):

@@ -14,6 +14,7 @@ from typing import Any
 import typer
 
 import rushlight
+from rushlight import progress
 from rushlight.errors import ExportError
 from rushlight.runtime import files
 from rushlight.schema.container import view_of
@@ -21,7 +22,6 @@ from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.numpy_files import read_arrays
 from rushlight.sdk.analysis.signature import declared_inputs, declared_outputs
 from rushlight.sdk.cli import targets
-from rushlight.sdk.cli.messages import progress
 from rushlight.sdk.cli.output import Output
 from rushlight.sdk.report.sections import of_export
 
@@ -52,7 +52,7 @@ def export(
     samples = [_as_sample(read_arrays(file)) for file in calibration] or None
     if importlib.util.find_spec("torch") is None:
         rushlight.export({})  # says what to install
-    with progress("Exporting", measured=False), contextlib.redirect_stdout(sys.stderr), _without_logs():
+    with progress.stage("Exporting"), contextlib.redirect_stdout(sys.stderr), _without_logs():
         if is_language_model:
             program = _export_language_model(source, context, options)
         else:

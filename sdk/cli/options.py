@@ -31,7 +31,10 @@ Inputs = Annotated[
 ]
 # typer takes no dict, even with a parser.
 Sizes = Annotated[Any, _parsed(units.parse_axes, "AXIS=N,...", "Sizes for made-up inputs, in place of upper bounds.")]
-MaxSizes = Annotated[Any, _parsed(units.parse_axes, "AXIS=N,...", "Let these axes of every input vary up to a bound.")]
+MaxSizes = Annotated[
+    Any,
+    _parsed(units.parse_max_sizes, "[INPUT.]AXIS=N,...", "Let these axes of one or every input vary up to a bound."),
+]
 Method = Annotated[str | None, Option(metavar="NAME", help="The method to use, if it is not forward.")]
 Data = Annotated[
     list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights, if not MODEL.ptd. May be repeated.")

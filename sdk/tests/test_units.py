@@ -38,8 +38,15 @@ def test_ratios_and_axes():
     assert units.parse_axes("0=8, 1 = 128") == {0: 8, 1: 128}
 
 
-@pytest.mark.parametrize("parse", [units.parse_bytes, units.parse_milliseconds, units.parse_ratio, units.parse_axes])
-@pytest.mark.parametrize("text", ["", "MB", "-1", "nan", "inf", "1,5MB", "12 parsecs", "1e999999", "5 ms ms"])
+def test_largest_sizes_by_axis_input_and_method():
+    assert units.parse_max_sizes("0=8, ids.-1=128,from_data=9") == {0: 8, "ids": {-1: 128}, "from_data": 9}
+    assert units.parse_max_sizes("decode.ids.1=4,decode.0=2") == {"decode": {"ids": {1: 4}, 0: 2}}
+
+
+@pytest.mark.parametrize(
+    "parse", [units.parse_bytes, units.parse_milliseconds, units.parse_ratio, units.parse_axes, units.parse_max_sizes]
+)
+@pytest.mark.parametrize("text", ["", "MB", "-1", "nan", "inf", "1,5MB", "12 parsecs", "1e999999", "5 ms ms", "ids=3"])
 def test_other_text_is_refused_with_an_example(parse, text):
     with pytest.raises(ValueError, match="such as"):
         parse(text)

@@ -1,0 +1,68 @@
+"""Gradients that a model takes within `forward`, with autograd or `torch.func`.
+
+torch.export records operators before autograd sees them, and so misses what they save for it. Wherever autograd is at
+work, they go into the same graph from beneath it.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._decomp import decomposition_table
+from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_proxy_modes_tracing, get_proxy_mode
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from rushlight.exir.capture.gradients import NEVER_DECOMPOSED
+from rushlight.exir.capture.refusals import UntraceableError
+from rushlight.exir.passes.backward import TRAINING_REWRITES
+
+_RECORDED = "_side_effectful_need_to_be_preserved_pre_dispatch"
+_DIFFERENTIATE = (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward)
+
+
+def recording_for(function: object) -> contextlib.AbstractContextManager[None]:
+    is_active = torch.is_grad_enabled() or torch._C._are_functorch_transforms_active() or function in _DIFFERENTIATE
+    return _beneath() if is_active and getattr(get_proxy_mode(), "pre_dispatch", False) else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _beneath() -> Iterator[None]:
+    table = TRAINING_REWRITES | {op: decomposition_table[op] for op in NEVER_DECOMPOSED}
+    with (
+        disable_proxy_modes_tracing() as above,
+        ProxyTorchDispatchMode(above.tracer, above.tracing_mode, False, True, False, table),
+        # Fused attention has a backward operator that nothing decomposes.
+        sdpa_kernel(SDPBackend.MATH),
+    ):
+        yield
+
+
+def gradient_of(tensor: torch.Tensor) -> Any:
+    """For `Tensor.grad`."""
+    if isinstance(tensor, torch.nn.Parameter) and tensor.grad is not None:
+        raise UntraceableError("a parameter's .grad adds up from run to run, which a file can't: use autograd.grad")
+    return NotImplemented
+
+
+@contextlib.contextmanager
+def following_autograd() -> Iterator[None]:
+    base: Any = torch.autograd.function._SingleLevelFunction
+
+    def apply(function: type, *args: Any, **kwargs: Any) -> Any:
+        with recording_for(function):
+            return super(base, function).apply(*args, **kwargs)  # type: ignore[arg-type, unused-ignore]
+
+    recorded = getattr(proxy_tensor, _RECORDED)
+    without_grad_mode = [function for function in recorded if function is not torch._C._set_grad_enabled]
+    with (
+        # If the graph enabled gradients, decomposing it would add a backward pass.
+        mock.patch.object(proxy_tensor, _RECORDED, without_grad_mode),
+        # No mode sees the call of an `autograd.Function`.
+        mock.patch.object(base, "apply", classmethod(apply), create=True),
+        # Beneath the transforms of `torch.func` there are only plain operators, so those must not be recorded too.
+        mock.patch.object(torch._export.utils, "_maybe_find_pre_dispatch_tf_mode_for_export", lambda: None),
+    ):
+        yield

@@ -1,0 +1,106 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import rushlight
+from rushlight import ExportError
+from rushlight.exir.tests.matching import BACKENDS, Layers, assert_matches, matches_eager
+
+
+def energy(activation=nn.Tanh):
+    return nn.Sequential(nn.Linear(3, 5), activation(), nn.LayerNorm(5), nn.Linear(5, 1))
+
+
+def matches(function, net=None, shapes=((4, 3), (4, 3)), **options):
+    runs = [(torch.randn(shape),) for shape in shapes]
+    return matches_eager(Layers(function, net=net or energy()), runs[0], *runs, **options)
+
+
+def forces(m, positions):
+    with torch.enable_grad():
+        positions = positions.detach().requires_grad_()
+        total = m.net(positions * positions.norm(dim=1, keepdim=True)).sum()
+        return total, -torch.autograd.grad(total, positions)[0]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.SiLU])
+def test_forces_from_an_energy(backend, activation):
+    matches(forces, energy(activation), [(4, 3), (1, 3), (6, 3)], backend=backend, max_sizes={0: 6})
+
+
+def test_a_second_derivative_by_the_input_itself():
+    @torch.enable_grad()
+    def curvature(m, x):
+        x.requires_grad_(True)
+        y = m.net(x)
+        (slope,) = torch.autograd.grad(y, x, torch.ones_like(y), create_graph=True)
+        return slope, torch.autograd.grad(slope[:, 0].sum(), x)[0]
+
+    matches(curvature, nn.Sequential(nn.Linear(3, 5), nn.Softplus(), nn.Linear(5, 1)))
+
+
+def test_saliency_by_backward():
+    def saliency(m, image):
+        image = image.clone().requires_grad_()
+        with torch.enable_grad():
+            score = F.max_pool2d(m.net(image).relu(), 2).mean((2, 3)).log_softmax(1)[:, 0].sum()
+        score.backward()
+        return image.grad.abs()
+
+    net = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2))
+    matches(saliency, net, [(1, 1, 6, 6)] * 2)
+    assert all(parameter.grad is None for parameter in net.parameters())
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(result := x.exp())
+        return result
+
+    @staticmethod
+    def backward(context, gradient):
+        return -3 * gradient * context.saved_tensors[0]
+
+
+def test_attention_and_a_backward_of_the_users():
+    def model(m, x):
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            y = Reversed.apply(x)[None, None]
+            return torch.autograd.grad(F.scaled_dot_product_attention(y, y, y).square().sum(), x)
+
+    matches(model)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: torch.func.grad(lambda x: m.net(x).sum())(x),
+        lambda m, x: torch.vmap(m.net)(x),
+        lambda m, x: torch.vmap(torch.func.jacrev(m.net))(x),
+        lambda m, x: torch.autograd.functional.jacobian(m.net, x[0]),
+    ],
+    ids=["grad", "vmap", "jacrev", "jacobian"],
+)
+def test_transforms(function):
+    matches(function)
+
+
+def test_the_advice_for_a_model_that_needs_grad_mode_works():
+    class Field(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = nn.Sequential(energy(), nn.Dropout())
+
+        def forward(self, x):
+            x = x.clone().requires_grad_()
+            return torch.autograd.grad(self.net(x).sum(), x)[0]
+
+    model, x = Field(), torch.randn(4, 3)
+    with pytest.raises(ExportError, match=r"export `torch.enable_grad\(\)\(model.forward\)`"):
+        rushlight.export(model, x)
+    module = rushlight.load(rushlight.export(torch.enable_grad()(model.forward), x).buffer)
+    assert_matches(module(x), model.eval()(x))
