@@ -60,7 +60,10 @@ class SizeRules:
         return bounds.lower, bounds.upper
 
     def upper_bound(self, size: Size) -> int | None:
-        upper = self.bounds(size)[1]
+        # Ranges alone would let the channels `6 * a // b` grow, though a layer that reads them has fixed them at 6.
+        equalities = (item.args for item in self.conditions if isinstance(item, sympy.Eq))
+        fixed = {left: right for sides in equalities for left, right in (sides, sides[::-1]) if right.is_Integer}
+        upper = self.bounds(size if isinstance(size, int) else size.xreplace(fixed))[1]
         return None if upper >= 2**62 else int(upper)
 
     def violated(self, point: Point) -> list[sympy.Basic]:
