@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rushlight.exir.capture.libraries import substituting_functions
+from rushlight.exir.torch_version import check_private_parts
 
 _POOLINGS = ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")
 # It takes memory for each pixel of a box. One may be this long, or twice as long as the image.
@@ -18,6 +19,7 @@ _LONGEST_SIDE = 1024
 @contextlib.contextmanager
 def checking_regions() -> Iterator[None]:
     """Such boxes are errors instead."""
+    check_private_parts()
     pasting = {("torchvision.models.detection.roi_heads", "paste_mask_in_image"): _check_mask}
     with torch.library._scoped_library("torchvision", "FRAGMENT") as library, substituting_functions(pasting):
         for name in _POOLINGS if hasattr(torch.ops.torchvision, "nms") else ():

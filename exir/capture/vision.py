@@ -9,8 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch._ops import OpOverloadPacket
 
+from rushlight.errors import ExportError
 from rushlight.exir.backends.native import boxes as box_operators
 from rushlight.exir.capture.deformable import deform_conv2d
 from rushlight.exir.capture.libraries import instead_of
@@ -20,8 +23,8 @@ _MOST_BOXES_MOVED = 1000
 
 
 def operator_substitute(function: Any) -> Callable[..., Any] | None:
-    name = getattr(getattr(function, "overloadpacket", function), "_qualified_op_name", None)
-    return deform_conv2d if name == "torchvision::deform_conv2d" else None
+    is_deformable = isinstance(function, OpOverloadPacket) and function.__name__ == "deform_conv2d"
+    return deform_conv2d if is_deformable and function is torch.ops.torchvision.deform_conv2d else None
 
 
 @instead_of("torchvision.ops.boxes", "batched_nms")
@@ -57,10 +60,56 @@ def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Sequence[int], padding
     return torch.bmm(down, torch.bmm(masks[:, 0], across.mT)).unsqueeze(1)
 
 
+@instead_of("torchvision.models.detection.roi_heads", "heatmaps_to_keypoints")
+def _find_keypoints(maps: Tensor, rois: Tensor) -> Any:
+    raise ExportError(
+        "Keypoint R-CNN resizes each heat map to the size of its box, in a loop that a file can't hold. Return the "
+        "heat maps, or set roi_heads.keypoint_predictor to None"
+    )
+
+
 @instead_of("torchvision.ops.poolers", "_infer_scale")
 def _infer_scale(feature: Tensor, original_size: Sequence[Any]) -> Any:
-    """The pooler keeps the scales of the first image that it sees, which is the example."""
-    height, original = (
-        size.node.hint if isinstance(size, torch.SymInt) else size for size in (feature.shape[-2], original_size[0])
-    )
-    return 2.0 ** round(math.log2(height / original))
+    """The pooler keeps the scales of the first image that it sees, each a power of two."""
+    return 2.0 ** round(math.log2(_typical(feature.shape[-2]) / _typical(original_size[0])))
+
+
+def _typical(size: Any) -> int:
+    """Its value for the example, or else its largest."""
+    if isinstance(size, int):
+        return size
+    return int(size.node.hint or size.node.shape_env.bound_sympy(size.node.expr).upper)
+
+
+def _as_new_size(value: Tensor, largest: int) -> Any:
+    """The network's sizes then follow from a plain symbol, and not from arithmetic that no proof sees through."""
+    size: Any = value.long().item()
+    torch._check(size >= 1)
+    torch._check(size <= largest)
+    return size
+
+
+@instead_of("torchvision.models.detection.transform", "_resize_image_and_masks")
+def _resize_image(image: Tensor, least: int, most: int, target: Any = None, fixed_size: Any = None) -> Any:
+    if target is not None or fixed_size is not None or all(isinstance(side, int) for side in image.shape[-2:]):
+        return NotImplemented
+    height, width = (torch.full((), side).double() for side in image.shape[-2:])
+    scale = torch.minimum(torch.div(least, height.minimum(width)), torch.div(most, height.maximum(width)))
+    sides = [_as_new_size(side * scale, most) for side in (height, width)]
+    return F.interpolate(image[None], sides, mode="bilinear")[0], None
+
+
+@instead_of("torchvision.models.detection.transform", "GeneralizedRCNNTransform.batch_images")
+def _batch_images(self: Any, images: Sequence[Tensor], size_divisible: int = 32) -> Any:
+    if all(isinstance(side, int) for image in images for side in image.shape[-2:]):
+        return NotImplemented
+
+    def padded(axis: int) -> Any:
+        longest = torch.stack([torch.full((), image.shape[axis]) for image in images]).max()
+        side = size_divisible * _as_new_size(-(-longest // size_divisible), -(-self.max_size // size_divisible))
+        for image in images:
+            torch._check(side - image.shape[axis] >= 0)
+        return side
+
+    height, width = padded(-2), padded(-1)
+    return torch.stack([F.pad(x, (0, width - x.shape[-1], 0, height - x.shape[-2])) for x in images])
