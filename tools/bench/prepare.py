@@ -18,7 +18,7 @@ from .checkout import source_digest
 from .engines import OURS, Engine
 from .floor import count_flops
 from .measure import Arrays
-from .varied_models import VARIED_MODELS
+from .varied_models import DETECTORS, VARIED_MODELS
 from .worker import in_new_process
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def example_of(model: str) -> models.Example:
     import torch
 
     torch.manual_seed(0)
-    module, inputs = (models.MODELS | models.MORE_MODELS | VARIED_MODELS)[model]()
+    module, inputs = (models.MODELS | models.MORE_MODELS | VARIED_MODELS | DETECTORS)[model]()
     return module.eval(), inputs
 
 
@@ -55,6 +55,8 @@ def recipe_of(engine: Engine, *, of_results: bool = False) -> str:
 def recipe_of_model(model: str) -> str:
     """The sources that `fill` does not read. They are kept apart, so that a change to them spares the first group."""
     source = Path(varied_models.__file__)
+    if model in DETECTORS:
+        return source.read_text() + (ROOT / "test_models/detectors.py").read_text()
     return source.read_text() + source.with_name("seeded_networks.py").read_text() if model in VARIED_MODELS else ""
 
 
@@ -84,7 +86,9 @@ def take_sample(model: str, inputs: Arrays | None = None) -> Sample:
     module, own_inputs = example_of(model)
     tensors = tuple(map(torch.from_numpy, inputs)) if inputs else own_inputs
     with torch.no_grad():
-        return Sample([x.numpy() for x in tensors], [module(*tensors).numpy()], count_flops((module, tensors)))
+        outputs = module(*tensors)
+        expected = [x.numpy() for x in (outputs if isinstance(outputs, list) else [outputs])]
+        return Sample([x.numpy() for x in tensors], expected, count_flops((module, tensors)))
 
 
 def _export(model: str, engine: Engine, path: Path) -> None:

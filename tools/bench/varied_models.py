@@ -1,6 +1,7 @@
 """The benchmark's second group: models of other kinds than those that the kernels were first tuned on."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from . import samples
@@ -82,6 +83,29 @@ def _ragged_minilm() -> Example:
     return _one_output(AutoModel.from_pretrained(name), "last_hidden_state", input_ids=ids, attention_mask=mask)
 
 
+def _whole_detector(name: str) -> Example:
+    import torch
+
+    from rushlight.test_models.detectors import detector
+
+    class OneImage(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = detector(name)
+
+        def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
+            return list(self.model([image])[0].values())
+
+    return OneImage(), (torch.rand(3, 480, 640),)
+
+
+# These have a race of their own.
+DETECTORS: dict[str, Callable[[], Example]] = {
+    "ssdlite": partial(_whole_detector, "ssdlite320_mobilenet_v3_large"),
+    "faster-rcnn-mobile": partial(_whole_detector, "fasterrcnn_mobilenet_v3_large_320_fpn"),
+    "faster-rcnn": partial(_whole_detector, "fasterrcnn_resnet50_fpn"),
+    "mask-rcnn": partial(_whole_detector, "maskrcnn_resnet50_fpn"),
+}
 VARIED_MODELS: dict[str, Callable[[], Example]] = {
     "swin-tiny": _swin_tiny,
     "wav2vec2-base": _wav2vec2_base,
