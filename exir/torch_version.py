@@ -13,7 +13,9 @@ _KNOWN_VERSION = "2.13"
 _PRIVATE_PARTS = (
     "torch._C:_current_autograd_node",
     "torch._C:_after_ADInplaceOrView_keyset",
+    "torch._dynamo._trace_wrapped_higher_order_op:mod_index",
     "torch._export.utils:_maybe_find_pre_dispatch_tf_mode_for_export",
+    "torch._functorch.predispatch:_remove_batch_dim_impl",
     "torch._guards:detect_fake_mode",
     "torch._library.simple_registry:singleton",
     "torch._subclasses.fake_impls:op_implementations_dict",

@@ -11,6 +11,7 @@ from unittest import mock
 
 import torch
 from torch._decomp import decomposition_table
+from torch._dynamo import _trace_wrapped_higher_order_op
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_proxy_modes_tracing, get_proxy_mode
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -47,6 +48,10 @@ def gradient_of(tensor: torch.Tensor) -> Any:
     return NotImplemented
 
 
+def _index(x: torch.Tensor, indices: list[torch.Tensor]) -> Any:
+    return torch.ops.aten.index(x, indices) if indices else x
+
+
 @contextlib.contextmanager
 def following_autograd() -> Iterator[None]:
     base: Any = torch.autograd.function._SingleLevelFunction
@@ -55,6 +60,10 @@ def following_autograd() -> Iterator[None]:
         with recording_for(function):
             return super(base, function).apply(*args, **kwargs)  # type: ignore[arg-type, unused-ignore]
 
+    def remove_batch_dim(*args: Any) -> Any:
+        with recording_for(remove_batch_dim):
+            return torch._C._functorch._remove_batch_dim(*args)
+
     recorded = getattr(proxy_tensor, _RECORDED)
     without_grad_mode = [function for function in recorded if function is not torch._C._set_grad_enabled]
     with (
@@ -62,6 +71,10 @@ def following_autograd() -> Iterator[None]:
         mock.patch.object(proxy_tensor, _RECORDED, without_grad_mode),
         # No mode sees the call of an `autograd.Function`.
         mock.patch.object(base, "apply", classmethod(apply), create=True),
+        # Nor the end of a `vmap`, which may permute or expand its result.
+        mock.patch.object(torch._functorch.predispatch, "_remove_batch_dim_impl", remove_batch_dim),
+        # Masks that are built by `vmap` index with this, which would be recorded whole, on batched tensors.
+        mock.patch.object(_trace_wrapped_higher_order_op, "mod_index", _index),
         # Beneath the transforms of `torch.func` there are only plain operators, so those must not be recorded too.
         mock.patch.object(torch._export.utils, "_maybe_find_pre_dispatch_tf_mode_for_export", lambda: None),
     ):

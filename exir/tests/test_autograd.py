@@ -2,6 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 
 import rushlight
 from rushlight import ExportError
@@ -80,13 +81,28 @@ def test_attention_and_a_backward_of_the_users():
     [
         lambda m, x: torch.func.grad(lambda x: m.net(x).sum())(x),
         lambda m, x: torch.vmap(m.net)(x),
+        lambda m, x: torch.vmap(m.net, out_dims=1)(x),
         lambda m, x: torch.vmap(torch.func.jacrev(m.net))(x),
         lambda m, x: torch.autograd.functional.jacobian(m.net, x[0]),
     ],
-    ids=["grad", "vmap", "jacrev", "jacobian"],
+    ids=["grad", "vmap", "permuted vmap", "jacrev", "jacobian"],
 )
 def test_transforms(function):
     matches(function)
+
+
+def test_a_mask_that_nested_vmaps_build():
+    def mask(kept):
+        def sees(row, query, key):
+            return kept[row, key] & (query - key < 2)
+
+        for axes in (None, None, 0), (None, 0, None), (0, None, None):
+            sees = torch.vmap(sees, axes)
+        with TransformGetItemToIndex():
+            return sees(torch.arange(kept.shape[0]), torch.arange(4), torch.arange(4))
+
+    runs = [(torch.rand(batch, 4) < 0.7,) for batch in (2, 1, 5)]
+    matches_eager(mask, runs[0], *runs, max_sizes={0: 8})
 
 
 def test_the_advice_for_a_model_that_needs_grad_mode_works():

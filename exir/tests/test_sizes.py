@@ -289,4 +289,6 @@ def test_wrong_max_sizes(backend, max_sizes, message):
 def test_channels_that_come_of_the_batches_of_two_inputs(backend):
     layer = nn.Conv1d(6, 4, 1)
     runs = [(torch.randn(batch, 6, 5), torch.randn(batch, 3)) for batch in (2, 1, 8)]
-    matches_eager(lambda x, y: layer(x.flatten().sin().view(y.shape[0], -1, 5)), runs[0], *runs, max_sizes={0: 8}, backend=backend)
+    matches_eager(
+        lambda x, y: layer(x.flatten().sin().view(y.shape[0], -1, 5)), runs[0], *runs, max_sizes={0: 8}, backend=backend
+    )
