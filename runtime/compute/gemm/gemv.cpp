@@ -13,8 +13,8 @@ bool multiply_if_vector(const Gemm& product, const Workspace& workspace) {
   const Epilogue& epilogue = product.epilogue;
   const bool is_row = product.rows == 1;
   const bool is_column = product.columns == 1 && product.out_row_stride == 1;
-  if (product.left_source != nullptr || product.right_panels != nullptr || epilogue.residual != nullptr) return false;
-  if (!is_row && (!is_column || epilogue.activation.is_by_channel)) return false;
+  if (product.left_source != nullptr || product.right_panels != nullptr || (!is_row && !is_column)) return false;
+  if (epilogue.residual != nullptr || epilogue.activation.expression != nullptr) return false;
   // A column is the same as a row, with the sides exchanged.
   const Matrices vector = is_row ? product.left : transposed(product.right);
   const Matrices matrix = is_row ? product.right : transposed(product.left);
@@ -38,7 +38,7 @@ bool multiply_if_vector(const Gemm& product, const Workspace& workspace) {
     if (epilogue.bias != nullptr && is_row)
       binary_row(Binary::Add, out, epilogue.bias + batch * results + first, out, count);
     if (epilogue.bias != nullptr && !is_row) binary_row(Binary::Add, out, epilogue.bias[batch], out, count);
-    activate_row(epilogue.activation.at(batch * results + first, out - product.out), out, out, count);
+    activate_row(epilogue.activation, out, out, count);
   });
   return true;
 }

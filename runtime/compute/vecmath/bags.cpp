@@ -1,10 +1,10 @@
 #include "runtime/compute/vecmath/bags.h"
 
-#include <cmath>
 #include <type_traits>
 
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/bags.cpp"
 #include "runtime/compute/simd/foreach_target.h"
+#include "runtime/compute/vecmath/widening.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
@@ -22,10 +22,7 @@ HWY_INLINE Vector read(const T* from, int64_t count) {
   if constexpr (std::is_same_v<T, float>) {
     return elements;
   } else {
-    const Vector x = hn::PromoteTo(kFloatTag, elements);
-    if (std::is_same_v<T, hwy::bfloat16_t>) return x;
-    // Where Highway lacks the instruction, it takes infinity and NaN for numbers from 65536 up.
-    return hn::IfThenElse(hn::Ge(hn::Abs(x), splat(65536)), hn::Or(x, splat(INFINITY)), x);
+    return widened(elements);
   }
 }
 

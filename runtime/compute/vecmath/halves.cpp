@@ -1,9 +1,8 @@
 #include "runtime/compute/vecmath/halves.h"
 
-#include <cmath>
-
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/halves.cpp"
 #include "runtime/compute/simd/foreach_target.h"
+#include "runtime/compute/vecmath/widening.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
@@ -13,23 +12,19 @@ constexpr hn::Rebind<uint16_t, Floats> kBitsTag;
 constexpr hn::Rebind<hwy::float16_t, Floats> kHalfTag;
 constexpr hn::Repartition<uint16_t, Floats> kPairTag;
 
-// AVX2 brought the instructions. Without them Highway takes infinity and NaN for numbers from 65536 up.
-HWY_INLINE Vector widened(hn::Vec<decltype(kBitsTag)> bits) {
-  const Vector y = hn::PromoteTo(kFloatTag, hn::BitCast(kHalfTag, bits));
-  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) return y;
-  return hn::IfThenElse(hn::Ge(hn::Abs(y), splat(65536)), hn::Or(y, splat(INFINITY)), y);
-}
-
 void widen(const uint16_t* x, float* out, int64_t n) {
+  const auto of_bits = [](auto bits) RL_SIMD { return widened(hn::BitCast(kHalfTag, bits)); };
   int64_t i = 0;
-  for (; i + kLanes <= n; i += kLanes) store(widened(hn::LoadU(kBitsTag, x + i)), out + i);
+#pragma GCC unroll 4
+  for (; i + kLanes <= n; i += kLanes) store(of_bits(hn::LoadU(kBitsTag, x + i)), out + i);
   const auto rest = static_cast<size_t>(n - i);
-  if (rest > 0) hn::StoreN(widened(hn::LoadN(kBitsTag, x + i, rest)), kFloatTag, out + i, rest);
+  if (rest > 0) hn::StoreN(of_bits(hn::LoadN(kBitsTag, x + i, rest)), kFloatTag, out + i, rest);
 }
 
 void narrow(const float* x, uint16_t* out, int64_t n) {
   const auto narrowed = [](Vector y) RL_SIMD { return hn::BitCast(kBitsTag, hn::DemoteTo(kHalfTag, y)); };
   int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + kLanes <= n; i += kLanes) hn::StoreU(narrowed(load(x + i)), kBitsTag, out + i);
   const auto rest = static_cast<size_t>(n - i);
   if (rest > 0) hn::StoreN(narrowed(hn::LoadN(kFloatTag, x + i, rest)), kBitsTag, out + i, rest);

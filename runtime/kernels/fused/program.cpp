@@ -3,8 +3,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "runtime/compute/vecmath/functions.h"
-#include "runtime/compute/vecmath/rows.h"
+#include "runtime/compute/vecmath/any_row.h"
 #include "runtime/kernels/loops/job.h"
 
 namespace rushlight::kernels {
@@ -25,18 +24,7 @@ struct Function {
 // These are the loops of the ATen operators, so a chain gives the same results fused or not.
 template <auto kFunction>
 constexpr Function function(std::string_view name) {
-  using Family = decltype(kFunction);
-  if constexpr (std::is_same_v<Family, Binary>) {
-    return {name, 2, [](Rows in, float* out, int64_t n) { compute::binary_row(kFunction, in[0], in[1], out, n); }};
-  } else if constexpr (std::is_same_v<Family, compute::PairFunction>) {
-    return {name, 2, [](Rows in, float* out, int64_t n) { compute::function_row(kFunction, in[0], in[1], out, n); }};
-  } else if constexpr (std::is_same_v<Family, Unary>) {
-    return {name, 1, [](Rows in, float* out, int64_t n) { compute::unary_row(kFunction, in[0], out, n); }};
-  } else if constexpr (std::is_same_v<Family, Kind>) {
-    return {name, 1, [](Rows in, float* out, int64_t n) { compute::activate_row({kFunction}, in[0], out, n); }};
-  } else {
-    return {name, 1, [](Rows in, float* out, int64_t n) { compute::function_row(kFunction, in[0], out, n); }};
-  }
+  return {name, compute::kArity<kFunction>, compute::any_row<kFunction>};
 }
 
 constexpr Function kFunctions[] = {

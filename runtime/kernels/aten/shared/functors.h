@@ -1,7 +1,6 @@
 #pragma once
 
-#include "runtime/compute/vecmath/functions.h"
-#include "runtime/compute/vecmath/rows.h"
+#include "runtime/compute/vecmath/any_row.h"
 #include "runtime/kernels/loops/map.h"
 #include "runtime/kernels/loops/plane.h"
 
@@ -37,20 +36,7 @@ struct Unwidened : Base {
 // Adds a SIMD loop for float32 to another base.
 template <auto kFunction, class Base>
 struct WithRow : Base {
-  static void float_row(float* out, const float* const* in, int64_t n) {
-    using Kind = decltype(kFunction);
-    if constexpr (std::is_same_v<Kind, compute::Unary>) {
-      compute::unary_row(kFunction, in[0], out, n);
-    } else if constexpr (std::is_same_v<Kind, compute::Binary>) {
-      compute::binary_row(kFunction, in[0], in[1], out, n);
-    } else if constexpr (std::is_same_v<Kind, compute::Function>) {
-      compute::function_row(kFunction, in[0], out, n);
-    } else if constexpr (std::is_same_v<Kind, compute::PairFunction>) {
-      compute::function_row(kFunction, in[0], in[1], out, n);
-    } else {
-      compute::activate_row({kFunction}, in[0], out, n);
-    }
-  }
+  static void float_row(float* out, const float* const* in, int64_t n) { compute::any_row<kFunction>(in, out, n); }
 };
 
 // Room for a step of a `float_row` that takes several.
