@@ -1,6 +1,7 @@
 #include "runtime/kernels/loops/map.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <optional>
 
@@ -19,29 +20,27 @@ std::optional<DType> prevail(std::optional<DType> strong, std::optional<DType> w
   return kFloats.has(*strong) ? complex_type(*strong) : *weak;
 }
 
-// The way from one operand's memory to the functor.
+// The way from one operand's memory to a loop over consecutive elements. They become `via` first, and then `computed`.
 class Feed {
  public:
-  void plan(DType via, DType computed) {
-    via_ = via;
-    computed_ = computed;
-  }
+  Feed() = default;
+  Feed(DType via, DType computed) : via_(via), computed_(computed) {}
 
-  const void* load(const Plane& plane, Extent extent) {
+  // `room` is for elements that the loop can't read where they lie. It is the same in every call.
+  const void* load(const Plane& plane, Extent extent, Block& room) {
     if (plane.dtype == computed_ && via_ == computed_ && plane.is_packed(extent)) return plane.data;
     // A broadcast operand shows the same elements to one tile after another.
     if (plane.data != held_ || extent.columns != held_extent_.columns || extent.rows > held_extent_.rows) {
-      convert_via(via_, Plane::packed(block_.bytes, computed_, extent), plane, extent);
+      convert_via(via_, Plane::packed(room.bytes, computed_, extent), plane, extent);
       held_ = plane.data;
       held_extent_ = extent;
     }
-    return block_.bytes;
+    return room.bytes;
   }
 
  private:
-  Block block_;
-  DType via_{};
-  DType computed_{};
+  DType via_ = DType::Float32;
+  DType computed_ = DType::Float32;
   const void* held_ = nullptr;
   Extent held_extent_{};
 };
@@ -68,9 +67,24 @@ Result<Dims> broadcast_sizes(Span<const Operand> operands) {
   return sizes;
 }
 
-// `row` stands for the variant's, and costs about `weight` additions for each element.
-Status run(const Job& job, const MapRules& rules, const MapRules::Variant& variant, DType common, const Tensor& out,
-           Span<const Operand> operands, FunctionRef<bool(void*, const void* const*, int64_t)> row, int64_t weight) {
+using Feeds = std::array<Feed, kMaxInputs>;
+
+// For operands that are promoted to `common`, and a loop that takes `input`.
+Feeds plan_feeds(const MapRules& rules, Span<const Operand> operands, DType common, DType input) {
+  Feeds feeds;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const bool is_scalar = operands[i].tensor() == nullptr || operands[i].tensor()->rank() == 0;
+    const bool precise = rules.precise_scalars && kHalves.has(common) && is_scalar;
+    const bool rounds = static_cast<int>(i) < rules.promoted && !precise;
+    feeds[i] = Feed(rounds ? common : input, input);
+  }
+  if (rules.masked) feeds[operands.size() - 1] = Feed(DType::Bool, DType::Bool);
+  return feeds;
+}
+
+// `row` takes `input` and gives `result`, and costs about `weight` additions for each element.
+Status run(const Job& job, const Tensor& out, Span<const Operand> operands, const Feeds& unused_feeds, DType input,
+           DType result, FunctionRef<bool(void*, const void* const*, int64_t)> row, int64_t weight) {
   std::optional<Number> numbers[kMaxInputs];
   const Tensor* tensors[kMaxOperands] = {&out};
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -78,28 +92,23 @@ Status run(const Job& job, const MapRules& rules, const MapRules::Variant& varia
     tensors[i + 1] = tensor != nullptr ? tensor : &numbers[i].emplace(operands[i].number()).tensor();
   }
   const Walk walk(out.sizes(), {tensors, operands.size() + 1}, Walk::Order::Memory);
-  const size_t widest = std::max(element_size(variant.input), element_size(variant.result));
+  const size_t widest = std::max(element_size(input), element_size(result));
   const Extent size = walk.tile_size(static_cast<int64_t>(kBlockBytes / widest));
 
   std::atomic<bool> divided_by_zero{false};
   job.parallel_for(walk.tile_count(size), size.count() * weight, [&](int64_t begin, int64_t end, Worker&) {
-    Feed feeds[kMaxInputs];
-    for (size_t i = 0; i < operands.size(); ++i) {
-      const bool precise = rules.precise_scalars && kHalves.has(common) && tensors[i + 1]->rank() == 0;
-      const bool rounds = static_cast<int>(i) < rules.promoted && !precise;
-      feeds[i].plan(rounds ? common : variant.input, variant.input);
-    }
-    if (rules.masked) feeds[operands.size() - 1].plan(DType::Bool, DType::Bool);
+    Feeds feeds = unused_feeds;
+    Block blocks[kMaxInputs];
     Block results;
     walk.visit(size, begin, end, [&](const Tile& tile) {
       const void* in[kMaxInputs];
-      for (size_t i = 0; i < operands.size(); ++i) in[i] = feeds[i].load(tile.planes[i + 1], tile.extent);
+      for (size_t i = 0; i < operands.size(); ++i) in[i] = feeds[i].load(tile.planes[i + 1], tile.extent, blocks[i]);
       const Plane& target = tile.planes[0];
-      const bool direct = target.dtype == variant.result && target.is_packed(tile.extent);
+      const bool direct = target.dtype == result && target.is_packed(tile.extent);
       if (!row(direct ? target.data : results.bytes, in, tile.extent.count())) {
         divided_by_zero = true;
       } else if (!direct) {
-        convert(target, Plane::packed(results.bytes, variant.result, tile.extent), tile.extent);
+        convert(target, Plane::packed(results.bytes, result, tile.extent), tile.extent);
       }
     });
   });
@@ -142,7 +151,9 @@ Status map(const Job& job, const MapRules& rules, Tensor& out, Span<const Operan
   const DType result = result_dtype(*variant, common);
   RL_TRY(job.shape(out, planned && can_cast(result, out.dtype()) ? out.dtype() : result, sizes));
   const auto row = [&](void* results, const void* const* in, int64_t n) { return variant->row(results, in, n); };
-  return job.is_shape_inference() ? Status() : run(job, rules, *variant, common, out, operands, row, rules.cost);
+  if (job.is_shape_inference()) return {};
+  const Feeds feeds = plan_feeds(rules, operands, common, variant->input);
+  return run(job, out, operands, feeds, variant->input, variant->result, row, rules.cost);
 }
 
 Status map_floats(const Job& job, Tensor& out, Span<const Operand> operands, int64_t weight,
@@ -156,7 +167,7 @@ Status map_floats(const Job& job, Tensor& out, Span<const Operand> operands, int
     row(static_cast<float*>(results), floats, n);
     return true;
   };
-  return run(job, {}, {DType::Float32, DType::Float32, nullptr}, DType::Float32, out, operands, untyped, weight);
+  return run(job, out, operands, Feeds(), DType::Float32, DType::Float32, untyped, weight);
 }
 
 Status map_arguments(const Job& job, const MapRules& rules) {
