@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,11 +50,11 @@ class Code:
         self.append(jump, step, condition)
         return jump
 
-    def new_result(self, type_: Type, node: fx.Node) -> Any:
-        """A place for a value, or a list of places, from the next instruction on."""
+    def new_result(self, type_: Type, node: fx.Node, unplanned: Container[object] = ()) -> Any:
+        """A place for a value, or a list of places, from the next instruction on. The `unplanned` get no memory."""
         if isinstance(type_, tuple):
             items = {user.args[1]: user for user in node.users if user.target is operator.getitem}
-            return [self.new_result(item, items.get(index, node)) for index, item in enumerate(type_)]
+            return [self.new_result(item, items.get(index, node), unplanned) for index, item in enumerate(type_)]
         if isinstance(type_, AnyRank):
             self._of_any_rank.add(
                 ref := self.values.allocate(self.values.add_tensor(type_, origin_of(node)), self.position)
@@ -62,7 +62,8 @@ class Code:
             return ref
         if isinstance(type_, TensorType):
             order = dim_order_of(node) if type_ == type_of(node) else None
-            return self.values.allocate(self.values.add_tensor(type_, origin_of(node), order), self.position)
+            ref = self.values.add_tensor(type_, origin_of(node), order)
+            return ref if node in unplanned else self.values.allocate(ref, self.position)
         if isinstance(type_, NumberType):
             return self.values.add(literal(type_.kind()))
         # A result that was not asked for, such as the gradient of a missing bias.

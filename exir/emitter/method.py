@@ -100,9 +100,7 @@ class MethodEmitter:
         return ref
 
     def _result(self, node: fx.Node) -> Any:
-        if node in self._unplanned:
-            return self.values.add_tensor(tensor_type(node), origin_of(node), dim_order_of(node))
-        return self.code.new_result(type_of(node), node)
+        return self.code.new_result(type_of(node), node, self._unplanned)
 
     def _place(self, node: fx.Node) -> Any:
         """Where its result is written. A concatenation's is made when the first of its parts asks."""

@@ -87,8 +87,9 @@ def best_time(function):
     """In milliseconds."""
     if torch.get_num_threads() > 1:
         time.sleep(0.02)  # The other side's threads spin for a while after their last task.
+    function()  # The first call may import a module, or start a thread.
     times = []
-    while len(times) < 3 or (len(times) < 30 and sum(times) < 0.05):
+    while len(times) < 3 or sum(times) < 0.03:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)

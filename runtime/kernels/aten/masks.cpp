@@ -55,36 +55,32 @@ Status prepare_masked(Call& call, Preparation& preparation) {
   return {};
 }
 
-// Writes the positions of the true elements in a range of a contiguous mask to the rows of `out`, from `row` on.
-void list_positions(const Tensor& mask, Range range, const Tensor& out, int64_t row) {
+// Writes the positions of the true elements in a range of a contiguous mask to consecutive rows of coordinates.
+void list_positions(const Tensor& mask, Range range, int64_t* next, int64_t row_stride, int64_t stride) {
+  const Bool* flags = mask.data<Bool>();
+  // Every element writes the next row, so that there is no branch. The last must be one that has a row.
+  while (range.size() > 0 && !flags[range.end - 1]) --range.end;
   const int last = mask.rank() - 1;
+  const int inner = std::max(last - 1, 0);
   const int64_t width = mask.size(last);
-  const int64_t row_stride = out.stride(0);
-  const int64_t stride = out.stride(1);
   Dims position = Dims::filled(mask.rank(), 0);
-  for (int64_t axis = last - 1, rest = range.begin / width; axis >= 0; rest /= mask.sizes()[axis--]) {
+  for (int64_t axis = last, rest = range.begin; axis >= 0; rest /= mask.sizes()[axis--]) {
     position[axis] = rest % mask.sizes()[axis];
   }
-  int64_t row_start = -(range.begin % width);  // From the start of the range.
-  const Tensor part = restride(mask, {range.size()}, {1}, range.begin);
-  for_each_true(part, part, [&](const int64_t* offsets, int64_t n) {
-    for (const int64_t* end = offsets + n; offsets != end;) {
-      for (; *offsets - row_start >= width; row_start += width) {
-        for (int axis = last - 1; ++position[axis] == mask.size(axis); --axis) position[axis] = 0;
-      }
-      // Those in this row of the mask differ in their last coordinate only.
-      int64_t* next = out.data<int64_t>() + row * row_stride;
-      int64_t count = 0;
-      for (const int64_t start = row_start; offsets != end && *offsets - start < width; ++offsets, ++count) {
-        next[count * row_stride + last * stride] = *offsets - start;
-      }
-      for (int axis = 0; axis < last; ++axis) {
-        const int64_t coordinate = position[axis];
-        for (int64_t i = 0; i < count; ++i) next[i * row_stride + axis * stride] = coordinate;
-      }
-      row += count;
+  for (int64_t line = range.begin - position[last]; line < range.end; line += width) {
+    int64_t* const first = next;
+    const int64_t inner_coordinate = position[inner];
+    for (int64_t i = std::max<int64_t>(range.begin - line, 0), end = std::min(width, range.end - line); i < end; ++i) {
+      next[inner * stride] = inner_coordinate;
+      next[last * stride] = i;
+      next += row_stride & -int64_t{static_cast<bool>(flags[line + i])};
     }
-  });
+    for (int axis = 0; axis < inner; ++axis) {
+      const int64_t coordinate = position[axis];
+      for (int64_t* row = first; row != next; row += row_stride) row[axis * stride] = coordinate;
+    }
+    for (int axis = last - 1; axis >= 0 && ++position[axis] == mask.size(axis); --axis) position[axis] = 0;
+  }
 }
 
 Status nonzero(Job& job) {
@@ -107,8 +103,10 @@ Status nonzero(Job& job) {
   if (job.must_stop()) return {};
   std::partial_sum(rows_before, rows_before + parts + 1, rows_before);
   RL_TRY(job.shape_by_data(out, DType::Int64, {rows_before[parts], x.rank()}));
-  if (out.numel() > 0)
-    for_each_part([&](int64_t part, Range range) { list_positions(mask, range, out, rows_before[part]); });
+  if (out.numel() == 0) return {};
+  for_each_part([&](int64_t part, Range range) {
+    list_positions(mask, range, out.data<int64_t>() + rows_before[part] * out.stride(0), out.stride(0), out.stride(1));
+  });
   return {};
 }
 

@@ -66,10 +66,28 @@ template <class To, class From>
   }
 }
 
-}  // namespace
+void convert_as_they_lie(const Plane& to, const Plane& from, Extent extent) {
+  DType dtype = to.dtype;
+  // A cast wraps around, so these two get the bits that their signed twins do.
+  if (dtype != from.dtype && dtype == DType::UInt16) dtype = DType::Int16;
+  if (dtype != from.dtype && dtype == DType::UInt32) dtype = DType::Int32;
+  if (dtype != from.dtype) {
+    dispatch<kCastTo>(dtype, [&](auto to_zero) {
+      dispatch<kAllDTypes>(from.dtype, [&](auto from_zero) {
+        using To = decltype(to_zero);
+        using From = decltype(from_zero);
+        if constexpr (!std::is_same_v<To, From>) convert_rows<To, From>(to, from, extent);
+      });
+    });
+  } else if (element_size(dtype) == sizeof(float) && to.stride == 1 && from.stride > 1 && from.row_stride == 1 &&
+             extent.rows >= kShortRow) {
+    compute::transpose(from.row<float>(0), from.stride, to.row<float>(0), to.row_stride, extent.columns, extent.rows);
+  } else {
+    dispatch_by_size(dtype, [&](auto zero) { convert_rows<decltype(zero), decltype(zero)>(to, from, extent); });
+  }
+}
 
-void convert(Plane to, Plane from, Extent extent) {
-  if (extent.count() == 0) return;
+void convert_in_long_rows(Plane to, Plane from, Extent extent) {
   const auto turn = [&] {
     to = to.transposed();
     from = from.transposed();
@@ -82,26 +100,19 @@ void convert(Plane to, Plane from, Extent extent) {
   const bool is_rgb = to.stride == 1 && to.row_stride == 3 && from.row_stride == 1;  // `transpose` has a loop for it.
   if (extent.columns < kShortRow && extent.rows > extent.columns && !is_rgb) turn();
 
-  // A cast wraps around, so these two get the bits that their signed twins do.
-  if (to.dtype != from.dtype && to.dtype == DType::UInt16) to.dtype = DType::Int16;
-  if (to.dtype != from.dtype && to.dtype == DType::UInt32) to.dtype = DType::Int32;
-  if (to.dtype != from.dtype) {
-    dispatch<kCastTo>(to.dtype, [&](auto to_zero) {
-      dispatch<kAllDTypes>(from.dtype, [&](auto from_zero) {
-        using To = decltype(to_zero);
-        using From = decltype(from_zero);
-        if constexpr (!std::is_same_v<To, From>) convert_rows<To, From>(to, from, extent);
-      });
-    });
-  } else if (element_size(to.dtype) == sizeof(float) && to.stride == 1 && from.stride > 1 && from.row_stride == 1 &&
-             extent.rows >= kShortRow) {
-    compute::transpose(from.row<float>(0), from.stride, to.row<float>(0), to.row_stride, extent.columns, extent.rows);
-  } else {
-    dispatch_by_size(to.dtype, [&](auto zero) { convert_rows<decltype(zero), decltype(zero)>(to, from, extent); });
-  }
+  convert_as_they_lie(to, from, extent);
 }
 
-void convert_via(DType via, Plane to, Plane from, Extent extent) {
+}  // namespace
+
+void convert(const Plane& to, const Plane& from, Extent extent) {
+  if (extent.count() == 0) return;
+  // Copying planes that were just filled in waits for all earlier stores, which would cost a staged row a third more.
+  if (extent.rows == 1) return convert_as_they_lie(to, from, extent);
+  convert_in_long_rows(to, from, extent);
+}
+
+void convert_via(DType via, const Plane& to, const Plane& from, Extent extent) {
   if (via == from.dtype || via == to.dtype) {
     convert(to, from, extent);
     return;

@@ -45,9 +45,9 @@ struct Block {
 };
 
 // Copies elements, casting them if the dtypes differ. Every conversion in the library happens here.
-void convert(Plane to, Plane from, Extent extent);
+void convert(const Plane& to, const Plane& from, Extent extent);
 
 // The same, but the elements first become `via`, with whatever that loses. They must fit a Block as `via`.
-void convert_via(DType via, Plane to, Plane from, Extent extent);
+void convert_via(DType via, const Plane& to, const Plane& from, Extent extent);
 
 }  // namespace rushlight::kernels

@@ -114,6 +114,7 @@ def test_rounding_to_bfloat16():
 def test_nonzero():
     check("nonzero.out", torch.rand(7, 131, 97) < torch.linspace(-1, 1, 131)[:, None])
     check("nonzero.out", torch.rand(40_001) < 0.5)
+    check("nonzero.out", torch.rand(3, 2, 9001, 2) < torch.tensor([1, 0, 0.001])[:, None, None, None])
 
 
 @pytest.mark.parametrize("largest", [False, True])
