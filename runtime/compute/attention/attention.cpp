@@ -14,7 +14,7 @@ class Blocks {
  public:
   explicit Blocks(const Attention& a)
       : a_(a),
-        units_(std::max<int64_t>(divide_up(a.queries - kFewQueries, kUnit), 1)),
+        units_(std::max<int64_t>(divide_up(a.queries - kQueriesTogether, kUnit), 1)),
         in_head_(divide_up(units_, kBlockQueries / kUnit)) {}
 
   int64_t count() const { return a_.batches * a_.heads * in_head_; }
@@ -39,9 +39,9 @@ struct alignas(64) Contents {
 };
 
 void attend_block(const Attention& a, const Block& block, Worker& worker) {
-  if (a.queries <= kFewQueries && a.key.column_stride == 1 && a.value.column_stride == 1) {
-    return attend_one_by_one(a, block, {block.keys(a), a.key.row_stride}, {block.values(a), a.value.row_stride},
-                             worker.floats());
+  if (a.queries <= kQueriesTogether && a.key.column_stride == 1 && a.value.column_stride == 1) {
+    return attend_few_queries(a, block, {block.keys(a), a.key.row_stride}, {block.values(a), a.value.row_stride},
+                              worker.floats());
   }
   auto& contents = *reinterpret_cast<Contents*>(worker.scratch);
   std::byte* scratch = worker.scratch + sizeof(Contents);

@@ -1,16 +1,28 @@
 #include "runtime/compute/attention/few_queries.h"
 
+#include <cstring>
+
 #include "runtime/compute/attention/masks.h"
 #include "runtime/compute/gemm/gemm.h"
 #include "runtime/compute/vecmath/rows.h"
 
 #define HWY_TARGET_INCLUDE "runtime/compute/attention/few_queries.cpp"
 #include "runtime/compute/simd/foreach_target.h"
+// These must follow foreach_target.h.
+#include "runtime/compute/attention/tile.h"
+#include "runtime/compute/vecmath/reduce_each.h"
 #include "runtime/compute/vecmath/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 namespace {
+
+// An odd number of cache lines, so that the queries' rows do not compete for one set of the cache.
+int64_t row_of_scores(const Attention& a) { return round_up(a.keys, kUnit) | kUnit; }
+
+int64_t few_queries_scratch(const Attention& a) {
+  return (kQueriesTogether + 1) * row_of_scores(a) + kQueriesTogether * HWY_MAX(a.key_size, a.value_size);
+}
 
 // Returns the largest score, and fills the last vector up with -inf. NaN does not count towards the largest, but
 // survives in its own place.
@@ -44,20 +56,116 @@ float exponentiate_scores(float* scores, int64_t n, float top) {
   return hn::ReduceSum(kFloatTag, sums);
 }
 
-void attend_one(const Attention& a, const Block& block, Rows keys, Rows values, float* scratch) {
+// A tile has a sum for each of that many keys and each query, and they share their reduction.
+constexpr int kTileKeys = kLanes / kQueriesTogether;
+
+// Each query gets a row of scores, whose end may be overrun up to a whole tile.
+void score_together(const float* queries, int64_t size, Rows keys, int64_t count, float* scores, int64_t stride) {
+  for (int64_t first = 0; first < count; first += kTileKeys) {
+    const float* rows[kTileKeys];
+    RL_UNROLL for (int k = 0; k < kTileKeys; ++k) rows[k] = keys.data + HWY_MIN(first + k, count - 1) * keys.stride;
+    const int64_t ahead = first + kTileKeys + kRowsAhead <= count ? kRowsAhead * keys.stride : 0;
+    Vector sums[kLanes];
+    RL_UNROLL for (Vector& sum : sums) sum = splat(0);
+    for_each_vector(size, [&](auto place) RL_SIMD {
+      Vector factors[kQueriesTogether];
+      RL_UNROLL for (int q = 0; q < kQueriesTogether; ++q) factors[q] = place.read(queries + q * size);
+      RL_UNROLL for (int k = 0; k < kTileKeys; ++k) {
+        __builtin_prefetch(rows[k] + ahead + place.offset);
+        const Vector key = place.read(rows[k]);
+        RL_UNROLL for (int q = 0; q < kQueriesTogether; ++q) {
+          sums[q * kTileKeys + k] = hn::MulAdd(factors[q], key, sums[q * kTileKeys + k]);
+        }
+      }
+    });
+    HWY_ALIGN float found[kQueriesTogether][kTileKeys];
+    store(reduce_each(sums, [](Vector a, Vector b) RL_SIMD { return hn::Add(a, b); }), found[0]);
+    RL_UNROLL for (int q = 0; q < kQueriesTogether; ++q)
+        std::memcpy(scores + q * stride + first, found[q], sizeof(found[q]));
+  }
+}
+
+// Adds a chunk of the values, in that many vectors of columns, to each query's row of `sums`.
+template <int Vectors, class Place>
+HWY_INLINE void mix_tile(Rows weights, Rows values, Range chunk, int64_t count, Place place, float* sums,
+                         int64_t size) {
+  Vector totals[kQueriesTogether][Vectors];
+  RL_UNROLL for (auto& row : totals) { RL_UNROLL for (Vector& total : row) total = splat(0); }
+  for (int64_t key = chunk.begin; key < chunk.end; ++key) {
+    const float* value = values.data + key * values.stride;
+    const float* coming = values.data + HWY_MIN(key + kRowsAhead, count - 1) * values.stride + place.offset;
+    Vector parts[Vectors];
+    RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      if (v * kLanes % kUnit == 0) __builtin_prefetch(coming + v * kLanes);
+      parts[v] = place.read(value + v * kLanes);
+    }
+    RL_UNROLL for (int q = 0; q < kQueriesTogether; ++q) {
+      const Vector weight = splat(weights.data[q * weights.stride + key]);
+      RL_UNROLL for (int v = 0; v < Vectors; ++v) totals[q][v] = hn::MulAdd(weight, parts[v], totals[q][v]);
+    }
+  }
+  RL_UNROLL for (int q = 0; q < kQueriesTogether; ++q) {
+    RL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      float* row = sums + q * size + v * kLanes;
+      place.write(hn::Add(place.read(row), totals[q][v]), row);
+    }
+  }
+}
+
+void mix_together(Rows weights, Rows values, int64_t count, int64_t size, float* sums) {
+  constexpr int64_t kValuesInL1 = 32;
+  constexpr int kVectors = 2;
+  std::fill_n(sums, kQueriesTogether * size, 0.0F);
+  for (int64_t first = 0; first < count; first += kValuesInL1) {
+    const Range chunk{first, HWY_MIN(first + kValuesInL1, count)};
+    int64_t column = 0;
+    for (; column + kVectors * kLanes <= size; column += kVectors * kLanes) {
+      mix_tile<kVectors>(weights, values, chunk, count, Whole{column}, sums, size);
+    }
+    for (; column < size; column += kLanes) {
+      const Partial place{column, static_cast<size_t>(HWY_MIN(kLanes, size - column))};
+      mix_tile<1>(weights, values, chunk, count, place, sums, size);
+    }
+  }
+}
+
+// The block has one query, or up to kQueriesTogether.
+void attend_few(const Attention& a, const Block& block, Rows keys, Rows values, float* scratch) {
+  const int64_t count = block.queries.size();
+  const int64_t stride = row_of_scores(a);
   float* scores = scratch;
-  float* mask = scores + round_up(a.keys, kUnit);
-  float* query = mask + round_up(a.keys, kUnit);
-  const int64_t seen = a.causal ? HWY_MIN(a.keys, block.queries.end) : a.keys;
-  copy_matrix({block.first_row_of(a.query), 0, a.query.column_stride}, 1, a.key_size, query, 0);
-  dot_rows(query, keys.data, keys.stride, seen, a.key_size, scores);
-  if (has_mask(a)) copy_mask(a, block, {0, seen}, mask, 0);
-  const float top = mask_scores(scores, seen, a.scale, has_mask(a) ? mask : nullptr, a.fills);
-  const float total = exponentiate_scores(scores, seen, top);
-  std::fill(scores + seen, scores + a.keys, 0.0F);
-  float* out = block.first_row_of(a.out);
-  mix_rows(scores, values.data, values.stride, a.keys, a.value_size, out);
-  binary_row(Binary::Mul, out, total == 0 ? share_of_nothing(a) : 1 / total, out, a.value_size);
+  float* mask = scores + kQueriesTogether * stride;
+  float* rows = mask + stride;  // The queries, and later their sums.
+  const auto seen_by = [&](int64_t i) { return a.causal ? HWY_MIN(a.keys, block.queries.begin + i + 1) : a.keys; };
+  copy_matrix({block.first_row_of(a.query), a.query.row_stride, a.query.column_stride}, count, a.key_size, rows,
+              a.key_size);
+  if (count == 1) {
+    dot_rows(rows, keys.data, keys.stride, seen_by(0), a.key_size, scores);
+  } else {
+    std::fill(rows + count * a.key_size, rows + kQueriesTogether * a.key_size, 0.0F);
+    std::fill(scores + count * stride, mask, 0.0F);
+    score_together(rows, a.key_size, keys, seen_by(count - 1), scores, stride);
+  }
+  float shares[kQueriesTogether];
+  for (int64_t i = 0; i < count; ++i) {
+    float* own = scores + i * stride;
+    const int64_t seen = seen_by(i);
+    if (has_mask(a))
+      copy_mask(a, {block.batch, block.head, Range{i, i + 1}.shifted(block.queries.begin)}, {0, seen}, mask, 0);
+    const float top = mask_scores(own, seen, a.scale, has_mask(a) ? mask : nullptr, a.fills);
+    const float total = exponentiate_scores(own, seen, top);
+    std::fill(own + seen, own + a.keys, 0.0F);
+    shares[i] = total == 0 ? share_of_nothing(a) : 1 / total;
+  }
+  if (count == 1) {
+    mix_rows(scores, values.data, values.stride, a.keys, a.value_size, rows);
+  } else {
+    mix_together({scores, stride}, values, a.keys, a.value_size, rows);
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    float* out = block.first_row_of(a.out) + i * a.out.row_stride;
+    binary_row(Binary::Mul, rows + i * a.value_size, shares[i], out, a.value_size);
+  }
 }
 
 }  // namespace
@@ -67,11 +175,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rushlight::compute {
 
-int64_t few_queries_scratch(const Attention& a) { return 2 * round_up(a.keys, kUnit) + a.key_size; }
+int64_t few_queries_scratch(const Attention& attention) { return RL_DISPATCH(few_queries_scratch)(attention); }
 
-void attend_one_by_one(const Attention& attention, const Block& block, Rows keys, Rows values, float* scratch) {
-  for (int64_t query = block.queries.begin; query < block.queries.end; ++query) {
-    RL_DISPATCH(attend_one)(attention, {block.batch, block.head, {query, query + 1}}, keys, values, scratch);
+void attend_few_queries(const Attention& attention, const Block& block, Rows keys, Rows values, float* scratch) {
+  for (int64_t first = block.queries.begin; first < block.queries.end; first += kQueriesTogether) {
+    const Range queries{first, std::min(first + kQueriesTogether, block.queries.end)};
+    RL_DISPATCH(attend_few)(attention, {block.batch, block.head, queries}, keys, values, scratch);
   }
 }
 

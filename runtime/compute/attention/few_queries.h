@@ -2,12 +2,12 @@
 
 #include "runtime/compute/attention/block.h"
 
-// Attention for one query at a time, with a key's numbers in the lanes. It reads hidden keys too: making sure that they
-// hold no NaN would take as long.
+// Attention for a few queries at a time, with a key's numbers in the lanes. It reads hidden keys too: making sure that
+// they hold no NaN would take about as long.
 namespace rushlight::compute {
 
-// With more queries than this, it is quicker to give each a lane.
-inline constexpr int64_t kFewQueries = 3;
+// That many share a pass over the keys, and on no target is it quicker to give each of them a lane.
+inline constexpr int64_t kQueriesTogether = 4;
 
 // Rows of consecutive floats.
 struct Rows {
@@ -17,6 +17,6 @@ struct Rows {
 
 // In floats.
 int64_t few_queries_scratch(const Attention& attention);
-void attend_one_by_one(const Attention& attention, const Block& block, Rows keys, Rows values, float* scratch);
+void attend_few_queries(const Attention& attention, const Block& block, Rows keys, Rows values, float* scratch);
 
 }  // namespace rushlight::compute

@@ -327,9 +327,9 @@ class Lanes {
 };
 
 void attend_in_floats(const Attention& a, const Block& block, std::byte* scratch) {
-  // A few queries that are left over are not worth a vector.
+  // A few queries that are left over are not worth a vector, and less so as the only one: that leaves registers idle.
   const int64_t rest = block.queries.size() % kLanes;
-  const int64_t cut = block.queries.end - (rest <= HWY_MIN(kFewQueries, kLanes / 4) ? rest : 0);
+  const int64_t cut = block.queries.end - (rest <= kLanes / (rest == block.queries.size() ? 2 : 4) ? rest : 0);
   for_each_part({block.batch, block.head, {block.queries.begin, cut}}, kTileVectors,
                 [&](const Block& part, int64_t vectors) RL_SIMD {
                   if (vectors == 1) Lanes<1>(a, part, scratch).attend();
@@ -338,8 +338,8 @@ void attend_in_floats(const Attention& a, const Block& block, std::byte* scratch
                 });
   if (cut == block.queries.end) return;
   const Head& head = *reinterpret_cast<const Head*>(scratch);
-  attend_one_by_one(a, {block.batch, block.head, {cut, block.queries.end}}, head.keys, head.values,
-                    reinterpret_cast<float*>(scratch) + Layout(a).entries);
+  attend_few_queries(a, {block.batch, block.head, {cut, block.queries.end}}, head.keys, head.values,
+                     reinterpret_cast<float*>(scratch) + Layout(a).entries);
 }
 
 }  // namespace

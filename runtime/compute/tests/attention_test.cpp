@@ -123,6 +123,17 @@ TEST(Attention, ShapesWithAndWithoutCausality) {
   }
 }
 
+TEST(Attention, FewQueriesTogether) {
+  for (const int64_t queries : {2, 4, 5, 7, 8, 20}) {
+    SCOPED_TRACE(queries);
+    Case c(queries, 71, 21, 53);
+    c.a.added = {c.mask.data(), 0, 0, 71};
+    c.expect();
+    c.a.causal = true;
+    c.expect();
+  }
+}
+
 TEST(Attention, ColumnMajorOperands) {
   for (int64_t queries : {2, 20}) {
     Case c(queries, 19, 6, 5);
