@@ -1,6 +1,7 @@
 #include "runtime/compute/conv/depthwise.h"
 
 #include "runtime/compute/conv/convolution.h"
+#include "runtime/compute/conv/tasks.h"
 #include "runtime/compute/vecmath/rows.h"
 #define HWY_TARGET_INCLUDE "runtime/compute/conv/depthwise.cpp"
 #include "runtime/compute/simd/foreach_target.h"
@@ -90,8 +91,8 @@ void convolve_sliding(const Geometry& geometry, const float* weights, const Band
     const int64_t first = width.source(x, before);
     const int64_t inside = divide_up(HWY_MAX(width.in - first, 0), width.dilation);
     const int64_t results = divide_up(band.x.end - x, width.dilation);
-    for (int64_t next = 0; next < channels; next += kLanes) {
-      const int64_t channel = HWY_MIN(next, channels - kLanes);
+    for (int64_t next = band.channels.begin; next < band.channels.end; next += kLanes) {
+      const int64_t channel = HWY_MIN(next, band.channels.end - kLanes);
       Vector taps[Lines][Kernel];
       const float* weight = weights + channel;
       RL_UNROLL for (auto& line : taps) {
@@ -140,7 +141,8 @@ void convolve_any(const Geometry& geometry, const float* weights, const Band& sh
   const int64_t channels = geometry.groups;
   const int64_t out_stride = geometry.out_stride();
   const Activation::Bounds bounds = band.epilogue.activation.bounds();
-  for_each_vector(channels, [&](auto place) RL_SIMD {
+  for_each_vector(band.channels.size(), [&](auto place) RL_SIMD {
+    place.offset += band.channels.begin;
     const Vector bias = band.epilogue.bias != nullptr ? place.read(band.epilogue.bias) : splat(0);
     for (int64_t y = band.y.begin; y < band.y.end; ++y) {
       for (int64_t x = band.x.begin; x < band.x.end; x += kRunPixels) {
@@ -195,8 +197,9 @@ void convolve_band(const Geometry& geometry, const float* weights, const Band& b
   RL_DISPATCH(convolve_band)(geometry, weights, band);
   const int64_t stride = geometry.out_stride();
   for (int64_t y = 0; y < band.y.size() && !band.epilogue.activation.only_clamps(); ++y) {
-    const int64_t offset = (y * geometry.width.out + band.x.begin) * stride;
-    activate_rows(band.epilogue.activation.at(0, offset), band.out + offset, stride, band.x.size(), geometry.groups);
+    const int64_t offset = (y * geometry.width.out + band.x.begin) * stride + band.channels.begin;
+    activate_rows(band.epilogue.activation.at(band.channels.begin, offset), band.out + offset, stride, band.x.size(),
+                  band.channels.size());
   }
 }
 
@@ -208,12 +211,22 @@ void convolve_depthwise(const Geometry& geometry, const float* in, const float* 
   const int64_t planes = geometry.images * geometry.depth.out;
   const double work =
       4 * static_cast<double>(geometry.out_pixels() * geometry.groups) * static_cast<double>(geometry.taps());
-  const int64_t bands = std::min(round_up(divide_up(lines, Band::kMostLines), workspace.useful_workers(work)), lines);
+  const int workers = workspace.useful_workers(work);
   const int64_t pieces = divide_up(geometry.width.out, kBandWidth);
+  // Thinner bands would each load all the taps, and read more lines twice. So it is channels that make more tasks.
+  constexpr int64_t kUnitChannels = 32;
+  const int64_t units = std::max<int64_t>(geometry.groups / kUnitChannels, 1);
+  const int64_t fewest_bands = divide_up(lines, Band::kMostLines);
+  const int64_t wanted = divide_up(wanted_tasks(workers), std::max<int64_t>(planes * pieces, 1));
+  const int64_t bands = std::min(std::max(fewest_bands, divide_up(wanted, units)), lines);
+  const int64_t parts = std::min(divide_up(wanted, std::max<int64_t>(bands, 1)), units);
   const int64_t image_floats = geometry.depth.in * geometry.height.in * geometry.width.in * geometry.in_stride();
-  workspace.parallel_for(planes * bands * pieces, work, [&](int64_t task, Worker&) {
+  workspace.parallel_for(planes * bands * pieces * parts, work, [&](int64_t index, Worker&) {
+    const int64_t task = index / parts;
     const int64_t plane = task / pieces / bands;
+    const Range own = part_of(units, parts, index % parts);
     Band band;
+    band.channels = {own.begin * kUnitChannels, own.end == units ? geometry.groups : own.end * kUnitChannels};
     band.plane = plane % geometry.depth.out;
     band.y = part_of(lines, bands, task / pieces % bands);
     band.x = part_of(geometry.width.out, pieces, task % pieces);

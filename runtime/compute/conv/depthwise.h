@@ -12,6 +12,7 @@ struct Band {
   int64_t plane = 0;
   Range y;
   Range x;
+  Range channels;             // All, or at least a cache line of them.
   const float* in = nullptr;  // One image, of which line y is in place y % ring, if `ring` is not 0.
   int64_t ring = 0;
   float* out = nullptr;  // The start of the band's first line, as the epilogue's residual is.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "runtime/compute/conv/depthwise.h"
+#include "runtime/compute/conv/tasks.h"
 #include "runtime/compute/gemm/gemm.h"
 
 namespace rushlight::compute {
@@ -42,7 +43,7 @@ class Bands {
       : s_(layers),
         height_(layers.geometry.height),
         layout_(layers),
-        bands_(std::min(round_up(divide_up(height_.out, layout_.band), workers), height_.out)),
+        bands_(count_bands(workers)),
         ring_(lines_under(height_, layout_.band)),
         in_(in),
         out_(out) {}
@@ -58,7 +59,7 @@ class Bands {
       widen(s_.expansion.panels, s_.expansion.outer_channels, channels, scratch + layout_.expansion);
       widen(s_.projection.panels, channels, s_.projection.outer_channels, scratch + layout_.projection);
     }
-    Band band{0, lines_of(task), {0, geometry.width.out}, scratch, ring_, nullptr, s_.epilogue};
+    Band band{0, lines_of(task), {0, geometry.width.out}, {0, channels}, scratch, ring_, nullptr, s_.epilogue};
     if (s_.expansion.panels == nullptr) {
       band.in = in_ + task / bands_ * height_.in * geometry.width.in * geometry.in_stride();
       band.ring = 0;
@@ -91,6 +92,11 @@ class Bands {
   }
 
  private:
+  int64_t count_bands(int workers) const {
+    const int64_t wanted = divide_up(wanted_tasks(workers), std::max<int64_t>(s_.geometry.images, 1));
+    return std::min(round_up(std::max(divide_up(height_.out, layout_.band), wanted), workers), height_.out);
+  }
+
   static void widen(const Weights& panels, int64_t depth, int64_t columns, float* to) {
     if (panels.is_narrow()) widen_panels({panels, depth * kPanel, columns}, depth, to, depth * kPanel);
   }

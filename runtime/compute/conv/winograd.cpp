@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 
+#include "runtime/compute/conv/tasks.h"
 #include "runtime/compute/conv/winograd_many_tiles.h"
 #include "runtime/compute/conv/winograd_strided.h"
 #include "runtime/compute/conv/winograd_transforms.h"
@@ -75,6 +76,8 @@ class Winograd {
     // So with fewer blocks than threads, the tiles are split only as far as the strips leave threads idle.
     const int64_t sharers = blocks_ >= workers ? workers : divide_up(workers, strips_ * geometry.groups);
     blocks_ = std::min(round_up(blocks_, sharers), tiles_);
+    // A few tiles take one panel at a time anyway. More would lose a quarter of their speed on such narrow strips.
+    if (has_few_tiles(geometry) && tasks() < wanted_tasks(workers)) strips_ = divide_up(geometry.out_channels, kPanel);
   }
 
   int64_t tasks() const { return blocks_ * geometry_.groups * strips_; }
@@ -124,8 +127,8 @@ class Winograd {
   }
 
   Range outputs_of(int64_t task) const {
-    const int64_t first = task % strips_ * kStripChannels;
-    return {first, std::min(first + kStripChannels, geometry_.out_channels)};
+    const Range panels = part_of(divide_up(geometry_.out_channels, kPanel), strips_, task % strips_);
+    return {panels.begin * kPanel, std::min(panels.end * kPanel, geometry_.out_channels)};
   }
 
   float* input_points(float* scratch, int64_t slice) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/compute/conv/tasks.h"
 #include "runtime/compute/gemm/gemm.h"
 
 namespace rushlight::compute {
@@ -72,8 +73,11 @@ void convolve_in_blocks(const PointProducts& products, const Weights& panels, in
   };
   const bool has_far_weights = products.matrices * layout.weight_stride > kNearWeights;
   const double work = static_cast<double>(products.tiles * products.points) * static_cast<double>(layout.weight_stride);
+  const int workers = workspace.useful_workers(work);
+  constexpr int64_t kBandTiles = 6;  // With fewer, a block waits on the weights.
+  const int64_t wanted = std::min(wanted_tasks(workers), products.tiles / kBandTiles);
   const int64_t blocks =
-      std::min(round_up(divide_up(products.tiles, layout.tiles), workspace.useful_workers(work)), products.tiles);
+      std::min(round_up(std::max(divide_up(products.tiles, layout.tiles), wanted), workers), products.tiles);
   workspace.parallel_for(blocks, work, [&](int64_t block, Worker& worker) {
     const Range tiles = part_of(products.tiles, blocks, block);
     const Range next = block + 1 < blocks ? part_of(products.tiles, blocks, block + 1) : Range();

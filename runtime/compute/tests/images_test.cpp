@@ -296,6 +296,10 @@ TEST(Depthwise, EveryKernelMatchesPlainLoops) {
   for (int64_t width : {7, 8, 9, 130}) {
     Case({1, {}, axis(4, 3, 1, 5, 2), axis(width, 3, 1, 1), 20}).expect_convolution({Kind::Tanh}, true);
   }
+  // Threads cut the channels of a small image.
+  for (int64_t kernel : {3, 4}) {
+    Case({1, {}, axis(9, kernel, 1, 1), axis(9, kernel, 1, 1), 235}).expect_convolution({Kind::Tanh}, true);
+  }
   Case({2, axis(5, 2, 2, 3, 2), axis(4, 3, 1, 1), axis(9, 3, 1, 1), 18}).expect_convolution({Kind::Relu}, true);
   Case({1, {}, axis(9, 3, 1, 7, 2), axis(9, 3, 1, 7, 3), 16}).expect_convolution({Kind::Tanh}, true);
   for (int64_t stride : {1, 2}) {
