@@ -39,6 +39,16 @@ void evaluate(const Expression& expression, const float* const* operands, float*
 
 void evaluate_rows(const Activation& activation, const float* x, float* out, int64_t stride, int64_t rows, int64_t n) {
   if (n == 0) return;
+  const Expression& expression = *activation.expression;
+  // A lone step, such as a gated MLP's product, costs less to call for each row than the rows cost to copy.
+  if (const Expression::Step& step = expression.steps[0]; expression.length == 1 && step.function != nullptr) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float* values[] = {x + row * stride, activation.at(0, row * stride).operand};
+      const float* arguments[] = {values[step.arguments[0]], values[step.arguments[1]], values[step.arguments[2]]};
+      step.function(arguments, out + row * stride, n);
+    }
+    return;
+  }
   alignas(64) float blocks[2][kBlockFloats];
   const int64_t height = std::max<int64_t>(kBlockFloats / n, 1);
   for (int64_t row = 0; row < rows; row += height) {
@@ -52,7 +62,7 @@ void evaluate_rows(const Activation& activation, const float* x, float* out, int
     const float* operands[] = {packed(x, stride, blocks[0]),
                                packed(activation.operand, activation.is_by_channel ? 0 : stride, blocks[1])};
     const bool is_staged = operands[0] == blocks[0];
-    evaluate(*activation.expression, operands, is_staged ? blocks[0] : out + row * stride, count * n);
+    evaluate(expression, operands, is_staged ? blocks[0] : out + row * stride, count * n);
     if (is_staged) copy_rows(blocks[0], n, out + row * stride, stride, count, n);
   }
 }
