@@ -1,7 +1,7 @@
 """Operators of an app's own, whose kernels it will supply when it loads the file."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,9 +29,9 @@ def read_custom_operators(given: Iterable[Any]) -> list[CustomKernel]:
     return [_kernel_of(op) for item in items for op in _overloads(item)]
 
 
-def with_custom_kernels(target: Target, kernels: Iterable[CustomKernel]) -> Target:
-    custom = {kernel.name: frozenset(dtypes.NAME.values()) for kernel in kernels}
-    return dataclasses.replace(target, operators={**target.operators, **custom})
+def with_custom_kernels(target: Target, kernels: Collection[CustomKernel]) -> Target:
+    operators = {**target.operators, **{kernel.name: frozenset(dtypes.NAME.values()) for kernel in kernels}}
+    return dataclasses.replace(target, operators=operators, custom=frozenset(kernel.op for kernel in kernels))
 
 
 def _overloads(item: Any) -> list[OpOverload]:

@@ -25,6 +25,7 @@ class KernelLayout:
     # the strides of the result.
     gaps: tuple[str, ...] = ()
     strided_result: bool = False  # Its result may have any strides.
+    follows_input: bool = False  # It is quickest if its result lies as its input does.
     # The arguments whose bytes its result may take, if the two have the same dtype, sizes and strides.
     overwrites: tuple[str, ...] = ()
 
@@ -48,6 +49,7 @@ class Target:
     stages: Stages = field(default_factory=dict)
     after_layouts: Stages = field(default_factory=dict)  # Each leaves the strides of all values as they are.
     layouts: Mapping[object, KernelLayout] = field(default_factory=dict)  # Of its own operators.
+    custom: frozenset[object] = frozenset()  # The operators whose kernels an app supplies.
     quantizer: Quantizer | None = None
     # Why a call can't be in the file, although its kernel is listed.
     objection: Callable[[fx.Node], str | None] = lambda node: None

@@ -17,7 +17,7 @@ from torch._ops import OpOverload
 from rushlight.exir.ir.deferred import Deferred
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.paths import Path, Read
-from rushlight.exir.ir.types import DimOrder, TensorType, Type, type_of_value
+from rushlight.exir.ir.types import DimOrder, Size, TensorType, Type, type_of_value
 
 if TYPE_CHECKING:
     from rushlight.exir.backends.partition import DelegateBackend
@@ -70,6 +70,7 @@ class Facts:
     state: State | None = None  # Of a placeholder that outlives a run.
     dim_order: DimOrder | None = None  # Of a result's axes in memory. None is contiguous, or not chosen yet.
     home: Home | None = None  # Chosen with the layouts.
+    strides: tuple[Size, ...] | None = None  # Likewise. Those of a view may stay unknown.
     read: Read | None = None  # Of a call that gives the model the number in a tensor.
     path: Path | None = None  # Of the output of a block in which the model's run ends.
     effect: bool = False  # The call is there because it may fail.

@@ -3,6 +3,7 @@
     call(op, a, b)   a call of `op`, or of any of a tuple of them, whose first arguments match `a` and `b`
     "x"              any value, which gets that name. Where the name comes again, the value must be the same
     named("x", ...)  the same, for a value that must also match a pattern or pass a test
+    only_if(a, test) a value that matches `a` and passes the test, and gets no name
     a | b            either of them
     [a, b]           a list whose items match those
     ...              any value
@@ -56,10 +57,13 @@ def result(pattern: Pattern, index: int) -> Pattern:
 
 def named(name: str, pattern: Any = ..., where: Callable[[Any], object] = lambda value: True) -> Pattern:
     def matches(value: Any, bound: Bindings) -> Iterator[Bindings]:
-        if where(value):
-            yield from _matches_each((name, pattern), (value, value), bound)
+        return _matches_each((name, pattern), (value, value), bound)
 
-    return Pattern(matches, getattr(pattern, "targets", ()))
+    return only_if(Pattern(matches, getattr(pattern, "targets", ())), where)
+
+
+def only_if(pattern: Pattern, test: Callable[[Any], object]) -> Pattern:
+    return Pattern(lambda value, bound: pattern.matches(value, bound) if test(value) else iter(()), pattern.targets)
 
 
 def either(*patterns: Any) -> Pattern:

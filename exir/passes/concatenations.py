@@ -6,7 +6,7 @@ from torch import fx
 
 from rushlight.exir.ir.editing import bypass, erase, insert
 from rushlight.exir.ir.nodes import Facts, Home, args_of, aten, is_call, tensor_type
-from rushlight.exir.ir.patterns import call, match, named
+from rushlight.exir.ir.patterns import call, match, only_if
 from rushlight.exir.ir.rules import Rules
 
 join_parts = Rules()
@@ -36,11 +36,11 @@ def is_assembled(node: fx.Node) -> bool:
     return home is not None and all((own := Facts(part).home) and own.parent is node for part in args_of(node)[0])
 
 
-_CAT = named("cat", call(aten.cat.default, "parts"), where=is_plain_cat)
+_CAT = only_if(call(aten.cat.default, "parts"), is_plain_cat)
 
 
 @join_parts.on(_CAT)
-def _neighbouring_slices(node: fx.Node, parts: list[fx.Node], **_: object) -> None:
+def _neighbouring_slices(node: fx.Node, parts: list[fx.Node]) -> None:
     """Such as the two halves from `chunk`, which come together again."""
     axis, joined = _axis(node), [parts[0]]
     for part in parts[1:]:
@@ -71,7 +71,7 @@ def _span(part: fx.Node, axis: int) -> tuple[fx.Node, int, int] | None:
 
 
 @join_parts.on(_CAT)
-def _longer_list(node: fx.Node, parts: list[fx.Node], **_: object) -> None:
+def _longer_list(node: fx.Node, parts: list[fx.Node]) -> None:
     """A DenseNet joins a list again each time that it has grown. The last concatenation can hold all the others."""
     for end in range(len(parts) - 1, 1, -1):
         for other in parts[end - 1].users:

@@ -4,12 +4,12 @@ A concatenation is laid out before its first part is computed, so all its sizes 
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from torch import fx
 
 from rushlight.exir.backends.kernels import is_view
-from rushlight.exir.backends.target import KernelLayout, Target
+from rushlight.exir.backends.target import Target
 from rushlight.exir.ir.editing import insert_copy
 from rushlight.exir.ir.interpreter import has_blocks
 from rushlight.exir.ir.nodes import (
@@ -20,11 +20,11 @@ from rushlight.exir.ir.nodes import (
     changes_argument,
     dim_order_of,
     is_call,
-    is_pointwise,
     named_args,
     tensor_type,
     type_of,
 )
+from rushlight.exir.passes.aten_layouts import layout_of
 from rushlight.exir.passes.concatenations import is_plain_cat, part_home
 from rushlight.exir.passes.needs import order_for_readers, takes
 from rushlight.exir.passes.strides import (
@@ -40,42 +40,28 @@ from rushlight.exir.passes.strides import (
     view_strides,
 )
 
-RESIZINGS = (
-    aten._upsample_nearest_exact2d.default,
-    aten.upsample_bicubic2d.default,
-    aten.upsample_bilinear2d.vec,
-    aten.upsample_linear1d.default,
-    aten.upsample_nearest1d.default,
-    aten.upsample_nearest2d.vec,
-)
 # A cache line of floats. Parts that lie in shorter runs would make their readers fetch each other's elements.
 _SHORTEST_RUN = 16
 # Of concatenations in each other, as an unrolled loop makes them. Each level takes some of Python's stack.
 _MOST_NESTED = 64
-# Like element-wise operators, these write a result with any strides.
-_COPIES = (aten._to_copy.default, aten.cat.default, aten.constant_pad_nd.default)
-# These do too, but are only quick if it has the order of their input.
-_RESAMPLINGS = (aten._adaptive_avg_pool2d.default, aten.avg_pool2d.default, *RESIZINGS)
 
 
 class Homes:
-    """Shares `strides` with the pass that chooses layouts, which goes through the graph in order."""
+    """Serves the pass that chooses layouts, which goes through the graph in order."""
 
-    def __init__(
-        self, target: Target, layouts: Mapping[object, KernelLayout], strides: dict[fx.Node, Strides | None]
-    ) -> None:
-        self._target, self._layouts, self._strides = target, layouts, strides
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self._nesting = 0
 
     def settle(self, node: fx.Node) -> None:
         """Gives a result whose order is chosen its strides: those of a home if it finds one, and else dense ones."""
-        self._strides[node] = own = dense_strides(tensor_type(node).shape, dim_order_of(node))
+        Facts(node).strides = own = dense_strides(tensor_type(node).shape, dim_order_of(node))
         is_ours = getattr(node.target, "namespace", None) in ("aten", "rushlight") and not changes_argument(node)
         if self._target.strided and is_ours and tensor_type(node).is_static and self._nesting < _MOST_NESTED:
             for route in _routes(node):
                 strides = _strides_at_start(route, self._lay_out(route, own))
                 if strides and self._can_write(node, strides) and self._suits_readers(node, strides, own):
-                    self._strides[node] = strides
+                    Facts(node).strides = strides
                     _move_in(route)
                     return
 
@@ -92,19 +78,19 @@ class Homes:
     def _lay_out(self, route: list[fx.Node], strides: Strides | None) -> Strides | None:
         """The concatenation at the end of a route gets the order that a reader needs, or else its first part's."""
         *_, cat = route
-        if cat not in self._strides:
+        if Facts(cat).strides is None:
             for view in route[1:-1]:
                 strides = view_strides(view, strides)
             own = order_of(tensor_type(route[-2]).shape, strides)
-            Facts(cat).dim_order = order_for_readers(cat, self._layouts) or own
+            Facts(cat).dim_order = order_for_readers(cat, self._target) or own
             self._nesting += 1
             self.settle(cat)
             self._nesting -= 1
-        return self._strides[cat]
+        return Facts(cat).strides
 
     def _can_write(self, node: fx.Node, strides: Strides) -> bool:
-        shape, order, layout = tensor_type(node).shape, dim_order_of(node), self._layouts.get(node.target)
-        if node.target in _COPIES or is_pointwise(node) or (layout and layout.strided_result):
+        shape, order, layout = tensor_type(node).shape, dim_order_of(node), layout_of(node, self._target)
+        if layout and layout.strided_result:
             return True
         if is_dense(shape, strides, order):
             return layout is not None or order == tensor_type(node).contiguous
@@ -112,11 +98,10 @@ class Homes:
         if (
             residual is not None
             and type_of(residual) == type_of(node)
-            and not same_strides(shape, self._strides[residual], strides)
+            and not same_strides(shape, Facts(residual).strides, strides)
         ):
             return False
-        takes_gaps = node.target in _RESAMPLINGS or (layout is not None and "result" in layout.gaps)
-        return takes_gaps and has_gaps_only(shape, strides, order)
+        return layout is not None and "result" in layout.gaps and has_gaps_only(shape, strides, order)
 
     def _suits_readers(self, node: fx.Node, strides: Strides | None, own: Strides | None) -> bool:
         """Whether all who could read a value with its `own` strides need no copy of it with the others."""
@@ -127,7 +112,7 @@ class Homes:
             return False
         if is_view(user, self._target):
             return self._suits_readers(user, view_strides(user, strides), view_strides(user, own))
-        if (layout := self._layouts.get(user.target)) is None:
+        if (layout := layout_of(user, self._target)) is None:
             return True
         # A layer that adds this value to its result may yet find a home with the same strides.
         names = [name for name, value in named_args(user).items() if value is node and name != "residual"]

@@ -15,32 +15,17 @@ from rushlight.exir.ir.nodes import (
     changes_argument,
     constant_of,
     dim_order_of,
-    is_pointwise,
     is_tensor,
     name_of,
     named_args,
     tensor_type,
 )
 from rushlight.exir.ir.types import DimOrder
+from rushlight.exir.passes.aten_layouts import RESIZINGS, layout_of
 from rushlight.exir.passes.concatenations import is_plain_cat
-from rushlight.exir.passes.homes import RESIZINGS, Homes
+from rushlight.exir.passes.homes import Homes
 from rushlight.exir.passes.needs import order_for_readers, order_of_source, takes
-from rushlight.exir.passes.strides import Strides, dense_strides, is_dense, order_of, same_strides, view_strides
-
-# Like element-wise operators, these are quickest if their result lies as their input does.
-_KEEP_ORDER = {
-    aten._native_batch_norm_legit_no_training.default,
-    aten._adaptive_avg_pool2d.default,
-    aten._to_copy.default,
-    aten.avg_pool2d.default,
-    aten.cat.default,
-    aten.constant_pad_nd.default,
-    aten.hardswish.default,
-    aten.hardtanh_backward.default,
-    aten.reflection_pad2d.default,
-    aten.replication_pad2d.default,
-    *RESIZINGS,
-}
+from rushlight.exir.passes.strides import dense_strides, is_dense, order_of, same_strides, view_strides
 
 
 def choose_layouts(graph: fx.Graph, target: Target) -> None:
@@ -58,16 +43,14 @@ def _enlarges_an_output(node: fx.Node) -> bool:
 class _Layouts:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.layouts = {aten.as_strided.default: KernelLayout(), **target.layouts}
-        self.strides: dict[fx.Node, Strides | None] = {}
         self.copies: dict[tuple[fx.Node, DimOrder], fx.Node] = {}
-        self.homes = Homes(target, self.layouts, self.strides)
+        self.homes = Homes(target)
 
     def run(self, graph: fx.Graph) -> None:
         for node in list(graph.nodes):
             if node.op != "output" and is_tensor(node):
                 self._place(node)
-            if layout := self.layouts.get(node.target):
+            if (layout := layout_of(node, self.target)) and layout.dense:
                 self._follow(node, layout)
             if node.op == "output" or (has_blocks(node) and not Facts(node).backend):
                 for item in filter(is_tensor, node.all_input_nodes):
@@ -79,42 +62,40 @@ class _Layouts:
 
     def _follow(self, node: fx.Node, layout: KernelLayout) -> None:
         for index, (name, value) in enumerate(named_args(node).items()):
-            if not is_tensor(value) or takes(layout, name, value, self.strides[value]):
+            if not is_tensor(value) or takes(layout, name, value, Facts(value).strides):
                 continue
             type_ = tensor_type(value)
-            if name != "residual" or not same_strides(type_.shape, self.strides[value], self.strides[node]):
+            if name != "residual" or not same_strides(type_.shape, Facts(value).strides, Facts(node).strides):
                 node.update_arg(index, self._dense(value, layout.order_of(name) or type_.contiguous, node))
 
     def _place(self, node: fx.Node) -> None:
         if is_view(node, self.target):
             source = args_of(node)[0]
-            if node.target is aten.view.default and view_strides(node, self.strides[source]) is None:
+            if node.target is aten.view.default and view_strides(node, Facts(source).strides) is None:
                 source = self._dense(source, self._order_to_reshape(node, source), node)
                 node.update_arg(0, source)
-            self.strides[node] = view_strides(node, self.strides[source])
-        elif node not in self.strides:  # A concatenation may have been laid out for its parts.
+            Facts(node).strides = view_strides(node, Facts(source).strides)
+        elif Facts(node).strides is None:  # A concatenation may have been laid out for its parts.
             Facts(node).dim_order = self._order(node)
             self.homes.settle(node)
 
     def _order_to_reshape(self, view: fx.Node, source: fx.Node) -> DimOrder:
         """One that spares the view's readers a second copy, if the first can keep the innermost axis."""
-        wanted = order_of_source(view, order_for_readers(view, self.layouts))
-        own = order_of(tensor_type(source).shape, self.strides[source])
+        wanted = order_of_source(view, order_for_readers(view, self.target))
+        own = order_of(tensor_type(source).shape, Facts(source).strides)
         return wanted if wanted and own and wanted[-1] == own[-1] else tensor_type(source).contiguous
 
     def _order(self, node: fx.Node) -> DimOrder | None:
-        layout = self.layouts.get(node.target)
+        layout = layout_of(node, self.target)
         if order := (layout and layout.order) or Facts(node).dim_order:
             return order
-        if not self.target.strided or not (node.target in _KEEP_ORDER or is_pointwise(node)):
+        if not (self.target.strided and layout and layout.follows_input) or _enlarges_an_output(node):
             return None
-        if _enlarges_an_output(node):
-            return None
-        wanted = order_for_readers(node, self.layouts) if node.target is aten.cat.default else None
+        wanted = order_for_readers(node, self.target) if node.target is aten.cat.default else None
         return wanted or self._order_of_inputs(node)
 
     def _record_dense(self, node: fx.Node) -> fx.Node:
-        self.strides[node] = dense_strides(tensor_type(node).shape, dim_order_of(node))
+        Facts(node).strides = dense_strides(tensor_type(node).shape, dim_order_of(node))
         return node
 
     def _order_of_inputs(self, node: fx.Node) -> DimOrder | None:
@@ -125,17 +106,17 @@ class _Layouts:
         leader = min(inputs, key=lambda item: tensor_type(item).shape.count(1), default=None)
         if leader is None or rank < 3:
             return None
-        return order_of(tensor_type(leader).shape, self.strides[leader])
+        return order_of(tensor_type(leader).shape, Facts(leader).strides)
 
     def _spreads(self, node: fx.Node) -> bool:
         """Whether its strides are known, and it repeats no element."""
-        strides = self.strides[node]
+        strides = Facts(node).strides
         return strides is not None and all(
             s != 0 or n == 1 for s, n in zip(strides, tensor_type(node).shape, strict=True)
         )
 
     def _dense(self, node: fx.Node, order: DimOrder, user: fx.Node) -> fx.Node:
-        if is_dense(tensor_type(node).shape, self.strides[node], order):
+        if is_dense(tensor_type(node).shape, Facts(node).strides, order):
             return node
         if (node, order) not in self.copies:
             constant = constant_of(node)
@@ -149,7 +130,7 @@ class _Layouts:
         if not is_view(node, self.target):
             if dim_order_of(node) == tensor_type(node).contiguous:
                 return node
-            if is_dense(tensor_type(node).shape, self.strides[node], tensor_type(node).contiguous):
+            if is_dense(tensor_type(node).shape, Facts(node).strides, tensor_type(node).contiguous):
                 Facts(node).dim_order = None
                 return node
         return self._record_dense(insert_copy(user, node))

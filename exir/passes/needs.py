@@ -1,12 +1,11 @@
 """What the kernels that read a value need of its layout."""
 
-from collections.abc import Mapping
-
 from torch import fx
 
-from rushlight.exir.backends.target import KernelLayout
+from rushlight.exir.backends.target import KernelLayout, Target
 from rushlight.exir.ir.nodes import args_of, aten, is_call, tensor_type
 from rushlight.exir.ir.types import DimOrder
+from rushlight.exir.passes.aten_layouts import layout_of
 from rushlight.exir.passes.strides import (
     REARRANGING_VIEWS,
     Strides,
@@ -24,16 +23,16 @@ def takes(layout: KernelLayout, name: str, value: fx.Node, strides: Strides | No
     return not layout.dense or (has_gaps_only if name in layout.gaps else is_dense)(shape, strides, order)
 
 
-def order_for_readers(node: fx.Node, layouts: Mapping[object, KernelLayout]) -> DimOrder | None:
+def order_for_readers(node: fx.Node, target: Target) -> DimOrder | None:
     """That which the first kernel with a need has of the value, or of a view of it."""
     for user in node.users:
-        layout, order = layouts.get(user.target), None
+        layout, order = layout_of(user, target), None
         if layout and layout.dense and user.args[0] is node:
             order = layout.order or tensor_type(node).contiguous
         elif is_call(user, aten.slice.Tensor):
-            order = order_for_readers(user, layouts)
+            order = order_for_readers(user, target)
         elif is_call(user, *REARRANGING_VIEWS):
-            order = order_of_source(user, order_for_readers(user, layouts))
+            order = order_of_source(user, order_for_readers(user, target))
         if order:
             return order
     return None

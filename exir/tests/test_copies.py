@@ -1,5 +1,9 @@
 """What needs no copy, and what needs no memory of its own."""
 
+import contextlib
+import math
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +13,9 @@ from torch import nn
 from torch.nn import functional
 
 import rushlight
+from rushlight.exir.backends.kernels import has_kernel
 from rushlight.exir.tests.matching import Function, kernels_of, matches_eager, plan_of
+from rushlight.runtime import ops
 
 WIDTH = 16
 
@@ -198,6 +204,67 @@ def test_a_chain_overwrites_an_operand_unless_it_reads_that_in_two_ways(other, i
 
     plan = plan_of(matches_eager(chain, (torch.randn(150, 150),)))
     assert is_in_place == (place_of(plan, "elementwise") == place_of(plan, "cumsum"))
+
+
+def pointwise_operators():
+    """Each with a kernel and a float32 result, and how many tensors it needs. It needs nothing else."""
+    kernels, x = ops.operators(), torch.ones(2)
+    for name in sorted({name[6:].partition(".")[0] for name in kernels if name.startswith("aten::")}):
+        packet = getattr(torch.ops.aten, name)
+        for op in (getattr(packet, overload) for overload in packet.overloads()):
+            needed = [str(item.type) for item in op._schema.arguments if not item.has_default_value()]
+            if torch.Tag.pointwise not in op.tags or op._schema.is_mutable or set(needed) != {"Tensor"}:
+                continue
+            with contextlib.suppress(RuntimeError):
+                if has_kernel(op, kernels) and getattr(op(*[x] * len(needed)), "dtype", None) is torch.float32:
+                    yield op, len(needed)
+
+
+def test_every_lone_operator_gives_the_same_bits_in_place():
+    found = list(pointwise_operators())
+    assert len(found) > 50
+
+    def each(x, y):
+        # Rolling gives every call operands of its own, which die there.
+        first = [op(*(x.roll(index + 1), y, y)[:count]) for index, (op, count) in enumerate(found)]
+        second = [op(y, x.roll(-index - 1)) for index, (op, count) in enumerate(found) if count == 2]
+        return torch.stack([result.flip(0) for result in first + second])
+
+    special = torch.tensor([0.0, -0.0, 0.5, 2.0, -3.0, 1e-40, 1e6, -1e30, math.inf, -math.inf, math.nan])
+    inputs = tuple(torch.cat([torch.cartesian_prod(special, special), torch.randn(1100, 2) * 3]).T.contiguous())
+    in_place = rushlight.export(Function(each), inputs, verify=False)
+    with mock.patch("rushlight.exir.emitter.method.overwritable", return_value=[]):
+        apart = rushlight.export(Function(each), inputs, verify=False)
+    assert bytes(in_place.buffer) != bytes(apart.buffer)
+    np.testing.assert_array_equal(*(rushlight.load(item.buffer)(*inputs) for item in (in_place, apart)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32], ids=str)
+@pytest.mark.parametrize(
+    ("other", "is_in_place"),
+    [(lambda y: y, True), (lambda y: 3, True), (lambda y: y.T, False), (lambda y: y[0], False)],
+)
+def test_a_lone_operator_overwrites_an_operand_unless_it_reads_that_in_two_ways(other, is_in_place, dtype):
+    def lone(x):
+        y = x.flip(0)
+        return (y * other(y)).flip(1)
+
+    plan = plan_of(matches_eager(lone, (torch.randint(-9, 9, (150, 150)).to(dtype),)))
+    assert is_in_place == (place_of(plan, "mul") == place_of(plan, "flip"))
+
+
+def test_a_custom_kernel_overwrites_nothing():
+    model, x = Function(lambda x: x.flip(0).sin().flip(1)), torch.randn(9, 9)
+    plan = plan_of(rushlight.export(model, x, custom_operators=[torch.ops.aten.sin.default], verify=False))
+    assert place_of(plan, "sin") != place_of(plan, "flip")
+
+
+def test_a_large_result_among_several_is_written_into_the_callers_array():
+    def function(x, mean, variance):
+        return functional.batch_norm(x, mean, variance), *x.max(0)
+
+    plan = plan_of(matches_eager(function, (torch.randn(2, 2, 2**17), torch.randn(2), torch.rand(2) + 1)))
+    assert [plan.values[index].val.allocation_info for index in plan.outputs] == [None] * 3
 
 
 @pytest.mark.parametrize(

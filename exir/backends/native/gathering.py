@@ -26,7 +26,7 @@ from rushlight.exir.ir.nodes import (
     only_user,
     tensor_type,
 )
-from rushlight.exir.ir.patterns import call, named
+from rushlight.exir.ir.patterns import call, only_if
 from rushlight.exir.ir.rules import Rules
 from rushlight.exir.ir.types import inverse
 from rushlight.exir.passes.strides import REARRANGING_VIEWS
@@ -78,8 +78,8 @@ def only_moves(node: fx.Node) -> bool:
     return is_small and has_plain_options([option for option in options if constant_of(option) is None])
 
 
-@rules.on(named("last", call(COPIES), where=only_moves))
-def _chain(node: fx.Node, last: fx.Node) -> None:
+@rules.on(only_if(call(COPIES), only_moves))
+def _chain(last: fx.Node) -> None:
     chain = [last]
     while only_moves(source := args_of(chain[0])[0]) and only_user(source) is chain[0]:
         chain.insert(0, source)
@@ -104,7 +104,9 @@ def _chain(node: fx.Node, last: fx.Node) -> None:
     first, type_ = copies[0], tensor_type(last).permuted(order)
     arguments = insert_permute(first, source, source_order), insert_constant(first, starts), blocks, list(type_.shape)
     gathered = insert(first, type_, gather_runs, *arguments, origin=common_origin(copies))
-    replace(last, insert_permute(first, gathered, inverse(order)))
+    result = insert_permute(first, gathered, inverse(order))
+    Facts(result).strides = Facts(last).strides
+    replace(last, result)
 
 
 def _positions(source: fx.Node, chain: list[fx.Node]) -> Tensor:
