@@ -7,7 +7,7 @@ from torch import fx
 
 from rushlight.exir.backends import native
 from rushlight.exir.backends.native import operators, separable
-from rushlight.exir.backends.native.joining import join_projections
+from rushlight.exir.backends.native.joining import join_siblings
 from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.native.packing import LAYERS, Kernel, tied_tables
 from rushlight.exir.backends.native.panels import PANEL
@@ -70,7 +70,7 @@ class NativeQuantizer(Quantizer):
 
     def streamline(self, graph: fx.Graph) -> None:
         attention.rules(graph)
-        join_projections(graph, quantized_linear)
+        join_siblings(graph, quantized_linear)
 
     def choose(self, layer: Layer) -> Choice | None:
         kernels = layer.memo["kernels"] = layer.memo.get("kernels") or {Kernel.of(node).name for node in layer.sharers}

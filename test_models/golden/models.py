@@ -140,6 +140,21 @@ class Chains(nn.Module):
         return gates, waves, roots, chosen, self.prelu(self.conv(x)), self.linear(x).tanh() * x
 
 
+class Modulates(nn.Module):
+    """Has norms with a weight for each item, a gate in a layer's weights, and convolutions that are joined."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm = nn.RMSNorm(5)
+        self.gated = nn.Conv2d(2, 3, 1)
+        self.branches = nn.ModuleList(nn.Sequential(nn.Conv2d(3, 2, 1), nn.MaxPool2d(8)) for _ in range(2))
+
+    def forward(self, x: Tensor, y: Tensor, image: Tensor) -> tuple[Tensor, ...]:
+        x = F.layer_norm(x, [5]) * (1 + y) + y
+        image = self.gated(image * image.mean([2, 3], keepdim=True).sigmoid())
+        return self.norm(x) * y, *(branch(image) for branch in self.branches)
+
+
 class Experts(nn.Module):
     """Its sums are of small whole numbers, so that no processor rounds them to bfloat16 in another way."""
 

@@ -57,6 +57,8 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "sequences-int4.pte", models.Sequences(), sequences, quantize="int4")
     _write_program(folder / "moves.pte", models.Moves(), (torch.randn(1, 2, 3, 2),))
     _write_program(folder / "chains.pte", models.Chains(), (torch.randn(1, 2, 3, 5), torch.randn(3, 1)))
+    modulated = torch.randn(2, 3, 5), torch.randn(2, 1, 5), torch.randn(1, 2, 16, 16)
+    _write_program(folder / "modulates.pte", models.Modulates(), modulated)
     _write_program(folder / "experts.pte", models.Experts(), (torch.randn(4, 8),))
     boxes = torch.randn(12, 2).repeat(1, 2) + torch.tensor([-4, -4, 0, 0]), torch.rand(12), torch.arange(12) % 3
     _write_program(folder / "suppresses.pte", models.Suppresses(), boxes)

@@ -11,9 +11,11 @@ from rushlight.exir.backends.native import (
     bags,
     chains,
     experts,
+    gates,
     images,
     joining,
     layers,
+    modulation,
     norms,
     operators,
     packing,
@@ -61,9 +63,13 @@ def fuse(graph: fx.Graph) -> None:
 
 def pack(graph: fx.Graph) -> None:
     """Give each layer that is still in float32 its kernel, and its weight the layout and the dtype which that reads."""
+    gates.rules(graph)
     packing.rules(graph, packed={}, tied=packing.tied_tables(graph))
     experts.rules(graph)
+    modulation.scales(graph)
+    modulation.shifts(graph)
     chains.rules(graph)
     separable.rules(graph)
-    joining.join_projections(graph, operators.linear)
+    joining.join_siblings(graph, operators.linear)
+    joining.join_siblings(graph, operators.conv2d)
     bags.rules(graph)

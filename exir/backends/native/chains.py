@@ -32,21 +32,30 @@ def _chain(last: fx.Node) -> None:
         rewrite(last, operators.elementwise, operands, _program_of(chain), origin=common_origin(sorted(chain)))
 
 
-def _chain_to(last: fx.Node) -> Chain:
-    """A call of another shape stays out, since it would be repeated along the axes where it is broadcast."""
+def _chain_to(last: fx.Node, is_too_much: bool = False) -> Chain:
+    """A call of another shape stays out, since it would be repeated along the axes where it is broadcast.
+
+    Only if all the others together are too much for a program is it written again for each that is added.
+    """
     chain, pending = {last}, set(last.all_input_nodes)
-    while pending:
+    while pending and len(chain) <= len(LETTERS):
         pending.remove(node := max(pending))  # The latest, so all its users within the chain are known.
         if not (is_step(node) and tensor_type(node).shape == tensor_type(last).shape and chain.issuperset(node.users)):
             continue
-        try:
-            _program_of(chain | {node})
-        except Declined as reason:
-            Facts(node).objection = str(reason)
+        if is_too_much and (objection := _objection_to(chain | {node})):
+            Facts(node).objection = objection
         else:
             chain.add(node)
             pending.update(node.all_input_nodes)
-    return chain
+    return chain if is_too_much or len(chain) == 1 or not _objection_to(chain) else _chain_to(last, is_too_much=True)
+
+
+def _objection_to(chain: Chain) -> str | None:
+    try:
+        _program_of(chain)
+    except Declined as reason:
+        return str(reason)
+    return None
 
 
 def _operands_of(chain: Chain) -> list[fx.Node]:

@@ -13,7 +13,7 @@ from rushlight.exir.ir.nodes import args_of, aten, is_call, named_args, origin_o
 from rushlight.exir.ir.rules import require
 from rushlight.exir.ir.types import inverse
 
-# Quantized layers are not among them, since verification needs to see their own results.
+# Timed on a Zen 5, a quantized layer or a norm of rows is no quicker with a program than with a pass after it.
 _LAYERS = (
     operators.linear,
     operators.conv2d,

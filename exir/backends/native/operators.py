@@ -50,7 +50,7 @@ CHANNELS_LAST = (0, 2, 3, 1)
 ON_ROWS, ON_PIXELS, STRIDED = KernelLayout(), KernelLayout(CHANNELS_LAST), KernelLayout(dense=False)
 ON_CHANNEL_SLICES = KernelLayout(CHANNELS_LAST, gaps=("input", "result"))
 OVER_ROWS, OVER_PIXELS = KernelLayout(overwrites=("input",)), KernelLayout(CHANNELS_LAST, overwrites=("input",))
-OVER_OPERANDS = KernelLayout(dense=False, strided_result=True, overwrites=("operands",))
+OVER_OPERANDS = KernelLayout(dense=False, strided_result=True, follows_input=True, overwrites=("operands",))
 LAYOUTS: dict[object, KernelLayout] = {}
 
 
@@ -209,12 +209,17 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 @define("Tensor input, Tensor? weight, Tensor? bias, float eps", OVER_ROWS)
 def layer_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+    """The weight and the bias are vectors, or have the input's rank and a row for each item of the batch."""
+    if all(factor is None or factor.ndim == 1 for factor in (weight, bias)):
+        return F.layer_norm(x, x.shape[-1:], weight, bias, eps)
+    return F.layer_norm(x, x.shape[-1:], eps=eps) * (1 if weight is None else weight) + (0 if bias is None else bias)
 
 
 @define("Tensor input, Tensor? weight, float eps", OVER_ROWS)
 def rms_norm(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
-    return F.rms_norm(x, list(x.shape[-1:]), weight, eps)
+    """The weight is as a layer norm's."""
+    normalized = F.rms_norm(x, list(x.shape[-1:]), eps=eps)
+    return normalized if weight is None else normalized * weight
 
 
 @define("Tensor input, Tensor? weight, Tensor? bias, float eps", results="(Tensor, Tensor, Tensor)")

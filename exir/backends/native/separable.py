@@ -37,8 +37,8 @@ def block_around(node: fx.Node) -> Block | None:
     if not _is_plain_depthwise(node):
         return None
     before, after = args_of(node)[0], only_user(node)
-    expands = _is_pointwise(before) and len(before.users) == 1 and named_args(before)["residual"] is None
-    projects = _is_pointwise(after) and after is not None and after.args.count(node) == 1 and after.args[0] is node
+    expands = is_pointwise(before) and len(before.users) == 1 and named_args(before)["residual"] is None
+    projects = is_pointwise(after) and after is not None and after.args.count(node) == 1 and after.args[0] is node
     if (expands and _is_large(before)) or (projects and _is_large(node)):
         return Block(before if expands else None, node, after if projects else None)
     return None
@@ -51,7 +51,7 @@ def _is_plain_depthwise(node: fx.Node) -> bool:
     return named_args(node)["dilation"] == [1, 1] and named_args(node)["residual"] is None
 
 
-def _is_pointwise(node: Any) -> bool:
+def is_pointwise(node: Any) -> bool:
     if not is_call(node, operators.conv_layer, operators.conv2d):
         return False
     layer = named_args(node)

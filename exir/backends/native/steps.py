@@ -125,7 +125,7 @@ def write_chain(step: Writer, chain: Chain, letters: dict[fx.Node, Value]) -> st
 
 def _spell(step: Writer, node: fx.Node, letters: dict[fx.Node, Value]) -> Value:
     arguments = fx.node.map_arg(node.args, lambda item: letters[item] if item in letters else number_of(item))
-    if all(match(_SEAMLESS, user) for user in node.users) and node.target is aten.gt.Scalar:
+    if node.target is aten.gt.Scalar and all(match(_SEAMLESS, user) for user in node.users):
         return _COMPARISONS[node.target](step, *arguments, is_seamless=True)
     return _SPELLINGS[node.target](step, *arguments)
 

@@ -14,11 +14,42 @@ Result<int64_t> row_length(const Job& job, const Tensor& input) {
   return input.sizes().back();
 }
 
-// Calls body(x, out, rows) with runs of rows.
-void for_rows(const Job& job, const Tensor& input, int64_t n, FunctionRef<void(const float*, float*, int64_t)> body) {
-  if (n == 0) return;
-  job.parallel_for(job.out().numel() / n, 2 * n, [&](int64_t begin, int64_t end, Worker&) {
-    body(input.data<float>() + begin * n, job.out().data<float>() + begin * n, end - begin);
+// A weight or a bias of rows. It may differ between the items of a batch, as adaLN's scale and shift do.
+struct Factor {
+  const float* data = nullptr;
+  int64_t item_stride = 0;
+
+  bool varies() const { return item_stride != 0; }
+  const float* of(int64_t item) const { return data + item * item_stride; }
+};
+
+Result<Factor> read_factor(const Job& job, const char* name, const Tensor* factor, const Tensor& input) {
+  const int64_t n = input.sizes().back();
+  if (factor == nullptr || factor->rank() <= 1) {
+    RL_ASSIGN(const float* vector, optional_vector(job, name, factor, n));
+    return Factor{vector};
+  }
+  RL_TRY(check_floats(job, name, *factor, row_major(input.rank())));
+  Dims sizes = Dims::filled(input.rank(), 1);
+  sizes[0] = factor->size(0) == 1 ? 1 : input.size(0);
+  sizes[input.rank() - 1] = n;
+  // Upper bounds need not agree.
+  RL_CHECK(job.is_loading() || factor->sizes() == sizes, "expected {} of sizes {}, got {}", name, sizes, *factor);
+  return Factor{factor->data<const float>(), sizes[0] == 1 ? 0 : n};
+}
+
+// Calls body(x, out, rows, item) with runs of rows, each within one item of the batch if `by_item`.
+void for_rows(const Job& job, const Tensor& input, int64_t n, bool by_item,
+              FunctionRef<void(const float*, float*, int64_t, int64_t)> body) {
+  if (job.is_shape_inference() || job.out().numel() == 0) return;
+  const int64_t rows = job.out().numel() / n;
+  const int64_t in_item = by_item ? rows / input.size(0) : rows;
+  job.parallel_for(rows, 2 * n, [&](int64_t begin, int64_t end, Worker&) {
+    for (int64_t item = begin / in_item; begin < end; ++item) {
+      const int64_t count = std::min(end, (item + 1) * in_item) - begin;
+      body(input.data<float>() + begin * n, job.out().data<float>() + begin * n, count, item);
+      begin += count;
+    }
   });
 }
 
@@ -60,12 +91,13 @@ struct LayerNorm : NamedArguments {
 
 Status layer_norm(Job& job, const LayerNorm& args) {
   RL_ASSIGN(const int64_t n, row_length(job, args.input));
-  RL_ASSIGN(const float* weight, optional_vector(job, "the weight", args.weight, n));
-  RL_ASSIGN(const float* bias, optional_vector(job, "the bias", args.bias, n));
+  RL_ASSIGN(const Factor weight, read_factor(job, "the weight", args.weight, args.input));
+  RL_ASSIGN(const Factor bias, read_factor(job, "the bias", args.bias, args.input));
   const auto eps = static_cast<float>(args.eps);
-  for_rows(job, args.input, n, [&](const float* x, float* out, int64_t rows) {
-    compute::layer_norm_rows(x, weight, bias, eps, out, rows, n);
-  });
+  for_rows(job, args.input, n, weight.varies() || bias.varies(),
+           [&](const float* x, float* out, int64_t rows, int64_t item) {
+             compute::layer_norm_rows(x, weight.of(item), bias.of(item), eps, out, rows, n);
+           });
   return {};
 }
 
@@ -77,10 +109,10 @@ struct RmsNorm : NamedArguments {
 
 Status rms_norm(Job& job, const RmsNorm& args) {
   RL_ASSIGN(const int64_t n, row_length(job, args.input));
-  RL_ASSIGN(const float* weight, optional_vector(job, "the weight", args.weight, n));
+  RL_ASSIGN(const Factor weight, read_factor(job, "the weight", args.weight, args.input));
   const auto eps = static_cast<float>(args.eps);
-  for_rows(job, args.input, n, [&](const float* x, float* out, int64_t rows) {
-    for (int64_t i = 0; i < rows * n; i += n) compute::rms_norm_row(x + i, weight, eps, out + i, n);
+  for_rows(job, args.input, n, weight.varies(), [&](const float* x, float* out, int64_t rows, int64_t item) {
+    for (int64_t i = 0; i < rows * n; i += n) compute::rms_norm_row(x + i, weight.of(item), eps, out + i, n);
   });
   return {};
 }

@@ -145,6 +145,7 @@ LAYERS = {
     "direct": (lambda: nn.Conv2d(3, 20, 3, stride=2), (2, 3, 17, 30)),
     "grouped": (lambda: nn.Conv2d(12, 144, 2, groups=2), (2, 12, 6, 5)),
     "depthwise": (lambda: nn.Conv2d(20, 20, 3, padding=1, groups=20), (2, 20, 9, 40)),
+    "wide depthwise": (lambda: nn.Conv2d(235, 235, 3, padding=1, groups=235), (1, 235, 8, 9)),
     "1-D": (lambda: nn.Conv1d(6, 20, 3), (2, 6, 50)),
     "separable": (lambda: nn.Sequential(nn.Conv2d(240, 240, 3, groups=240), nn.Conv2d(240, 20, 1)), (2, 240, 26, 26)),
 }
@@ -194,6 +195,44 @@ def test_prelu_and_norms():
     parts = nn.Conv2d(3, 8, 3), nn.PReLU(8), nn.GroupNorm(2, 8), nn.Mish(), nn.BatchNorm2d(8), nn.ELU()
     kernels = kernels_of(Formula(lambda layers, x: layers(x), nn.Sequential(*parts)), torch.randn(2, 3, 9, 9))
     assert without_copies(kernels) == ["conv2d", "group_norm", "channel_affine"]
+
+
+def modulated(norm, x, table):
+    scale, shift = table[:, None].chunk(2, -1)
+    return norm(x) * (1 + scale) + shift
+
+
+@pytest.mark.parametrize(
+    ("norm", "last"),
+    [
+        (nn.LayerNorm(19, elementwise_affine=False), ["layer_norm"]),
+        (nn.LayerNorm(19, bias=False), ["elementwise", "layer_norm"]),
+        (nn.RMSNorm(19), ["rms_norm", "add"]),
+        (nn.LayerNorm(19), ["layer_norm", "add", "elementwise"]),
+    ],
+    ids=["plain", "weighted", "rms", "biased"],
+)
+def test_a_norm_takes_in_a_scale_and_a_shift_for_each_item(norm, last):
+    x, table = torch.randn(3, 7, 19), torch.randn(3, 38)
+    x[1, 2, 3], table[2, 4] = math.nan, math.inf
+    kernels = kernels_of(Formula(modulated, norm), x, table, other_inputs=(x[:1], table[:1]), max_sizes={0: 4})
+    assert without_copies(kernels)[-len(last) :] == last
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_taken_in"), [((6,), True), ((1, 1, 6), True), ((5, 6), False), ((5, 5, 1), False), ((5, 5, 6), False)]
+)
+def test_a_norm_takes_in_only_whole_rows_that_an_item_shares(shape, is_taken_in):
+    model = Formula(lambda x, y: y + y * F.layer_norm(x, [6]))
+    assert (kernels_of(model, torch.randn(5, 5, 6), torch.randn(shape)) == ["layer_norm"]) == is_taken_in
+
+
+@pytest.mark.parametrize("sizes", [(5, 700, 50), (0, 3, 4), (2, 0, 4)], ids=str)
+def test_threads_give_each_item_its_own_scale_and_shift(sizes):
+    x, scale, shift = torch.randn(sizes), *torch.randn(2, sizes[0], 1, sizes[2])
+    one, three = (ops.call("rushlight::layer_norm.out", x, scale, shift, 1e-5, threads=count) for count in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    torch.testing.assert_close(torch.from_numpy(one), F.layer_norm(x, sizes[2:]) * scale + shift)
 
 
 def test_an_operand_that_varies_by_row_gets_a_pass_of_its_own():

@@ -228,6 +228,9 @@ def test_the_unchanged_call_runs(name):
         ("gather_runs", {"starts": Array((4,), dtype="int32")}, "a block of 6 elements cannot be split into 4 runs"),
         ("gather_runs", {"starts": Array((2,), dtype="int64")}, "expected the starts as int32"),
         ("layer_norm", {"weight": Array((4,))}, "the weight needs 5 elements"),
+        ("layer_norm", {"weight": Array((2, 5))}, "expected the weight of sizes [3, 5]"),
+        ("layer_norm", {"bias": Array((1, 4))}, "expected the bias of sizes [1, 5]"),
+        ("layer_norm", {"bias": Array((3, 1, 5))}, "the bias must be float32 with 2 dimensions"),
         ("spatial_mean", {"x": images(2, 4, 0, 6)}, "must be within"),
     ],
 )
