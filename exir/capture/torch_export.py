@@ -24,6 +24,7 @@ from rushlight.errors import Error, ExportError
 from rushlight.exir.capture.holders import is_tensor
 from rushlight.exir.capture.reach import Reach
 from rushlight.exir.capture.refusals import UntraceableError, reason_of
+from rushlight.exir.capture.simple_sizes import simplifying_sizes
 
 _EXPORTER = PurePath(__file__).parents[1]
 _LIBRARIES = [PurePath(str(module.__file__)).parent for module in (torch, np, sympy)]
@@ -49,7 +50,7 @@ def _nms_of_any_size() -> Iterator[None]:
 @contextlib.contextmanager
 def torch_export_settings(action: str) -> Iterator[None]:
     # Without the patch torch assumes that no dynamic size is 0 or 1, and freezes an example's size of 1.
-    with _config.patch(backed_size_oblivious=True), _quietly(), _nms_of_any_size():  # type: ignore[attr-defined]
+    with _config.patch(backed_size_oblivious=True), _quietly(), _nms_of_any_size(), simplifying_sizes():  # type: ignore[attr-defined]
         try:
             yield
         except Exception as error:

@@ -23,6 +23,7 @@ from rushlight.exir.capture.exploring import Explorer, TooManyPaths
 from rushlight.exir.capture.function import with_named_keywords
 from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
 from rushlight.exir.capture.reads import forcing
+from rushlight.exir.capture.simple_sizes import knowing_ranges
 from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.capture.storage import check_storage_is_unseen
 from rushlight.exir.capture.substitutes import Substitutes, substituting_parts
@@ -132,6 +133,7 @@ class Tracer:
             recording_innermost_lines(),
             substituting_parts(module),
             carrying(module, buffers_only=self.trains, left_out=left_out) as carried,
+            knowing_ranges(module, self.signature.requests),
             decisions.answering(module),
             Substitutes(),
         ):

@@ -9,6 +9,7 @@ from torch import nn
 from torch.export import Dim
 from torch.nn import functional
 
+from rushlight import exir
 from rushlight.exir.tests.matching import matches_eager
 
 LENGTHS = [(torch.randn(1, 2, length),) for length in (21, 4, 5, 24, 333, 500)]
@@ -64,6 +65,18 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_size_stays_dynamic(name):
     matches_eager(FUNCTIONS[name], LENGTHS[0], *LENGTHS, dynamic_shapes=SHAPES)
+
+
+def test_sizes_stay_short_through_many_padded_layers():
+    def model(x):
+        for _ in range(7):
+            x = same_padding(x)
+        return x
+
+    size = exir.trace(model, LENGTHS[0], dynamic_shapes=SHAPES[0]).block(0).ops[-1].output_shapes[0][-1]
+    assert [size.subs(*size.free_symbols, length) for length in (128, 129, 500)] == [1, 2, 4]
+    assert len(str(size)) < 24
+    matches_eager(model, LENGTHS[0], *LENGTHS, dynamic_shapes=SHAPES)
 
 
 def test_a_size_as_a_key_is_traced_for_each():
