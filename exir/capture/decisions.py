@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 from unittest import mock
 
 import sympy
@@ -72,6 +72,7 @@ class Decisions:
     shape_env: Any = None
     _answers: dict[sympy.Basic, bool] = field(default_factory=dict)
     _is_running: bool = False
+    _interruption: Stop | Retrace | None = None
 
     @contextlib.contextmanager
     def answering(self, model: nn.Module) -> Iterator[None]:
@@ -84,7 +85,7 @@ class Decisions:
             if self._is_running:
                 return call(*args, **kwargs)
             # A trace with gradients runs the model twice.
-            self.made, self._answers, self.reads = [], {}, {}
+            self.made, self._answers, self.reads, self._interruption = [], {}, {}, None
             reads.restart()
             with self._running(model, weights):
                 return self._until_stopped(lambda: call(*args, **kwargs))
@@ -126,12 +127,23 @@ class Decisions:
     def _until_stopped(self, call: Callable[[], Any]) -> Any:
         tracer: Any = getattr(get_proxy_mode(), "tracer", None)
         depth = len(tracer.module_stack) if tracer else 0
+        # The model may have a `finally` that asks more, or an `except` that takes all.
         try:
-            return call()
-        except Stop as stop:
-            if tracer:
-                _tidy_up(tracer, depth)
-            return stop.args[0]
+            result = call()
+        except BaseException:
+            if self._interruption is None:
+                raise
+        if self._interruption is None:
+            return result
+        if isinstance(self._interruption, Retrace):
+            raise self._interruption
+        if tracer:
+            _tidy_up(tracer, depth)
+        return self._interruption.args[0]
+
+    def _interrupt(self, interruption: Stop | Retrace) -> NoReturn:
+        self._interruption = self._interruption or interruption
+        raise interruption
 
     def _read(self, tensor: Tensor, name: Read) -> Any:
         number: Any = tensor.item()
@@ -151,7 +163,7 @@ class Decisions:
             return self._decide(value if node.is_bool() else value != 0) if on_data else None
         frame = asking_frame()
         if frame is not None and self.conversions.learn(frame):
-            raise Retrace
+            self._interrupt(Retrace())
         if not on_data:
             self.froze_at = self.froze_at or _origin()
         elif name == "guard_int":
@@ -172,7 +184,7 @@ class Decisions:
         place = frame.f_code, frame.f_lasti
         answer = self.choose(place, self.made)
         if answer is None:
-            raise Stop(question)
+            self._interrupt(Stop(question))
         condition = expression if answer else sympy.Not(expression)
         # An integer may be a size, of which later operators need to know. A float may be NaN, which defies reasoning.
         symbols = expression.free_symbols

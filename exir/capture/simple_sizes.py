@@ -6,7 +6,7 @@ time. Within the range that was asked for, most are just a staircase, which tryi
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -19,22 +19,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions
 
 from rushlight.exir.ir.graph import Axis, Request
+from rushlight.exir.sizes.grids import evaluate
 
 _WIDEST_RANGE = 2**20
-_OPERATIONS: dict[object, Callable[[Any, Any], Any]] = {
-    sympy.Add: np.add,
-    sympy.Mul: np.multiply,
-    functions.Max: np.maximum,
-    functions.Min: np.minimum,
-    **dict.fromkeys([functions.FloorDiv, functions.CleanDiv], np.floor_divide),
-    **dict.fromkeys([functions.Mod, functions.PythonMod], np.mod),
-}
-# Of a quotient of integers, which a double holds closely enough for these to be exact.
-_ROUNDINGS: dict[object, Callable[[Any], Any]] = {
-    functions.CeilToInt: np.ceil,
-    functions.FloorToInt: np.floor,
-    functions.TruncToInt: np.trunc,
-}
 
 
 def knowing_ranges(model: nn.Module, requests: Mapping[Axis, Request]) -> contextlib.AbstractContextManager[Any]:
@@ -73,10 +60,10 @@ def simplifying_sizes() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=4096)
 def _only_symbol(size: sympy.Expr) -> sympy.Symbol | None:
-    """Of a size that is worth simplifying."""
+    """Of a size that is worth simplifying. Sympy reorders the arithmetic of floats, and so may round otherwise."""
     symbols = size.free_symbols
     steps = sum(not (part.is_Atom or part.is_Add or part.is_Mul) for part in sympy.preorder_traversal(size))
-    return next(iter(symbols)) if len(symbols) == 1 and steps > 1 else None
+    return next(iter(symbols)) if len(symbols) == 1 and steps > 1 and not size.has(sympy.Float, functions.ToFloat) else None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -84,13 +71,14 @@ def _staircase(size: sympy.Expr, symbol: sympy.Symbol, least: int, greatest: int
     """`rise * ((symbol + shift) // run) + base`, if that is the size for each value of the symbol."""
     places = np.arange(least, greatest + 1)
     try:
-        with np.errstate(all="raise"):
-            values = _evaluate(size, places)
-    except (NotImplementedError, FloatingPointError):
+        values = evaluate(size, {symbol: places})
+    except NotImplementedError:
+        return None
+    if not np.isfinite(values).all():
         return None
     steps = np.flatnonzero(np.diff(values)) + 1
     if len(steps) == 0:
-        return sympy.Integer(values[0])
+        return sympy.Integer(int(values[0]))
     if len(steps) == 1:
         return None
     run, rise = int(steps[1] - steps[0]), int(values[steps[0]] - values[0])
@@ -99,14 +87,3 @@ def _staircase(size: sympy.Expr, symbol: sympy.Symbol, least: int, greatest: int
     if (bases != bases[0]).any():
         return None
     return rise * functions.FloorDiv(symbol + shift, sympy.Integer(run)) + int(bases[0])
-
-
-def _evaluate(size: sympy.Expr, places: Any) -> Any:
-    if size.is_Symbol or size.is_Integer:
-        return places if size.is_Symbol else int(size)
-    if type(size) in _ROUNDINGS and isinstance(size.args[0], functions.IntTrueDiv):
-        quotient = np.divide(*(_evaluate(part, places) for part in size.args[0].args))
-        return _ROUNDINGS[type(size)](quotient).astype(np.int64)
-    if type(size) not in _OPERATIONS:
-        raise NotImplementedError
-    return functools.reduce(_OPERATIONS[type(size)], (_evaluate(part, places) for part in size.args))

@@ -1,5 +1,6 @@
 """Holds a file to the sizes that were asked for: it finds those that the model takes, and no trace yet does."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -9,12 +10,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from rushlight.errors import ExportError
 from rushlight.exir.capture.examples import resized, size_along
 from rushlight.exir.capture.integers import fitted
 from rushlight.exir.ir.graph import Axis, Signature
 from rushlight.exir.ir.paths import MOST_PATHS, Trace
 from rushlight.exir.sizes.combining import Traced, where_any
+from rushlight.exir.sizes.grids import evaluate
 from rushlight.exir.sizes.probe import Probe
 from rushlight.exir.sizes.rules import SizeRules
 
@@ -27,6 +31,8 @@ _COMBINATIONS = 512
 _FEW = 4
 # Of all combinations of sizes, to tell what share of them each trace adds.
 _SAMPLES = 2048
+# Every pair of two sizes is looked at, if neither has more values than this.
+_GRID = 2048
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class _Line:
     def lead(self) -> Axis:
         return next(iter(self.steps))
 
-    def sizes(self, place: int) -> Sizes:
+    def sizes(self, place: Any) -> Sizes:
         return {axis: self.example[axis] + place * step for axis, step in self.steps.items()}
 
     def size(self, place: int) -> int:
@@ -105,6 +111,9 @@ class Coverage:
                 return gap(moved)
         combinations = _combinations(whole, [taken[id(line)] for line in whole])
         if moved := next(filter(self._model_takes, _smallest([m for m in combinations if not file_takes(m)])), None):
+            return gap(moved)
+        spots = _spots(traces, example, [(line, taken[id(line)]) for line in whole])
+        if moved := next(filter(self._model_takes, itertools.filterfalse(file_takes, spots)), None):
             return gap(moved)
         _check_not_frozen(signature, fixed)
         for line in whole:
@@ -238,6 +247,23 @@ def _combinations(lines: list[_Line], taken: list[list[int]]) -> list[Sizes]:
             ]
         combinations.append(_sizes_at(lines, places))
     return [dict(items) for items in dict.fromkeys(combinations)]
+
+
+def _spots(traces: Sequence[Traced], example: Sizes, lines: list[tuple[_Line, list[int]]]) -> Iterator[Sizes]:
+    """Where a condition on two sizes fails. That may be so at one of a million, as at a model's native resolution."""
+    for pair in itertools.combinations([(line, taken) for line, taken in lines if taken], 2):
+        (down, rows), (across, columns) = [(line, np.array(own[:: len(own) // _GRID + 1])) for line, own in pair]
+        sizes = example | down.sizes(rows[:, None]) | across.sizes(columns)
+        is_square = sizes[down.lead] == sizes[across.lead]
+        for rules in (trace.rules for trace in traces):
+            point = {s: (sizes[axis] - offset) // scale for s, (axis, scale, offset) in rules.definitions.items()}
+            for condition in (item for item in rules.conditions if len(item.free_symbols) > 1):
+                with contextlib.suppress(NotImplementedError):
+                    fails = np.broadcast_to(~evaluate(condition, point), is_square.shape)
+                    for places in np.flatnonzero(fails & is_square), np.flatnonzero(fails):
+                        for place in places[[0, len(places) // 2]] if len(places) else ():
+                            row, column = divmod(place, len(columns))
+                            yield down.sizes(int(rows[row])) | across.sizes(int(columns[column]))
 
 
 def _asked(line: _Line, signature: Signature) -> str:

@@ -87,8 +87,10 @@ def caught(x):
         if x.max() > 3:
             raise ValueError
         return x * 2
-    except Exception:
+    except BaseException:
         return x * 3
+    finally:
+        assert x.min() > -100
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -191,6 +193,19 @@ class Peak(nn.Module):
 
 def test_state_that_one_way_writes_or_a_branch_reads():
     matches_eager(Peak(), LEVELS[0], *LEVELS)
+
+
+def test_a_python_flag_that_a_rare_way_sets_is_refused():
+    class Fuse(nn.Module):
+        is_blown = False
+
+        def forward(self, x):
+            if x.max() > 100:
+                self.is_blown = True
+            return x * 0 if self.is_blown else x + 1
+
+    with pytest.raises(ExportError, match="is_blown"):
+        rushlight.export(Fuse(), LEVELS[0])
 
 
 def test_a_branch_on_what_another_method_writes():

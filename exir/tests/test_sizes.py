@@ -108,6 +108,14 @@ def test_a_branch_on_two_sizes(backend, is_other, example):
     matches_eager(lambda x: x * (2 if is_other(*x.shape) else 3), *images, max_sizes={0: 20, 1: 20}, backend=backend)
 
 
+def test_a_branch_at_one_pair_of_sizes_in_a_million_is_found(backend):
+    def model(x):
+        return x * (2 if (x.shape[0] // 3) * (x.shape[1] // 3) == 37 * 37 else 3)
+
+    images = runs((6, 9), (112, 111), (111, 114))
+    matches_eager(model, *images, max_sizes={0: 1000, 1: 1000}, backend=backend)
+
+
 def test_a_branch_outside_the_range_is_harmless(backend):
     shapes = (({0: Dim("n", min=5, max=10)},),)
     matches_eager(lambda x: x * 2 if x.shape[0] > 4 else x * 3, *runs(6, 5, 10), dynamic_shapes=shapes, backend=backend)

@@ -70,6 +70,10 @@ def verify(
         if not sum(_check_rounds(session, method, rounds) for rounds in other_trials(method.lowered)):
             ran_once.add(method.name)
         _check_paths(session, method)
+        if session.history and len(paths := paths_of(method.lowered._reference.graph)) > 1:
+            # What one path has left in Python may change another.
+            session.paths.difference_update(paths)
+            _check_paths(session, method)
     # Otherwise nothing would read the writes of the last method, or of one that had a single trial.
     stateful = [method for method in methods if method.lowered._reference.states or session.history]
     for method in stateful:

@@ -26,7 +26,7 @@ def lively(model):
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
-        elif "Norm" in type(layer).__name__:
+        elif "Norm" in type(layer).__name__ and hasattr(layer, "weight"):
             nn.init.ones_(layer.weight)
     return model.eval()
 
