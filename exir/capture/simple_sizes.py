@@ -63,7 +63,11 @@ def _only_symbol(size: sympy.Expr) -> sympy.Symbol | None:
     """Of a size that is worth simplifying. Sympy reorders the arithmetic of floats, and so may round otherwise."""
     symbols = size.free_symbols
     steps = sum(not (part.is_Atom or part.is_Add or part.is_Mul) for part in sympy.preorder_traversal(size))
-    return next(iter(symbols)) if len(symbols) == 1 and steps > 1 and not size.has(sympy.Float, functions.ToFloat) else None
+    return (
+        next(iter(symbols))
+        if len(symbols) == 1 and steps > 1 and not size.has(sympy.Float, functions.ToFloat)
+        else None
+    )
 
 
 @functools.lru_cache(maxsize=4096)

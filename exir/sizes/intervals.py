@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._ops import OpOverload
 
 from rushlight.exir.ir.nodes import args_of, named_args, operator_name, tensor_type
 from rushlight.exir.ir.types import Size
@@ -78,7 +79,7 @@ class Call:
         return self.interval_of(args_of(self.node)[place] if isinstance(place, int) else self.argument(place))
 
     def argument(self, name: str) -> Any:
-        return named_args(self.node).get(name)
+        return named_args(self.node).get(name) if isinstance(self.node.target, OpOverload) else None
 
     def count(self, operand: int = 0, axes: Any = None) -> Interval:
         """Of an operand's elements along `axes`, or of all."""
