@@ -1,4 +1,4 @@
-"""Keeps sizes and items symbolic through `len`, `int`, `float` and `math`, which Python makes return plain numbers.
+"""Keeps sizes and items symbolic through `len`, `int`, `float`, `range` and `math`, which want plain numbers.
 
 A module gets stand-ins for those only once one of its lines is seen to freeze a number, and only while it is traced.
 """
@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 _SYMBOLIC = (SymInt, SymFloat, SymBool)
 _ON_TENSORS = ("cos", "exp", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "sin", "tan", "tanh")
@@ -27,6 +28,17 @@ def _number(value: Any) -> Any:
 
 def _len(value: Any) -> Any:
     return value.shape[0] if isinstance(value, Tensor) and value.ndim else builtins.len(value)
+
+
+def _range(*args: Any) -> Any:
+    """Only the number of steps is fixed, so one trace serves all sizes that take as many."""
+    if not any(isinstance(number, SymInt) for number in args) or len(args) == 1:
+        return builtins.range(*args)
+    start, stop, step = [*map(_number, args), 1][:3]
+    if step < 1:
+        return builtins.range(*args)
+    count = 1 if statically_known_true(stop - start == step) else torch.sym_max((stop - start + step - 1) // step, 0)
+    return [start + index * step for index in builtins.range(count)]
 
 
 def _stand_in(kind: type, symbolic: type, convert: Callable[[Any], Any]) -> type:
@@ -74,6 +86,7 @@ def _math_function(name: str) -> Callable[..., Any]:
 
 _BUILTINS = {
     "len": _len,
+    "range": _range,
     "int": _stand_in(int, SymInt, torch.sym_int),
     "float": _stand_in(float, SymFloat, torch.sym_float),
 }

@@ -111,7 +111,7 @@ class Decisions:
         with contextlib.ExitStack() as stack:
             if self.varying is not None and (mode := get_proxy_mode()):
                 real = {fake: weights[name] for name, fake in _weights_of(model).items() if name in weights}
-                known = KnownValues(mode.tracer, real, self.varying)
+                known = KnownValues(mode, real, self.varying)
                 self.assumed = known.assumed
                 stack.enter_context(known.answering())
             stack.enter_context(_formatting_unknowns())
@@ -147,7 +147,7 @@ class Decisions:
 
     def _read(self, tensor: Tensor, name: Read) -> Any:
         number: Any = tensor.item()
-        if isinstance(number, SymBool | SymInt | SymFloat):
+        if isinstance(number, SymBool | SymInt | SymFloat) and free_unbacked_symbols(number):
             for symbol in number.node.expr.free_symbols:
                 self.reads.setdefault(symbol, (number.node.pytype, []))[1].append(name)
             node = next(reversed(mode.tracer.graph.nodes)) if (mode := get_proxy_mode()) else None
@@ -178,7 +178,8 @@ class Decisions:
         expression, self.shape_env = question.node.expr, question.node.shape_env
         if expression in self._answers:
             return self._answers[expression]
-        if _is_in_a_body():
+        # Torch's cache of fake tensors asks how they lie in memory, and does without an answer.
+        if _is_in_a_body() or any(frame.f_code.co_name == "_make_cache_entry" for frame in _frames()):
             return None
         frame = asking_frame() or next(_frames_of_the_model(), sys._getframe())
         place = frame.f_code, frame.f_lasti

@@ -1,4 +1,7 @@
-"""Gives the model real numbers for what it reads from tensors that depend on no input, as a stride in a buffer."""
+"""Gives the model real numbers for what it reads from tensors that depend on no input, as a stride in a buffer.
+
+For those that depend on the sizes of inputs alone, it gives symbols.
+"""
 
 import contextlib
 import operator
@@ -12,22 +15,27 @@ from torch._ops import OpOverload
 from torch._subclasses import FakeTensor, fake_impls
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_proxy_slot
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
+from rushlight.exir.capture import known_sizes
+from rushlight.exir.capture.known_sizes import Ratio
 from rushlight.exir.ir.nodes import TensorKey, aten, tensor_key
 
 
 class KnownValues:
     """Follows a graph while it is traced. That graph still has views, and writes through them."""
 
-    def __init__(self, tracer: Any, weights: Mapping[Tensor, Tensor], varying: frozenset[TensorKey]) -> None:
+    def __init__(self, mode: Any, weights: Mapping[Tensor, Tensor], varying: frozenset[TensorKey]) -> None:
         """`weights` has the real tensor for each fake one. Those in `varying` are state."""
-        self._tracer, self._state = tracer, varying
+        tracer = mode.tracer
+        self._mode, self._tracer, self._state = mode, tracer, varying
         slots = [(get_proxy_slot(fake, tracer, None), real) for fake, real in weights.items() if _is_real(real)]
         self._weights = {slot.proxy.node: real for slot, real in slots if slot is not None}
         self._bases: dict[fx.Node, fx.Node] = {}
         self._varying: set[fx.Node] = set()  # Of the bases.
         self._known: set[fx.Node] = set()  # At the time when each was computed.
+        self._changed: set[fx.Node] = set()  # The bases that anything writes to.
         self.assumed: set[TensorKey] = set()
 
     @contextlib.contextmanager
@@ -49,19 +57,53 @@ class KnownValues:
             if node not in self._bases:
                 self._follow(node)
         if wanted not in self._known:
-            return None
+            return self._symbol_of(wanted)
         steps, needed = [], {wanted}
         for node in reversed(self._tracer.graph.nodes):
             if node in needed or any(self._bases[item] in needed for item in _written(node)):
                 steps.append(node)
                 needed |= {base for item in node.all_input_nodes for base in (item, self._bases[item])}
-        with disable_proxy_modes_tracing(), unset_fake_temporarily(), torch._C.DisableTorchFunction(), torch.no_grad():
+        with _untraced():
             try:
                 value = self._compute(steps[::-1])
             except Exception:  # The file then fails there, if a run comes that far.
                 return None
         self.assumed |= {tensor_key(self._weights[node]) for node in steps if node in self._weights}
         return value
+
+    def _symbol_of(self, item: fx.Node) -> Any:
+        if item.all_input_nodes[0].meta["val"].dtype.is_floating_point:
+            return None
+        try:
+            number = self._ratio_of(item.args[0]).above
+        except known_sizes.UnknownError:
+            return None
+        if isinstance(number, int):
+            return number
+        if not number.node.expr.free_symbols:
+            return number.node.pytype(number.node.expr)
+        # Data may cancel out. Where it does not, this is a read of its own.
+        if has_free_unbacked_symbols(number):
+            return None
+        # The tracer has stepped aside for the call, but must see the arithmetic.
+        with self._mode:
+            return self._ratio_of(item.args[0]).above
+
+    def _ratio_of(self, value: Any) -> Ratio:
+        if not isinstance(value, fx.Node):
+            return known_sizes.as_ratio(value)
+        if not isinstance(value.meta.get("val"), Tensor):
+            return known_sizes.as_ratio(value.meta.get("val"))
+        if self._bases[value] in self._changed:
+            raise known_sizes.UnknownError
+        if value in self._known and not value.meta["val"].ndim:
+            constant = self._value_of(value)
+            with _untraced():
+                return known_sizes.as_ratio(None if constant is None else constant.item())
+        reads = [user.meta.get("val") for user in value.users if user.target is aten.item.default]
+        if not value.meta["val"].ndim and reads and isinstance(reads[0], torch.SymInt):
+            return Ratio(reads[0])
+        return known_sizes.value_of(value, self._ratio_of)
 
     def _follow(self, node: fx.Node) -> None:
         is_view = node.target is operator.getitem or any(item.alias_info for item in _schema_of(node, "returns"))
@@ -77,6 +119,7 @@ class KnownValues:
                 item in self._known and self._bases[item] not in self._varying for item in node.all_input_nodes
             )
         bases = [self._bases[item] for item in _written(node)]
+        self._changed.update(bases)
         if is_known and not any(base in self._weights for base in bases):
             self._known.add(node)
         else:
@@ -94,6 +137,12 @@ class KnownValues:
             if isinstance(traced, Tensor) and traced.dtype != values[node].dtype:  # As under autocast.
                 return None
         return values[steps[-1]]
+
+
+@contextlib.contextmanager
+def _untraced() -> Iterator[None]:
+    with disable_proxy_modes_tracing(), unset_fake_temporarily(), torch._C.DisableTorchFunction(), torch.no_grad():
+        yield
 
 
 def _is_real(value: object) -> bool:

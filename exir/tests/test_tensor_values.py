@@ -8,7 +8,7 @@ from torch import nn
 
 import rushlight
 from rushlight import RunError
-from rushlight.exir.tests.matching import BACKENDS, Layers, matches_eager
+from rushlight.exir.tests.matching import BACKENDS, Layers, kernels_of, matches_eager
 
 
 def at(*offsets, shape=(8, 2)):
@@ -121,3 +121,39 @@ def test_data_of_tensors():
     model = Layers(model, peak=nn.Buffer(torch.tensor(1.0)), mean=nn.Buffer(torch.zeros(3)), codes=nn.Embedding(5, 3))
     runs = [(gain * torch.rand(4, 3),) for gain in (1, 9, 1)]
     matches_eager(model, runs[0], *runs)
+
+
+def test_padding_that_is_worked_out_from_a_size_with_tensors():
+    def model(m, x):
+        frames = torch.ceil((x.shape[-1] - m.kernel) / m.stride + 1).long()
+        missing = (frames - 1) * m.stride + m.kernel - x.shape[-1]
+        if missing > 2:
+            x = x * 2
+        return m.conv(nn.functional.pad(x, (0, missing)))
+
+    numbers = {"kernel": nn.Buffer(torch.tensor(7)), "stride": nn.Buffer(torch.tensor(5))}
+    runs = [(torch.randn(1, length),) for length in (20, 7, 8, 12, 40)]
+    shapes = (({1: torch.export.Dim("length", min=7, max=40)},),)
+    program = matches_eager(Layers(model, conv=nn.Conv1d(1, 2, 7, 5), **numbers), runs[0], *runs, dynamic_shapes=shapes)
+    assert "aten::_local_scalar_dense" not in kernels_of(program)
+
+
+def test_a_count_that_cancels_out():
+    def model(x, flags):
+        count = (flags > 0).sum()
+        joined = torch.cat([x.new_zeros(2, 3, count), x], -1)
+        rest = joined.narrow(-1, count, joined.size(-1) - count)
+        assert isinstance(rest.size(-1), int)  # Or else it is a symbol, and each use of it a question.
+        return joined, rest
+
+    runs = [(torch.randn(2, 3, 5), torch.tensor(flags)) for flags in ([1, 0, 1], [0, 0, 0], [1, 1, 1])]
+    matches_eager(model, runs[0], *runs)
+
+
+def test_a_range_of_steps_over_a_dynamic_size():
+    def model(x):
+        whole = [x[start : start + len(x)].sum() for start in range(0, len(x), len(x))]
+        return torch.stack([*whole, *(x[start : start + 200].sum() for start in range(0, len(x), 200))])
+
+    runs = [(torch.randn(length),) for length in (150, 1, 200, 201, 400)]
+    matches_eager(model, runs[0], *runs, max_sizes={0: 400})
