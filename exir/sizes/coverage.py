@@ -254,7 +254,7 @@ def _spots(traces: Sequence[Traced], example: Sizes, lines: list[tuple[_Line, li
     for pair in itertools.combinations([(line, taken) for line, taken in lines if taken], 2):
         (down, rows), (across, columns) = [(line, np.array(own[:: len(own) // _GRID + 1])) for line, own in pair]
         sizes = example | down.sizes(rows[:, None]) | across.sizes(columns)
-        is_square = sizes[down.lead] == sizes[across.lead]
+        is_square = np.equal(sizes[down.lead], sizes[across.lead])
         for rules in (trace.rules for trace in traces):
             point = {s: (sizes[axis] - offset) // scale for s, (axis, scale, offset) in rules.definitions.items()}
             for condition in (item for item in rules.conditions if len(item.free_symbols) > 1):

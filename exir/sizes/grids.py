@@ -17,7 +17,7 @@ _OPERATIONS: dict[object, Callable[..., Any]] = {
     **dict.fromkeys([sympy.Mod, functions.Mod, functions.PythonMod], np.mod),
     **dict.fromkeys([functions.IntTrueDiv, functions.FloatTrueDiv], np.divide),
     **dict.fromkeys([sympy.Pow, functions.PowByNatural, functions.FloatPow], np.power),
-    functions.OpaqueUnaryFn_sqrt: np.sqrt,  # type: ignore[attr-defined]
+    functions.OpaqueUnaryFn_sqrt: np.sqrt,
     functions.ToFloat: np.positive,
     functions.CeilToInt: np.ceil,
     functions.FloorToInt: np.floor,
