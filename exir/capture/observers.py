@@ -1,6 +1,7 @@
 """torch.ao's fused fake quantizer, whose one operator observes, chooses a scale and rounds."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.ao.quantization import FusedMovingAvgObsFakeQuantize
 def settle_observers(model: nn.Module) -> None:
     """Each is left only to round. Call this within `with_private_state`, which undoes it."""
     for module in model.modules():
-        if type(module).forward is FusedMovingAvgObsFakeQuantize.forward:
+        if inspect.getattr_static(type(module), "forward") is FusedMovingAvgObsFakeQuantize.forward:
             vars(module)["forward"] = _rounding_of(module)
 
 

@@ -65,6 +65,7 @@ Status locate(Status failure, const MethodMeta& method, const Instruction& instr
     failure = Message::append(failure, "\n  in module {} ({})", {origin.module, origin.module_type});
   }
   if (!origin.file.empty()) failure = Message::append(failure, "\n  at {}:{}", {origin.file, origin.line});
+  if (std::string_view(instruction.name) == "rushlight::require") return failure;  // Its message says it all.
   constexpr size_t kMostShown = 24;
   for (size_t i = 0; i < std::min(instruction.call.size(), kMostShown); ++i) {
     failure = Message::append(failure, i == 0 ? "\n  with arguments {}" : ", {}", {instruction.call[i]});
