@@ -20,7 +20,6 @@ _PRIVATE_PARTS = (
     "torch._library.simple_registry:singleton",
     "torch._subclasses.fake_impls:op_implementations_dict",
     "torch.autograd:_get_sequence_nr",
-    "torch.autograd.function:_SingleLevelFunction",
     "torch.fx.experimental._config:backed_size_oblivious",
     "torch.fx.experimental.sym_node:SymNode.guard_bool",
     "torch.fx.experimental.proxy_tensor:_side_effectful_need_to_be_preserved_pre_dispatch",

@@ -54,11 +54,11 @@ def _index(x: torch.Tensor, indices: list[torch.Tensor]) -> Any:
 
 @contextlib.contextmanager
 def following_autograd() -> Iterator[None]:
-    base: Any = torch.autograd.function._SingleLevelFunction
+    original = vars(torch.autograd.Function)["apply"]
 
     def apply(function: type, *args: Any, **kwargs: Any) -> Any:
         with recording_for(function):
-            return super(base, function).apply(*args, **kwargs)  # type: ignore[arg-type, unused-ignore]
+            return original.__get__(None, function)(*args, **kwargs)
 
     def remove_batch_dim(*args: Any) -> Any:
         with recording_for(remove_batch_dim):
@@ -70,7 +70,7 @@ def following_autograd() -> Iterator[None]:
         # If the graph enabled gradients, decomposing it would add a backward pass.
         mock.patch.object(proxy_tensor, _RECORDED, without_grad_mode),
         # No mode sees the call of an `autograd.Function`.
-        mock.patch.object(base, "apply", classmethod(apply), create=True),
+        mock.patch.object(torch.autograd.Function, "apply", classmethod(apply)),
         # Nor the end of a `vmap`, which may permute or expand its result.
         mock.patch.object(torch._functorch.predispatch, "_remove_batch_dim_impl", remove_batch_dim),
         # Masks that are built by `vmap` index with this, which would be recorded whole, on batched tensors.
