@@ -20,12 +20,13 @@ from torch.fx.experimental.sym_node import SymNode, wrap_node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_false, statically_known_true
 
 from rushlight.exir.capture.conversions import Conversions
+from rushlight.exir.capture.counting import choices_of, plain_integer
 from rushlight.exir.capture.known_values import KnownValues
 from rushlight.exir.capture.reads import Reads, asking_frame
 from rushlight.exir.capture.torch_export import is_the_models
 from rushlight.exir.ir.nodes import TensorKey, aten
 from rushlight.exir.ir.origin import Origin, portable_path
-from rushlight.exir.ir.paths import MOST_PATHS, READ, Read
+from rushlight.exir.ir.paths import READ, Read
 
 # It starts the message of the assertion that a trace holds for a decision.
 MARK = "rushlight decision "
@@ -153,6 +154,8 @@ class Decisions:
             node = next(reversed(mode.tracer.graph.nodes)) if (mode := get_proxy_mode()) else None
             if node and node.target in (aten.item.default, aten._local_scalar_dense.default):
                 node.meta["custom"] = node.meta.get("custom", {}) | {READ: name}
+                if number.node.expr.is_Symbol and (count := choices_of(node.args[0])):
+                    number.node.shape_env.constrain_symbol_range(number.node.expr, 0, count - 1)
         return number
 
     def _guard(self, node: Any, name: str) -> Any:
@@ -166,10 +169,8 @@ class Decisions:
             self._interrupt(Retrace())
         if not on_data:
             self.froze_at = self.froze_at or _origin()
-        elif name == "guard_int":
-            bounds, number = node.shape_env.bound_sympy(node.expr), SymInt(node)
-            if bounds.upper - bounds.lower < MOST_PATHS and not _is_in_a_body():
-                return next((k for k in range(bounds.lower, bounds.upper) if number == k), int(bounds.upper))
+        elif name == "guard_int" and not _is_in_a_body():
+            return plain_integer(SymInt(node), frame)
         return None
 
     def _decide(self, question: Any) -> bool | None:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import rushlight
 from rushlight import ExportError, RunError, exir
-from rushlight.exir.tests.matching import BACKENDS, Function, assert_matches, kernels_of, matches_eager
+from rushlight.exir.tests.matching import BACKENDS, Function, Layers, assert_matches, kernels_of, matches_eager
 
 LEVELS = [(torch.linspace(-1, 2, 6) * gain + shift,) for gain, shift in [(1, 0), (0.1, 0), (9, 0), (1, -5), (1, 5)]]
 
@@ -167,6 +167,17 @@ def test_paths_share_their_weights_and_the_work_before_the_fork():
 def test_paths_are_quantized_and_delegated(options):
     inputs = [(torch.randn(2, 64) * gain,) for gain in (1, 9)]
     matches_eager(Gated(), inputs[0], *inputs, share=0.05 if "quantize" in options else 1e-4, **options)
+
+
+def test_a_tensor_picks_a_layer():
+    def model(m, x, task):
+        return m.heads[task](x), [torch.sin, torch.cos][x[:2].argmax()](x)
+
+    heads = Layers(model, heads=nn.ModuleList(nn.Linear(6, width) for width in (2, 3)))
+    inputs = [(torch.randn(6) + torch.eye(6)[task % 2] * 9, torch.tensor(task)) for task in (0, 1, -1, -2)]
+    module = rushlight.load(matches_eager(heads, inputs[0], *inputs).buffer)
+    with pytest.raises(RunError, match="IndexError"):
+        module(inputs[0][0], torch.tensor(2))
 
 
 def test_trace_shows_each_path():
