@@ -23,7 +23,7 @@ def detector(name: str, **options: Any) -> nn.Module:
             hook.remove()
         for path, layer in layers.items():
             if path.endswith("cls_logits") and not path.startswith("rpn"):
-                layer.bias.fill_(-3)
+                nn.init.constant_(layer.get_parameter("bias"), -3)
     return model  # type: ignore[no-any-return]
 
 

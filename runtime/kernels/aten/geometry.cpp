@@ -132,7 +132,9 @@ template <class T>
 void move_apart(T* boxes, const int64_t* classes, int64_t count) {
   T largest = kBottom<T>;
   for (int64_t i = 0; i < 4 * count; ++i) largest = larger(largest, boxes[i]);
-  for (int64_t i = 0; i < 4 * count; ++i) boxes[i] += static_cast<T>(classes[i / 4]) * (largest + 1);
+  for (int64_t i = 0; i < count; ++i) {
+    for (int corner = 0; corner < 4; ++corner) boxes[4 * i + corner] += static_cast<T>(classes[i]) * (largest + 1);
+  }
 }
 
 struct Candidate {

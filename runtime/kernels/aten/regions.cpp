@@ -80,7 +80,8 @@ class Pace {
  public:
   explicit Pace(const Job& job) : job_(job) {}
   bool allows(int64_t work) {
-    if (!stopped_ && (done_ += work + 8) > 8 * Job::kIndicesInStep) {
+    done_ += work + 8;
+    if (!stopped_ && done_ > 8 * Job::kIndicesInStep) {
       done_ = 0;
       stopped_ = job_.must_stop();
     }

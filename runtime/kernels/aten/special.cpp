@@ -24,7 +24,7 @@ double digamma(double x) {
   if (x == 0) return std::copysign(kInfinity, -x);
   if (x < 0) return x == std::floor(x) ? kNaN : digamma(1 - x) - kPi / std::tan(kPi * (x - std::round(x)));
   double total = 0;
-  for (; x < kFar; x += 1) total -= 1 / x;
+  while (x < kFar) total -= 1 / x++;
   const double step = 1 / (x * x);
   double power = 1;
   for (int k = 0; k < 8; ++k) total -= kBernoulli[k] / (2 * k + 2) * (power *= step);
@@ -38,16 +38,16 @@ double zeta(double s, double q) {
   if (q <= 0 && q == std::floor(q)) return kInfinity;
   if (q < 0) {
     if (s != std::floor(s)) return kNaN;
-    const double above = q - std::floor(q);
-    return zeta(s, above) + std::pow(-1, s) * (zeta(s, 1 - above) - zeta(s, 1 - q));
+    return zeta(s, q - std::floor(q)) + std::pow(-1, s) * (zeta(s, std::ceil(q) - q) - zeta(s, 1 - q));
   }
   if (is_nan(s) || !std::isfinite(q)) return kNaN;
   double total = 0;
   double term = std::pow(q, -s);
   // The terms of a high power vanish long before its series would start to converge.
-  for (; q < kFar + s; q += 1, term = std::pow(q, -s)) {
+  while (q < kFar + s) {
     if (!(term > total * kEpsilon)) return total;
     total += term;
+    term = std::pow(++q, -s);
   }
   total += term * (q / (s - 1) + 0.5);
   term *= s / q / 2;
@@ -61,7 +61,10 @@ double zeta(double s, double q) {
 double trigamma(double x) {
   if (x < 0.5) return std::pow(kPi / std::sin(kPi * x), 2) - trigamma(1 - x);
   double total = 0;
-  for (; x < kFar; x += 1) total += 1 / (x * x);
+  while (x < kFar) {
+    total += 1 / (x * x);
+    x += 1;
+  }
   const double step = 1 / (x * x);
   double power = 1 / x;
   total += power + step / 2;

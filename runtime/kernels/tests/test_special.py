@@ -10,7 +10,7 @@ from rushlight.runtime.kernels.tests.eager import run_eager, run_kernel, to_torc
 
 POSITIVE = torch.cat([torch.logspace(-12, 12, 97, dtype=torch.float64), torch.linspace(0.03, 40, 200).double()])
 EDGES = torch.tensor([0.0, -0.0, 1, 2, math.inf, math.nan]).double()
-NEGATIVE = -torch.linspace(0.013, 25.7, 100).double()
+NEGATIVE = -torch.cat([torch.linspace(0.013, 25.7, 100), torch.tensor([1e-20])]).double()
 REALS = torch.cat([POSITIVE, EDGES, NEGATIVE])
 FRACTIONS = torch.cat(
     [torch.logspace(-300, 0, 200, dtype=torch.float64), torch.linspace(-0.1, 1.1, 99).double(), EDGES]

@@ -94,8 +94,8 @@ void for_each_matrix(const Job& job, const Tensor& work, int64_t depth, const Bo
   if (job.is_shape_inference()) return;
   int64_t count = 1;
   for (const int64_t size : batch_sizes(work.sizes())) count = times(count, size);
-  const double weight =
-      static_cast<double>(work.numel() / std::max<int64_t>(count, 1) + 16) * static_cast<double>(depth + 4);
+  const int64_t elements = work.numel() / std::max<int64_t>(count, 1);
+  const double weight = static_cast<double>(elements + 16) * static_cast<double>(depth + 4);
   job.parallel_for(count, static_cast<int64_t>(std::min(weight, 1e15)),
                    [&](int64_t begin, int64_t end, Worker& worker) {
                      dispatch<kWorkingDTypes>(work.dtype(), [&](auto zero) {
