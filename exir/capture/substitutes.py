@@ -26,7 +26,7 @@ from rushlight.exir.capture import (  # noqa: F401
     vision,
 )
 from rushlight.exir.capture.carry import can_hold
-from rushlight.exir.capture.libraries import substituting_functions
+from rushlight.exir.capture.libraries import instead_of, substituting_functions
 from rushlight.exir.capture.observers import settle_observers
 from rushlight.exir.ir.nodes import aten
 
@@ -70,6 +70,13 @@ def _recurrent(cell: str, *args: Any, **kwargs: Any) -> Any:
 def _convolution(*args: Any) -> Any:
     # `torch.jit.trace` records this, with flags for cuDNN.
     return aten.convolution.default(*args[:9])
+
+
+@instead_of("torch.nn", "Module._apply")
+def _convert_weights(module: torch.nn.Module, fn: Callable[..., Any], recurse: bool = True) -> Any:
+    # For `module.to(dtype)` torch would swap fake weights, even where they have that dtype already.
+    weights = [*module.parameters(recurse), *module.buffers(recurse)]
+    return module if all(fn(weight) is weight for weight in weights) else NotImplemented
 
 
 # One that returns NotImplemented leaves the call to torch.

@@ -271,3 +271,16 @@ def test_the_program_keeps_the_weights_that_the_model_had():
 def test_mistakes_are_named(model, inputs, options, message):
     with pytest.raises(ExportError, match=message):
         rushlight.export(model, inputs, **options)
+
+
+def test_a_layer_that_is_moved_to_where_it_is():
+    class Router(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(4, 3)
+
+        def forward(self, x):
+            self.layer = self.layer.to(x.dtype).to(x.device)
+            return self.layer(x)
+
+    matches_eager(Router(), (torch.randn(2, 4),))
