@@ -146,9 +146,6 @@ def pool_bags(
     pool: Callable[..., Any] = lambda *_: NotImplemented,
 ) -> tuple[Tensor, ...]:
     """`pool` is a backend's own way. The last three results only serve the gradient, which has no kernel."""
-    steps = torch.cat([offsets, offsets.new_full([1], indices.shape[0])]).diff()
-    is_ordered = (steps >= 0) & ((offsets == 0) | (torch.arange(offsets.shape[0]) > 0))
-    aten._assert_async.msg(is_ordered.all(), "the offsets of bags must rise from 0 to at most the number of indices")
     # The last offset should be the number of indices. Where it is less, only PyTorch's plain sums and means heed it.
     if include_last_offset and (mode == 2 or padding_idx >= 0):
         offsets, include_last_offset = offsets[:-1], False
@@ -157,6 +154,9 @@ def pool_bags(
     bag_of = _segment_of(offsets, indices.shape[0])
     options = ["sum", "mean", "max"][mode], per_sample_weights, include_last_offset, padding_idx
     if (pooled := pool(rows, indices, offsets, *options)) is NotImplemented:
+        steps = torch.cat([offsets, offsets.new_full([1], indices.shape[0])]).diff()
+        is_ordered = (steps >= 0) & ((offsets == 0) | (torch.arange(offsets.shape[0]) > 0))
+        aten._assert_async.msg(is_ordered.all(), "offsets must rise from 0 to at most the number of indices")
         if per_sample_weights is not None:
             rows = rows * per_sample_weights.unsqueeze(1)
         # Padding goes to one more bag, which is then cut off.
