@@ -130,7 +130,7 @@ void mix_together(Rows weights, Rows values, int64_t count, int64_t size, float*
 }
 
 // The block has one query, or up to kQueriesTogether.
-void attend_few(const Attention& a, const Block& block, Rows keys, Rows values, float* scratch) {
+void attend_group(const Attention& a, const Block& block, Rows keys, Rows values, float* scratch) {
   const int64_t count = block.queries.size();
   const int64_t stride = row_of_scores(a);
   float* scores = scratch;
@@ -168,6 +168,17 @@ void attend_few(const Attention& a, const Block& block, Rows keys, Rows values, 
   }
 }
 
+void attend_few_queries(const Attention& a, const Block& block, Rows keys, Rows values, float* scratch) {
+  // Fewer cost as much as a full group. With narrow vectors that is nearly as much as four alone.
+  constexpr int64_t kFewestTogether = kLanes > 4 ? 2 : kQueriesTogether;
+  for (int64_t first = block.queries.begin; first < block.queries.end;) {
+    const int64_t left = block.queries.end - first;
+    const int64_t count = left < kFewestTogether ? 1 : HWY_MIN(left, kQueriesTogether);
+    attend_group(a, {block.batch, block.head, {first, first + count}}, keys, values, scratch);
+    first += count;
+  }
+}
+
 }  // namespace
 }  // namespace rushlight::compute::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -178,10 +189,7 @@ namespace rushlight::compute {
 int64_t few_queries_scratch(const Attention& attention) { return RL_DISPATCH(few_queries_scratch)(attention); }
 
 void attend_few_queries(const Attention& attention, const Block& block, Rows keys, Rows values, float* scratch) {
-  for (int64_t first = block.queries.begin; first < block.queries.end; first += kQueriesTogether) {
-    const Range queries{first, std::min(first + kQueriesTogether, block.queries.end)};
-    RL_DISPATCH(attend_few)(attention, {block.batch, block.head, queries}, keys, values, scratch);
-  }
+  RL_DISPATCH(attend_few_queries)(attention, block, keys, values, scratch);
 }
 
 }  // namespace rushlight::compute

@@ -328,8 +328,9 @@ class Lanes {
 
 void attend_in_floats(const Attention& a, const Block& block, std::byte* scratch) {
   // A few queries that are left over are not worth a vector, and less so as the only one: that leaves registers idle.
-  const int64_t rest = block.queries.size() % kLanes;
-  const int64_t cut = block.queries.end - (rest <= kLanes / (rest == block.queries.size() ? 2 : 4) ? rest : 0);
+  const int64_t size = block.queries.size();
+  const int64_t rest = size % kLanes <= kLanes / 4 ? size % kLanes : 0;
+  const int64_t cut = block.queries.end - (size <= HWY_MIN(kLanes, 2 * kQueriesTogether) ? size : rest);
   for_each_part({block.batch, block.head, {block.queries.begin, cut}}, kTileVectors,
                 [&](const Block& part, int64_t vectors) RL_SIMD {
                   if (vectors == 1) Lanes<1>(a, part, scratch).attend();
