@@ -67,8 +67,7 @@ def test_encodec():
     matches(model, runs, dynamic_shapes={"input_values": axes})
 
 
-@pytest.mark.parametrize("has_global_attention", [False, True])
-def test_longformer(has_global_attention):
+def longformer():
     torch.manual_seed(0)
     config = transformers.LongformerConfig(
         vocab_size=30,
@@ -79,8 +78,17 @@ def test_longformer(has_global_attention):
         attention_window=4,
         max_position_embeddings=40,
     )
-    runs = [tokens(14, 9), tokens(14, 14), tokens(5, 14), tokens(14, 3)]
-    for inputs, places in zip(runs, [[0], [0, 7, 13], [], [1]], strict=True) if has_global_attention else ():
+    return transformers.LongformerModel(config)
+
+
+def test_longformer():
+    matches(longformer(), [tokens(14, 9), tokens(14, 14), tokens(5, 14), tokens(14, 3)])
+
+
+def test_longformer_with_global_attention_at_any_length():
+    model, runs = longformer(), [tokens(14, 9), tokens(32, 30), tokens(5, 8), tokens(9, 3)]
+    for inputs, places in zip(runs, [[0], [0, 7, 30], [], [1]], strict=True):
         inputs["global_attention_mask"] = torch.zeros_like(inputs["input_ids"])
         inputs["global_attention_mask"][0, places] = 1
-    matches(transformers.LongformerModel(config), runs)
+    axes = {1: Dim.AUTO(min=8, max=32)}
+    matches(model, runs, dynamic_shapes=dict.fromkeys(runs[0], axes))
