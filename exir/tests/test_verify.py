@@ -9,7 +9,7 @@ from torch import nn
 
 import rushlight
 from rushlight import ExportError
-from rushlight.exir import lowering
+from rushlight.exir.passes import pipeline
 from rushlight.exir.backends.kernels import select_kernel
 from rushlight.exir.emitter import method, values
 from rushlight.exir.ir.nodes import aten, calls
@@ -59,7 +59,7 @@ def test_a_wrong_step_of_a_chain_is_named(monkeypatch):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_wrongly_stored_weight_is_named(monkeypatch, backend):
-    original = lowering.choose_layouts
+    original = pipeline.choose_layouts
 
     def faulty(graph, target):
         for node in graph.nodes:
@@ -68,7 +68,7 @@ def test_a_wrongly_stored_weight_is_named(monkeypatch, backend):
         original(graph, target)
 
     torch.manual_seed(0)
-    monkeypatch.setattr(lowering, "choose_layouts", faulty)
+    monkeypatch.setattr(pipeline, "choose_layouts", faulty)
     with pytest.raises(ExportError, match=r"in first \(Linear\)"):
         rushlight.export(Net(), torch.randn(3, 16), backend=backend)
 
@@ -98,14 +98,14 @@ def test_a_fault_that_the_example_hides_shows_on_other_values(monkeypatch):
 
 
 def test_a_fault_that_the_example_hides_shows_at_other_sizes(monkeypatch):
-    original = lowering.choose_layouts
+    original = pipeline.choose_layouts
 
     def frozen_size(graph, target):
         for node in calls(graph, aten.div.Scalar):
             node.update_arg(1, 4)
         original(graph, target)
 
-    monkeypatch.setattr(lowering, "choose_layouts", frozen_size)
+    monkeypatch.setattr(pipeline, "choose_layouts", frozen_size)
     with pytest.raises(ExportError, match=r"inputs of sizes \[1\].*aten::div"):
         rushlight.export(Function(lambda x: x / x.shape[0]), torch.randn(4), max_sizes={0: 9})
 
