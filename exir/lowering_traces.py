@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+import sympy
 from torch.export import ExportedProgram
 
 from rushlight.errors import ExportError
@@ -73,6 +74,11 @@ def lower_trace(decomposed: Decomposed, changing: Collection[TensorKey]) -> Lowe
             raise refusal(first_refused, target) from None
 
     settle_edges(rules, dataclasses.replace(graph._signature, examples=trace.examples), Probe(graph, reference))
+    # No comparison comes by a way that fails, so its conditions get no exception at the edges.
+    whole = Traced(rules, trace.examples)
+    for guard, axes in trace.guards:
+        condition = guard.xreplace({symbol: sympy.sympify(whole.size(axis)) for symbol, axis in axes.items()})
+        rules.conditions += {condition} - {sympy.true, *rules.conditions}
     return LoweredTrace(trace, reference, method, rules)
 
 

@@ -202,8 +202,9 @@ def as_tensors(tree: Any) -> Any:
 
 def to_tensor(data: Any, dtype: torch.dtype | None = None, *_: Any, copy: bool | None = False, **__: Any) -> Any:
     """For `torch.tensor` and the like, which would ask arrays, tensors and sizes within lists for their values."""
+    data = list(data) if isinstance(data, torch.Size) else data
     leaves = pytree.tree_leaves(data)
-    if isinstance(data, Tensor) or not any(type(leaf) in (Array, FakeTensor, torch.SymInt) for leaf in leaves):
+    if isinstance(data, Tensor) or not {*map(type, leaves)} & {Array, FakeTensor, torch.SymInt, torch.SymFloat}:
         return NotImplemented
     if type(data) is Array or any(getattr(leaf, "ndim", 0) for leaf in leaves if type(leaf) is Array):
         return (tensor := _tensor(data)).to(dtype or tensor.dtype, copy=bool(copy))

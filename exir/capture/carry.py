@@ -32,6 +32,11 @@ def carrying(model: nn.Module, buffers_only: bool, left_out: Collection[TensorKe
             if key not in left_out and not (buffers_only and before.objects[path] is real.objects[path]):
                 moves.append((before.objects[path], after.objects[path]))
                 written.add(key)
+        # Torch would copy into a buffer of the root what takes its place, though that be a cache of another shape.
+        for name, new in list(model._buffers.items()):
+            old = before.objects.get(f".{name}")
+            if isinstance(old, Tensor) and new is not None and not can_hold(old, new):
+                setattr(model, name, old.clone())
         if not moves:
             return outputs
         with torch.no_grad():

@@ -6,15 +6,18 @@ A module gets stand-ins for those only once one of its lines is seen to freeze a
 import builtins
 import contextlib
 import functools
+import itertools
 import math
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.utils import _pytree as pytree
 
 _SYMBOLIC = (SymInt, SymFloat, SymBool)
 _ON_TENSORS = ("cos", "exp", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "sin", "tan", "tanh")
@@ -51,6 +54,8 @@ def _stand_in(kind: type, symbolic: type, convert: Callable[[Any], Any]) -> type
             number = _number(args[0])
             if isinstance(number, SymBool):
                 number = torch.sym_ite(number, 1, 0)
+            if kind is int and (power := _whole_log2(number, math.floor)) is not None:
+                return power
             return convert(number) if isinstance(number, _SYMBOLIC) else kind(number)
 
         def __instancecheck__(cls, value: object) -> bool:
@@ -62,8 +67,42 @@ def _stand_in(kind: type, symbolic: type, convert: Callable[[Any], Any]) -> type
         def __hash__(cls) -> int:
             return hash(kind)
 
-    stand_in = Converting(kind.__name__, (kind,), {})
+    def as_dtype(_: type, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = pytree.tree_map(lambda value: kind if value is stand_in else value, (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+    # Torch and NumPy take the type for a dtype.
+    stand_in = Converting(
+        kind.__name__, (kind,), {"__torch_function__": classmethod(as_dtype), "dtype": np.dtype(kind)}
+    )
     return stand_in
+
+
+class _Typing(type):
+    def __call__(cls, *args: Any) -> Any:
+        kind: Any = type(*args)
+        return _BUILTINS["int"] if kind in (int, SymInt) else _BUILTINS["float"] if kind in (float, SymFloat) else kind
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, type)
+
+
+def _whole_log2(logarithm: Any, rounding: Callable[[float], int]) -> int | None:
+    """If it is that of a size, then with a path for each power of two. It is mostly used as an exponent."""
+    size = getattr(logarithm, "log2_of", None)
+    if size is None:
+        return None
+    return next(
+        power for power in itertools.count() if (size <= 2**power if rounding is math.ceil else size < 2 << power)
+    )
+
+
+def _compare(a: Any, b: Any, name: str, original: Callable[[Any, Any], Any]) -> Any:
+    """Sympy takes a number for equal to itself, but `x != x` is how many test for NaN."""
+    if a is not b or not free_unbacked_symbols(a):
+        return original(a, b)
+    value = torch.scalar_tensor(a, dtype=torch.float64)
+    return getattr(value, name)(value).item()
 
 
 def _math_function(name: str) -> Callable[..., Any]:
@@ -77,20 +116,33 @@ def _math_function(name: str) -> Callable[..., Any]:
         if name == "sqrt":
             return torch.sym_sqrt(number)
         if name in ("ceil", "floor"):
-            return plain(number)
+            return plain(number) if (power := _whole_log2(number, plain)) is None else power
         result = getattr(torch.scalar_tensor(number, dtype=torch.float64), name)().item()
+        if name == "log2" and isinstance(number, SymInt) and not free_unbacked_symbols(number):
+            result.log2_of = number
         return result / function(*base) if base else result
 
     return function
 
 
-_BUILTINS = {
+_BUILTINS: dict[str, Any] = {
     "len": _len,
     "range": _range,
     "int": _stand_in(int, SymInt, torch.sym_int),
     "float": _stand_in(float, SymFloat, torch.sym_float),
+    "type": _Typing("type", (type,), {}),
 }
 _MATH = {name: _math_function(name) for name in ("ceil", "floor", "sqrt", *_ON_TENSORS)}
+_TYPES = {"int", "float", "type"}
+# NumPy looks for a method of the function's name.
+_METHODS: dict[type, dict[str, Any]] = {
+    SymInt: _MATH | {"__divmod__": lambda a, b: (a // b, a % b), "__rdivmod__": lambda b, a: (a // b, a % b)},
+    SymFloat: _MATH
+    | {
+        name: functools.partialmethod(_compare, name=name, original=getattr(SymFloat, name))
+        for name in ("__eq__", "__ne__")
+    },
+}
 
 
 class Conversions:
@@ -103,7 +155,9 @@ class Conversions:
     def learn(self, frame: types.FrameType) -> bool:
         """Whether the frame's code has any conversion that is new."""
         count, scope = len(self._patches), frame.f_globals
-        for name in frame.f_code.co_names:
+        names = set(frame.f_code.co_names)
+        # `type(x) is int` holds only if both are stand-ins, or neither.
+        for name in names | _TYPES if names & (_TYPES - {"type"}) else names - _TYPES:
             if (stand_in := _stand_in_for(name, scope)) is not None:
                 self._patches.setdefault((id(scope), name), (scope, name, stand_in))
         return len(self._patches) > count
@@ -120,8 +174,8 @@ class Conversions:
         with contextlib.ExitStack() as stack:
             for scope, name, stand_in in self._patches.values():
                 stack.enter_context(_with_global(scope, name, stand_in))
-            stack.enter_context(mock.patch.object(SymInt, "__divmod__", lambda a, b: (a // b, a % b), create=True))
-            stack.enter_context(mock.patch.object(SymInt, "__rdivmod__", lambda b, a: (a // b, a % b), create=True))
+            for kind, methods in _METHODS.items():
+                stack.enter_context(mock.patch.multiple(kind, create=True, **methods))
             if self._hashes:
                 stack.enter_context(mock.patch.object(SymInt, "__hash__", lambda size: hash(int(size))))
             yield

@@ -12,18 +12,20 @@ from unittest import mock
 
 import sympy
 import torch
-from torch import SymBool, SymFloat, SymInt, Tensor, nn
+from torch import SymBool, SymFloat, SymInt, Tensor, fx, nn
 from torch._ops import OpOverload
 from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode, wrap_node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_false, statically_known_true
+from torch.utils import _pytree as pytree
 
 from rushlight.exir.capture.conversions import Conversions
 from rushlight.exir.capture.counting import choices_of, plain_integer
 from rushlight.exir.capture.known_values import KnownValues
 from rushlight.exir.capture.reads import Reads, asking_frame
 from rushlight.exir.capture.torch_export import is_the_models
+from rushlight.exir.ir.graph import Axis
 from rushlight.exir.ir.nodes import TensorKey, aten
 from rushlight.exir.ir.origin import Origin, portable_path
 from rushlight.exir.ir.paths import READ, Read
@@ -49,6 +51,7 @@ class Decision:
     answer: bool
     # The trace asserts the answer at that very place, and nothing before it leans on the answer.
     is_marked: bool
+    guards_before: int  # How many assumptions about the inputs' sizes the trace had made.
 
 
 class Stop(BaseException):
@@ -72,6 +75,7 @@ class Decisions:
     error: BaseException | None = None  # What the model's own call raised.
     shape_env: Any = None
     _answers: dict[sympy.Basic, bool] = field(default_factory=dict)
+    _axes: dict[sympy.Symbol, Axis] = field(default_factory=dict)
     _is_running: bool = False
     _interruption: Stop | Retrace | None = None
 
@@ -88,6 +92,7 @@ class Decisions:
             # A trace with gradients runs the model twice.
             self.made, self._answers, self.reads, self._interruption = [], {}, {}, None
             reads.restart()
+            self._axes = _symbols_of(pytree.tree_leaves((args, kwargs)))
             with self._running(model, weights):
                 return self._until_stopped(lambda: call(*args, **kwargs))
 
@@ -102,10 +107,13 @@ class Decisions:
         with (
             mock.patch.dict(vars(model), _call_impl=run),
             mock.patch.multiple(SymNode, **stand_ins),
-            self.conversions.applied(),
             reads,
         ):
             yield
+
+    def guards(self) -> list[tuple[sympy.Basic, dict[sympy.Symbol, Axis]]]:
+        conditions = (guard.expr for guard in self.shape_env.guards)
+        return [(condition, self._axes) for condition in conditions if condition.free_symbols <= self._axes.keys()]
 
     @contextlib.contextmanager
     def _running(self, model: nn.Module, weights: dict[str, Tensor]) -> Iterator[None]:
@@ -134,6 +142,8 @@ class Decisions:
         except BaseException:
             if self._interruption is None:
                 raise
+        if tracer and (self.made or self._interruption):
+            _keep_draws(tracer.graph)
         if self._interruption is None:
             return result
         if isinstance(self._interruption, Retrace):
@@ -196,7 +206,7 @@ class Decisions:
             # Torch would take a negated `x > 0` for `x <= 0`.
             truth = torch.scalar_tensor(question, dtype=torch.bool)
             aten._assert_async.msg(truth if answer else truth.logical_not(), f"{MARK}{len(self.made)}")
-        self.made.append(Decision(place, _origin(), condition, answer, is_marked))
+        self.made.append(Decision(place, _origin(), condition, answer, is_marked, len(self.shape_env.guards)))
         self._answers[expression] = answer
         if all(self.reads.get(symbol, (int,))[0] is bool for symbol in symbols):
             self._answers[sympy.Not(expression)] = not answer
@@ -204,6 +214,22 @@ class Decisions:
             self.shape_env.guard_or_defer_runtime_assert(condition, "")
             _narrow_range(self.shape_env, condition)
         return answer
+
+
+def _symbols_of(inputs: list[Any]) -> dict[sympy.Symbol, Axis]:
+    sizes = {(index, -1): value for index, value in enumerate(inputs)}
+    sizes |= {(i, a): size for i, x in enumerate(inputs) if isinstance(x, Tensor) for a, size in enumerate(x.shape)}
+    return {size.node._expr: axis for axis, size in sizes.items() if isinstance(size, SymInt)}
+
+
+def _keep_draws(graph: fx.Graph) -> None:
+    """Random numbers are told apart by their order, so no program of a model that branches may lose an unused one."""
+    for node in list(graph.nodes):
+        is_draw = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if is_draw and isinstance(value := node.meta.get("val"), Tensor):
+            with graph.inserting_after(node):
+                use = graph.call_function(aten._assert_tensor_metadata.default, (node,), {"dtype": value.dtype})
+            use.meta = node.meta | {"val": None}
 
 
 def _tidy_up(tracer: Any, depth: int) -> None:

@@ -20,7 +20,7 @@ from rushlight.exir.capture.steering import steer
 from rushlight.exir.capture.torch_export import is_the_models
 from rushlight.exir.ir.nodes import TensorKey, aten
 from rushlight.exir.ir.origin import Origin
-from rushlight.exir.ir.paths import MOST_PATHS, Forced, Fork, Path, Raise, Tree
+from rushlight.exir.ir.paths import MOST_PATHS, Forced, Fork, Path, Raise, Read, Tree
 
 # On one path, checks included.
 MOST_DECISIONS = 1024
@@ -32,6 +32,7 @@ _CHECKING = tuple(
 )
 # The names that a trace has for sizes and items.
 _SYMBOL = re.compile(r"\b(s|u|zuf)\d+\b")
+_NUMBER = re.compile(r"(?<![\w.])-?\d[\d.e+-]*")
 
 Answers = tuple[bool, ...]
 
@@ -63,7 +64,7 @@ class _Way:
 @dataclass
 class Explorer:
     export: Callable[[Decisions], ExportedProgram]
-    run_forced: Callable[[Forced], object]  # On the examples, in eager mode.
+    run_forced: Callable[[Forced, list[Read]], object]  # On the examples, in eager mode. It lists its reads.
     examples: list[Any]
     conversions: Conversions
     varying: frozenset[TensorKey] | None
@@ -74,7 +75,7 @@ class Explorer:
     _pending: list[_Way] = field(default_factory=list)
     _passable: set[Answers] = field(default_factory=set)  # Some path to the model's end starts with these.
     _forks: dict[Place, Origin] = field(default_factory=dict)  # Both answers lead to the end.
-    _checks: dict[Place, tuple[bool, BaseException]] = field(default_factory=dict)  # The answer that raised.
+    _checks: dict[Place, Decisions] = field(default_factory=dict)  # A trace that raised after its last answer, there.
     _first_failure: BaseException | None = None
 
     def explore(self) -> Tree[ExportedProgram]:
@@ -147,7 +148,7 @@ class Explorer:
                 "Write a loop that ends on data as torch.while_loop"
             )
         if place in self._checks and place not in self._forks:
-            return not self._checks[place][0]
+            return not self._checks[place].made[-1].answer
         # A loop goes on until one trace shows that it has too many paths.
         earlier = [decision.answer for decision in made if decision.place == place]
         return bool(earlier) and earlier[-1] != (len(earlier) == MOST_PATHS + 1)
@@ -159,28 +160,39 @@ class Explorer:
         if not trace.made:
             raise failure
         forced, is_whole = steer(trace, [decision.condition for decision in trace.made])
-        if not (isinstance(self._failure_of(forced), type(error)) if is_whole else _is_deliberate(error)):
-            raise failure
-        self._checks[trace.made[-1].place] = trace.made[-1].answer, error
-        return Raise(_message(error))
+        eager = self._failure_of(forced, []) if forced else None
+        if isinstance(eager, type(error)) if is_whole else _is_deliberate(error):
+            self._checks[trace.made[-1].place] = trace
+            return Raise(_message(error))
+        # Tracing may fail on the way to the `raise`, for want of a value that its message shows.
+        if eager is not None and _last_line(eager) == _last_line(error) and _is_deliberate(eager):
+            return Raise(_NUMBER.sub(UNKNOWN, _message(eager)))
+        raise failure
 
     def _raises_as_before(self, way: _Way) -> bool:
         """A check in each layer would otherwise cost a trace for each."""
-        place, answer = way.decision.place, way.answers[-1]
-        if place in self._forks or place not in self._checks or self._checks[place][0] != answer:
+        place, before = way.decision.place, self._checks.get(way.decision.place)
+        if place in self._forks or before is None or before.error is None or before.made[-1].answer != way.answers[-1]:
             return False
-        traced = self._checks[place][1]
+        if _raised_in(before.error)[0] is not place[0] or len(before.shape_env.guards) > before.made[-1].guards_before:
+            return False
         forced, is_whole = steer(way.trace, way.conditions)
-        error = self._failure_of(forced) if is_whole and _raised_in(traced)[0] is place[0] else None
-        if error is None or _raised_in(error) != _raised_in(traced):
+        reached: list[Read] = []
+        error = self._failure_of(forced, reached) if is_whole else None
+        # A further read would be a further test.
+        if (
+            error is None
+            or _raised_in(error) != _raised_in(before.error)
+            or not any(read in forced for read in reached[-1:])
+        ):
             return False
         # Eager's message may show the example's values.
-        self._ends[way.answers] = Raise(_message(traced if UNKNOWN in _message(traced) else error))
+        self._ends[way.answers] = Raise(_message(before.error if UNKNOWN in _message(before.error) else error))
         return True
 
-    def _failure_of(self, forced: Forced) -> BaseException | None:
+    def _failure_of(self, forced: Forced, reached: list[Read]) -> BaseException | None:
         try:
-            self.run_forced(forced)
+            self.run_forced(forced, reached)
         except (Exception, SystemExit) as error:
             return error
         return None
@@ -250,6 +262,12 @@ def _raised_in(error: BaseException) -> tuple[Any, int]:
     while last is not None and last.tb_next is not None:
         last = last.tb_next
     return (None, 0) if last is None else (last.tb_frame.f_code, last.tb_lasti)
+
+
+def _last_line(error: BaseException) -> tuple[str, int | None] | None:
+    """Of the model's."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_the_models(frame.filename)]
+    return (frames[-1].filename, frames[-1].lineno) if frames else None
 
 
 def _is_deliberate(error: BaseException) -> bool:

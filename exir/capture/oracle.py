@@ -96,7 +96,7 @@ class Oracle:
             without_fast_path() if wide else contextlib.nullcontext(),
             seeded(),
         ):
-            with forcing(self.forced), _InFloat64() if wide else mode or contextlib.nullcontext():
+            with forcing(self.forced, []), _InFloat64() if wide else mode or contextlib.nullcontext():
                 outputs, changed = run_eagerly(self.graph, inputs)
             memory = self.memory | read_state()
         values = [*self.method.comparable(outputs), *(changed[index] for index in self.method.changed_inputs)]

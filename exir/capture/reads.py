@@ -35,6 +35,7 @@ _COMPARISONS: dict[object, Callable[..., Any]] = {
     **dict.fromkeys([torch.equal, Tensor.equal], lambda input, other: input.shape == other.shape and input == other),
     **dict.fromkeys([torch.allclose, Tensor.allclose], torch.isclose),
 }
+_COMPARISONS[Tensor.__contains__] = lambda input, element: (input == element).any()
 
 
 def asking_frame() -> FrameType | None:
@@ -88,19 +89,18 @@ class NotReached(Exception):
 
 
 @contextlib.contextmanager
-def forcing(forced: Forced) -> Iterator[None]:
-    """Steers an eager run along a path that its inputs would not take."""
+def forcing(forced: Forced, reached: list[Read]) -> Iterator[None]:
+    """Steers an eager run along a path that its inputs would not take, and adds its reads to `reached`."""
     if not forced:
         yield
         return
-    reached = set()
 
     def read(tensor: Tensor, name: Read) -> Any:
-        reached.add(name)
+        reached.append(name)
         return forced[name] if name in forced else tensor.item()
 
     # Any mode keeps torch's attention off its fast path. What the model warns of on this path has not happened.
     with without_fast_path(), interpreting(), warnings.catch_warnings(action="ignore"), Reads(read):
         yield
-    if not reached >= forced.keys():
+    if not forced.keys() <= set(reached):
         raise NotReached

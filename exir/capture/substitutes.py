@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -132,6 +133,21 @@ def substituting_parts(model: torch.nn.Module) -> Iterator[None]:
         yield
 
 
+def _call(substitute: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Torch takes more spellings than a Python function does. The others are left to it."""
+    if kwargs:
+        try:
+            signature = inspect.signature(substitute)
+            if "axis" in kwargs and "dim" in signature.parameters:
+                kwargs = {"dim" if name == "axis" else name: value for name, value in kwargs.items()}
+            signature.bind(*args, **kwargs)
+        except TypeError:
+            return NotImplemented
+        except ValueError:  # One of torch's own shows no signature.
+            pass
+    return substitute(*args, **kwargs)
+
+
 class Substitutes(TorchFunctionMode):
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -142,5 +158,5 @@ class Substitutes(TorchFunctionMode):
             args = arrays.unwrapped(args)
         substitute = _SUBSTITUTES.get(function) or vision.operator_substitute(function)
         with autograd.recording_for(function):
-            result = NotImplemented if substitute is None else substitute(*args, **kwargs)
+            result = NotImplemented if substitute is None else _call(substitute, args, kwargs)
             return function(*args, **kwargs) if result is NotImplemented else result

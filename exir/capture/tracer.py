@@ -30,7 +30,7 @@ from rushlight.exir.capture.substitutes import Substitutes, substituting_parts
 from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermost_lines, torch_export_settings
 from rushlight.exir.ir.graph import Axis, Signature
 from rushlight.exir.ir.nodes import TensorKey
-from rushlight.exir.ir.paths import Forced, Trace, programs
+from rushlight.exir.ir.paths import Forced, Read, Trace, programs
 
 
 @dataclass
@@ -86,8 +86,8 @@ class Tracer:
             with torch.random.fork_rng(devices=[]):
                 call_model(self.module, self.signature.structure, examples)
 
-        def run_forced(forced: Forced) -> None:
-            with with_private_state(self.module, {}), forcing(forced):
+        def run_forced(forced: Forced, reached: list[Read]) -> None:
+            with with_private_state(self.module, {}), forcing(forced, reached):
                 run()
 
         explorer = Explorer(export, run_forced, examples, self.conversions, None if self.trains else frozenset(state))
@@ -110,6 +110,7 @@ class Tracer:
             carried=() if self.trains else set.union(*on_paths),
             assumed={key for decisions in explorer.traces for key in decisions.assumed},
             checks=explorer.checks,
+            guards=[guard for decisions in explorer.traces if decisions.error for guard in decisions.guards()],
             froze_at=next((decisions.froze_at for decisions in explorer.traces if decisions.froze_at), None),
         )
 
@@ -119,6 +120,7 @@ class Tracer:
         module, structure = self.module, self.signature.structure
         args, kwargs = pytree.tree_unflatten(copies_of(examples), structure)
         with (
+            self.conversions.applied(),
             # What the model caches now would be a fake tensor.
             with_private_state(module, {}),
             torch.random.fork_rng(devices=[]),

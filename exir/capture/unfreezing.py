@@ -1,15 +1,20 @@
 """Functions that torch can only trace at fixed sizes, spelled with ones that it can trace at any."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import SymFloat, SymInt, Tensor, _refs
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
 from torch.utils import _pytree as pytree
 
 from rushlight.exir.capture import pooling, scaling
+
+_MOST_STEPS_STORED = 2**14
 
 
 def _listed(value: Any) -> Any:
@@ -17,6 +22,7 @@ def _listed(value: Any) -> Any:
 
 
 def _if_dynamic(substitute: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(substitute)
     def call(*args: Any, **kwargs: Any) -> Any:
         values = pytree.tree_leaves([_listed(value) for value in (*args, *kwargs.values())])
         sizes = [size for value in values for size in (value.shape if isinstance(value, Tensor) else [value])]
@@ -58,11 +64,22 @@ def _affine_grid(theta: Tensor, size: list[Any], align_corners: bool | None = No
 
 
 def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    """It rounds as eager's kernel does, since the result is often cut down to indices."""
+    if all(type(item) in (int, float) for item in (start, end, steps)) and steps <= _MOST_STEPS_STORED:
+        with disable_proxy_modes_tracing(), unset_fake_temporarily(), torch._C.DisableTorchFunction():
+            values = torch.linspace(start, end, steps, dtype=dtype)
+        return values.clone()
     dtype = dtype or torch.get_default_dtype()
-    if not dtype.is_floating_point:
+    if dtype.is_complex or complex in (type(start), type(end)):
         return NotImplemented
-    shares = torch.arange(steps, dtype=torch.float64) / torch.sym_max(steps - 1, 1)
-    return (start * (1 - shares) + end * shares).to(dtype)
+    ends = [x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype) for x in (start, end)]
+    start, end = ends if dtype.is_floating_point else [x.double() for x in ends]
+    step, places = (end - start) / torch.sym_max(steps - 1, 1), torch.arange(steps)
+    # Each half counts from its own end, with one rounding.
+    is_early = places < torch.sym_max(steps // 2, 1)
+    return (start.where(is_early, end).double() + step.double() * places.where(is_early, places - (steps - 1))).to(
+        dtype
+    )
 
 
 def _logspace(start: Any, end: Any, steps: Any, base: float = 10, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
@@ -85,20 +102,9 @@ def _one_hot(input: Tensor, num_classes: Any = -1) -> Any:
     return (input.unsqueeze(-1) == torch.arange(num_classes)).long()
 
 
-def _as_tensor(data: Any, dtype: torch.dtype | None = None, **_: Any) -> Any:
-    if isinstance(data, Tensor):
-        return NotImplemented
-    return _refs.tensor(pytree.tree_map(_listed, _listed(data)), dtype=dtype)
-
-
-def _new_tensor(like: Tensor, data: Any, dtype: torch.dtype | None = None, **_: Any) -> Any:
-    is_symbolic = any(isinstance(item, SymInt | SymFloat) for item in pytree.tree_leaves(_listed(data)))
-    return _as_tensor(data, dtype or like.dtype) if is_symbolic else NotImplemented
-
-
-def _squeeze(input: Tensor, dim: Any = None) -> Any:
+def _squeeze(input: Tensor, dim: Any = None, *more: int) -> Any:
     """Torch takes a size that comes from data for not being 1, where it should ask."""
-    axes = range(input.ndim) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
+    axes = range(input.ndim) if dim is None else dim if isinstance(dim, list | tuple) else [dim, *more]
     ones = [axis for axis in axes if input.ndim and free_unbacked_symbols(size := input.shape[axis]) and size == 1]
     if not ones:
         return NotImplemented
@@ -121,13 +127,10 @@ _ON_DYNAMIC_SIZES: dict[object, Callable[..., Any]] = {
     **pooling.SUBSTITUTES,
     functional.affine_grid: _affine_grid,
     functional.one_hot: _one_hot,
-    torch.as_tensor: _as_tensor,
-    torch.tensor: _as_tensor,
-    Tensor.new_tensor: _new_tensor,
-    torch.linspace: _linspace,
     torch.logspace: _logspace,
 }
 SUBSTITUTES: dict[object, Callable[..., Any]] = {
     functional.interpolate: scaling.interpolate,
+    torch.linspace: _linspace,
     **{function: _if_dynamic(substitute) for function, substitute in _ON_DYNAMIC_SIZES.items()},
 }

@@ -80,4 +80,6 @@ class Trace:
     carried: Collection[Any] = ()  # The keys of the tensors that it replaces.
     assumed: Collection[Any] = ()  # The keys of the weights whose values went into Python.
     checks: Collection[str] = ()  # The messages with which the model fails.
+    # What the ways that fail assumed of the inputs' sizes. Each symbol is named by its axis.
+    guards: Collection[tuple[Any, Mapping[Any, tuple[int, int]]]] = ()
     froze_at: Origin | None = None  # The first line that needed a dynamic size as a plain number.

@@ -250,7 +250,11 @@ def _either(one: Type, other: Type, choice: sympy.Symbol, index: int, origin: Or
 
 
 def _kind(type_: Type) -> str:
-    return f"a tensor of {dtype_name(type_.dtype)}" if isinstance(type_, TensorType) else f"a Python {type_}"
+    return (
+        f"a tensor of {dtype_name(type_.dtype)}"
+        if isinstance(type_, TensorType)
+        else f"a Python {type_ or 'string or None'}"
+    )
 
 
 def _differing(what: str, origin: Origin) -> ExportError:

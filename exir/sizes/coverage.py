@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import sympy
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture.examples import resized, size_along
@@ -191,11 +192,17 @@ def _lines(rules: SizeRules, signature: Signature, example: Sizes) -> tuple[list
         linked = [cluster for cluster in clusters if symbols(group) & symbols(itertools.chain(*cluster))]
         clusters = [cluster for cluster in clusters if cluster not in linked] + [[*itertools.chain(*linked), group]]
 
+    # A long range is only sampled, but a size that a condition names is never left out.
+    numbers = {abs(int(number)) for condition in rules.conditions for number in condition.atoms(sympy.Integer)}
+
     def line(steps: dict[Axis, int], least: int) -> _Line:
         requests = {axis: signature.requests[axis] for axis in steps}
         first = max(-((example[a] - max(r.min, least)) // steps[a]) for a, r in requests.items())
         last = min((r.max - example[a]) // steps[a] for a, r in requests.items())
-        return _Line(steps, example, _places(first, last))
+        named = {(number - example[a]) // steps[a] + near for a in steps for number in numbers for near in (-1, 0, 1)}
+        return _Line(
+            steps, example, sorted({*_places(first, last), *(place for place in named if first <= place <= last)})
+        )
 
     def step_in_file(axis: Axis) -> int:
         size = rules.axes[axis]

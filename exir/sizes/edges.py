@@ -5,6 +5,7 @@ is contiguous), and records nothing about 0 and 1 where they do matter. So those
 only if the graph gives eager's results on them, whatever the values.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ import sympy
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from rushlight.exir.ir.graph import Signature
+from rushlight.exir.ir.interpreter import paths_of
 from rushlight.exir.sizes.probe import Comparison, Probe
 from rushlight.exir.sizes.rules import Point, SizeRules, predicate
 
@@ -26,11 +28,13 @@ def settle_edges(rules: SizeRules, signature: Signature, probe: Probe) -> None:
     wanted = _wanted(rules, signature)
     inside = _inner_point(rules, example)
     families = [family for family in rules.families(example) if rules.definitions[family[0]][0][1] >= 0]
-    comparison = Comparison(probe, lambda point: rules.inputs_at(point, signature.examples), inside)
+    inputs_at = functools.partial(rules.inputs_at, examples=signature.examples)
+    ways = {tuple(path.forced.items()): path.forced for path in paths_of(probe.method.graph)}
+    comparisons = [Comparison(probe, inputs_at, inside, forced) for forced in ways.values()]
 
     def agrees_at(edge: Point) -> bool:
         point = inside | edge
-        return comparison.agrees_at(point, is_suspect=not rules.admits(point))
+        return all(comparison.agrees_at(point, is_suspect=not rules.admits(point)) for comparison in comparisons)
 
     def settle(edge: Point, spared: Point | None = None) -> None:
         if any(not wanted[symbol][0] <= value <= wanted[symbol][1] for symbol, value in edge.items()):

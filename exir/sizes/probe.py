@@ -16,6 +16,7 @@ from rushlight.exir.ir.graph import Graph
 from rushlight.exir.ir.interpreter import Interpreter, may_not_end
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import tensor_type
+from rushlight.exir.ir.paths import Forced
 from rushlight.exir.ir.types import AnyRank
 from rushlight.exir.sizes.paths import Path, path_of, turning_points
 from rushlight.exir.sizes.rules import Point
@@ -40,6 +41,7 @@ class Comparison:
     probe: Probe
     inputs_at: Callable[[Point], list[Any]]
     usual: Point
+    forced: Forced  # Along one of its paths.
 
     def agrees_at(self, point: Point, is_suspect: bool) -> bool:
         """Where the model may take another path, one draw may hide that."""
@@ -76,7 +78,7 @@ class Comparison:
         return path_of(self._oracle(self.inputs_at(self.usual)))
 
     def _oracle(self, inputs: list[Any]) -> Oracle:
-        return Oracle(self.probe.graph, self.probe.method, inputs)
+        return Oracle(self.probe.graph, self.probe.method, inputs, forced=self.forced)
 
 
 def _differs(oracle: Oracle, point: Point) -> bool:

@@ -125,10 +125,17 @@ def test_branches_on_data_and_on_sizes():
     matches_eager(model, inputs[0], *inputs, max_sizes={0: 6})
 
 
+def test_a_rare_way_that_differs_at_a_size_of_one():
+    def model(x):
+        return x * (2 if len(x) > 1 else 3) if x.sum() == 12.5 else x + 1
+
+    matches_eager(model, (torch.rand(3),), (torch.tensor([12.5]),), (torch.tensor([12.0, 0.5]),), max_sizes={0: 4})
+
+
 def test_nan_goes_where_python_sends_it():
     def model(x):
         first = x[0].item()
-        return x[1:] + (1 if first > 0 else 2 if first <= 0 else 3)
+        return x[1:] + (1 if first > 0 else 2 if first <= 0 else 3 if first != first else 4)
 
     inputs = [(torch.tensor([first, 1.0]),) for first in (1, -1, torch.nan)]
     matches_eager(model, inputs[0], *inputs)
@@ -249,6 +256,16 @@ def test_a_random_number_is_drawn_once_for_the_test_and_the_way():
     assert all((draw[0] > 0.5) == way for draw, way in results)
 
 
+def test_two_draws_stay_two():
+    def model(x):
+        gain = torch.rand(())
+        return (x + gain, 1) if torch.rand(()) > 0.5 else (x + gain, 0)
+
+    module = rushlight.load(rushlight.export(model, torch.zeros(1)).buffer)
+    results = [module(torch.zeros(1)) for _ in range(64)]
+    assert len({(bool(gain[0] > 0.5), way) for gain, way in results}) == 4
+
+
 def test_training_follows_a_branch():
     class Huber(nn.Module):
         def __init__(self):
@@ -316,6 +333,12 @@ def checks_a_count(x):
     return torch.cat([x, loud])
 
 
+def shows_the_places(x):
+    if (x > 3).any():
+        raise ValueError("%.2f at %s" % (x.max(), (x > 3).nonzero().tolist()))  # noqa: UP031
+    return x * 2
+
+
 def fails_in_passing(x):
     if x.max() <= 3:
         result = x * 2
@@ -328,6 +351,7 @@ def fails_in_passing(x):
         (raises, "ValueError: ... is too loud"),
         (asserts, "AssertionError: too loud"),
         (checks_a_count, "ValueError: ... are too loud"),
+        (shows_the_places, "ValueError: ... at"),
         (fails_in_passing, "UnboundLocalError"),
     ],
 )
@@ -352,6 +376,24 @@ def test_a_check_in_each_layer_needs_no_trace_for_each():
     assert sum(traced) < 5
     with pytest.raises(RunError, match="layer 70 overflows"):
         module(torch.full((6,), 29.5))
+
+
+def test_a_way_that_fails_at_some_sizes_runs_at_the_others():
+    def model(x):
+        return x - x.topk(5).values.mean() if x.max() > 3 else x + 1
+
+    matches_eager(model, (torch.rand(3),), (torch.arange(8.0),), (torch.rand(2),), max_sizes={0: 8})
+
+
+def test_a_check_that_has_a_second_test_in_a_later_round():
+    def model(x):
+        for is_strict in (True, False):
+            if x.max() > 30 and (is_strict or x.min() < 0):
+                raise ValueError("bad")
+            x = x * 10
+        return x
+
+    matches_eager(model, (torch.tensor([-0.1, 0.2]),), (torch.tensor([1.0, 5]),))
 
 
 def test_distributions_check_their_arguments():
@@ -403,6 +445,14 @@ def test_a_path_that_the_example_does_not_take_is_verified(is_rare):
 
     with pytest.raises(ExportError, match=r"where the test at test_branches.py:\d+ is true.*is not the model"):
         rushlight.export(model, LEVELS[0])
+
+
+def test_a_way_that_needs_values_which_fit_its_test_is_verified():
+    def model(x):
+        return x[x > 1].max() * (2 if torch.compiler.is_exporting() else 1) if (x > 1).any() else x.sum()
+
+    with pytest.raises(ExportError, match="is not the model"):
+        rushlight.export(model, LEVELS[1])
 
 
 def test_a_path_that_cannot_be_reached_or_forced_is_told():

@@ -3,6 +3,7 @@
 import math
 from math import sqrt
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -12,7 +13,7 @@ from torch.nn import functional
 from rushlight import exir
 from rushlight.exir.tests.matching import matches_eager
 
-LENGTHS = [(torch.randn(1, 2, length),) for length in (21, 4, 5, 24, 333, 500)]
+LENGTHS = [(torch.randn(1, 2, length),) for length in (21, 4, 5, 24, 33, 257, 500)]
 SHAPES = (({2: Dim("length", min=4, max=500)},),)
 
 
@@ -57,6 +58,10 @@ FUNCTIONS = {
     ),
     "affine_grid": lambda x: functional.affine_grid(x[..., :3], [1, 1, 3, x.shape[-1]], align_corners=False),
     "affine_grid to corners": lambda x: functional.affine_grid(x[..., :3], [1, 1, x.shape[-1], 2], align_corners=True),
+    "frames": lambda x: x[..., torch.linspace(0, x.shape[-1] - 1, 15).long()],
+    "other spellings": lambda x: torch.unbind(x[:, None, None].squeeze(1, 2).squeeze(axis=0), axis=0)[1],
+    "types as dtypes": lambda x: x.to(float) / float(x.shape[-1]) * (type(x.shape[-1]) is int),
+    "numpy": lambda x: x / np.sqrt(x.shape[-1]) + x.new_tensor([1 / x.shape[-1]]),
     "isinstance": insists_on_an_int,
     "scale_factor": lambda x: functional.interpolate(x[..., :4], scale_factor=(x.shape[-1] + 0.1) / 4, mode="linear"),
 }
@@ -82,6 +87,39 @@ def test_sizes_stay_short_through_many_padded_layers():
 def test_a_size_as_a_key_is_traced_for_each():
     inputs = [(torch.randn(length),) for length in (3, 2, 4)]
     matches_eager(lambda x: x * {4: 5}.get(x.shape[0], 2), inputs[0], *inputs, max_sizes={0: 4})
+
+
+def test_caches_that_follow_the_size():
+    class Cached(nn.Module):
+        def __init__(self, grows):
+            super().__init__()
+            self.grows, self.tables = grows, {}
+            self.register_buffer("table", torch.arange(2.0).cos())
+
+        def forward(self, x):
+            if not self.grows:
+                return x * self.tables.setdefault(x.shape[0], torch.arange(x.shape[0]))
+            if len(x) > len(self.table):
+                self.register_buffer("table", torch.arange(len(x)).float().cos())
+            return x * self.table[: len(x)]
+
+    inputs = [(torch.randn(length),) for length in (2, 3, 1)]
+    for model in Cached(grows=False), Cached(grows=True):
+        matches_eager(model, inputs[0], *inputs, max_sizes={0: 3})
+        assert (model.tables, len(model.table)) == ({}, 2)
+
+
+def test_padding_to_a_power_of_two():
+    def model(x):
+        return functional.pad(x, (0, 2 ** math.ceil(math.log2(len(x))) - len(x))) * int(math.log2(len(x)))
+
+    inputs = [(torch.randn(length),) for length in (3, 2, 4, 5)]
+    matches_eager(model, inputs[0], *inputs, max_sizes={0: 5})
+
+
+def test_a_branch_at_one_size_of_a_long_range():
+    inputs = [(torch.randn(length),) for length in (9, 44100, 44101)]
+    matches_eager(lambda x: x * 2 if x.shape[0] == 44100 else x + 1, inputs[0], *inputs, max_sizes={0: 160000})
 
 
 def test_the_batch_stays_dynamic_through_len():

@@ -33,7 +33,7 @@ from rushlight.exir.ir.closeness import (
 from rushlight.exir.ir.heap import trim_heap
 from rushlight.exir.ir.interpreter import Interpreter, may_not_end, paths_of
 from rushlight.exir.ir.nodes import Facts, blocks, operator_name, origin_of
-from rushlight.exir.ir.paths import Path
+from rushlight.exir.ir.paths import Forced, Path
 from rushlight.exir.ir.types import type_of_value
 from rushlight.exir.verify import signs, untraced
 from rushlight.exir.verify.bridge import from_numpy, load_with_pytorch_kernels
@@ -128,12 +128,16 @@ def _check_paths(session: _Session, method: MethodEmitter) -> None:
     """Each that no trial has taken."""
     in_file = {Facts(step.node).read for step in method.code.steps}
     merged = {Facts(node).read for block in blocks(method.lowered._reference.graph) for node in block.nodes} - in_file
-    for path in paths_of(method.lowered._reference.graph):
-        if path in session.paths:
-            continue
-        checks = (_Check(session, method, trial) for trial in trials_for(path) if merged.isdisjoint(trial.forced))
+
+    def matches(path: Path, forced: Forced) -> bool:
+        checks = (_Check(session, method, trial) for trial in trials_for(path, forced))
         on_path = itertools.islice((check for check in checks if check.oracle.path is path), _MOST_TRIALS_OF_A_PATH)
-        if not any(check.run() is _Verdict.MATCHES for check in on_path):
+        return any(check.run() is _Verdict.MATCHES for check in on_path)
+
+    for path in paths_of(method.lowered._reference.graph):
+        # Forcing comes first, since it needs no extreme values. But the way may need values that fit its test.
+        ways = [path.forced, {}] if path.forced and merged.isdisjoint(path.forced) else [{}]
+        if path not in session.paths and not any(matches(path, forced) for forced in ways):
             warnings.warn(
                 f"{method.name} was not compared with eager PyTorch where {path.description or 'its sizes differ'}: "
                 "no input was found on which the model goes that way, and it can't be forced to",

@@ -69,17 +69,16 @@ def other_trials(lowered: Lowered) -> Iterator[Rounds]:
         yield _other_sizes(lowered._rules.inputs_at(point, examples))
 
 
-def trials_for(path: Path) -> Iterator[Trial]:
-    """Any of them may take the path. Forcing it comes first, since that needs no extreme values."""
+def trials_for(path: Path, forced: Forced) -> Iterator[Trial]:
+    """Any of them may take the path."""
     where = f" where {path.description}" if path.description else ""
+    description = f"{_sizes_of(path.examples)}{', forced along the path' if forced else ''}{where}"
     searches = [bold, *_SEARCHES]
-    for forced in [path.forced, {}] if path.forced else [{}]:
-        description = f"{_sizes_of(path.examples)}{', forced along the path' if forced else ''}{where}"
-        for variation in padded, scaled, unchanged, *searches:
-            yield Trial(description, varied(path.examples, variation), forced=forced)
-        for index, example in enumerate(path.examples) if path.description else ():
-            for variation in [*searches, *extremes(example, ())]:
-                yield Trial(description, varied(path.examples, variation, [index]), forced=forced)
+    for variation in padded, scaled, unchanged, *searches:
+        yield Trial(description, varied(path.examples, variation), forced=forced)
+    for index, example in enumerate(path.examples) if path.description else ():
+        for variation in [*searches, *extremes(example, ())]:
+            yield Trial(description, varied(path.examples, variation, [index]), forced=forced)
 
 
 def _sizes_of(inputs: list[Any]) -> str:
