@@ -11,6 +11,7 @@ from rushlight.errors import ExportError
 from rushlight.exir.backends.choice import Backend, choose_target
 from rushlight.exir.backends.custom import CustomKernel, read_custom_operators, with_custom_kernels
 from rushlight.exir.capture.regions import checking_regions
+from rushlight.exir.capture.torch_export import one_at_a_time
 from rushlight.exir.capture.tracing import Model, capture
 from rushlight.exir.emitter.assemble import assemble, checked_metadata
 from rushlight.exir.emitter.program import Layout, Program
@@ -73,6 +74,7 @@ def export(
     )
 
 
+@one_at_a_time()
 @checking_regions()
 def export_methods(
     model: Any,

@@ -9,6 +9,7 @@ from torch import fx
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends.target import Target
+from rushlight.exir.capture.torch_export import one_at_a_time
 from rushlight.exir.emitter.guards import as_guard
 from rushlight.exir.ir.constants import sharing_constants
 from rushlight.exir.ir.editing import drop_constants
@@ -44,6 +45,7 @@ class Lowered(Graph):
         return blocks(self._method.graph)
 
 
+@one_at_a_time()
 @sharing_constants()
 def lower_methods(graphs: Mapping[str, Graph], target: Target) -> dict[str, Lowered]:
     """Lower the methods of one file together, since a buffer that one of them changes is no constant to the others."""

@@ -56,6 +56,20 @@ _SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "symmetric": lambda places, size: torch.minimum(places % (2 * size), (-1 - places) % (2 * size)),
 }
 
+# Where `torch._numpy` differs from NumPy, on negative numbers or NaN.
+_UFUNCS: dict[object, Callable[..., Any]] = {
+    np.cbrt: lambda x: x.abs().double().pow(1 / 3).copysign(x),
+    np.modf: lambda x: (x.frac().where(~x.isinf(), 0).copysign(x), x.trunc()),
+    np.sign: lambda x: x.sgn().where(~x.isnan(), x),
+    np.heaviside: lambda x, at_zero: (x > 0).to(x.dtype).where(x != 0, at_zero).where(~x.isnan(), x),
+}
+_COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
+# It puts a value on an edge into another bin.
+_MISSPELLED = (np.histogram, np.histogram2d, np.histogramdd)
+_REVERSING = (np.flip, np.fliplr, np.flipud, np.rot90)
+
+# Reversed arrays are views in NumPy and copies in torch, so they must not be written.
+_reversed: list[Tensor] = []
 # The source files that have taken a tensor to NumPy in this trace. They may write it into the arrays that they make.
 _converting_files: set[str] = set()
 
@@ -73,13 +87,16 @@ def _ufunc(_: object, ufunc: Any, method: str, *inputs: Any, out: Any = None, **
     if has_tensor and ufunc in _OPERATORS and any(map(_is_scalar, inputs)):
         return _OPERATORS[ufunc](*(x.item() if _is_scalar(x) else x for x in inputs))
     # Those of scipy.special are ufuncs too.
-    function = getattr(torch_numpy, ufunc.__name__, None) or getattr(torch.special, ufunc.__name__, None)
+    name = ufunc.__name__
+    function = _UFUNCS.get(ufunc) or getattr(torch_numpy, name, None) or getattr(torch.special, name, None)
     if function is None or kwargs.keys() - {"dtype"}:
         raise _refuse(f"{ufunc.__name__}({', '.join(['...', *(f'{name}=' for name in kwargs)])})")
     operands = [x if type(x) in _NUMBERS else _tensor(x) for x in inputs]
     kinds = [_NUMBERS.get(type(x)) or _numpy_dtype(x.dtype) for x in operands]
     signature = (None,) * ufunc.nin + (kwargs.get("dtype") and np.dtype(kwargs["dtype"]),) * ufunc.nout
     dtypes = [*map(_torch_dtype, ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature))]
+    if ufunc in _COMPARISONS and int in kinds and not (dtypes[0].is_floating_point or dtypes[0].is_complex):
+        dtypes[:2] = torch.int64, torch.int64  # The number need not fit the array's type.
     results = pytree.tree_leaves(function(*(_tensor(x, dtype) for x, dtype in zip(operands, dtypes, strict=False))))
     results = [getattr(x, "tensor", x).to(dtype) for x, dtype in zip(results, dtypes[ufunc.nin :], strict=True)]
     # A scalar can't change, so `+=` makes a new one.
@@ -96,15 +113,20 @@ def _ufunc(_: object, ufunc: Any, method: str, *inputs: Any, out: Any = None, **
 def _function(_: object, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     name = f"{function.__module__}.{function.__name__}"
     try:
-        imitation = _pad if function is np.pad else operator.attrgetter(name.removeprefix("numpy."))(torch_numpy)
+        imitation = _FUNCTIONS.get(function) or operator.attrgetter(name.removeprefix("numpy."))(torch_numpy)
     except AttributeError:
         raise _refuse(name) from None
-    return _imitate(name, function, imitation, args, kwargs)
+    if function in _MISSPELLED:
+        raise _refuse(name)
+    result = _imitate(name, function, imitation, args, kwargs)
+    return Array(result.tensor, reverses=_tensor([*args, *kwargs.values()][0])) if function in _REVERSING else result
 
 
 def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Any:
     """That of `torch._numpy` has one mode, and makes tensors of the widths."""
     x = array.tensor
+    if isinstance(constant_values, list | tuple):
+        raise NotImplementedError(constant_values)
     for axis, (before, after) in enumerate(np.broadcast_to(np.array(pad_width, object), (x.ndim, 2))):
         if mode == "constant":
             x = torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - axis) + [before, after], constant_values)
@@ -115,12 +137,38 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: An
     return Array(x)
 
 
+def _angle(array: Any, deg: bool = False) -> Any:
+    x = array.tensor
+    angles = x.angle() if x.is_complex() else torch.atan2(torch.zeros_like(x), x)
+    return Array(angles.rad2deg() if deg else angles)
+
+
+_FUNCTIONS: dict[object, Callable[..., Any]] = {
+    np.pad: _pad,
+    np.angle: _angle,
+    np.fix: lambda array: Array(array.tensor.trunc()),
+}
+
+
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
 class Array(np.lib.mixins.NDArrayOperatorsMixin):
     __array_ufunc__ = _ufunc
     __array_function__ = _function
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
+    def __init__(self, tensor: Tensor, reverses: Tensor | None = None) -> None:
+        self._tensor = tensor
+        self._source = None if reverses is None else (reverses, _version(reverses))
+        if reverses is not None:
+            _reversed.append(tensor)
+
+    @property
+    def tensor(self) -> Tensor:
+        if self._source and _version(self._source[0]) != self._source[1]:
+            raise _refuse("reading a reversed array after writing to the one that it shows")
+        return self._tensor
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -152,7 +200,11 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
                 start, stop = (end if end is None else -1 - end for end in (item.start, item.stop))
                 items[place] = slice(start, stop, -item.step)
         result = _Imitation(tensor)[tuple(items)].tensor
-        return Array(result if result.ndim else result.clone())  # A scalar is no view.
+        if not result.ndim:
+            return Array(result.clone())  # A scalar is no view.
+        if not result._is_view():
+            return Array(result)
+        return Array(result, self._source[0] if self._source else None if tensor is self._tensor else self._tensor)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         _Imitation(self.tensor)[tuple(_index(index))] = _tensor(value, self.tensor.dtype)
@@ -230,18 +282,23 @@ def following_numpy(model: torch.nn.Module) -> Iterator[None]:
     from_numpy = torch.from_numpy
     converters: Any = {name: _converter(name) for name in ("array", "asarray", "asanyarray", "ascontiguousarray")}
     makers: Any = {name: _maker(name) for name in ("zeros", "ones", "empty", "full", "arange", "linspace", "eye")}
-    _converting_files.clear()
     with (
+        contextlib.ExitStack() as stack,
         mock.patch.multiple(np, **converters, **makers),
         mock.patch.multiple(FakeTensor, create=True, __array_ufunc__=_ufunc, __array_function__=_function),
         mock.patch.object(torch, "from_numpy", lambda x: x.tensor.detach() if type(x) is Array else from_numpy(x)),
         model.register_forward_hook(lambda _, __, outputs: _with_tensors(outputs)),
     ):
+        # A module that is first imported meanwhile keeps the patched functions, which then do nothing of their own.
+        stack.callback(_converting_files.clear)
+        stack.callback(_reversed.clear)
         yield
 
 
 def _with_tensors(outputs: Any) -> Any:
     """None leaves them as they are. Not every container survives being rebuilt."""
+    if any(map(_version, _reversed)):
+        raise _refuse("writing to a reversed array that was not copied first")
     has_arrays = any(isinstance(leaf, np.ndarray | np.generic) for leaf in pytree.tree_leaves(outputs))
     return as_tensors(outputs) if has_arrays else None
 
@@ -280,7 +337,9 @@ def _imitate(name: str, real: Callable[..., Any], imitation: Callable[..., Any],
     leaves, structure = pytree.tree_flatten(result)
     for index, (leaf, expected) in enumerate(zip(leaves, _real_results(real, args, kwargs), strict=False)):
         if type(leaf) is Array and hasattr(expected, "dtype") and leaf.dtype != expected.dtype:
-            leaves[index] = leaf.astype(expected.dtype)
+            leaf = leaves[index] = leaf.astype(expected.dtype)
+        if type(leaf) is Array and isinstance(expected, np.generic) and leaf.tensor.ndim:
+            leaves[index] = Array(leaf.tensor.reshape(()))
     return pytree.tree_unflatten(leaves, structure)
 
 

@@ -19,12 +19,15 @@ from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils import _pytree as pytree
 
+from rushlight.exir.capture.arrays import Array
+
 _SYMBOLIC = (SymInt, SymFloat, SymBool)
 _ON_TENSORS = ("cos", "exp", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "sin", "tan", "tanh")
 
 
 def _number(value: Any) -> Any:
     """A tensor's one element. What Python would refuse is left for it to refuse."""
+    value = value.tensor if type(value) is Array else value
     is_single = isinstance(value, Tensor) and not value.is_complex() and value.numel() == 1
     return value.item() if is_single else value
 

@@ -38,16 +38,23 @@ class Sparse:
     layout: torch.layout
     _entries: _Entries
     _transposed: _Entries  # Both are made at once, so that a constant is never sorted in the file.
+    _is_coalesced: bool  # Otherwise an entry may be there twice, and a row's are in any order.
 
     ndim, device, requires_grad = 2, torch.device("cpu"), False
 
     @staticmethod
-    def of(indices: Tensor, values: Tensor, shape: Sequence[int], layout: torch.layout = torch.sparse_coo) -> "Sparse":
+    def of(
+        indices: Tensor,
+        values: Tensor,
+        shape: Sequence[int],
+        layout: torch.layout = torch.sparse_coo,
+        is_coalesced: bool = True,
+    ) -> "Sparse":
         if len(shape) != 2 or values.ndim != 1:
             raise NotImplementedError(f"a sparse tensor must be a matrix of numbers, but has the sizes {list(shape)}")
         rows, columns = indices.long().unbind()
         entries = _Entries.of(rows, columns, values, shape[0]), _Entries.of(columns, rows, values, shape[1])
-        return Sparse(torch.Size(shape), layout, *entries)
+        return Sparse(torch.Size(shape), layout, *entries, is_coalesced)
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -76,23 +83,40 @@ class Sparse:
         return self.ndim
 
     def t(self) -> "Sparse":
-        return Sparse(self.shape[::-1], self.layout, self._transposed, self._entries)
+        return Sparse(self.shape[::-1], self.layout, self._transposed, self._entries, self._is_coalesced)
 
     def transpose(self, dim0: int, dim1: int) -> "Sparse":
         return self.t() if (dim0 - dim1) % 2 else self
 
+    def coalesce(self) -> "Sparse":
+        if self._is_coalesced:
+            return self
+        entries, width = self._entries, self.shape[1]
+        places, inverse = torch.unique(entries.rows * width + entries.columns, return_inverse=True)
+        sums = torch.zeros_like(places, dtype=self.dtype).index_add(0, inverse, entries.values)
+        return Sparse.of(torch.stack([places // width, places % width]), sums, self.shape, self.layout)
+
     def indices(self) -> Tensor:
-        return torch.stack([self._entries.rows, self._entries.columns])
+        return torch.stack([self._listed.rows, self._listed.columns])
 
     def values(self) -> Tensor:
-        return self._entries.values
+        return self._listed.values
+
+    @property
+    def _listed(self) -> _Entries:
+        if not self._is_coalesced:
+            raise NotImplementedError("the entries of a sparse matrix can only be read after coalesce()")
+        return self._entries
 
     def to_dense(self) -> Tensor:
-        return self.values().new_zeros(self.shape).index_put(self.indices().unbind(), self.values(), accumulate=True)
+        entries = self._entries
+        zeros = entries.values.new_zeros(self.shape)
+        return zeros.index_put((entries.rows, entries.columns), entries.values, accumulate=True)
 
     def _with_values(self, change: Callable[[Tensor], Tensor]) -> "Sparse":
         both = (dataclasses.replace(item, values=change(item.values)) for item in (self._entries, self._transposed))
-        return Sparse(self.shape, self.layout, *both)
+        entries, transposed = both
+        return dataclasses.replace(self, _entries=entries, _transposed=transposed)
 
     def to(self, *args: Any, **kwargs: Any) -> "Sparse":
         return self._with_values(lambda values: values.to(*args, **kwargs))
@@ -117,7 +141,8 @@ class Sparse:
     T = mT = property(t)
     mm = mv = matmul = __matmul__
     __rmul__, _indices, _values = __mul__, indices, values
-    coalesce = detach = clone = cpu = to_sparse = to_sparse_coo = to_sparse_csr = _itself
+    detach = clone = cpu = to_sparse = to_sparse_coo = _itself
+    to_sparse_csr = coalesce
 
 
 def _product(a: Any, b: Any, reduce: str = "sum") -> Any:
@@ -155,7 +180,11 @@ _PRODUCTS |= dict.fromkeys(["mm", "mv", "matmul", "spmm", "dsmm"], _product)
 def _from_coordinates(indices: Any, values: Any, size: Any = None, *, dtype: Any = None, **_: object) -> Sparse:
     if size is None:
         raise NotImplementedError("sparse_coo_tensor needs its size")
-    return Sparse.of(torch.as_tensor(indices), torch.as_tensor(values, dtype=dtype), size)
+    indices = torch.as_tensor(indices)
+    matrix = Sparse.of(indices, torch.as_tensor(values, dtype=dtype), size, is_coalesced=False)
+    is_inside = (indices >= 0).all() & (indices[0] < size[0]).all() & (indices[1] < size[1]).all()
+    torch._assert_async(is_inside, "an index of a sparse matrix is outside its size")
+    return matrix
 
 
 def _from_dense(x: Tensor, *args: object, **kwargs: object) -> Any:

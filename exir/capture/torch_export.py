@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import sysconfig
+import threading
 import traceback
 import typing
 import warnings
@@ -29,7 +30,15 @@ from rushlight.exir.capture.simple_sizes import simplifying_sizes
 _EXPORTER = PurePath(__file__).parents[1]
 _LIBRARIES = [PurePath(str(module.__file__)).parent for module in (torch, np, sympy)]
 _STANDARD_LIBRARY = PurePath(sysconfig.get_path("stdlib"))
+_LOCK = threading.RLock()
 _FRAME = re.compile(r'File "([^"]*)", line (\d+), in ')
+
+
+@contextlib.contextmanager
+def one_at_a_time() -> Iterator[None]:
+    """Patches of torch and NumPy hold for the whole process, and must be undone in order."""
+    with _LOCK:
+        yield
 
 
 @contextlib.contextmanager

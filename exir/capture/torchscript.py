@@ -53,7 +53,19 @@ _ON_VALUES: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ["__and__", "__or__", "__getitem__", "__contains__"]},
     **{
         name: lambda owner, *args, name=name: getattr(owner, name)(*args)
-        for name in ["append", "extend", "insert", "pop", "remove", "reverse", "clear", "update", "setdefault", "get"]
+        for name in [
+            "append",
+            "extend",
+            "insert",
+            "pop",
+            "remove",
+            "reverse",
+            "clear",
+            "update",
+            "setdefault",
+            "get",
+            "copy",
+        ]
     },
     "div": operator.truediv,
     "remainder": operator.mod,
@@ -135,6 +147,11 @@ def interpreting() -> Iterator[None]:
 
 
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    # A function that was scripted here still has its Python, which may say more than this interpreter knows.
+    source = getattr(function, "_torchdynamo_inline", None)
+    scripted = source and torch.jit._state._try_get_jit_cached_function(source)
+    if source and scripted and scripted.qualified_name == function.qualified_name:
+        return source(*args, **kwargs)
     inputs = [function.owner, *args] if isinstance(function, torch._C.ScriptMethod) else list(args)
     for argument in function.schema.arguments[len(inputs) :]:
         if argument.name not in kwargs and not argument.has_default_value():

@@ -24,7 +24,7 @@ from rushlight.exir.capture.examples import (
 )
 from rushlight.exir.capture.function import as_module, with_named_keywords
 from rushlight.exir.capture.gradients import WithGradients
-from rushlight.exir.capture.torch_export import torch_export_settings
+from rushlight.exir.capture.torch_export import one_at_a_time, torch_export_settings
 from rushlight.exir.capture.tracer import Tracer
 from rushlight.exir.ir.editing import all_arguments
 from rushlight.exir.ir.graph import Axis, Graph, Request, Signature
@@ -53,6 +53,7 @@ def trace(
     return capture(model, examples_from_shapes(inputs, dtypes), kwargs, dynamic_shapes, max_sizes)
 
 
+@one_at_a_time()
 def capture(
     model: Model,
     inputs: Any = (),

@@ -1,10 +1,15 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 import rushlight
 from rushlight import ExportError
+from rushlight.exir.capture.arrays import Array
+from rushlight.exir.capture.refusals import UntraceableError
 from rushlight.exir.tests.matching import Layers, assert_matches, matches_eager
 
 WINDOW = np.hanning(6)[1:-1]
@@ -112,9 +117,60 @@ def test_numpy_on_constants_is_left_alone():
         (lambda a: np.add(a, 1, where=a > 0, out=a), r"add\(..., where=\)"),
         (lambda a: np.add(a, 1, out=WINDOW), "made elsewhere"),
         (lambda a: np.float32(a), "needs the memory"),
-        (lambda a: a.tobytes(), "ndarray.tobytes"),
+        (lambda a: np.array([len(a.tobytes())]), "ndarray.tobytes"),
     ],
 )
 def test_what_can_not_be_followed_is_named(function, message):
     with pytest.raises(ExportError, match=rf"test_numpy.py:\d+ \(\(lambda a.*{message}.*torch's functions"):
         rushlight.export(lambda x: torch.from_numpy(function(x.numpy())), torch.randn(4))
+
+
+AWKWARD = np.array([-2.5, -0.996, -0.0, 0, 0.5, 1.5, 3, np.nan, np.inf], np.float32)
+UFUNCS = {item for item in vars(np).values() if isinstance(item, np.ufunc) and not item.signature}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_functions_agree_with_numpy_on_awkward_values():
+    compared = 0
+    for function in [*UFUNCS, np.angle, np.fix, np.round, np.sort, np.cumsum, lambda a: np.median(a[:6])]:
+        operands = [np.roll(AWKWARD, 3 * index) for index in range(getattr(function, "nin", 1))]
+        try:
+            expected = function(*operands)
+            results = function(*(Array(torch.tensor(operand)) for operand in operands))
+        except (TypeError, UntraceableError):  # It is not for floats, or is refused.
+            continue
+        for result, wanted in zip(pytree.tree_leaves(results), pytree.tree_leaves(expected), strict=True):
+            np.testing.assert_allclose(result.tensor.numpy(), wanted, rtol=1e-5, err_msg=str(function), strict=True)
+        compared += 1
+    assert compared > 70
+
+
+def test_a_number_that_does_not_fit_the_array_is_compared_as_it_is():
+    runs = [(torch.tensor(values, dtype=torch.uint8),) for values in ([1, 2], [200, 255])]
+    matches_eager(on_array(lambda a: [a > 300, a < 256, a * float(a.max())]), runs[0], *runs)
+
+
+def writes_to_the_reversed(a):
+    backwards = a[::-1]
+    backwards[backwards > 100] = 0
+    return [a]
+
+
+def writes_to_the_original(a):
+    backwards = np.flip(a)
+    a[a > 100] = 0
+    return [backwards.copy()]
+
+
+@pytest.mark.parametrize("function", [writes_to_the_reversed, writes_to_the_original])
+def test_a_write_that_a_reversed_view_would_share_is_refused(function):
+    with pytest.raises(ExportError, match="reversed array"):
+        matches(on_array(lambda a: function(a.copy())))
+
+
+def test_exports_in_several_threads_leave_numpy_as_it_was():
+    zeros = np.zeros
+    with ThreadPoolExecutor() as pool:
+        programs = list(pool.map(lambda n: rushlight.export(on_array(lambda a: [a * n]), torch.ones(1)), range(3)))
+    assert [rushlight.load(program.buffer)(torch.ones(1))[0][0] for program in programs] == [0, 1, 2]
+    assert np.zeros is zeros

@@ -325,7 +325,7 @@ def test_a_refusal_leaves_the_model_alone():
 def test_a_failed_trace_leaves_no_fake_tensor():
     def step(self, x):
         self.memory.last = x + 1
-        return x if x.sum() > 0 else -x
+        return x * len(x.numpy().tobytes())
 
     model = Holds(step, memory=types.SimpleNamespace(last=None))
     with pytest.raises(ExportError, match="tracing the model failed"):

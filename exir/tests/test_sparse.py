@@ -90,3 +90,14 @@ def test_memory_follows_the_entries():
 def test_another_use_is_refused_with_its_line():
     with pytest.raises(rushlight.ExportError, match=r"(?s)test_sparse.py.*has no sin: use .to_dense"):
         rushlight.export(Function(lambda x: torch.sin(x.to_sparse()).to_dense()), scattered())
+
+
+def test_coalescing_adds_up_an_entry_that_is_there_twice():
+    def model(indices, values):
+        matrix = torch.sparse_coo_tensor(indices, values, (3, 3)).coalesce()
+        return matrix.indices(), matrix.values(), matrix @ torch.eye(3)
+
+    runs = [(torch.tensor(places), torch.randn(3)) for places in ([[0, 1, 2], [1, 2, 0]], [[2, 0, 2], [1, 2, 1]])]
+    module = rushlight.load(matches_eager(model, runs[0], *runs).buffer)
+    with pytest.raises(rushlight.RunError, match="outside its size"):
+        module(torch.tensor([[0, 1, 7], [0, 1, 2]]), torch.ones(3))

@@ -151,3 +151,13 @@ def test_attention_on_its_fast_path(options):
     with warnings.catch_warnings(action="ignore"):
         runs = [(torch.randn(2, 4, 8), torch.arange(4) >= torch.tensor([[4], [n]])) for n in (2, 3)]
         matches_eager(model, runs[0], *runs)
+
+
+def test_a_scripted_function_runs_as_its_python():
+    def scale(x: torch.Tensor, factor: int | float) -> torch.Tensor:
+        sizes = [x.size(1), x.size(0)]
+        sizes.sort()
+        return x * factor if isinstance(factor, int) else x / sizes[0]
+
+    scripted = torch.jit.script(scale)
+    matches_eager(lambda x: scripted(x, 2) + scripted(x, 2.0), (torch.randn(3, 2),))
