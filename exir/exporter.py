@@ -10,7 +10,7 @@ from rushlight import progress, runtime
 from rushlight.errors import ExportError
 from rushlight.exir.backends.choice import Backend, choose_target
 from rushlight.exir.backends.custom import CustomKernel, read_custom_operators, with_custom_kernels
-from rushlight.exir.capture.regions import checking_regions
+from rushlight.exir.capture.substitutes.regions import checking_regions
 from rushlight.exir.capture.torch_export import one_at_a_time
 from rushlight.exir.capture.tracing import Model, capture
 from rushlight.exir.emitter.assemble import assemble, checked_metadata

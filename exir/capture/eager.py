@@ -11,10 +11,10 @@ from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from rushlight.errors import ExportError
-from rushlight.exir.capture.arrays import as_tensors
 from rushlight.exir.capture.function import Function
 from rushlight.exir.capture.refusals import reason_of
 from rushlight.exir.capture.snapshot import with_private_state
+from rushlight.exir.capture.substitutes.arrays import as_tensors
 from rushlight.exir.capture.torch_export import grad_mode_for, model_line
 from rushlight.exir.ir.graph import Graph, Signature
 from rushlight.exir.ir.origin import WRAPPED, user_path

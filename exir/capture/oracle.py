@@ -11,10 +11,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from rushlight.exir.capture.branches.reads import forcing
 from rushlight.exir.capture.eager import copies_of, run_eagerly
-from rushlight.exir.capture.encoder import without_fast_path
-from rushlight.exir.capture.reads import forcing
 from rushlight.exir.capture.snapshot import History, with_private_state
+from rushlight.exir.capture.substitutes.encoder import without_fast_path
 from rushlight.exir.capture.torch_export import grad_mode_for, torch_export_settings
 from rushlight.exir.ir.closeness import as_tensor, is_as_accurate, is_inexact, is_near, same_type
 from rushlight.exir.ir.graph import Graph

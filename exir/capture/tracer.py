@@ -13,20 +13,20 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture import dynamic
+from rushlight.exir.capture.branches.conversions import Conversions
+from rushlight.exir.capture.branches.decisions import Decisions
+from rushlight.exir.capture.branches.exploring import Explorer, TooManyPaths
+from rushlight.exir.capture.branches.reads import forcing
 from rushlight.exir.capture.carry import carrying, make_buffers_of_attributes, set_up_once
-from rushlight.exir.capture.conversions import Conversions
-from rushlight.exir.capture.decisions import Decisions
 from rushlight.exir.capture.eager import call_model, copies_of, in_eval_mode, without_cache
-from rushlight.exir.capture.encoder import without_fast_path
 from rushlight.exir.capture.examples import resized, size_along
-from rushlight.exir.capture.exploring import Explorer, TooManyPaths
 from rushlight.exir.capture.function import with_named_keywords
 from rushlight.exir.capture.gradients import WithGradients, export_with_gradients
-from rushlight.exir.capture.reads import forcing
 from rushlight.exir.capture.simple_sizes import knowing_ranges
 from rushlight.exir.capture.snapshot import with_private_state
 from rushlight.exir.capture.storage import check_storage_is_unseen
-from rushlight.exir.capture.substitutes import Substitutes, substituting_parts
+from rushlight.exir.capture.substitutes.encoder import without_fast_path
+from rushlight.exir.capture.substitutes.table import Substitutes, substituting_parts
 from rushlight.exir.capture.torch_export import grad_mode_for, recording_innermost_lines, torch_export_settings
 from rushlight.exir.ir.graph import Axis, Signature
 from rushlight.exir.ir.nodes import TensorKey

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from rushlight.errors import ExportError
-from rushlight.exir.capture import scaling
+from rushlight.exir.capture.substitutes import scaling
 from rushlight.exir.ir.editing import all_arguments, insert, insert_permute, insert_size
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import (

@@ -8,8 +8,8 @@ from torch.utils import _pytree as pytree
 
 import rushlight
 from rushlight import ExportError
-from rushlight.exir.capture.arrays import Array
 from rushlight.exir.capture.refusals import UntraceableError
+from rushlight.exir.capture.substitutes.arrays import Array
 from rushlight.exir.tests.matching import Layers, assert_matches, matches_eager
 
 WINDOW = np.hanning(6)[1:-1]

@@ -16,9 +16,9 @@ from rushlight import progress, runtime
 from rushlight.errors import ExportError, LoadError, RunError
 from rushlight.exir.backends.custom import CustomKernel
 from rushlight.exir.capture.eager import check_example_runs, copies_of, own_failure
-from rushlight.exir.capture.encoder import without_fast_path
 from rushlight.exir.capture.oracle import SEED, Memory, Oracle, Outcome
 from rushlight.exir.capture.snapshot import History
+from rushlight.exir.capture.substitutes.encoder import without_fast_path
 from rushlight.exir.emitter.method import MethodEmitter
 from rushlight.exir.emitter.program import Program
 from rushlight.exir.ir.closeness import (

@@ -12,11 +12,11 @@ import torch
 
 from rushlight.errors import ExportError
 from rushlight.exir.capture.eager import run_eagerly
-from rushlight.exir.capture.encoder import without_fast_path
 from rushlight.exir.capture.holders import Bytes, Memo, holders_of_value, is_dense, is_tensor
 from rushlight.exir.capture.oracle import Oracle
 from rushlight.exir.capture.reach import Reach, name_at
 from rushlight.exir.capture.snapshot import History, applied, with_private_state
+from rushlight.exir.capture.substitutes.encoder import without_fast_path
 from rushlight.exir.capture.torch_export import grad_mode_for
 from rushlight.exir.capture.watching import tensors_in
 from rushlight.exir.ir.closeness import is_near

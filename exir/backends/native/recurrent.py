@@ -11,8 +11,8 @@ from torch._ops import OpOverload
 
 from rushlight.exir.backends.native.operators import ON_ROWS, define
 from rushlight.exir.backends.native.panels import PANEL, unpack_panels
-from rushlight.exir.capture import recurrent
-from rushlight.exir.capture.recurrent import CELLS, Weights
+from rushlight.exir.capture.substitutes import recurrent
+from rushlight.exir.capture.substitutes.recurrent import CELLS, Weights
 from rushlight.exir.ir.editing import insert, insert_permute, rewrite_by_name
 from rushlight.exir.ir.nodes import aten, constant_of, named_args, tensor_type
 from rushlight.exir.ir.patterns import call

@@ -20,10 +20,10 @@ from torch.fx.experimental.sym_node import SymNode, wrap_node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_false, statically_known_true
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture.conversions import Conversions
-from rushlight.exir.capture.counting import choices_of, plain_integer
-from rushlight.exir.capture.known_values import KnownValues
-from rushlight.exir.capture.reads import Reads, asking_frame
+from rushlight.exir.capture.branches.conversions import Conversions
+from rushlight.exir.capture.branches.counting import choices_of, plain_integer
+from rushlight.exir.capture.branches.known_values import KnownValues
+from rushlight.exir.capture.branches.reads import Reads, asking_frame
 from rushlight.exir.capture.torch_export import is_the_models
 from rushlight.exir.ir.graph import Axis
 from rushlight.exir.ir.nodes import TensorKey, aten

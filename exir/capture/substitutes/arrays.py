@@ -19,7 +19,7 @@ from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
 from rushlight.exir.capture.refusals import USE_TORCH, UntraceableError
-from rushlight.exir.capture.slices import axis_at
+from rushlight.exir.capture.substitutes.slices import axis_at
 from rushlight.exir.ir.types import dtype_name
 
 _Imitation: Any = torch_numpy.ndarray  # type: ignore[attr-defined]
@@ -241,7 +241,7 @@ def from_tensor(tensor: Tensor, **_: Any) -> Array:
     """For `Tensor.numpy`."""
     frame: Any = sys._getframe()
     while frame := frame.f_back:
-        if not str(frame.f_globals.get("__name__")).startswith(("torch.", "numpy.", __package__)):
+        if not str(frame.f_globals.get("__name__")).startswith(("torch.", "numpy.", "rushlight.exir.capture")):
             _converting_files.add(frame.f_code.co_filename)
             break
     return Array(tensor.detach())

@@ -14,9 +14,9 @@ import torch
 from torch.export import ExportedProgram
 
 from rushlight.errors import Error, ExportError
-from rushlight.exir.capture.conversions import Conversions
-from rushlight.exir.capture.decisions import MARK, UNKNOWN, Decision, Decisions, Place, Retrace
-from rushlight.exir.capture.steering import steer
+from rushlight.exir.capture.branches.conversions import Conversions
+from rushlight.exir.capture.branches.decisions import MARK, UNKNOWN, Decision, Decisions, Place, Retrace
+from rushlight.exir.capture.branches.steering import steer
 from rushlight.exir.capture.torch_export import is_the_models
 from rushlight.exir.ir.nodes import TensorKey, aten
 from rushlight.exir.ir.origin import Origin

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from rushlight.exir.capture.libraries import instead_of
+from rushlight.exir.capture.substitutes.libraries import instead_of
 
 _V1, _V2 = "torchvision.transforms.functional", "torchvision.transforms.v2.functional._geometry"
 

@@ -14,13 +14,13 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 
-from rushlight.exir.capture.encoder import without_fast_path
-from rushlight.exir.capture.torchscript import interpreting
+from rushlight.exir.capture.substitutes.encoder import without_fast_path
+from rushlight.exir.capture.substitutes.torchscript import interpreting
 from rushlight.exir.ir.paths import Forced, Read
 
 _TORCH = PurePath(torch.__file__).parent
 _PASSING_THROUGH = (
-    str(PurePath(__file__).parent),
+    str(PurePath(__file__).parents[1]),
     *(str(_TORCH / name) for name in ("__init__.py", "_tensor.py", "overrides.py", "fx/experimental")),
 )
 _TRACERS = str(_TORCH / "_")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rushlight.exir.capture.libraries import substituting_functions
+from rushlight.exir.capture.substitutes.libraries import substituting_functions
 from rushlight.exir.torch_version import check_private_parts
 
 _POOLINGS = ("roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool")

@@ -19,7 +19,7 @@ from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture.arrays import Array
+from rushlight.exir.capture.substitutes.arrays import Array
 
 _SYMBOLIC = (SymInt, SymFloat, SymBool)
 _ON_TENSORS = ("cos", "exp", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "sin", "tan", "tanh")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from rushlight.exir.capture.libraries import instead_of
+from rushlight.exir.capture.substitutes.libraries import instead_of
 
 
 def require(condition: Tensor, message: str) -> None:

@@ -12,10 +12,10 @@ from torch.nn.functional import linear, logsigmoid
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.weak import WeakIdKeyDictionary
 
-from rushlight.exir.capture import recurrent
-from rushlight.exir.capture.checks import require
-from rushlight.exir.capture.recurrent import Weights
 from rushlight.exir.capture.refusals import UntraceableError
+from rushlight.exir.capture.substitutes import recurrent
+from rushlight.exir.capture.substitutes.checks import require
+from rushlight.exir.capture.substitutes.recurrent import Weights
 
 # By the batch_sizes of each sequence that the model has packed: its lengths, and the steps that it was padded to.
 _ORIGINS = WeakIdKeyDictionary()  # type: ignore[no-untyped-call, unused-ignore]

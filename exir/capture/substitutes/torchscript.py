@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
-from rushlight.exir.capture.recurrent import CELLS
 from rushlight.exir.capture.refusals import UntraceableError
+from rushlight.exir.capture.substitutes.recurrent import CELLS
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from torch._ops import OpOverloadPacket
 
 from rushlight.errors import ExportError
 from rushlight.exir.backends.native import boxes as box_operators
-from rushlight.exir.capture.deformable import deform_conv2d
-from rushlight.exir.capture.libraries import instead_of
+from rushlight.exir.capture.substitutes.deformable import deform_conv2d
+from rushlight.exir.capture.substitutes.libraries import instead_of
 
 # From more boxes than this, torchvision suppresses class by class.
 _MOST_BOXES_MOVED = 1000

@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.nn import functional
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture import pooling, scaling
+from rushlight.exir.capture.substitutes import pooling, scaling
 
 _MOST_STEPS_STORED = 2**14
 

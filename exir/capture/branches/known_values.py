@@ -18,8 +18,8 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.capture import known_sizes
-from rushlight.exir.capture.known_sizes import Ratio
+from rushlight.exir.capture.branches import known_sizes
+from rushlight.exir.capture.branches.known_sizes import Ratio
 from rushlight.exir.ir.nodes import TensorKey, aten, tensor_key
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 
-from rushlight.exir.capture.decisions import Decisions
+from rushlight.exir.capture.branches.decisions import Decisions
 from rushlight.exir.ir.paths import Forced, Read
 
 _MOST_TRIED = 4096

@@ -11,7 +11,8 @@ from torch._ops import OpOverload
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot, track_tensor
 from torch.overrides import TorchFunctionMode
 
-from rushlight.exir.capture import (  # noqa: F401
+from rushlight.exir.capture.carry import can_hold
+from rushlight.exir.capture.substitutes import (  # noqa: F401
     arrays,
     autograd,
     checks,
@@ -26,9 +27,8 @@ from rushlight.exir.capture import (  # noqa: F401
     unfreezing,
     vision,
 )
-from rushlight.exir.capture.carry import can_hold
-from rushlight.exir.capture.libraries import instead_of, substituting_functions
-from rushlight.exir.capture.observers import settle_observers
+from rushlight.exir.capture.substitutes.libraries import instead_of, substituting_functions
+from rushlight.exir.capture.substitutes.observers import settle_observers
 from rushlight.exir.ir.nodes import aten
 
 

@@ -1,0 +1,1 @@
+"""Follows each path that a model can take through its Python code."""
