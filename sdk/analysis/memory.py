@@ -1,6 +1,7 @@
 """Recovers from a method's instructions when each stretch of its planned memory is in use."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rushlight.schema import dtypes
@@ -47,9 +48,9 @@ def memory_plan(plan: p.ExecutionPlan, origins: Origins) -> Record:
         for block in _Lifetimes(plan).blocks
     ]
     changes = [0] * (len(names) + 2)
-    for tensor in tensors:
+    for tensor, end in _with_ends(tensors):
         changes[tensor["first"]] += tensor["bytes"]
-        changes[tensor["last"] + 1] -= tensor["bytes"]
+        changes[end] -= tensor["bytes"]
     live = list(itertools.accumulate(changes))
     return {
         "planned_bytes": planned_bytes(plan),
@@ -61,8 +62,16 @@ def memory_plan(plan: p.ExecutionPlan, origins: Origins) -> Record:
 
 
 def live_at_fullest(memory: Record) -> list[Record]:
-    live = [tensor for tensor in memory["tensors"] if tensor["first"] <= memory["fullest_at"] <= tensor["last"]]
+    live = [tensor for tensor, end in _with_ends(memory["tensors"]) if tensor["first"] <= memory["fullest_at"] < end]
     return sorted(live, key=lambda tensor: -tensor["bytes"])
+
+
+def _with_ends(tensors: list[Record]) -> Iterator[tuple[Record, int]]:
+    """With the first instruction at which each takes no memory. Its last may write a result over it."""
+    starts = {(tensor["arena"], tensor["offset"], tensor["first"]): tensor for tensor in tensors}
+    for tensor in tensors:
+        heir = starts.get((tensor["arena"], tensor["offset"], tensor["last"]), tensor)
+        yield tensor, tensor["last"] + (heir is tensor)
 
 
 class _Lifetimes:
