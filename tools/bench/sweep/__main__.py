@@ -105,7 +105,6 @@ def main() -> None:
         _warm_up({engine for engines in due.values() for engine in engines})
     for index, (name, engines) in enumerate(due.items(), 1):
         job = functools.partial(_try, name, {each: versions[each] for each in engines})
-        before = sum(os.times()[2:4])
         try:
             record = in_fork(job, _MOST_SECONDS_TO_BUILD)
         except Failure as failure:
@@ -115,11 +114,7 @@ def main() -> None:
         record.save(folder, name)
         said = [f"{engine} {result.verdict}, {result.detail}" for engine, result in record.results.items()]
         lines = [text.partition("\n")[0][:200] for text in said or [f"not built, {record.unbuilt}"]]
-        print(
-            f"{index}/{len(due)} [{sum(os.times()[2:4]) - before:.1f}] {name}: {'; '.join(lines)}",
-            file=sys.stderr,
-            flush=True,
-        )
+        print(f"{index}/{len(due)} {name}: {'; '.join(lines)}", file=sys.stderr)
     _conclude({name: Record.load(folder, name) for name in sorted(names)}, options.publish)
 
 

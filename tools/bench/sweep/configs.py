@@ -58,8 +58,6 @@ def _may_be_derived(name: str, value: Any) -> bool:
 def _shrunken_field(name: str, value: Any, config: Any, how: Shrinking) -> Any:
     if isinstance(value, PreTrainedConfig):
         return shrunken(value, how)
-    if name == "use_cache":
-        return False
     if type(value) is int:
         return _shrunken_number(name, value, config, how)
     if isinstance(value, list | tuple) and all(type(item) is int for item in value):

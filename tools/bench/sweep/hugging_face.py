@@ -79,7 +79,12 @@ def _build(kind: str, config: Any) -> tuple[nn.Module, list[Recipe]]:
     recipes = _recipes(outline, config)
     if (count := sum(weight.numel() for weight in outline.parameters())) > _MOST_PARAMETERS:
         raise ValueError(f"it still has {count:,} parameters")
-    return _model(kind, config), recipes
+    model = _model(kind, config)
+    # Neither exporter has an output for a cache.
+    for module in model.modules():
+        if getattr(part := getattr(module, "config", None), "use_cache", False):
+            part.use_cache = False  # type: ignore[union-attr]
+    return model, recipes
 
 
 def _recipes(model: Any, config: Any) -> list[Recipe]:
@@ -95,7 +100,7 @@ def _recipes(model: Any, config: Any) -> list[Recipe]:
     choices = [*({*text, name} for name in media), text, *({name} for name in media)]
     choices = [names | required | (mask if "input_ids" in names else set()) for names in choices if names]
     choices += [names - mask | required for names in choices]
-    choices += [names | {f"{name}_mask" for name in names} for names in choices]
+    choices += [names | {f"{name}_mask" for name in names} & makers.keys() for names in choices]
     recipes: list[Recipe] = []
     for names in dict.fromkeys(tuple(name for name in parameters if name in names) for names in choices):
         ways = itertools.product(*(makers[name] for name in names))

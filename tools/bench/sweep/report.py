@@ -3,7 +3,7 @@
 import collections
 import importlib.metadata
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from ..engines import OURS, TITLES
 from ..publish import table
@@ -13,20 +13,25 @@ Records = Mapping[str, Record]
 _LONGEST_CAUSE = 220
 
 
-def counts(records: Records, engines: Iterable[str]) -> str:
+def counts(records: Records, engines: Collection[str]) -> str:
     """A share is of the architectures that the exporter was tried on."""
     groups: dict[str, list[Record]] = collections.defaultdict(list)
     for name, record in records.items():
         groups[name.partition("/")[0]].append(record)
     rows = []
-    for library, group in [*groups.items(), ("All", list(records.values()))]:
-        built = [record for record in group if not record.unbuilt]
+    groups["All"] = list(records.values())
+    # Until a sweep is complete, only these can be compared.
+    if any(not record.unbuilt and record.results.keys() != set(engines) for record in records.values()):
+        groups["Tried by both"] = [record for record in records.values() if record.results.keys() == set(engines)]
+    for library, group in groups.items():
+        left = [record for record in group if not record.unbuilt]
         for engine in engines:
-            found = collections.Counter(record.results[engine].verdict for record in built if engine in record.results)
+            found = collections.Counter(record.results[engine].verdict for record in left if engine in record.results)
             share = f"{found[Verdict.RIGHT] / found.total():.1%}" if found else "–"
             verdicts = [found[verdict] for verdict in Verdict]
-            rows.append([library, TITLES[engine], len(group), len(built), *verdicts, len(built) - found.total(), share])
-    header = ["Library", "Runs in", "Architectures", "Built", "Right", "Refused", "Wrong", "Not run", "Share right"]
+            untried = len(left) - found.total()
+            rows.append([library, TITLES[engine], len(group), len(group) - len(left), untried, *verdicts, share])
+    header = ["Library", "Runs in", "Architectures", "Not built", "Not run", "Right", "Refused", "Wrong", "Share right"]
     return table(header, rows, labels=2)
 
 

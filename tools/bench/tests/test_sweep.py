@@ -110,6 +110,9 @@ def test_the_report_counts_what_was_kept(tmp_path):
     Record(results={OURS: refused}).save(tmp_path, "timm/b")
     Record(unbuilt="no recipe").save(tmp_path, "timm/c")
     records = {name: Record.load(tmp_path, name) for name in ("timm/a", "timm/b", "timm/c", "timm/d")}
-    assert rows_of(report.counts(records, [OURS]))[-1] == ["All", OURS, "4", "3", "1", "1", "0", "1", "50.0%"]
+    assert rows_of(report.counts(records, [OURS]))[-2:] == [
+        ["All", OURS, "4", "1", "1", "1", "1", "0", "50.0%"],
+        ["Tried by both", OURS, "2", "0", "0", "1", "1", "0", "50.0%"],
+    ]
     assert rows_of(report.failures(records, OURS, [Verdict.REFUSED]))[2:] == [["timm/b", "``no kernel ``"]]
     assert rows_of(report.unbuilt(records))[2:] == [["timm/c", "``no recipe ``"]]
