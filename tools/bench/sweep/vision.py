@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -18,7 +18,6 @@ _CLASSES = 10
 # A detector ignores those that it lacks. With its own thresholds, random weights would find nothing.
 _DETECTING = {
     **dict.fromkeys(["score_thresh", "box_score_thresh"], 0.0),
-    **dict.fromkeys(["min_size", "max_size"], _IMAGE),
     **dict.fromkeys(["num_classes", "rpn_post_nms_top_n_test", "detections_per_img", "box_detections_per_img"], 2),
 }
 
@@ -44,10 +43,12 @@ def torchvision_candidates(family: str) -> Iterator[Candidate]:
     name = min(_torchvision_members()[family], key=lambda n: models.get_model_weights(n).DEFAULT.meta["num_params"])
     builder = models.get_model_builder(name)
     options: dict[str, Any] = {"weights_backbone": None} if "weights_backbone" in _parameters(builder) else {}
+    builders = [functools.partial(builder, **options)]
     if family.startswith("detection."):
-        options |= _DETECTING
+        sizes = [{"min_size": _IMAGE, "max_size": _IMAGE}, {}]
+        builders = [functools.partial(builder, **options, **_DETECTING, **each) for each in sizes]
     frames = [16] if family.startswith("video.") else []
-    return _candidates([functools.partial(builder, **options)], [[3, *frames, n, n] for n in (_IMAGE, 128, 224)])
+    return _candidates(builders, [[3, *frames, n, n] for n in (_IMAGE, 128, 224)])
 
 
 def timm_families() -> list[str]:
@@ -93,7 +94,7 @@ def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(function).parameters)
 
 
-def _candidates(builders: list[Callable[[], nn.Module]], shapes: list[list[int]]) -> Iterator[Candidate]:
+def _candidates(builders: Sequence[Callable[[], nn.Module]], shapes: list[list[int]]) -> Iterator[Candidate]:
     for containers in [(nn.Sequential, nn.ModuleList), (nn.Sequential,), ()]:
         for build in builders:
             yield functools.partial(_build, build, containers, shapes)
