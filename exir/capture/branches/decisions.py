@@ -87,8 +87,6 @@ class Decisions:
         guards = {name: getattr(SymNode, name) for name in ("guard_bool", "guard_int", "guard_float")}
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            if self._is_running:
-                return call(*args, **kwargs)
             # A trace with gradients runs the model twice.
             self.made, self._answers, self.reads, self._interruption = [], {}, {}, None
             reads.restart()
@@ -124,6 +122,8 @@ class Decisions:
                 self.assumed = known.assumed
                 stack.enter_context(known.answering())
             stack.enter_context(_formatting_unknowns())
+            # A model may call itself. And the search for its state must not wander into this trace's.
+            stack.callback(vars(model).update, _call_impl=vars(model).pop("_call_impl"))
             self._is_running = True
             try:
                 yield
