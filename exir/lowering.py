@@ -93,6 +93,11 @@ def _lower(traces: list[Decomposed], written: Collection[TensorKey], changing: C
         coverage.check_room([part.trace for part in parts])
         drop_constants(parts[-1].method.graph)
         decomposed, part = _fill(gap, graph, target, written, changing)
+        if part.reference.output_structure != parts[0].reference.output_structure:
+            raise ExportError(
+                f"{gap.description}, and there gives other outputs, as a list with an item for each image does\n"
+                "A file's outputs have one structure: fix that size, or return tensors that hold the whole batch"
+            )
         traces.append(decomposed)
         parts.append(part)
 

@@ -92,6 +92,11 @@ def test_a_loop_over_many_sizes_is_refused_after_a_few_traces(backend, max_sizes
     assert sum(traced) < 16
 
 
+def test_outputs_that_follow_the_batch_are_refused(backend):
+    with pytest.raises(ExportError, match=r"x.shape\[0\] is \d+, and there gives other outputs"):
+        rushlight.export(lambda x: [row + 1 for row in x], torch.randn(3, 2), max_sizes={0: 8}, backend=backend)
+
+
 def test_an_exported_program_keeps_its_one_path(backend):
     model = Function(lambda x: x * 2 if x.shape[0] % 2 else x * 3)
     exported = torch.export.export(model, (torch.randn(4),), dynamic_shapes=(({0: Dim.AUTO(min=2, max=9)},),))
