@@ -1,6 +1,8 @@
 """Traces each way that a model can go at its branches on data. A way on which it raises makes the branch a check."""
 
 import dis
+import fnmatch
+import glob
 import re
 import traceback
 import warnings
@@ -186,8 +188,11 @@ class Explorer:
             or not any(read in forced for read in reached[-1:])
         ):
             return False
-        # Eager's message may show the example's values.
-        self._ends[way.answers] = Raise(_message(before.error if UNKNOWN in _message(before.error) else error))
+        # Eager's message may show the example's values. The traced one serves if it is the same but for those.
+        traced = _message(before.error)
+        if UNKNOWN in traced and not fnmatch.fnmatchcase(_message(error), glob.escape(traced).replace(UNKNOWN, "*")):
+            return False
+        self._ends[way.answers] = Raise(traced if UNKNOWN in traced else _message(error))
         return True
 
     def _failure_of(self, forced: Forced, reached: list[Read]) -> BaseException | None:
@@ -279,6 +284,6 @@ def _is_deliberate(error: BaseException) -> bool:
 
 
 def _message(error: BaseException) -> str:
-    text = _SYMBOL.sub(UNKNOWN, str(error))
+    text = _SYMBOL.sub(UNKNOWN, str(error)).replace("FakeTensor", "Tensor")
     text = text if len(text) <= _LONGEST_MESSAGE else text[:_LONGEST_MESSAGE] + UNKNOWN
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
