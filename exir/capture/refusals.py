@@ -18,10 +18,6 @@ _KNOWN = {
         "what happens here turns on a value or a size that depends on the data. State what is always true with "
         "`torch._check`, or use `torch.where` or `torch.cond`"
     ),
-    r"unhashable type: non-nested SymInt": (
-        "a number that varies from run to run is the key of a dict, a set or a cache. Compute what it looks up, or "
-        "index a tensor with it"
-    ),
     r"Cannot access data pointer|data is not allocated yet|Can't pickle local object 'Weak|DLPack": (
         f"the memory of a tensor is handed to code that tracing can't follow: {USE_TORCH}"
     ),
@@ -66,5 +62,8 @@ def reason_of(error: BaseException) -> str:
 
 def summary_of(error: BaseException) -> str:
     """The first paragraph of an error that is not ours, on one line."""
-    paragraph = re.split(r"(?<!:)\n\n|\nFor more ", str(error).strip())[0].replace("FakeTensor", "Tensor")
+    text = str(error).strip()
+    # TorchScript puts the model's own message after a traceback.
+    text = text.splitlines()[-1] if "Traceback of TorchScript" in text else text
+    paragraph = re.split(r"(?<!:)\n\n|\nFor more ", text)[0].replace("FakeTensor", "Tensor")
     return textwrap.shorten(f"{type(error).__name__}: {paragraph}".removesuffix(": "), _MOST_CHARACTERS)

@@ -33,7 +33,7 @@ log.register_effect(torch._library.effects.EffectType.ORDERED)
         (lambda m, x: x + torch.ones(4, device="cuda"), r"write `.to\(x.device\)`"),
         (lambda m, x: [x * i for i in range(x.long().sum())], "plain Python number.*Keep it a tensor"),
         (lambda m, x: x * math.atan(x.sum()), "plain Python number.*Keep it a tensor"),
-        (lambda m, x: {0: x}.get(x.argmax().item(), x), "key of a dict"),
+        (lambda m, x: {0: x}.get(x.long().sum().item(), x), "plain Python number"),
         (lambda m, x: x.clone().apply_(math.sin), "memory of a tensor.*torch's functions"),
         (lambda m, x: torch.FloatTensor(x.numpy()), "use torch.from_numpy"),
         (lambda m, x: opaque(x), "messages::opaque.*register_fake"),
