@@ -9,11 +9,11 @@ from torch import nn
 
 import rushlight
 from rushlight import ExportError
-from rushlight.exir.passes import pipeline
 from rushlight.exir.backends.kernels import select_kernel
 from rushlight.exir.emitter import method, values
 from rushlight.exir.ir.nodes import aten, calls
 from rushlight.exir.memory.planner import plan
+from rushlight.exir.passes import pipeline
 from rushlight.exir.tests.matching import BACKENDS, Function, matches_eager
 
 
