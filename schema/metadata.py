@@ -7,7 +7,7 @@ from rushlight.schema.fields import I32, I64, U32, FlatTable
 
 KEY = "rushlight/metadata"
 IDENTIFIER = b"RM00"
-VERSION = 5
+VERSION = 6
 
 
 class GuardOp(IntEnum):

@@ -12,7 +12,7 @@ from rushlight.exir.ir.origin import Origin
 from rushlight.schema import codec, debug, metadata, structure
 
 # The first release that reads metadata.VERSION.
-_RELEASE = "0.5.0"
+_RELEASE = "0.6.0"
 
 
 def metadata_record(

@@ -31,7 +31,7 @@ class Program {
  public:
   static constexpr size_t kHeaderSize = 64;
   // The newest metadata record, and so the newest rushlight:: operators, that this runtime knows.
-  static constexpr uint32_t kMetadataVersion = 5;
+  static constexpr uint32_t kMetadataVersion = 6;
 
   // Looks at a file's first kHeaderSize bytes.
   static HeaderStatus check_header(Bytes start);

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rushlight.errors import Error, ExportError, LoadError, RunError
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "SGD",
     "AdamW",
