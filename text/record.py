@@ -24,6 +24,13 @@ class Record:
     special_tokens: dict[str, str]  # The template's variables, such as bos_token.
     control_tokens: list[str] = dataclasses.field(default_factory=list)  # Those that the tokenizer names as such.
     generation: dict[str, Any] = dataclasses.field(default_factory=dict)  # The `Settings` that the model states.
+    # runtime/generation/description.h says what the rest mean.
+    vocabulary: int = 0
+    cache: str = "positions"  # Or "recurrent" or "pages".
+    rounds_cache: bool = False
+    rope_rule: str = "fixed"  # Or "stretches" or "switches".
+    rope_threshold: int = 0
+    decoder_start: list[int] = dataclasses.field(default_factory=list)
 
     def to_metadata(self, tokenizer_json: str) -> dict[str, str]:
         return {KEY: json.dumps(dataclasses.asdict(self)), TOKENIZER_KEY: tokenizer_json}
@@ -42,6 +49,12 @@ def read_record(metadata: Mapping[str, str]) -> Record:
             special_tokens={str(name): str(token) for name, token in dict(fields["special_tokens"]).items()},
             control_tokens=list(map(str, fields.get("control_tokens", []))),
             generation=fields.get("generation", {}),
+            vocabulary=int(fields.get("vocabulary", 0)),
+            cache=str(fields.get("cache", Record.cache)),
+            rounds_cache=bool(fields.get("rounds_cache")),
+            rope_rule=str(fields.get("rope_rule", Record.rope_rule)),
+            rope_threshold=int(fields.get("rope_threshold", 0)),
+            decoder_start=list(map(int, fields.get("decoder_start", []))),
         )
         Settings(**record.generation)
         return record

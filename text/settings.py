@@ -54,6 +54,10 @@ class Settings:
     min_new_tokens: int | None = _count()
     max_length: int | None = _count()
     max_new_tokens: int | None = _count()
+    forced_bos_token_id: int | None = _count()
+    forced_eos_token_id: int | Sequence[int] | None = _setting(
+        None, "a token id, or several", lambda x: x is None or is_count(x) or _is_phrase(x)
+    )
     stop_strings: Sequence[str] = _setting((), "strings", _list_of(lambda x: isinstance(x, str) and x != ""))
 
     def __post_init__(self) -> None:

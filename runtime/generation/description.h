@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "runtime/generation/sampler.h"
@@ -40,5 +41,7 @@ struct Description {
 
 // From the metadata entry `rushlight.text`.
 Result<Description> read_description(const Program& program);
+// From that entry's text.
+Result<Description> parse_description(std::string_view json);
 
 }  // namespace rushlight::generation

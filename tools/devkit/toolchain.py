@@ -104,6 +104,8 @@ def _settings(cxx: str, native: NativeTools) -> dict[str, str]:
         "GTEST_LIBS": f"{native.ldflags} -lgtest_main -lgtest",
         "HIGHWAY_CFLAGS": f"-isystem{conda_packages('libhwy')}/include",
         "HIGHWAY_LIBS": "",
+        "JSON_CFLAGS": f"-isystem{conda_packages('nlohmann_json')}/include",
+        "JSON_LIBS": "",
         "PYBIND11_CFLAGS": f"-isystem{python_include} -isystem{DEV.site_packages}/pybind11/include",
         "PYBIND11_LIBS": "",
         "CLANG_TIDY": f"{DEV.site_packages}/clang_tidy/data/bin/clang-tidy",

@@ -20,9 +20,9 @@ EXAMPLES = {"run.c": (LINEAR, "5 5 5 5"), "run.cpp": (LINEAR, "5 5 5 5"), "custo
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("library")
-    # The user points to FlatBuffers and Highway, here where tools/dev put them, so nothing is fetched.
+    # The user points to the libraries that the build needs, here where tools/dev put them, so nothing is fetched.
     tools = Path(os.environ["XDG_CACHE_HOME"], "rushlight")
-    prefixes = ";".join(map(str, [*tools.glob("bazel-*/"), *tools.glob("libhwy-*/")]))
+    prefixes = ";".join(map(str, [*tools.glob("bazel-*/"), *tools.glob("libhwy-*/"), *tools.glob("nlohmann_json-*/")]))
     options = f"-DCMAKE_PREFIX_PATH={prefixes}", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON"
     build = build_with_cmake(CHECKOUT, folder / "a build", *options)
     run("cmake", "--install", build, "--prefix", folder / "first")

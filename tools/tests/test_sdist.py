@@ -21,5 +21,7 @@ def test_it_holds_the_headers_and_their_licenses(tmp_path):
         "licenses/flatbuffers/LICENSE",
         "licenses/libhwy/LICENSE",
         "licenses/libhwy/LICENSE-BSD3",
+        "licenses/nlohmann_json/LICENSE.MIT",
+        "nlohmann/json.hpp",
         *(f"schema/{schema.stem}_generated.h" for schema in checkout.glob("schema/*.fbs")),
     }
