@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from rushlight.exir.ir.heap import trim_heap
+
 aten = torch.ops.aten
 
 # Taken of the parts instead, so that reading a few rows computes only those, and a product saves no transposed copy.
@@ -37,6 +39,7 @@ class Deferred(Tensor):
         super().__init__()
 
     def computed(self) -> Tensor:
+        trim_heap()  # A backward pass computes one after another, with no other chance to.
         source, *factors = self.parts
         with torch.inference_mode(False):
             product = torch.empty_strided(self.shape, self.stride(), dtype=torch.float32)

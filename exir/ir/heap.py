@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 # Pages that are given back cost a fault when they are used again.
-_GROWTH_BETWEEN_TRIMS = 2**25
+_GROWTH_BETWEEN_TRIMS = 2**24
 
 _USAGE = Path("/proc/self/statm")
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" and _USAGE.exists() else None

@@ -70,6 +70,7 @@ class Job:
         self.groups: dict[fx.Node, int | None] = {}
         self.choices: dict[fx.Node, tuple[Layer, Choice]] = {}
         self.twins: dict[fx.Node, fx.Node] = {}
+        self._packed_graphs: list[fx.Graph] = []  # That of the twins, and then the rounded one.
 
     @property
     def examples(self) -> list[Any]:
@@ -93,15 +94,22 @@ class Job:
         """The calls with a weight that are no layers to the backend."""
         return [node for node in _all_calls(self.exact) if node not in self.keys and _has_weight(node)]
 
+    def unpack(self) -> None:
+        """Lets go of the packed weights, which the graphs would hold until Python next collects cycles."""
+        for graph in self._packed_graphs:
+            drop_constants(graph)
+        self.rounded, self.twins, self._packed_graphs = self.exact, {}, []
+
     def pack(self) -> None:
         """Makes the quantized graph anew."""
-        self.rounded, self.twins = self.exact, {}
+        self.unpack()
         graph = copy_graph(self.exact.graph)
         copies = {Facts(copy).source: copy for block in blocks(graph) for copy in calls(block)}
         for node in track(self.choices, "Rounding weights"):
             self.twins[node] = self.quantizer.pack(copies[node], *self.choices[node])
         # The twins stay as they are, to be measured one by one.
         self.rounded = dataclasses.replace(self.exact, graph=copy_graph(graph, keep_sources=True))
+        self._packed_graphs = [graph, self.rounded.graph]
         is_static = any(layer.mode == STATIC for layer, _ in self.choices.values())
         for block in blocks(self.rounded.graph):
             self.quantizer.streamline(block)
@@ -117,7 +125,8 @@ class Job:
         if refused := unsupported_calls(method.graph, target):
             raise refusal(refused, target)
         # Through their sources, the nodes would keep alive the float weights that fusing and equalizing made.
-        drop_constants(self.exact.graph)
+        for graph in self.exact.graph, *self._packed_graphs[:1]:
+            drop_constants(graph)
         return dataclasses.replace(self.lowered, _method=method, _reference=self.rounded, _quantization=report)
 
 
@@ -175,7 +184,7 @@ class Jobs(dict[str, Job]):
         for job in self.values():
             chosen = {node: self.choose(job, node, plan[key]) for node, key in job.keys.items() if key in plan}
             job.choices = {node: pair for node, pair in chosen.items() if pair}
-            job.rounded, job.twins = job.exact, {}
+            job.unpack()
         in_use = {id(layer.memo) for job in self.values() for layer, _ in job.choices.values()}
         self._memos = {key: memo for key, memo in self._memos.items() if refines and id(memo) in in_use}
         if refines:

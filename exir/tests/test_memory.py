@@ -125,6 +125,7 @@ def peak(case, width, folder):
 
 def peaks(folder):
     torch.manual_seed(0)
+    gc.disable()  # When it runs is a matter of chance, so an export must not wait for it.
     peak(Case(Model, ids, "int8"), 16, folder)  # This imports much.
     return {name: peak(case, 1280, folder) for name, case in CASES.items()}
 
