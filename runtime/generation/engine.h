@@ -1,8 +1,13 @@
 #pragma once
 
+#include <atomic>
+#include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <thread>
 
 #include "runtime/executor/instance.h"
 #include "runtime/generation/description.h"
@@ -11,6 +16,7 @@
 namespace rushlight::generation {
 
 class Engine;
+class Scheduler;
 struct Sequence;
 
 // The answer to one request. Destroying it frees what it holds of the cache. It keeps its engine alive.
@@ -28,6 +34,7 @@ class Stream {
 
  private:
   friend class Engine;
+  class Scheduler;
   Stream(std::shared_ptr<Engine> engine, std::shared_ptr<Sequence> sequence);
 
   std::shared_ptr<Engine> engine_;
@@ -43,11 +50,41 @@ class Engine : public std::enable_shared_from_this<Engine> {
                                               size_t cache_tokens = 0);
   ~Engine();
 
-  const Program& program() const;
-  const Description& description() const;
+  const Program& program() const { return file_->program(); }
+  const Description& description() const { return description_; }
   // Checks the request, and computes nothing.
   Result<Stream> start(Request request);
   CacheUsage usage();
+
+ private:
+  friend class Stream;
+  using Guard = std::unique_lock<std::mutex>;
+
+  Engine(std::shared_ptr<const ProgramFile> file, const InstanceOptions& options, size_t cache_tokens,
+         Description description);
+  Status make_scheduler();
+  Status check(const Request& request) const;
+  Guard lock();
+  Result<std::optional<Choice>> next(Sequence& sequence, double timeout, Watchdog* watchdog);
+  Status step(Guard& guard, double timeout, Watchdog* watchdog);
+  Status wait_for_step(Guard& guard, double timeout, Watchdog* watchdog);
+  void drop(Sequence& sequence);
+
+  std::shared_ptr<const ProgramFile> file_;
+  InstanceOptions options_;
+  size_t cache_tokens_;
+  Description description_;
+
+  // It guards the rest, and is never held during a run or while a guide's code runs.
+  std::mutex mutex_;
+  std::condition_variable step_ended_;
+  std::unique_ptr<Scheduler> scheduler_;
+  std::thread::id stepper_;  // The thread that is running a step, if any is.
+  uint64_t steps_ = 0;
+  uint32_t epoch_ = 0;  // How many schedulers were given up in forked children.
+
+  Lock renewal_;
+  std::atomic<uint32_t> forks_seen_ = fork_count();
 };
 
 }  // namespace rushlight::generation

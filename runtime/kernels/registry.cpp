@@ -9,7 +9,7 @@ extern const Span<const Operator> kConvolutionOps, kQuantizedLayerOps, kCalibrat
     kActivationOps, kArithmeticOps, kComparisonOps, kCopyOps, kCreationOps, kGeometryOps, kIndexingOps, kJoinOps,
     kLogicOps, kMaskOps, kNormOps, kNumberOps, kPaddingOps, kPoolingOps, kQuantizedOps, kQuantizedWeightOps, kRandomOps,
     kReductionOps, kResizingOps, kSamplingOps, kScanOps, kSortingOps, kSpectrumOps, kSubscriptOps, kUnaryOps, kViewOps,
-    kEliminationOps, kReflectionOps, kRegionOps, kSpecialOps, kSoftmaxOps;
+    kEliminationOps, kReflectionOps, kRegionOps, kSpecialOps, kSoftmaxOps, kSequenceOps;
 
 }  // namespace kernels
 
@@ -36,7 +36,8 @@ OperatorTables builtin_operators() {
                                                 kUnaryOps,       kViewOps,
                                                 kChainOps,       kEliminationOps,
                                                 kReflectionOps,  kRegionOps,
-                                                kSpecialOps,     kSoftmaxOps};
+                                                kSpecialOps,     kSoftmaxOps,
+                                                kSequenceOps};
   return tables;
 }
 

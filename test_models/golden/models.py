@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from rushlight.exir.backends.native import sequences
 from rushlight.exir.backends.native.boxes import batched_nms
 
 
@@ -187,6 +188,21 @@ class Totals(nn.Module):
         torch._check(kept >= 0)
         torch._check(kept <= 4)
         return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), self.total.narrow(0, 0, kept) * 2
+
+
+class Caches(nn.Module):
+    """Has the operators of a language model whose sequences can share a run."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.queries, self.sinks = nn.Embedding(20, 16), nn.Parameter(torch.randn(4))
+        self.keys, self.values = nn.Parameter(torch.randn(1, 2, 8, 4)), nn.Parameter(torch.randn(1, 2, 8, 3))
+
+    def forward(self, ids: Tensor, start: Tensor) -> tuple[Tensor, ...]:
+        places = sequences.token_positions(ids, start, 8), sequences.sequence_lengths(ids, start, 8)
+        query = self.queries(ids).unflatten(2, (4, 4)).transpose(1, 2)
+        attended = sequences.cached_attention(query, self.keys, self.values, start, 0, 0.5, 4, 1.5, self.sinks)
+        return attended, *places, sequences.wanted_rows(ids, 3)
 
 
 class Loss(nn.Module):

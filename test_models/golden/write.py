@@ -62,6 +62,7 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "experts.pte", models.Experts(), (torch.randn(4, 8),))
     boxes = torch.randn(12, 2).repeat(1, 2) + torch.tensor([-4, -4, 0, 0]), torch.rand(12), torch.arange(12) % 3
     _write_program(folder / "suppresses.pte", models.Suppresses(), boxes)
+    _write_program(folder / "caches.pte", models.Caches(), (torch.tensor([[19, 0, 7]]), torch.tensor(2)))
     _write_program(folder / "state.pte", models.Totals(), (torch.randn(3, 4), torch.tensor(3)))
 
 

@@ -24,6 +24,7 @@ from rushlight.exir.backends.native import (
     resizing,
     rotary,
     separable,
+    sequences,  # noqa: F401 (it defines operators)
     training,
     transposed,
     widening,
