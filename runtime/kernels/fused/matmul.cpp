@@ -70,8 +70,8 @@ Result<Tensor> multiply(Job& job, int rank, const Tensor& a, const Tensor& b, co
   RL_TRY(check_rank(b, rank, rank));
   RL_TRY(check_dtype(a, kNumbers));
   RL_TRY(check_same_dtype(a, b));
-  RL_CHECK(a.size(rank - 1) == b.size(rank - 2) && (rank == 2 || a.size(0) == b.size(0)), "cannot multiply {} by {}", a,
-           b);
+  const bool agree = a.size(rank - 1) == b.size(rank - 2) && (rank == 2 || a.size(0) == b.size(0));
+  RL_CHECK(agree || job.is_loading(), "cannot multiply {} by {}", a, b);  // Upper bounds need not agree.
   RL_TRY(job.shape(job.out(), a.dtype(), with_size(a.sizes(), rank - 1, b.size(rank - 1))));
   const DType dtype = computed_as(a.dtype());
   const Dims order = row_major(rank);
