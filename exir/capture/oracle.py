@@ -64,7 +64,7 @@ def seeded() -> Iterator[None]:
 
 def run_graph(method: Method, inputs: list[Any], memory: Memory, interpreter: Interpreter) -> Outcome:
     """`method` is functional. Its gradients come after the model's outputs."""
-    before = [memory.get(state.key, state.initial) for state in method.states]
+    before = method.state_values(memory)
     with torch.no_grad(), seeded():
         values = interpreter.run(method.graph, [*copies_of(inputs), *before])
     count = len(values) - len(method.written)

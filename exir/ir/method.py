@@ -1,13 +1,13 @@
 """A method as a graph that stands alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from rushlight.exir.ir.nodes import Facts, State, placeholders
+from rushlight.exir.ir.nodes import Facts, State, TensorKey, placeholders
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,8 @@ class Method:
     output_structure: pytree.TreeSpec  # Of the outputs and the gradients.
     written: list[int]
     trainable: list[int]  # The placeholder that each gradient belongs to.
+    # While it is quantized: what the methods before it leave in the state that it only reads.
+    prepared: dict[TensorKey, torch.Tensor] = field(default_factory=dict)
 
     @property
     def state_at(self) -> dict[int, State]:
@@ -31,6 +33,11 @@ class Method:
     @property
     def states(self) -> list[State]:
         return list(self.state_at.values())
+
+    def state_values(self, memory: dict[TensorKey, torch.Tensor]) -> list[torch.Tensor]:
+        """For a run after those that left `memory`."""
+        known = self.prepared | memory
+        return [known.get(state.key, state.initial) for state in self.states]
 
     @property
     def changed_inputs(self) -> list[int]:

@@ -121,6 +121,7 @@ class Job:
 
     def finish(self, report: Report) -> Lowered:
         target = self.lowered._target
+        self.rounded = dataclasses.replace(self.rounded, prepared={})
         method = optimized(self.rounded, target)
         if refused := unsupported_calls(method.graph, target):
             raise refusal(refused, target)

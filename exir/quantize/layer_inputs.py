@@ -24,7 +24,7 @@ class _Runs(Interpreter):
 
     def __init__(self, method: Method, batches: Sequence[list[Any]], layers: Collection[fx.Node]) -> None:
         super().__init__()
-        states = [state.initial for state in method.states]
+        states = method.state_values({})
         self.runs = [self.steps(method.graph, [*batch, *states], wanted=[]) for batch in batches]
         self.weights: dict[fx.Node, Tensor] = {}  # To use in place of a layer's own.
         self.nested: dict[fx.Node, list[Any]] = defaultdict(list)

@@ -1,12 +1,15 @@
 """From lowered float methods to quantized ones."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from rushlight.errors import ExportError
+from rushlight.exir.capture.oracle import run_graph
 from rushlight.exir.ir.constants import sharing_constants
+from rushlight.exir.ir.interpreter import Interpreter
 from rushlight.exir.ir.nodes import tensor_type
 from rushlight.exir.lowering import Lowered
 from rushlight.exir.quantize.auto import quantize_within
@@ -30,8 +33,10 @@ def quantize_methods(methods: Mapping[str, Lowered], options: Options) -> dict[s
     jobs = Jobs(methods, options)
     _check_dtypes(jobs)
     samples = {} if options.calibration is None else _by_method(options.calibration, list(jobs))
-    for name, given in samples.items():
-        _read_calibration(jobs, jobs[name], given, options.mode)
+    for index, (name, job) in enumerate(jobs.items()):
+        _prepare_state(job, list(jobs.values())[:index])
+        if name in samples:
+            _read_calibration(jobs, job, samples[name], options.mode)
     try:
         outcome = _quantize(jobs, options)
     except (RuntimeError, IndexError):
@@ -50,6 +55,18 @@ def _quantize(jobs: Jobs, options: Options) -> Outcome:
         _share_out_inputs(job, options.mode)
     equalize(jobs, options.mode)
     return quantize_uniformly(jobs, options.mode)
+
+
+def _prepare_state(job: Job, earlier: list[Job]) -> None:
+    """A decoder, for one, is given nothing telling unless its encoder has run."""
+    read = {state.key for slot, state in job.exact.state_at.items() if slot not in job.exact.written}
+    for other in earlier:
+        written = {state.key for slot, state in other.exact.state_at.items() if slot in other.exact.written}
+        if shared := read & written:
+            inputs = other.calibration[0].inputs if other.calibration else other.examples
+            memory = run_graph(other.exact, inputs, {}, Interpreter()).memory
+            prepared = job.exact.prepared | {key: memory[key] for key in shared}
+            job.exact = job.rounded = dataclasses.replace(job.exact, prepared=prepared)
 
 
 def _read_calibration(jobs: Jobs, job: Job, samples: object, mode: str) -> None:
