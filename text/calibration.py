@@ -1,6 +1,7 @@
-"""Has a language model write the text that it is calibrated on, so that quantizing it needs no data set."""
+"""Finds the text that a language model is calibrated on, so that quantizing it needs no data set."""
 
 from collections.abc import Iterator
+from pydoc_data.topics import topics
 from typing import Any
 
 import torch
@@ -28,6 +29,18 @@ def own_calibration(model: Any, vocabulary: int, count: int, length: int) -> Ite
     del cache
     for text in ids:
         yield text[None], torch.tensor(0)
+
+
+def prose_calibration(tokenizer: Any, start: list[int], count: int, length: int) -> dict[str, list[Any]]:
+    """Inputs of `encode` and of `forward`. Such a model can't write without a source, so both read Python's manual."""
+    pages = sorted(sorted(set(topics.values()), key=len)[-count:])
+    sources = [tokenizer(" ".join(page.split()[:length])).input_ids for page in pages]
+    # The last token ends a source.
+    sources = [[*ids[:-1][: length - 1], ids[-1]] for ids in sources]
+    return {
+        "encode": [(torch.tensor([ids]),) for ids in sources],
+        "forward": [(torch.tensor([[*start, *ids][:length]]), torch.tensor(0)) for ids in sources],
+    }
 
 
 @torch.no_grad()

@@ -1,8 +1,10 @@
-"""Loads a Hugging Face causal language model whole, or says what is wrong with its files."""
+"""Loads a Hugging Face language model whole, or says what is wrong with its files."""
 
 import codecs
 import contextlib
+import copy
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -12,10 +14,12 @@ from typing import Any
 import huggingface_hub
 import torch
 import transformers
+from torch import nn
 from transformers.utils.hub import cached_file
 
 from rushlight.errors import ExportError
 from rushlight.runtime.files import kind_of
+from rushlight.text.copying import private_copy
 
 _TEXT_FILES = (
     "config.json",
@@ -38,51 +42,97 @@ _WEIGHTS = "model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pyt
 _TOKENIZERS = "tokenizer.json", "*.model"
 # Old checkpoints hold their causal masks, which transformers now computes. TRL's hold a value head, for training.
 _NOT_FOR_LOGITS = re.compile(r"\.(attn|attention)\.(bias|masked_bias|causal_mask)$|^v_head\.")
+_CAUSAL = transformers.AutoModelForCausalLM, transformers.AutoModelForImageTextToText
+_WITH_ENCODERS = transformers.AutoModelForSeq2SeqLM, transformers.AutoModelForSpeechSeq2Seq
+_GENERATING = "ForCausalLM", "LMHeadModel", "ForConditionalGeneration"
 
 
-def load(name: str) -> tuple[Any, Any]:
-    """The model, in float32, and its tokenizer."""
-    try:
-        _require_fetched(name)
-        with _without_byte_order_marks(name) as source:
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-            _require_causal(config)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
+def load(source: object, tokenizer: object = None) -> tuple[Any, Any]:
+    """The model, in float32 and ours to change, and its tokenizer."""
+    if isinstance(source, nn.Module):
+        model = private_copy(source)
+        if not model.can_generate():
+            raise _not_generating(type(model).__name__)
+        if tokenizer is None and not model.name_or_path:
+            raise ExportError(f"this {type(model).__name__} was not loaded from a name or a folder: give tokenizer=")
+        return model, _tokenizer(model.name_or_path if tokenizer is None else tokenizer)
+    if not isinstance(source, str | os.PathLike):
+        raise ExportError(f"expected a model of transformers, its name or its folder, got {source!r:.80}")
+    name = os.fsdecode(source)
+    with _reading(name, "model") as files:
+        config = transformers.AutoConfig.from_pretrained(files, trust_remote_code=False)
+        auto = _auto_class(config, (config.architectures or [None])[0])
+        tokenizer = _tokenizer(name if tokenizer is None else tokenizer)
+        model, report = auto.from_pretrained(
+            files, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
+        )
         has_adapter = _find(name, "adapter_config.json") is not None
-    except ExportError:
-        raise
-    except Exception as error:  # The hub's client, safetensors and transformers each have their own.
-        raise ExportError(f"cannot load {name} as a Hugging Face model: {error}") from error
-    model, report = loaded
     if missing := sorted(report["missing_keys"]):  # Transformers has made up random ones.
         raise ExportError(f"{name} lacks {len(missing)} of the model's weights, such as {missing[0]}")
     if unused := sorted(key for key in report["unexpected_keys"] if not _NOT_FOR_LOGITS.search(key)):
         raise ExportError(f"{name} has {len(unused)} weights that its config.json leaves out, such as {unused[0]}")
     if has_adapter and not hasattr(model, "peft_config"):
         raise ExportError(f"{name} has an adapter_config.json that was not applied: merge the adapter into the model")
+    return model.eval(), tokenizer
+
+
+def _tokenizer(source: object) -> Any:
+    tokenizer: Any
+    if isinstance(source, str | os.PathLike):
+        with _reading(name := os.fsdecode(source), "tokenizer") as files:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(files, trust_remote_code=False)
+    elif isinstance(source, transformers.PreTrainedTokenizerBase):
+        name, tokenizer = type(source).__name__, copy.deepcopy(source)
+    else:
+        raise ExportError(f"expected a tokenizer of transformers, its name or its folder, got {source!r:.80}")
     # For a folder with no tokenizer, transformers makes up an empty one.
     if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) <= len(tokenizer.all_special_tokens):
         raise ExportError(f"{name} has no tokenizer that the tokenizers library can run, such as a tokenizer.json")
+    # Its last call, as in training, may have left these on.
+    tokenizer.backend_tokenizer.no_padding()
+    tokenizer.backend_tokenizer.no_truncation()
     templates = tokenizer.chat_template  # Transformers takes a byte order mark for a part of one.
     if isinstance(templates, dict):
         tokenizer.chat_template = {key: source.removeprefix("\ufeff") for key, source in templates.items()}
     elif isinstance(templates, str):
         tokenizer.chat_template = templates.removeprefix("\ufeff")
-    return model.eval(), tokenizer
+    return tokenizer
 
 
-def _require_causal(config: Any) -> None:
-    architecture = (config.architectures or [config.model_type])[0]
-    causal: Any = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
-    is_named_causal = not config.architectures or architecture.endswith(("ForCausalLM", "LMHeadModel"))
-    is_same = causal is not None and causal.__name__.lower() == architecture.lower()
-    if causal is None or config.is_encoder_decoder or not (is_same or is_named_causal):
-        raise ExportError(f"{architecture} is not a causal language model; export it with rushlight.export")
-    if config.architectures and not is_same and getattr(config, "auto_map", None):
-        raise ExportError(f"{architecture} needs code from outside transformers; export it with rushlight.export")
+@contextlib.contextmanager
+def _reading(name: str, what: str) -> Iterator[str]:
+    try:
+        _require_fetched(name)
+        with _without_byte_order_marks(name) as files:
+            yield files
+    except ExportError:
+        raise
+    except Exception as error:  # The hub's client, safetensors and transformers each have their own.
+        raise ExportError(f"cannot load {name} as a Hugging Face {what}: {error}") from error
+
+
+def _auto_class(config: Any, architecture: str | None) -> Any:
+    """The one that loads this model with the head that generates text. Of a multimodal model, text alone is read."""
+    for auto in _WITH_ENCODERS if config.is_encoder_decoder else _CAUSAL:
+        own: Any = auto._model_mapping.get(type(config), None)
+        if own is None:
+            continue
+        if architecture is None or own.__name__.lower() == architecture.lower():
+            return auto
+        if architecture.endswith(_GENERATING):
+            if getattr(config, "auto_map", None) and not hasattr(transformers, architecture):
+                raise ExportError(
+                    f"{architecture} needs code from outside transformers; export it with rushlight.export"
+                )
+            return auto
+    raise _not_generating(architecture or config.model_type)
+
+
+def _not_generating(architecture: str) -> ExportError:
+    return ExportError(
+        f"{architecture} is not a causal language model, nor an encoder-decoder that writes text; "
+        "export it with rushlight.export"
+    )
 
 
 def _require_fetched(name: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
@@ -64,7 +65,7 @@ class Whisper:
         prompt, tokens, frame = [settings["decoder_start_token_id"]], [], 0
         while frame < features.shape[1]:
             part = features[:, frame : frame + self.window]
-            self.module.run("encode", [np.pad(part, [(0, 0), (0, self.window - part.shape[1])])])
+            self.module.run("encode", [np.pad(part, [(0, 0), (0, self.window - part.shape[1])])[None]])
             if len(prompt) == 1:
                 language = max(settings["lang_to_id"].values(), key=self.logits(prompt, 0).__getitem__)
                 prompt += [language, settings["task_to_id"]["transcribe"]]
@@ -77,13 +78,15 @@ class Whisper:
     def spectrogram(self, audio: Floats) -> Floats:
         samples, hop, fft = (self.settings[name] for name in ("samples", "hop", "fft"))
         audio = np.pad(audio, (0, max(samples - len(audio), 0)))
-        padded = np.pad(np.pad(audio, fft // 2, "reflect"), (0, samples))
-        parts = [padded[start : start + samples + fft - hop] for start in range(0, len(audio), samples)]
-        levels = np.hstack([self.module.run("levels", [part])[0] for part in parts])[:, : len(audio) // hop]
-        return np.asarray((np.maximum(levels, levels.max() - 8) + 4) / 4)
+        frames = sliding_window_view(np.pad(audio, fft // 2, "reflect"), fft)[::hop][:-1]
+        window, filters = np.hanning(fft + 1)[:-1], np.array(self.settings["filters"])
+        parts = np.array_split(frames, -(-len(frames) // self.window))  # A whole recording's spectra would be large.
+        powers = np.hstack([filters @ np.abs(np.fft.rfft(part * window)).T ** 2 for part in parts])
+        levels = np.log10(np.maximum(powers, 1e-10))
+        return np.asarray((np.maximum(levels, levels.max() - 8) + 4) / 4, np.float32)
 
     def logits(self, tokens: list[int], cached: int) -> Floats:
-        return np.asarray(self.module.run("decode", [np.array([tokens[cached:]]), np.array(cached)])[0])
+        return np.asarray(self.module.run("forward", [np.array([tokens[cached:]]), np.array(cached)])[0][0])
 
     def decode(self, prompt: list[int], with_timestamps: bool) -> list[int]:
         tokens: list[int] = []
@@ -126,7 +129,7 @@ class Whisper:
 def main(model: str, wav: str) -> None:
     module = rushlight.load(model)
     whisper = Whisper(module)
-    tokenizer: Any = Tokenizer.from_str(module.metadata["tokenizer"])
+    tokenizer: Any = Tokenizer.from_str(module.metadata["rushlight.tokenizer"])
     if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on.
         tokenizer = tokenizer.compile()
     audio = read_wav(wav, whisper.settings["rate"])

@@ -70,6 +70,9 @@ def export(
     context: Annotated[
         int | None, Option(min=2, metavar="N", help="The tokens that a language model's cache holds: 2048 by default.")
     ] = None,
+    setting: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Replaces a field of a language model's generation config.")
+    ] = None,
     quantize: Annotated[str | None, Option(metavar="MODE", help="int16, int8, int8-static, int4 or auto.")] = None,
     max_error: Annotated[
         float | None,
@@ -119,7 +122,9 @@ def export(
     options |= {"quantize": quantize, "keep_float": keep_float or (), "custom_operators": custom_operator or ()}
     if max_error is not None:
         options["max_error"] = max_error
-    exporting.export(source, output, data, calibration or [], context, options, explain=explain, json=json)
+    exporting.export(
+        source, output, data, calibration or [], context, setting or [], options, explain=explain, json=json
+    )
 
 
 @app.command()

@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
+from json import loads
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ def export(
     data: Path | None,
     calibration: list[Path],
     context: int | None,
+    settings: list[str],
     options: dict[str, Any],
     *,
     explain: bool,
@@ -46,15 +48,17 @@ def export(
         raise typer.BadParameter("a language model takes --context, and neither --max-sizes nor --calibration")
     if not is_language_model:
         _check_source(path)
-        if context is not None:
-            raise typer.BadParameter("only a language model's name or folder takes it", param_hint="'--context'")
+        if context is not None or settings:
+            option = "'--setting'" if settings else "'--context'"
+            raise typer.BadParameter("only a language model's name or folder takes it", param_hint=option)
+    fields = dict(map(_read_setting, settings))
     targets.check([(target, targets.PROGRAM), (data, targets.WEIGHTS)], [path, *calibration])
     samples = [_as_sample(read_arrays(file)) for file in calibration] or None
     if importlib.util.find_spec("torch") is None:
         rushlight.export({})  # says what to install
     with progress.stage("Exporting"), contextlib.redirect_stdout(sys.stderr), _without_logs():
         if is_language_model:
-            program = _export_language_model(source, context, options)
+            program = _export_language_model(source, context, options | {"settings": fields})
         else:
             arguments = _call(path, function) if path.suffix == ".py" else {"model": _load_program(path)}
             program = rushlight.export(**arguments, **options, calibration=samples)
@@ -90,6 +94,17 @@ def _is_hub_name(source: str) -> bool:
     """Such as gpt2 or Qwen/Qwen2.5-0.5B, but not the name of a model's file that is missing."""
     is_file_name = Path(source).suffix in (".py", ".pt2", ".pt", ".pth", ".pte", ".onnx")
     return not is_file_name and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source) is not None
+
+
+def _read_setting(setting: str) -> tuple[str, Any]:
+    """The value is JSON, or else text."""
+    name, _, value = setting.partition("=")
+    if not name or not value:
+        raise typer.BadParameter(f"expected NAME=VALUE, such as num_beams=1, got {setting!r}", param_hint="'--setting'")
+    try:
+        return name, loads(value)
+    except (ValueError, RecursionError):
+        return name, value
 
 
 def _export_language_model(source: str, context: int | None, options: dict[str, Any]) -> Any:

@@ -218,13 +218,6 @@ def test_an_ordinary_file_is_refused():
         text.load(rushlight.export(torch.nn.ReLU(), torch.ones(1)).buffer)
 
 
-@pytest.mark.parametrize(("kind", "message"), [("gemma2", "Gemma2ForCausalLM.*softcap"), ("mamba", "MambaForCausalLM")])
-def test_other_architectures_are_refused_by_name(tmp_path, kind, message):
-    tiny_models.save(kind, tmp_path)
-    with pytest.raises(ExportError, match=message):
-        text.export(tmp_path)
-
-
 def test_what_is_no_causal_model_or_too_long_a_context_is_refused(tmp_path):
     transformers.BertConfig(architectures=["BertForMaskedLM"]).save_pretrained(tmp_path)
     with pytest.raises(ExportError, match="BertForMaskedLM is not a causal language model"):

@@ -31,16 +31,18 @@ CONFIGS = {
 }
 
 
+def bytewise_tokenizer(chat_template=None):
+    vocabulary = {character: index for index, character in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    bytewise = Tokenizer(models.BPE(vocabulary, []))
+    bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=bytewise, eos_token=END, chat_template=chat_template)
+
+
 def save(kind, folder, chat_template=None):
     """Returns the model and its tokenizer."""
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(CONFIGS[kind]()).eval()
-    vocabulary = {character: index for index, character in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
-    bytewise = Tokenizer(models.BPE(vocabulary, []))
-    bytewise.pre_tokenizer, bytewise.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=bytewise, eos_token=END, chat_template=chat_template
-    )
+    tokenizer = bytewise_tokenizer(chat_template)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return model, tokenizer

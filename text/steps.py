@@ -1,0 +1,154 @@
+"""The module that is exported as `forward(ids, start)`, and the search for a way in which a model works as one."""
+
+import contextlib
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from transformers.cache_utils import DynamicCache
+
+from rushlight.errors import ExportError
+from rushlight.exir.ir.closeness import is_near, magnitude
+from rushlight.exir.ir.origin import WRAPPED
+from rushlight.text.cache import ATTENTION, cache_argument, cache_of, use_attention
+from rushlight.text.memory import Attribute, Memory, attributes_of
+from rushlight.text.scans import with_our_scans
+
+# Rounding differs with the way of computing. Recurrent state adds it up, in another order than a chunked scan does.
+_SLACK, _RECURRENT_SLACK, _SLACK_OF_STATE = 8, 64, 1024
+
+
+@dataclass(frozen=True)
+class Way:
+    """How a model is called."""
+
+    chunk: int  # The most tokens in a call.
+    has_our_scans: bool
+    attention: str
+    gives_positions: bool  # Otherwise the model counts them itself, as those must that don't start at 0.
+
+
+@dataclass(frozen=True)
+class Probe:
+    """An ordinary call of a model, with its eager attention."""
+
+    ids: Tensor
+    logits: Tensor
+    cache: Any
+    attributes: list[Attribute]  # Those in which it keeps state.
+
+
+class Step(nn.Module):
+    def __init__(self, model: Any, probe: Probe, way: Way, context: int) -> None:
+        super().__init__()
+        self.add_module(WRAPPED, model)  # Paths, as in `keep_float` and reports, leave this name out.
+        self.way, self.cache = way, Memory(model, probe.cache, probe.attributes, context)
+
+    def forward(self, ids: Tensor, start: Tensor) -> Tensor:
+        model = self.get_submodule(WRAPPED)
+        scans = with_our_scans(model) if self.way.has_our_scans else contextlib.nullcontext()
+        with scans, self.cache.recalled(model, start, ids.shape[1]) as cache:
+            positions = (torch.arange(ids.shape[1]) + start)[None] if self.way.gives_positions else None
+            return self.logits(model, ids, positions, cache)[:, -1]
+
+    def logits(self, model: Any, ids: Tensor, positions: Tensor | None, cache: Any) -> Tensor:
+        options = taken_by(model, position_ids=positions, logits_to_keep=1)
+        logits: Tensor = model(ids, use_cache=True, **options, **cache_argument(model, cache)).logits
+        return logits
+
+    def prepare(self) -> None:
+        """Does what must come before `forward` is given the probe's tokens."""
+
+    def clear(self, length: int) -> None:
+        self.cache.clear(length)
+
+
+def taken_by(model: nn.Module, **options: Any) -> dict[str, Any]:
+    """Those that are not None, and that the model has a parameter for."""
+    parameters = inspect.signature(model.forward).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {name: value for name, value in options.items() if value is not None and (takes_any or name in parameters)}
+
+
+@torch.no_grad()
+def probe_of(model: Any, ids: Tensor) -> Probe:
+    use_attention(model, "eager")
+    model(ids.flip(1)[:, 1:], use_cache=True)
+    before = attributes_of(model)
+    outputs = model(ids, use_cache=True, return_dict=True)
+    if (cache := cache_of(outputs)) is None:
+        outputs = model(ids, use_cache=True, **cache_argument(model, cache := DynamicCache(config=model.config)))
+    after = attributes_of(model)
+    kept = [
+        key for key, x in before.items() if key in after and x.shape == after[key].shape and not x.equal(after[key])
+    ]
+    return Probe(ids, outputs.logits, cache, kept)
+
+
+def working_steps(make: Callable[[Way], Step], probe: Probe, chunk: int) -> Iterator[Step]:
+    """One that takes whole chunks, and then one that takes single tokens, as far as those give the probe's logits.
+
+    Export only compares a file with its step, so the step must be compared with the model's own way.
+    """
+    failures, has_yielded = [], False
+    for size, scans in (chunk, True), (1, False):
+        for positions, attention in itertools.product((True, False), (ATTENTION, "eager")):
+            try:
+                step = make(Way(size, scans, attention, positions))
+                use_attention(step, attention)
+                _check_step(step, probe)
+            except Exception as error:
+                failures.append(error)
+                continue
+            has_yielded = True
+            yield step
+            break
+    if not has_yielded:
+        # That of the plainest way, which leaves the most to the model.
+        raise ExportError(str(failures[-3]) or repr(failures[-3])) from failures[-3]
+
+
+def check_logits(forward: Callable[[Tensor, Tensor], Any], step: Step, probe: Probe) -> None:
+    """Of a chunk from the start, of one after that, and of a single token."""
+    length = probe.ids.shape[1]
+    ends = sorted({length // 2, length - 1, length}) if step.way.chunk > 1 else list(range(1, length + 1))
+    pairs = itertools.pairwise([0, *ends])
+    logits = [torch.as_tensor(forward(probe.ids[:, start:end], torch.tensor(start))) for start, end in pairs]
+    slack = _RECURRENT_SLACK if step.cache.is_recurrent else _SLACK
+    if not is_near(torch.cat(logits), probe.logits[0, torch.tensor(ends) - 1], slack):
+        raise ExportError("with a cache of fixed size, its logits change")
+
+
+@torch.no_grad()
+def _check_step(step: Step, probe: Probe) -> None:
+    step.prepare()
+    check_logits(step, step, probe)
+    if step.cache.is_recurrent and step.way.chunk > 1:
+        # Logits may hardly show that a state was forgotten.
+        in_parts = [buffer.clone() for buffer in step.cache.state.buffers()]
+        if _calls(step, probe.ids[:, :2]) != _calls(step, probe.ids):
+            raise ExportError("it loops over its tokens in Python")
+        pairs = zip(in_parts, step.cache.state.buffers(), strict=True)
+        if not all(is_near(*pair, _SLACK_OF_STATE, scale=magnitude) for pair in pairs):
+            raise ExportError("it forgets its state when it is given several tokens")
+    step.clear(probe.ids.shape[1])
+
+
+class _Counter(TorchFunctionMode):
+    count = 0
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += 1
+        return function(*args, **(kwargs or {}))
+
+
+def _calls(step: Step, ids: Tensor) -> int:
+    """How many of torch's functions it takes to read those."""
+    with _Counter() as counter:
+        step(ids, torch.tensor(0))
+    return int(counter.count)
