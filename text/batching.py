@@ -5,6 +5,7 @@ That takes a model whose tokens meet only in causal attention, and know only the
 
 import contextvars
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,8 +19,8 @@ from rushlight.exir.backends.native.sequences import cached_attention, token_pos
 from rushlight.exir.ir import zero_pages
 from rushlight.exir.ir.closeness import is_near
 from rushlight.exir.ir.origin import WRAPPED
-from rushlight.text.cache import cache_argument
-from rushlight.text.rope import VaryingRope
+from rushlight.text.cache import cache_argument, use_attention
+from rushlight.text.steps import Probe, Step
 
 _ATTENTION = "rushlight_pages"
 # The most sequences in a step.
@@ -28,7 +29,7 @@ _LOGIT_ROWS = 64
 _IGNORED = {"position_ids", "cache_position"}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Mask:
     """Stands for a mask. It is no tensor, so a model that would change it fails."""
 
@@ -84,21 +85,24 @@ class _Layer(NamedTuple):
     window: int
 
 
-class BatchingStep(nn.Module):
-    """`forward(ids, start)`. Raises NotImplementedError, or whatever the model does, if sequences can't share a run."""
+class _Stores(nn.ModuleList):
+    is_recurrent = False
 
-    def __init__(self, model: Any, context: int, rope: VaryingRope) -> None:
-        super().__init__()
-        self.add_module(WRAPPED, model)  # Paths, as in `keep_float` and reports, leave this name out.
-        self._context, self._rope = context, rope
-        self.cache: Any = nn.ModuleList()
-        self._layers: list[_Layer] = []
-        model.set_attn_implementation(_ATTENTION)
-        with torch.no_grad():
-            self._plan(self._calls_of_strangers())
+    def clear(self, length: int) -> None:
+        for buffer in self.buffers():
+            buffer[:, :, :length] = 0
+
+
+class BatchingStep(Step):
+    """It can't be made if sequences can't share a run, and raises NotImplementedError or whatever the model does."""
+
+    @torch.no_grad()
+    def make_cache(self, model: Any, probe: Probe) -> _Stores:
+        self._layers, writers = _plan(self._calls_of_strangers(model), self.context)
+        return _Stores(_Store(call, self.context) for call in writers)
 
     def forward(self, ids: Tensor, start: Tensor) -> Tensor:
-        positions = token_positions(ids, start, self._context)
+        positions = token_positions(ids, start, self.context)
         rows, layers = torch.arange(ids.shape[1]) + start, iter(self._layers)
 
         def attend(call: _Call) -> Tensor:
@@ -113,7 +117,7 @@ class BatchingStep(nn.Module):
             return result
 
         kept = wanted_rows(ids, _LOGIT_ROWS)
-        return self._logits(ids, positions, self._rope.lengths(ids, start), kept, attend)
+        return self._logits(ids, positions, self.rope.lengths(ids, start), kept, attend)
 
     def _logits(
         self,
@@ -128,14 +132,16 @@ class BatchingStep(nn.Module):
         count = model.config.get_text_config().num_hidden_layers
         cache = cache_argument(model, Cache(layers=[_Forgetful(earlier_tokens) for _ in range(count)]))
         earlier = _attend.set(attend)
+        use_attention(model, _ATTENTION)
         try:
-            with self._rope.following(lengths):
+            with self.rope.following(lengths):
                 logits: Tensor = model(ids, position_ids=positions, use_cache=True, logits_to_keep=kept, **cache).logits
         finally:
             _attend.reset(earlier)
+            use_attention(model, self.way.attention)  # For calibration, the model runs as it is.
         return logits[0]
 
-    def _calls_of_strangers(self) -> list[_Call]:
+    def _calls_of_strangers(self, model: Any) -> list[_Call]:
         """Runs tokens from far apart together, and each alone, with an attention in which each sees only itself."""
 
         def run(ids: Tensor, positions: Tensor, earlier_tokens: int) -> tuple[list[_Call], list[Tensor]]:
@@ -148,8 +154,7 @@ class BatchingStep(nn.Module):
             logits = self._logits(ids, positions, positions + 1, torch.arange(ids.shape[1]), attend, earlier_tokens)
             return calls, [logits, *(x for call in calls for x in call[:3])]
 
-        model: Any = self.get_submodule(WRAPPED)
-        positions = torch.tensor([[self._context - 1, 0, self._context // 2]])
+        positions = torch.tensor([[self.context - 1, 0, self.context // 2]])
         generator = torch.Generator().manual_seed(0)
         ids = torch.randint(model.get_input_embeddings().num_embeddings, positions.shape, generator=generator)
         calls, together = run(ids, positions, 0)
@@ -159,24 +164,25 @@ class BatchingStep(nn.Module):
                 raise NotImplementedError("its tokens depend on each other outside of attention")
         return calls
 
-    def _plan(self, calls: list[_Call]) -> None:
-        if not calls:
-            raise NotImplementedError("its attention does not go through transformers' AttentionInterface")
-        writers: list[_Call] = []
-        windows: dict[int, int] = {}
-        for call in calls:
-            tensors = {name for name, value in call.options.items() if isinstance(value, Tensor)}
-            if unknown := tensors - _IGNORED - {"s_aux"}:
-                raise NotImplementedError(f"its attention takes a {min(unknown)}")
-            if not isinstance(call.mask, _Mask) or call.query.shape[0] != 1:
-                raise NotImplementedError("it makes its own mask")
-            if id(call.mask) not in windows:
-                windows[id(call.mask)] = _window_of(call.mask, self._context)
-            shared = [i for i, other in enumerate(writers) if other.key is call.key and other.value is call.value]
-            if not shared:
-                writers.append(call)
-                self.cache.append(_Store(call, self._context))
-            self._layers.append(_Layer(shared[0] if shared else len(writers) - 1, not shared, windows[id(call.mask)]))
+
+def _plan(calls: list[_Call], context: int) -> tuple[list[_Layer], list[_Call]]:
+    """Also gives the first call of each store."""
+    if not calls:
+        raise NotImplementedError("its attention does not go through transformers' AttentionInterface")
+    layers: list[_Layer] = []
+    writers: list[_Call] = []
+    window_of = functools.cache(functools.partial(_window_of, context=context))
+    for call in calls:
+        tensors = {name for name, value in call.options.items() if isinstance(value, Tensor)}
+        if unknown := tensors - _IGNORED - {"s_aux"}:
+            raise NotImplementedError(f"its attention takes a {min(unknown)}")
+        if not isinstance(call.mask, _Mask) or call.query.shape[0] != 1:
+            raise NotImplementedError("it makes its own mask")
+        shared = [i for i, other in enumerate(writers) if other.key is call.key and other.value is call.value]
+        if not shared:
+            writers.append(call)
+        layers.append(_Layer(shared[0] if shared else len(writers) - 1, not shared, window_of(call.mask)))
+    return layers, writers
 
 
 def _window_of(mask: _Mask, context: int) -> int:

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from rushlight import exir, runtime
 from rushlight.errors import ExportError
-from rushlight.text import pretrained
+from rushlight.text import pretrained, rope
+from rushlight.text.batching import BatchingStep
 from rushlight.text.calibration import TEXTS, own_calibration, prose_calibration
 from rushlight.text.describing import describe
 from rushlight.text.encoders import EncoderDecoderStep, Encoding, example_source
@@ -27,6 +28,8 @@ _DEFAULT_CONTEXT = 2048
 # Long enough to keep the matrix products at their peak, and short enough to keep activations in the caches.
 _CHUNK = 128
 _PROBE_LENGTH = 12
+# The modes that lose far more in each layer than a cache of 16 bits does.
+_ROUNDS_CACHE = "int8", "int8-static", "int4"
 # What configs call the most tokens that a model, or its decoder, takes.
 _LIMITS = "max_target_positions", "max_decoder_position_embeddings", "max_position_embeddings", "max_seq_len"
 
@@ -61,17 +64,13 @@ def export(
 
 def _checked_context(context: int | None, config: Any) -> int:
     config = config if config.is_encoder_decoder and _limit_of(config) else config.get_text_config(decoder=True)
-    limit, reason = _limit_of(config), "that the model was made for"
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        limit = rope.get("original_max_position_embeddings") or config.original_max_position_embeddings
-        reason = "past which LongRoPE would turn the keys in the cache by other angles"
+    limit = rope.longest_context(config, _limit_of(config))
     if context is None:
         return min(_DEFAULT_CONTEXT, limit or _DEFAULT_CONTEXT)
     if not isinstance(context, Integral) or context < 2:
         raise ExportError(f"expected a context of at least 2 tokens, got {context!r}")
     if limit is not None and context > limit:
-        raise ExportError(f"a context of {context} tokens is more than the {limit} {reason}")
+        raise ExportError(f"a context of {context} tokens is more than the {limit} that the model was made for")
     return int(context)
 
 
@@ -113,7 +112,8 @@ class _Job:
         except Exception as error:
             raise ExportError(str(error) or repr(error)) from error
         failures: list[ExportError] = []
-        for step in working_steps(make, probe, chunk):
+        may_page = source is None and self.options.get("backend", "native") == "native"
+        for step in working_steps(make, probe, chunk, may_page):
             try:
                 program = self._export(step, probe, source, record)
             except ExportError as error:
@@ -136,11 +136,16 @@ class _Job:
 
     def _probe(self) -> tuple[Callable[[Way], Step], Probe, Tensor | None]:
         """What makes a step, what that must give, and an example for `encode` if it has that method."""
-        size, generator = (1, min(_PROBE_LENGTH, self.context)), torch.Generator().manual_seed(0)
+        varying = rope.VaryingRope(self.model, self.context)
+        size, generator = (1, min(_PROBE_LENGTH, varying.threshold or self.context)), torch.Generator().manual_seed(0)
         ids = torch.randint(min(self._vocabulary, len(self.tokenizer)), size, generator=generator)
         if not self.model.config.is_encoder_decoder:
             probe = probe_of(self.model, ids)
-            return functools.partial(Step, self.model, probe, context=self.context), probe, None
+
+            def make_step(way: Way) -> Step:
+                return (BatchingStep if way.has_pages else Step)(self.model, probe, way, self.context, varying)
+
+            return make_step, probe, None
         source = example_source(self.model, ids.flip(1) % self.model.get_input_embeddings().weight.shape[0])
         encoding, start = Encoding(self.model, source, ids), decoder_start(self.generation)
         make = functools.partial(EncoderDecoderStep, self.model, encoding, start, self.context, context=self.context)
@@ -152,7 +157,10 @@ class _Job:
             record,
             chunk=chunk,
             vocabulary=self._vocabulary,
-            cache="recurrent" if step.cache.is_recurrent else "positions",
+            cache="pages" if step.way.has_pages else "recurrent" if step.cache.is_recurrent else "positions",
+            rounds_cache=step.way.has_pages and options.get("quantize") in _ROUNDS_CACHE,
+            rope_rule=step.rope.rule,
+            rope_threshold=step.rope.threshold,
             decoder_start=[] if source is None else decoder_start(self.generation).tokens,
         )
         tokenizer_json = self.tokenizer.backend_tokenizer.to_str()

@@ -19,17 +19,16 @@ from rushlight.exir.backends.native.sequences import sequence_lengths
 from rushlight.exir.ir.closeness import is_near
 
 
-def longest_context(config: Any) -> int | None:
-    """What the model was made for. Dynamic RoPE and YaRN go past its `max_position_embeddings`."""
-    limit: int | None = getattr(config, "max_position_embeddings", None)
-    if limit is None:
+def longest_context(config: Any, stated: int | None) -> int | None:
+    """Dynamic RoPE and YaRN are made to go past the limit that a config states."""
+    if stated is None:
         return None
-    parameters = getattr(config, "rope_parameters", None) or {}
+    limit, parameters = stated, getattr(config, "rope_parameters", None) or {}
     for own in [parameters, *(value for value in parameters.values() if isinstance(value, dict))]:
         if own.get("rope_type") == "dynamic":
-            limit = max(limit, int(config.max_position_embeddings * (own.get("factor") or 1)))
+            limit = max(limit, int(stated * (own.get("factor") or 1)))
         elif own.get("rope_type") == "yarn":
-            original = own.get("original_max_position_embeddings") or config.max_position_embeddings
+            original = own.get("original_max_position_embeddings") or stated
             limit = max(limit, int(original * (own.get("factor") or 1)))
     return limit
 

@@ -17,6 +17,7 @@ from rushlight.exir.ir.closeness import is_near, magnitude
 from rushlight.exir.ir.origin import WRAPPED
 from rushlight.text.cache import ATTENTION, cache_argument, cache_of, use_attention
 from rushlight.text.memory import Attribute, Memory, attributes_of
+from rushlight.text.rope import VaryingRope
 from rushlight.text.scans import with_our_scans
 
 # Rounding differs with the way of computing. Recurrent state adds it up, in another order than a chunked scan does.
@@ -31,6 +32,7 @@ class Way:
     has_our_scans: bool
     attention: str
     gives_positions: bool  # Otherwise the model counts them itself, as those must that don't start at 0.
+    has_pages: bool = False  # Whether sequences can share a run.
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,20 @@ class Probe:
 
 
 class Step(nn.Module):
-    def __init__(self, model: Any, probe: Probe, way: Way, context: int) -> None:
+    def __init__(self, model: Any, probe: Probe, way: Way, context: int, rope: VaryingRope | None = None) -> None:
         super().__init__()
         self.add_module(WRAPPED, model)  # Paths, as in `keep_float` and reports, leave this name out.
-        self.way, self.cache = way, Memory(model, probe.cache, probe.attributes, context)
+        self.way, self.context, self.rope = way, context, rope or VaryingRope(model, context)
+        self.cache = self.make_cache(model, probe)
+
+    def make_cache(self, model: Any, probe: Probe) -> Any:
+        return Memory(model, probe.cache, probe.attributes, self.context)
 
     def forward(self, ids: Tensor, start: Tensor) -> Tensor:
         model = self.get_submodule(WRAPPED)
         scans = with_our_scans(model) if self.way.has_our_scans else contextlib.nullcontext()
-        with scans, self.cache.recalled(model, start, ids.shape[1]) as cache:
+        rope = self.rope.following(self.rope.lengths(ids, start))
+        with scans, rope, self.cache.recalled(model, start, ids.shape[1]) as cache:
             positions = (torch.arange(ids.shape[1]) + start)[None] if self.way.gives_positions else None
             return self.logits(model, ids, positions, cache)[:, -1]
 
@@ -90,17 +97,21 @@ def probe_of(model: Any, ids: Tensor) -> Probe:
     return Probe(ids, outputs.logits, cache, kept)
 
 
-def working_steps(make: Callable[[Way], Step], probe: Probe, chunk: int) -> Iterator[Step]:
-    """One that takes whole chunks, and then one that takes single tokens, as far as those give the probe's logits.
-
-    Export only compares a file with its step, so the step must be compared with the model's own way.
+def working_steps(make: Callable[[Way], Step], probe: Probe, chunk: int, may_page: bool) -> Iterator[Step]:
+    """One with pages, one that takes whole chunks, and one that takes single tokens, as far as those give the probe's
+    logits. Export only compares a file with its step, so the step must be compared with the model's own way.
     """
     failures, has_yielded = [], False
-    for size, scans in (chunk, True), (1, False):
-        for positions, attention in itertools.product((True, False), (ATTENTION, "eager")):
+    choices = list(itertools.product((True, False), (ATTENTION, "eager")))
+    for ways in (
+        [Way(chunk, False, "eager", True, has_pages=True)] if may_page else [],
+        [Way(chunk, True, attention, positions) for positions, attention in choices],
+        [Way(1, False, attention, positions) for positions, attention in choices],
+    ):
+        for way in ways:
             try:
-                step = make(Way(size, scans, attention, positions))
-                use_attention(step, attention)
+                step = make(way)
+                use_attention(step, way.attention)
                 _check_step(step, probe)
             except Exception as error:
                 failures.append(error)
