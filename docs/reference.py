@@ -25,7 +25,7 @@ MODULES = [
     "rushlight.sdk.etdump.schema",
 ]
 # Users get these from functions, and never construct them.
-RESULTS = {"Generation", "Graph", "LanguageModel", "Module", "Program"}
+RESULTS = {"CacheUsage", "Generation", "Graph", "LanguageModel", "Logprob", "Module", "Program"}
 _NOTICE = "<!-- docs/reference.py writes this page. -->"
 
 

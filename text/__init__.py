@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING
 
 from rushlight.errors import ExportError
-from rushlight.text.generation import Generation, LanguageModel, load
+from rushlight.text.generation import CacheUsage, LanguageModel, load
+from rushlight.text.streaming import Generation, Logprob
 
-__all__ = ["Generation", "LanguageModel", "load"]
+__all__ = ["CacheUsage", "Generation", "LanguageModel", "Logprob", "load"]
 
 if TYPE_CHECKING:
     from rushlight.text.exporting import export as export

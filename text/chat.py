@@ -1,8 +1,8 @@
 """Turns a conversation into token ids, in which only the template's control tokens are control tokens.
 
-The template runs a second time, on messages in which each control token has lost its first character. Those that are
-left in that text are the template's, and the same places in the true text are all that may become control tokens.
-An earlier answer keeps its markup, such as <think>, which the model wrote as tokens.
+The template runs a second time, on messages, tools and variables in which each control token has lost its first
+character. Those that are left in that text are the template's, and the same places in the true text are all that may
+become control tokens. An earlier answer keeps its markup, such as <think>, which the model wrote as tokens.
 """
 
 import contextlib
@@ -10,11 +10,13 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from rushlight.errors import RunError
 from rushlight.text import template
 from rushlight.text.record import Record
+from rushlight.text.template import Chat
 from rushlight.text.tokens import Vocabulary
 
 # Templates refuse some roles, and some orders.
@@ -78,10 +80,10 @@ class ChatEncoder:
     def __init__(self, record: Record, vocabulary: Vocabulary) -> None:
         self._record, self._vocabulary = record, vocabulary
 
-    def encode(self, messages: list[dict[str, Any]]) -> list[int]:
-        text = template.render(self._record, messages)
+    def encode(self, chat: Chat) -> list[int]:
+        text = template.render(self._record, chat)
         ids = self._vocabulary.encode(text, add_special_tokens=False)
-        written = self._written_by_template(messages, text)
+        written = self._written_by_template(chat, text)
         spelled = self._control.pattern.findall(text)
         # A tokenizer that normalizes can also find a token that the text does not spell.
         control_ids = set(self._control_ids.values())
@@ -95,38 +97,43 @@ class ChatEncoder:
             end = token.end()
         return vocabulary.encode("".join(parts) + text[end:], add_special_tokens=False)
 
-    def _written_by_template(self, messages: list[dict[str, Any]], text: str) -> list[re.Match[str]]:
-        without_openers = self._render_spoiled(messages, text, *self._openers)
+    def _written_by_template(self, chat: Chat, text: str) -> list[re.Match[str]]:
+        without_openers = self._render_spoiled(chat, text, *self._openers)
         if (written := self._shared_tokens(text, without_openers)) is not None:
             return written
         # The template acts on some of those signs, so its tokens have moved and can only be counted.
-        written = self._shared_tokens(text, self._render_spoiled(messages, text, self._control, self._reserved))
+        written = self._shared_tokens(text, self._render_spoiled(chat, text, self._control, self._reserved))
         if written is None:
-            raise RunError(self._why_not_text(messages, text))
+            raise RunError(self._why_not_text(chat, text))
         if extra := Counter(token[0] for token in written) - Counter(self._control.pattern.findall(without_openers)):
             raise RunError(f"the chat template makes the control token {min(extra)} out of a message's text")
         return written
 
-    def _render_spoiled(self, messages: list[dict[str, Any]], text: str, others: _TokenSet, answers: _TokenSet) -> str:
-        spoiled = [(answers if message["role"] == "assistant" else others).spoil(message) for message in messages]
-        return text if spoiled == messages else template.render(self._record, spoiled)
+    def _render_spoiled(self, chat: Chat, text: str, others: _TokenSet, answers: _TokenSet) -> str:
+        messages = [(answers if each["role"] == "assistant" else others).spoil(each) for each in chat.messages]
+        spoiled = replace(chat, messages=messages, variables=others.spoil(chat.variables))
+        return text if spoiled == chat else template.render(self._record, spoiled)
 
     def _shared_tokens(self, text: str, other: str) -> list[re.Match[str]] | None:
         """The control tokens of `other`, or None if `text` does not have them in the same places."""
         tokens = list(self._control.pattern.finditer(other))
         return tokens if len(other) == len(text) and all(text.startswith(t[0], t.start()) for t in tokens) else None
 
-    def _why_not_text(self, messages: list[dict[str, Any]], text: str) -> str:
+    def _why_not_text(self, chat: Chat, text: str) -> str:
         why = "can't stay text, since the chat template acts on it"
+        messages = chat.messages
         for index, message in enumerate(messages):
             role = message["role"]
             tokens = self._reserved if role == "assistant" else self._control
             for token in dict.fromkeys(tokens.pattern.findall(str(message))):
                 changed = [*messages[:index], _TokenSet([token]).spoil(message), *messages[index + 1 :]]
-                if self._shared_tokens(text, template.render(self._record, changed)) is None:
+                if self._shared_tokens(text, template.render(self._record, replace(chat, messages=changed))) is None:
                     is_result = "tool" in token.lower() and role != "tool"
                     advice = 'give a tool\'s result the role "tool", without the markup' if is_result else "remove it"
                     return f"messages[{index}] ({role}) holds the control token {token}, which {why}: {advice}"
+        for name, value in chat.variables.items():
+            if found := self._control.pattern.search(str(value)):
+                return f"the template's variable {name} holds the control token {found[0]}, which {why}: remove it"
         return f"a message holds a part of a control token that {why}"
 
     @functools.cached_property
@@ -136,7 +143,7 @@ class ChatEncoder:
         texts = template.literals(record)
         for roles in _SAMPLE_ROLES:  # It may put tokens together, as in '<|' + role + '|>'.
             with contextlib.suppress(RunError):
-                texts.append(template.render(record, [{"role": role, "content": ""} for role in roles]))
+                texts.append(template.render(record, Chat([{"role": role, "content": ""} for role in roles])))
         known = "\0".join(texts)
 
         def is_control(token: str) -> bool:

@@ -11,6 +11,7 @@ from rushlight.text.chat import ChatEncoder
 from rushlight.text.record import Record
 from rushlight.text.settings import Settings, is_count, is_valid
 from rushlight.text.stopping import sort_stops
+from rushlight.text.template import Chat
 from rushlight.text.tokens import Vocabulary
 
 _APPLIED = {field.name for field in dataclasses.fields(Settings)}
@@ -45,6 +46,7 @@ def describe(config: Any, tokenizer: Any, context: int, chunk: int) -> Record:
         chunk=chunk,
         stop_tokens=sorted({token for token in [*ends, tokenizer.eos_token_id] if token is not None}),
         chat_template=_chat_template(tokenizer),
+        tool_template=tokenizer.chat_template.get("tool_use", "") if isinstance(tokenizer.chat_template, dict) else "",
         special_tokens={name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)},
         control_tokens=list(getattr(tokenizer, "chat_control_tokens", None) or []),
         generation=_stated_settings(config),
@@ -101,7 +103,7 @@ def _compare_tokens(record: Record, vocabulary: Vocabulary, tokenizer: Any) -> N
         except Exception:  # It may want a system message, or content in parts.
             return
         try:
-            ids = ChatEncoder(record, vocabulary).encode(messages)
+            ids = ChatEncoder(record, vocabulary).encode(Chat(messages))
         except RunError as error:
             raise ExportError(str(error)) from None
     else:

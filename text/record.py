@@ -24,6 +24,7 @@ class Record:
     special_tokens: dict[str, str]  # The template's variables, such as bos_token.
     control_tokens: list[str] = dataclasses.field(default_factory=list)  # Those that the tokenizer names as such.
     generation: dict[str, Any] = dataclasses.field(default_factory=dict)  # The `Settings` that the model states.
+    tool_template: str = ""  # Takes the chat template's place when there are tools, if the model has such a one.
     # runtime/generation/description.h says what the rest mean.
     vocabulary: int = 0
     cache: str = "positions"  # Or "recurrent" or "pages".
@@ -49,6 +50,7 @@ def read_record(metadata: Mapping[str, str]) -> Record:
             special_tokens={str(name): str(token) for name, token in dict(fields["special_tokens"]).items()},
             control_tokens=list(map(str, fields.get("control_tokens", []))),
             generation=fields.get("generation", {}),
+            tool_template=str(fields.get("tool_template", "")),
             vocabulary=int(fields.get("vocabulary", 0)),
             cache=str(fields.get("cache", Record.cache)),
             rounds_cache=bool(fields.get("rounds_cache")),

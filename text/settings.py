@@ -1,4 +1,7 @@
-"""How a model asks to be sampled. The names and meanings are those of transformers' `generation_config.json`."""
+"""How a model asks to be sampled. The names and meanings are those of transformers' `generation_config.json`.
+
+Export checks and stores them. The engine reads them from the file, in runtime/generation/description.cpp.
+"""
 
 import dataclasses
 import math
@@ -64,21 +67,6 @@ class Settings:
         for field in dataclasses.fields(self):
             if not field.metadata["is_valid"](value := getattr(self, field.name)):
                 raise RunError(f"expected {field.name} to be {field.metadata['expected']}, got {value!r}")
-
-    def overridden(self, **values: Any) -> "Settings":
-        """None leaves a setting as it is."""
-        return dataclasses.replace(self, **{name: value for name, value in values.items() if value is not None})
-
-    def token_limit(self, prompt_length: int) -> int | None:
-        """The most tokens in an answer."""
-        if self.max_new_tokens is not None or self.max_length is None:
-            return self.max_new_tokens
-        if prompt_length >= self.max_length:
-            raise RunError(
-                f"the prompt has {prompt_length} tokens, but the model's generation_config.json has a max_length of "
-                f"{self.max_length}: give max_tokens, which replaces it"
-            )
-        return self.max_length - prompt_length
 
 
 def is_valid(name: str, value: Any) -> bool:

@@ -1,10 +1,10 @@
 """Ends a stream of text at a stop string."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral
 
 from rushlight.errors import RunError
-from rushlight.text.tokens import Vocabulary
+from rushlight.text.tokens import TextStream, Vocabulary
 
 
 def sort_stops(stops: Iterable[object], ends: Collection[int], vocabulary: Vocabulary) -> tuple[set[int], set[str]]:
@@ -51,3 +51,22 @@ class StopFilter:
 
     def _begins_a_stop(self, text: str) -> bool:
         return any(stop.startswith(text) for stop in self._stops)
+
+
+class Transcript:
+    """An answer's text, token by token, up to a stop string. `markers` spell some special tokens, by their ids."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, earlier: list[int], stops: Collection[str], markers: Mapping[int, str]
+    ) -> None:
+        self._text, self._filter, self._markers = TextStream(vocabulary, earlier), StopFilter(stops), markers
+
+    @property
+    def has_stopped(self) -> bool:
+        return self._filter.has_stopped
+
+    def add(self, token: int) -> str:
+        return self._filter.add(self._text.add(token) + self._markers.get(token, ""))
+
+    def finish(self) -> str:
+        return self._filter.add(self._text.finish()) + self._filter.finish()

@@ -4,7 +4,8 @@ import contextlib
 import json
 import os
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from numbers import Integral
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -13,6 +14,17 @@ from rushlight.errors import Error, LoadError, RunError
 
 # What the bytes of an unfinished character decode to.
 _UNFINISHED = "\ufffd"
+MOST_TOKENS = 2**31
+
+
+def as_ids(items: Iterable[Any]) -> list[int]:
+    if not isinstance(items, Iterable):
+        raise RunError(f"expected token ids, got {type(items).__name__}")
+    items = list(items)
+    for item in items:
+        if not isinstance(item, Integral) or not 0 <= int(item) < MOST_TOKENS:
+            raise RunError(f"{item} is not the id of a token")
+    return list(map(int, items))
 
 
 @contextlib.contextmanager
@@ -39,12 +51,16 @@ def _opened(tokenizer_json: str) -> tuple[Any, dict[int, Any]]:
 
 class Vocabulary:
     def __init__(self, tokenizer_json: str) -> None:
-        self._json = tokenizer_json
+        self.json = tokenizer_json
         with _failing_as(LoadError):
             self._tokenizer, added = _opened(tokenizer_json)
         # The tokens that are looked for in a text before it is split. Decoding leaves out the special ones.
         self.added: dict[str, int] = {token.content: index for index, token in added.items()}
         self.special: set[str] = {token.content for token in added.values() if token.special}
+
+    @property
+    def size(self) -> int:
+        return int(max(self._tokenizer.get_vocab(with_added_tokens=True).values(), default=-1)) + 1
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
         try:
@@ -54,9 +70,9 @@ class Vocabulary:
         with _failing_as(RunError):
             return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def decode(self, ids: list[int]) -> str:
+    def decode(self, ids: list[int], skip_special: bool = True) -> str:
         with _failing_as(RunError):
-            return str(self._tokenizer.decode(ids, skip_special_tokens=True))
+            return str(self._tokenizer.decode(ids, skip_special_tokens=skip_special))
 
     def is_letter(self, token: str) -> bool:
         """Whether it is a character that text has no other way to spell."""
@@ -67,7 +83,7 @@ class Vocabulary:
         secret = secrets.token_hex(16)
         names = {token: f"<{secret}:{self.added[token]}>" for token in tokens}
         with _failing_as(RunError):
-            spec = json.loads(self._json)
+            spec = json.loads(self.json)
             spec["post_processor"] = None
             for added in spec["added_tokens"]:
                 if added["content"] in names:

@@ -71,7 +71,8 @@ def saved_model():
 
 def language_model():
     """A folder of that name is taken before the hub's model."""
-    tiny_models.save("llama", "HuggingFaceTB/SmolLM2-135M-Instruct", tiny_models.TEMPLATE)
+    offer = """{% if tools %}{{ tools }} Write <tool_call>{"name": ...}</tool_call>.{% endif %}"""
+    tiny_models.save("llama", "HuggingFaceTB/SmolLM2-135M-Instruct", offer + tiny_models.TEMPLATE)
     return {}
 
 

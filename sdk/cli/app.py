@@ -171,14 +171,27 @@ def run(
 def generate(
     model: Annotated[Path, Argument(metavar="MODEL", help="The .pte file of a language model.")],
     prompt: Annotated[str | None, Argument(metavar="PROMPT", help="Without one, each line of input is a turn.")] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system message, which goes first.")] = None,
     max_tokens: Annotated[int | None, Option(min=0, metavar="N", help="The longest that an answer may be.")] = None,
     temperature: Annotated[float | None, Option(min=0, metavar="X", help="0 always takes the likeliest token.")] = None,
     top_k: Annotated[int | None, Option(min=0, metavar="N", help="Sample among the N likeliest tokens.")] = None,
     top_p: Annotated[float | None, Option(metavar="X", help="Sample among the likeliest that add up to X.")] = None,
     min_p: Annotated[float | None, Option(metavar="X", help="Leave out tokens below X times the likeliest.")] = None,
     repetition_penalty: Annotated[float | None, Option(metavar="X", help="Above 1, repeats are less likely.")] = None,
+    presence_penalty: Annotated[float | None, Option(metavar="X", help="Lowers a used token's logit by X.")] = None,
+    frequency_penalty: Annotated[float | None, Option(metavar="X", help="The same, for each use.")] = None,
+    logit_bias: Annotated[list[str] | None, Option(metavar="ID=X", help="Add X to a logit. May be repeated.")] = None,
+    logprobs: Annotated[
+        int | None, Option(min=0, metavar="N", help="With --json, log-probabilities of N tokens.")
+    ] = None,
     seed: Annotated[int | None, Option(min=0, metavar="N", help="Makes sampling repeatable.")] = None,
     stop: Annotated[list[str] | None, Option(metavar="TEXT", help="Also stop here. May be repeated.")] = None,
+    json_schema: Annotated[str | None, Option(metavar="JSON|FILE", help="A schema for the answer to satisfy.")] = None,
+    tools: Annotated[str | None, Option(metavar="JSON|FILE", help="A list of tools. Calls are printed.")] = None,
+    variable: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="For the chat template: JSON or text. May be repeated.")
+    ] = None,
+    speculate: Annotated[bool, Option(help="Guess tokens from the text so far. It changes only the speed.")] = True,
     data: Annotated[list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights. May be repeated.")] = None,
     threads: o.Threads = None,
     timeout: o.Timeout = None,
@@ -193,19 +206,41 @@ def generate(
     Examples:
       rushlight generate chat.pte "Why is the sky blue?" --max-tokens 64 --temperature 0
       rushlight generate chat.pte "Summarize this." < notes.txt
-      rushlight generate chat.pte
+      rushlight generate chat.pte "Describe a cat." --json-schema pet.json
+      rushlight generate chat.pte --system "Answer in French." --variable enable_thinking=false
     """
     from rushlight import text
     from rushlight.sdk.cli import generating
+    from rushlight.sdk.cli import generation_options as g
 
-    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
-    limits = {"max_tokens": max_tokens, "stop": stop or (), "timeout": timeout}
-    options = {**sampling, **limits, "repetition_penalty": repetition_penalty}
+    if prompt is None and tools is not None:
+        raise typer.BadParameter("it needs a prompt, since a conversation here runs no tool", param_hint="--tools")
+    if logprobs is not None and not json:
+        raise typer.BadParameter("they are printed only with --json", param_hint="--logprobs")
+    options = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repetition_penalty": repetition_penalty,
+        "presence_penalty": presence_penalty,
+        "frequency_penalty": frequency_penalty,
+        "logit_bias": g.biases(logit_bias or []),
+        "logprobs": logprobs,
+        "seed": seed,
+        "stop": stop or (),
+        "json_schema": g.json_in(json_schema, "--json-schema"),
+        "tools": g.json_in(tools, "--tools"),
+        "template_variables": g.variables(variable or []),
+        "speculate": speculate,
+        "timeout": timeout,
+    }
     loaded = text.load(model, threads=threads, data=data)
     if prompt is None:
-        generating.converse(loaded, options, json)
+        generating.converse(loaded, system, options, json)
     else:
-        generating.answer(loaded, generating.with_piped_text(prompt), options, json)
+        generating.answer_once(loaded, system, generating.with_piped_text(prompt), options, json)
 
 
 @app.command()

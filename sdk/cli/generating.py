@@ -17,35 +17,74 @@ _PATIENCE_SECONDS = 1
 _WAITING = "waiting for the standard input to end, since its text goes before the prompt; for none, add < /dev/null"
 
 
-def answer(model: text.LanguageModel, prompt: Any, options: dict[str, Any], as_json: bool) -> str:
-    generation = model.generate(prompt, **options)
-    for piece in generation:
-        if not as_json:
-            print(_for_terminal(piece) if sys.stdout.isatty() else piece, end="", flush=True)
-    print(json.dumps(_report(generation)) if as_json else "", flush=True)
-    if generation.finish_reason == "context":
-        say(f"the answer ends here, since the context of {model.context} tokens is full")
-    return generation.text
+def answer_once(
+    model: text.LanguageModel, system: str | None, prompt: str, options: dict[str, Any], as_json: bool
+) -> None:
+    opening = _opening(model, system)
+    _answer(model, [*opening, {"role": "user", "content": prompt}] if opening else prompt, options, as_json)
 
 
-def converse(model: text.LanguageModel, options: dict[str, Any], as_json: bool) -> None:
+def converse(model: text.LanguageModel, system: str | None, options: dict[str, Any], as_json: bool) -> None:
     """Each line is a turn. A model with no chat template continues each line by itself."""
-    model.generate([0], **options)  # Computes nothing, and refuses a wrong option before the user has typed.
+    opening = _opening(model, system)
+    # This computes nothing, and refuses a wrong option before the user has typed.
+    sample: Any = [*opening, {"role": "user", "content": "?"}] if opening else "?"
+    model.generate(sample, **dict[str, Any](options, max_tokens=0)).close()
     _expect_utf8()
-    messages: list[dict[str, str]] = []
+    turns: list[dict[str, str]] = []
     while line := _read_line():
         if not line.strip():
             continue
         line = line.removesuffix("\n")
-        messages.append({"role": "user", "content": line})
         try:
-            reply = answer(model, messages if model.has_chat_template else line, options, as_json)
-            messages.append({"role": "assistant", "content": reply})
+            if model.has_chat_template:
+                turns = _latest_turns(model, opening, [*turns, {"role": "user", "content": line}], options)
+                turns.append(_answer(model, opening + turns, options, as_json).message)
+            else:
+                _answer(model, line, options, as_json)
         except RunError as error:
             if not sys.stdin.isatty():
                 raise
             say(f"error: {error}. The next line starts a new conversation")
-            messages.clear()
+            turns = []
+
+
+def _opening(model: text.LanguageModel, system: str | None) -> list[dict[str, str]]:
+    if system is not None and not model.has_chat_template:
+        raise RunError("--system is for a chat template, and this model has none")
+    return [] if system is None else [{"role": "system", "content": system}]
+
+
+def _latest_turns(
+    model: text.LanguageModel, opening: list[dict[str, str]], turns: list[dict[str, str]], options: dict[str, Any]
+) -> list[dict[str, str]]:
+    """Drops the oldest questions with their answers, until the next answer has room."""
+    limit = options.get("max_tokens")
+    room = model.context // 4 if limit is None else min(limit, model.context // 2)
+    for first in range(0, len(turns), 2):
+        ids = model.tokenize(opening + turns[first:], template_variables=options.get("template_variables"))
+        if len(ids) + room <= model.context:
+            break
+    if first:
+        say(f"the context of {model.context} tokens is nearly full, so the oldest {first} messages are dropped")
+    return turns[first:]
+
+
+def _answer(model: text.LanguageModel, prompt: Any, options: dict[str, Any], as_json: bool) -> text.Generation:
+    with model.generate(prompt, **options) as generation:
+        for piece in generation:
+            if not as_json:
+                print(_for_terminal(piece) if sys.stdout.isatty() else piece, end="", flush=True)
+    if as_json:
+        print(json.dumps(_report(generation)), flush=True)
+    else:
+        calls = [json.dumps(call["function"]) for call in generation.tool_calls]
+        print(*[""] * bool(generation.text), *calls, sep="\n", flush=True)
+    if generation.finish_reason == "context":
+        say(f"the answer ends here, since the context of {model.context} tokens is full")
+    elif generation.finish_reason == "max_tokens" and options.get("json_schema") is not None:
+        say("the JSON may be incomplete, since the answer reached its most tokens")
+    return generation
 
 
 def with_piped_text(prompt: str) -> str:
@@ -94,12 +133,15 @@ def _for_terminal(piece: str) -> str:
 
 
 def _report(generation: text.Generation) -> dict[str, Any]:
+    logprobs = {} if generation.logprobs is None else {"logprobs": [each._asdict() for each in generation.logprobs]}
     return {
         "text": generation.text,
+        "tool_calls": generation.tool_calls,
         "token_ids": generation.token_ids,
         "prompt_token_ids": generation.prompt_ids,
         "reused_tokens": generation.reused_tokens,
         "finish_reason": generation.finish_reason,
         "prefill_tokens_per_second": generation.prefill_speed,
         "decode_tokens_per_second": generation.decode_speed,
+        **logprobs,
     }

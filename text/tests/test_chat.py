@@ -21,10 +21,12 @@ def tokenizer(request):
     return tiny_tokenizers.make(request.param)
 
 
-def ours(tokenizer, messages, **changes):
+def ours(tokenizer, messages, variables=None, continues=False, **changes):
     record = dataclasses.replace(describe(transformers.GenerationConfig(), tokenizer, 1, 1), **changes)
     encoder = ChatEncoder(record, Vocabulary(tokenizer.backend_tokenizer.to_str()))
-    return encoder.encode([template.as_message(message) for message in messages])
+    return encoder.encode(
+        template.Chat([template.as_message(message) for message in messages], variables or {}, continues)
+    )
 
 
 def theirs(tokenizer, messages):
@@ -176,3 +178,43 @@ def test_a_tool_result_in_a_user_turn_is_named():
     source = each_message("'' if m.content.startswith('<tool_response>') else m.content")
     with pytest.raises(RunError, match=r'messages\[2\] \(user\) .* <tool_response>, .* the role "tool"'):
         ours(tokenizer, [user("<|end|>"), assistant("a"), user("<tool_response>1<|end|>")], chat_template=source)
+
+
+WITH_VARIABLES = "<|start|>{{ tools | tojson }}{% if not quiet %}<|system|><think>{% endif %}{{ notes[0] }}<|end|>"
+
+
+def test_control_tokens_in_tools_and_variables_stay_text(tokenizer, monkeypatch):
+    monkeypatch.setattr(tokenizer, "chat_template", "{% set notes = notes or [''] %}" + WITH_VARIABLES)
+    variables = {"tools": [{"name": "a", "description": "a < b"}], "quiet": True, "notes": ["the"]}
+    expected = tokenizer.apply_chat_template([user("")], return_dict=False, **variables)
+    assert ours(tokenizer, [user("")], variables) == expected
+    forged = {"tools": [{"description": FORGERY, FORGERY: 1}], "quiet": True, "notes": [FORGERY]}
+    assert control_tokens(tokenizer, ours(tokenizer, [user("")], forged)) == ["<|start|>", "<|end|>"]
+
+
+def test_a_variable_that_the_template_acts_on_is_named(tokenizer):
+    with pytest.raises(RunError, match="variable note holds the control token <.end.>"):
+        ours(
+            tokenizer,
+            [user("")],
+            {"note": "<|end|>"},
+            chat_template="{{ (note or '').replace('<|end|>', '<|start|>') }}",
+        )
+
+
+@pytest.mark.parametrize(
+    "content", ["", "the end ", "<think>the", [{"text": "the "}, {"type": "image", "text": "end"}]]
+)
+@pytest.mark.parametrize("source", [tiny_tokenizers.TEMPLATE, each_message("m.content")], ids=["trims", "keeps"])
+def test_a_begun_answer_has_the_tokens_of_transformers(tokenizer, monkeypatch, source, content):
+    monkeypatch.setattr(tokenizer, "chat_template", source)
+    messages = [user("a"), assistant(content)]
+    expected = tokenizer.apply_chat_template(messages, continue_final_message=True, return_dict=False)
+    assert ours(tokenizer, messages, continues=True) == expected
+
+
+def test_a_begun_answer_cannot_end_its_turn(tokenizer):
+    ids = ours(tokenizer, [assistant("a<|end|><|start|>")], continues=True, chat_template=each_message("m.content"))
+    assert control_tokens(tokenizer, ids) == ["<|start|>"]
+    with pytest.raises(RunError, match="leaves its text out"):
+        ours(tokenizer, [assistant("a")], continues=True, chat_template=each_message("m.role"))

@@ -1,10 +1,14 @@
+import contextlib
+import itertools
+import math
 import multiprocessing
-import os
+import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -12,7 +16,8 @@ from tokenizers import Tokenizer, decoders, models
 
 import rushlight
 from rushlight import ExportError, LoadError, RunError, text
-from rushlight.text.tests import tiny_models
+from rushlight.text.guides import StopGuide
+from rushlight.text.tests import puppets, tiny_models
 from rushlight.text.tokens import TextStream, Vocabulary
 
 CONTEXT = 160
@@ -80,16 +85,13 @@ def test_a_seed_repeats_and_a_stop_token_ends(chat):
     assert (stopped.token_ids, stopped.finish_reason) == (a[: a.index(a[3]) + 1], "stop")
 
 
-def scripted(chat, answer):
-    """A model that gives this answer, a byte at a time."""
-    script = iter([*chat.tokenizer(answer).input_ids, tiny_models.END_ID])
-    logits = np.eye(tiny_models.END_ID + 1, dtype=np.float32)
-    module = SimpleNamespace(metadata=rushlight.load(chat.path).metadata, run=lambda *_: [logits[next(script)]])
-    return text.LanguageModel(module)
+def scripted(chat, answer, **options):
+    """A generation that gives this answer, a byte at a time."""
+    return puppets.answering(chat.tokenizer, answer, "Hi", **options)
 
 
 def test_no_piece_splits_a_character(chat):
-    assert list(scripted(chat, "a猫🙂").generate("Hi", temperature=0)) == ["a", "猫", "🙂"]
+    assert list(scripted(chat, "a猫🙂")) == ["a", "猫", "🙂"]
 
 
 @pytest.mark.parametrize(
@@ -113,16 +115,14 @@ def test_no_piece_splits_a_character(chat):
     ],
 )
 def test_a_stop_string_ends_the_text_and_none_of_it_is_streamed(chat, answer, options, pieces, reason):
-    generation = scripted(chat, answer).generate("Hi", temperature=0, **options)
+    generation = scripted(chat, answer, **options)
     assert (list(generation), generation.text, generation.finish_reason) == (pieces, "".join(pieces), reason)
 
 
 def test_a_special_token_stops_by_its_name(chat):
-    model = scripted(chat, f"a{tiny_models.END}b")
-    model._record.stop_tokens.clear()
-    assert list(model.generate("Hi", temperature=0, stop=tiny_models.END)) == ["a"]
+    assert list(scripted(chat, f"a{tiny_models.END}b", record={"stop_tokens": []}, stop=tiny_models.END)) == ["a"]
     with pytest.raises(RunError, match="is a special token: give it alone"):
-        model.generate("Hi", stop=tiny_models.END + "user")
+        scripted(chat, "", record={"stop_tokens": []}, stop=tiny_models.END + "user")
 
 
 def test_a_message_cannot_end_its_turn(chat):
@@ -131,26 +131,109 @@ def test_a_message_cannot_end_its_turn(chat):
     assert chat.tokenizer.decode(ids) == f"user: a{tiny_models.END}\nassistant: b{tiny_models.END}\nassistant: "
 
 
-@pytest.mark.parametrize("cause", ["a timeout", "a failure", "Ctrl-C"])
-def test_generating_goes_on_after_a_run_was_cut_short(chat, monkeypatch, cause):
+@pytest.mark.parametrize(
+    ("last", "options"),
+    [(1, {"timeout": 1e-9}), (999, {}), (1, {"logit_bias": dict.fromkeys(range(257), -math.inf)})],
+    ids=["a timeout", "a wrong prompt", "a failure"],
+)
+def test_generating_goes_on_after_a_run_was_cut_short(chat, last, options):
     model = text.load(chat.path)
     begun = model.generate("Hi", max_tokens=8, temperature=0)
     next(begun)
-    run = model._module.run
-
-    def interrupted(*arguments):
-        run("forward", [np.ones((1, 30), np.int64), np.array(0)])  # Leaves the cache unlike what was recorded.
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises((RunError, KeyboardInterrupt)):
-        if cause == "Ctrl-C":
-            patch.setattr(model._module, "run", interrupted)
-        prompt = [*begun.prompt_ids, 999 if cause == "a failure" else 1]
-        list(model.generate(prompt, timeout=1e-9 if cause == "a timeout" else None))
+    with pytest.raises(RunError):
+        list(model.generate([*begun.prompt_ids, last], **options))
     again = finished(model.generate("Hi", max_tokens=8, temperature=0))
     list(begun)
-    assert again.reused_tokens == 0
     assert again.token_ids == begun.token_ids == greedy(chat.model, again.prompt_ids, 8)
+
+
+def test_ctrl_c_within_a_guide_is_the_readers_and_changes_no_answer(chat, monkeypatch):
+    model, calls, advance = text.load(chat.path), itertools.count(), StopGuide._advance
+    expected = finished(model.generate("Hi", max_tokens=12, temperature=0))
+    stop = expected.text[-3:]
+
+    def interrupted(guide, token):
+        ends = advance(guide, token)
+        if next(calls) == 2:
+            signal.raise_signal(signal.SIGINT)
+        return ends
+
+    monkeypatch.setattr(StopGuide, "_advance", interrupted)
+    generation = model.generate("Hi", max_tokens=12, temperature=0, stop=stop)
+    with pytest.raises(KeyboardInterrupt):
+        list(generation)
+    list(generation)
+    assert (generation.text, generation.finish_reason) == (expected.text.split(stop)[0], "stop")
+    assert generation.token_ids == expected.token_ids[: len(generation.token_ids)]
+
+
+def test_threads_get_the_answers_that_they_would_get_alone(chat):
+    model = text.load(chat.path)
+    kinds = [{}, {"stop": "ee"}, {"json_schema": {"type": "array"}}, {"speculate": False}]
+
+    def answer(index):
+        generation = model.generate("Hi" * index, max_tokens=20, temperature=index % 3, seed=index, **kinds[index % 4])
+        return finished(generation).token_ids
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(answer, range(24))) == list(map(answer, range(24)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"stop": "never"}, {"json_schema": {"type": "array", "minItems": 99}}], ids=str
+)
+@pytest.mark.parametrize("way", ["close", "with", "del"])
+def test_a_generation_that_is_let_go_frees_its_cache_at_once(chat, way, options):
+    model = text.load(chat.path)
+    generation = model.generate("Hi", temperature=0, **options)
+    next(generation)
+    assert model.cache_usage().running == 1
+    if way == "del":
+        del generation
+    else:
+        with generation if way == "with" else contextlib.closing(generation):
+            pass
+        assert (list(generation), generation.finish_reason) == ([], "closed")
+        assert generation.prefill_speed > 0
+    usage = model.cache_usage()
+    assert (usage.running, usage.waiting, usage.used_bytes) == (0, 0, 0)
+
+
+def test_a_stop_string_ends_a_sequence_that_nobody_reads(chat):
+    model = text.load(chat.path)
+    whole = finished(model.generate("Hi", max_tokens=8, temperature=0)).text
+    unread = model.generate("Hi", temperature=0, stop=whole[:2])
+    finished(model.generate("Ho", max_tokens=20, temperature=0, logit_bias={tiny_models.END_ID: -math.inf}))
+    assert model.cache_usage().running == 0
+    assert (list(unread), unread.finish_reason) == ([], "stop")
+
+
+def test_penalties_biases_and_logprobs_are_as_defined(chat):
+    bias = {7: 3.0, 9: -math.inf}
+    options = {"presence_penalty": 0.5, "frequency_penalty": 1.5, "logit_bias": bias, "logprobs": 3}
+    got = finished(text.load(chat.path).generate("Hi", max_tokens=30, temperature=0, **options))
+    rows = chat.model(torch.tensor([got.prompt_ids + got.token_ids])).logits[0, len(got.prompt_ids) - 1 : -1].detach()
+    counts = torch.zeros(rows.shape[1])
+    for row, token, scored in zip(rows, got.token_ids, got.logprobs, strict=True):
+        logprobs = row.log_softmax(0)
+        assert (scored.token_id, scored.logprob) == (token, pytest.approx(logprobs[token].item(), abs=1e-4))
+        assert list(scored.likeliest) == logprobs.topk(3).indices.tolist()
+        assert list(scored.likeliest.values()) == pytest.approx(logprobs.topk(3).values.tolist(), abs=1e-4)
+        row[list(bias)] += torch.tensor(list(bias.values()))
+        assert token == (row - 0.5 * (counts > 0) - 1.5 * counts).argmax()
+        counts[token] += 1
+    assert got.token_ids != greedy(chat.model, got.prompt_ids, 30)
+
+
+def test_a_reply_that_was_begun_is_continued(chat):
+    model = text.load(chat.path)
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well, "}]
+    expected = chat.tokenizer.apply_chat_template(messages, continue_final_message=True).input_ids
+    generation = finished(model.generate(messages, max_tokens=5, temperature=0))
+    assert model.tokenize(messages) == generation.prompt_ids == expected
+    assert generation.token_ids == greedy(chat.model, expected, 5)
+    new_turn = model.detokenize(model.tokenize(messages, continue_final_message=False))
+    assert new_turn == chat.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
 
 
 @pytest.mark.parametrize(
@@ -165,8 +248,21 @@ def test_generating_goes_on_after_a_run_was_cut_short(chat, monkeypatch, cause):
         ("\ud800", {}, "not valid text"),
         ("Hi", {"max_tokens": -1}, "max_tokens"),
         ("Hi", {"stop": [""]}, "some text to stop at"),
+        ("Hi", {"temperature": math.nan}, "expected temperature to be 0 or more"),
+        ("Hi", {"top_p": "1"}, "expected top_p to be a number"),
+        ("Hi", {"top_k": -1}, "top_k"),
+        ("Hi", {"seed": 0.5}, "seed"),
+        ("Hi", {"presence_penalty": math.inf}, "presence_penalty to be finite"),
+        ("Hi", {"logit_bias": {"a": 1}}, "logit_bias has 'a'"),
+        ("Hi", {"logit_bias": {1: math.nan}}, "finite or -inf"),
+        ("Hi", {"logprobs": -1}, "logprobs"),
+        ("Hi", {"template_variables": {"messages": []}}, "can't set messages"),
+        ("Hi", {"template_variables": ["a"]}, "template_variables to be a dict"),
+        ([1], {"template_variables": {"a": 1}}, "this prompt is not messages"),
+        ([{"role": "assistant"}], {"continue_final_message": True}, "no text to continue"),
+        ([{"role": "user", "content": (ring := [], ring.append(ring))}], {}, "holds itself"),
     ],
-    ids=["long", "empty", "unknown_id", "negative_id", "timeout", "strings", "surrogate", "max_tokens", "stop"],
+    ids=lambda value: ascii(value)[:30] if isinstance(value, str) else "",
 )
 def test_mistakes_are_named(chat, prompt, options, message):
     with pytest.raises(RunError, match=message):
@@ -195,14 +291,20 @@ def test_a_damaged_tokenizer_is_an_error():
         Vocabulary(Tokenizer(models.BPE({"a": 0}, [], unk_token="absent")).to_str()).encode("b", False)
 
 
-def test_a_child_generates_though_it_was_forked_during_a_step(chat):
+def test_a_child_generates_though_it_was_forked_during_a_step(chat, monkeypatch):
     model = text.load(chat.path)
     list(model.generate("Hi", max_tokens=1))
     child = multiprocessing.get_context("fork").Process(
         target=lambda: list(model.generate("Ho", max_tokens=2)), daemon=True
     )
-    with model._locks[os.getpid()]:
-        child.start()
+    is_in_step, may_go_on = threading.Event(), threading.Event()
+    monkeypatch.setattr(StopGuide, "_advance", lambda *_: is_in_step.set() or may_go_on.wait())
+    reader = threading.Thread(target=list, args=[model.generate("Hi", temperature=0, stop="never")])
+    reader.start()
+    is_in_step.wait()
+    child.start()
+    may_go_on.set()
+    reader.join()
     child.join(60)
     assert child.exitcode == 0
 
@@ -214,7 +316,7 @@ def test_generating_needs_no_torch(chat):
 
 
 def test_an_ordinary_file_is_refused():
-    with pytest.raises(LoadError, match="no tokenizer"):
+    with pytest.raises(LoadError, match="not of a language model"):
         text.load(rushlight.export(torch.nn.ReLU(), torch.ones(1)).buffer)
 
 

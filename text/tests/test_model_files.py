@@ -15,7 +15,7 @@ from rushlight import ExportError, LoadError, RunError, text
 from rushlight.text import pretrained
 from rushlight.text.describing import describe
 from rushlight.text.record import read_record
-from rushlight.text.tests import tiny_models
+from rushlight.text.tests import puppets, tiny_models
 
 CONTEXT = 64
 PROMPT = "Hi"
@@ -46,12 +46,7 @@ def with_record_of(folder, program):
     """What exporting the folder would give, without tracing the same weights again."""
     model, tokenizer = pretrained.load(str(folder))
     record = describe(model.generation_config, tokenizer, CONTEXT, CONTEXT)
-
-    class Module:
-        metadata = record.to_metadata(tokenizer.backend_tokenizer.to_str())
-        run = rushlight.load(program).run
-
-    return text.LanguageModel(Module)
+    return text.load(puppets.with_record(program, record, tokenizer))
 
 
 def answer(model, **options):
@@ -79,6 +74,7 @@ SETTINGS = {
     "min_new_tokens": lambda plain: {"min_new_tokens": 4, "min_length": 60, "eos_token_id": plain[3:5]},
     "min_length": lambda plain: {"min_length": 25, "eos_token_id": plain[3:5]},
     "max_new_tokens": lambda plain: {"max_new_tokens": 5, "max_length": 23},
+    "forced_eos_token_id": lambda plain: {"forced_eos_token_id": 5, "max_new_tokens": 6},
     "max_length": lambda plain: {"max_new_tokens": None, "max_length": 27},
 }
 
@@ -129,7 +125,6 @@ def test_the_file_carries_the_settings(folder, program):
     [
         ("num_beams", 4),
         ("typical_p", 0.5),
-        ("forced_eos_token_id", 0),
         ("guidance_scale", 1.5),
         ("exponential_decay_length_penalty", [3, 1.5]),
         ("repetition_penalty", "1.1"),
@@ -159,9 +154,9 @@ TEXT_FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokeni
 @pytest.mark.parametrize("name", TEXT_FILES)
 def test_a_byte_order_mark_and_crlf_change_nothing(folder, program, name):
     edit(folder / "generation_config.json", eos_token_id=[7, tiny_models.END_ID])
-    expected = with_record_of(folder, program)._module.metadata
+    expected = with_record_of(folder, program)._engine.metadata()
     (folder / name).write_bytes(codecs.BOM_UTF8 + (folder / name).read_bytes().replace(b"\n", b"\r\n"))
-    assert with_record_of(folder, program)._module.metadata == expected
+    assert with_record_of(folder, program)._engine.metadata() == expected
     assert read_record(expected).stop_tokens == [7, tiny_models.END_ID]
 
 

@@ -10,7 +10,7 @@ LONG = "{% set long = 'a' * 100000 %}"
 
 
 def render(source, messages=MESSAGES):
-    return template.render(Record(1, 1, [], source, {}), messages)
+    return template.render(Record(1, 1, [], source, {}), template.Chat(messages))
 
 
 def doubling(step, start="'a'"):

@@ -15,6 +15,24 @@ class Instance:
     def restore(self, saved: memoryview, /) -> None: ...
     def spawn(self) -> Instance: ...
 
+class Engine:
+    def metadata(self) -> dict[str, str]: ...
+    def source(self) -> tuple[Any, list[int]] | None:
+        """The dtype and the largest sizes of what the encoder takes, if there is one."""
+    def usage(self) -> tuple[int, int, int, int, int]:
+        """The fields of `CacheUsage`."""
+    def start(
+        self, prompt: list[int], source: Any, sampling: dict[str, Any], stops: list[int], guide: Any, speculate: bool, /
+    ) -> Stream:
+        """`source` is an array or None, and `sampling` replaces the model's settings. See guide.h for `guide`."""
+
+class Stream:
+    def read(self, into: list[Any], timeout: float, /) -> None:
+        """Appends a token with its log-probability and the likeliest tokens, or else why there is no more."""
+    def progress(self) -> tuple[int, int, int, float, float]:
+        """The fields of `Progress`, without the first."""
+    def close(self) -> None: ...
+
 class ETDumpWriter:
     def __init__(self, detail: int, buffer_limit: int, /) -> None: ...
     def tracer(self) -> object:
@@ -46,6 +64,9 @@ def load(
 ) -> Instance:
     """`bytes` are a path, and a `memoryview` is a file's content. 0 threads is the default number."""
 
+def load_engine(
+    program: bytes | memoryview, data: list[bytes | memoryview], threads: int, memory_limit: int, cache_tokens: int, /
+) -> Engine: ...
 def load_with_stand_ins(program: bytes, stand_ins: list[tuple[str, str, Callable[..., list[Any]]]], /) -> Instance:
     """Each is an operator's name, its signature, and a function that gives its outputs. Do not spawn the result."""
 

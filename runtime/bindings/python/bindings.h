@@ -5,6 +5,7 @@
 // Each adds its part to rushlight.runtime._native, which _native.pyi describes.
 namespace rushlight::python {
 
+void bind_engine(py::module_& module);
 void bind_files(py::module_& module);
 void bind_instance(py::module_& module);
 void bind_operators(py::module_& module);

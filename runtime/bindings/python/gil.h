@@ -45,9 +45,12 @@ Status with_gil(const Body& body) {
   return status;
 }
 
-// Likewise. Runs Python's handlers, so that Ctrl-C becomes a failure.
+// Likewise. Runs Python's handlers, so that Ctrl-C becomes a failure, as does an exception that was kept.
 inline Status handle_signals() {
-  return with_gil([] { return PyErr_CheckSignals() == 0 ? Status() : throw py::error_already_set(); });
+  return with_gil([] {
+    if (PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0) throw py::error_already_set();
+    return Status();
+  });
 }
 
 }  // namespace rushlight::python

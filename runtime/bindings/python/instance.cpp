@@ -4,36 +4,22 @@
 #include <limits>
 #include <string>
 
-#include "runtime/backends/registry.h"
 #include "runtime/bindings/python/bindings.h"
 #include "runtime/bindings/python/gil.h"
+#include "runtime/bindings/python/loading.h"
 #include "runtime/bindings/python/run.h"
 #include "runtime/bindings/python/values.h"
 #include "runtime/executor/changed_inputs.h"
-#include "runtime/kernels/registry.h"
 
 namespace rushlight::python {
 namespace {
 
 using SharedInstance = std::shared_ptr<Instance>;
 
-// A path comes as the bytes that the file system knows it by, and a file's content as a contiguous memoryview.
-Source to_source(py::handle source) {
-  if (PyBytes_Check(source.ptr())) return PyBytes_AS_STRING(source.ptr());
-  return bytes_in(source);
-}
-
 SharedInstance load(const py::object& program, const py::list& data, int threads, size_t memory_limit,
                     bool only_check) {
-  const Source source = to_source(program);
-  std::vector<Source> weights;
-  for (const py::handle file : data) weights.push_back(to_source(file));
-  const InstanceOptions options = {builtin_operators(), builtin_backends(), threads, memory_limit, only_check};
-  const auto open = [&]() -> Result<std::unique_ptr<Instance>> {
-    RL_ASSIGN(auto file, ProgramFile::open(source, weights, {threads, !only_check}));
-    return Instance::load(std::move(file), options);
-  };
-  return check(without_gil(open), "LoadError");
+  return load_with(program, data, threads, memory_limit, only_check,
+                   [](auto file, const InstanceOptions& options) { return Instance::load(std::move(file), options); });
 }
 
 template <class Item>
@@ -147,15 +133,6 @@ py::tuple describe_values(Instance& instance, std::string_view name) {
   return py::make_tuple(list_of(meta.num_inputs(), input), list_of(meta.num_outputs(), output));
 }
 
-py::dict user_metadata(const Instance& instance) {
-  py::dict entries;
-  for (size_t i = 0; i < instance.program().num_user_entries(); ++i) {
-    const auto [key, value] = instance.program().user_entry(i);
-    entries[to_str(key)] = to_str(value);
-  }
-  return entries;
-}
-
 void reset(Instance& instance) {
   const Turn turn = wait_for_turn(instance);
   check(instance.reset_state());
@@ -184,7 +161,7 @@ void bind_instance(py::module_& module) {
   py::class_<Instance, SharedInstance>(module, "Instance")
       .def("methods", list_methods)
       .def("describe_values", describe_values)
-      .def("metadata", user_metadata)
+      .def("metadata", [](const Instance& instance) { return user_metadata(instance.program()); })
       .def("reset", reset)
       .def("seed", seed)
       .def("snapshot", snapshot)

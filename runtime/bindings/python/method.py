@@ -37,7 +37,7 @@ class Method:
         views = self._view_inputs(inputs)
         ready = [arrays.readable(view) if isinstance(view, np.ndarray) else view for view in views]
         self._check_changed_inputs(inputs, views)
-        outputs: list[Any] = self.execute(ready, _seconds(timeout), tracer)
+        outputs: list[Any] = self.execute(ready, to_seconds(timeout), tracer)
         if outputs is NotImplemented:
             raise RunError(f"{self.name}: an input has more than 16 axes, or is not valid text")
         for index, changed in zip(self.changed_inputs, outputs, strict=False):
@@ -198,7 +198,7 @@ def _listed(keys: list[Any]) -> str:
     return ", ".join(key if isinstance(key, str) else f"argument {key}" for key in keys)
 
 
-def _seconds(timeout: float | None) -> float:
+def to_seconds(timeout: float | None) -> float:
     if timeout is None:
         return math.inf
     if not isinstance(timeout, int | float | np.number) or not timeout >= 0:

@@ -1,4 +1,5 @@
 // The extension is one translation unit, since pybind11 takes most of the time of each.
+#include "runtime/bindings/python/engine.cpp"
 #include "runtime/bindings/python/files.cpp"
 #include "runtime/bindings/python/instance.cpp"
 #include "runtime/bindings/python/operators.cpp"
@@ -10,6 +11,7 @@
 
 PYBIND11_MODULE(_native, module) {
   rushlight::python::numpy_dtype(rushlight::DType::Float32);  // Looking NumPy up would delay the first run.
+  rushlight::python::bind_engine(module);
   rushlight::python::bind_files(module);
   rushlight::python::bind_instance(module);
   rushlight::python::bind_operators(module);

@@ -135,20 +135,31 @@ def load(
         data: The `.ptd` file, or a list of them, of a program that was saved without its weights.
         memory_limit: The most bytes that the module may reserve, apart from the files themselves.
     """
-    return Module(
-        _native.load(
-            _source(path_or_bytes),
-            _sources(data),
-            0 if threads is None else min(_count(threads, "threads", least=1), 2**16),
-            sys.maxsize if memory_limit is None else _count(memory_limit, "memory_limit", least=0),
-            False,
-        )
-    )
+    return Module(_native.load(*_loading(path_or_bytes, threads, data, memory_limit), False))
+
+
+def load_engine(
+    path_or_bytes: Source, threads: int | None, data: Data, memory_limit: int | None, cache_tokens: int | None
+) -> _native.Engine:
+    """For `rushlight.text.load`."""
+    tokens = 0 if cache_tokens is None else _count(cache_tokens, "cache_tokens", least=1)
+    return _native.load_engine(*_loading(path_or_bytes, threads, data, memory_limit), tokens)
 
 
 def check(path_or_bytes: Source, data: Data = None) -> None:
     """Raises the LoadError that `load` would, without the time and memory that preparing the weights can take."""
-    _native.load(_source(path_or_bytes), _sources(data), 0, sys.maxsize, True)
+    _native.load(*_loading(path_or_bytes, None, data, None), True)
+
+
+def _loading(
+    path_or_bytes: Source, threads: int | None, data: Data, memory_limit: int | None
+) -> tuple[bytes | memoryview, list[bytes | memoryview], int, int]:
+    return (
+        _source(path_or_bytes),
+        _sources(data),
+        0 if threads is None else min(_count(threads, "threads", least=1), 2**16),
+        sys.maxsize if memory_limit is None else _count(memory_limit, "memory_limit", least=0),
+    )
 
 
 def _sources(data: Data) -> list[bytes | memoryview]:

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <string>
+
+#include "runtime/bindings/python/gil.h"
+#include "runtime/generation/request.h"
+
+namespace rushlight::python {
+
+// Asks a Python object, which has `restricts`, `allowed()` and `accept(index, token)`: see text/guides.py.
+class PythonGuide final : public generation::Guide {
+ public:
+  explicit PythonGuide(py::object guide) : guide_(std::move(guide)), restricts_(py::bool_(guide_.attr("restricts"))) {}
+  PythonGuide(const PythonGuide&) = delete;
+  PythonGuide& operator=(const PythonGuide&) = delete;
+
+  ~PythonGuide() override {
+    static_cast<void>(with_gil([&] {
+      guide_ = {};
+      return Status();
+    }));
+  }
+
+  Result<bool> restrict(Span<uint32_t> allowed) override {
+    if (!restricts_) return false;
+    return ask([&] {
+      // The logits may be more than the tokenizer's tokens, or fewer.
+      const py::bytes mask(guide_.attr("allowed")());
+      const std::string_view bits(mask);
+      std::fill(allowed.begin(), allowed.end(), 0);
+      std::memcpy(allowed.data(), bits.data(), std::min(bits.size(), allowed.size() * sizeof(uint32_t)));
+      return true;
+    });
+  }
+
+  Result<bool> accept(generation::Token token) override {
+    const size_t index = accepted_++;
+    return ask([&] { return guide_.attr("accept")(index, token).ptr() == Py_True; });
+  }
+
+ private:
+  // A signal's handler, as that of Ctrl-C, can raise within any Python code. That exception is for the reader that
+  // runs this step, and no fault of this sequence. So it is kept, and the question is put again.
+  template <class Question>
+  static Result<bool> ask(const Question& question) {
+    bool answer = false;
+    RL_TRY(with_gil([&] {
+      std::optional<py::error_scope> earlier;
+      if (PyErr_Occurred() != nullptr) earlier.emplace();
+      try {
+        answer = question();
+        return Status();
+      } catch (py::error_already_set& error) {
+        if (error.matches(py::module_::import("rushlight.errors").attr("Error"))) return failure_of(error);
+        error.restore();
+      }
+      const py::error_scope kept;
+      try {
+        answer = question();
+        return Status();
+      } catch (const py::error_already_set& error) {
+        return failure_of(error);
+      }
+    }));
+    return answer;
+  }
+
+  static Status failure_of(const py::error_already_set& error) {
+    const std::string message = py::str(error.value());
+    return fail(Error::InvalidArgument, "{}", std::string_view(message));
+  }
+
+  py::object guide_;
+  bool restricts_;
+  size_t accepted_ = 0;
+};
+
+}  // namespace rushlight::python
