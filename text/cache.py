@@ -89,6 +89,26 @@ class _Store(nn.Module):
         self.values.index_copy_(-2, positions, values)
         return self.show(layer, start + count)
 
+    def write_groups(
+        self,
+        layer: Any,
+        start: int,
+        states: Tensor,
+        attention_mask: Tensor,
+        query_length: int,
+        group_size: int = 1,
+        name: str = "indexer",
+        tail: Tensor | None = None,
+        groups: Tensor | None = None,
+    ) -> Tensor:
+        """Sparse attention chooses keys by a row for each group of tokens. It ignores the rows of groups to come."""
+        if tail is not None:
+            layer.compression_tails[name] = tail
+        if not hasattr(self, name):  # Only a call tells the size of a group.
+            rows = self.keys.shape[-2] // group_size + 2
+            self.register_buffer(name, zero_pages.zeros([1, rows, *states.shape[2:]], states.dtype))
+        return self.get_buffer(name).index_copy_(1, torch.arange(states.shape[1]) + start // group_size, states)
+
     def show(self, layer: Any, length: int) -> tuple[Tensor, Tensor]:
         layer.keys, layer.values = self.keys.narrow(-2, 0, length), self.values.narrow(-2, 0, length)
         return layer.keys, layer.values
@@ -111,6 +131,7 @@ class KeyValueBuffers(nn.Module):
             layer.get_mask_sizes = lambda count: (start + count, 0)
         for layer, store in self._pairs(layers):
             layer.update = functools.partial(store.write, layer, start)
+            layer.update_compressed_states = functools.partial(store.write_groups, layer, start)
 
     def show(self, layers: Sequence[Any], length: int) -> None:
         """Changes the layers, so that they hold what was written, for cross-attention to read."""

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers.cache_utils import DynamicCache, EncoderDecoderCache
-from transformers.modeling_outputs import BaseModelOutput
 
 from rushlight.errors import ExportError
 from rushlight.exir.ir.origin import WRAPPED
 from rushlight.text.cache import KeyValueBuffers, cache_argument, cache_of, has_keys, use_attention
 from rushlight.text.memory import without_tensors
 from rushlight.text.prompts import DecoderStart
+from rushlight.text.rope import VaryingRope
 from rushlight.text.steps import Probe, Step, Way, taken_by
 
 
@@ -35,21 +35,25 @@ class Encoding:
     @torch.no_grad()
     def __init__(self, model: Any, source: Tensor, ids: Tensor) -> None:
         use_attention(model, "eager")
-        outputs = model(source, decoder_input_ids=ids, use_cache=True, return_dict=True)
+        self.encoded = model.get_encoder()(source, return_dict=True)
+        outputs = model(encoder_outputs=self.encoded, decoder_input_ids=ids, use_cache=True, return_dict=True)
         if not isinstance(cache := cache_of(outputs), EncoderDecoderCache):
             raise ExportError("it does not cache what its cross-attention reads")
-        self.source, self.cache, self.encoded = source, cache, outputs.encoder_last_hidden_state
-        self.probe = Probe(ids, outputs.logits, cache.self_attention_cache, [])
+        self.source, self.cache = source, cache
+        self.probe = Probe(ids, outputs.logits, cache.self_attention_cache, {})
 
 
 class EncoderDecoderStep(Step):
-    def __init__(self, model: Any, encoding: Encoding, start: DecoderStart, longest: int, way: Way, context: int):
-        """`longest` is the most tokens in a source."""
-        super().__init__(model, encoding.probe, way, context)
+    def __init__(
+        self, model: Any, encoding: Encoding, start: DecoderStart, way: Way, context: int, rope: VaryingRope
+    ) -> None:
+        if rope.rule != "fixed":
+            raise ExportError(f"its RoPE changes past {rope.threshold} tokens: give a context of at most that")
+        super().__init__(model, encoding.probe, way, context, rope)
         self._source, self._start, self._blank = encoding.source, start, without_tensors(encoding.cache)
         self._has_fixed_length = encoding.source.is_floating_point()
-        _, self._longest, self._width = encoding.encoded.shape
-        self._longest = self._longest if self._has_fixed_length else longest
+        self._output_class, (_, length, self._width) = type(encoding.encoded), encoding.encoded[0].shape
+        self._longest = length if self._has_fixed_length else context
         self.encoded = KeyValueBuffers(encoding.cache.cross_attention_cache.layers, self._longest)
         self.encoded_length, self.language = nn.Buffer(torch.tensor(0)), nn.Buffer(torch.tensor(0))
 
@@ -60,7 +64,7 @@ class EncoderDecoderStep(Step):
         cache = self._cache_with(DynamicCache(config=model.config))
         cache.is_updated, layers = dict.fromkeys(cache.is_updated, False), cache.cross_attention_cache.layers
         self.encoded.take_writes(layers, 0)
-        logits = model(source, decoder_input_ids=ids, use_cache=True, **cache_argument(model, cache)).logits
+        logits = self._decode(model, model.get_encoder()(source, return_dict=True), ids, None, cache)
         self.encoded_length.fill_(next(filter(has_keys, layers)).keys.shape[-2])
         if self._start.languages:
             languages = torch.tensor(self._start.languages)
@@ -80,16 +84,15 @@ class EncoderDecoderStep(Step):
         both = self._cache_with(cache)
         self.encoded.show(both.cross_attention_cache.layers, length)
         # Only its sizes matter, since its keys and values are cached.
-        encoded: Any = torch.zeros(1, 1, self._width).expand(1, length, -1)
+        encoded = self._output_class(last_hidden_state=torch.zeros(1, 1, self._width).expand(1, length, -1))
+        return self._decode(model, encoded, ids, positions, both)
+
+    def _decode(self, model: Any, encoded: Any, ids: Tensor, positions: Tensor | None, cache: Any) -> Tensor:
         options = taken_by(model, logits_to_keep=1)
         if "decoder_position_ids" in inspect.signature(model.forward).parameters:
             options["decoder_position_ids"] = positions
         logits: Tensor = model(
-            encoder_outputs=BaseModelOutput(encoded),
-            decoder_input_ids=ids,
-            use_cache=True,
-            **options,
-            **cache_argument(model, both),
+            encoder_outputs=encoded, decoder_input_ids=ids, use_cache=True, **options, **cache_argument(model, cache)
         ).logits
         return logits
 

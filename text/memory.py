@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,14 +22,22 @@ def _places(holder: Any) -> Iterator[Place]:
     if not isinstance(holder, dict | list):
         holder = vars(holder) if hasattr(holder, "__dict__") and not isinstance(holder, nn.Module | type) else {}
     for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-        if isinstance(item, Tensor) or item is ...:
+        if item is ... or (isinstance(item, Tensor) and item.numel()):
             yield holder, key
         elif not callable(item):
             yield from _places(item)
 
 
 def _state_places(cache: Any) -> list[Place]:
-    return [(holder, key) for holder, key in _places(cache) if key not in ("keys", "values")]
+    """Without those that have a row for each position, or for each group of them."""
+    groups = {id(getattr(layer, "compressed_states", None)) for layer in layers_of(cache)}
+    return [
+        (holder, key) for holder, key in _places(cache) if key not in ("keys", "values") and id(holder) not in groups
+    ]
+
+
+def state_in(cache: Any) -> list[Tensor]:
+    return [holder[key] for holder, key in _state_places(cache)]
 
 
 def _is_counter(x: Tensor) -> bool:
@@ -42,18 +50,19 @@ def without_tensors(cache: Any) -> Any:
 
 
 def layers_of(cache: Any) -> Sequence[Any]:
-    return getattr(cache, "layers", ())
+    # Some decoders have room for cross-attention even if they stand alone.
+    return getattr(getattr(cache, "self_attention_cache", cache), "layers", ())
 
 
 class Memory(nn.Module):
     """Keys and values have a row for each position. Any other tensor is recurrent state, which starts as zeros."""
 
-    def __init__(self, model: nn.Module, cache: Any, attributes: Sequence[Attribute], context: int) -> None:
-        """An ordinary call of the model has returned that cache, and has left state in those attributes."""
+    def __init__(self, cache: Any, attributes: Mapping[Attribute, Tensor], context: int) -> None:
+        """An ordinary call of the model has returned that cache, and has left that state in its attributes."""
         super().__init__()
-        self.context, self._attributes, self._blank = context, attributes, without_tensors(cache)
+        self.context, self._attributes, self._blank = context, list(attributes), without_tensors(cache)
         self.attention = KeyValueBuffers(layers_of(cache), context)
-        tensors = [holder[key] for holder, key in self._places(model, cache)]
+        tensors = [*state_in(cache), *attributes.values()]
         self._are_counters = list(map(_is_counter, tensors))
         self.state = nn.Module()
         for index, x in enumerate(x for x in tensors if not _is_counter(x)):
@@ -94,10 +103,7 @@ class Memory(nn.Module):
         return [*_state_places(cache), *((vars(model.get_submodule(path)), name) for path, name in self._attributes)]
 
     def _store(self, tensors: list[Tensor]) -> None:
-        state, buffers = [x for x in tensors if not _is_counter(x)], list(self.state.buffers())
-        if [x.shape for x in state] != [buffer.shape for buffer in buffers]:
-            raise NotImplementedError("it keeps state that grows with the sequence, besides keys and values")
-        for buffer, x in zip(buffers, state, strict=True):
+        for buffer, x in zip(self.state.buffers(), (x for x in tensors if not _is_counter(x)), strict=True):
             buffer.copy_(x)
 
 

@@ -1,6 +1,7 @@
 """The module that is exported as `forward(ids, start)`, and the search for a way in which a model works as one."""
 
 import contextlib
+import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
@@ -15,8 +16,8 @@ from transformers.cache_utils import DynamicCache
 from rushlight.errors import ExportError
 from rushlight.exir.ir.closeness import is_near, magnitude
 from rushlight.exir.ir.origin import WRAPPED
-from rushlight.text.cache import ATTENTION, cache_argument, cache_of, use_attention
-from rushlight.text.memory import Attribute, Memory, attributes_of
+from rushlight.text.cache import ATTENTION, cache_argument, cache_of, has_keys, use_attention
+from rushlight.text.memory import Attribute, Memory, attributes_of, layers_of, state_in
 from rushlight.text.rope import VaryingRope
 from rushlight.text.scans import with_our_scans
 
@@ -42,18 +43,18 @@ class Probe:
     ids: Tensor
     logits: Tensor
     cache: Any
-    attributes: list[Attribute]  # Those in which it keeps state.
+    attributes: dict[Attribute, Tensor]  # The state that it keeps outside of that cache.
 
 
 class Step(nn.Module):
-    def __init__(self, model: Any, probe: Probe, way: Way, context: int, rope: VaryingRope | None = None) -> None:
+    def __init__(self, model: Any, probe: Probe, way: Way, context: int, rope: VaryingRope) -> None:
         super().__init__()
         self.add_module(WRAPPED, model)  # Paths, as in `keep_float` and reports, leave this name out.
-        self.way, self.context, self.rope = way, context, rope or VaryingRope(model, context)
+        self.way, self.context, self.rope = way, context, rope
         self.cache = self.make_cache(model, probe)
 
     def make_cache(self, model: Any, probe: Probe) -> Any:
-        return Memory(model, probe.cache, probe.attributes, self.context)
+        return Memory(probe.cache, probe.attributes, self.context)
 
     def forward(self, ids: Tensor, start: Tensor) -> Tensor:
         model = self.get_submodule(WRAPPED)
@@ -84,17 +85,21 @@ def taken_by(model: nn.Module, **options: Any) -> dict[str, Any]:
 
 @torch.no_grad()
 def probe_of(model: Any, ids: Tensor) -> Probe:
+    def call(ids: Tensor) -> Probe:
+        outputs = model(ids, use_cache=True, return_dict=True)
+        if (cache := cache_of(outputs)) is None:
+            outputs = model(ids, use_cache=True, **cache_argument(model, cache := DynamicCache(config=model.config)))
+        return Probe(ids, outputs.logits, cache, attributes_of(model))
+
     use_attention(model, "eager")
-    model(ids.flip(1)[:, 1:], use_cache=True)
-    before = attributes_of(model)
-    outputs = model(ids, use_cache=True, return_dict=True)
-    if (cache := cache_of(outputs)) is None:
-        outputs = model(ids, use_cache=True, **cache_argument(model, cache := DynamicCache(config=model.config)))
-    after = attributes_of(model)
-    kept = [
-        key for key, x in before.items() if key in after and x.shape == after[key].shape and not x.equal(after[key])
-    ]
-    return Probe(ids, outputs.logits, cache, kept)
+    other, probe = call(ids[:, -(ids.shape[1] // 4 or 1) :]), call(ids)
+    if [x.shape for x in state_in(other.cache)] != [x.shape for x in state_in(probe.cache)]:
+        raise ExportError("it keeps state that grows with the sequence, besides keys and values")
+    pairs = ((key, x, other.attributes.get(key, x)) for key, x in probe.attributes.items())
+    kept = {key: x for key, x, before in pairs if x.shape == before.shape and not x.equal(before)}
+    if not kept and not state_in(probe.cache) and not any(map(has_keys, layers_of(probe.cache))):
+        raise ExportError("it keeps no cache")
+    return dataclasses.replace(probe, attributes=kept)
 
 
 def working_steps(make: Callable[[Way], Step], probe: Probe, chunk: int, may_page: bool) -> Iterator[Step]:
@@ -120,8 +125,7 @@ def working_steps(make: Callable[[Way], Step], probe: Probe, chunk: int, may_pag
             yield step
             break
     if not has_yielded:
-        # That of the plainest way, which leaves the most to the model.
-        raise ExportError(str(failures[-3]) or repr(failures[-3])) from failures[-3]
+        raise ExportError(str(failures[-1]) or repr(failures[-1])) from failures[-1]
 
 
 def check_logits(forward: Callable[[Tensor, Tensor], Any], step: Step, probe: Probe) -> None:

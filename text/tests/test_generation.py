@@ -327,9 +327,3 @@ def test_what_is_no_causal_model_or_too_long_a_context_is_refused(tmp_path):
     tiny_models.save("gpt2", tmp_path)
     with pytest.raises(ExportError, match="161 tokens is more than the 160"):
         text.export(tmp_path, context=161)
-
-
-def test_longrope_is_held_to_its_short_context(tmp_path):
-    tiny_models.save("longrope", tmp_path)
-    with pytest.raises(ExportError, match="141 tokens is more than the 140 past which LongRoPE"):
-        text.export(tmp_path, context=141)

@@ -38,6 +38,8 @@ _SMALL = {
     "mamba_d_head mamba_head_dim linear_value_head_dim chunk_size mamba_chunk_size": 16,
     "n_groups mamba_n_groups": 2,
     "mamba_d_ssm": 64,
+    # Sparse attention.
+    "index_topk indexer_budget": 16,
 }
 _SPECIAL = {
     "bamba": {"attn_layer_indices": [1]},
@@ -50,6 +52,16 @@ _SPECIAL = {
     "opt": {"word_embed_proj_dim": 16},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     "smollm3": {"no_rope_layers": [1, 0]},
+    "zamba": {"num_hidden_layers": 5, "attn_layer_period": 1, "attn_layer_offset": 0, "num_key_value_heads": 4},
+    "zamba2": {"layers_block_type": ["linear_attention", "hybrid"], "num_key_value_heads": 4},
+    "gemma3n_text": {
+        "num_hidden_layers": 4,
+        "num_kv_shared_layers": 2,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+    },
+    "zaya": {"num_experts_per_tok": 1},
+    "xlstm": {"hidden_size": 128, "num_heads": 2, "embedding_dim": 128, "num_blocks": 2},
+    "dots1": {"n_shared_experts": 1},
     "whisper": {"max_source_positions": 10, "begin_suppress_tokens": None},
 }
 
