@@ -1,0 +1,186 @@
+"""Many sequences at once. Each must get what it gets alone, to the bit."""
+
+import functools
+import math
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import transformers
+
+from rushlight import RunError, text
+from rushlight.text.tests import tiny_models
+
+CONTEXT, WINDOW, PAGE = 600, 40, 32
+POISON = 255
+ENDLESS = {"logit_bias": {tiny_models.END_ID: -math.inf, POISON: -math.inf}, "logprobs": 2}
+KINDS = {"pages": {}, "pages in 16 bits": {"quantize": "int8"}, "positions": {"backend": "portable"}}
+
+
+def windowed_model():
+    torch.manual_seed(0)
+    config = tiny_models.CONFIGS["qwen2"]()
+    config.sliding_window = WINDOW
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+@functools.cache
+def exported(kind):
+    model = windowed_model()
+    if kind == "pages":
+        model.model.embed_tokens.weight.data[POISON] = math.nan
+    return text.export(model, tokenizer=tiny_models.bytewise_tokenizer(), context=CONTEXT, **KINDS[kind]).buffer
+
+
+def prompt(length, seed):
+    return random.Random(seed).choices(range(POISON), k=length)
+
+
+def read(answer):
+    list(answer)
+    return answer.logprobs
+
+
+def read_in_turn(answers):
+    while not all(answer.finish_reason for answer in answers):
+        for answer in answers:
+            next(answer, None)
+    return [answer.logprobs for answer in answers]
+
+
+def requests(count):
+    """Some start alike, and some sample."""
+    choose = random.Random(count).choice
+    for i in range(count):
+        ids = prompt(choose([0, 45, 64, 270]), 0) + prompt(choose([1, 9, 140]), i + 1)
+        yield {"prompt": ids, "max_tokens": choose([1, 20, 70]), "temperature": i % 2, "seed": i, **ENDLESS}
+
+
+@functools.cache
+def alone(kind, count):
+    return [read(text.load(exported(kind), threads=1).generate(**own, speculate=False)) for own in requests(count)]
+
+
+def test_the_tokens_are_those_of_transformers():
+    ids = torch.tensor([prompt(250, 0)])
+    expected = windowed_model().generate(ids, max_new_tokens=60, do_sample=False, suppress_tokens=[POISON, 256])
+    answer = text.load(exported("pages")).generate(ids[0].tolist(), max_tokens=60, temperature=0, **ENDLESS)
+    read(answer)
+    assert answer.token_ids == expected[0, 250:].tolist()
+
+
+@pytest.mark.parametrize("kind", ["pages", "pages in 16 bits"])
+@pytest.mark.parametrize("cache_tokens", [None, 500], ids=["roomy", "crowded"])
+@pytest.mark.parametrize("order", ["in turn", "last first", "threads"])
+def test_a_sequence_does_not_depend_on_the_others(kind, cache_tokens, order):
+    model, count = text.load(exported(kind), threads=2, cache_tokens=cache_tokens), 70
+    if order == "threads":
+        with ThreadPoolExecutor(12) as pool:
+            got = list(pool.map(lambda own: read(model.generate(**own)), requests(count)))
+    else:
+        answers = [model.generate(**own) for own in requests(count)]
+        got = read_in_turn(answers) if order == "in turn" else [read(answer) for answer in answers[::-1]][::-1]
+    assert got == alone(kind, count)
+    assert model.cache_usage()[1:4] == (0, 0, 0)
+
+
+@pytest.mark.parametrize("cache_tokens", [None, 2 * CONTEXT], ids=["roomy", "crowded"])
+def test_a_model_without_pages_keeps_its_sequences_apart(cache_tokens):
+    model = text.load(exported("positions"), cache_tokens=cache_tokens)
+    got = read_in_turn([model.generate(**own) for own in requests(6)])
+    for own, expected in zip(got, alone("positions", 6), strict=True):
+        assert [item.token_id for item in own] == [item.token_id for item in expected]
+        assert [item.logprob for item in own] == pytest.approx([item.logprob for item in expected], abs=1e-4)
+
+
+def test_reading_one_answer_computes_the_others():
+    model = text.load(exported("pages"))
+    answers = [model.generate(prompt(5, seed), max_tokens=30, speculate=False, **ENDLESS) for seed in range(8)]
+    read(answers[0])
+    assert model.cache_usage()[1:3] == (0, 0)
+
+
+def test_prompts_that_come_together_compute_their_common_start_once():
+    model = text.load(exported("pages"))
+    answers = [model.generate(prompt(60, 0) + [seed] * 3, max_tokens=2, **ENDLESS) for seed in range(4)]
+    read_in_turn(answers)
+    assert [answer.reused_tokens for answer in answers] == [0, 60, 60, 60]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_conversations_that_take_turns_each_reuse_their_tokens(kind):
+    model, conversations = text.load(exported(kind)), [[1, *prompt(100, 1)], [2, *prompt(100, 2)]]
+    for turn in range(3):
+        for ids in conversations:
+            answer = model.generate(ids, max_tokens=50, **ENDLESS)
+            read(answer)
+            assert answer.reused_tokens == (len(ids) - 4 if turn else 0)
+            ids += [*answer.token_ids, 1, 2, 3]
+
+
+def held_after(kind, length):
+    model = text.load(exported(kind))
+    answer = model.generate(prompt(length, 0), speculate=False, logit_bias={65: 1e4})
+    next(answer)
+    held = model.cache_usage().used_bytes
+    del answer
+    assert model.cache_usage()[1:4] == (0, 0, 0)
+    return held
+
+
+def test_memory_follows_the_tokens_and_the_window_and_ends_with_the_stream():
+    page = held_after("pages", PAGE) // 2  # Of each of the two layers.
+    assert held_after("pages", 16 * PAGE) == (16 + 3) * page
+    assert held_after("pages in 16 bits", PAGE) < 1.2 * page
+
+
+def test_what_is_kept_for_reuse_has_a_limit():
+    model, kept = text.load(exported("pages")), []
+    for seed in range(40):
+        read(model.generate(prompt(200, seed), max_tokens=1))
+        kept.append(model.cache_usage().kept_bytes)
+    assert 0 < max(kept[20:]) <= max(kept[:20]) * 1.1
+
+
+def test_a_sequence_that_cannot_fit_is_told_so_and_the_others_go_on():
+    model = text.load(exported("pages"), cache_tokens=64)
+    large, growing = (model.generate(prompt(length, 0), **ENDLESS) for length in (300, 10))
+    small = model.generate(prompt(10, 1), max_tokens=30, **ENDLESS)
+    assert len(read(small)) == 30
+    for answer in large, growing:
+        with pytest.raises(RunError, match=r"the sequence has \d+ tokens, but the cache holds 64.*cache_tokens"):
+            read(answer)
+    assert len(growing.token_ids) > 54
+
+
+def test_a_nan_ends_only_its_own_sequence():
+    model = text.load(exported("pages"))
+    spoiled = model.generate([*prompt(45, 0), POISON, 3])
+    assert read_in_turn([model.generate(**own) for own in requests(6)]) == alone("pages", 6)
+    with pytest.raises(RunError, match="nan"):
+        read(spoiled)
+
+
+def test_a_timeout_ends_only_its_own_wait():
+    model = text.load(exported("pages"))
+    answers = [model.generate(**own) for own in requests(6)]
+    next(answers[-1], None)
+    with pytest.raises(RunError, match="timed out"):
+        read(model.generate(prompt(200, 9), timeout=1e-9))
+    assert read_in_turn(answers) == alone("pages", 6)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_speculation_spares_steps_and_changes_nothing(temperature):
+    options = {"max_tokens": 400, "temperature": temperature, "seed": 0, "logprobs": 1}
+    options["logit_bias"] = {65: 100, 66: 99}
+    plain, guessing = (text.load(exported("pages")).generate([65, 66] * 9, speculate=on, **options) for on in (0, 1))
+    assert read(guessing) == read(plain)
+    assert guessing.guessed_tokens > plain.guessed_tokens == 0
+
+
+def test_speculation_stops_at_the_end_of_the_context():
+    answer = text.load(exported("pages")).generate([65] * (CONTEXT - 11), logit_bias={65: 1e4})
+    list(answer)
+    assert (len(answer.token_ids), answer.finish_reason) == (12, "context")
