@@ -15,9 +15,17 @@ from rushlight.text.tests import tiny_models
 CONTEXT, THRESHOLD = 200, 50
 END = tiny_models.END_ID
 SMALL = {
-    **{"vocab_size": END + 1, "bos_token_id": END, "eos_token_id": END, "pad_token_id": 0, "initializer_range": 0.3},
-    **{"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2},
-    **{"num_hidden_layers": 1, "head_dim": 8},
+    "vocab_size": END + 1,
+    "bos_token_id": END,
+    "eos_token_id": END,
+    "pad_token_id": 0,
+    "initializer_range": 0.3,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "num_hidden_layers": 1,
+    "head_dim": 8,
 }
 WINDOWED = {"num_hidden_layers": 2, "sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]}
 LONG = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4, "factor": 4.0}
@@ -36,13 +44,21 @@ CASES = {
         "gemma4_text",
         {
             **WINDOWED,
-            **{"num_hidden_layers": 4, "layer_types": WINDOWED["layer_types"] * 2, "num_kv_shared_layers": 2},
-            **{"global_head_dim": 16, "vocab_size_per_layer_input": END + 1, "hidden_size_per_layer_input": 4},
+            "num_hidden_layers": 4,
+            "layer_types": WINDOWED["layer_types"] * 2,
+            "num_kv_shared_layers": 2,
+            "global_head_dim": 16,
+            "vocab_size_per_layer_input": END + 1,
+            "hidden_size_per_layer_input": 4,
         },
         "pages",
     ),
     "dynamic": ("llama", stretched("dynamic"), "pages"),
-    "dynamic, without pages": ("falcon", {**stretched("dynamic"), "head_dim": None}, "positions"),
+    "dynamic, without pages": (
+        "lfm2",
+        {**stretched("dynamic"), "num_hidden_layers": 2, "layer_types": ["conv", "full_attention"]},
+        "recurrent",
+    ),
     "yarn": ("qwen3", stretched("yarn", **SHORT), "pages"),
     "longrope": ("phi3", {"max_position_embeddings": CONTEXT, "rope_parameters": LONG, **SHORT}, "pages"),
     "longrope that keeps its keys": (
@@ -60,9 +76,8 @@ CASES = {
 
 def build(name):
     model_type, options, _ = CASES[name]
-    options = {key: value for key, value in copy.deepcopy(SMALL | options).items() if value is not None}
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **options)
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(SMALL | options))
     # Transformers' default attention leaves a soft cap out, and warns of that.
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 
@@ -88,8 +103,11 @@ def test_sequences_that_run_together_get_the_logits_of_transformers(name):
         theirs = copy.deepcopy(model).generate(
             prompt,
             attention_mask=torch.ones_like(prompt),
-            **{"max_new_tokens": 16, "do_sample": False, "suppress_tokens": [END]},
-            **{"output_logits": True, "return_dict_in_generate": True},
+            max_new_tokens=16,
+            do_sample=False,
+            suppress_tokens=[END],
+            output_logits=True,
+            return_dict_in_generate=True,
         )
         assert answer.token_ids == theirs.sequences[0, length:].tolist()
         got = torch.tensor([[item.likeliest[token] for token in range(END + 1)] for item in answer.logprobs])
