@@ -58,6 +58,7 @@ class Multiplication {
     strip.is_far = tiling_.is_far(task) || (!gathers_ && product_.rows * product_.depth > kNearLeftFloats);
     strip.epilogue = tiling_.epilogue_of(task);
     strip.widened = scratch;
+    strip.is_streamed = product_.right_panels != nullptr && rows.size() == product_.rows;
     const Activation activation = strip.epilogue.activation;
 
     for (int64_t slice = 0; slice < slices_; ++slice) {

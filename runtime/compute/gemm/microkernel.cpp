@@ -18,6 +18,13 @@ namespace {
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int kMostRows = kRegisters == 32 ? 8 : 6;
 constexpr int tile_rows(int64_t vectors) { return vectors == kTileVectors ? 6 : kMostRows; }
+// Streamed rows that just miss one band take tiles of two panels: during a second band, memory would be idle.
+constexpr bool kHasWideTiles = kTileVectors * kLanes > 2 * kPanel;
+constexpr int kTallVectors = kHasWideTiles ? 2 * kPanel / kLanes : kTileVectors;
+// Whether such tiles make up whole strips, and not only a product's edge.
+constexpr bool is_main_tile(int rows, int vectors) {
+  return vectors >= kTileVectors || (vectors == kTallVectors && rows > tile_rows(kTileVectors));
+}
 // A single row needs a wider tile, with sums enough to hide the latency of adding to them.
 constexpr int kRowVectors = HWY_MIN(8, kStripPanels* kPanel / kLanes);
 
@@ -54,7 +61,7 @@ HWY_INLINE void with_narrow_type(const Weights& weights, const Body& body) {
 constexpr int64_t offset_of(int64_t column, int64_t stride) { return column / kPanel * stride + column % kPanel; }
 
 // Each vector of weights goes through prepare(weights, v) before it is used.
-template <int Rows, int Vectors, class T, class Prepare>
+template <bool IsOnlyBand = false, int Rows, int Vectors, class T, class Prepare>
 HWY_INLINE void add_products(Vector (&sums)[Rows][Vectors], const Strip& strip, const T* right, int64_t row,
                              int64_t column, Prefetch prefetch, const Prepare& prepare) {
   constexpr int64_t kRowBytes = kPanel * sizeof(T);
@@ -66,8 +73,8 @@ HWY_INLINE void add_products(Vector (&sums)[Rows][Vectors], const Strip& strip, 
   const uintptr_t prefetching_place = row == 0 && strip.rows <= kStreamedRows && !strip.is_cached ? 0 : 1;
   for (int64_t run = strip.runs; run > 0; --run, left += strip.run_stride - strip.depth) {
     for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
-      if constexpr (Rows > 1) prefetch.advance();
-      if (std::is_same_v<T, float> ? Rows == 1 && !strip.is_cached
+      if constexpr (Rows > 1 && !IsOnlyBand) prefetch.advance();
+      if (std::is_same_v<T, float> ? IsOnlyBand || (Rows == 1 && !strip.is_cached)
                                    : (reinterpret_cast<uintptr_t>(right) & kRowBytes) == prefetching_place) {
         const int64_t rows_left = (run - 1) * strip.depth + (end - left);
         prefetch_own_panels<Vectors>(right, panel_stride / kPanel * kRowBytes, rows_left * kRowBytes);
@@ -97,7 +104,7 @@ HWY_INLINE void add_narrow_products(Vector (&sums)[Rows][Vectors], const Strip& 
   // The first of several bands is more than half as tall as a tile can be.
   const bool keeps = Rows > 3 && strip.widened != nullptr;
   // The tiles at a product's edge are not worth a loop for this case alone.
-  if (Vectors >= kTileVectors && scales == nullptr && !keeps) {
+  if (is_main_tile(Rows, Vectors) && scales == nullptr && !keeps) {
     return add_products(sums, strip, right, row, column, prefetch, AsTheyAre());
   }
   HWY_ALIGN float factors[Vectors * kLanes];
@@ -126,6 +133,9 @@ void multiply_tile(const Strip& strip, int64_t row, int64_t column, Prefetch pre
   if (strip.right.data.is_narrow()) {
     with_narrow_type(strip.right.data, [&](const auto* right)
                                            RL_SIMD { add_narrow_products(sums, strip, right, row, column, prefetch); });
+  } else if (kHasWideTiles && is_main_tile(Rows, Vectors) && Rows > 1 && Rows == strip.rows && strip.is_streamed) {
+    // `Lookahead` has a tile fetch one panel, which is too few where a tile takes several.
+    add_products<true>(sums, strip, strip.right.data.floats(), row, column, prefetch, AsTheyAre());
   } else {
     add_products(sums, strip, strip.right.data.floats(), row, column, prefetch, AsTheyAre());
   }
@@ -186,11 +196,13 @@ void multiply_strip(Strip strip) {
   const int64_t vectors = (strip.right.columns + kLanes - 1) / kLanes;
   const auto rows = static_cast<int>(strip.rows);
   if (rows == 0) return;
-  const int most = tile_rows(HWY_MIN(vectors, kTileVectors));
+  const bool is_tall = strip.is_streamed && vectors == kTileVectors && tile_rows(vectors) < rows && rows <= kMostRows;
+  const int64_t width = is_tall ? kTallVectors : kTileVectors;
+  const int most = tile_rows(HWY_MIN(vectors, width));
   const int bands = (rows + most - 1) / most;
   const Weights& weights = strip.right.data;
   if (bands <= (weights.scales() == nullptr ? kMostWideningBands : 1)) strip.widened = nullptr;
-  Lookahead lookahead(strip, bands * static_cast<int>((vectors + kTileVectors - 1) / kTileVectors));
+  Lookahead lookahead(strip, bands * static_cast<int>(divide_up(vectors, width)));
   for_each_band(strip, strip.right.columns, bands, [&](int64_t row, int count) RL_SIMD {
     if (row > 0 && weights.is_narrow() && strip.widened != nullptr) {
       strip.right = {strip.widened, strip.runs * strip.depth * kPanel, strip.right.columns};
@@ -200,9 +212,8 @@ void multiply_strip(Strip strip) {
     for (; count == 1 && v + kRowVectors <= vectors; v += kRowVectors) {
       multiply_tile<1, kRowVectors>(strip, row, v * kLanes, {});
     }
-    for (; v < vectors; v += kTileVectors) {
-      kTiles[(HWY_MIN(vectors - v, kTileVectors) - 1) * kMostRows + count - 1](strip, row, v * kLanes,
-                                                                               lookahead.next());
+    for (; v < vectors; v += width) {
+      kTiles[(HWY_MIN(vectors - v, width) - 1) * kMostRows + count - 1](strip, row, v * kLanes, lookahead.next());
     }
   });
 }

@@ -40,6 +40,7 @@ struct Strip {
   // Room for a 16-bit right side as floats. Of many rows, the first leave it there, so that the others need not widen
   // it.
   float* widened = nullptr;
+  bool is_streamed = false;  // No other rows meet the right side, which is read where it is stored.
 };
 
 // On the calling thread. Each sum runs in the order of its terms, so its bits do not depend on how a product is cut

@@ -44,8 +44,8 @@ class Prefetch {
   int64_t step_ = 0;
 };
 
-// A tile of one row uses each weight once, and so waits on memory throughout. In place of the next strip, which may
-// fall to another thread, it fetches a little way ahead in each of its own panels, and at their end in the next tile's.
+// A tile of a few rows waits on memory throughout. In place of the next strip, which may fall to another thread, it
+// fetches a little way ahead in each of its own panels, and at their end in the next tile's.
 template <int Vectors>
 HWY_INLINE void prefetch_own_panels(const void* weights, int64_t panel_bytes, int64_t bytes_left) {
   constexpr int64_t kPanels = divide_up(Vectors * kLanes, kPanel);

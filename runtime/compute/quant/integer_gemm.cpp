@@ -28,6 +28,8 @@ constexpr int64_t kRoundedTogether = 8;
 // With this many rows a thread can read all the weights for itself, and its results are at hand for its next layer.
 constexpr int64_t kFewestOwnRows = 48;
 
+// Up to this many rows take less time than their weights' journey from memory, or little more.
+constexpr int64_t kMostStreamedRows = 12;
 // A few microseconds of reading.
 constexpr int64_t kStreamedBytes = int64_t{128} * 1024;
 
@@ -111,7 +113,11 @@ class IntegerMultiplication {
     });
   }
 
-  // A lone row gains nothing from strips. It streams through long runs of panels, and pauses as seldom as it can.
+  bool can_stream() const {
+    return product_.batches == 1 && product_.rows <= std::min(kMostStreamedRows, layout_.block.rows);
+  }
+
+  // Few rows gain nothing from strips. They stream through long runs of panels, and pause as seldom as they can.
   void stream(double work, const Workspace& workspace) const {
     const int64_t panels = divide_up(product_.columns, kPanel);
     const int64_t runs = divide_up(panels * layer_.weights.panel_bytes(), kStreamedBytes);
@@ -122,11 +128,15 @@ class IntegerMultiplication {
       const IntegerRows left = layout_.block.in(worker.floats());
       if (std::exchange(worker.memo, 0) != 0) {
         prefetch_start(weights);
-        quantize_block(0, {0, 1}, left, worker.floats());
+        quantize_block(0, {0, product_.rows}, left, worker.floats());
       }
       const int64_t first = own.begin * kPanel;
-      run_microkernel(IntegerStrip{1, std::min(own.end * kPanel, product_.columns) - first, left, weights,
-                                   product_.out + first, 0, product_.epilogue.at(first, first), weights});
+      const int64_t columns = std::min(own.end * kPanel, product_.columns) - first;
+      const Epilogue epilogue = product_.epilogue.at(first, first);
+      IntegerStrip strip{product_.rows,           columns,  left, weights, product_.out + first,
+                         product_.out_row_stride, epilogue, {}};
+      strip.is_streamed = true;
+      run_microkernel(strip);
     });
   }
 
@@ -193,7 +203,7 @@ void multiply(const Gemm& product, const QuantizedLayer& layer, const IntegerIm2
                       static_cast<double>(product.rows + 16) / kIntegerMultiplyAdds;
   const int workers = workspace.useful_workers(work);
   IntegerMultiplication multiplication(product, layer, images, workers);
-  if (product.rows * product.batches == 1) return multiplication.stream(work, workspace);
+  if (multiplication.can_stream()) return multiplication.stream(work, workspace);
   if (workers > 1 && multiplication.can_share_rows()) multiplication.share_rows(work, workspace);
   workspace.parallel_for(multiplication.tasks(), work,
                          [&](int64_t task, Worker& worker) { multiplication.run(task, worker.floats(), worker.memo); });

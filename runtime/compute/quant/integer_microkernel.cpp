@@ -17,9 +17,14 @@ constexpr int64_t kStepBytes = QuantizedWeights::kStepBytes;
 
 // A tile takes this many steps between two looks at its counters, if it is of full width.
 constexpr int kUnrolledSteps = 4;
-// How far ahead a lone row fetches scales, in bytes.
+// How far ahead a streamed strip fetches scales, in bytes.
 constexpr int64_t kScalesAhead = 1024;
 constexpr int kMostRows = 6;
+// A streamed strip's tiles are one panel wide. Where that is a single vector, there are registers for more rows.
+constexpr int kPanelVectors = kPanel / kLanes;
+constexpr int kMostPanelRows = kPanelVectors == 1 ? 12 : kMostRows;
+// How far ahead of its tiles a streamed strip fetches weights, in bytes.
+constexpr int64_t kWeightsAhead = int64_t{6} * 1024;
 // AVX-512 has registers for twice as many, but rescaling a group then goes through memory, which takes a tenth longer.
 constexpr int kMostVectors = HWY_ARCH_X86 ? 2 : 4;
 
@@ -33,10 +38,10 @@ struct Pass {
   int64_t spans_in_group;
   int64_t panel_bytes;
   int64_t panel_scale_bytes;
-  int64_t to_upcoming_scales;
+  int64_t to_upcoming_scales = 0;
   // The next line of the upcoming weights to fetch, and how many are due with each kUnrolledSteps.
-  uintptr_t upcoming;
-  int64_t fetches;
+  uintptr_t upcoming = 0;
+  int64_t fetches = 0;
 };
 
 // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may pass the end of the weights.
@@ -75,7 +80,8 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
 
   const auto right_scale = [&](int v) RL_SIMD {
     const std::byte* scales = right_scales + place_of(v, pass.panel_scale_bytes, kScaleSize);
-    if constexpr (Rows <= 3) prefetch_line(reinterpret_cast<uintptr_t>(scales) + pass.to_upcoming_scales);
+    if (Rows <= 3 || (Vectors <= kPanelVectors && strip.is_streamed))
+      prefetch_line(reinterpret_cast<uintptr_t>(scales) + pass.to_upcoming_scales);
     return load_scales<kFormat.scale>(scales);
   };
   // The sums of a lone row would wait on each other, so its steps take turns between two.
@@ -120,7 +126,8 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
       RL_UNROLL for (Ints& sum : sums[1]) sum = hn::Zero(kIntTag);
     }
     const std::byte* end = right + HWY_MIN(pass.span_bytes, last - right);
-    while ((Rows == 1 || Vectors == most_vectors(How)) && end - right >= kUnrolledSteps * kStepBytes) {
+    while ((Rows == 1 || Vectors == most_vectors(How) || Vectors == kPanelVectors) &&
+           end - right >= kUnrolledSteps * kStepBytes) {
       for (int64_t i = Rows == 1 ? 0 : pass.fetches; i > 0; --i, upcoming += kStepBytes) prefetch_line(upcoming);
       if constexpr (HWY_ARCH_X86 || kReadsLanes<kFormat.bits, How>) {
         repeat(take_step, std::make_index_sequence<kUnrolledSteps>());
@@ -162,18 +169,26 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
               strip.out_stride);
 }
 
-// The tiles for one kind of step. Entry (vectors - 1) * most_rows + rows - 1 has that shape.
+// The tiles for one kind of step.
 struct Tiles {
   using Function = void (*)(Pass&, int64_t, int64_t);
 
+  Function of(int64_t rows, int64_t vectors) const { return functions[(vectors - 1) * kMostPanelRows + rows - 1]; }
+
   int most_rows;
+  int most_streamed_rows;
   int most_vectors;
-  std::array<Function, size_t{kMostRows} * kMostVectors> functions;
+  std::array<Function, size_t{kMostPanelRows} * kMostVectors> functions;
 };
 
 template <size_t Format, Accumulation How, int Rows, int... I>
 constexpr Tiles list_tiles(std::integer_sequence<int, I...> /*entries*/) {
-  return {Rows, most_vectors(How), {multiply_tile<Format, How, I % Rows + 1, I / Rows + 1>...}};
+  constexpr int kRows = kMostPanelRows;
+  constexpr int kStreamed = kPanelVectors == 1 && How == Accumulation::Dot ? kRows : Rows;
+  return {Rows,
+          kStreamed,
+          most_vectors(How),
+          {multiply_tile<Format, How, HWY_MIN(I % kRows + 1, I < kRows ? kStreamed : Rows), I / kRows + 1>...}};
 }
 
 template <size_t Format, Accumulation How>
@@ -185,7 +200,7 @@ constexpr Tiles tiles_for() {
   } else {
     constexpr int kSpared = Step<kBits, How>::kRegistersSpared + (kReadsLanes<kBits, How> ? 4 : 0);
     constexpr int kRows = HWY_MIN((kRegisters - kSpared) / most_vectors(How) - 1, kMostRows);
-    return list_tiles<Format, How, kRows>(std::make_integer_sequence<int, kRows * most_vectors(How)>());
+    return list_tiles<Format, How, kRows>(std::make_integer_sequence<int, kMostPanelRows * most_vectors(How)>());
   }
 }
 
@@ -198,32 +213,59 @@ constexpr auto tiles_of_each(std::index_sequence<Format...> /*formats*/) {
 
 constexpr auto kTiles = tiles_of_each(std::make_index_sequence<std::size(kWeightFormats)>());
 
-void run_microkernel(const IntegerStrip& strip) {
-  const QuantizedWeights& right = strip.right;
-  const Tiles& tiles = kTiles[right.format - kWeightFormats][static_cast<int>(right.accumulation())];
-  const auto vectors = static_cast<int>(divide_up(strip.columns, kLanes));
-  const int64_t bands = divide_up(strip.rows, tiles.most_rows);
+// Each band of rows passes all the panels, while the next strip's arrive.
+void multiply_strip(const Tiles& tiles, Pass pass) {
+  const IntegerStrip& strip = pass.strip;
+  const int64_t vectors = divide_up(strip.columns, kLanes);
   const int64_t panels = divide_up(strip.columns, kPanel);
-  // A lone row waits on memory, which is a fifth quicker for one panel after another than for two at once.
-  const int width =
-      strip.rows == 1 ? HWY_MIN(tiles.most_vectors, static_cast<int>(kPanel / kLanes)) : tiles.most_vectors;
-  const int64_t span = right.span();
-  Pass pass{strip,
-            span / right.step_depth() * kStepBytes,
-            right.group / span,
-            right.panel_bytes(),
-            right.panel_scale_bytes(),
-            strip.rows == 1 ? kScalesAhead : strip.upcoming.scales - right.scales,
-            reinterpret_cast<uintptr_t>(strip.upcoming.panels),
-            divide_up(panels * kUnrolledSteps, bands * divide_up(vectors, width))};
-
+  const int64_t bands = divide_up(strip.rows, tiles.most_rows);
+  const int64_t width = tiles.most_vectors;
+  pass.to_upcoming_scales = strip.upcoming.scales - strip.right.scales;
+  pass.upcoming = reinterpret_cast<uintptr_t>(strip.upcoming.panels);
+  pass.fetches = divide_up(panels * kUnrolledSteps, bands * divide_up(vectors, width));
   const uintptr_t fetched = pass.upcoming + panels * pass.panel_bytes;
   for_each_band(strip, strip.columns, static_cast<int>(bands), [&](int64_t row, int count) RL_SIMD {
-    for (int v = 0; v < vectors; v += width) {
-      tiles.functions[(HWY_MIN(vectors - v, width) - 1) * tiles.most_rows + count - 1](pass, row, v);
+    for (int64_t v = 0; v < vectors; v += width) {
+      tiles.of(count, HWY_MIN(vectors - v, width))(pass, row, v);
       if (pass.upcoming >= fetched) pass.fetches = 0;
     }
   });
+}
+
+// Few rows wait on memory, which is a fifth quicker for one panel after another than for two at once. So all rows pass
+// each panel in turn, and the weights are fetched at an even pace, in the order in which they lie.
+void stream_strip(const Tiles& tiles, Pass pass) {
+  const IntegerStrip& strip = pass.strip;
+  const int64_t vectors = divide_up(strip.columns, kLanes);
+  const int64_t bands = divide_up(strip.rows, tiles.most_streamed_rows);
+  const int64_t width = HWY_MIN(tiles.most_vectors, kPanelVectors);
+  const int64_t tiles_in_panel = bands * (kPanelVectors / width);
+  // A panel's first tile needs all of it, by when only that tile's share of a panel has been fetched.
+  uintptr_t due = reinterpret_cast<uintptr_t>(strip.right.panels) + kWeightsAhead + pass.panel_bytes -
+                  pass.panel_bytes / tiles_in_panel;
+  pass.to_upcoming_scales = kScalesAhead;
+  for (int64_t v = 0; v < vectors; v += width) {
+    if (v % kPanelVectors == 0) {
+      pass.upcoming = std::exchange(due, due + pass.panel_bytes);
+      pass.fetches = divide_up(kUnrolledSteps, tiles_in_panel);
+    }
+    for (int64_t band = 0; band < bands; ++band) {
+      const Range rows = part_of(strip.rows, bands, band);
+      tiles.of(rows.size(), HWY_MIN(vectors - v, width))(pass, rows.begin, v);
+      if (pass.upcoming >= due) pass.fetches = 0;
+    }
+  }
+  const Activation& activation = strip.epilogue.activation;
+  if (!activation.only_clamps()) activate_rows(activation, strip.out, strip.out_stride, strip.rows, strip.columns);
+}
+
+void run_microkernel(const IntegerStrip& strip) {
+  const QuantizedWeights& right = strip.right;
+  const Tiles& tiles = kTiles[right.format - kWeightFormats][static_cast<int>(right.accumulation())];
+  const int64_t span = right.span();
+  const Pass pass{strip, span / right.step_depth() * kStepBytes, right.group / span, right.panel_bytes(),
+                  right.panel_scale_bytes()};
+  strip.is_streamed ? stream_strip(tiles, pass) : multiply_strip(tiles, pass);
 }
 
 }  // namespace

@@ -181,7 +181,7 @@ void expect_convolves(const Geometry& g, Activation activation = {}) {
 Geometry linear(int64_t rows, int64_t depth, int64_t columns) { return {rows, {}, {}, {}, 1, depth, columns}; }
 
 TEST(IntegerProduct, HasEveryShapeOfTile) {
-  for (int64_t rows = 0; rows <= 7; ++rows) {
+  for (int64_t rows = 0; rows <= 19; ++rows) {
     for (const int64_t columns : {1, 16, 21, 44, 64}) expect_convolves(linear(rows, 40, columns));
   }
 }
