@@ -9,9 +9,6 @@
 namespace rushlight::compute {
 namespace {
 
-// A strip this deep is 192 KB, which leaves room in L2 for the next one. Longer sums are made in slices, which also
-// keeps their rounding error down. The cuts depend on the depth alone, so the bits do not depend on the threads.
-constexpr int64_t kSliceDepth = 768;
 // The most rows that pass by a strip: enough to hide its journey from memory.
 constexpr int64_t kBlockRows = 256;
 // Gathered rows are kept for all the strips that need them, if they are no deeper than this,
@@ -34,7 +31,7 @@ class Multiplication {
         gathers_(product.left_source != nullptr || (product.left.column_stride != 1 && product.depth > 1)),
         keeps_rows_(product.depth <= kKeptDepth),
         gathered_stride_(gathered_stride(keeps_rows_ ? product.depth : kSliceDepth)),
-        slices_(std::max<int64_t>(divide_up(product.depth, kSliceDepth), 1)),
+        slices_(count_slices(product.depth)),
         tiling_(product, gathers_ ? std::min(kBlockRows, kGatheredFloats / gathered_stride_) : kBlockRows, workers) {}
 
   int64_t tasks() const { return tiling_.tasks(); }

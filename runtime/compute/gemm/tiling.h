@@ -4,6 +4,11 @@
 
 namespace rushlight::compute {
 
+// A strip this deep is 192 KB, which leaves room in L2 for the next one. Longer sums are made in slices, which also
+// keeps their rounding error down. The cuts depend on the depth alone, so the bits do not depend on threads or rows.
+inline constexpr int64_t kSliceDepth = 768;
+inline int64_t count_slices(int64_t depth) { return std::max<int64_t>(divide_up(depth, kSliceDepth), 1); }
+
 // Cuts a product into tasks, each one strip of one block of rows. Consecutive tasks share their rows.
 class Tiling {
  public:

@@ -175,18 +175,21 @@ void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows,
   }
 }
 
-// Takes a few rows at a time, each from end to end, which suits the prefetcher and keeps the rounding error down.
+// Takes a few rows at a time, each from end to end, which suits the prefetcher. Unless it `Continues` the sums in
+// `out`, those rows are summed by themselves first, which keeps the rounding error down.
+template <bool Continues>
 void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
   constexpr int64_t kTogether = 16;
   constexpr int64_t kVectors = 4;
   for (int64_t first = 0; first == 0 || first < rows; first += kTogether) {
     const int64_t end = HWY_MIN(first + kTogether, rows);
+    const auto start = [](auto place, const float* from) RL_SIMD { return Continues ? place.read(from) : splat(0); };
     const auto deliver = [=](Vector sum, auto place, float* to)
-                             RL_SIMD { place.write(first == 0 ? sum : hn::Add(sum, place.read(to)), to); };
+                             RL_SIMD { place.write(Continues || first == 0 ? sum : hn::Add(sum, place.read(to)), to); };
     int64_t i = 0;
     for (; i + kVectors * kLanes <= n; i += kVectors * kLanes) {
       Vector sums[kVectors];
-      RL_UNROLL for (Vector& sum : sums) sum = splat(0);
+      RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] = start(Whole{v * kLanes}, out + i);
       for (int64_t row = first; row < end; ++row) {
         const float* from = matrix + row * stride + i;
         RL_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -197,7 +200,7 @@ void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t
       RL_UNROLL for (int v = 0; v < kVectors; ++v) deliver(sums[v], Whole{v * kLanes}, out + i);
     }
     for_each_vector(n - i, [=](auto place) RL_SIMD {
-      Vector sum = splat(0);
+      Vector sum = start(place, out + i);
       for (int64_t row = first; row < end; ++row)
         sum = hn::MulAdd(splat(weights[row]), place.read(matrix + row * stride + i), sum);
       deliver(sum, place, out + i);
@@ -242,7 +245,10 @@ void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows,
   RL_DISPATCH(dot_rows)(x, matrix, stride, rows, n, out);
 }
 void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
-  RL_DISPATCH(mix_rows)(weights, matrix, stride, rows, n, out);
+  RL_DISPATCH(mix_rows<false>)(weights, matrix, stride, rows, n, out);
+}
+void add_mixed_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out) {
+  RL_DISPATCH(mix_rows<true>)(weights, matrix, stride, rows, n, out);
 }
 
 }  // namespace rushlight::compute

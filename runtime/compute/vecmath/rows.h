@@ -58,6 +58,8 @@ void rms_norm_row(const float* x, const float* weight, float eps, float* out, in
 // weights[row] * matrix[row].
 void dot_rows(const float* x, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out);
 void mix_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out);
+// Adds those terms to `out` one by one, as the microkernel of a GEMM does.
+void add_mixed_rows(const float* weights, const float* matrix, int64_t stride, int64_t rows, int64_t n, float* out);
 
 // out[c * out_stride + r] = x[r * x_stride + c], in blocks that suit the cache. It only moves bits, so it serves any
 // type of four bytes. The two may not overlap.

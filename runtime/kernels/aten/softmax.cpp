@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "runtime/compute/vecmath/rows.h"
 #include "runtime/kernels/loops/lane.h"
@@ -11,7 +12,24 @@
 namespace rushlight::kernels {
 namespace {
 
+// A lane no longer than this spends its time waiting for its own maximum and sum.
+constexpr int64_t kShortLane = 32;
+constexpr int64_t kLanesAtOnce = 64;
+
+// The steps of softmax_of_columns, so that a lane's bits do not depend on how many others there are.
+void softmax_of_short_lane(const float* x, float* out, int64_t n, bool logarithm) {
+  using compute::Binary;
+  compute::binary_row(Binary::Sub, x, compute::max_row(x, n), out, n);
+  float spare[kShortLane];
+  float* weights = logarithm ? spare : out;
+  compute::unary_row(compute::Unary::Exp, out, weights, n);
+  float total = std::accumulate(weights, weights + n, 0.0F);
+  if (logarithm) compute::unary_row(compute::Unary::Log, &total, &total, 1);
+  compute::binary_row(logarithm ? Binary::Sub : Binary::Div, out, total, out, n);
+}
+
 void softmax_lane(const Job& /*job*/, const float* x, float* out, int64_t n, bool logarithm) {
+  if (n <= kShortLane) return softmax_of_short_lane(x, out, n, logarithm);
   (logarithm ? compute::log_softmax_row : compute::softmax_row)(x, out, n);
 }
 
@@ -27,10 +45,6 @@ void softmax_lane(const Job& job, const double* x, double* out, int64_t n, bool 
   const double log_total = std::log(total);
   job.for_each_index(n, [&](int64_t i) { out[i] = logarithm ? out[i] - log_total : out[i] / total; });
 }
-
-// A lane no longer than this spends its time waiting for its own maximum and sum.
-constexpr int64_t kShortLane = 32;
-constexpr int64_t kLanesAtOnce = 64;
 
 // In place, down each column of `length` rows of `n` floats.
 void softmax_of_columns(float* x, int64_t length, int64_t n, bool logarithm) {
