@@ -55,7 +55,7 @@ def load(source: object, tokenizer: object = None) -> tuple[Any, Any]:
             raise _not_generating(type(model).__name__)
         if tokenizer is None and not model.name_or_path:
             raise ExportError(f"this {type(model).__name__} was not loaded from a name or a folder: give tokenizer=")
-        return model, _tokenizer(model.name_or_path if tokenizer is None else tokenizer)
+        return _with_grouped_experts(model), _tokenizer(model.name_or_path if tokenizer is None else tokenizer)
     if not isinstance(source, str | os.PathLike):
         raise ExportError(f"expected a model of transformers, its name or its folder, got {source!r:.80}")
     name = os.fsdecode(source)
@@ -73,7 +73,16 @@ def load(source: object, tokenizer: object = None) -> tuple[Any, Any]:
         raise ExportError(f"{name} has {len(unused)} weights that its config.json leaves out, such as {unused[0]}")
     if has_adapter and not hasattr(model, "peft_config"):
         raise ExportError(f"{name} has an adapter_config.json that was not applied: merge the adapter into the model")
-    return model.eval(), tokenizer
+    return _with_grouped_experts(model.eval()), tokenizer
+
+
+def _with_grouped_experts(model: Any) -> Any:
+    """Its other ways loop over the experts in Python, or copy their weights for each token."""
+    for part in model.modules():
+        if isinstance(part, transformers.PreTrainedModel):
+            with contextlib.suppress(ValueError):  # It has no experts, or no choice of ways.
+                part.set_experts_implementation("grouped_mm")
+    return model
 
 
 def _tokenizer(source: object) -> Any:

@@ -48,16 +48,20 @@ class Costs:
         stored = in_float if choice is None else weight.numel() * choice.bits / 8
         if kernel.name == "embedding":
             return Cost(0, stored)
+        experts, groups = (kernel.groups, 1) if kernel.has_experts else (1, kernel.groups)
+        products = weight.numel() / experts
         if choice is None or choice.arithmetic == "float":
             is_winograd = kernel.name == "conv2d" and suits_winograd(node, kernel)
-            of_a_row = weight.numel() / (_WINOGRAD_SPEED if is_winograd else 1)
+            of_a_row = products / (_WINOGRAD_SPEED if is_winograd else 1)
             read = in_float if choice is None else weight.nbytes
         else:
-            rounded = kernel.groups * weight[0].numel() if choice.arithmetic == "dynamic" else 0
-            of_a_row, read = weight.numel() / _SPEEDS[choice.name] + rounded * _TIME_OF_ROUNDING, stored
+            rounded = groups * products / len(weight) if choice.arithmetic == "dynamic" else 0
+            of_a_row, read = products / _SPEEDS[choice.name] + rounded * _TIME_OF_ROUNDING, stored
 
         def time(rows: float) -> float:
-            return max(rows * of_a_row, read * self._time_of_a_byte)
+            share = min(rows / experts, 1) if kernel.has_experts else 1  # Of the weight, that those rows reach.
+            return max(rows * of_a_row, share * read * self._time_of_a_byte)
 
-        tokens = self._tokens if kernel.name == "linear" else 0
-        return Cost(sum(map(time, self._rows[node])) + tokens * time(1), stored)
+        tokens = self._tokens if kernel.name in ("linear", "grouped_linear") else 0
+        rows_of_a_token = sum(self._rows[node]) / tokens if tokens and kernel.has_experts else 1
+        return Cost(sum(map(time, self._rows[node])) + tokens * time(rows_of_a_token), stored)

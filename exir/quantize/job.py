@@ -141,11 +141,14 @@ class Jobs(dict[str, Job]):
         self.sharers: dict[Key, list[fx.Node]] = defaultdict(list)
         self.kept: dict[Key, str] = {}  # Why each must stay in float.
         for job in self.values():
+            routers = {node for block in blocks(job.exact.graph) for node in job.quantizer.routers(block)}
             for node, key in job.keys.items():
                 self.sharers[key].append(node)
                 weight = job.weight(node)
                 if options.keeps(origin_of(node).module, name_of(weight)):
                     self.kept[key] = "keep_float covers it"
+                elif node in routers:
+                    self.kept[key] = "it chooses experts, and its rounding would have tokens take others"
                 elif not all(map(math.isfinite, tensor_of(weight).aminmax())):
                     self.kept[key] = "its weight is not finite"
         self._memos: dict[object, dict[Any, Any]] = {}

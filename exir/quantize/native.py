@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torch import fx
 
 from rushlight.exir.backends import native
-from rushlight.exir.backends.native import operators, separable
+from rushlight.exir.backends.native import experts, operators, separable
 from rushlight.exir.backends.native.joining import join_siblings
 from rushlight.exir.backends.native.matching import is_float32
 from rushlight.exir.backends.native.packing import LAYERS, Kernel, tied_tables
@@ -47,7 +47,10 @@ class NativeQuantizer(Quantizer):
         return None if _is_lone_table(node, weight) and len(constant) < PANEL else weight
 
     def channel_axis(self, node: fx.Node) -> int | None:
-        return {"linear": -1, "conv2d": 1, "depthwise_conv2d": 1}.get(Kernel.of(node).name)
+        return {"linear": -1, "grouped_linear": -1, "conv2d": 1, "depthwise_conv2d": 1}.get(Kernel.of(node).name)
+
+    def routers(self, graph: fx.Graph) -> set[fx.Node]:
+        return experts.routers(graph)
 
     def observed(self, graph: fx.Graph) -> list[Channels]:
         images = [node for node in graph.nodes if node.op != "get_attr" and is_image(node)]
@@ -99,7 +102,7 @@ def _arithmetic(layer: Layer, chosen: WeightFormat) -> str:
     if layer.ranges is not None and suits_bytes(layer.node):
         return "bytes"
     kernel = Kernel.of(layer.node)
-    if kernel.name == "recurrence":
+    if kernel.name in ("recurrence", "grouped_linear"):
         return "dynamic"
     if kernel.name not in ("linear", "conv2d"):
         return "float"

@@ -20,8 +20,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from rushlight.exir.backends.native import experts, recurrent
 from rushlight.exir.backends.native import operators as floats
-from rushlight.exir.backends.native import recurrent
 from rushlight.exir.backends.native.panels import PANEL, unpack_panels
 from rushlight.exir.quantize import bounds
 from rushlight.exir.quantize.formats import FORMATS, round_groups, rows_at_once
@@ -61,6 +61,21 @@ def _multiply(rows: Tensor, panels: Tensor, features: int, arguments: tuple[Any,
 @floats.define(f"Tensor input, Tensor panels, int features, {_LAYER}", floats.ON_ROWS)
 def quantized_linear(x: Tensor, panels: Tensor, features: int, *rest: Any) -> Tensor:
     return floats.finish(_multiply(x.unsqueeze(-2), panels, features, rest), *rest[7:])
+
+
+@floats.define(f"{experts.GROUPED}, {_WEIGHTS}, str arithmetic", floats.ON_ROWS)
+def quantized_grouped_linear(
+    x: Tensor, panels: Tensor, features: int, ends: Tensor, scales: Tensor, *rest: Any
+) -> Tensor:
+    """The arithmetic is "dynamic" or "bounded"."""
+
+    def multiply(rows: Tensor, group: int) -> Tensor:
+        return _multiply(rows.unsqueeze(1), panels[group, None], features, (scales[group, None], *rest, None, 0, None))
+
+    return experts.by_group(x, ends, features, multiply)
+
+
+torch.library.register_fake(quantized_grouped_linear, experts.empty_result)
 
 
 def patches(x: Tensor, groups: int, kernel: list[int], *windows: list[int]) -> Tensor:

@@ -22,7 +22,7 @@ def pack_integers(node: fx.Node, layer: Layer, choice: Choice) -> fx.Node:
     is_bounded = row.bits == 8 and (choice.arithmetic == "dynamic" or kernel.name in ("linear", "embedding"))
     key = (memo_key(row, kernel), "bounded") if is_bounded else memo_key(row, kernel)
     if key not in layer.memo:
-        layer.memo[key] = _rounded(kernel.weight.flatten(1), row, kernel.groups, is_bounded)
+        layer.memo[key] = _rounded(kernel, row, is_bounded)
     panels, scales = layer.memo[key]
     if choice.arithmetic == "dynamic":
         arguments["arithmetic"] = "bounded" if _may_have_few_rows(node, kernel) else "adaptive"
@@ -41,14 +41,19 @@ def memo_key(row: WeightFormat, kernel: Kernel) -> object:
 def _may_have_few_rows(node: fx.Node, kernel: Kernel) -> bool:
     """The load sees only the most rows. With few, as in decoding, integers win on any processor by being small."""
     fixed = [size for size in tensor_type(node).shape[:-1] if isinstance(size, int)]
-    return kernel.name == "recurrence" or (kernel.name == "linear" and math.prod(fixed) < _MANY_ROWS)
+    return kernel.name in ("recurrence", "grouped_linear") or (
+        kernel.name == "linear" and math.prod(fixed) < _MANY_ROWS
+    )
 
 
-def _rounded(matrix: Tensor, row: WeightFormat, groups: int, is_bounded: bool) -> tuple[Tensor, Tensor]:
+def _rounded(kernel: Kernel, row: WeightFormat, is_bounded: bool) -> tuple[Tensor, Tensor]:
     """The panels and their scales."""
-    if groups == 1 and len(parts := matrix.split(rows_at_once(matrix.shape[1]))) > 1:
-        panels, its_scales = zip(*(_rounded(part, row, groups, is_bounded) for part in parts), strict=True)
-        return torch.cat(panels, 1), torch.cat(its_scales, 1)
-    matrix, group = matrix.contiguous(), row.group if row.has_group_scales else matrix.shape[1]
+    parts = (part for matrix in kernel.matrices() for part in matrix.split(rows_at_once(matrix.shape[1])))
+    panels, scales = zip(*(_rounded_part(part.contiguous(), row, is_bounded) for part in parts), strict=True)
+    return torch.cat(panels).unflatten(0, [kernel.groups, -1]), torch.cat(scales).unflatten(0, [kernel.groups, -1])
+
+
+def _rounded_part(matrix: Tensor, row: WeightFormat, is_bounded: bool) -> tuple[Tensor, Tensor]:
+    group = row.group if row.has_group_scales else matrix.shape[1]
     whole, scales = bounds.round_weights(matrix) if is_bounded else round_groups(matrix, row.bits, group)
-    return row.pack(whole, groups), row.pack_scales(scales, groups)
+    return row.pack(whole)[0], row.pack_scales(scales)[0]

@@ -69,6 +69,10 @@ class Quantizer(abc.ABC):
     def observed(self, graph: fx.Graph) -> list[Channels]:
         """The values of a fused graph, beside the layers' inputs, whose ranges static arithmetic needs."""
 
+    def routers(self, graph: fx.Graph) -> set[fx.Node]:
+        """The layers of a fused graph that choose among experts. They stay in float."""
+        return set()
+
     def weigh(self, graph: fx.Graph, seen: Seen) -> Seen:
         """Those of a fused graph's ranges to which it adds gains."""
         return {}

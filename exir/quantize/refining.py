@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from rushlight.exir.backends.native.experts import rows_of_groups
 from rushlight.exir.backends.native.packing import Kernel
 from rushlight.exir.capture.oracle import seeded
 from rushlight.exir.ir.heap import trim_heap
@@ -35,6 +36,8 @@ _WEIGHTS_AT_ONCE = 2**22
 
 # For each group of features, and in that for each slab of the depth.
 _Weightings = list[list[gptq.Weighting | None]]
+# What one call gives each group of features: [rows, depth], and which of those start a sequence.
+_Given = list[tuple[Tensor, Tensor]]
 
 
 @torch.no_grad()
@@ -51,13 +54,13 @@ def refine(methods: Sequence[Sampled]) -> None:
     most_bytes = max(_INPUT_BYTES, int(_INPUT_SHARE * sum(sizes.values())))
     walks = [Walk(item.method, item.choices.keys() & layers, item.batches, most_bytes, follows) for item in methods]
 
-    rows: dict[object, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+    rows: dict[object, list[_Given]] = defaultdict(list)
     source: object = None
     weightings: _Weightings = []
     for walk, reached in track(_in_turn(walks), "Rounding weights to 4 bits", len(layers)):
         layer, key = layers[reached.layer], keys[reached.layer]
         is_alone = waiting[key] == 1 and key not in rows
-        rows[key] += [_rows(layer.node, args[0], len(reached.given)) for args in reached.given]
+        rows[key] += [_given(layer.node, args, len(reached.given)) for args in reached.given]
         waiting[key] -= 1
         if waiting[key]:
             continue
@@ -80,7 +83,7 @@ def _layers_due(methods: Sequence[Sampled]) -> dict[fx.Node, Layer]:
         node: layer
         for item in methods
         for node, (layer, choice) in item.choices.items()
-        if choice.bits == _INT4.bits and Kernel.of(node).name in ("linear", "conv2d")
+        if choice.bits == _INT4.bits and Kernel.of(node).name in ("linear", "grouped_linear", "conv2d")
     }
     for node, layer in layers.items():
         # It made up for errors that are gone.
@@ -104,7 +107,10 @@ def _is_linear(node: fx.Node) -> bool:
 
 
 def _as_weight(node: fx.Node, matrix: Tensor) -> Tensor:
-    return matrix if _is_linear(node) else matrix.unflatten(1, Kernel.of(node).weight.shape[1:]).movedim(-1, 1)
+    kernel = Kernel.of(node)
+    if kernel.has_experts:
+        return matrix.unflatten(0, [kernel.groups, -1]).movedim(0, -1)
+    return matrix if _is_linear(node) else matrix.unflatten(1, kernel.weight.shape[1:]).movedim(-1, 1)
 
 
 def _spread(rows: Tensor, batches: int) -> Tensor:
@@ -126,13 +132,23 @@ def _rows(node: fx.Node, x: Tensor, batches: int) -> tuple[Tensor, Tensor]:
     return _spread(rows, batches), _spread(starts, batches)
 
 
+def _given(node: fx.Node, args: Any, batches: int) -> _Given:
+    if Kernel.of(node).has_experts:
+        parts = (_spread(rows, batches) for rows in rows_of_groups(args[0], args[2]))
+        return [(rows, torch.zeros(len(rows), dtype=torch.bool)) for rows in parts]
+    rows, starts = _rows(node, args[0], batches)
+    return [(own, starts) for own in rows.unbind(1)]
+
+
 def _drift(reached: Reached, most_bytes: int) -> Tensor | None:
     """[rows, features]: what the rounding of earlier layers has taken from this one's sums, with their residual."""
     node, count = reached.layer, len(reached.given)
     pairs = list(zip(reached.exact, reached.given, strict=False))
-    if not pairs or any(exact[0].shape != given[0].shape for exact, given in pairs):
+    kernel = Kernel.of(node)
+    # Once a token takes another expert, the two runs have their rows in different orders.
+    if not pairs or kernel.has_experts or any(exact[0].shape != given[0].shape for exact, given in pairs):
         return None
-    kernel, place = Kernel.of(node), list(named_args(node)).index("residual")
+    place = list(named_args(node)).index("residual")
     # A layer as wide as a vocabulary goes without.
     if sum(len(_rows(node, given[0], count)[0]) for given in reached.given) * len(kernel.weight) * 4 > most_bytes:
         return None
@@ -153,33 +169,30 @@ def _slabs(depth: int) -> list[slice]:
     return [slice(start, start + width) for start in range(0, depth, width)]
 
 
-def _weigh(batches: list[tuple[Tensor, Tensor]], fewest: int) -> _Weightings:
-    if not batches:
-        return []
-    _, groups, depth = batches[0][0].shape
-    starts = torch.cat([starts for _, starts in batches])
-    return [
-        [gptq.weigh(torch.cat([rows[:, group, slab] for rows, _ in batches]), fewest, starts) for slab in _slabs(depth)]
-        for group in range(groups)
-    ]
+def _weigh(batches: list[_Given], fewest: int) -> _Weightings:
+    weightings = []
+    for group in zip(*batches, strict=True):
+        parts, starts = zip(*group, strict=True)
+        slabs = (torch.cat([rows[:, slab] for rows in parts]) for slab in _slabs(parts[0].shape[1]))
+        weightings.append([gptq.weigh(rows, fewest, torch.cat(starts)) for rows in slabs])
+    return weightings
 
 
 def _round(layer: Layer, weightings: _Weightings, drift: Tensor | None) -> tuple[Tensor, Tensor]:
     """Also leaves the packed result in the layer's memo."""
     kernel = Kernel.of(layer.node)
-    matrix = kernel.weight.flatten(1)
-    slabs, features = _slabs(matrix.shape[1]), len(matrix) // kernel.groups
-    step = max(_WEIGHTS_AT_ONCE // slabs[0].stop, 1)
-    wholes, scales = [], []
-    for group, of_slabs in enumerate(weightings):
-        for start in range(0, features, step):
-            part = slice(group * features + start, group * features + min(start + step, features))
+    wholes, scales, first = [], [], 0
+    for matrix, of_slabs in zip(kernel.matrices(), weightings, strict=True):
+        slabs = _slabs(matrix.shape[1])
+        for part in matrix.split(max(_WEIGHTS_AT_ONCE // slabs[0].stop, 1)):
+            own_drift = None if drift is None else drift[:, first : first + len(part)]
             rounded = [
-                _round_slab(matrix[part, slab], weighting, None if drift is None else drift[:, part])
+                _round_slab(part[:, slab], weighting, own_drift)
                 for slab, weighting in zip(slabs, of_slabs, strict=True)
             ]
             wholes.append(torch.cat([whole.to(torch.int8) for whole, _ in rounded], 1))
             scales.append(torch.cat([its_scales for _, its_scales in rounded], 1))
+            first += len(part)
     whole, all_scales = torch.cat(wholes), torch.cat(scales)
     layer.memo[memo_key(_INT4, kernel)] = _INT4.pack(whole, kernel.groups), _INT4.pack_scales(all_scales, kernel.groups)
     return whole, all_scales

@@ -96,7 +96,7 @@ def absorber_of(value: fx.Node, axis: int, readers: Collection[fx.Node], job: Jo
 def _affine(node: fx.Node, axis: int, own_axis: int, names: tuple[str, ...]) -> Absorber | None:
     """The first name is that of the scale."""
     arguments = named_args(node)
-    given = [name for name in names if name == names[0] or arguments[name] is not None]
+    given = [name for name in names if name == names[0] or arguments.get(name) is not None]
     are_constant = all(arguments[name] is None or constant_of(arguments[name]) is not None for name in given)
     # f(s * x) = s * f(x) for these.
     is_homogeneous = (

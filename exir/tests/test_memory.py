@@ -61,6 +61,17 @@ class Table(nn.Module):
         return nn.functional.linear(self.table(ids), self.table.weight)
 
 
+class Experts(nn.Module):
+    """As gpt-oss has them, with the features innermost."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4, width, width).div(width**0.5).bfloat16())
+
+    def forward(self, x):
+        return nn.functional.grouped_mm(x, self.weight, offs=torch.tensor([1, 3, 3, 8], dtype=torch.int32))
+
+
 def stack(width, count, *others):
     return nn.Sequential(*(layer for _ in range(count) for layer in (nn.Linear(width, width), *others)))
 
@@ -94,6 +105,7 @@ CASES = {
     "batch norm in each layer": Case(lambda n: stack(n, 24, nn.BatchNorm1d(n), nn.LayerNorm(n)), rows, None, 2),
     "bfloat16": Case(lambda n: stack(n, 48, nn.LayerNorm(n)).bfloat16(), lambda n: rows(n).bfloat16(), "int8", 2),
     "auto with outlier channels": Case(loud, rows, "auto"),
+    "experts": Case(lambda n: nn.Sequential(*(Experts(n) for _ in range(12))), lambda n: rows(n).bfloat16(), "int8"),
     "a cache": Case(Cached, rows, "int8"),
     # The float file, and the copy that a run of it packs.
     "one table for xnnpack": Case(Table, ids, "int8", backend="xnnpack", most=2.3),

@@ -44,7 +44,7 @@ def is_another_choice(node: fx.Node, value: Any, expected: Any, operands: Any) -
     if is_call(node, *byte_operators.ROUNDING) and same_type(value, expected) and not is_inexact(value):
         unrounded = call_operator(node.target, [*operands[:-2], False, None])
         return bool(((unrounded.clamp(0, 255) - value).abs() <= 0.5 + _TIE).all())
-    if not is_call(node, operators.quantized_linear, operators.quantized_conv2d):
+    if not is_call(node, operators.quantized_linear, operators.quantized_grouped_linear, operators.quantized_conv2d):
         return False
     arithmetic = named_args(node)["arithmetic"]
     for other in _OTHER_ARITHMETICS.get(arithmetic, ()):

@@ -11,6 +11,7 @@ _Count = Callable[[Shapes, Shape], int]
 # Where a quantized operator names the width of its weights, and a convolution says that it is transposed.
 _BITS = {
     "rushlight::quantized_linear.out": 4,
+    "rushlight::quantized_grouped_linear.out": 5,
     "rushlight::quantized_conv2d.out": 8,
     "rushlight::quantized_depthwise_conv2d.out": 8,
 }
@@ -56,6 +57,7 @@ _MULTIPLY_ADDS: dict[str, _Count] = {
     "aten::addmm.out": lambda tensors, out: math.prod(out) * tensors[2][-2],
     "aten::convolution.out": _convolution,
     "rushlight::linear.out": lambda tensors, out: math.prod(out) * tensors[1][2],
+    "rushlight::grouped_linear.out": lambda tensors, out: math.prod(out) * tensors[1][2],
     "rushlight::conv2d.out": lambda tensors, out: math.prod(out) * tensors[1][2],
     "rushlight::conv_transpose2d.out": _fused_transposed_convolution,
     "rushlight::depthwise_conv2d.out": lambda tensors, out: math.prod(out) * math.prod(tensors[1][:2]),

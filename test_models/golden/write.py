@@ -64,6 +64,7 @@ def _write_programs(folder: Path) -> None:
     _write_program(folder / "suppresses.pte", models.Suppresses(), boxes)
     _write_program(folder / "caches.pte", models.Caches(), (torch.tensor([[19, 0, 7]]), torch.tensor(2)))
     _write_program(folder / "state.pte", models.Totals(), (torch.randn(3, 4), torch.tensor(3)))
+    _write_program(folder / "experts-int4.pte", models.Experts(), (torch.randn(4, 8),), quantize="int4")
 
 
 def _write_records_of_runs(folder: Path) -> None:

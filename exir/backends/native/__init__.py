@@ -54,6 +54,7 @@ def fuse(graph: fx.Graph) -> None:
         layers.linears,
         layers.convolutions,
         recurrent.rules,
+        experts.rules,
     ):
         rules(graph)
     has_convolutions = any(calls(graph, operators.conv_layer, transposed.conv_transpose_layer))
@@ -66,7 +67,6 @@ def pack(graph: fx.Graph) -> None:
     """Give each layer that is still in float32 its kernel, and its weight the layout and the dtype which that reads."""
     gates.rules(graph)
     packing.rules(graph, packed={}, tied=packing.tied_tables(graph))
-    experts.rules(graph)
     modulation.scales(graph)
     modulation.shifts(graph)
     chains.rules(graph)

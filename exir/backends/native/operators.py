@@ -1,6 +1,6 @@
 """The fused operators, each defined by what it computes in PyTorch. Their kernels are in runtime/kernels/fused.
 
-Files hold these names and layouts, so neither may change: a new layout gets a new name. Only the two `_layer` ones
+Files hold these names and layouts, so neither may change: a new layout gets a new name. Only the `_layer` ones
 never reach a file: they stand for a layer between fusing and packing.
 
 Panels are float32, bfloat16 or float16, and all arithmetic is float32. With 16-bit panels a layer's bias may have two

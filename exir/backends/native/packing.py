@@ -1,5 +1,6 @@
 """Turns fused layers into the calls that a file holds, with their weights in the layout that the kernels read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,9 @@ import torch
 from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators, recurrent
+from rushlight.exir.backends.native.experts import experts_layer
 from rushlight.exir.backends.native.matching import float32
-from rushlight.exir.backends.native.panels import pack_panels
+from rushlight.exir.backends.native.panels import pack_groups, pack_panels
 from rushlight.exir.backends.native.storage import Storage, narrowest
 from rushlight.exir.backends.native.transposed import conv_transpose_layer
 from rushlight.exir.ir.editing import insert, insert_constant, rewrite, rewrite_by_name
@@ -27,7 +29,13 @@ from rushlight.exir.ir.patterns import call
 from rushlight.exir.ir.rules import Rules
 from rushlight.exir.ir.types import TensorType
 
-LAYERS = (operators.linear_layer, operators.conv_layer, recurrent.recurrent_layer, aten.embedding.default)
+LAYERS = (
+    operators.linear_layer,
+    operators.conv_layer,
+    recurrent.recurrent_layer,
+    experts_layer,
+    aten.embedding.default,
+)
 
 rules = Rules()
 
@@ -37,7 +45,7 @@ class Kernel:
     """A layer as its kernel sees it, in any format."""
 
     name: str  # Of the operator for float32.
-    weight: Tensor  # [features, ...], where the rest is the depth of a product.
+    weight: Tensor  # [features, ...], where the rest is the depth of a product, and then the experts if it has any.
     groups: int  # Of features, each with panels of its own.
     sizes: dict[str, Any]  # The arguments that give the weight's shape.
 
@@ -51,6 +59,8 @@ class Kernel:
             return Kernel("linear", weight, 1, {"features": len(weight)})
         if layer.target is recurrent.recurrent_layer:
             return Kernel("recurrence", weight, recurrent.matrices_of(layer)[0], {})
+        if layer.target is experts_layer:
+            return Kernel("grouped_linear", weight, weight.shape[2], {"features": len(weight)})
         weight = operators.with_height(weight).permute(operators.CHANNELS_LAST)
         features, *kernel, channels = weight.shape
         if layer.target is conv_transpose_layer:
@@ -59,6 +69,17 @@ class Kernel:
         name, groups = ("depthwise_conv2d", 1) if is_depthwise else ("conv2d", arguments["groups"])
         return Kernel(name, weight, groups, {"features": features, "kernel": kernel})
 
+    @property
+    def has_experts(self) -> bool:
+        """A row then meets one group, and not all."""
+        return self.name == "grouped_linear"
+
+    def matrices(self) -> Iterator[Tensor]:
+        """Each group's [features, depth]."""
+        if self.has_experts:
+            return (self.weight.select(2, expert) for expert in range(self.groups))
+        return (part.flatten(1) for part in self.weight.split(len(self.weight) // self.groups))
+
     def storage(self, scale: Tensor | None) -> Storage:
         """As few bits as hold the weight exactly. A depthwise one is small, and each pixel reads it, so it stays."""
         return Storage(torch.float32) if self.name == "depthwise_conv2d" else narrowest(self.weight, scale)
@@ -66,6 +87,8 @@ class Kernel:
     def packed_floats(self, storage: Storage) -> Tensor:
         if self.name == "depthwise_conv2d":
             return self.weight[..., 0].permute(1, 2, 0).contiguous()
+        if self.has_experts:
+            return pack_groups(self.weight.permute(2, 0, 1), storage.dtype)
         return pack_panels(storage.factored(self.weight), self.groups, storage.dtype)
 
 

@@ -9,9 +9,13 @@ PANEL = 16
 
 def pack_panels(weight: Tensor, groups: int = 1, dtype: torch.dtype | None = None) -> Tensor:
     """From [features, depth...] to [groups, panels, depth, PANEL], with zeros to fill each group's last panel."""
-    grouped = weight.detach().unflatten(0, [groups, -1])
+    return pack_groups(weight.detach().unflatten(0, [groups, -1]), dtype)
+
+
+def pack_groups(grouped: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """The same from [groups, features of each, depth...]."""
     whole, rest = divmod(grouped.shape[1], PANEL)
-    panels = weight.new_empty(groups, whole + bool(rest), *weight.shape[1:], PANEL, dtype=dtype)
+    panels = grouped.new_empty(len(grouped), whole + bool(rest), *grouped.shape[2:], PANEL, dtype=dtype)
     # Written through a view, so that there is no copy but the result.
     features = panels.movedim(-1, 2)
     features[:, :whole] = grouped[:, : whole * PANEL].unflatten(1, [whole, PANEL])

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "runtime/compute/gemm/grouped_gemm.h"
 #include "runtime/compute/gemm/wide_gemm.h"
 #include "runtime/compute/tests/harness.h"
 
@@ -80,6 +81,58 @@ TEST(Matmul, ADeepSumIsActivatedOnce) {
 }
 
 TEST(Matmul, ManyRows) { expect_product(1, 601, 24, 80, Form::ColumnMajor, Form::Packed, {Activation::Kind::Tanh}); }
+
+TEST(Matmul, ARowHasTheBitsThatItHasAmongOthers) {
+  constexpr int64_t kDepth = 1700, kColumns = 300;
+  const Guarded left(2 * kDepth, 1), right(kDepth * kColumns, 2), bias(kColumns, 3), out(2 * kColumns);
+  const Scratch size = gemm_scratch(2, kDepth);
+  const Guarded scratch(size.per_worker / sizeof(float));
+  const auto first_of = [&](int64_t rows) {
+    multiply({1,
+              rows,
+              kDepth,
+              kColumns,
+              {left.data(), kDepth},
+              nullptr,
+              {right.data(), kColumns},
+              nullptr,
+              out.data(),
+              kColumns,
+              0,
+              {bias.data(), nullptr, {}}},
+             {nullptr, 1, size, nullptr, reinterpret_cast<std::byte*>(scratch.data())});
+    return std::vector<float>(out.data(), out.data() + kColumns);
+  };
+  on_every_target([&] { EXPECT_EQ(first_of(1), first_of(2)); });
+}
+
+void expect_grouped_product(int64_t rows, const std::vector<int64_t>& ends, int64_t columns) {
+  constexpr int64_t kDepth = 150;
+  const int64_t size = packed_size(kDepth, columns);
+  const Guarded left(rows * kDepth, 1), panels(ends.size() * size, 2), out(rows * columns);
+  std::vector<double> expected(out.size());
+  for (int64_t i = 0; i < ends.back() * columns; ++i) {
+    const int64_t row = i / columns, column = i % columns;
+    const int64_t group = std::upper_bound(ends.begin(), ends.end(), row) - ends.begin();
+    const float* weights = panels.data() + group * size + column / kPanel * kDepth * kPanel + column % kPanel;
+    for (int64_t k = 0; k < kDepth; ++k) expected[i] += 1.0 * left[row * kDepth + k] * weights[k * kPanel];
+  }
+  const Gemm product{1, rows, kDepth, columns, {left.data(), kDepth}, nullptr, {}, nullptr, out.data(), columns, 0, {}};
+  const auto multiply_part = [&](Gemm part, int64_t first_panel, const Workspace& thread) {
+    part.right_panels = panels.data() + first_panel * kDepth * kPanel;
+    multiply(part, thread);
+  };
+  expect_computes(expected, sum_tolerance(kDepth), out, {},
+                  [&](const Workspace& workspace) { multiply_groups(product, ends, multiply_part, workspace); });
+}
+
+TEST(Matmul, GroupsOfAnySizeAreSharedOut) {
+  for (const int64_t columns : {5, 330}) {
+    expect_grouped_product(2, {0, 1, 1, 2, 2}, columns);
+    expect_grouped_product(50, {1, 1, 41, 48}, columns);
+    expect_grouped_product(3, {0, 0}, columns);
+  }
+}
 
 template <class T>
 void expect_exact_product(T large) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/compute/conv/geometry.h"
-#include "runtime/compute/gemm/gemm.h"
+#include "runtime/compute/gemm/grouped_gemm.h"
 #include "runtime/compute/vecmath/activation.h"
 #include "runtime/compute/vecmath/expression.h"
 #include "runtime/kernels/loops/arguments.h"
@@ -35,6 +35,14 @@ struct ConvolutionArguments : NamedArguments {
   Ints dilation = read.ints();
 };
 
+// How a float or a quantized layer of experts starts.
+struct GroupedArguments : NamedArguments {
+  const Tensor& input = read.tensor();
+  const Tensor& panels = read.tensor();
+  int64_t features = read.integer();
+  const Tensor& ends = read.tensor();
+};
+
 // Checks that `x` is float32, and dense in that order.
 Status check_floats(const Job& job, const char* name, const Tensor& x, const Dims& dim_order);
 // Checks that `x` has that dtype and those sizes, and is contiguous.
@@ -52,6 +60,11 @@ Status size_float_output(const Job& job, const Dims& sizes, const Dims& dim_orde
 // All of a linear layer but its weight. Sizes the output.
 Result<compute::Gemm> read_linear(const Job& job, const Tensor& input, int64_t features,
                                   const EpilogueArguments& epilogue, bool has_scales = false);
+// The same for a layer of experts.
+Result<compute::Gemm> read_grouped_linear(const Job& job, const GroupedArguments& args);
+// Checks the ends of the groups, and multiplies. `scratch` is what one thread needs for that.
+Status run_grouped_linear(Job& job, const GroupedArguments& args, const compute::Gemm& product, Scratch scratch,
+                          compute::PartOfProduct multiply);
 Result<compute::Geometry> read_convolution(const Job& job, const ConvolutionArguments& args, int64_t groups);
 // The same, for an input whose dtype and layout the caller has checked.
 Result<compute::Geometry> convolution_geometry(const ConvolutionArguments& args, int64_t groups);

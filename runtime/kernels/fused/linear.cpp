@@ -6,23 +6,58 @@ namespace rushlight::kernels {
 
 using compute::kPanel;
 
+namespace {
+
+// All of the product but its right side and its output.
+Result<compute::Gemm> read_rows(const Job& job, const Tensor& input, int64_t features) {
+  RL_TRY(check_floats(job, "the input", input, row_major(input.rank())));
+  compute::Gemm product;
+  product.depth = input.sizes().back();
+  product.columns = product.out_row_stride = features;
+  RL_TRY(check_range("the input's last size", {product.depth}, 1));
+  RL_TRY(check_range("the number of features", {product.columns}, 1));
+  product.rows = input.numel() / product.depth;
+  product.left = {input.data<float>(), product.depth};
+  return product;
+}
+
+}  // namespace
+
 Result<compute::Gemm> read_linear(const Job& job, const Tensor& input, int64_t features,
                                   const EpilogueArguments& epilogue, bool has_scales) {
   RL_TRY(check_rank(input, 1, kMaxRank));
-  const Dims order = row_major(input.rank());
-  RL_TRY(check_floats(job, "the input", input, order));
-  compute::Gemm product;
-  product.depth = input.sizes().back();
-  product.columns = features;
-  RL_TRY(check_range("the input's last size", {product.depth}, 1));
-  RL_TRY(check_range("the number of features", {product.columns}, 1));
-  const Dims sizes = with_size(input.sizes(), input.rank() - 1, product.columns);
-  RL_ASSIGN(product.epilogue, read_epilogue(job, epilogue, sizes, order, has_scales));
-  product.rows = input.numel() / product.depth;
-  product.left = {input.data<float>(), product.depth};
+  RL_ASSIGN(compute::Gemm product, read_rows(job, input, features));
+  const Dims sizes = with_size(input.sizes(), input.rank() - 1, features);
+  RL_ASSIGN(product.epilogue, read_epilogue(job, epilogue, sizes, row_major(input.rank()), has_scales));
   product.out = job.out().data<float>();
-  product.out_row_stride = product.columns;
   return product;
+}
+
+Result<compute::Gemm> read_grouped_linear(const Job& job, const GroupedArguments& args) {
+  RL_TRY(check_rank(args.input, 2, 2));
+  RL_TRY(check_dtype(args.ends, kIndices));
+  RL_TRY(check_rank(args.ends, 1, 1));
+  RL_ASSIGN(compute::Gemm product, read_rows(job, args.input, args.features));
+  RL_TRY(size_float_output(job, {product.rows, product.columns}, {0, 1}));
+  product.out = job.out().data<float>();
+  return product;
+}
+
+Status run_grouped_linear(Job& job, const GroupedArguments& args, const compute::Gemm& product, Scratch scratch,
+                          compute::PartOfProduct multiply) {
+  // A copy, which nothing can change once it is checked.
+  RL_ASSIGN(const Tensor copy, job.temporary(DType::Int64, args.ends.sizes()));
+  job.deliver(copy, args.ends);
+  const Span<const int64_t> ends{copy.data<const int64_t>(), static_cast<size_t>(copy.numel())};
+  for (size_t group = 0; group < ends.size() && !job.is_shape_inference() && !job.must_stop(); ++group) {
+    const int64_t start = group == 0 ? 0 : ends[group - 1];
+    RL_CHECK(start <= ends[group] && ends[group] <= product.rows, "group {} must end within [{}, {}], got {}", group,
+             start, product.rows, ends[group]);
+  }
+  return job.with_threads({0, scratch.per_worker}, [&](const Workspace& threads) {
+    // A run that must stop has left ends unchecked.
+    if (!job.must_stop()) compute::multiply_groups(product, ends, multiply, threads);
+  });
 }
 
 Status look_up_rows(Job& job, const Tensor& indices, int64_t rows, int64_t width,
@@ -70,46 +105,15 @@ Status linear(Job& job, const Linear& args) {
                           [&](const Workspace& threads) { compute::multiply(product, threads); });
 }
 
-struct GroupedLinear : NamedArguments {
-  const Tensor& input = read.tensor();
-  const Tensor& panels = read.tensor();
-  int64_t features = read.integer();
-  const Tensor& ends = read.tensor();
-};
-
-Status grouped_linear(Job& job, const GroupedLinear& args) {
-  RL_TRY(check_rank(args.input, 2, 2));
-  RL_TRY(check_floats(job, "the input", args.input, {0, 1}));
-  RL_TRY(check_dtype(args.ends, kIndices));
-  RL_TRY(check_rank(args.ends, 1, 1));
-  const int64_t rows = args.input.size(0), depth = args.input.size(1), groups = args.ends.numel();
-  RL_TRY(check_range("the input's last size", {depth}, 1));
-  RL_ASSIGN(const compute::Weights panels, read_panels(job, args.panels, groups, depth, args.features));
-  RL_TRY(size_float_output(job, {rows, args.features}, {0, 1}));
-  // A copy, which nothing can change once it is checked.
-  RL_ASSIGN(const Tensor copy, job.temporary(DType::Int64, args.ends.sizes()));
-  job.deliver(copy, args.ends);
-  const int64_t* ends = copy.data<const int64_t>();
-  for (int64_t group = 0; group < groups && !job.is_shape_inference() && !job.must_stop(); ++group) {
-    const int64_t start = group == 0 ? 0 : ends[group - 1];
-    RL_CHECK(start <= ends[group] && ends[group] <= rows, "group {} must end within [{}, {}], got {}", group, start,
-             rows, ends[group]);
-  }
-  return job.with_threads(compute::panels_scratch(panels, depth), [&](const Workspace& threads) {
-    int64_t start = 0;
-    for (int64_t group = 0; group < groups; start = ends[group++]) {
-      if (job.must_stop()) return;
-      compute::Gemm product;
-      product.rows = ends[group] - start;
-      product.depth = depth;
-      product.columns = product.out_row_stride = args.features;
-      product.left = {args.input.data<float>() + start * depth, depth};
-      product.right_panels = panels + group * compute::packed_size(depth, args.features);
-      product.out = job.out().data<float>() + start * args.features;
-      compute::multiply(product, threads);
-    }
-    std::fill_n(job.out().data<float>() + start * args.features, (rows - start) * args.features, 0.0F);
-  });
+Status grouped_linear(Job& job, const GroupedArguments& args) {
+  RL_ASSIGN(const compute::Gemm product, read_grouped_linear(job, args));
+  RL_ASSIGN(const compute::Weights panels,
+            read_panels(job, args.panels, args.ends.numel(), product.depth, product.columns));
+  const auto multiply = [&](compute::Gemm part, int64_t first_panel, const Workspace& thread) {
+    part.right_panels = panels + first_panel * part.depth * kPanel;
+    compute::multiply(part, thread);
+  };
+  return run_grouped_linear(job, args, product, compute::panels_scratch(panels, product.depth), multiply);
 }
 
 struct Embedding : NamedArguments {

@@ -133,6 +133,38 @@ Status quantized_linear(Job& job, const QuantizedLinear& args) {
   });
 }
 
+// Of a layer that always rounds its input on the fly.
+struct DynamicArguments : NamedArguments {
+  WeightArguments weights{read};
+  std::string_view arithmetic = read.string();
+};
+
+// A row meets that many `columns` once it is rounded.
+Result<QuantizedWeights> read_dynamic_weights(const Tensor& panels, const DynamicArguments& args, const Matrices& sizes,
+                                              int64_t columns) {
+  RL_ASSIGN(QuantizedWeights weights, read_weights(panels, args.weights, sizes));
+  RL_REQUIRE(args.arithmetic == "dynamic" || args.arithmetic == "bounded", NotSupported,
+             "this layer has no arithmetic called '{}'", args.arithmetic);
+  weights.is_bounded = args.arithmetic == "bounded" && compute::needs_bounds(weights, columns);
+  return weights;
+}
+
+struct QuantizedGroupedLinear : NamedArguments {
+  GroupedArguments grouped{read};
+  DynamicArguments weights{read};
+};
+
+Status quantized_grouped_linear(Job& job, const QuantizedGroupedLinear& args) {
+  RL_ASSIGN(const compute::Gemm product, read_grouped_linear(job, args.grouped));
+  const Matrices sizes{args.grouped.ends.numel(), product.depth, product.columns};
+  RL_ASSIGN(const QuantizedWeights weights,
+            read_dynamic_weights(args.grouped.panels, args.weights, sizes, sizes.columns));
+  const auto multiply = [&](const compute::Gemm& part, int64_t first_panel, const Workspace& thread) {
+    compute::multiply(part, {weights.from_panel(first_panel), {}}, thread);
+  };
+  return run_grouped_linear(job, args.grouped, product, compute::gemm_scratch({weights, {}}, product.rows), multiply);
+}
+
 struct QuantizedConv2d : NamedArguments {
   ConvolutionArguments convolution{read};
   LayerArguments layer{read};
@@ -194,19 +226,15 @@ Status quantized_embedding(Job& job, const QuantizedEmbedding& args) {
 
 struct QuantizedRecurrence : NamedArguments {
   RecurrenceArguments recurrence{read};
-  WeightArguments weights{read};
-  std::string_view arithmetic = read.string();
+  DynamicArguments weights{read};
 };
 
 Status quantized_recurrence(Job& job, const QuantizedRecurrence& args) {
   RL_ASSIGN(const compute::Recurrence layer, read_recurrence(job, args.recurrence));
-  RL_ASSIGN(QuantizedWeights weights, read_weights(args.recurrence.panels, args.weights,
-                                                   {layer.directions * layer.matrices(), layer.width, layer.units}));
-  RL_REQUIRE(args.arithmetic == "dynamic" || args.arithmetic == "bounded", NotSupported,
-             "a recurrence has no arithmetic called '{}'", args.arithmetic);
+  const Matrices sizes{layer.directions * layer.matrices(), layer.width, layer.units};
+  RL_ASSIGN(const QuantizedWeights weights, read_dynamic_weights(args.recurrence.panels, args.weights, sizes,
+                                                                 compute::gates_of(layer.cell) * layer.units));
   RL_TRY(check_constant_scales(job, weights));
-  weights.is_bounded =
-      args.arithmetic == "bounded" && compute::needs_bounds(weights, compute::gates_of(layer.cell) * layer.units);
   const auto multiply = [&](const compute::Gemm& product, int64_t panel, bool /*backwards*/, const Workspace& thread) {
     compute::multiply(product, {weights.from_panel(panel), {}}, thread);
   };
@@ -224,6 +252,7 @@ constexpr DTypeSet kDTypes = [] {
 
 constexpr Operator kOps[] = {
     fused_op<quantized_linear>("rushlight::quantized_linear.out", kDTypes),
+    fused_op<quantized_grouped_linear>("rushlight::quantized_grouped_linear.out", kDTypes),
     fused_op<quantized_conv2d>("rushlight::quantized_conv2d.out", kDTypes),
     fused_op<quantized_depthwise_conv2d>("rushlight::quantized_depthwise_conv2d.out", kDTypes),
     fused_op<quantized_embedding>("rushlight::quantized_embedding.out", kDTypes),
