@@ -26,7 +26,7 @@ struct QueryBlock {
 struct Layout {
   explicit Layout(const PageFormat& format)
       : summary(Summary::floats(format.value_size)),
-        wholes(round_up(kBlockQueries * format.key_size, 16)),
+        wholes(kBlockQueries * round_up(format.key_size, kQuerySlice)),
         parts(wholes + kBlockQueries * summary),
         scores(parts + kBlockQueries * summary),
         pages(scores + static_cast<int64_t>(kSegmentScratch / sizeof(float))),
@@ -127,8 +127,11 @@ class Attending {
     segment.seen = seen;
     segment.summaries = scratch + layout_.parts;
     for (int64_t i = 0, query = block.queries.begin; i < segment.count; ++i, ++query) {
-      std::copy_n(a_.query.at(0, head_of(block, query), row_of(block, query)), a_.format.key_size,
-                  scratch + i * a_.format.key_size);
+      const float* row = a_.query.at(0, head_of(block, query), row_of(block, query));
+      for (int64_t column = 0; column < a_.format.key_size; column += kQuerySlice) {
+        std::copy_n(row + column, std::min(a_.format.key_size - column, kQuerySlice),
+                    scratch + column * segment.count + i * kQuerySlice);
+      }
     }
     for (int64_t index = segments.begin; index < segments.end; ++index) {
       for (int64_t i = 0; i < segment.count; ++i) {

@@ -26,10 +26,13 @@ float round_to_int16(const float* row, int64_t n, int16_t* out, int64_t stride) 
   const float scale = std::max(hn::ReduceMax(kFloatTag, top) / kLargest, kLeastScale);
   const Vector inverse = splat(1 / scale);
   for_each_vector(n, [&](auto place) RL_SIMD {
-    HWY_ALIGN int32_t rounded[kLanes];
-    hn::Store(hn::NearestInt(hn::Mul(place.read(row), inverse)), kIntTag, rounded);
+    const hn::Rebind<int16_t, Floats> tag;
+    const auto rounded = hn::DemoteTo(tag, hn::NearestInt(hn::Mul(place.read(row), inverse)));
     const int64_t count = HWY_MIN(kLanes, n - place.offset);
-    for (int64_t i = 0; i < count; ++i) out[(place.offset + i) * stride] = static_cast<int16_t>(rounded[i]);
+    if (stride == 1 && count == kLanes) return hn::StoreU(rounded, tag, out + place.offset);
+    HWY_ALIGN int16_t numbers[kLanes];
+    hn::Store(rounded, tag, numbers);
+    for (int64_t i = 0; i < count; ++i) out[(place.offset + i) * stride] = numbers[i];
   });
   return scale;
 }

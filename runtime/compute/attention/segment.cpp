@@ -63,14 +63,16 @@ const T* part_of_page(const std::byte* page, int64_t offset) {
 // Turns a query's dot products into the factors of the values, for whole vectors that cover `keys`.
 HWY_NOINLINE void weigh(const Segment& segment, Range keys, Range seen, float* scores, const Summary& summary) {
   const PageFormat format = segment.format;
-  const auto scales = [&](int64_t key, int64_t offset) RL_SIMD {
-    return load(part_of_page<float>(segment.pages[key / kPageTokens], format.scales_offset()) + offset +
-                key % kPageTokens);
+  const int64_t scales_offset = format.scales_offset();
+  const auto scales = [&](uint64_t key, int64_t offset) RL_SIMD {
+    return load(part_of_page<float>(segment.pages[key / kPageTokens], scales_offset) + offset + key % kPageTokens);
   };
-  const auto is_seen = [&](int64_t key) RL_SIMD {
+  const auto where_seen = [&](int64_t key, Vector x, float otherwise) RL_SIMD {
+    if (seen.begin <= key && key + kLanes <= seen.end) return x;
     const auto index = hn::Iota(kIntTag, static_cast<int32_t>(key));
-    return hn::RebindMask(kFloatTag, hn::AndNot(hn::Lt(index, hn::Set(kIntTag, static_cast<int32_t>(seen.begin))),
-                                                hn::Lt(index, hn::Set(kIntTag, static_cast<int32_t>(seen.end)))));
+    const auto is_seen = hn::AndNot(hn::Lt(index, hn::Set(kIntTag, static_cast<int32_t>(seen.begin))),
+                                    hn::Lt(index, hn::Set(kIntTag, static_cast<int32_t>(seen.end))));
+    return hn::IfThenElse(hn::RebindMask(kFloatTag, is_seen), x, splat(otherwise));
   };
   const int64_t first = keys.begin / kLanes * kLanes;
   const float cap = segment.soft_cap;
@@ -80,7 +82,7 @@ HWY_NOINLINE void weigh(const Segment& segment, Range keys, Range seen, float* s
     Vector x = hn::Mul(load(scores + key), scale);
     if (format.is_narrow) x = hn::Mul(x, scales(key, 0));
     if (cap != 0) x = hn::Mul(tanh(x), splat(cap));
-    x = hn::IfThenElse(is_seen(key), x, splat(-kInfinity));
+    x = where_seen(key, x, -kInfinity);
     store(x, scores + key);
     tops = at_least(tops, x);
   }
@@ -91,7 +93,7 @@ HWY_NOINLINE void weigh(const Segment& segment, Range keys, Range seen, float* s
   for (int64_t key = first; key < keys.end; key += kLanes) {
     Vector weight = exp2_of_negative(hn::Mul(hn::Sub(load(scores + key), shift), splat(kLog2E)));
     totals = hn::Add(totals, weight);
-    if (format.is_narrow) weight = hn::IfThenElseZero(is_seen(key), hn::Mul(weight, scales(key, kPageTokens)));
+    if (format.is_narrow) weight = where_seen(key, hn::Mul(weight, scales(key, kPageTokens)), 0);
     store(weight, scores + key);
   }
   summary.top = top;
@@ -106,8 +108,12 @@ void summarize_tile(const Segment& segment, int64_t first, float* scores) {
   for (int64_t key = keys.begin / kTileColumns * kTileColumns; key < keys.end; key += kTileColumns) {
     const std::byte* page = segment.pages[key / kPageTokens];
     Tile<Rows> tile;
-    tile.add(segment.queries + first * format.key_size, format.key_size, part_of_page<T>(page, 0) + key % kPageTokens,
-             kPageTokens, {0, format.key_size}, part_of_page<T>(page, format.values_offset()) + key % kPageTokens);
+    for (int64_t column = 0; column < format.key_size; column += kQuerySlice) {
+      const int64_t offset = column * kPageTokens + key % kPageTokens;
+      tile.add(segment.queries + column * segment.count + first * kQuerySlice, kQuerySlice,
+               part_of_page<T>(page, 0) + offset, kPageTokens, {0, HWY_MIN(format.key_size - column, kQuerySlice)},
+               part_of_page<T>(page, format.values_offset()) + offset);
+    }
     tile.write(scores + key, kScoreStride);
   }
   const int64_t stride = Summary::floats(format.value_size);

@@ -12,6 +12,8 @@ namespace rushlight::compute {
 
 inline constexpr int64_t kSegmentPages = 8;
 inline constexpr int64_t kSegmentTokens = kSegmentPages * kPageTokens;
+// Queries are cut into slices of this size, so that a tile finds all of its own from one register.
+inline constexpr int64_t kQuerySlice = 64;
 
 // What some keys give one query, in floats: the sum of the weighted values, the top score, and the sum of the weights,
 // each of which is exp(score - top).
@@ -32,7 +34,7 @@ struct Segment {
   float soft_cap = 0;
 
   int64_t count = 0;
-  const float* queries = nullptr;  // [count, key_size]
+  const float* queries = nullptr;  // [slices of key_size, count, kQuerySlice]
   const Range* seen = nullptr;     // By each query, within [0, kSegmentTokens). Both ends rise from query to query.
   float* summaries = nullptr;      // One for each query that sees a key.
 };

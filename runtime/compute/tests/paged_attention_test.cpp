@@ -97,7 +97,7 @@ struct Case {
 };
 
 TEST(PagedAttention, Shapes) {
-  const int64_t shapes[][4] = {{1, 1, 1, 1}, {33, 7, 5, 3}, {70, 2, 24, 80}, {530, 3, 48, 33}};
+  const int64_t shapes[][4] = {{1, 1, 1, 1}, {33, 7, 5, 3}, {70, 2, 136, 80}, {530, 3, 48, 33}};
   for (const auto& [length, group, key_size, value_size] : shapes) {
     SCOPED_TRACE(length);
     for (const bool is_narrow : {false, true}) Case(length, group, key_size, value_size, is_narrow).expect();
