@@ -1,10 +1,12 @@
 #include "runtime/tests/fuzz/harness.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <random>
 #include <vector>
 
+#include "runtime/generation/engine.h"
 #include "runtime/loader/checksum.h"
 #include "runtime/loader/flatbuffer.h"
 #include "runtime/tests/fuzz/exact_allocator.h"
@@ -15,6 +17,8 @@
 
 namespace rushlight::fuzz {
 namespace {
+
+constexpr size_t kMemoryLimit = size_t{1} << 24;
 
 size_t program_size(Bytes input) {
   for (size_t at = 64; at + 12 <= input.size(); at += 64) {
@@ -85,7 +89,6 @@ Status run_with_copies(Method& method, int round, Budget budget) {
 
 // Restores the checkpoint, if there is one, and takes a step.
 Status train(Bytes program, const Result<DataFile>& checkpoint) {
-  constexpr size_t kMemoryLimit = size_t{1} << 24;
   RL_ASSIGN(auto file, ProgramFile::open(program));
   RL_ASSIGN(auto instance, Instance::load(file, {builtin_operators(), builtin_backends(), 1, kMemoryLimit}));
   instance->seed(0);
@@ -100,6 +103,30 @@ Status train(Bytes program, const Result<DataFile>& checkpoint) {
   RL_ASSIGN(const Span<Value> inputs, make_inputs(*method, 1, allocator));
   RL_TRY(method->set_inputs(inputs));
   return trainer->step([&] { return method->execute(nullptr, &budget); }).status();
+}
+
+// Two sequences that start alike, of which one gets guesses.
+Status generate(Bytes program) {
+  using generation::Engine;
+  RL_ASSIGN(auto file, ProgramFile::open(program));
+  RL_ASSIGN(auto engine, Engine::load(file, {builtin_operators(), builtin_backends(), 1, kMemoryLimit}));
+  int64_t source[] = {1, 2, 3};
+  std::vector<generation::Stream> streams;
+  for (const size_t length : {5, 9}) {
+    generation::Request request;
+    request.prompt.assign(length, 1);
+    if (!engine->description().decoder_start.empty()) request.source = Tensor::contiguous(DType::Int64, {1, 3}, source);
+    request.sampling = engine->description().sampling;
+    request.sampling.seed = 0;
+    request.max_tokens = 3;
+    RL_ASSIGN(generation::Stream stream, engine->start(std::move(request)));
+    streams.push_back(std::move(stream));
+  }
+  for (size_t turn = 0; turn < 6; ++turn) {
+    Budget budget;
+    RL_TRY(streams[turn % 2].next(INFINITY, &budget));
+  }
+  return {};
 }
 
 size_t table_size(Bytes input) {
@@ -152,7 +179,8 @@ Outcome exercise(Bytes original) {
       outcome = std::max(outcome, status.ok() ? Outcome::Ran : Outcome::NoRunSucceeded);
     }
   }
-  return outcome;
+  const bool may_generate = outcome != Outcome::NoMethodLoaded && generation::read_description(*program).ok();
+  return may_generate && generate(input.subspan(0, size)).ok() ? Outcome::Generated : outcome;
 }
 
 void mutate(Span<std::byte> input, uint32_t seed) {

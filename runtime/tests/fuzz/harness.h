@@ -7,9 +7,9 @@
 // A fuzzing input is a .pte file, which its .ptd file or a checkpoint may follow on a multiple of 64 bytes.
 namespace rushlight::fuzz {
 
-enum class Outcome : uint8_t { NotAProgram, NoMethodLoaded, NoRunSucceeded, Ran, Trained };
+enum class Outcome : uint8_t { NotAProgram, NoMethodLoaded, NoRunSucceeded, Ran, Trained, Generated };
 
-// Loads each method and runs it on made-up inputs. A training program takes a step.
+// Loads each method and runs it on made-up inputs. A training program takes a step, and a language model generates.
 Outcome exercise(Bytes input);
 
 // Reads any bytes as the choice of one operator and its arguments, and calls it. Returns whether the call succeeded.

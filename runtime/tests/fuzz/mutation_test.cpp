@@ -44,8 +44,8 @@ TEST(Mutations, GiveAResultOrAnError) {
     }
   }
   // The mutations reach every stage.
-  for (const Outcome outcome :
-       {Outcome::NotAProgram, Outcome::NoMethodLoaded, Outcome::NoRunSucceeded, Outcome::Ran, Outcome::Trained}) {
+  for (const Outcome outcome : {Outcome::NotAProgram, Outcome::NoMethodLoaded, Outcome::NoRunSucceeded, Outcome::Ran,
+                                Outcome::Trained, Outcome::Generated}) {
     EXPECT_GT(counts[outcome], 10) << static_cast<int>(outcome);
   }
 }
