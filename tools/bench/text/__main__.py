@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ..machine import describe
 from ..options import Parser
-from ..publish import print_and_publish
+from ..publish import print_and_publish, publish
 from ..rounds import take_rounds
 from ..worker import in_new_process
-from . import ours
+from . import conversations, ours
 from .files import PROMPTS, Cache
 from .llama_cpp import RACED, WITH_IMPORTANCE, LlamaCpp
 from .report import PHASES, Race, quality_table, speed_table
@@ -59,12 +59,22 @@ def _quality(cache: Cache, peer: LlamaCpp | None, files: dict[str, Path]) -> lis
     return parts
 
 
+def _conversations(cache: Cache, peer: LlamaCpp | None, options: argparse.Namespace) -> None:
+    our_file, windows = cache.our_file("int8"), cache.windows()
+    rival = (peer, cache.their_file(peer, "Q8_0")) if peer else None
+    if not options.export_only:
+        parts = conversations.race(our_file, rival, windows, max(options.threads), options.limits), describe()
+        print(*parts, sep="\n\n")
+        publish(options.publish, *parts, option="--conversations")
+
+
 def main() -> None:
     parser = Parser("text", __doc__, Path("docs/text.md"))
     parser.add_threads()
     add = parser.add_argument
     add("--llama-cpp", type=Path, metavar="DIR", help="race the programs in this folder, built for this processor")
     add("--modes", nargs="+", choices=ours.MODES, default=list(ours.MODES), help="(default: all)")
+    add("--conversations", action="store_true", help="race only the engine's own table: int8, at the most --threads")
     add("--speed-only", action="store_true", help="skip perplexity and the greedy tokens")
     add("--export-only", action="store_true", help="export and score the files, which needs no idle machine, and stop")
     add("--probe", type=Path, required=True, help=argparse.SUPPRESS)
@@ -76,6 +86,9 @@ def main() -> None:
         parser.error("--publish needs --llama-cpp, and can't go with --speed-only or --export-only")
 
     cache, files = Cache(options.cache / "text"), {}
+    if options.conversations:
+        _conversations(cache, peer, options)
+        return
     for mode in (mode for mode in ours.MODES if mode in options.modes):
         files[mode] = cache.our_file(mode)
         files |= {name: cache.their_file(peer, name) for name in RACED if peer and RACED[name] == mode}

@@ -15,7 +15,7 @@ RACED = {"F32": "default", "BF16": "default", "Q8_0": "int8", "Q4_0": "int4"}
 # Its 4-bit types of about our size, which are only scored. SmolLM2's rows are no multiple of 256, so the K types and
 # IQ4_XS would give most layers 5 bits, or IQ4_NL.
 WITH_IMPORTANCE = ["Q4_0", "IQ4_NL", "Q4_1"]
-_PROGRAMS = ["llama-bench", "llama-imatrix", "llama-perplexity", "llama-quantize"]
+_PROGRAMS = ["llama-batched-bench", "llama-bench", "llama-imatrix", "llama-perplexity", "llama-quantize"]
 
 
 def write_gguf(path: Path) -> None:
@@ -84,6 +84,22 @@ class LlamaCpp:
         return Speed(
             *(max(statistics.median(row["samples_ts"]) for row in rows if row[key]) for key in ("n_prompt", "n_gen"))
         )
+
+    def decode_after(self, path: Path, threads: int, depth: int, count: int) -> float:
+        """Tokens a second with `depth` tokens in the cache, with the better of its two kinds of attention."""
+        sizes = ["-d", depth, "-p", 0, "-n", count, "-t", threads]
+        rows = json.loads(self._run("llama-bench", "-m", path, *sizes, "-fa", "0,1", "-r", 1, "-o", "json").stdout)
+        return float(max(row["avg_ts"] for row in rows))
+
+    def batched_decode(self, path: Path, threads: int, sequences: int) -> float:
+        """Tokens a second in all, after a prompt for each sequence, with the best of its attentions and caches."""
+        sizes = ["-npp", PROMPT_TOKENS, "-ntg", ANSWER_TOKENS, "-npl", sequences, "-c", 256 * sequences]
+        command = ["-m", path, *sizes, "-t", threads, "-tb", threads, "--output-format", "jsonl"]
+        caches = [[], ["--kv-unified"]] if sequences > 1 else [[]]
+        runs = (
+            self._run("llama-batched-bench", *command, "-fa", fa, *cache) for fa in ("on", "off") for cache in caches
+        )
+        return max(float(re.findall(r'"speed_tg": ([\d.]+)', run.stdout + run.stderr)[0]) for run in runs)
 
     def perplexity(self, path: Path) -> float:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as text:

@@ -20,7 +20,7 @@ def export(mode: str, path: Path) -> None:
 
 
 def speed_and_peak(path: Path, threads: int, prompts: list[list[int]]) -> tuple[Speed, int]:
-    """Through the public generator, sampling included. The first prompt only warms up."""
+    """Through the public generator, sampling included, and with no speculation. The first prompt only warms up."""
     from rushlight import text
 
     model = text.load(path, threads=threads)
@@ -28,7 +28,7 @@ def speed_and_peak(path: Path, threads: int, prompts: list[list[int]]) -> tuple[
     for prompt in prompts:
         prefill = model.generate(prompt[:PROMPT_TOKENS], max_tokens=1, temperature=0)
         # llama-bench decodes from an empty cache.
-        decode = model.generate(prompt[-1:], max_tokens=ANSWER_TOKENS + 1, temperature=0)
+        decode = model.generate(prompt[-1:], max_tokens=ANSWER_TOKENS + 1, temperature=0, speculate=False)
         list(prefill), list(decode)
         if prefill.prefill_speed and decode.decode_speed:
             speeds.append((prefill.prefill_speed, decode.decode_speed))
