@@ -61,6 +61,8 @@ def test_a_c_app_through_fetch_content(tmp_path):
     app = build_with_cmake(tmp_path, tmp_path / "build") / "app"
     assert run(app, LINEAR).split() == ["5"] * 4
     assert_lists_what_is_missing(app, INDEX)
+    (library,) = app.parent.rglob("librushlight.a")
+    assert "rushlight_engine_load" not in run("nm", library)
 
 
 def test_a_runner_from_the_buck_files(new_clone, tmp_path):
