@@ -1,4 +1,4 @@
-"""Writes the two API references, from the docstrings and from rushlight.h: `tools/dev python docs/reference.py`."""
+"""Writes the two API references, from the docstrings and from the C headers: `tools/dev python docs/reference.py`."""
 
 import enum
 import functools
@@ -24,6 +24,7 @@ MODULES = [
     "rushlight.sdk.etdump.serialize",
     "rushlight.sdk.etdump.schema",
 ]
+C_HEADERS = ["rushlight.h", "chat.h"]
 # Users get these from functions, and never construct them.
 RESULTS = {"CacheUsage", "Generation", "Graph", "LanguageModel", "Logprob", "Module", "Program"}
 _NOTICE = "<!-- docs/reference.py writes this page. -->"
@@ -77,14 +78,16 @@ def python_page() -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def c_page(header: str) -> str:
+def c_page(folder: Path) -> str:
     """A comment that starts a line becomes text, and the declarations under it a block of code."""
     parts = [
         "# C API",
         _NOTICE,
-        "All of `<rushlight/rushlight.h>`. [Embedding](embedding.md) shows it in use.",
+        "All of `<rushlight/rushlight.h>` and, from [Chats](#chats) on, of `<rushlight/chat.h>`. "
+        "[Embedding](embedding.md) shows them in use.",
     ]
-    body = header[header.index("/* ---- ") : header.rindex("#endif")]
+    headers = [(folder / name).read_text() for name in C_HEADERS]
+    body = "".join(header[header.index("/* ---- ") : header.rindex("#endif")] for header in headers)
     pieces = re.split(r"^/\*(.*?)\*/\n", body, flags=re.DOTALL | re.MULTILINE)
     for comment, code in zip(pieces[1::2], pieces[2::2], strict=True):
         text = " ".join(comment.replace("\n *", " ").split())
@@ -97,4 +100,4 @@ def c_page(header: str) -> str:
 if __name__ == "__main__":
     docs = Path(__file__).parent
     (docs / "python.md").write_text(python_page())
-    (docs / "c.md").write_text(c_page((docs.parent / "runtime/api/rushlight.h").read_text()))
+    (docs / "c.md").write_text(c_page(docs.parent / "runtime/api"))

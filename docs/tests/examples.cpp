@@ -38,6 +38,16 @@ void from_c(float* x) {
   rushlight_free(module);
 }
 
+void generating() {
+  rushlight::Engine engine("chat.pte");
+  rushlight::Request request;
+  request.temperature = 0;
+  request.max_tokens = 8;
+  rushlight::Stream stream = engine.start({5, 6, 7}, request);
+  while (std::optional<int32_t> token = stream.next()) std::printf("%d ", *token);
+  std::puts("");
+}
+
 void with_no_heap(float* x) {
   alignas(64) static char model_bytes[65536];
   const size_t model_size = std::ifstream("model.pte").read(model_bytes, sizeof model_bytes).gcount();
@@ -101,4 +111,5 @@ int main() {
   with_no_heap(ones.data());
   with_a_kernel(ones.data());
   training(ones, std::vector<int64_t>(16));
+  generating();
 }

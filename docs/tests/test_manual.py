@@ -14,6 +14,7 @@ import typer
 from torch import nn
 
 import rushlight
+from rushlight import text
 from rushlight.docs import reference
 from rushlight.sdk.cli.app import app, main
 from rushlight.text.tests import tiny_models
@@ -21,6 +22,7 @@ from rushlight.text.tests import tiny_models
 PAGES = {path.name: path.read_text() for path in Path(os.environ["DOCS"]).glob("*.md")}
 PAGES["README.md"] = (Path(os.environ["README"]) / "README.md").read_text()
 EXAMPLES, HEADERS, RUNNER = (Path(os.environ[name]).absolute() for name in ("EXAMPLES", "HEADERS", "RUNNER"))
+LANGUAGE_MODEL = Path(os.environ["LANGUAGE_MODEL"]).absolute()
 
 
 def examples(page, language="python"):
@@ -134,12 +136,16 @@ def test_c_and_cpp_examples_give_what_python_gives():
     exec(examples("embedding.md")[0], {})
     exec(examples("training.md")[0], {})
     trainer = rushlight.Trainer("classifier.pte", rushlight.AdamW(lr=0.01), max_grad_norm=1.0)
+    Path("chat.pte").symlink_to(LANGUAGE_MODEL)
     printed = [np.float32(line.split()) for line in subprocess.check_output([EXAMPLES], text=True).splitlines()]
-    *outputs, scaled, logits = printed
+    *outputs, scaled, logits, tokens = printed
     np.testing.assert_array_equal(outputs, [expected] * 3)
     assert scaled.tolist() == [2, 2, 2]
     trainer.restore("checkpoint.ptd")
     np.testing.assert_array_equal([logits], trainer.module.run("predict", [np.ones((1, 4), np.float32)])[0])
+    answer = text.load("chat.pte").generate([5, 6, 7], max_tokens=8, temperature=0)
+    list(answer)
+    assert tokens.tolist() == answer.token_ids
 
 
 def test_quotations_are_those_of_the_tree():
@@ -167,7 +173,7 @@ def test_links_lead_to_pages_and_headings(page):
 def test_the_references_are_up_to_date():
     """If not, run `tools/dev python docs/reference.py`."""
     assert PAGES["python.md"] == reference.python_page()
-    assert PAGES["c.md"] == reference.c_page(next(HEADERS.rglob("rushlight.h")).read_text())
+    assert PAGES["c.md"] == reference.c_page(next(HEADERS.rglob("rushlight.h")).parent)
 
 
 def test_the_readme_lists_every_page():

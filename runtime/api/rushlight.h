@@ -1,4 +1,5 @@
-/* Runs .pte files from C. The ABI is stable: later releases add functions, and fields at the end of the options. */
+/* Runs .pte files from C. The ABI is stable: later releases add functions, and fields at the end of a struct
+ * that has a `size`. */
 #ifndef RUSHLIGHT_H
 #define RUSHLIGHT_H
 
@@ -33,6 +34,8 @@ typedef enum rushlight_status {
 
 /* What went wrong in this thread's last call, if that failed. It lasts until the thread's next call. */
 RUSHLIGHT_API const char* rushlight_error(void);
+/* Has rushlight_error give a copy of this, for a library that is built on this one. */
+RUSHLIGHT_API void rushlight_set_error(const char* message);
 
 /* ---- Values ---- */
 
@@ -108,9 +111,10 @@ typedef struct rushlight_options {
   size_t num_kernels;
   const char* const* data_paths; /* More .ptd files, if the weights are in several. */
   size_t num_data_paths;
+  size_t cache_tokens; /* How many tokens an engine's streams may hold together; 0 for the default. */
 } rushlight_options;
 
-#define RUSHLIGHT_DEFAULT_OPTIONS {sizeof(rushlight_options), 0, 0, NULL, NULL, 0, NULL, 0}
+#define RUSHLIGHT_DEFAULT_OPTIONS {sizeof(rushlight_options), 0, 0, NULL, NULL, 0, NULL, 0, 0}
 
 /* A loaded program and its state. Any thread may use it; they take turns. */
 typedef struct rushlight_module rushlight_module;
@@ -160,6 +164,122 @@ RUSHLIGHT_API rushlight_status rushlight_snapshot(rushlight_module* module, void
 RUSHLIGHT_API rushlight_status rushlight_restore(rushlight_module* module, const void* buffer, size_t size);
 /* Starts the model's random numbers as torch.manual_seed does. Until then the system seeds them. */
 RUSHLIGHT_API rushlight_status rushlight_seed(rushlight_module* module, uint64_t seed);
+
+/* ---- Generation ---- */
+
+/* A language model with its key-value cache. It takes and gives token ids. Any thread may use it. It has no thread of
+ * its own: whoever reads a stream computes the next tokens of all streams. */
+typedef struct rushlight_engine rushlight_engine;
+
+RUSHLIGHT_API rushlight_status rushlight_engine_load(const char* path, const rushlight_options* options,
+                                                     rushlight_engine** engine);
+/* Copies the bytes. */
+RUSHLIGHT_API rushlight_status rushlight_engine_load_bytes(const void* bytes, size_t size,
+                                                           const rushlight_options* options, rushlight_engine** engine);
+RUSHLIGHT_API void rushlight_engine_free(rushlight_engine* engine);
+/* As rushlight_metadata. The key "rushlight.tokenizer" has the model's tokenizer.json. */
+RUSHLIGHT_API const char* rushlight_engine_metadata(const rushlight_engine* engine, const char* key);
+
+/* Set `size` before the call that fills it in. */
+typedef struct rushlight_engine_info {
+  size_t size;                /* Of this struct. */
+  size_t context;             /* The most tokens in a sequence. */
+  size_t vocabulary;          /* How many ids the model takes; 0 if the file does not say. */
+  const int32_t* stop_tokens; /* The model's own. They last as long as the engine. */
+  size_t num_stop_tokens;
+  int32_t has_encoder;
+  /* The cache, now. */
+  size_t cache_tokens;
+  size_t running_streams;
+  size_t waiting_streams;
+  size_t used_bytes; /* By running streams. */
+  size_t kept_bytes; /* For later prompts that start in the same way. */
+} rushlight_engine_info;
+
+RUSHLIGHT_API rushlight_status rushlight_engine_describe(rushlight_engine* engine, rushlight_engine_info* info);
+
+/* A token with its bias, or its log-probability. */
+typedef struct rushlight_score {
+  int32_t token;
+  float value;
+} rushlight_score;
+
+/* Start from RUSHLIGHT_DEFAULT_REQUEST, or pass NULL. Fields mean what the arguments of Python's `generate` do. One
+ * that is RUSHLIGHT_UNSET has the model's own setting, if there is one. Arrays and the source are copied. */
+typedef struct rushlight_request {
+  size_t size; /* Of this struct. */
+  /* These start as RUSHLIGHT_UNSET. */
+  int64_t max_tokens;
+  int64_t min_tokens; /* The model's own stop tokens can't come before so many. */
+  double temperature;
+  int64_t top_k; /* 0 for all. */
+  double top_p;
+  double min_p;
+  double repetition_penalty;
+  int64_t no_repeat_ngram_size;
+  int64_t seed;
+  int64_t logprobs; /* How many of the likeliest tokens rushlight_stream_logprobs lists. */
+  /* This starts as 1. Whether to guess tokens from the sequence's own n-grams, which changes the speed alone. */
+  int32_t speculate;
+  /* The rest start as 0. */
+  double presence_penalty;
+  double frequency_penalty;
+  const rushlight_score* logit_bias;
+  size_t num_logit_bias;
+  const int32_t* stop_tokens; /* Besides the model's own. */
+  size_t num_stop_tokens;
+  const rushlight_value* source; /* An encoder's input, such as Whisper's features. */
+  /* For a grammar. `mask` clears the bits of the tokens that may not come next: token t is bit t % 32 of word t / 32.
+   * It returns NULL, or a message that ends this stream alone. `accept` is told each token but a stop token, and
+   * returns whether the answer ends with it. Any thread that reads one of the engine's streams calls them, one call
+   * at a time, until this stream is stopped or freed. They may not throw, or use the engine or its streams. */
+  const char* (*mask)(uint32_t* allowed, size_t num_words, void* user);
+  int (*accept)(int32_t token, void* user);
+  void* user;
+} rushlight_request;
+
+#define RUSHLIGHT_UNSET (-1)
+#define RUSHLIGHT_DEFAULT_REQUEST \
+  {sizeof(rushlight_request), -1, -1, -1, -1, -1, -1, -1, -1, -1, -1, 1, 0, 0, NULL, 0, NULL, 0, NULL, NULL, NULL, NULL}
+
+/* The answer to one prompt. It serves one thread at a time, and may outlast the engine. */
+typedef struct rushlight_stream rushlight_stream;
+
+/* Checks the request, and computes nothing. A model with an encoder takes the prompt as that one's input. If the
+ * request has a source, the prompt is instead how the answer begins, and may be empty. */
+RUSHLIGHT_API rushlight_status rushlight_engine_start(rushlight_engine* engine, const int32_t* prompt, size_t length,
+                                                      const rushlight_request* request, rushlight_stream** stream);
+/* Gives the next token, a stop token included, or -1 after the last. `timeout` is the most seconds for one step of the
+ * engine; 0 for none. The stream can be read again after RUSHLIGHT_TIMED_OUT, and after no other failure of a step. */
+RUSHLIGHT_API rushlight_status rushlight_stream_next(rushlight_stream* stream, double timeout, int32_t* token);
+/* The model's own log-probability of the token that was read last, and the likeliest tokens in its place, best first.
+ * They last until the next is read. Any of the three may be NULL. Fails unless the request asked for them. */
+RUSHLIGHT_API rushlight_status rushlight_stream_logprobs(const rushlight_stream* stream, float* logprob,
+                                                         const rushlight_score** likeliest, size_t* count);
+/* Both end the answer, and free what it holds of the cache. After the first, its progress says RUSHLIGHT_STOPPED. */
+RUSHLIGHT_API void rushlight_stream_stop(rushlight_stream* stream);
+RUSHLIGHT_API void rushlight_stream_free(rushlight_stream* stream);
+
+typedef enum rushlight_finish {
+  RUSHLIGHT_UNFINISHED = 0,
+  RUSHLIGHT_STOPPED = 1,
+  RUSHLIGHT_AT_MAX_TOKENS = 2,
+  RUSHLIGHT_AT_END_OF_CONTEXT = 3
+} rushlight_finish;
+
+/* Set `size` before the call that fills it in. */
+typedef struct rushlight_progress {
+  size_t size;           /* Of this struct. */
+  int32_t finish;        /* A rushlight_finish. */
+  size_t reused_tokens;  /* Those of the prompt that were in the cache. */
+  size_t chosen_tokens;  /* Read or not. */
+  size_t guessed_tokens; /* Those among them that speculation spared a step. */
+  /* The time of the steps that the stream was in, up to its first token and after that. */
+  double prefill_seconds;
+  double decode_seconds;
+} rushlight_progress;
+
+RUSHLIGHT_API rushlight_status rushlight_stream_progress(const rushlight_stream* stream, rushlight_progress* progress);
 
 /* ---- Training ---- */
 

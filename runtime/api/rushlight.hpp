@@ -206,6 +206,94 @@ class Module {
   std::unique_ptr<rushlight_module, void (*)(rushlight_module*)> module_{nullptr, rushlight_free};
 };
 
+struct Request : rushlight_request {
+  Request() : rushlight_request RUSHLIGHT_DEFAULT_REQUEST {}
+};
+
+// The answer to one prompt. It may outlast its engine. Destroying it frees what it holds of the cache.
+class Stream {
+ public:
+  // The next token, a stop token included, or nothing after the last. `timeout` is in seconds for a step; 0 for none.
+  std::optional<int32_t> next(double timeout = 0) {
+    int32_t token = -1;
+    check(rushlight_stream_next(get(), timeout, &token));
+    return token < 0 ? std::nullopt : std::optional<int32_t>(token);
+  }
+  // All tokens that have not been read.
+  std::vector<int32_t> rest(double timeout = 0) {
+    std::vector<int32_t> tokens;
+    while (const std::optional<int32_t> token = next(timeout)) tokens.push_back(*token);
+    return tokens;
+  }
+  void stop() { rushlight_stream_stop(get()); }
+
+  // Of the token that was read last. Both throw unless the request asked for `logprobs`.
+  float logprob() const {
+    float value = 0;
+    check(rushlight_stream_logprobs(get(), &value, nullptr, nullptr));
+    return value;
+  }
+  std::vector<rushlight_score> likeliest() const {
+    const rushlight_score* scores = nullptr;
+    size_t count = 0;
+    check(rushlight_stream_logprobs(get(), nullptr, &scores, &count));
+    return {scores, scores + count};
+  }
+  rushlight_progress progress() const {
+    rushlight_progress now = {};
+    now.size = sizeof now;
+    check(rushlight_stream_progress(get(), &now));
+    return now;
+  }
+
+  rushlight_stream* get() const { return stream_.get(); }
+
+ private:
+  friend class Engine;
+  explicit Stream(rushlight_stream* stream) : stream_(stream, rushlight_stream_free) {}
+
+  std::unique_ptr<rushlight_stream, void (*)(rushlight_stream*)> stream_;
+};
+
+// A language model with its key-value cache. Any thread may use it, and its streams are computed together.
+class Engine {
+ public:
+  explicit Engine(const std::string& path, const Options& options = {}) {
+    rushlight_engine* made = nullptr;
+    check(rushlight_engine_load(path.c_str(), &options, &made));
+    engine_.reset(made);
+  }
+  // Copies the bytes.
+  Engine(const void* bytes, size_t size, const Options& options = {}) {
+    rushlight_engine* made = nullptr;
+    check(rushlight_engine_load_bytes(bytes, size, &options, &made));
+    engine_.reset(made);
+  }
+
+  // Computes nothing until a stream is read.
+  Stream start(const std::vector<int32_t>& prompt, const Request& request = {}) {
+    rushlight_stream* made = nullptr;
+    check(rushlight_engine_start(get(), prompt.data(), prompt.size(), &request, &made));
+    return Stream(made);
+  }
+
+  rushlight_engine_info describe() const {
+    rushlight_engine_info now = {};
+    now.size = sizeof now;
+    check(rushlight_engine_describe(get(), &now));
+    return now;
+  }
+  std::optional<std::string> metadata(const std::string& key) const {
+    const char* value = rushlight_engine_metadata(get(), key.c_str());
+    return value == nullptr ? std::nullopt : std::optional<std::string>(value);
+  }
+
+  rushlight_engine* get() const { return engine_.get(); }
+
+ private:
+  std::unique_ptr<rushlight_engine, void (*)(rushlight_engine*)> engine_{nullptr, rushlight_engine_free};
+};
+
 struct SGD : rushlight_optimizer {
   explicit SGD(double rate = 1e-3) : rushlight_optimizer RUSHLIGHT_DEFAULT_SGD { lr = rate; }
 };

@@ -50,7 +50,7 @@ def program(tokenizer, script=None, context=4096, **fields):
     if script:
         cue, answer = script[0][-8:], [*script[1], tokenizer.eos_token_id]
         steps = [[cue + answer[:end], 100.0 * end] for end in range(1, len(answer) + 1)]
-        fields["generation"] = {"sequence_bias": steps}
+        fields["generation"] = {**fields.get("generation", {}), "sequence_bias": steps}
     return with_record(_babbler(), dataclasses.replace(record, **fields), tokenizer)
 
 

@@ -17,6 +17,7 @@ from .imports import IMPORT_ROOT, write_import_tree
 from .lint import lint
 from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
 from .results import count, read_report, write_report
+from .rust import cargo
 from .selection import Job, Shard, choose
 from .small import SIMD_TARGETS, selection_settings
 from .testing import run_jobs
@@ -132,7 +133,7 @@ def _regenerate(arguments: list[str]) -> int:
 
 
 def _lint(arguments: list[str]) -> int:
-    """Run ruff, clang-format, mypy, clang-tidy and actionlint."""
+    """Run ruff, clang-format, rustfmt, clippy, mypy, clang-tidy and actionlint."""
     parser = _parser("lint")
     parser.add_argument("paths", nargs="*", type=Path, help="files or folders (default: the whole checkout)")
     parser.add_argument("--fix", action="store_true", help="reformat, and apply ruff's fixes")
@@ -201,6 +202,11 @@ def _bazel(arguments: list[str]) -> int:
     return bazel.call(*arguments)
 
 
+def _cargo(arguments: list[str]) -> int:
+    """Run any Cargo command on the chat library, such as build --release."""
+    return cargo(*arguments)
+
+
 _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "setup": _setup,
     "demo": _demo,
@@ -214,6 +220,7 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "build": _build,
     "run": _run,
     "bazel": _bazel,
+    "cargo": _cargo,
 }
 
 

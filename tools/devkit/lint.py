@@ -1,4 +1,4 @@
-"""tools/dev lint: ruff and clang-format on all code, mypy and clang-tidy on all but tests, and actionlint."""
+"""tools/dev lint: the formatters, ruff and clippy on all code, mypy and clang-tidy on all but tests, and actionlint."""
 
 import platform
 import subprocess
@@ -9,6 +9,7 @@ from . import bazel
 from .host import CACHE, ROOT, Argument, DevError, package_of, say, source_files
 from .imports import import_paths
 from .packages import DEV, conda_packages
+from .rust import CRATE, cargo
 
 
 def _files_under(paths: Sequence[Path]) -> list[Path]:
@@ -47,14 +48,17 @@ def lint(paths: Sequence[Path], *, fix: bool) -> int:
     files = _files_under(paths)
     python = [file for file in files if file.suffix in (".py", ".pyi") or file == Path("tools/dev")]
     cxx = [file for file in files if file.suffix in (".c", ".cpp", ".h", ".hpp")]
+    rust = [file for file in files if file.is_relative_to(CRATE) and file.suffix in (".rs", ".toml", ".lock")]
     checks = [
         ("ruff format", _tool("ruff", "format", "--quiet", *([] if fix else ["--diff"])), python),
         ("ruff check", _tool("ruff", "check", "--quiet", *(["--fix"] if fix else [])), python),
         ("clang-format", _tool("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])), cxx),
+        ("rustfmt", lambda _: cargo("fmt", *([] if fix else ["--check"])), rust),
+        ("clippy", lambda _: cargo("clippy", "--quiet", "--locked", "--", "--deny=warnings"), rust),
         ("mypy", _mypy, [file for file in python if not _is_test(file)]),
         ("clang-tidy", _clang_tidy, [file for file in cxx if not _is_test(file)]),
         ("actionlint", _actionlint, [file for file in files if file.is_relative_to(".github/workflows")]),
     ]
     failed = [name for name, check, subjects in checks if subjects and check(subjects)]
-    say(f"lint failed: {', '.join(failed)}" if failed else f"lint found nothing in {len(python) + len(cxx)} files")
+    say(f"lint failed: {', '.join(failed)}" if failed else f"lint found nothing in {len(python + cxx + rust)} files")
     return int(bool(failed))

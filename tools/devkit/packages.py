@@ -120,11 +120,14 @@ NO_TELEMETRY = dict.fromkeys(
 )
 
 
+def pinned_version(name: str) -> str:
+    return str(json.loads((ROOT / "third_party/versions.json").read_text())[name])
+
+
 def conda_packages(*names: str) -> Path:
-    """A private prefix with these packages, at the releases in third_party/versions.json."""
-    versions = json.loads((ROOT / "third_party/versions.json").read_text())
-    specs = [f"{name} =={versions[name]}" for name in names]
-    folder = CACHE / f"{names[0]}-{versions[names[0]]}"
+    """A private prefix with these packages, at their pinned releases."""
+    specs = [f"{name} =={pinned_version(name)}" for name in names]
+    folder = CACHE / f"{names[0]}-{pinned_version(names[0])}"
 
     def install() -> None:
         say(f"installing {', '.join(specs)} from conda-forge into {folder}")

@@ -15,7 +15,20 @@ from .selection import Job
 
 # Bazel hides the environment from tests. Slow ones need these to reach the model hub and the package registries,
 # and to build as the user would.
-_INHERITED = ("HF_*", "PIP_*", "SSL_*", "*_CA_BUNDLE", "*_PROXY", "CMAKE_*", "CCACHE_*", "RUSHLIGHT_*", "HOME", "PATH")
+_INHERITED = (
+    "HF_*",
+    "PIP_*",
+    "SSL_*",
+    "*_CA_BUNDLE",
+    "*_PROXY",
+    "CMAKE_*",
+    "CCACHE_*",
+    "CARGO_*",
+    "RUSTUP_*",
+    "RUSHLIGHT_*",
+    "HOME",
+    "PATH",
+)
 # The program, and Debian package, that a test with each of these labels needs.
 _PROGRAMS = {"browser": "chromium", "cmake": "cmake", "espeak-ng": "espeak-ng", "pkg-config": "pkg-config"}
 

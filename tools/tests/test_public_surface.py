@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from rushlight.docs.reference import MODULES, RESULTS, public_names, signature
+from rushlight.docs.reference import C_HEADERS, MODULES, RESULTS, public_names, signature
 from rushlight.sdk.cli.app import app
 
 
@@ -42,9 +42,11 @@ def python_lines():
 
 
 def c_lines():
-    header = next(Path(os.environ["HEADERS"]).rglob("rushlight.h")).read_text()
-    code = re.sub(r"/\*.*?\*/|\\\n", " ", header[header.index("#define RUSHLIGHT_MAX_RANK") :], flags=re.DOTALL)
-    for declaration in re.findall(r"^#define .*|^(?:typedef|RUSHLIGHT_API)(?:[^;{]|\{[^}]*\})*;", code, re.MULTILINE):
+    headers = "".join(next(Path(os.environ["HEADERS"]).rglob(name)).read_text() for name in C_HEADERS)
+    code = re.sub(r"/\*.*?\*/|\\\n", " ", headers[headers.index("#define RUSHLIGHT_MAX_RANK") :], flags=re.DOTALL)
+    for declaration in re.findall(
+        r"^#define \S+ .*|^(?:typedef|RUSHLIGHT_API)(?:[^;{]|\{[^}]*\})*;", code, re.MULTILINE
+    ):
         yield " ".join(declaration.removeprefix("RUSHLIGHT_API").split())
 
 

@@ -5,8 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "runtime/backends/registry.h"
-#include "runtime/bindings/c/custom_kernels.h"
+#include "runtime/bindings/c/loading.h"
 #include "runtime/bindings/c/run.h"
 #include "runtime/executor/inputs.h"
 
@@ -17,17 +16,6 @@ struct rushlight_outputs {
 
 namespace rushlight::c {
 namespace {
-
-// Has `make` fill in a new object for the caller, who gets NULL on failure.
-template <class T, class Make>
-Status hand_over(T** result, const Make& make) {
-  RL_NOT_NULL(result);
-  *result = nullptr;
-  auto made = std::make_unique<T>();
-  RL_TRY(make(*made));
-  *result = made.release();
-  return {};
-}
 
 Status load(Source source, const rushlight_options* options, rushlight_module** module) {
   return hand_over(module, [&](rushlight_module& made) -> Status {
@@ -124,17 +112,10 @@ Result<std::vector<rushlight_value>> in_order(const rushlight_module* module, co
 
 }  // namespace
 
-Result<rushlight_module> load_module(Source source, const rushlight_options* given) {
-  RL_ASSIGN(const rushlight_options options, read_options(given));
-  rushlight_module module = {std::make_shared<HeapAllocator>(), nullptr};
-  RL_ASSIGN(const OperatorTables operators, operator_tables(options, *module.tables));
-  if (options.num_data_paths != 0) RL_NOT_NULL(options.data_paths);
-  std::vector<Source> data(options.data_paths, options.data_paths + options.num_data_paths);
-  if (options.data_path != nullptr) data.emplace_back(options.data_path);
-  RL_ASSIGN(auto file, ProgramFile::open(source, data, {options.threads}));
-  const size_t limit = options.memory_limit == 0 ? SIZE_MAX : options.memory_limit;
-  RL_ASSIGN(module.instance, Instance::load(std::move(file), {operators, builtin_backends(), options.threads, limit}));
-  return module;
+Result<rushlight_module> load_module(Source source, const rushlight_options* options) {
+  RL_ASSIGN(const Opened opened, open(source, options));
+  RL_ASSIGN(std::shared_ptr<Instance> instance, Instance::load(opened.file, opened.options));
+  return rushlight_module{opened.tables, std::move(instance)};
 }
 
 }  // namespace rushlight::c
@@ -147,7 +128,7 @@ rushlight_status rushlight_load(const char* path, const rushlight_options* optio
 
 rushlight_status rushlight_load_bytes(const void* bytes, size_t size, const rushlight_options* options,
                                       rushlight_module** module) {
-  return c::to_c(c::load(Bytes(static_cast<const std::byte*>(bytes), bytes == nullptr ? 0 : size), options, module));
+  return c::to_c(c::load(c::to_bytes(bytes, size), options, module));
 }
 
 rushlight_status rushlight_spawn(const rushlight_module* module, rushlight_module** other) {
@@ -167,13 +148,7 @@ const char* rushlight_method_name(const rushlight_module* module, size_t index) 
 }
 
 const char* rushlight_metadata(const rushlight_module* module, const char* key) {
-  if (module == nullptr || key == nullptr) return nullptr;
-  const Program& program = module->instance->program();
-  for (size_t i = 0; i < program.num_user_entries(); ++i) {
-    const auto [name, value] = program.user_entry(i);
-    if (name == key) return value.empty() ? "" : value.data();
-  }
-  return nullptr;
+  return module == nullptr ? nullptr : c::metadata(module->instance->program(), key);
 }
 
 rushlight_status rushlight_describe_input(const rushlight_module* module, const char* method, size_t index,
@@ -233,8 +208,7 @@ rushlight_status rushlight_snapshot(rushlight_module* module, void* buffer, size
 }
 
 rushlight_status rushlight_restore(rushlight_module* module, const void* buffer, size_t size) {
-  const Bytes saved(static_cast<const std::byte*>(buffer), buffer == nullptr ? 0 : size);
-  return c::with_turn(module, [&](Instance& instance) { return instance.restore_state(saved); });
+  return c::with_turn(module, [&](Instance& instance) { return instance.restore_state(c::to_bytes(buffer, size)); });
 }
 
 rushlight_status rushlight_seed(rushlight_module* module, uint64_t seed) {

@@ -88,12 +88,16 @@ Result<rushlight_value> to_c(const Value& value) {
   return result;
 }
 
+Status check_size(size_t size, size_t known, const char* name, const char* remedy) {
+  RL_REQUIRE(size >= sizeof size, InvalidArgument, "`{}` has no size; {}", name, remedy);
+  RL_REQUIRE(size <= known, NotSupported, "`{}` is from a newer rushlight.h than this library", name);
+  return {};
+}
+
 Result<rushlight_options> read_options(const rushlight_options* options) {
   rushlight_options known = RUSHLIGHT_DEFAULT_OPTIONS;
   if (options == nullptr) return known;
-  RL_REQUIRE(options->size >= sizeof options->size, InvalidArgument,
-             "the options have no size; start from RUSHLIGHT_DEFAULT_OPTIONS");
-  RL_REQUIRE(options->size <= sizeof known, NotSupported, "the options are from a newer rushlight.h than this library");
+  RL_TRY(check_size(options->size, sizeof known, "options", "start from RUSHLIGHT_DEFAULT_OPTIONS"));
   std::memcpy(&known, options, options->size);
   return known;
 }
@@ -101,6 +105,10 @@ Result<rushlight_options> read_options(const rushlight_options* options) {
 }  // namespace rushlight::c
 
 const char* rushlight_error(void) { return rushlight::Message::text(); }
+
+void rushlight_set_error(const char* message) {
+  static_cast<void>(rushlight::fail(rushlight::Error::Internal, "{}", message == nullptr ? "" : message));
+}
 
 size_t rushlight_numel(const rushlight_value* tensor) {
   if (tensor == nullptr) return 0;

@@ -16,6 +16,8 @@ Result<rushlight_kind> to_c(Value::Kind kind);
 // The result points into the value's memory and, for strides, into its Tensor.
 Result<rushlight_value> to_c(const Value& value);
 
+// Checks the `size` that a caller's struct starts with. `remedy` says how to set it.
+Status check_size(size_t size, size_t known, const char* name, const char* remedy);
 // With the defaults for null, and for fields that the caller's release lacked.
 Result<rushlight_options> read_options(const rushlight_options* options);
 

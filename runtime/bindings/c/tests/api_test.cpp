@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "runtime/api/rushlight.hpp"
+#include "runtime/bindings/c/tests/expect_error.h"
 
 namespace {
 
@@ -22,17 +23,6 @@ static_assert(offsetof(rushlight_options, memory_limit) == 16 && offsetof(rushli
 Floats floats_of(const Value& value) { return {value.data<float>(), value.data<float>() + value.numel()}; }
 
 Floats add(Module& accumulator, const Floats& x) { return floats_of(accumulator.run("forward", {{x, {2}}})[0]); }
-
-template <class Call>
-void expect_error(rushlight_status status, const std::string& words, const Call& call) {
-  try {
-    call();
-    ADD_FAILURE() << "expected an error with: " << words;
-  } catch (const rushlight::Error& error) {
-    EXPECT_EQ(error.status(), status) << error.what();
-    EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what();
-  }
-}
 
 Module load_changer() {
   Options options;
