@@ -78,8 +78,15 @@ def language_model():
     return {}
 
 
+def saved_language_model():
+    language_model()
+    text.export("HuggingFaceTB/SmolLM2-135M-Instruct").save("chat.pte")
+    return {}
+
+
 # What a page takes for granted.
 SETTINGS = {
+    "engine.md": saved_language_model,
     "export.md": fragments,
     "quantization.md": fragments,
     "runtime.md": saved_model,
