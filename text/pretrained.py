@@ -55,18 +55,18 @@ def load(source: object, tokenizer: object = None) -> tuple[Any, Any]:
             raise _not_generating(type(model).__name__)
         if tokenizer is None and not model.name_or_path:
             raise ExportError(f"this {type(model).__name__} was not loaded from a name or a folder: give tokenizer=")
-        return _with_grouped_experts(model), _tokenizer(model.name_or_path if tokenizer is None else tokenizer)
+        return _with_grouped_experts(model), load_tokenizer(model.name_or_path if tokenizer is None else tokenizer)
     if not isinstance(source, str | os.PathLike):
         raise ExportError(f"expected a model of transformers, its name or its folder, got {source!r:.80}")
     name = os.fsdecode(source)
-    with _reading(name, "model") as files:
+    with reading(name, "model") as files:
         config = transformers.AutoConfig.from_pretrained(files, trust_remote_code=False)
         auto = _auto_class(config, (config.architectures or [None])[0])
-        tokenizer = _tokenizer(name if tokenizer is None else tokenizer)
+        tokenizer = load_tokenizer(name if tokenizer is None else tokenizer)
         model, report = auto.from_pretrained(
             files, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
         )
-        has_adapter = _find(name, "adapter_config.json") is not None
+        has_adapter = find(name, "adapter_config.json") is not None
     if missing := sorted(report["missing_keys"]):  # Transformers has made up random ones.
         raise ExportError(f"{name} lacks {len(missing)} of the model's weights, such as {missing[0]}")
     if unused := sorted(key for key in report["unexpected_keys"] if not _NOT_FOR_LOGITS.search(key)):
@@ -85,10 +85,10 @@ def _with_grouped_experts(model: Any) -> Any:
     return model
 
 
-def _tokenizer(source: object) -> Any:
+def load_tokenizer(source: object) -> Any:
     tokenizer: Any
     if isinstance(source, str | os.PathLike):
-        with _reading(name := os.fsdecode(source), "tokenizer") as files:
+        with reading(name := os.fsdecode(source), "tokenizer") as files:
             tokenizer = transformers.AutoTokenizer.from_pretrained(files, trust_remote_code=False)
     elif isinstance(source, transformers.PreTrainedTokenizerBase):
         name, tokenizer = type(source).__name__, copy.deepcopy(source)
@@ -109,7 +109,7 @@ def _tokenizer(source: object) -> Any:
 
 
 @contextlib.contextmanager
-def _reading(name: str, what: str) -> Iterator[str]:
+def reading(name: str, what: str) -> Iterator[str]:
     try:
         _require_fetched(name)
         with _without_byte_order_marks(name) as files:
@@ -162,7 +162,7 @@ def _require_fetched(name: str) -> None:
             raise ExportError(f"cannot read {file} of {name}: it is {kind.name}{kind.advice}")
 
 
-def _find(name: str, file: str) -> Path | None:
+def find(name: str, file: str) -> Path | None:
     path = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
     return Path(path) if path else None
 
@@ -171,7 +171,7 @@ def _find(name: str, file: str) -> Path | None:
 def _without_byte_order_marks(name: str) -> Iterator[str]:
     """Transformers takes a generation config that it can't parse for none, and an empty template too."""
     marked = {}
-    for path in filter(None, (_find(name, file) for file in _TEXT_FILES)):
+    for path in filter(None, (find(name, file) for file in _TEXT_FILES)):
         content = path.read_bytes()
         try:
             text = content.decode("utf-8-sig")

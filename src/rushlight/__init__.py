@@ -27,7 +27,7 @@ _HOME_OF = {
     **dict.fromkeys(["export", "export_training", "load_checkpoint"], "exir"),
     **dict.fromkeys(["SGD", "AdamW", "Module", "Trainer", "load"], "runtime"),
 }
-_SUBPACKAGES = ("exir", "runtime", "schema", "sdk", "text")
+_SUBPACKAGES = ("exir", "runtime", "schema", "sdk", "tasks", "text")
 
 
 def _export_without_torch(*args: object, **kwargs: object) -> None:
@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from rushlight import runtime as runtime
     from rushlight import schema as schema
     from rushlight import sdk as sdk
+    from rushlight import tasks as tasks
     from rushlight import text as text
     from rushlight.exir import export, export_training, load_checkpoint
     from rushlight.runtime import SGD, AdamW, Module, Trainer, load

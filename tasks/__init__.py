@@ -1,0 +1,7 @@
+"""From texts, images and sound to answers. `export` needs torch and the model's library; the rest needs neither."""
+
+from rushlight.tasks.exporting import export
+from rushlight.tasks.loading import load
+from rushlight.tasks.task import Task, Usage
+
+__all__ = ["Task", "Usage", "export", "load"]
