@@ -9,9 +9,10 @@ from rushlight.runtime import _native
 from rushlight.runtime.method import to_seconds
 from rushlight.runtime.module import Data, Source, load_engine
 from rushlight.text import options
-from rushlight.text.guides import Guide, Schemas, StopGuide
+from rushlight.text.guides import Guide, StopGuide
 from rushlight.text.inputs import Prompt, PromptReader
 from rushlight.text.record import TOKENIZER_KEY, read_record
+from rushlight.text.schemas import Schemas
 from rushlight.text.stopping import Transcript, sort_stops
 from rushlight.text.streaming import Generation
 from rushlight.text.tokens import MOST_TOKENS, Vocabulary, as_ids

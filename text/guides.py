@@ -3,23 +3,9 @@
 A guide must not refer to its `Generation`, which could then never be dropped.
 """
 
-import json
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable
 
-from rushlight.errors import RunError
 from rushlight.text.stopping import Transcript
-from rushlight.text.tokens import Vocabulary
-
-_JSON_OPTIONS: Any = {
-    "whitespace_flexible": True,
-    "whitespace_pattern": r" |\r?\n[ \t]{0,32}",  # Without a bound, a model can write it for ever.
-    "item_separator": ",",
-    "key_separator": ":",
-    # A schema's own "x-guidance" could otherwise let invalid answers through.
-    "lenient": False,
-    "coerce_one_of": False,
-}
 
 
 class Guide:
@@ -61,97 +47,3 @@ class StopGuide(Guide):
     def _advance(self, token: int) -> bool:
         self._transcript.add(token)
         return self._transcript.has_stopped
-
-
-class _SchemaGuide(Guide):
-    restricts = True
-
-    def __init__(self, matcher: Any, ends: Collection[int], own_end: int) -> None:
-        self._first, self._ends, self._own_end = matcher, ends, own_end
-        super().__init__()
-
-    def allowed(self) -> bytes:
-        mask = bytearray(self._matcher.compute_bitmask())
-        _check(self._matcher, "json_schema can't be followed any further")
-        is_complete = self._matcher.is_accepting()
-        for token, is_allowed in (self._own_end, False), *((end, is_complete) for end in self._ends):
-            byte, bit = divmod(token, 8)
-            mask += bytes(max(byte + 1 - len(mask), 0))
-            mask[byte] = mask[byte] & ~(1 << bit) | is_allowed << bit
-        return bytes(mask)
-
-    def _restart(self) -> None:
-        self._matcher = self._first.deep_copy()
-
-    def _advance(self, token: int) -> bool:
-        self._matcher.consume_token(token)
-        _check(self._matcher, "json_schema can't be followed any further")
-        return bool(self._matcher.is_stopped())
-
-
-def _check(matcher: Any, problem: str) -> None:
-    if matcher.is_error():
-        cause = matcher.get_error().partition("\n<")[0].partition(" Enable '")[0]
-        if cause.startswith("NoExtension"):
-            cause = "the model's tokens can spell nothing that satisfies it"
-        raise RunError(f"{problem}: {cause}")
-
-
-class Schemas:
-    """Makes guides for JSON schemas. It reads the whole vocabulary, which can take a second, so a model keeps it."""
-
-    def __init__(self, vocabulary: Vocabulary, ends: Collection[int]) -> None:
-        import llguidance
-
-        spec = json.loads(vocabulary.json) | {"truncation": None, "padding": None}
-        # llguidance needs an end token that spells nothing, and a model need not have one.
-        self._own_end = vocabulary.size
-        flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-        spec["added_tokens"].append({"id": self._own_end, "content": "<\0end\0>", "special": True, **flags})
-        if (decoder := spec.get("decoder") or {}).get("type") == "Metaspace":  # It knows that only by these steps.
-            spaces = {"type": "Replace", "pattern": {"String": decoder["replacement"]}, "content": " "}
-            spec["decoder"] = {"type": "Sequence", "decoders": [spaces, {"type": "ByteFallback"}]}
-        self._ends = [token for token in ends if 0 <= token < 2**24]
-        slices = llguidance.LLTokenizer.json_slices()
-        try:
-            self._tokenizer = llguidance.LLTokenizer(json.dumps(spec), eos_token=self._own_end, slices=slices)
-        except ValueError as error:
-            raise RunError(f"json_schema does not work with this model's tokenizer: {error}") from None
-
-    def guide(self, schema: object, begun: str) -> Guide:
-        """`begun` is the part of the value that is in the prompt."""
-        import llguidance
-
-        try:
-            grammar = llguidance.LLMatcher.grammar_from_json_schema(_as_json(schema), overrides=_JSON_OPTIONS)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise RunError(f"json_schema can't be written as JSON: {error}") from None
-        matcher = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
-        _check(matcher, "json_schema can't be enforced")
-        if warnings := matcher.get_grammar_warnings():
-            raise RunError(f"json_schema can't be enforced: {warnings[0]}")
-        if begun.strip() and not matcher.consume_tokens(self._tokenizer.greedy_tokenize(begun.lstrip())):
-            raise RunError(f"nothing that satisfies json_schema starts as the last message does: {begun!r:.80}")
-        matcher.compute_bitmask()
-        _check(matcher, "json_schema can't be enforced")
-        return _SchemaGuide(matcher, self._ends, self._own_end)
-
-
-def _as_json(schema: Any) -> str:
-    if hasattr(schema, "model_json_schema"):
-        try:
-            schema = schema.model_json_schema()
-        except Exception as error:
-            raise RunError(f"the class that was given as json_schema has no schema: {error}") from None
-    if not isinstance(schema, Mapping):
-        raise RunError(f"expected json_schema to be a dict or a pydantic class, got {type(schema).__name__}")
-    text = json.dumps(dict(schema), allow_nan=False)
-    json.loads(text, object_hook=_refuse_counted_keys)
-    return text
-
-
-def _refuse_counted_keys(schema: dict[str, Any]) -> dict[str, Any]:
-    least, required = schema.get("minProperties"), schema.get("required")
-    if isinstance(least, int | float) and least > max(len(required) if isinstance(required, list) else 0, 1):
-        raise RunError("json_schema can't be enforced: minProperties could be met by writing one key twice")
-    return schema

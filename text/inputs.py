@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from rushlight.errors import LoadError, RunError
 from rushlight.text import template
-from rushlight.text.call_formats import CallFormat, call_format
+from rushlight.text.call_formats import CallFormat
+from rushlight.text.call_probing import call_format
 from rushlight.text.chat import ChatEncoder
 from rushlight.text.record import Record
 from rushlight.text.tokens import Vocabulary, as_ids

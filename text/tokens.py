@@ -51,7 +51,7 @@ def _opened(tokenizer_json: str) -> tuple[Any, dict[int, Any]]:
 
 class Vocabulary:
     def __init__(self, tokenizer_json: str) -> None:
-        self.json = tokenizer_json
+        self._json = tokenizer_json
         with _failing_as(LoadError):
             self._tokenizer, added = _opened(tokenizer_json)
         # The tokens that are looked for in a text before it is split. Decoding leaves out the special ones.
@@ -80,16 +80,21 @@ class Vocabulary:
 
     def with_secret_names(self, tokens: Collection[str]) -> tuple["Vocabulary", dict[str, str]]:
         """A vocabulary with the same ids, in which these added tokens have names that no text holds; and the names."""
+        spec, names = self.spec_with_secret_names(tokens)
+        return Vocabulary(json.dumps(spec)), names
+
+    def spec_with_secret_names(self, tokens: Collection[str]) -> tuple[dict[str, Any], dict[str, str]]:
+        """The same, as the content of a tokenizer.json."""
         secret = secrets.token_hex(16)
         names = {token: f"<{secret}:{self.added[token]}>" for token in tokens}
         with _failing_as(RunError):
-            spec = json.loads(self.json)
+            spec = json.loads(self._json)
             spec["post_processor"] = None
             for added in spec["added_tokens"]:
                 if added["content"] in names:
                     added.update(content=names[added["content"]], normalized=False)
             _rename_pieces(spec["model"], names)
-        return Vocabulary(json.dumps(spec)), names
+        return spec, names
 
 
 def _rename_pieces(model: dict[str, Any], names: dict[str, str]) -> None:

@@ -8,6 +8,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers
 
 from rushlight import RunError, text
+from rushlight.text.guides import StopGuide
 from rushlight.text.tests import puppets, tiny_tokenizers
 
 
@@ -57,11 +58,34 @@ def test_every_answer_of_a_model_that_babbles_is_valid(family):
     assert len({Pet.model_validate_json(answer.text).model_dump_json() for answer in answers}) > 20
 
 
+@pytest.mark.parametrize("family", ["normalizing", "byte fallback"])
+def test_fixed_text_is_spelled_exactly_and_with_no_control_token(family):
+    tokenizer = with_byte_fallback() if family == "byte fallback" else tiny_tokenizers.make(family)
+    value = {"<think> hello <|end|>": "\ufb01 e\u0301  \ufffd"}
+    answer = finished(text.load(puppets.program(tokenizer)).generate("a", json_schema={"const": value}, seed=0))
+    assert json.loads(answer.text) == value
+
+
+def test_a_tokenizer_that_cannot_serve_is_named():
+    tokenizer = with_byte_fallback()
+    tokenizer.backend_tokenizer.decoder = decoders.WordPiece()
+    with pytest.raises(RunError, match="does not work with this model's tokenizer"):
+        text.load(puppets.program(tokenizer)).generate("a", json_schema={})
+
+
 def test_white_space_cannot_go_on_for_ever(tokenizer, model):
     blanks = {token: 50 for token in range(len(tokenizer)) if tokenizer.decode([token]).isspace()}
     answer = finished(model.generate("a", json_schema=Leg, temperature=0, logit_bias=blanks, max_tokens=400))
     assert answer.finish_reason == "stop"
     Leg.model_validate_json(answer.text)
+
+
+def test_a_guide_that_fails_ends_only_its_own_answer(model, monkeypatch):
+    monkeypatch.setattr(StopGuide, "_advance", lambda *_: 1 / 0)
+    doomed = model.generate("a", stop="never")
+    Leg.model_validate_json(finished(model.generate("a", json_schema=Leg, seed=0)).text)
+    with pytest.raises(RunError, match="division by zero"):
+        list(doomed)
 
 
 def test_an_answer_that_is_cut_says_so(model):

@@ -43,34 +43,29 @@ class PythonGuide final : public generation::Guide {
 
  private:
   // A signal's handler, as that of Ctrl-C, can raise within any Python code. That exception is for the reader that
-  // runs this step, and no fault of this sequence. So it is kept, and the question is put again.
+  // runs this step, and no fault of this sequence. So the question is put again: the guide's own failures repeat.
   template <class Question>
   static Result<bool> ask(const Question& question) {
-    bool answer = false;
+    std::optional<bool> answer;
     RL_TRY(with_gil([&] {
       std::optional<py::error_scope> earlier;
       if (PyErr_Occurred() != nullptr) earlier.emplace();
-      try {
-        answer = question();
-        return Status();
-      } catch (py::error_already_set& error) {
-        if (error.matches(py::module_::import("rushlight.errors").attr("Error"))) return failure_of(error);
-        error.restore();
+      std::optional<py::error_already_set> raised;
+      while (!answer) {
+        try {
+          answer = question();
+        } catch (const py::error_already_set& error) {
+          if (raised && !error.matches(PyExc_KeyboardInterrupt)) {
+            const std::string message = py::str(error.value());
+            return fail(Error::InvalidArgument, "{}", std::string_view(message));
+          }
+          raised = error;
+        }
       }
-      const py::error_scope kept;
-      try {
-        answer = question();
-        return Status();
-      } catch (const py::error_already_set& error) {
-        return failure_of(error);
-      }
+      if (raised) raised->restore();
+      return Status();
     }));
-    return answer;
-  }
-
-  static Status failure_of(const py::error_already_set& error) {
-    const std::string message = py::str(error.value());
-    return fail(Error::InvalidArgument, "{}", std::string_view(message));
+    return *answer;
   }
 
   py::object guide_;

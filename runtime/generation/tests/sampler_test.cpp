@@ -7,6 +7,7 @@
 #include <cmath>
 #include <string>
 
+#include "runtime/compute/tests/harness.h"
 #include "runtime/tests/support.h"
 
 namespace rushlight::generation {
@@ -33,7 +34,7 @@ Tokens answer(const Sampling& sampling, const std::vector<float>& logits, Tokens
   return tokens;
 }
 
-TEST(Sampler, TokensComeAsOftenAsTheyShould) {
+void expect_fair_draws() {
   constexpr int kDraws = 4000;
   const Token places[] = {0, 511, 512, 1300, 2050};
   const float probabilities[] = {0.1F, 0.4F, 0.2F, 0.2F, 0.1F};
@@ -68,6 +69,8 @@ TEST(Sampler, TokensComeAsOftenAsTheyShould) {
   }
 }
 
+TEST(Sampler, TokensComeAsOftenAsTheyShould) { compute::on_every_target(expect_fair_draws); }
+
 TEST(Sampler, ASeedRepeats) {
   Sampling sampling;
   sampling.seed = 5;
@@ -83,8 +86,10 @@ TEST(Sampler, OnlyAllowedTokensAreTaken) {
   for (Token token = 0; token < 77; ++token) {
     std::vector<uint32_t> allowed(3);
     allowed[token / 32] = 1U << token % 32;
-    EXPECT_EQ(answer(greedy(), logits, {0}, 1, allowed), Tokens{token});
-    EXPECT_EQ(answer({}, logits, {0}, 1, allowed), Tokens{token});
+    compute::on_every_target([&] {
+      EXPECT_EQ(answer(greedy(), logits, {0}, 1, allowed), Tokens{token});
+      EXPECT_EQ(answer({}, logits, {0}, 1, allowed), Tokens{token});
+    });
   }
 }
 
