@@ -46,14 +46,15 @@ class PythonGuide final : public generation::Guide {
   // runs this step, and no fault of this sequence. So the question is put again: the guide's own failures repeat.
   template <class Question>
   static Result<bool> ask(const Question& question) {
-    std::optional<bool> answer;
+    bool answer = false;
     RL_TRY(with_gil([&] {
       std::optional<py::error_scope> earlier;
       if (PyErr_Occurred() != nullptr) earlier.emplace();
       std::optional<py::error_already_set> raised;
-      while (!answer) {
+      for (;;) {
         try {
           answer = question();
+          break;
         } catch (const py::error_already_set& error) {
           if (raised && !error.matches(PyExc_KeyboardInterrupt)) {
             const std::string message = py::str(error.value());
@@ -65,7 +66,7 @@ class PythonGuide final : public generation::Guide {
       if (raised) raised->restore();
       return Status();
     }));
-    return *answer;
+    return answer;
   }
 
   py::object guide_;
