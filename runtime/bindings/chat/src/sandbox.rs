@@ -137,8 +137,8 @@ fn insert_checks(code: &mut Instructions) {
     for at in 0..end {
         let Some(place) = code.get_mut(at) else { break };
         let detour = match place {
-            Add | Mul | Slice | BuildList(_) | BuildTuple(_) | BuildMap(_) | ApplyFilter(..) | CallFunction(..)
-            | CallMethod(..) | CallObject(_) => {
+            Add | StringConcat | EndCapture | Mul | Slice | BuildList(_) | BuildTuple(_) | BuildMap(_)
+            | ApplyFilter(..) | CallFunction(..) | CallMethod(..) | CallObject(_) => {
                 vec![mem::replace(place, Jump(next)), DupTop, test(HAS_PARTS), JumpIfFalse(at + 1), filter(MADE)]
             }
             SetAttr(_) => vec![Swap, DupTop, test(IS_DATA), DiscardTop, Swap, mem::replace(place, Jump(next))],

@@ -27,9 +27,21 @@ fn damaged(error: impl Display) -> Error {
     Error::invalid_program(format!("the file's tokenizer is damaged: {error}"))
 }
 
+/// The library allocates a table up to the largest id, and aborts the process if that fails.
+fn check_ids(json: &str) -> Result<()> {
+    const LARGEST_ID: u64 = 1 << 24;
+    let spec: Value = serde_json::from_str(json).map_err(damaged)?;
+    let mut ids = spec["model"]["vocab"].as_object().into_iter().flat_map(|ids| ids.values());
+    match ids.find(|id| id.as_u64().is_none_or(|id| id > LARGEST_ID)) {
+        Some(id) => Err(damaged(format!("expected ids of up to {LARGEST_ID}, got {id}"))),
+        None => Ok(()),
+    }
+}
+
 impl Vocabulary {
     pub fn parse(json: Vec<u8>) -> Result<Self> {
         let json = String::from_utf8(json).map_err(damaged)?;
+        check_ids(&json)?;
         let tokenizer = tokenizers::from_str(&json).map_err(damaged)?;
         let added = tokenizer
             .get_added_vocabulary()

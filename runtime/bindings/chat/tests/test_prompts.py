@@ -1,5 +1,6 @@
 """A conversation has the tokens of transformers, and of Python's `generate` where a message holds a control token."""
 
+import json
 from ctypes import byref, c_size_t, c_void_p
 from types import SimpleNamespace
 
@@ -192,7 +193,9 @@ def test_a_bad_call_is_explained_and_changes_nothing(chat, library, function, ar
 def test_a_damaged_tokenizer_is_an_error(new_chat):
     chat = new_chat(tiny_tokenizers.make("byte level"))
     record = read_record(rushlight.load(chat.file).metadata)
-    for text in "{", "[]", '{"version": "1.0", "model": {"type": "BPE", "vocab": 1}}':
+    sparse = json.loads(rushlight.load(chat.file).metadata["rushlight.tokenizer"])
+    sparse["model"]["vocab"]["a"] = 2**32 - 2
+    for text in "{", "[]", '{"version": "1.0", "model": {"type": "BPE", "vocab": 1}}', json.dumps(sparse):
         damaged = SimpleNamespace(backend_tokenizer=SimpleNamespace(to_str=lambda text=text: text))
         with pytest.raises(RunError, match="tokenizer is damaged"):
             type(chat)(chat.library, puppets.with_record(chat.file, record, damaged))
