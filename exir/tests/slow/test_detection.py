@@ -1,11 +1,14 @@
 """torchvision's detectors as they are, with their own steps before and after the network."""
 
+import copy
+
 import pytest
 import torch
 from torch.export import Dim
+from torch.utils import _pytree as pytree
 
 import rushlight
-from rushlight.exir.tests.matching import matches_eager
+from rushlight.exir.tests.matching import as_tensor, assert_matches
 from rushlight.test_models.detectors import blank, detector
 
 SMALL = {"num_classes": 21, "min_size": 128, "max_size": 192}
@@ -20,13 +23,36 @@ DETECTORS = {
 }
 
 
+def places_of(wanted, found):
+    """Where each object is among those that were found."""
+    rows = [torch.column_stack([item["boxes"], item["scores"], 100 * item["labels"]]) for item in (wanted, found)]
+    assert rows[0].shape == rows[1].shape
+    places = torch.cdist(*rows, p=1).argmin(1) if len(rows[0]) else torch.arange(0)
+    assert sorted(places.tolist()) == list(range(len(places)))
+    return places
+
+
+def rounding_of_scores(model, images, index):
+    """Eager's own error, against float64."""
+    exact = copy.deepcopy(model).double()([image.double() for image in images])[index]["scores"]
+    error = (model(images)[index]["scores"] - exact).abs().max()
+    assert error < 2e-5
+    return error
+
+
 def finds_some_and_none(model, batches, **options):
     nothing = [blank(model, image) for image in batches[0]]
-    with torch.no_grad():
-        assert [len(found[0]["boxes"]) > 0 for found in map(model, [*batches, nothing])] == [True] * len(batches) + [
-            False
-        ]
-    matches_eager(model, (batches[0],), *((images,) for images in [*batches, nothing]), **options)
+    module = rushlight.load(rushlight.export(model, (batches[0],), **options).buffer)
+    for images in [*batches, nothing]:
+        with torch.no_grad():
+            expected, outputs = model(images), pytree.tree_map(as_tensor, module(images))
+            assert (len(expected[0]["boxes"]) > 0) == (images is not nothing)
+            for index, (found, wanted) in enumerate(zip(outputs, expected, strict=True)):
+                places = places_of(wanted, found)
+                assert_matches({key: value[places] for key, value in found.items()}, wanted)
+                # Objects may change places only if eager itself can't tell their scores apart.
+                if (gaps := (wanted["scores"][places] - wanted["scores"]).abs()).any():
+                    assert gaps.max() <= rounding_of_scores(model, images, index)
 
 
 @pytest.mark.parametrize("name", DETECTORS)
