@@ -131,8 +131,13 @@ def is_the_models(file: str) -> bool:
     path = PurePath(file)
     if path.is_relative_to(_EXPORTER):
         return "tests" in path.relative_to(_EXPORTER).parts
-    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
-    return not (file.startswith("<") or is_standard or any(map(path.is_relative_to, _LIBRARIES)))
+    return not (file.startswith("<") or is_standard(file) or any(map(path.is_relative_to, _LIBRARIES)))
+
+
+@functools.cache
+def is_standard(file: str) -> bool:
+    path = PurePath(file)
+    return path.is_relative_to(_STANDARD_LIBRARY) and "site-packages" not in path.parts
 
 
 def model_line(error: BaseException) -> str:

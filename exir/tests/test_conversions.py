@@ -1,6 +1,8 @@
 """Sizes and items that go through Python's own functions, and must stay dynamic."""
 
+import logging
 import math
+import string
 from math import sqrt
 
 import numpy as np
@@ -10,8 +12,9 @@ from torch import nn
 from torch.export import Dim
 from torch.nn import functional
 
+import rushlight
 from rushlight import exir
-from rushlight.exir.tests.matching import matches_eager
+from rushlight.exir.tests.matching import Function, matches_eager
 
 LENGTHS = [(torch.randn(1, 2, length),) for length in (21, 4, 5, 24, 33, 257, 500)]
 SHAPES = (({2: Dim("length", min=4, max=500)},),)
@@ -35,6 +38,27 @@ def insists_on_an_int(x):
     if not isinstance(half := x.shape[-1] // 2, int):
         raise TypeError("expected an int")
     return x[..., :half]
+
+
+def describe(x):
+    return f"{x.shape[-1]:4d} samples"
+
+
+def check_that(condition, message):
+    if not condition:
+        raise ValueError(message)
+
+
+def shows_its_size(x):
+    print("a signal of", describe(x), x)
+    logging.getLogger(__name__).warning("got %s", x.shape)
+    torch._assert(x.shape[-1] > 1, f"{x.shape[-1]} is too short")
+    torch._check(x.shape[-1] > 2, lambda: f"{x.shape[-1]} is too short")
+    details = str(x.shape)
+    message = "too short: " + details
+    message += f" with {x.max():.2f}"
+    check_that(x.shape[-1] > 3, message)
+    return x + 1
 
 
 FUNCTIONS = {
@@ -63,6 +87,7 @@ FUNCTIONS = {
     "types as dtypes": lambda x: x.to(float) / float(x.shape[-1]) * (type(x.shape[-1]) is int),
     "numpy": lambda x: x / np.sqrt(x.shape[-1]) + x.new_tensor([1 / x.shape[-1]]),
     "isinstance": insists_on_an_int,
+    "messages": shows_its_size,
     "scale_factor": lambda x: functional.interpolate(x[..., :4], scale_factor=(x.shape[-1] + 0.1) / 4, mode="linear"),
 }
 
@@ -87,6 +112,66 @@ def test_sizes_stay_short_through_many_padded_layers():
 def test_a_size_as_a_key_is_traced_for_each():
     inputs = [(torch.randn(length),) for length in (3, 2, 4)]
     matches_eager(lambda x: x * {4: 5}.get(x.shape[0], 2), inputs[0], *inputs, max_sizes={0: 4})
+
+
+def shown_and_used(x):
+    name = f"n{x.shape[0]}"
+    print(name)
+    return name
+
+
+TEXTS = {
+    "f-string": lambda x: f"n{x.shape[0]}",
+    "with a width": lambda x: f"{x.shape[0]:02d}",
+    "str of the shape": lambda x: str(x.shape),
+    "percent": lambda x: "%s" % x.shape[0],  # noqa: UP031
+    "ratio": lambda x: str(x.shape[0] / 2),
+    "comparison": lambda x: str(x.shape[0] == 3),
+    "template": lambda x: string.Template("$size").substitute(size=x.shape[0]),
+    "shown and used": shown_and_used,
+}
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_a_size_in_a_string_has_its_digits(name):
+    def model(x):
+        return x * factors.get(TEXTS[name](x), 2)
+
+    factors = {TEXTS[name](torch.ones(3)): 5}
+    inputs = [(torch.randn(length),) for length in (2, 3)]
+    matches_eager(model, inputs[0], *inputs, dynamic_shapes=(({0: Dim("length", min=2, max=3)},),))
+
+
+def test_a_string_for_each_of_many_sizes_is_refused():
+    with pytest.raises(rushlight.ExportError, match=r"test_conversions.*needs a size as a plain number"):
+        rushlight.export(Function(lambda x: x * (f"n{x.shape[0]}" != "n77")), (torch.ones(3),), max_sizes={0: 500})
+
+
+def test_an_item_in_a_string_has_its_digits():
+    inputs = [(row,) for row in torch.eye(3)]
+    matches_eager(lambda x: x * {"head1": 5}.get(f"head{x.argmax()}", 2), inputs[0], *inputs)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [(lambda x: str(x), "the text of a tensor"), (lambda x: f"{x.max():.1f}", "needed as a plain Python number")],
+)
+def test_values_in_a_string_are_refused(text, reason):
+    with pytest.raises(rushlight.ExportError, match=reason):
+        rushlight.export(Function(lambda x: x * ("7" in text(x))), (torch.ones(3),))
+
+
+FLAGS = {
+    "is_causal": lambda x: functional.scaled_dot_product_attention(x, x, x, is_causal=x.shape[1] > 3),
+    "from data": lambda x: functional.scaled_dot_product_attention(x, x, x, is_causal=(x.sum() > 0).item()),
+    "descending": lambda x: x.sort(descending=x.shape[1] > 3).values,
+}
+
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_a_flag_that_varies_is_a_branch(name):
+    inputs = [(torch.randn(2, length, 4) + shift,) for length, shift in ((5, 2), (3, -2), (200, -2), (1, 2))]
+    matches_eager(FLAGS[name], inputs[0], *inputs, max_sizes={1: 200})
 
 
 def test_caches_that_follow_the_size():

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import itertools
 import math
+import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -20,6 +21,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 from torch.utils import _pytree as pytree
 
 from rushlight.exir.capture.substitutes.arrays import Array
+from rushlight.exir.capture.torch_export import is_the_models
 
 _SYMBOLIC = (SymInt, SymFloat, SymBool)
 _ON_TENSORS = ("cos", "exp", "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "sin", "tan", "tanh")
@@ -108,6 +110,17 @@ def _compare(a: Any, b: Any, name: str, original: Callable[[Any, Any], Any]) -> 
     return getattr(value, name)(value).item()
 
 
+def _deciding(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The model's own comparisons give plain bools, and so are branches."""
+
+    def decide(a: Any, b: Any) -> Any:
+        result = compare(a, b)
+        is_own = isinstance(result, SymBool) and is_the_models(sys._getframe(1).f_code.co_filename)
+        return bool(result) if is_own else result
+
+    return decide
+
+
 def _math_function(name: str) -> Callable[..., Any]:
     plain = getattr(math, name)
 
@@ -136,6 +149,7 @@ _BUILTINS: dict[str, Any] = {
     "type": _Typing("type", (type,), {}),
 }
 _MATH = {name: _math_function(name) for name in ("ceil", "floor", "sqrt", *_ON_TENSORS)}
+_COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
 _TYPES = {"int", "float", "type"}
 # NumPy looks for a method of the function's name.
 _METHODS: dict[type, dict[str, Any]] = {
@@ -154,6 +168,7 @@ class Conversions:
     def __init__(self) -> None:
         self._patches: dict[tuple[int, str], tuple[dict[str, Any], str, Any]] = {}
         self._hashes = False
+        self.wants_bools = False
 
     def learn(self, frame: types.FrameType) -> bool:
         """Whether the frame's code has any conversion that is new."""
@@ -166,7 +181,10 @@ class Conversions:
         return len(self._patches) > count
 
     def learn_from(self, error: BaseException, frames: Iterable[types.FrameType]) -> bool:
-        """Whether the next trace may get past it: past `isinstance(size, int)`, or a size as the key of a dict."""
+        """Whether the next trace may get past it, as past `isinstance(size, int)`, `{size: x}` or `flag=size > 1`."""
+        if isinstance(error, TypeError) and "SymBool" in str(error) and not self.wants_bools:
+            self.wants_bools = True
+            return True
         if "unhashable type: non-nested SymInt" in str(error) and not self._hashes:
             self._hashes = True
             return True
@@ -181,6 +199,9 @@ class Conversions:
                 stack.enter_context(mock.patch.multiple(kind, create=True, **methods))
             if self._hashes:
                 stack.enter_context(mock.patch.object(SymInt, "__hash__", lambda size: hash(int(size))))
+            for kind in (SymInt, SymFloat) if self.wants_bools else ():
+                deciding: Any = {name: _deciding(getattr(kind, name)) for name in _COMPARISONS}
+                stack.enter_context(mock.patch.multiple(kind, **deciding))
             yield
 
 

@@ -14,7 +14,6 @@ import sympy
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor, fx, nn
 from torch._ops import OpOverload
-from torch._subclasses import FakeTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode, wrap_node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_false, statically_known_true
@@ -24,6 +23,7 @@ from rushlight.exir.capture.branches.conversions import Conversions
 from rushlight.exir.capture.branches.counting import choices_of, plain_integer
 from rushlight.exir.capture.branches.known_values import KnownValues
 from rushlight.exir.capture.branches.reads import Reads, asking_frame
+from rushlight.exir.capture.branches.strings import formatting_numbers
 from rushlight.exir.capture.torch_export import is_the_models
 from rushlight.exir.ir.graph import Axis
 from rushlight.exir.ir.nodes import TensorKey, aten
@@ -32,8 +32,6 @@ from rushlight.exir.ir.paths import READ, Read
 
 # It starts the message of the assertion that a trace holds for a decision.
 MARK = "rushlight decision "
-# In a message, for the values that only a run has.
-UNKNOWN = "..."
 
 _WIDEST_NARROWED = 1024
 _TORCH = PurePath(torch.__file__).parent
@@ -121,7 +119,7 @@ class Decisions:
                 known = KnownValues(mode, real, self.varying)
                 self.assumed = known.assumed
                 stack.enter_context(known.answering())
-            stack.enter_context(_formatting_unknowns())
+            stack.enter_context(formatting_numbers(_frames))
             # A model may call itself. And the search for its state must not wander into this trace's.
             stack.callback(vars(model).update, _call_impl=vars(model).pop("_call_impl"))
             self._is_running = True
@@ -166,7 +164,7 @@ class Decisions:
                 node.meta["custom"] = node.meta.get("custom", {}) | {READ: name}
                 if number.node.expr.is_Symbol and (count := choices_of(node.args[0])):
                     number.node.shape_env.constrain_symbol_range(number.node.expr, 0, count - 1)
-        return number
+        return bool(number) if self.conversions.wants_bools and isinstance(number, SymBool) else number
 
     def _guard(self, node: Any, name: str) -> Any:
         """None leaves the matter to torch, which knows the example's sizes."""
@@ -287,19 +285,3 @@ def _origin() -> Origin:
 def _is_in_a_body() -> bool:
     """Of `torch.cond` or a loop, whose values the code around it does not have."""
     return any(frame.f_code.co_filename.startswith(_BODIES) for frame in _frames())
-
-
-@contextlib.contextmanager
-def _formatting_unknowns() -> Iterator[None]:
-    """The message of a check often shows the value at fault."""
-
-    def unknown(value: Any, spec: str) -> str:
-        return UNKNOWN if spec else str(value)
-
-    with (
-        mock.patch.object(FakeTensor, "__repr__", lambda *_, **__: UNKNOWN),
-        mock.patch.object(FakeTensor, "__format__", unknown),
-        mock.patch.object(SymInt, "__format__", unknown),
-        mock.patch.object(SymFloat, "__format__", unknown),
-    ):
-        yield

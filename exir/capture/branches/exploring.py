@@ -17,8 +17,9 @@ from torch.export import ExportedProgram
 
 from rushlight.errors import Error, ExportError
 from rushlight.exir.capture.branches.conversions import Conversions
-from rushlight.exir.capture.branches.decisions import MARK, UNKNOWN, Decision, Decisions, Place, Retrace
+from rushlight.exir.capture.branches.decisions import MARK, Decision, Decisions, Place, Retrace
 from rushlight.exir.capture.branches.steering import steer
+from rushlight.exir.capture.branches.strings import UNKNOWN
 from rushlight.exir.capture.torch_export import is_the_models
 from rushlight.exir.ir.nodes import TensorKey, aten
 from rushlight.exir.ir.origin import Origin

@@ -229,9 +229,6 @@ class Array(np.lib.mixins.NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(self.tensor)
 
-    def __format__(self, _: str) -> str:
-        return "<array>"
-
     @property
     def __array_interface__(self) -> Any:
         raise _refuse("code that needs the memory of a NumPy array")
