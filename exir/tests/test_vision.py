@@ -54,10 +54,10 @@ def test_suppression_by_class_goes_both_of_eagers_ways():
     matches_eager(lambda *inputs: batched_nms(*inputs, 0.1), runs[0], *runs, max_sizes={0: 3000})
 
 
-def test_equal_scores_may_come_in_another_order():
-    inputs = random_boxes(1500, 400), torch.randint(9, (1500,)) / 9, torch.randint(4, (1500,))
-    module = rushlight.load(rushlight.export(Function(lambda *inputs: batched_nms(*inputs, 0.5)), inputs).buffer)
-    assert sorted(module(*inputs)) == sorted(batched_nms(*inputs, 0.5).tolist())
+def test_equal_scores_come_in_eagers_order():
+    runs = [(random_boxes(n, 400), torch.randint(9, (n,)) / 9, torch.randint(40, (n,))) for n in (1500, 900, 1001)]
+    runs[-1][1][::50] = torch.nan
+    matches_eager(lambda *inputs: batched_nms(*inputs, 0.5), runs[0], *runs, max_sizes={0: 1500})
 
 
 def poolings(x, first, second):
@@ -121,6 +121,10 @@ def test_deformable_convolution(name):
 
 def test_masks_are_pasted_where_eager_pastes_them():
     runs = [(torch.rand(n, 1, 7, 7), random_boxes(n, 30).clamp(max=23) - 1) for n in (5, 0, 9)]
+    for special in (torch.nan, torch.inf, -torch.inf):
+        masks, boxes = torch.rand(9, 1, 7, 7), random_boxes(9, 30).clamp(max=23) - 1
+        boxes[0] = torch.tensor([3, 4, 9, 10])  # With its padding, this mask keeps its size.
+        runs.append((masks.masked_fill(masks < 0.06, special), boxes))
     count = {0: Dim("count", min=0, max=9)}
     matches_eager(
         lambda *inputs: paste_masks_in_image(*inputs, (23, 31)), runs[0], *runs, dynamic_shapes=((count, count),)

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import torch
 from torch import fx
 
-from rushlight.exir.backends.native.boxes import batched_nms
 from rushlight.exir.ir.closeness import is_inexact, is_near, is_within, operator_scale, same_type
 from rushlight.exir.ir.interpreter import call_operator
 from rushlight.exir.ir.nodes import aten, is_call, named_args
@@ -29,9 +27,6 @@ _SHORT_SERIES, _SERIES_ERROR = (aten.polygamma.default, aten.igamma.default, ate
 
 def is_another_choice(node: fx.Node, value: Any, expected: Any, operands: Any) -> bool:
     """`expected` is what the operator's definition makes of `operands`."""
-    if is_call(node, batched_nms) and same_type(value, expected):
-        scores = operands[1]
-        return torch.equal(value.sort().values, expected.sort().values) and is_near(scores[value], scores[expected], 0)
     if is_call(node, *_SHORT_SERIES) and same_type(value, expected):
         return is_within(value, expected, _SERIES_ERROR, operator_scale)
     if has_other_signs(node, value, expected, operands):

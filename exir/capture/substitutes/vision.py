@@ -43,21 +43,29 @@ def _decode(self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Any:
 
 @instead_of("torchvision.models.detection.roi_heads", "paste_masks_in_image")
 def _paste_masks(masks: Tensor, boxes: Tensor, img_shape: Sequence[int], padding: int = 1) -> Tensor:
-    """Resizing a mask and placing it are linear along each axis, so each is a matrix."""
+    """All masks at once, an axis at a time."""
     heads: Any = sys.modules["torchvision.models.detection.roi_heads"]
     masks, scale = heads.expand_masks(masks, padding)
     boxes = heads.expand_boxes(boxes, scale).long()
+    columns = _stretch_rows(masks[:, 0].mT, boxes[:, 0], boxes[:, 2], img_shape[1])
+    return _stretch_rows(columns.mT, boxes[:, 1], boxes[:, 3], img_shape[0]).unsqueeze(1)
 
-    def weights(first: Tensor, last: Tensor, pixels: int, size: int) -> Tensor:
-        places, length = torch.arange(pixels) - first[:, None], (last - first + 1)[:, None]
-        step = masks.new_full((), size) / length.clamp(min=1).to(masks.dtype)
-        sources = (step * (places.to(masks.dtype) + 0.5) - 0.5).clamp(0, size - 1)
-        sources = torch.where((places >= 0) & (places < length), sources, -1)
-        return (1 - (sources[:, :, None] - torch.arange(size, dtype=masks.dtype)).abs()).relu()
 
-    down = weights(boxes[:, 1], boxes[:, 3], img_shape[0], masks.shape[2])
-    across = weights(boxes[:, 0], boxes[:, 2], img_shape[1], masks.shape[3])
-    return torch.bmm(down, torch.bmm(masks[:, 0], across.mT)).unsqueeze(1)
+def _stretch_rows(masks: Tensor, first: Tensor, last: Tensor, pixels: int) -> Tensor:
+    """Each row of the result reads only the two that eager's does, so a NaN reaches no further."""
+    count, size, width = masks.shape
+    places, length = torch.arange(pixels) - first[:, None], (last - first + 1)[:, None]
+    step = masks.new_full((), size) / length.clamp(min=1).to(masks.dtype)
+    sources = (step.double() * (places.double() + 0.5) - 0.5).to(masks.dtype).clamp(0, size - 1)
+    low = sources.long()
+    fraction = sources - low
+    rows = torch.stack([low, torch.where(length == size, low, low + 1).clamp(max=size - 1)], -1)
+    # Outside its box, a mask is a row of zeros.
+    rows = torch.where(((places >= 0) & (places < length))[..., None], rows, size)
+    rows = rows + (size + 1) * torch.arange(count)[:, None, None]
+    table, weights = F.pad(masks, (0, 0, 0, 1)).flatten(0, 1), torch.stack([1 - fraction, fraction], -1)
+    sums = F.embedding_bag(rows.flatten(0, 1), table, mode="sum", per_sample_weights=weights.flatten(0, 1))
+    return sums.view(count, pixels, width)
 
 
 @instead_of("torchvision.models.detection.roi_heads", "heatmaps_to_keypoints")

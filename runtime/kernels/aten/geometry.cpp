@@ -143,12 +143,11 @@ struct Candidate {
   int64_t index;
 };
 
-bool sort_candidates(const Job& job, Candidate* candidates, int64_t count) {
-  const auto by_group_and_score = [](const Candidate& a, const Candidate& b) {
-    return std::tie(a.group, a.rank, a.index) < std::tie(b.group, b.rank, b.index);
-  };
-  return put_in_order(job, count, by_group_and_score,
-                      [&](auto precedes) { std::sort(candidates, candidates + count, precedes); });
+// By what `key` gives for each.
+template <class Key>
+bool sort_candidates(const Job& job, Candidate* candidates, int64_t count, Key key) {
+  const auto by_key = [key](const Candidate& a, const Candidate& b) { return key(a) < key(b); };
+  return put_in_order(job, count, by_key, [&](auto precedes) { std::sort(candidates, candidates + count, precedes); });
 }
 
 // Keeps each box, best first, unless it overlaps one of its class that is already kept. The classes of up to
@@ -177,7 +176,9 @@ Status suppress(const Job& job, const Tensor* given_classes, double threshold, i
   for (int64_t i = 0; i < count; ++i) {
     candidates[i] = {has_groups ? classes.data<int64_t>()[i] : 0, -sort_key(scores.data<double>()[i]), i};
   }
-  if (!sort_candidates(job, candidates, count)) return {};
+  if (!sort_candidates(job, candidates, count, [](const Candidate& c) { return std::tie(c.group, c.rank, c.index); })) {
+    return {};
+  }
   int64_t kept = 0;
   dispatch<kComputedFloats>(boxes.dtype(), [&](auto zero) {
     using T = decltype(zero);
@@ -190,10 +191,14 @@ Status suppress(const Job& job, const Tensor* given_classes, double threshold, i
       if (overlaps_any(box, winners.data<T>(), count, rivals, threshold)) continue;
       for (int corner = 0; corner < 4; ++corner) winners.data<T>()[corner * count + rivals] = box[corner];
       ++rivals;
-      candidates[kept++] = {0, candidates[i].rank, candidates[i].index};
+      candidates[kept++] = candidates[i];
     }
   });
-  if (has_groups && !sort_candidates(job, candidates, kept)) return {};
+  // PyTorch's last sort is std::sort, which is not stable. From the same start, equal scores end in the same order.
+  if (has_groups && !(sort_candidates(job, candidates, kept, [](const Candidate& c) { return c.index; }) &&
+                      sort_candidates(job, candidates, kept, [](const Candidate& c) { return c.rank; }))) {
+    return {};
+  }
   RL_TRY(job.shape_by_data(job.out(), DType::Int64, {kept}));
   copy(job, job.out(), restride(table, {kept}, {3}, 2));
   return {};
