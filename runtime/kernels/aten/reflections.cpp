@@ -133,6 +133,8 @@ Status qr(Job& job, const Qr& args) {
   const int64_t inner = args.mode == "complete" ? m : steps;
   RL_TRY(job.shape(args.q, x.dtype(), has_q ? batch_sizes(x.sizes(), {m, inner}) : Dims{0}));
   RL_TRY(job.shape(args.r, x.dtype(), batch_sizes(x.sizes(), {inner, n})));
+  // A batch of empty matrices may be of any length.
+  if (args.q.numel() == 0 && args.r.numel() == 0) return {};
   RL_ASSIGN(const Tensor work, working_copy(job, transposed(x)));
   RL_ASSIGN(const Tensor bases, working_space(job, x, batch_sizes(x.sizes(), {inner, has_q ? m : 0})));
   RL_TRY(Pieces::reserve(job, work, 2 * steps));
@@ -206,6 +208,7 @@ Status svd(Job& job, const Svd& args) {
   RL_TRY(job.shape(args.u, x.dtype(), args.has_vectors ? batch_of({m, full ? m : count}) : Dims{0}));
   RL_TRY(job.shape(args.s, real_type(x.dtype()), batch_of({count})));
   RL_TRY(job.shape(args.vh, x.dtype(), args.has_vectors ? batch_of({full ? n : count, n}) : Dims{0}));
+  if (args.u.numel() == 0 && args.s.numel() == 0 && args.vh.numel() == 0) return {};
   const bool is_tall = m >= n;
   RL_ASSIGN(const Tensor work, working_copy(job, is_tall ? transposed(x) : x));
   RL_ASSIGN(const Tensor values, job.temporary(DType::Float64, batch_of({count})));
@@ -270,6 +273,7 @@ Status eigh(Job& job, const Eigh& args) {
   const int64_t n = x.sizes().back();
   RL_TRY(job.shape(args.values, real_type(x.dtype()), batch_sizes(x.sizes(), {n})));
   RL_TRY(job.shape(args.vectors, x.dtype(), args.has_vectors ? x.sizes() : Dims{0}));
+  if (args.values.numel() == 0) return {};
   RL_ASSIGN(const Tensor work, working_copy(job, transposed(x)));
   RL_ASSIGN(const Tensor values, job.temporary(DType::Float64, batch_sizes(x.sizes(), {n})));
   RL_ASSIGN(const Tensor vectors, working_space(job, x, batch_sizes(x.sizes(), {n, args.has_vectors ? n : 0})));

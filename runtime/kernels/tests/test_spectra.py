@@ -64,3 +64,23 @@ def test_eigh(size, triangle, dtype):
 def test_what_is_not_finite_gives_nan_where_eager_does():
     assert np.isnan(ops.call("aten::_linalg_svd.U", np.full((3, 3), np.inf), False, True, None)[1]).all()
     assert np.isnan(ops.call("aten::_linalg_eigh.eigenvalues", np.full((2, 2), np.nan), "L", True)[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "last_sizes"),
+    [
+        ("aten::_linalg_svd.U", (True, True, None), [(0, 0), (0,), (0, 0)]),
+        ("aten::_linalg_eigh.eigenvalues", ("L", True), [(0,), (0, 0)]),
+        ("aten::linalg_qr.out", ("complete",), [(0, 0), (0, 0)]),
+    ],
+)
+def test_a_huge_batch_of_empty_matrices_takes_no_work(name, options, last_sizes):
+    batch = (2**25, 2**25)
+    results = ops.call(name, np.zeros((*batch, 0, 0), np.float32), *options)
+    assert [result.shape for result in results] == [batch + sizes for sizes in last_sizes]
+
+
+def test_a_matrix_with_no_columns_has_a_whole_basis():
+    x, basis = np.zeros((2, 3, 0)), np.broadcast_to(np.eye(3), (2, 3, 3))
+    np.testing.assert_array_equal(ops.call("aten::linalg_qr.out", x, "complete")[0], basis)
+    np.testing.assert_array_equal(ops.call("aten::_linalg_svd.U", x, True, True, None)[0], basis)
