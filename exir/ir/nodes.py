@@ -6,7 +6,7 @@ A `get_attr` node is a constant or a block of control flow. All else that is kno
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -130,6 +130,13 @@ def common_origin(nodes: list[fx.Node]) -> Origin:
 
 def args_of(node: fx.Node) -> tuple[Any, ...]:
     return node.args
+
+
+def key_of(value: Any, name: Callable[[fx.Node], Hashable] = id) -> Hashable:
+    """Equal for arguments that give equal results. 1, 1.0 and True do not, and nor do 0.0 and -0.0."""
+    if isinstance(value, list | tuple):
+        return tuple(key_of(item, name) for item in value)
+    return name(value) if isinstance(value, fx.Node) else repr(value)
 
 
 def named_args(node: fx.Node) -> dict[str, Any]:

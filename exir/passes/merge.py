@@ -20,7 +20,7 @@ from rushlight.errors import ExportError
 from rushlight.exir.ir.constants import shared
 from rushlight.exir.ir.editing import remove_dead_code
 from rushlight.exir.ir.method import Method
-from rushlight.exir.ir.nodes import Facts, aten, is_random, placeholders, results, tensor_key, type_of
+from rushlight.exir.ir.nodes import Facts, aten, is_random, key_of, placeholders, results, tensor_key, type_of
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.paths import Fork, Raise, Tree, programs
 from rushlight.exir.ir.types import AnyRank, NumberType, Size, TensorType, Type, dtype_name, same_size
@@ -51,7 +51,7 @@ class _Numbering:
         draws: Counter[Hashable] = Counter()
         for index, node in enumerate(graph.nodes):
             facts = Facts(node)
-            key: Hashable = node.target, _key_of(node.args, numbers), facts.read
+            key: Hashable = node.target, key_of(node.args, numbers.__getitem__), facts.read
             if node.op == "placeholder":
                 key = ("state", facts.state.key) if facts.state else (kind, index)
             elif facts.block:
@@ -66,12 +66,6 @@ class _Numbering:
             if node.target is aten.sym_size.int or (is_fixed and node.op != "placeholder"):
                 self.local.add(numbers[node])
         return numbers
-
-
-def _key_of(value: Any, numbers: dict[fx.Node, int]) -> Hashable:
-    if isinstance(value, list | tuple):
-        return tuple(_key_of(item, numbers) for item in value)
-    return numbers[value] if isinstance(value, fx.Node) else repr(value)
 
 
 class _Block:
@@ -138,6 +132,8 @@ def merge(tree: Tree[Method], input_types: Sequence[Type], ranges: Ranges) -> Me
     if not isinstance(tree, Fork):
         return tree
     ends = list(programs(tree, questions=False))
+    if any(end.output_structure != ends[0].output_structure for end in ends):
+        raise _differing("other outputs, or trains other weights,", tree.origin)
     root = _Block(_Numbering())
     slots: dict[int, fx.Node] = {}
     for method in programs(tree):
@@ -155,7 +151,7 @@ def merge(tree: Tree[Method], input_types: Sequence[Type], ranges: Ranges) -> Me
 
     written = {end: slot_numbers(end, end.written) for end in ends}
     changed = sorted({number for numbers in written.values() for number in numbers})
-    values = _Merger(ends[0], written, changed, ranges).add(tree, root)
+    values = _Merger(written, changed, ranges).add(tree, root)
     graph = root.close([], values, {})
     remove_dead_code(graph)
     trainable = slot_numbers(ends[0], ends[0].trainable)
@@ -164,7 +160,6 @@ def merge(tree: Tree[Method], input_types: Sequence[Type], ranges: Ranges) -> Me
 
 @dataclass
 class _Merger:
-    first: Method
     written: dict[Method, list[int]]
     changed: list[int]  # What any path writes.
     ranges: Ranges
@@ -180,8 +175,6 @@ class _Merger:
         return [*values[:count], *(writes[number] for number in self.changed)]
 
     def _add_fork(self, fork: Fork[Method], block: _Block) -> list[_Value]:
-        if any(end.output_structure != self.first.output_structure for end in programs(fork, questions=False)):
-            raise _differing("other outputs, or trains other weights,", fork.origin)
         answer = block.argument(block.add(fork.question.graph)[0])
         ways = [fork.if_true, fork.if_false]
         inner = [_Block(block.numbering, block) for _ in ways]

@@ -15,6 +15,7 @@ from rushlight.exir.ir.nodes import (
     is_call,
     is_random,
     is_tensor,
+    key_of,
     tensor_type,
     type_of,
 )
@@ -143,17 +144,10 @@ def _merge_duplicates(graph: fx.Graph) -> None:
         if constant is not None:
             key: Hashable = id(constant)
         elif node.op == "call_function" and not is_random(node):
-            key = node.target, _frozen(node.args), Facts(node).dim_order
+            key = node.target, key_of(node.args), Facts(node).dim_order
         else:
             continue
         first = seen.setdefault(key, node)
         if first is not node:
             node.replace_all_uses_with(first)
             erase(node)
-
-
-def _frozen(value: Any) -> Hashable:
-    if isinstance(value, list | tuple):
-        return tuple(map(_frozen, value))
-    # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but each gives another result.
-    return value if isinstance(value, fx.Node) else repr(value)

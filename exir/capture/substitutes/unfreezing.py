@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.utils import _pytree as pytree
 
 from rushlight.exir.capture.substitutes import pooling, scaling
+from rushlight.exir.passes.decompositions.counting import evenly_spaced
 
 _MOST_STEPS_STORED = 2**14
 
@@ -74,12 +75,7 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = N
         return NotImplemented
     ends = [x.to(dtype) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=dtype) for x in (start, end)]
     start, end = ends if dtype.is_floating_point else [x.double() for x in ends]
-    step, places = (end - start) / torch.sym_max(steps - 1, 1), torch.arange(steps)
-    # Each half counts from its own end, with one rounding.
-    is_early = places < torch.sym_max(steps // 2, 1)
-    return (start.where(is_early, end).double() + step.double() * places.where(is_early, places - (steps - 1))).to(
-        dtype
-    )
+    return evenly_spaced(start, end, steps).to(dtype)
 
 
 def _logspace(start: Any, end: Any, steps: Any, base: float = 10, *, dtype: torch.dtype | None = None, **_: Any) -> Any:

@@ -28,13 +28,16 @@ def _histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor
     return torch.zeros(bins, dtype=torch.int64).scatter_add(0, places, inside.long()).to(x.dtype)
 
 
+def evenly_spaced(start: Tensor, end: Tensor, count: int) -> Tensor:
+    """In float64. As in torch.linspace, each half counts from its own end, with one rounding."""
+    step, places = (end - start) / torch.sym_max(count - 1, 1), torch.arange(count)
+    is_early = places < torch.sym_max(count // 2, 1)
+    steps = torch.where(is_early, places, places - (count - 1))
+    return torch.where(is_early, start, end).double() + step.double() * steps
+
+
 def _even_edges(x: Tensor, bins: int, ends: Sequence[float] | None) -> Tensor:
-    low, high = _ends(x, ends, 0.5)
-    step, places = (high - low) / bins, torch.arange(bins + 1)
-    # As torch.linspace does, each half counts from its own end, with one rounding.
-    near_low = places < (bins + 1) // 2
-    steps = torch.where(near_low, places, places - bins)
-    return (torch.where(near_low, low, high).double() + step.double() * steps).to(x.dtype)
+    return evenly_spaced(*_ends(x, ends, 0.5), bins + 1).to(x.dtype)
 
 
 @rewrite(aten._histogramdd_bin_edges.default)
