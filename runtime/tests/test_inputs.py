@@ -55,6 +55,14 @@ def test_any_layout_gives_the_same_result(layout, order):
     assert result.flags.c_contiguous and result.flags.writeable and result.flags.owndata
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_large_input_that_is_returned_is_copied_whole(threads):
+    x = np.arange(300_007, dtype=np.float32)
+    result = load(identity(*x.shape).build(), threads=threads)(x)
+    np.testing.assert_array_equal(result, x, strict=True)
+    assert not np.shares_memory(result, x)
+
+
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64", "float16", "bfloat16", "float64"])
 def test_every_element_size_is_copied_through_strides(dtype):
     x = np.broadcast_to(np.arange(3).astype(getattr(ml_dtypes, dtype, dtype))[:, None], (3, 2))

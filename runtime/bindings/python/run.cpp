@@ -1,11 +1,13 @@
 #include "runtime/bindings/python/run.h"
 
+#include <cstring>
 #include <limits>
 #include <vector>
 
 #include "runtime/bindings/python/gil.h"
 #include "runtime/bindings/python/interrupts.h"
 #include "runtime/bindings/python/values.h"
+#include "runtime/platform/thread_pool.h"
 
 namespace rushlight::python {
 namespace {
@@ -45,6 +47,24 @@ struct Loans {
   ~Loans() { method.end_loans(); }
   Method& method;
 };
+
+// For one that was not lent, being dynamic, or an input or state as well.
+py::object copy_output(const Value& output, int threads) {
+  if (!output.is_tensor() || !output.tensor().is_contiguous()) return to_python(output);
+  constexpr int64_t kTaskBytes = 1 << 17;
+  const Tensor& tensor = output.tensor();
+  NewArray array = new_array(tensor.dtype(), tensor.sizes());
+  const auto bytes = static_cast<int64_t>(tensor.nbytes());
+  Workspace workspace;
+  workspace.runner = &process_pool();
+  workspace.workers = threads;
+  workspace.parallel_for(divide_up(bytes, kTaskBytes), static_cast<double>(bytes), [&](int64_t task, Worker&) {
+    const int64_t first = task * kTaskBytes;
+    std::memcpy(static_cast<std::byte*>(array.data) + first, tensor.data() + first,
+                std::min(kTaskBytes, bytes - first));
+  });
+  return std::move(array.object);
+}
 
 }  // namespace
 
@@ -96,7 +116,7 @@ py::object run(Instance& instance, Method& method, py::handle inputs, double tim
   check(instance.check_outputs(method, num_outputs));
   for (size_t i = 0; i < num_outputs; ++i) {
     if (PyList_GET_ITEM(outputs.ptr(), i) != nullptr) continue;
-    PyList_SET_ITEM(outputs.ptr(), i, to_python(method.output(i)).release().ptr());
+    PyList_SET_ITEM(outputs.ptr(), i, copy_output(method.output(i), instance.threads()).release().ptr());
   }
   return std::move(outputs);
 }

@@ -59,16 +59,17 @@ bool suits_simd(const Tensor& x, const Tensor& out, int axes, const Pooling& poo
          pixel_gap(x) && pixel_gap(out);
 }
 
-// Where channels lie apart, a window of this many elements is read one channel at a time. A new maximum is then rare
-// enough for a branch.
-constexpr int64_t kLargeWindow = 64;
-
-// In the same order as across channels, so that the layout changes no bit.
-template <class T>
-Wide<T> sum_over(const Window& window, const Tensor& x, const T* channel) {
-  Wide<T> sum = 0;
-  window.for_each(x, [&](int64_t offset, int64_t /*position*/) { sum = plus(sum, cast<Wide<T>>(channel[offset])); });
-  return sum;
+// Of that many channels that lie apart, side by side so that no addition waits for the one before. Each sum has the
+// order that it has across channels, so the layout changes no bit.
+template <int kChannels, class T>
+void sum_over(const Window& window, const Tensor& x, const T* first, Wide<T>* results) {
+  const int64_t apart = x.stride(1);
+  Wide<T> sums[kChannels] = {};
+  window.for_each(x, [&](int64_t offset, int64_t /*position*/) {
+#pragma GCC unroll 8
+    for (int c = 0; c < kChannels; ++c) sums[c] = plus(sums[c], cast<Wide<T>>(first[offset + c * apart]));
+  });
+  std::copy_n(sums, kChannels, results);
 }
 
 Status average(const Job& job, int axes, const Averaging& how) {
@@ -89,14 +90,15 @@ Status average(const Job& job, int axes, const Averaging& how) {
     using T = decltype(zero);
     for_each_window(job, how.pooling, x, out, [&](const Site& site, const Window& window) {
       Wide<T> sums[Site::kMaxChannels];
-      std::fill_n(sums, site.channels, 0);
       const T* first = site.channel_of<T>(x);
-      const int64_t apart = x.stride(1);
-      if (apart != 1 && window.count >= kLargeWindow) {
-        for (int64_t c = 0; c < site.channels; ++c) sums[c] = sum_over(window, x, first + c * apart);
+      if (const int64_t apart = x.stride(1); apart != 1) {
+        int64_t c = 0;
+        for (; c + 4 <= site.channels; c += 4) sum_over<4>(window, x, first + c * apart, sums + c);
+        for (; c < site.channels; ++c) sum_over<1>(window, x, first + c * apart, sums + c);
       } else {
+        std::fill_n(sums, site.channels, 0);
         window.for_each(x, [&](int64_t offset, int64_t /*position*/) {
-          for (int64_t c = 0; c < site.channels; ++c) sums[c] = plus(sums[c], cast<Wide<T>>(first[offset + c * apart]));
+          for (int64_t c = 0; c < site.channels; ++c) sums[c] = plus(sums[c], cast<Wide<T>>(first[offset + c]));
         });
       }
       T* results = site.element_of<T>(out);
@@ -163,6 +165,10 @@ Status adaptive_average_pool_gradient(Job& job) {
   RL_ASSIGN(const Pooling pooling, adaptive_windows(job.tensor(1), kAxes, sizes));
   return spread_average(job, kAxes, {pooling, {}});
 }
+
+// Where channels lie apart, a window of this many elements is read one channel at a time. A new maximum is then rare
+// enough for a branch.
+constexpr int64_t kLargeWindow = 64;
 
 template <class T, class C>
 void find_maximum(const Window& window, const Tensor& x, const T* channel, C& best, int64_t& place) {

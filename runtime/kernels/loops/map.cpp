@@ -26,9 +26,11 @@ class Feed {
   Feed() = default;
   Feed(DType via, DType computed) : via_(via), computed_(computed) {}
 
+  bool reads_as_is(DType dtype) const { return dtype == computed_ && via_ == computed_; }
+
   // `room` is for elements that the loop can't read where they lie. It is the same in every call.
   const void* load(const Plane& plane, Extent extent, Block& room) {
-    if (plane.dtype == computed_ && via_ == computed_ && plane.is_packed(extent)) return plane.data;
+    if (reads_as_is(plane.dtype) && plane.is_packed(extent)) return plane.data;
     // A broadcast operand shows the same elements to one tile after another.
     if (plane.data != held_ || extent.columns != held_extent_.columns || extent.rows > held_extent_.rows) {
       convert_via(via_, Plane::packed(room.bytes, computed_, extent), plane, extent);
@@ -95,21 +97,34 @@ Status run(const Job& job, const Tensor& out, Span<const Operand> operands, cons
   const size_t widest = std::max(element_size(input), element_size(result));
   const Extent size = walk.tile_size(static_cast<int64_t>(kBlockBytes / widest));
 
+  // If all is one row, and each operand is one number or lies as the loop wants it, then the next tile is only a step
+  // away. Finding it in the usual way would cost a cheap operator a third of its time.
+  bool streams = walk.count() == walk.columns() && walk.column_stride(0) == 1 && out.dtype() == result;
+  int64_t steps[kMaxInputs];
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const int64_t stride = walk.column_stride(static_cast<int>(i) + 1);
+    streams = streams && (stride == 0 || (stride == 1 && unused_feeds[i].reads_as_is(tensors[i + 1]->dtype())));
+    steps[i] = stride * size.columns * static_cast<int64_t>(element_size(tensors[i + 1]->dtype()));
+  }
+
   std::atomic<bool> divided_by_zero{false};
   job.parallel_for(walk.tile_count(size), size.count() * weight, [&](int64_t begin, int64_t end, Worker&) {
     Feeds feeds = unused_feeds;
     Block blocks[kMaxInputs];
     Block results;
-    walk.visit(size, begin, end, [&](const Tile& tile) {
+    walk.visit(size, begin, streams ? begin + 1 : end, [&](const Tile& tile) {
       const void* in[kMaxInputs];
       for (size_t i = 0; i < operands.size(); ++i) in[i] = feeds[i].load(tile.planes[i + 1], tile.extent, blocks[i]);
       const Plane& target = tile.planes[0];
       const bool direct = target.dtype == result && target.is_packed(tile.extent);
-      if (!row(direct ? target.data : results.bytes, in, tile.extent.count())) {
-        divided_by_zero = true;
-      } else if (!direct) {
-        convert(target, Plane::packed(results.bytes, result, tile.extent), tile.extent);
+      bool is_defined = row(direct ? target.data : results.bytes, in, tile.extent.count());
+      if (is_defined && !direct) convert(target, Plane::packed(results.bytes, result, tile.extent), tile.extent);
+      for (int64_t next = begin + 1; streams && next < end && is_defined; ++next) {
+        for (size_t i = 0; i < operands.size(); ++i) in[i] = static_cast<const std::byte*>(in[i]) + steps[i];
+        const int64_t first = next * size.columns;
+        is_defined = row(out.data() + first * element_size(result), in, std::min(size.columns, walk.count() - first));
       }
+      if (!is_defined) divided_by_zero = true;
     });
   });
   RL_CHECK(!divided_by_zero, "integer division by zero");

@@ -37,6 +37,29 @@ def test_integers_wrap_around_in_their_own_width(dtype):
     check("add.out", a, b, alpha=3)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_one_long_row_beside_numbers(threads):
+    octets, x = any_bits(torch.uint8, 200_003), torch.randn(200_003)
+    results = {
+        octets & 15: ("bitwise_and.Scalar_out", octets, 15),
+        x > 0.5: ("gt.Scalar_out", x, 0.5),
+        x.where(octets > 9, x[7]): ("where.self_out", octets > 9, x, x[7]),
+        x * octets: ("mul.out", x, octets),
+    }
+    for expected, (name, *args) in results.items():
+        np.testing.assert_array_equal(ops.call(f"aten::{name}", *args, threads=threads), expected)
+    with pytest.raises(RunError, match="division by zero"):
+        ops.call("aten::remainder.Tensor_out", octets.long(), torch.arange(-150_000, 50_003), threads=threads)
+
+
+@pytest.mark.parametrize("channels", [3, 4, 15])
+def test_averages_of_channels_that_lie_apart(channels):
+    x = torch.randn(2, channels, 11, 9, 13)
+    check("_adaptive_avg_pool3d.out", x, [2, 3, 4], closeness=SUMMED)
+    layouts = x, x.contiguous(memory_format=torch.channels_last_3d)
+    np.testing.assert_array_equal(*(ops.call("aten::_adaptive_avg_pool3d.out", own, [2, 3, 4]) for own in layouts))
+
+
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=str)
 def test_complex_arithmetic(dtype):
     a, b = torch.randn(2, 1003, dtype=dtype)
