@@ -4,6 +4,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "runtime/compute/gemm/shallow.h"
 #define HWY_TARGET_INCLUDE "runtime/compute/gemm/microkernel.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 // These must follow foreach_target.h.
@@ -247,7 +248,17 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rushlight::compute {
 
-void run_microkernel(const Strip& strip) { RL_DISPATCH(multiply_strip)(strip); }
+void run_microkernel(const Strip& strip) {
+  const int64_t taken = multiply_if_shallow(strip);
+  if (taken == 0) return RL_DISPATCH(multiply_strip)(strip);
+  Strip rest = strip;
+  rest.rows -= taken;
+  rest.left += taken * strip.left_stride;
+  rest.out += taken * strip.out_stride;
+  rest.epilogue = strip.epilogue.at(0, taken * strip.out_stride);
+  RL_DISPATCH(multiply_strip)(rest);
+}
+
 bool widens_float16_quickly() { return RL_DISPATCH(widens_float16_quickly)(); }
 
 void widen_panels(const Panels& panels, int64_t depth, float* to, int64_t stride) {

@@ -62,6 +62,27 @@ TEST(Matmul, EveryShapeOfTile) {
   }
 }
 
+TEST(Matmul, EveryShapeOfShallowTile) {
+  for (int64_t columns : {1, 8, 12, 16, 17, 24, 25, 32, 35, 40, 41, 48, 56, 64, 72}) {
+    expect_product(1, 53, 5, columns, Form::RowMajor, Form::Packed, {Activation::Kind::Clamp, -1, 0.5});
+    expect_product(1, 120, 1, columns, Form::RowMajor, Form::Packed, {Activation::Kind::Tanh}, false);
+  }
+  expect_product(2, 25, 256, 24, Form::RowMajor, Form::RowMajor);
+}
+
+TEST(Matmul, RowsThatShareAVectorKeepTheirOwnNan) {
+  constexpr int64_t kRows = 24, kColumns = 24;
+  const Guarded left(kRows, 1), right(kColumns, 2), out(kRows * kColumns);
+  left.data()[2] = NAN;
+  left.data()[7] = NAN;
+  std::vector<double> expected;
+  for (int64_t i = 0; i < out.size(); ++i) expected.push_back(1.0 * left[i / kColumns] * right[i % kColumns]);
+  const Gemm product{1,          kRows,    1, kColumns, {left.data(), 1}, nullptr, {right.data(), kColumns}, nullptr,
+                     out.data(), kColumns, 0, {}};
+  expect_computes(expected, sum_tolerance(1), out, gemm_scratch(kRows, 1),
+                  [&](const Workspace& workspace) { multiply(product, workspace); });
+}
+
 TEST(Matmul, EveryLayoutOfEitherSide) {
   for (Form left : {Form::RowMajor, Form::ColumnMajor, Form::Spread}) {
     for (Form right : {Form::RowMajor, Form::ColumnMajor, Form::Spread, Form::Packed}) {
