@@ -120,6 +120,15 @@ def shown_and_used(x):
     return name
 
 
+def kept_by_a_check(x):
+    def check_size():
+        names.append(f"n{x.shape[0]}")
+
+    names = []
+    check_size()
+    return names[0]
+
+
 TEXTS = {
     "f-string": lambda x: f"n{x.shape[0]}",
     "with a width": lambda x: f"{x.shape[0]:02d}",
@@ -129,6 +138,7 @@ TEXTS = {
     "comparison": lambda x: str(x.shape[0] == 3),
     "template": lambda x: string.Template("$size").substitute(size=x.shape[0]),
     "shown and used": shown_and_used,
+    "kept by a check": kept_by_a_check,
 }
 
 

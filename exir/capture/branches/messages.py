@@ -2,11 +2,12 @@
 
 import ast
 import dis
+import enum
 import functools
 import itertools
 import linecache
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 
 # Of functions that are called for their effect alone. A check's first argument is its condition.
@@ -16,21 +17,33 @@ _CHECKS = re.compile(r"assert|check|require|validate|verify")
 Place = tuple[int, int]  # A line and a column.
 
 
-def makes_message(frame: FrameType) -> bool:
-    """Whether what the frame is computing goes into an error, a warning or a log, and nowhere else."""
-    code = frame.f_code
-    return _makes_message(code, frame.f_lasti, "".join(linecache.getlines(code.co_filename, frame.f_globals)))
+class _Use(enum.IntEnum):
+    """What becomes of a value. Of several uses, the least counts."""
+
+    OTHER = enum.auto()
+    RETURNED = enum.auto()
+    SHOWN = enum.auto()
+    RAISED = enum.auto()  # The model has failed already.
+
+
+def makes_message(frames: Iterable[FrameType]) -> bool:
+    """Whether what the first frame is computing goes only into an error, a warning or a log. Its callers follow it."""
+    uses = [
+        _use_at(frame.f_code, frame.f_lasti, "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
+        for frame in frames
+    ]
+    return _Use.RAISED in uses or next((use for use in uses if use is not _Use.RETURNED), None) is _Use.SHOWN
 
 
 @functools.lru_cache(maxsize=1024)
-def _makes_message(code: CodeType, offset: int, source: str) -> bool:
+def _use_at(code: CodeType, offset: int, source: str) -> _Use:
     line, _, column, _ = next(itertools.islice(code.co_positions(), offset // 2, None))
     if line is None or column is None:
-        return False
+        return _Use.OTHER
     if source:
-        return _is_shown(_parsed(source), (line, column), frozenset())
+        return _use_in(_parsed(source), (line, column), frozenset())
     raises = [item.positions for item in dis.get_instructions(code) if item.opname == "RAISE_VARARGS"]
-    return any(_holds(span, (line, column)) for span in raises)
+    return _Use.RAISED if any(_holds(span, (line, column)) for span in raises) else _Use.OTHER
 
 
 @functools.lru_cache(maxsize=16)
@@ -58,30 +71,35 @@ def _statements_around(node: ast.AST, place: Place) -> Iterator[ast.stmt]:
             yield from _statements_around(child, place)
 
 
-def _is_shown(tree: ast.AST, place: Place, followed: frozenset[str]) -> bool:
+def _use_in(tree: ast.AST, place: Place, followed: frozenset[str]) -> _Use:
     around = list(_statements_around(tree, place))
     match around[-1] if around else None:
         case ast.Raise():
-            return True
-        case ast.Assert(test=test):
-            return not _holds(test, place)
+            return _Use.RAISED
+        case ast.Assert(test=test) if not _holds(test, place):
+            return _Use.RAISED
+        case ast.Return():
+            return _Use.RETURNED
         case ast.Expr(value=ast.Call() as call) | ast.With(items=[ast.withitem(context_expr=ast.Call() as call)]):
             name = ast.unparse(call.func).rpartition(".")[2].lower()
             is_condition = any(_holds(condition, place) for condition in call.args[:1])
-            return bool(_SHOWS.search(name) or (_CHECKS.search(name) and not is_condition))
+            if _SHOWS.search(name) or (_CHECKS.search(name) and not is_condition):
+                return _Use.SHOWN
         case (
             ast.Assign(targets=[ast.Name(id=name)])
             | ast.AnnAssign(target=ast.Name(id=name))
             | ast.AugAssign(target=ast.Name(id=name))
         ):
             functions = [item for item in around if isinstance(item, ast.FunctionDef)]
-            uses = _uses_of(name, functions[-1]) if functions else []
-            return name in followed or (bool(uses) and all(_is_shown(tree, use, followed | {name}) for use in uses))
-    return False
+            if name in followed:
+                return _Use.SHOWN
+            if functions and (reads := _reads_of(name, functions[-1])):
+                return min(_Use.SHOWN, *(_use_in(tree, read, followed | {name}) for read in reads))
+    return _Use.OTHER
 
 
-def _uses_of(name: str, function: ast.FunctionDef) -> list[Place]:
-    """Where it is read. That is unknown, and so empty, unless the variable is the function's own."""
+def _reads_of(name: str, function: ast.FunctionDef) -> list[Place]:
+    """None are known of a variable that outlives the call."""
     nodes = list(ast.walk(function))
     if any(isinstance(node, ast.Global | ast.Nonlocal) and name in node.names for node in nodes):
         return []

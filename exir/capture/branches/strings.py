@@ -31,7 +31,7 @@ def formatting_numbers(frames: Callable[[], Iterator[FrameType]]) -> Iterator[No
     def needs_digits(caller: FrameType) -> bool:
         while caller.f_back and _formats_for_others(caller):
             caller = caller.f_back
-        return _is_users(caller) and not any(map(makes_message, filter(_is_users, frames())))
+        return _is_users(caller) and not makes_message(filter(_is_users, frames()))
 
     def methods_for(kind: type) -> dict[str, Any]:
         symbolic: Any = kind.__repr__ if kind in _PLAIN else lambda _: UNKNOWN
