@@ -18,6 +18,7 @@ constexpr int64_t kPrefetchBytes = 2048;
 template <int Rows, int Vectors, bool IsPaired = false>
 HWY_NOINLINE void sweep(const Strip& strip, Range rows, int64_t column) {
   constexpr int kLast = Vectors - 1;
+  constexpr int kUnpaired = IsPaired ? kLast : Vectors;
   // The compiler must assume that a vector store changes anything but a local.
   const Epilogue epilogue = strip.epilogue;
   const int64_t columns = strip.right.columns - column;
@@ -54,7 +55,7 @@ HWY_NOINLINE void sweep(const Strip& strip, Range rows, int64_t column) {
         Vector x[Rows];
         RL_UNROLL for (int r = 0; r < Rows; ++r) {
           x[r] = splat(left[r * left_stride]);
-          RL_UNROLL for (int v = 0; v < Vectors - IsPaired; ++v) sums[r][v] = hn::MulAdd(x[r], weights[v], sums[r][v]);
+          RL_UNROLL for (int v = 0; v < kUnpaired; ++v) sums[r][v] = hn::MulAdd(x[r], weights[v], sums[r][v]);
           if (!IsPaired || r % 2 == 0) continue;
           const Vector both = hn::IfThenElse(hn::FirstN(kFloatTag, kLanes / 2), x[r - 1], x[r]);
           sums[r - 1][kLast] = hn::MulAdd(both, weights[kLast], sums[r - 1][kLast]);
