@@ -30,7 +30,8 @@ def _histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor
 
 def evenly_spaced(start: Tensor, end: Tensor, count: int) -> Tensor:
     """In float64. As in torch.linspace, each half counts from its own end, with one rounding."""
-    step, places = (end - start) / torch.sym_max(count - 1, 1), torch.arange(count)
+    step: Tensor = (end - start) / torch.sym_max(count - 1, 1)
+    places = torch.arange(count)
     is_early = places < torch.sym_max(count // 2, 1)
     steps = torch.where(is_early, places, places - (count - 1))
     return torch.where(is_early, start, end).double() + step.double() * steps
