@@ -1,10 +1,13 @@
 """Opens a task's file."""
 
 from rushlight import runtime
-from rushlight.errors import LoadError
 from rushlight.runtime.module import Data, Source
-from rushlight.tasks.record import read_fields
+from rushlight.tasks.images import ImageClassifier
+from rushlight.tasks.record import read_fields, reading
 from rushlight.tasks.task import Task
+from rushlight.tasks.texts import Embedder, Ranker, TextClassifier
+
+_OF_TEXTS = {kind.task: kind for kind in (Embedder, Ranker, TextClassifier)}
 
 
 def load(
@@ -13,4 +16,5 @@ def load(
     """Loads a file that `rushlight.tasks.export` or `rushlight export` made. The arguments are `rushlight.load`'s."""
     module = runtime.load(path_or_bytes, threads=threads, data=data, memory_limit=memory_limit)
     fields = read_fields(module.metadata)
-    raise LoadError(f"this rushlight can't run the task {fields['task']}")
+    with reading():
+        return (ImageClassifier if "geometry" in fields else _OF_TEXTS[fields["task"]])(module, fields)

@@ -27,9 +27,16 @@ class Task:
     """A model with all that goes before and after it. Any thread may use it.
 
     `task` is "embed", "rank", "classify" or "transcribe". The methods of the other three raise RunError.
+    A model of texts has a `context`, the most tokens that it reads, and `prompts`, by name. An embedder has its
+    vectors' `width`. A classifier has `labels`, and `takes_images` says which kind it is.
     """
 
     task: str
+    context: int
+    prompts: dict[str, str]
+    width: int
+    labels: list[str]
+    takes_images = False
 
     def embed(
         self,

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -66,14 +66,18 @@ def load(source: object, tokenizer: object = None) -> tuple[Any, Any]:
         model, report = auto.from_pretrained(
             files, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False, output_loading_info=True
         )
-        has_adapter = find(name, "adapter_config.json") is not None
-    if missing := sorted(report["missing_keys"]):  # Transformers has made up random ones.
-        raise ExportError(f"{name} lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    if unused := sorted(key for key in report["unexpected_keys"] if not _NOT_FOR_LOGITS.search(key)):
-        raise ExportError(f"{name} has {len(unused)} weights that its config.json leaves out, such as {unused[0]}")
-    if has_adapter and not hasattr(model, "peft_config"):
-        raise ExportError(f"{name} has an adapter_config.json that was not applied: merge the adapter into the model")
+        unused = [key for key in report["unexpected_keys"] if not _NOT_FOR_LOGITS.search(key)]
+        require_whole(name, model, report["missing_keys"], unused)
     return _with_grouped_experts(model.eval()), tokenizer
+
+
+def require_whole(name: str, model: Any, missing: Collection[str], unused: Collection[str]) -> None:
+    if missing:  # Transformers has made up random ones.
+        raise ExportError(f"{name} lacks {len(missing)} of the model's weights, such as {min(missing)}")
+    if unused:
+        raise ExportError(f"{name} has {len(unused)} weights that its config.json leaves out, such as {min(unused)}")
+    if find(name, "adapter_config.json") is not None and not hasattr(model, "peft_config"):
+        raise ExportError(f"{name} has an adapter_config.json that was not applied: merge the adapter into the model")
 
 
 def _with_grouped_experts(model: Any) -> Any:
