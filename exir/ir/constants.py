@@ -46,8 +46,12 @@ def flat_bytes(tensor: Tensor) -> Tensor:
     return tensor.detach().as_strided([tensor.numel()], [1]).view(torch.uint8)
 
 
+def in_memory_order(tensor: Tensor) -> Tensor:
+    return tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+
+
 def _in_memory(tensor: Tensor) -> Tensor | None:
     if not tensor.numel() or tensor.is_conj() or tensor.is_neg():
         return None
-    ordered = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+    ordered = in_memory_order(tensor)
     return flat_bytes(ordered) if ordered.is_contiguous() else None

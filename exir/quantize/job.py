@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from torch import fx
+from torch import Tensor, fx
 
 from rushlight.exir.backends.native.transposed import conv_transpose_layer
+from rushlight.exir.ir.constants import in_memory_order
 from rushlight.exir.ir.editing import copy_graph, drop_constants
 from rushlight.exir.ir.method import Method
 from rushlight.exir.ir.nodes import (
@@ -149,7 +150,7 @@ class Jobs(dict[str, Job]):
                     self.kept[key] = "keep_float covers it"
                 elif node in routers:
                     self.kept[key] = "it chooses experts, and its rounding would have tokens take others"
-                elif not all(map(math.isfinite, tensor_of(weight).aminmax())):
+                elif not _is_finite(tensor_of(weight)):
                     self.kept[key] = "its weight is not finite"
         self._memos: dict[object, dict[Any, Any]] = {}
         self._input_ranges: dict[object, dict[fx.Node, Ranges]] = defaultdict(dict)  # Of each weight's layers.
@@ -206,6 +207,11 @@ def module_of(node: fx.Node) -> str:
 def _key(weight: fx.Node) -> Key:
     """Each method has its own node for a weight, so only the name shows that they are one."""
     return name_of(weight) or weight
+
+
+def _is_finite(weight: Tensor) -> bool:
+    """In any other order than memory's, `aminmax` would copy the weight first."""
+    return all(map(math.isfinite, in_memory_order(weight).aminmax()))
 
 
 def _all_calls(method: Method) -> list[fx.Node]:

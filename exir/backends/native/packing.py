@@ -74,21 +74,28 @@ class Kernel:
         """A row then meets one group, and not all."""
         return self.name == "grouped_linear"
 
+    @property
+    def _by_expert(self) -> Tensor:
+        """The first axis is then the outermost in memory."""
+        return self.weight.permute(2, 0, 1)
+
     def matrices(self) -> Iterator[Tensor]:
         """Each group's [features, depth]."""
         if self.has_experts:
-            return (self.weight.select(2, expert) for expert in range(self.groups))
+            return (self._by_expert[expert] for expert in range(self.groups))
         return (part.flatten(1) for part in self.weight.split(len(self.weight) // self.groups))
 
     def storage(self, scale: Tensor | None) -> Storage:
         """As few bits as hold the weight exactly. A depthwise one is small, and each pixel reads it, so it stays."""
+        if self.has_experts:
+            return narrowest(self._by_expert)
         return Storage(torch.float32) if self.name == "depthwise_conv2d" else narrowest(self.weight, scale)
 
     def packed_floats(self, storage: Storage) -> Tensor:
         if self.name == "depthwise_conv2d":
             return self.weight[..., 0].permute(1, 2, 0).contiguous()
         if self.has_experts:
-            return pack_groups(self.weight.permute(2, 0, 1), storage.dtype)
+            return pack_groups(self._by_expert, storage.dtype)
         return pack_panels(storage.factored(self.weight), self.groups, storage.dtype)
 
 

@@ -79,6 +79,19 @@ def test_auto(budget, mode):
     assert error(program, model, torch.randn(64, WIDTH)) < max(budget, 1e-6)
 
 
+def test_experts_have_no_fixed_ranges():
+    model, x = Mixture(), torch.randn(9, WIDTH)
+    program = export(model, x, "int8-static", calibration=[(x,)])
+    assert program.quantization.formats["experts"] == "int8"
+    assert error(program, model, 100 * torch.randn(64, WIDTH)) < 0.02
+
+
+def test_an_expert_that_is_not_finite_keeps_its_layer_in_float():
+    model = Mixture()
+    model.experts.weight.data[2, 3, 4] = torch.inf
+    assert export(model, torch.randn(9, WIDTH), "int8").quantization.reasons["experts"] == "its weight is not finite"
+
+
 @pytest.mark.parametrize("name", ["experts", "experts.weight"])
 def test_keep_float(name):
     program = export(Mixture(), torch.randn(9, WIDTH), "int8", keep_float=[name])
