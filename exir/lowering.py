@@ -19,7 +19,7 @@ from rushlight.exir.ir.nodes import TensorKey, blocks
 from rushlight.exir.ir.origin import Origin
 from rushlight.exir.ir.paths import Fork, Tree
 from rushlight.exir.lowering_traces import Decomposed, LoweredTrace, lower_trace
-from rushlight.exir.passes.lift import changing_weights
+from rushlight.exir.passes.lift import changing_weights, multiplied_weights
 from rushlight.exir.passes.merge import merge
 from rushlight.exir.passes.pipeline import optimized
 from rushlight.exir.passes.support import refusal, unsupported_calls
@@ -52,6 +52,9 @@ def lower_methods(graphs: Mapping[str, Graph], target: Target) -> dict[str, Lowe
     for graph in graphs.values():
         if not isinstance(graph, Graph) or isinstance(graph, Lowered):
             raise ExportError(f"expected a Graph from `trace`, got {type(graph).__name__}")
+    multiplied = {name: multiplied_weights(graph.exported) for name, graph in graphs.items()}
+    of_others = {name: {key for other in graphs if other != name for key in multiplied[other]} for name in graphs}
+    graphs = {name: dataclasses.replace(graph, _multiplied=of_others[name]) for name, graph in graphs.items()}
     traces = {name: [Decomposed(graph, trace, target) for trace in graph._traces] for name, graph in graphs.items()}
     while True:
         written, changing = _settle_state(list(traces.values()))

@@ -86,7 +86,7 @@ def _lift(decomposed: Decomposed, changing: Collection[TensorKey]) -> tuple[dict
     """Each program, in the symbols of the rules under which all of them hold."""
     parts, traced = {}, []
     for original, program in decomposed.programs.items():
-        part = parts[original] = lift(program, changing)
+        part = parts[original] = lift(program, changing, decomposed.graph._multiplied)
         Facts(part.graph.output_node()).path = decomposed.trace.paths.get(original)
         traced.append(Traced(read_rules(program, decomposed.graph._signature), decomposed.trace.examples))
         require_kept_axes(traced[-1].rules, part.graph)

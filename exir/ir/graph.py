@@ -81,6 +81,7 @@ class Graph:
     _traces: list[Trace]  # The first is at the example's sizes. Lowering adds one where the model goes another way.
     # From examples, the axes to freeze, and the weights that are state. An ExportedProgram can't be traced again.
     _trace_at: Callable[[list[Any], Collection[Axis], Collection[TensorKey]], Trace] | None = None
+    _multiplied: Collection[TensorKey | None] = ()  # The weights of the linear layers in the file's other methods.
 
     @property
     def exported(self) -> ExportedProgram:

@@ -66,6 +66,7 @@ class Facts:
     name: str = ""  # Of a constant, if the model has one for it.
     scale: torch.Tensor | None = None  # What a fusion has multiplied each feature of a constant weight by.
     is_table: bool = False  # Of a constant that folding made, at the price of a larger file.
+    is_tied: bool = False  # Of a weight that a linear layer of another method has.
     block: fx.Graph | None = None  # What a control-flow operator or a delegate runs.
     state: State | None = None  # Of a placeholder that outlives a run.
     dim_order: DimOrder | None = None  # Of a result's axes in memory. None is contiguous, or not chosen yet.

@@ -21,6 +21,7 @@ from rushlight.exir.ir.nodes import (
     args_of,
     aten,
     blocks_in,
+    calls,
     constant_of,
     origin_of,
     placeholders,
@@ -66,7 +67,14 @@ def changing_weights(programs: Collection[ExportedProgram], carried: Collection[
     return written - (set(carried) - read)
 
 
-def lift(exported: ExportedProgram, changing: Collection[TensorKey]) -> Method:
+def multiplied_weights(exported: ExportedProgram) -> set[TensorKey | None]:
+    """Those of its linear layers, before it is decomposed."""
+    pairs = zip(placeholders(exported.graph), exported.graph_signature.input_specs, strict=True)
+    weights = {node.args[1] for node in calls(exported.graph, aten.linear.default)}
+    return {_key(exported, spec) for node, spec in pairs if node in weights}
+
+
+def lift(exported: ExportedProgram, changing: Collection[TensorKey], tied: Collection[TensorKey | None]) -> Method:
     graph = fx.Graph()
     specs = dict(zip(placeholders(exported.graph), exported.graph_signature.input_specs, strict=True))
     values = {node: _placeholder(graph, node) for node, spec in specs.items() if spec.kind is InputKind.USER_INPUT}
@@ -79,6 +87,7 @@ def lift(exported: ExportedProgram, changing: Collection[TensorKey]) -> Method:
             key = tensor_key(_weight(exported, spec.target))
             if key not in weights:
                 weights[key] = _lift_weight(graph, node, str(spec.target), _weight(exported, spec.target), changing)
+                Facts(weights[key]).is_tied = key in tied
             values[node] = by_name[str(spec.target)] = weights[key]
         elif node not in values and node.users:
             raise ExportError(f"the model uses {spec.target or node.name}, which is not a tensor ({spec.kind.name})")

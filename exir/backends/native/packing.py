@@ -9,7 +9,7 @@ from torch import Tensor, fx
 
 from rushlight.exir.backends.native import operators, recurrent
 from rushlight.exir.backends.native.experts import experts_layer
-from rushlight.exir.backends.native.matching import float32
+from rushlight.exir.backends.native.matching import float32, is_float32
 from rushlight.exir.backends.native.panels import pack_groups, pack_panels
 from rushlight.exir.backends.native.storage import Storage, narrowest
 from rushlight.exir.backends.native.transposed import conv_transpose_layer
@@ -101,7 +101,11 @@ class Kernel:
 
 def tied_tables(graph: fx.Graph) -> set[fx.Node]:
     """The weights that are packed for a linear layer, so that an embedding can read them in that form."""
-    return {named_args(layer)["weight"] for layer in calls(graph, operators.linear_layer)}
+    tables = (named_args(lookup)["weight"] for lookup in calls(graph, aten.embedding.default))
+    elsewhere = {
+        table for table in tables if Facts(table).is_tied and is_float32(table) and constant_of(table) is not None
+    }
+    return elsewhere | {named_args(layer)["weight"] for layer in calls(graph, operators.linear_layer)}
 
 
 @rules.on(call((*LAYERS, conv_transpose_layer)))
