@@ -150,14 +150,15 @@ def _fuzz(arguments: list[str]) -> int:
 
 
 def _bench(arguments: list[str]) -> int:
-    """Race other engines. Other races: quantized, xnnpack, detection, text, training, exporting and sweep."""
+    """Race other engines. Other races: quantized, xnnpack, detection, text, t5, training, exporting and sweep."""
     race, options = "".join(arguments[:1]), arguments[1:]
     if race == "quantized":
         options.append(f"--cpuid-mask={choose_tool().build_file('//tools/bench:cpuid_mask')}")
     if race == "text":
         options.append(f"--probe={choose_tool().build_file('//tools/bench:read_peak')}")
-    if race in ("quantized", "xnnpack", "detection", "text", "sweep"):
-        return _run_python(PEERS, ["-m", f"tools.bench.{race}", f"--cache={CACHE}/bench", *options], cwd=ROOT)
+    if race in ("quantized", "xnnpack", "detection", "text", "t5", "sweep"):
+        module = "text.t5" if race == "t5" else race
+        return _run_python(PEERS, ["-m", f"tools.bench.{module}", f"--cache={CACHE}/bench", *options], cwd=ROOT)
     if race in ("training", "exporting"):
         return _run_python(DEV if race == "training" else PEERS, ["-m", f"tools.bench.{race}", *options], cwd=ROOT)
     command = ["-m", "tools.bench", f"--cache={CACHE}/bench", *arguments]
