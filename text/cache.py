@@ -33,10 +33,14 @@ def _attend(
         if is_extra or (name == "softcap" and option is not None):
             raise NotImplementedError(f"its attention takes a {name}")
     mask = attention_mask
-    if position_bias is not None and mask is not None:
-        mask = torch.where(mask, position_bias, -math.inf) if mask.dtype is torch.bool else mask + position_bias
+    if position_bias is not None:
+        bias = position_bias.contiguous()  # It comes with the heads last. All layers share one copy.
+        if mask is None:
+            mask = bias
+        else:
+            mask = torch.where(mask, bias, -math.inf) if mask.dtype is torch.bool else mask + bias
     attended = nn.functional.scaled_dot_product_attention(
-        query, key, value, position_bias if mask is None else mask, scale=options.get("scaling"), enable_gqa=True
+        query, key, value, mask, scale=options.get("scaling"), enable_gqa=True
     )
     return attended.transpose(1, 2).contiguous(), None
 

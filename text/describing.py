@@ -80,7 +80,7 @@ def _stated_settings(config: Any) -> dict[str, Any]:
         if is_lossy or (name not in _APPLIED | _PASSED_OVER and value != _NEUTRAL.get(name)):
             raise ExportError(
                 f"generation_config.json sets {name} to {value!r}, which rushlight can't apply: "
-                "to generate without it, export a copy of the model whose file leaves it out"
+                f'to generate without it, export with settings={{"{name}": None}}, or --setting {name}=null'
             )
     settings = {name: value for name, value in stated.items() if name in _APPLIED}
     if isinstance(settings.get("stop_strings"), str):

@@ -22,8 +22,11 @@ def _places(holder: Any) -> Iterator[Place]:
     if not isinstance(holder, dict | list):
         holder = vars(holder) if hasattr(holder, "__dict__") and not isinstance(holder, nn.Module | type) else {}
     for key, item in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
-        if item is ... or (isinstance(item, Tensor) and item.numel()):
+        if item is ... or isinstance(item, Tensor):
             yield holder, key
+        elif type(item) is tuple and any(isinstance(part, Tensor) for part in item):
+            holder[key] = list(item)  # So that it can be written to.
+            yield from _places(holder[key])
         elif not callable(item):
             yield from _places(item)
 
@@ -45,8 +48,8 @@ def _is_counter(x: Tensor) -> bool:
 
 
 def without_tensors(cache: Any) -> Any:
-    """A copy of its structure."""
-    return copy.deepcopy(cache, {id(holder[key]): ... for holder, key in _places(cache)})
+    """A copy of its structure. Empty tensors stay, since they mark the layers that are not in use."""
+    return copy.deepcopy(cache, {id(holder[key]): ... for holder, key in _places(cache) if holder[key].numel()})
 
 
 def layers_of(cache: Any) -> Sequence[Any]:

@@ -19,7 +19,7 @@ from rushlight.sdk.etdump import schema as early
 from rushlight.sdk.etdump.serialize import serialize_to_etdump
 from rushlight.sdk.inspector import Inspector
 from rushlight.test_models.golden import models
-from rushlight.text.tests import tiny_models
+from rushlight.text.tests import tiny_architectures, tiny_models
 
 
 def _write_program(path: Path, model: torch.nn.Module, inputs: tuple[torch.Tensor, ...], **options: Any) -> None:
@@ -95,9 +95,22 @@ def _write_language_model(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as source:
         tiny_models.save("llama", source, tiny_models.TEMPLATE)  # type: ignore[no-untyped-call]
         text.export(source, context=32, quantize="int8", strip=True).save(folder / "chat.pte")
-    answer = text.load(folder / "chat.pte").generate("Hi", max_tokens=4, temperature=0)
+    _record_answer(folder / "chat.pte")
+
+
+def _record_answer(path: Path) -> None:
+    answer = text.load(path).generate("Hi", max_tokens=4, temperature=0)
     list(answer)
-    (folder / "chat.json").write_text(json.dumps({"prompt_ids": answer.prompt_ids, "token_ids": answer.token_ids}))
+    path.with_suffix(".json").write_text(json.dumps({"prompt_ids": answer.prompt_ids, "token_ids": answer.token_ids}))
+
+
+def _write_other_language_models(folder: Path) -> None:
+    """One for each kind of cache and of scan. Their weights are exact in 16 bits, which halves the files."""
+    tiny: Any = tiny_architectures
+    for model_type in "gpt_oss", "mamba", "qwen3_5_text", "t5":
+        path = folder / f"chat-{model_type}.pte"
+        tiny.export(tiny.build(model_type).bfloat16(), context=32, strip=True).save(path)
+        _record_answer(path)
 
 
 def main() -> None:
@@ -105,7 +118,8 @@ def main() -> None:
     home.mkdir(exist_ok=True)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as drafts:
-        for write in _write_programs, _write_records_of_runs, _write_training, _write_language_model:
+        writers = _write_programs, _write_records_of_runs, _write_training, _write_language_model
+        for write in *writers, _write_other_language_models:
             write(Path(drafts))
         kept = {path.stem for path in home.iterdir()}
         for path in sorted(Path(drafts).iterdir()):

@@ -5,6 +5,7 @@ import itertools
 import torch
 import transformers
 
+from rushlight import text
 from rushlight.text.record import read_record
 from rushlight.text.tests import tiny_models
 
@@ -41,6 +42,7 @@ _SMALL = {
     # Sparse attention.
     "index_topk indexer_budget": 16,
 }
+_ZAMBA = {"num_key_value_heads": 4, "attention_hidden_size": 64, "head_dim": 16, "attention_head_dim": 16}
 _SPECIAL = {
     "bamba": {"attn_layer_indices": [1]},
     "gpt_neo": {"attention_types": [[["local", "global"], 1]]},
@@ -52,25 +54,21 @@ _SPECIAL = {
     "opt": {"word_embed_proj_dim": 16},
     "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     "smollm3": {"no_rope_layers": [1, 0]},
-    "zamba": {"num_hidden_layers": 5, "attn_layer_period": 1, "attn_layer_offset": 0, "num_key_value_heads": 4},
-    "zamba2": {"layers_block_type": ["linear_attention", "hybrid"], "num_key_value_heads": 4},
+    "zamba": {"num_hidden_layers": 5, "attn_layer_period": 1, "attn_layer_offset": 0, **_ZAMBA},
+    "zamba2": {"layers_block_type": ["linear_attention", "hybrid"], **_ZAMBA},
     "gemma3n_text": {
         "num_hidden_layers": 4,
         "num_kv_shared_layers": 2,
         "layer_types": ["sliding_attention", "full_attention"] * 2,
     },
-    "zaya": {"num_experts_per_tok": 1},
     "xlstm": {"hidden_size": 128, "num_heads": 2, "embedding_dim": 128, "num_blocks": 2},
+    "zaya": {"num_experts_per_tok": 1},
     "dots1": {"n_shared_experts": 1},
     "whisper": {"max_source_positions": 10, "begin_suppress_tokens": None},
 }
 
 
-def config_of(model_type):
-    return _shrunk(transformers.AutoConfig.for_model(model_type))
-
-
-def _shrunk(usual):
+def _shrunk(usual, **fields):
     settable = {*vars(usual), *usual.attribute_map}
     options = {name: value for names, value in _SMALL.items() for name in names.split() if name in settable}
     if usual.is_encoder_decoder:
@@ -85,12 +83,11 @@ def _shrunk(usual):
     for name in usual.sub_configs:
         if isinstance(part := getattr(usual, name, None), transformers.PreTrainedConfig) and part.model_type:
             options[name] = _shrunk(part).to_dict()
-    return type(usual)(**options | _SPECIAL.get(usual.model_type, {}))
+    return type(usual)(**options | _SPECIAL.get(usual.model_type, {}) | fields)
 
 
 def build(model_type, **fields):
-    config = config_of(model_type)
-    config.update(fields)
+    config = _shrunk(transformers.AutoConfig.for_model(model_type), **fields)
     autos = transformers.AutoModelForCausalLM, transformers.AutoModelForImageTextToText
     if config.is_encoder_decoder:
         autos = transformers.AutoModelForSeq2SeqLM, transformers.AutoModelForSpeechSeq2Seq
@@ -101,6 +98,10 @@ def build(model_type, **fields):
     for parameter in model.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     return model
+
+
+def export(model, **options):
+    return text.export(model, tokenizer=tiny_models.bytewise_tokenizer(), **{"context": CONTEXT} | options)
 
 
 def source_for(model, length):

@@ -94,9 +94,9 @@ def test_checkpoint(release):
     assert [trainer.step(steps["x"], steps["labels"]) for _ in range(3)] == pytest.approx(steps["losses"], rel=1e-4)
 
 
-@each_release
-def test_language_model(release):
-    answer = text.load(release / "chat.pte").generate("Hi", max_tokens=4, temperature=0)
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*/chat*.pte")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_language_model(path):
+    answer = text.load(path).generate("Hi", max_tokens=4, temperature=0)
     list(answer)
-    then = json.loads((release / "chat.json").read_text())
+    then = json.loads(path.with_suffix(".json").read_text())
     assert (answer.prompt_ids, answer.token_ids) == (then["prompt_ids"], then["token_ids"])

@@ -24,6 +24,8 @@ def images(*sizes, dtype="float32"):
 EPILOGUE = {"bias": None, "residual": None, "activation": "relu", "alpha": 0.0, "beta": 0.0}
 WINDOWS = {"stride": [1, 1], "padding": [1, 1, 1, 1], "dilation": [1, 1]}
 HEADS = Array((1, 4, 5, 8))
+SCAN = {"q": Array((1, 3, 2, 5)), "k": Array((1, 3, 2, 5)), "v": Array((1, 3, 4, 6)), "state": Array((1, 4, 5, 6))}
+SCAN_RESULTS = {"read": Array((1, 3, 4, 6)), "out": Array((1, 4, 5, 6))}
 HALVES = Array((1, 2, 5, 16), dtype="float16")
 BYTES = images(1, 4, 6, 6, dtype="uint8")
 REQUANTIZATION = {
@@ -114,6 +116,8 @@ CALLS = {
         "bias": None,
         "out": Array((7, 2, 12)),
     },
+    "linear_attention": SCAN | {"decay": Array((1, 3, 4, 1)), "beta": Array((1, 3, 4))} | SCAN_RESULTS,
+    "selective_scan": SCAN | {"interval": Array((1, 3, 4, 6)), "rate": Array((4, 5, 6))} | SCAN_RESULTS,
     "grouped_linear": {
         "x": Array((4, 5)),
         "panels": Array((2, 1, 5, 16)),
@@ -217,6 +221,14 @@ def test_the_unchanged_call_runs(name):
         ("quantized_grouped_linear", {"ends": Array((3,), dtype="int32")}, "uint8 of sizes [3, 1, 2, 16, 4]"),
         ("quantized_grouped_linear", {"scales": Array((1, 1, 1, 16))}, "the scales as float32 of sizes [2, 1, 1, 16]"),
         ("quantized_grouped_linear", {"arithmetic": "float"}, "has no arithmetic called 'float'"),
+        ("linear_attention", {"q": Array((1, 3, 3, 5))}, "4 heads cannot share 3 heads of keys"),
+        ("linear_attention", {"k": Array((1, 2, 2, 5))}, "expected the key of sizes [1, 3, 2, 5]"),
+        ("linear_attention", {"state": Array((1, 4, 6, 5))}, "expected the state of sizes [1, 4, 5, 6]"),
+        ("linear_attention", {"decay": Array((1, 3, 4, 2))}, "expected the decay of sizes [1, 3, 4, 5]"),
+        ("linear_attention", {"beta": Array((1, 3, 2))}, "expected beta of sizes [1, 3, 4]"),
+        ("selective_scan", {"q": Array((1, 3, 0, 5))}, "the number and the size of the heads must be within"),
+        ("selective_scan", {"interval": Array((1, 3, 4, 6), (0, 2, 1, 3))}, "the interval must be dense"),
+        ("selective_scan", {"rate": Array((4, 5, 5))}, "expected the rate of sizes [4, 5, 6]"),
         ("embedding_bag", {"table": Array((0, 5))}, "index 0 is outside a table of 0 rows"),
         ("embedding_bag", {"table": Array((4, 5), (1, 0))}, "the table must be dense in dim order [0, 1]"),
         ("embedding_bag", {"is_gathered": True}, "expected a row for each of 6 indices"),
