@@ -32,13 +32,11 @@ def _attend(
         is_extra = isinstance(option, Tensor) and name not in ("position_ids", "cache_position")
         if is_extra or (name == "softcap" and option is not None):
             raise NotImplementedError(f"its attention takes a {name}")
-    mask = attention_mask
-    if position_bias is not None:
-        bias = position_bias.contiguous()  # It comes with the heads last. All layers share one copy.
-        if mask is None:
-            mask = bias
-        else:
-            mask = torch.where(mask, bias, -math.inf) if mask.dtype is torch.bool else mask + bias
+    mask: Tensor | None = attention_mask
+    if mask is None:
+        mask = position_bias
+    elif position_bias is not None:
+        mask = torch.where(mask, position_bias, -math.inf) if mask.dtype is torch.bool else mask + position_bias
     attended = nn.functional.scaled_dot_product_attention(
         query, key, value, mask, scale=options.get("scaling"), enable_gqa=True
     )

@@ -100,6 +100,14 @@ def _up_to(most: int) -> dict[int, Any] | None:
     return {1: torch.export.Dim.AUTO(min=1, max=most)} if most > 1 else None
 
 
+def _position_biases(model: Any) -> list[str]:
+    """The tables with a column for each head. They are tiny, and are looked up for each pair of tokens."""
+    heads = getattr(model.config, "num_attention_heads", None)
+    return [
+        path for path, part in model.named_modules() if isinstance(part, nn.Embedding) and part.embedding_dim == heads
+    ]
+
+
 def _is_of_quantizing(error: Exception) -> bool:
     """Another step would fail in the same way."""
     files = (frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(error.__traceback__))
@@ -163,6 +171,9 @@ class _Job:
         options["metadata"] = {**(options.get("metadata") or {}), **record.to_metadata(tokenizer_json)}
         if isinstance(mode, str) and mode in TEXTS and options.get("calibration") is None:
             options["calibration"] = self._calibration(TEXTS[mode], step.way.chunk)
+        kept = options.get("keep_float") or ()
+        if mode is not None and isinstance(kept, list | tuple):
+            options["keep_float"] = [*kept, *_position_biases(self._model)]
         inputs: Any = self._probe.ids[:, : step.way.chunk], torch.tensor(0)
         sizes: Any = _up_to(step.way.chunk), None
         if source is not None:

@@ -28,6 +28,7 @@ class KernelLayout:
     follows_input: bool = False  # It is quickest if its result lies as its input does.
     # The arguments whose bytes its result may take, if the two have the same dtype, sizes and strides.
     overwrites: tuple[str, ...] = ()
+    by_rows: tuple[str, ...] = ()  # The arguments that it reads slowly unless their last axis is the innermost.
 
     def order_of(self, argument: str) -> DimOrder | None:
         return self.order if argument in ("input", "residual") else None

@@ -52,6 +52,8 @@ class _Layouts:
                 self._place(node)
             if (layout := layout_of(node, self.target)) and layout.dense:
                 self._follow(node, layout)
+            elif layout and layout.by_rows:
+                self._make_rows(node, layout)
             if node.op == "output" or (has_blocks(node) and not Facts(node).backend):
                 for item in filter(is_tensor, node.all_input_nodes):
                     node.replace_input_with(item, self._plain(item, node))
@@ -67,6 +69,14 @@ class _Layouts:
             type_ = tensor_type(value)
             if name != "residual" or not same_strides(type_.shape, Facts(value).strides, Facts(node).strides):
                 node.update_arg(index, self._dense(value, layout.order_of(name) or type_.contiguous, node))
+
+    def _make_rows(self, node: fx.Node, layout: KernelLayout) -> None:
+        """A position bias comes from its table with the heads innermost, and all layers can share one copy."""
+        for index, (name, value) in enumerate(named_args(node).items()):
+            if name in layout.by_rows and is_tensor(value) and constant_of(value) is None and self._spreads(value):
+                type_, strides = tensor_type(value), Facts(value).strides
+                if strides and strides[-1] != 1 and type_.shape[-1] != 1:
+                    node.update_arg(index, self._dense(value, type_.contiguous, node))
 
     def _place(self, node: fx.Node) -> None:
         if is_view(node, self.target):

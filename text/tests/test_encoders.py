@@ -72,6 +72,7 @@ def test_the_decoder_is_calibrated_after_its_encoder(t5):
     model = t5[0]
     program = export(model, context=32, quantize="int4")
     assert program.quantization.losses["decoder.block.0.layer.1.EncDecAttention.o"] > 0
+    assert "encoder.block.0.layer.0.SelfAttention.relative_attention_bias" in program.quantization.left_in_float
     assert np.isnan(rushlight.load(program.buffer)(torch.tensor([[1]]), torch.tensor(0))).all()
 
 

@@ -176,7 +176,7 @@ def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | Non
 
 ATTENTION = "Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float scale, bool safe, bool fills"
 # Models go on to merge the heads, which this order makes a view.
-ON_HEADS = KernelLayout((0, 2, 1, 3), dense=False)
+ON_HEADS = KernelLayout((0, 2, 1, 3), dense=False, by_rows=("mask",))
 
 
 @define(ATTENTION, ON_HEADS)
