@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rushlight.errors import RunError
 from rushlight.runtime import _native
 from rushlight.runtime.method import to_seconds
-from rushlight.runtime.module import Data, Source, load_engine
+from rushlight.runtime.origin import Data, Origin, Source, count
 from rushlight.text import options
 from rushlight.text.guides import Guide, StopGuide
 from rushlight.text.inputs import Prompt, PromptReader
@@ -32,7 +32,8 @@ def load(
 
     `cache_tokens` is how many tokens all generations may hold together. The other arguments are `rushlight.load`'s.
     """
-    return LanguageModel(load_engine(path_or_bytes, threads, data, memory_limit, cache_tokens))
+    tokens = 0 if cache_tokens is None else count(cache_tokens, "cache_tokens", least=1)
+    return LanguageModel(Origin(path_or_bytes, threads, data, memory_limit), tokens)
 
 
 class CacheUsage(NamedTuple):
@@ -46,10 +47,15 @@ class CacheUsage(NamedTuple):
 
 
 class LanguageModel:
-    """A model with its tokenizer and its cache. Any thread may use it, and its generations are computed together."""
+    """A model with its tokenizer and its cache. Any thread may use it, and its generations are computed together.
 
-    def __init__(self, engine: _native.Engine) -> None:
+    A pickle holds the files and the options of the load. It has no generations, and an empty cache.
+    """
+
+    def __init__(self, origin: Origin, cache_tokens: int) -> None:
         """Use `load`."""
+        self._origin, self._cache_tokens = origin, cache_tokens
+        engine = _native.load_engine(origin.files, origin.threads, origin.memory_limit, cache_tokens)
         metadata = engine.metadata()
         self._engine, self._record = engine, read_record(metadata)
         self._vocabulary = Vocabulary(metadata[TOKENIZER_KEY])
@@ -163,6 +169,9 @@ class LanguageModel:
         ends = [token for token in stop_tokens if 0 <= token < MOST_TOKENS]
         stream = self._engine.start(ids, source, sampling, ends, guide, bool(speculate))
         return Generation(stream, read.ids, transcript(), stop_tokens, calls, logprobs is not None, seconds)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LanguageModel, (self._origin, self._cache_tokens)
 
     @functools.cached_property
     def _schemas(self) -> Schemas:

@@ -44,12 +44,14 @@ Status ProgramFile::load_data(Source source, ReadOptions options) {
   RL_REQUIRE(!file.is_checkpoint(), InvalidExternalData,
              "this is a checkpoint, and not a program's data: give it to a trainer's `restore`");
   data_.push_back(file);
+  RL_ASSIGN(contents_.emplace_back(), loader->load(0, loader->size(), SegmentKind::Named));
   return {};
 }
 
 Status ProgramFile::load_program(Source source, ReadOptions options) {
   RL_ASSIGN(DataLoader * loader, attach(source, options));
   RL_ASSIGN(program_, Program::load(*loader, Verification::InternalConsistency, data_));
+  RL_ASSIGN(contents_.emplace_back(), loader->load(0, loader->size(), SegmentKind::Program));
   return {};
 }
 

@@ -30,6 +30,8 @@ class ProgramFile {
   const Program& program() const { return *program_; }
   // Fails if a file's bytes are no longer those that were loaded.
   Status check() const;
+  // The bytes of each data file, and then those of the program.
+  Span<const Bytes> contents() const { return contents_; }
 
  private:
   Result<DataLoader*> attach(Source source, ReadOptions options);
@@ -39,6 +41,7 @@ class ProgramFile {
   HeapAllocator copies_;
   std::deque<BufferLoader> buffers_;
   std::deque<MmapLoader> files_;
+  std::vector<Bytes> contents_;
   std::vector<DataFile> data_;
   std::optional<Program> program_;
 };

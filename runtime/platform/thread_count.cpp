@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -73,8 +74,19 @@ int cgroup_cpu_quota(const char* membership, const char* root) {
   return quota;
 }
 
+int openmp_thread_limit(const char* value) {
+  if (value == nullptr) return INT_MAX;
+  char* rest = nullptr;
+  const long long count = std::strtoll(value, &rest, 10);
+  rest += std::strspn(rest, " \t\r\n");
+  // The later numbers of a list are for nested loops.
+  const bool is_count = count > 0 && (*rest == '\0' || *rest == ',');
+  return is_count ? static_cast<int>(std::min<long long>(count, INT_MAX)) : INT_MAX;
+}
+
 int default_thread_count() {
-  return std::max(1, std::min(usable_cores(), cgroup_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup")));
+  const int quota = cgroup_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+  return std::max(1, std::min({usable_cores(), quota, openmp_thread_limit(std::getenv("OMP_NUM_THREADS"))}));
 }
 
 }  // namespace rushlight

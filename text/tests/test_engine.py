@@ -1,7 +1,9 @@
 """Many sequences at once. Each must get what it gets alone, to the bit."""
 
+import copy
 import functools
 import math
+import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,6 +62,19 @@ def requests(count):
 @functools.cache
 def alone(kind, count):
     return [read(text.load(exported(kind), threads=1).generate(**own, speculate=False)) for own in requests(count)]
+
+
+@pytest.mark.parametrize("duplicate", [lambda model: pickle.loads(pickle.dumps(model)), copy.deepcopy])
+def test_a_copy_needs_no_file_and_has_a_cache_of_its_own(duplicate, tmp_path):
+    (tmp_path / "m.pte").write_bytes(exported("pages"))
+    model = text.load(tmp_path / "m.pte", cache_tokens=4 * PAGE)
+    (tmp_path / "m.pte").unlink()
+    request = {"prompt": prompt(9, 0), "max_tokens": 20, "seed": 1, **ENDLESS}
+    running = model.generate(**request)
+    next(running)
+    other = duplicate(model)
+    assert other.cache_usage() == (model.cache_usage().capacity_tokens, 0, 0, 0, 0)
+    assert read(other.generate(**request)) == read(running)
 
 
 def test_the_tokens_are_those_of_transformers():

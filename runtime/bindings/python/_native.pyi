@@ -3,6 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+class Files:
+    def __init__(
+        self, program: bytes | memoryview, data: list[bytes | memoryview], threads: int, keeps_pages: bool, /
+    ) -> None:
+        """`bytes` are a path, and a `memoryview` is a file's content. 0 threads is the default number."""
+    def contents(self) -> list[bytes]:
+        """Copies of the data files, and then of the program."""
+
 class Instance:
     def methods(self) -> list[dict[str, Any]]:
         """The fields of a `Method`, for each."""
@@ -13,6 +21,9 @@ class Instance:
     def seed(self, number: int, /) -> None: ...
     def snapshot(self) -> bytes: ...
     def restore(self, saved: memoryview, /) -> None: ...
+    def suspend(self) -> tuple[bytes, Any]:
+        """A snapshot, and the stream of random numbers."""
+    def resume(self, saved: memoryview, stream: Any, is_trained: bool, /) -> None: ...
     def spawn(self) -> Instance: ...
 
 class Engine:
@@ -59,14 +70,8 @@ class Trainer:
     def save(self, path: bytes, /) -> None: ...
     def restore(self, path: bytes, weights_only: bool, /) -> None: ...
 
-def load(
-    program: bytes | memoryview, data: list[bytes | memoryview], threads: int, memory_limit: int, only_check: bool, /
-) -> Instance:
-    """`bytes` are a path, and a `memoryview` is a file's content. 0 threads is the default number."""
-
-def load_engine(
-    program: bytes | memoryview, data: list[bytes | memoryview], threads: int, memory_limit: int, cache_tokens: int, /
-) -> Engine: ...
+def load(files: Files, threads: int, memory_limit: int, only_check: bool, /) -> Instance: ...
+def load_engine(files: Files, threads: int, memory_limit: int, cache_tokens: int, /) -> Engine: ...
 def load_with_stand_ins(program: bytes, stand_ins: list[tuple[str, str, Callable[..., list[Any]]]], /) -> Instance:
     """Each is an operator's name, its signature, and a function that gives its outputs. Do not spawn the result."""
 

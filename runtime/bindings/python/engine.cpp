@@ -126,11 +126,9 @@ py::tuple cache_usage(Engine& engine) {
                         usage.kept_bytes);
 }
 
-std::shared_ptr<Engine> load_engine(py::handle program, const py::list& data, int threads, size_t memory_limit,
-                                    size_t cache_tokens) {
-  return load_with(program, data, threads, memory_limit, false, [&](auto file, const InstanceOptions& options) {
-    return Engine::load(std::move(file), options, cache_tokens);
-  });
+std::shared_ptr<Engine> load_engine(const Files& files, int threads, size_t memory_limit, size_t cache_tokens) {
+  const InstanceOptions options = builtin_options(threads, memory_limit);
+  return check(without_gil([&] { return Engine::load(files.file, options, cache_tokens); }), "LoadError");
 }
 
 }  // namespace

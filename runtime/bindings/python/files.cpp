@@ -4,6 +4,7 @@
 
 #include "runtime/bindings/python/bindings.h"
 #include "runtime/bindings/python/gil.h"
+#include "runtime/bindings/python/loading.h"
 #include "runtime/bindings/python/values.h"
 #include "runtime/loader/checksum.h"
 #include "runtime/loader/replaceable.h"
@@ -11,6 +12,28 @@
 
 namespace rushlight::python {
 namespace {
+
+// A path comes as the bytes that the file system knows it by, and a file's content as a contiguous memoryview.
+Source to_source(py::handle source) {
+  if (PyBytes_Check(source.ptr())) return PyBytes_AS_STRING(source.ptr());
+  return bytes_in(source);
+}
+
+Files open_files(py::handle program, const py::list& data, int threads, bool keeps_pages) {
+  const Source source = to_source(program);
+  std::vector<Source> weights;
+  for (const py::handle file : data) weights.push_back(to_source(file));
+  return {check(without_gil([&] { return ProgramFile::open(source, weights, {threads, keeps_pages}); }), "LoadError")};
+}
+
+py::list copy_contents(const Files& files) {
+  check(files.file->check());
+  py::list copies;
+  for (const Bytes bytes : files.file->contents())
+    copies.append(py::bytes(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+  check(files.file->check());
+  return copies;
+}
 
 void write_files(const std::vector<std::pair<std::string, py::tuple>>& given) {
   std::vector<std::vector<Bytes>> chunks(given.size());
@@ -25,6 +48,7 @@ void write_files(const std::vector<std::pair<std::string, py::tuple>>& given) {
 }  // namespace
 
 void bind_files(py::module_& module) {
+  py::class_<Files>(module, "Files").def(py::init(&open_files)).def("contents", copy_contents);
   module.def("kind_of_file", [](py::handle start) {
     const FileKind kind = kind_of_file(bytes_in(start));
     return py::make_tuple(kind.id, kind.name, kind.advice);

@@ -1,8 +1,10 @@
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <string>
+#include <tuple>
 
 #include "runtime/bindings/python/bindings.h"
 #include "runtime/bindings/python/gil.h"
@@ -10,16 +12,18 @@
 #include "runtime/bindings/python/run.h"
 #include "runtime/bindings/python/values.h"
 #include "runtime/executor/changed_inputs.h"
+#include "runtime/training/joint_method.h"
 
 namespace rushlight::python {
 namespace {
 
 using SharedInstance = std::shared_ptr<Instance>;
+// The fields of a Generator.
+using RandomStream = std::tuple<std::array<uint32_t, Twister::kWords>, uint32_t, std::optional<double>>;
 
-SharedInstance load(const py::object& program, const py::list& data, int threads, size_t memory_limit,
-                    bool only_check) {
-  return load_with(program, data, threads, memory_limit, only_check,
-                   [](auto file, const InstanceOptions& options) { return Instance::load(std::move(file), options); });
+SharedInstance load(const Files& files, int threads, size_t memory_limit, bool only_check) {
+  const InstanceOptions options = builtin_options(threads, memory_limit, only_check);
+  return check(without_gil([&] { return Instance::load(files.file, options); }), "LoadError");
 }
 
 template <class Item>
@@ -143,11 +147,33 @@ void seed(Instance& instance, uint64_t number) {
   instance.seed(number);
 }
 
-py::bytes snapshot(Instance& instance) {
+py::bytes state_of(Instance& instance, const Turn& /*held*/) {
   py::bytes saved(nullptr, instance.snapshot_size());
-  const Turn turn = wait_for_turn(instance);
   check(instance.save_state({reinterpret_cast<std::byte*>(PyBytes_AS_STRING(saved.ptr())), instance.snapshot_size()}));
   return saved;
+}
+
+py::bytes snapshot(Instance& instance) { return state_of(instance, wait_for_turn(instance)); }
+
+// In one turn, so that no run comes between the two.
+std::pair<py::bytes, RandomStream> suspend(Instance& instance) {
+  const Turn turn = wait_for_turn(instance);
+  const Generator& generator = instance.generator();
+  RandomStream stream({}, generator.engine.next, generator.spare_normal);
+  std::copy_n(generator.engine.words, Twister::kWords, std::get<0>(stream).begin());
+  return {state_of(instance, turn), stream};
+}
+
+void resume(Instance& instance, const py::memoryview& saved, const RandomStream& stream, bool is_trained) {
+  const auto& [words, next, spare_normal] = stream;
+  Generator generator;
+  std::copy(words.begin(), words.end(), generator.engine.words);
+  generator.engine.next = next;
+  generator.spare_normal = spare_normal;
+  const Turn turn = wait_for_turn(instance);
+  check(instance.restore_state(bytes_in(saved)), "LoadError");
+  instance.resume(generator);
+  if (is_trained) instance.keep_on_reset(check(JointMethod::find(instance, "forward"), "LoadError").learned());
 }
 
 void restore(Instance& instance, const py::memoryview& saved) {
@@ -166,6 +192,8 @@ void bind_instance(py::module_& module) {
       .def("seed", seed)
       .def("snapshot", snapshot)
       .def("restore", restore)
+      .def("suspend", suspend)
+      .def("resume", resume)
       .def("spawn", [](Instance& instance) {
         return SharedInstance(check(without_gil([&] { return instance.spawn(); }), "LoadError"));
       });

@@ -1,28 +1,29 @@
 """Loads a program, and runs its methods."""
 
 import operator
-import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
-from rushlight.errors import LoadError, RunError
+from rushlight.errors import RunError
 
-from . import _native, files
+from . import _native
 from .method import Method
+from .origin import Data as Data
+from .origin import Origin
+from .origin import Source as Source
 from .signature import Signature
 from .tracing import Trace
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview
-Data = Source | Sequence[Source] | None
-
 
 class Module:
-    """A loaded program and its state. Any thread may call it; they take turns."""
+    """A loaded program and its state. Any thread may call it; they take turns.
 
-    def __init__(self, instance: _native.Instance) -> None:
+    A pickle holds the files, the options of the load, the buffers and the stream of random numbers.
+    """
+
+    def __init__(self, instance: _native.Instance, origin: Origin | None = None, is_trained: bool = False) -> None:
         """Use `load`."""
-        self._instance = instance
+        self._instance, self._origin, self._is_trained = instance, origin, is_trained
         self._methods = {facts["name"]: Method(**facts) for facts in instance.methods()}
         self._plain_arity = -1  # The first call finds out whether later ones can go straight to C++.
 
@@ -106,7 +107,12 @@ class Module:
 
         It has random numbers of its own. A trainer's module gives it a copy of the weights and buffers as they are.
         """
-        return Module(self._instance.spawn())
+        return Module(self._instance.spawn(), self._origin, self._is_trained)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._origin is None:
+            raise TypeError("a module whose kernels are Python functions can't be pickled")
+        return _resume, (self._origin, *self._instance.suspend(), self._is_trained)
 
     def __repr__(self) -> str:
         return f"<rushlight.Module with methods {self.methods}>"
@@ -131,56 +137,25 @@ def load(
     """Loads and validates a `.pte` file, from its path or its bytes.
 
     Args:
-        threads: The most that a run uses. By default, the cores that this process may use.
+        threads: The most that a run uses. By default, the cores that this process may use, up to `OMP_NUM_THREADS`.
         data: The `.ptd` file, or a list of them, of a program that was saved without its weights.
         memory_limit: The most bytes that the module may reserve, apart from the files themselves.
     """
-    return Module(_native.load(*_loading(path_or_bytes, threads, data, memory_limit), False))
-
-
-def load_engine(
-    path_or_bytes: Source, threads: int | None, data: Data, memory_limit: int | None, cache_tokens: int | None
-) -> _native.Engine:
-    """For `rushlight.text.load`."""
-    tokens = 0 if cache_tokens is None else _count(cache_tokens, "cache_tokens", least=1)
-    return _native.load_engine(*_loading(path_or_bytes, threads, data, memory_limit), tokens)
+    return _load(Origin(path_or_bytes, threads, data, memory_limit))
 
 
 def check(path_or_bytes: Source, data: Data = None) -> None:
     """Raises the LoadError that `load` would, without the time and memory that preparing the weights can take."""
-    _native.load(*_loading(path_or_bytes, None, data, None), True)
+    origin = Origin(path_or_bytes, None, data, None, keeps_pages=False)
+    _native.load(origin.files, origin.threads, origin.memory_limit, True)
 
 
-def _loading(
-    path_or_bytes: Source, threads: int | None, data: Data, memory_limit: int | None
-) -> tuple[bytes | memoryview, list[bytes | memoryview], int, int]:
-    return (
-        _source(path_or_bytes),
-        _sources(data),
-        0 if threads is None else min(_count(threads, "threads", least=1), 2**16),
-        sys.maxsize if memory_limit is None else _count(memory_limit, "memory_limit", least=0),
-    )
+def _load(origin: Origin) -> Module:
+    return Module(_native.load(origin.files, origin.threads, origin.memory_limit, False), origin)
 
 
-def _sources(data: Data) -> list[bytes | memoryview]:
-    given: Any = data if isinstance(data, list | tuple) else [] if data is None else [data]
-    return [_source(file) for file in given]
-
-
-def _source(source: Source) -> bytes | memoryview:
-    if isinstance(source, str | os.PathLike):
-        return files.encoded(source, LoadError)
-    try:
-        view = memoryview(source)
-    except TypeError:
-        hint = "; pass its .buffer" if hasattr(source, "buffer") else ""
-        raise LoadError(f"expected a path or bytes, got {type(source).__name__}{hint}") from None
-    return view if view.c_contiguous else memoryview(view.tobytes())
-
-
-def _count(value: object, name: str, least: int) -> int:
-    if isinstance(value, float) and value.is_integer():  # As in memory_limit=2e9.
-        value = int(value)
-    if not isinstance(value, SupportsIndex) or operator.index(value) < least:
-        raise LoadError(f"expected {name} to be a whole number of at least {least}, got {value!r}")
-    return min(operator.index(value), sys.maxsize)
+def _resume(origin: Origin, snapshot: bytes, stream: object, is_trained: bool) -> Module:
+    module = _load(origin)
+    module._instance.resume(memoryview(snapshot), stream, is_trained)
+    module._is_trained = is_trained
+    return module

@@ -13,7 +13,8 @@ from rushlight.errors import Error, LoadError, RunError
 
 from . import _native, files
 from .arrays import Array
-from .module import Data, Module, Source, load
+from .module import Module, load
+from .origin import Data, Source
 
 # The entry of a program's metadata that lists the names of each tied weight, in JSON. Checkpoints get a copy.
 TIES_KEY = "rushlight.ties"
@@ -84,6 +85,7 @@ class Trainer:
         self._timeout = timeout
         self._module = load(path_or_bytes, threads=threads, data=data, memory_limit=memory_limit)
         self._trainer = _native.Trainer(self._module._instance, optimizer._to_native(), limit)
+        self._module._is_trained = True
         self._forward = dataclasses.replace(self._module._methods["forward"], execute=self._trainer.step)
 
     def step(self, /, *batch: Any, **kwargs: Any) -> float:

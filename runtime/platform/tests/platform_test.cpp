@@ -78,6 +78,20 @@ TEST(ThreadCount, FollowsTheTightestQuota) {
             2);
 }
 
+TEST(ThreadCount, FollowsOpenMpsVariable) {
+  for (const char* three : {"3", " 3 ", "+3", "3,2,1", "3 , 8"}) EXPECT_EQ(openmp_thread_limit(three), 3) << three;
+  for (const char* none : {"", "0", "0,2", "-2", "all", "3x", "1.5", "3 2", ",3", "99999999999999999999"})
+    EXPECT_EQ(openmp_thread_limit(none), INT_MAX) << none;
+
+  unsetenv("OMP_NUM_THREADS");
+  const int usable = default_thread_count();
+  setenv("OMP_NUM_THREADS", "1", 1);
+  EXPECT_EQ(default_thread_count(), 1);
+  setenv("OMP_NUM_THREADS", "100000", 1);
+  EXPECT_EQ(default_thread_count(), usable);
+  unsetenv("OMP_NUM_THREADS");
+}
+
 TEST(Processor, TheVariableLimitsTheInstructions) {
   unsetenv("RUSHLIGHT_MAX_ISA");
   const InstructionSet widest = widest_instruction_set();

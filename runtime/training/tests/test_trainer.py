@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,15 @@ def test_reset_is_refused_if_the_file_does_not_say_which_buffers_are_learned():
     with pytest.raises(rushlight.RunError, match="could erase the training"):
         trainer.module.reset()
     assert trainer.state_dict()["w"].tolist() == [0, 0, 0]
+
+
+def test_a_pickle_of_the_module_has_what_was_learned():
+    trainer = Trainer(stepper(), SGD(lr=1))
+    step(trainer, [1, 1, 1])
+    copied = pickle.loads(pickle.dumps(trainer.module.spawn()))
+    assert copied.snapshot() == trainer.module.snapshot()
+    with pytest.raises(rushlight.RunError, match="could erase the training"):
+        copied.reset()
 
 
 def test_batches_come_as_for_run():
