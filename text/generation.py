@@ -86,6 +86,16 @@ class LanguageModel:
         """The ids that `generate` would read, even if they are more than the context holds."""
         return self._prompts.read(prompt, tools, template_variables, continue_final_message).ids
 
+    def encode(self, text: str) -> list[int]:
+        """The ids of text to continue, with no chat template. A special token's name in it becomes that token."""
+        if not isinstance(text, str):
+            raise RunError(f"expected text, got {type(text).__name__}")
+        return self._vocabulary.encode(text, add_special_tokens=True)
+
+    def token_bytes(self, token_id: int) -> bytes:
+        """The UTF-8 of one token, which may be part of a character."""
+        return self._vocabulary.spell(*as_ids([token_id]))
+
     def detokenize(self, ids: Iterable[int]) -> str:
         """The text of token ids, with the names of special tokens."""
         return self._vocabulary.decode(as_ids(ids), skip_special=False)

@@ -62,14 +62,21 @@ class Generation(Iterator[str]):
     def __next__(self) -> str:
         piece = ""
         while not piece and not self.finish_reason:
-            if not self._unread:
-                self._stream.read(self._unread, self._timeout)
-            item = self._unread.pop()
-            piece = self._finish(item) if isinstance(item, str) else self._add(Logprob(*item))
+            piece = self._read()
         if not piece:
             raise StopIteration
-        self.text += piece
         return piece
+
+    def step(self) -> None:
+        """Runs one step of the engine, for all answers, unless this one has something to `take` or has ended."""
+        self._stream.step(self._timeout)
+
+    def take(self) -> str:
+        """The text of the tokens that are ready, which may be empty. It neither computes nor waits."""
+        pieces = []
+        while not self.finish_reason and (self._unread or self._stream.is_ready()):
+            pieces.append(self._read())
+        return "".join(pieces)
 
     def close(self) -> None:
         """Ends the answer, and frees its part of the cache. Any thread may call it.
@@ -111,6 +118,14 @@ class Generation(Iterator[str]):
 
     def _progress(self) -> _Progress:
         return _Progress(*self._stream.progress())
+
+    def _read(self) -> str:
+        if not self._unread:
+            self._stream.read(self._unread, self._timeout)
+        item = self._unread.pop()
+        piece = self._finish(item) if isinstance(item, str) else self._add(Logprob(*item))
+        self.text += piece
+        return piece
 
     def _add(self, choice: Logprob) -> str:
         self.token_ids.append(choice.token_id)

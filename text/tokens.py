@@ -1,8 +1,10 @@
 """Between text and token ids, with the file's tokenizer."""
 
 import contextlib
+import functools
 import json
 import os
+import re
 import secrets
 from collections.abc import Collection, Iterable, Iterator
 from numbers import Integral
@@ -15,6 +17,9 @@ from rushlight.errors import Error, LoadError, RunError
 # What the bytes of an unfinished character decode to.
 _UNFINISHED = "\ufffd"
 MOST_TOKENS = 2**31
+# A byte-level tokenizer writes a visible byte as the character of that number, and the others as those from 256 on.
+_HIDDEN = [*range(33), *range(127, 161), 173]
+_BYTES = {chr(256 + _HIDDEN.index(byte) if byte in _HIDDEN else byte): byte for byte in range(256)}
 
 
 def as_ids(items: Iterable[Any]) -> list[int]:
@@ -73,6 +78,20 @@ class Vocabulary:
     def decode(self, ids: list[int], skip_special: bool = True) -> str:
         with _failing_as(RunError):
             return str(self._tokenizer.decode(ids, skip_special_tokens=skip_special))
+
+    def spell(self, token: int) -> bytes:
+        """What a token adds to the middle of a text, even if that is part of a character."""
+        once, twice = (self.decode([token] * count, skip_special=False) for count in (1, 2))
+        if _UNFINISHED not in once:
+            return twice[len(once) :].encode()  # At the start of a text, it may lose its space.
+        piece = self._pieces[token]
+        if byte := re.fullmatch("<0x([0-9A-F]{2})>", piece):
+            return bytes.fromhex(byte[1])
+        return bytes(map(_BYTES.__getitem__, piece)) if _BYTES.keys() >= set(piece) else once.encode()
+
+    @functools.cached_property
+    def _pieces(self) -> dict[int, str]:
+        return {index: piece for piece, index in self._tokenizer.get_vocab(with_added_tokens=True).items()}
 
     def is_letter(self, token: str) -> bool:
         """Whether it is a character that text has no other way to spell."""

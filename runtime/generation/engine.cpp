@@ -44,6 +44,16 @@ Result<std::optional<Choice>> Stream::next(double timeout, Watchdog* watchdog) {
   return engine_->next(*sequence_, timeout, watchdog);
 }
 
+Status Stream::step(double timeout, Watchdog* watchdog) {
+  Engine::Guard guard = engine_->lock();
+  return engine_->is_ready(*sequence_) ? Status() : engine_->advance(guard, *sequence_, timeout, watchdog);
+}
+
+bool Stream::is_ready() const {
+  const Engine::Guard guard = engine_->lock();
+  return engine_->is_ready(*sequence_);
+}
+
 Progress Stream::progress() const {
   const Engine::Guard guard = engine_->lock();
   Progress progress = sequence_->progress;
@@ -138,14 +148,7 @@ Engine::Guard Engine::lock() {
 Result<std::optional<Choice>> Engine::next(Sequence& sequence, double timeout, Watchdog* watchdog) {
   Guard guard = lock();
   RL_REQUIRE(sequence.epoch == epoch_, InvalidState, "the process forked while another thread was generating");
-  while (sequence.unread.empty() && !sequence.is_over()) {
-    RL_REQUIRE(stepper_ != std::this_thread::get_id(), InvalidState, "a stream cannot be read from within a step");
-    ++sequence.readers;
-    const bool is_free = stepper_ == std::thread::id();
-    const Status status = is_free ? step(guard, timeout, watchdog) : wait_for_step(guard, timeout, watchdog);
-    --sequence.readers;
-    RL_TRY(status);
-  }
+  while (!is_ready(sequence)) RL_TRY(advance(guard, sequence, timeout, watchdog));
   if (sequence.unread.empty()) {
     RL_TRY(sequence.failure.status());
     return std::optional<Choice>();
@@ -153,6 +156,19 @@ Result<std::optional<Choice>> Engine::next(Sequence& sequence, double timeout, W
   std::optional<Choice> choice = std::move(sequence.unread.front());
   sequence.unread.pop_front();
   return choice;
+}
+
+bool Engine::is_ready(const Sequence& sequence) const {
+  return sequence.epoch != epoch_ || !sequence.unread.empty() || sequence.is_over();
+}
+
+Status Engine::advance(Guard& guard, Sequence& sequence, double timeout, Watchdog* watchdog) {
+  RL_REQUIRE(stepper_ != std::this_thread::get_id(), InvalidState, "a stream cannot be read from within a step");
+  ++sequence.readers;
+  const bool is_free = stepper_ == std::thread::id();
+  const Status status = is_free ? step(guard, timeout, watchdog) : wait_for_step(guard, timeout, watchdog);
+  --sequence.readers;
+  return status;
 }
 
 // Fails only if the reader ran out of patience.

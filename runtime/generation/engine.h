@@ -30,6 +30,11 @@ class Stream {
   // engine, or waits for the thread that does. It fails if a step takes over `timeout` seconds, or if `watchdog` does;
   // the stream can then be read again. After any other failure it can't.
   Result<std::optional<Choice>> next(double timeout, Watchdog* watchdog = nullptr);
+  // With these two, one thread can serve many streams. `step` is as `next`, but takes nothing, and returns after one
+  // step.
+  Status step(double timeout, Watchdog* watchdog = nullptr);
+  // Whether `next` would return at once.
+  bool is_ready() const;
   Progress progress() const;
 
  private:
@@ -66,6 +71,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Status check(const Request& request) const;
   Guard lock();
   Result<std::optional<Choice>> next(Sequence& sequence, double timeout, Watchdog* watchdog);
+  bool is_ready(const Sequence& sequence) const;
+  Status advance(Guard& guard, Sequence& sequence, double timeout, Watchdog* watchdog);
   Status step(Guard& guard, double timeout, Watchdog* watchdog);
   Status wait_for_step(Guard& guard, double timeout, Watchdog* watchdog);
   void drop(Sequence& sequence);

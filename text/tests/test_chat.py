@@ -5,11 +5,11 @@ import pytest
 import transformers
 from tokenizers import Tokenizer
 
-from rushlight import RunError
+from rushlight import RunError, text
 from rushlight.text import template
 from rushlight.text.chat import ChatEncoder
 from rushlight.text.describing import describe
-from rushlight.text.tests import tiny_tokenizers
+from rushlight.text.tests import puppets, tiny_tokenizers
 from rushlight.text.tokens import Vocabulary
 
 CONTROL = [*tiny_tokenizers.SPECIAL, *tiny_tokenizers.MARKUP]
@@ -218,3 +218,13 @@ def test_a_begun_answer_cannot_end_its_turn(tokenizer):
     assert control_tokens(tokenizer, ids) == ["<|start|>"]
     with pytest.raises(RunError, match="leaves its text out"):
         ours(tokenizer, [assistant("a")], continues=True, chat_template=each_message("m.role"))
+
+
+@pytest.mark.parametrize("family", tiny_tokenizers.FAMILIES)
+def test_plain_text_is_encoded_without_the_template_and_its_tokens_spell_it(family):
+    tokenizer, words = tiny_tokenizers.make(family), "the user says\nthe end é世界"
+    words += " 🙂\x7f\xad" * (family == "byte level")
+    model = text.load(puppets.program(tokenizer))
+    assert model.encode(words) == tokenizer.encode(words)
+    spelled = b"".join(map(model.token_bytes, model.encode(words)))
+    assert spelled.decode().strip() == words

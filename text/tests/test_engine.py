@@ -77,6 +77,21 @@ def test_a_copy_needs_no_file_and_has_a_cache_of_its_own(duplicate, tmp_path):
     assert read(other.generate(**request)) == read(running)
 
 
+@pytest.mark.parametrize("kind", ["pages", "positions"])
+def test_one_thread_can_step_and_take(kind):
+    model = text.load(exported(kind))
+    answers = [model.generate(prompt(200, seed), max_tokens=9, seed=seed, **ENDLESS) for seed in range(3)]
+    answers[0].step()  # Only a part of the prompt.
+    assert [(answer.take(), answer.token_ids) for answer in answers] == [("", [])] * 3
+    texts = [""] * 3
+    while unfinished := [answer for answer in answers if not answer.finish_reason]:
+        unfinished[0].step()
+        texts = [so_far + answer.take() for so_far, answer in zip(texts, answers, strict=True)]
+    assert texts == [
+        "".join(model.generate(prompt(200, seed), max_tokens=9, seed=seed, **ENDLESS)) for seed in range(3)
+    ]
+
+
 def test_the_tokens_are_those_of_transformers():
     ids = torch.tensor([prompt(250, 0)])
     expected = windowed_model().generate(ids, max_new_tokens=60, do_sample=False, suppress_tokens=[POISON, 256])

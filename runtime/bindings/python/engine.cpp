@@ -38,6 +38,17 @@ class Reader {
     if (PyErr_Occurred() != nullptr) throw py::error_already_set();
   }
 
+  void step(double timeout) const {
+    const std::shared_ptr<Stream> stream = stream_;
+    if (stream == nullptr) return;
+    Interrupts interrupts(std::numeric_limits<double>::infinity());
+    check(without_gil([&] { return stream->step(timeout, &interrupts); }));
+    if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+  }
+
+  // It keeps the GIL, which nobody asks for while holding the engine's mutex.
+  bool is_ready() const { return stream_ == nullptr || stream_->is_ready(); }
+
   py::tuple progress() const {
     const std::shared_ptr<Stream> stream = stream_;
     const generation::Progress now = stream == nullptr ? last_ : progress_of(*stream);
@@ -136,6 +147,8 @@ std::shared_ptr<Engine> load_engine(const Files& files, int threads, size_t memo
 void bind_engine(py::module_& module) {
   py::class_<Reader>(module, "Stream")
       .def("read", &Reader::read)
+      .def("step", &Reader::step)
+      .def("is_ready", &Reader::is_ready)
       .def("progress", &Reader::progress)
       .def("close", &Reader::close);
   py::class_<Engine, std::shared_ptr<Engine>>(module, "Engine")
