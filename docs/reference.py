@@ -14,6 +14,7 @@ MODULES = [
     "rushlight",
     "rushlight.runtime",
     "rushlight.runtime.ops",
+    "rushlight.tasks",
     "rushlight.text",
     "rushlight.exir",
     "rushlight.exir.backends.partition",
@@ -26,7 +27,7 @@ MODULES = [
 ]
 C_HEADERS = ["rushlight.h", "chat.h"]
 # Users get these from functions, and never construct them.
-RESULTS = {"CacheUsage", "Generation", "Graph", "LanguageModel", "Logprob", "Module", "Program"}
+RESULTS = {"CacheUsage", "Generation", "Graph", "LanguageModel", "Logprob", "Module", "Program", "Task"}
 _NOTICE = "<!-- docs/reference.py writes this page. -->"
 
 

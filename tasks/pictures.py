@@ -8,9 +8,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from rushlight.errors import RunError
+from rushlight.tasks.images import FORMATS
 
-# Pillow's other formats are seldom tested, and for one it starts another program.
-_FORMATS = "JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "PPM", "TIFF"
 _FILES = str, os.PathLike, bytes, bytearray, memoryview
 
 
@@ -34,12 +33,12 @@ def decoded(source: Any, name: str, mode: str) -> Image.Image:
             return _converted(_of_array(source), mode)
         file = io.BytesIO(source) if isinstance(source, bytes | bytearray | memoryview) else source
         Image.init()
-        with Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN]) as image:
+        with Image.open(file, formats=[each for each in FORMATS if each in Image.OPEN]) as image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return _converted(image, mode)
     except UnidentifiedImageError:
-        reason = f"it is damaged, or is none of {', '.join(_FORMATS)}"
+        reason = f"it is damaged, or is none of {', '.join(FORMATS)}"
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         reason = f"it is too large: {error}"
     except MemoryError:

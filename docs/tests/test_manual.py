@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 import torch
 import typer
+from PIL import Image
 from torch import nn
 
 import rushlight
 from rushlight import text
 from rushlight.docs import reference
 from rushlight.sdk.cli.app import app, main
+from rushlight.tasks.tests import tiny_tasks
 from rushlight.text.tests import tiny_models
 
 PAGES = {path.name: path.read_text() for path in Path(os.environ["DOCS"]).glob("*.md")}
@@ -84,6 +86,15 @@ def saved_language_model():
     return {}
 
 
+def task_models():
+    tiny_tasks.embedder("sentence-transformers/all-MiniLM-L6-v2")
+    tiny_tasks.reranker("cross-encoder/ms-marco-MiniLM-L6-v2")
+    tiny_tasks.image_classifier("microsoft/resnet-50")
+    Path("notes.txt").write_text("Otters sleep in holts.\nBread needs yeast.\n")
+    Image.new("RGB", (60, 40), "grey").save("cat.jpg")
+    return {}
+
+
 # What a page takes for granted.
 SETTINGS = {
     "engine.md": saved_language_model,
@@ -91,6 +102,7 @@ SETTINGS = {
     "quantization.md": fragments,
     "runtime.md": saved_model,
     "sdk.md": saved_model,
+    "tasks.md": task_models,
     "text.md": language_model,
 }
 # These two quote the project's own source and BUCK files.
@@ -110,6 +122,7 @@ def test_python_examples_run_and_print_what_they_say(page, tmp_path, capsys):
 
 def test_rushlight_commands_run(monkeypatch):
     language_model()
+    task_models()
     Path("model.py").write_text("import torch\ndef build(): return torch.nn.Linear(64, 64), (torch.ones(1, 64),)")
     monkeypatch.setattr("sys.stdin", io.StringIO())
     lines = [line for page in sorted(PAGES) for example in examples(page, "sh") for line in example.splitlines()]

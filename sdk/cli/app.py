@@ -62,13 +62,20 @@ def _(
 @app.command()
 def export(
     source: Annotated[
-        str, Argument(metavar="SOURCE", help="A .pt2 file, file.py:function, or a language model's name or folder.")
+        str, Argument(metavar="SOURCE", help="A .pt2 file, file.py:function, or a model's name or folder.")
     ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .pte file to write.")],
     backend: Annotated[str, Option(metavar="NAME", help="native, portable or xnnpack.")] = "native",
+    task: Annotated[
+        Literal["embed", "rank", "classify", "transcribe", "generate"] | None,
+        Option(
+            "--task", metavar="TASK", help="embed, rank, classify, transcribe or generate, if the model leaves it open."
+        ),
+    ] = None,
     max_sizes: o.MaxSizes = None,
     context: Annotated[
-        int | None, Option(min=2, metavar="N", help="The tokens that a language model's cache holds: 2048 by default.")
+        int | None,
+        Option(min=2, metavar="N", help="The most tokens: by default the model's limit, or 2048 to generate."),
     ] = None,
     setting: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="Replaces a field of a language model's generation config.")
@@ -83,7 +90,10 @@ def export(
     ] = None,
     calibration: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="Real inputs for --quantize, in an .npy or .npz file. May be repeated."),
+        Option(
+            metavar="FILE",
+            help="Real inputs for --quantize: .npy or .npz; for a task, texts or images. May be repeated.",
+        ),
     ] = None,
     custom_operator: Annotated[
         list[str] | None, Option(metavar="NAME", help="An operator whose kernel your app supplies. May be repeated.")
@@ -108,6 +118,7 @@ def export(
       rushlight export model.py:build -o model.pte --max-sizes 0=64,1=512
       rushlight export model.py:build -o model.pte --quantize auto --max-error 0.02
       rushlight export model.py:build -o model.pte --quantize int8-static --calibration images.npy
+      rushlight export sentence-transformers/all-MiniLM-L6-v2 -o embed.pte
       rushlight export HuggingFaceTB/SmolLM2-135M-Instruct --quantize int8 -o chat.pte
     """
     from rushlight.sdk.cli import exporting
@@ -123,8 +134,101 @@ def export(
     if max_error is not None:
         options["max_error"] = max_error
     exporting.export(
-        source, output, data, calibration or [], context, setting or [], options, explain=explain, json=json
+        source, output, data, calibration or [], task, context, setting or [], options, explain=explain, json=json
     )
+
+
+@app.command()
+def embed(
+    model: o.TaskFile,
+    file: o.TextFile,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The .npy file to write.")],
+    prompt_name: o.PromptName = None,
+    prompt: o.Prompt = None,
+    dimensions: Annotated[int | None, Option(min=1, metavar="N", help="Keep each vector's first N numbers.")] = None,
+    normalize: Annotated[bool, Option("--normalize", help="Then scale each vector to a length of 1.")] = False,
+    truncate: o.Truncate = True,
+    data: o.Weights = None,
+    threads: o.Threads = None,
+) -> None:
+    """Turn each line of a file into a vector.
+
+    Row i is line i + 1. An empty line has a row too, unless it is at the end.
+
+    \b
+    Examples:
+      rushlight embed embed.pte notes.txt -o vectors.npy
+      rushlight embed embed.pte - --prompt-name query -o queries.npy < questions.txt
+    """
+    from rushlight.sdk.cli import task_commands as c
+
+    c.check_target(output, [model, file, *(data or [])])
+    options = {"prompt_name": prompt_name, "prompt": prompt, "dimensions": dimensions, "normalize": normalize}
+    c.embed(rushlight.tasks.load(model, threads=threads, data=data), file, output, options, truncate=truncate)
+
+
+@app.command()
+def rank(
+    model: o.TaskFile,
+    query: Annotated[str, Argument(metavar="QUERY", help="What to look for.")],
+    file: o.TextFile,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Also write every line's score to a .npy file.")
+    ] = None,
+    top: Annotated[int, Option(min=0, metavar="N", help="How many lines to print; 0 for all.")] = _TOP,
+    prompt_name: o.PromptName = None,
+    prompt: o.Prompt = None,
+    truncate: o.Truncate = True,
+    data: o.Weights = None,
+    threads: o.Threads = None,
+    json: o.Json = False,
+) -> None:
+    """Find the lines of a file that best answer a query.
+
+    Prints a score, a line's number and its text, best first.
+
+    \b
+    Examples:
+      rushlight rank rank.pte "Where do otters sleep?" notes.txt --top 3
+    """
+    from rushlight.sdk.cli import task_commands as c
+
+    c.check_target(output, [model, file, *(data or [])])
+    task, options = (
+        rushlight.tasks.load(model, threads=threads, data=data),
+        {"prompt_name": prompt_name, "prompt": prompt},
+    )
+    c.rank(task, query, file, output, options, top=top, truncate=truncate, json=json)
+
+
+@app.command()
+def classify(
+    model: o.TaskFile,
+    inputs: Annotated[
+        list[Path] | None,
+        Argument(metavar="INPUTS", help="Images or folders of them; or files of a text on each line."),
+    ] = None,
+    text: Annotated[list[str] | None, Option(metavar="TEXT", help="In place of files. May be repeated.")] = None,
+    top: Annotated[int, Option(min=0, metavar="N", help="How many labels to print for each; 0 for all.")] = 5,
+    truncate: o.Truncate = True,
+    data: o.Weights = None,
+    threads: o.Threads = None,
+    json: o.Json = False,
+) -> None:
+    """Label images, or the lines of a file.
+
+    Prints a line for each: the input, and then labels and their probabilities, best first.
+
+    \b
+    Examples:
+      rushlight classify resnet.pte cat.jpg photos/ --top 1
+      rushlight classify sentiment.pte reviews.txt --json
+      rushlight classify sentiment.pte --text "I loved it."
+    """
+    from rushlight.sdk.cli import task_commands as c
+
+    task = rushlight.tasks.load(model, threads=threads, data=data)
+    c.classify(task, inputs or [], text or [], top=top, truncate=truncate, json=json)
 
 
 @app.command()
@@ -192,7 +296,7 @@ def generate(
         list[str] | None, Option(metavar="NAME=VALUE", help="For the chat template: JSON or text. May be repeated.")
     ] = None,
     speculate: Annotated[bool, Option(help="Guess tokens from the text so far. It changes only the speed.")] = True,
-    data: Annotated[list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights. May be repeated.")] = None,
+    data: o.Weights = None,
     threads: o.Threads = None,
     timeout: o.Timeout = None,
     json: Annotated[bool, Option("--json", help="Print the text, the token ids and the speeds as JSON.")] = False,

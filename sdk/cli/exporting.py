@@ -23,8 +23,11 @@ from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.numpy_files import read_arrays
 from rushlight.sdk.analysis.signature import declared_inputs, declared_outputs
 from rushlight.sdk.cli import targets
+from rushlight.sdk.cli.lines import open_lines
 from rushlight.sdk.cli.output import Output
+from rushlight.sdk.cli.task_commands import image_files
 from rushlight.sdk.report.sections import of_export
+from rushlight.text.requirements import what_export_lacks
 
 
 def export(
@@ -32,6 +35,7 @@ def export(
     target: Path,
     data: Path | None,
     calibration: list[Path],
+    task: str | None,
     context: int | None,
     settings: list[str],
     options: dict[str, Any],
@@ -43,22 +47,23 @@ def export(
     path = Path(script if script.endswith(".py") else source)
     if path.suffix == ".py" and not (script and function):
         raise typer.BadParameter(f"name a function that returns the model and its inputs, as in {path}:build")
-    is_language_model = path.is_dir() or (not path.exists() and _is_hub_name(source))
-    if is_language_model and (options["max_sizes"] or calibration):
-        raise typer.BadParameter("a language model takes --context, and neither --max-sizes nor --calibration")
-    if not is_language_model:
+    is_named = path.is_dir() or (not path.exists() and _is_hub_name(source))
+    own = {"task": task, "context": context, "settings": dict(map(_read_setting, settings)) or None}
+    own = {name: value for name, value in own.items() if value is not None}
+    if is_named and options["max_sizes"]:
+        raise typer.BadParameter("a model's name or folder takes --context, and not --max-sizes")
+    if not is_named:
         _check_source(path)
-        if context is not None or settings:
-            option = "'--setting'" if settings else "'--context'"
-            raise typer.BadParameter("only a language model's name or folder takes it", param_hint=option)
-    fields = dict(map(_read_setting, settings))
+        if own:
+            option = f"'--{next(iter(own)).removesuffix('s')}'"
+            raise typer.BadParameter("only a model's name or folder takes it", param_hint=option)
     targets.check([(target, targets.PROGRAM), (data, targets.WEIGHTS)], [path, *calibration])
-    samples = [_as_sample(read_arrays(file)) for file in calibration] or None
+    samples = [_as_sample(read_arrays(file)) for file in calibration if not is_named] or None
     if importlib.util.find_spec("torch") is None:
         rushlight.export({})  # says what to install
     with progress.stage("Exporting"), contextlib.redirect_stdout(sys.stderr), _without_logs():
-        if is_language_model:
-            program = _export_language_model(source, context, options | {"settings": fields})
+        if is_named:
+            program = _export_named(source, calibration, options | own)
         else:
             arguments = _call(path, function) if path.suffix == ".py" else {"model": _load_program(path)}
             program = rushlight.export(**arguments, **options, calibration=samples)
@@ -107,14 +112,27 @@ def _read_setting(setting: str) -> tuple[str, Any]:
         return name, value
 
 
-def _export_language_model(source: str, context: int | None, options: dict[str, Any]) -> Any:
-    if importlib.util.find_spec("transformers") is None:
-        raise ExportError("a language model needs transformers: install rushlight with its `export` extra")
+def _export_named(source: str, calibration: list[Path], options: dict[str, Any]) -> Any:
+    if lack := what_export_lacks():
+        raise ExportError(lack)
     from transformers.utils import logging as transformers_logging
+
+    from rushlight.tasks.sources import detecting
 
     transformers_logging.disable_progress_bar()
     transformers_logging.set_verbosity_error()
-    return rushlight.text.export(source, context=context, **{k: v for k, v in options.items() if k != "max_sizes"})
+    if calibration:
+        if (options.get("task") or detecting.task_of(source)) in ("generate", "transcribe"):
+            raise typer.BadParameter("a language model needs none", param_hint="'--calibration'")
+        is_of_images = detecting.takes_images(source)
+        options["calibration"] = image_files(calibration) if is_of_images else _texts_in(calibration)
+    return rushlight.tasks.export(source, **{name: value for name, value in options.items() if name != "max_sizes"})
+
+
+def _texts_in(paths: list[Path]) -> Iterator[str]:
+    for path in paths:
+        with open_lines(path) as lines:
+            yield from filter(str.strip, lines)
 
 
 def _as_sample(arrays: Any) -> Any:

@@ -56,3 +56,10 @@ MaxError = Annotated[
     _parsed(units.parse_ratio, "RATIO", "Fail if an output is off by more, relative to its largest value, as in 1e-4."),
 ]
 Timeout = Annotated[float | None, _parsed(_parse_seconds, "TIME", "Stop a run after this long, as in 10s.")]
+
+TaskFile = Annotated[Path, Argument(metavar="MODEL", help="A .pte file that `rushlight export NAME` made.")]
+TextFile = Annotated[Path, Argument(metavar="FILE", help="A text on each line, or - for the standard input.")]
+Weights = Annotated[list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights. May be repeated.")]
+PromptName = Annotated[str | None, Option(metavar="NAME", help="One of the model's prompts, such as query.")]
+Prompt = Annotated[str | None, Option(metavar="TEXT", help="A prompt of your own, to go before each text.")]
+Truncate = Annotated[bool, Option(help="Cut a text that is too long for the model, or else fail.")]

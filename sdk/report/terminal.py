@@ -76,6 +76,10 @@ def print_json(report: object) -> None:
     print(json.dumps(_plain(report), indent=1, allow_nan=False))
 
 
+def json_line(report: object) -> str:
+    return json.dumps(_plain(report), allow_nan=False)
+
+
 def _plain(value: Any) -> Any:
     """JSON has no NaN, infinity or complex number, so they become strings."""
     if isinstance(value, dict):

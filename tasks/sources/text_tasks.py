@@ -2,7 +2,7 @@
 
 import copy
 import importlib.util
-import logging
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -26,8 +26,8 @@ _LONGEST_COMPARED = 512
 def export_embedder(source: Any, tokenizer: Any = None, context: object = None, **options: Any) -> exir.Program:
     found = sentence_models.read(source, "embed", tokenizer)
     if not detecting.sentence_kind(source):
-        message = "%s states no pooling, so it gets sentence-transformers' default: %s"
-        logging.getLogger("rushlight").warning(message, stored.name_of(source), *found.network.stages[0].modes)
+        pooling: Any = found.network.stages[0]
+        warnings.warn(f"{stored.name_of(source)} states no pooling, so it gets {pooling.modes[0]!r}", stacklevel=3)
     found.network.result = stages.SENTENCE
     # The library gives every model these two names.
     fields = _prompts(found, {"query": "", "document": ""}) | {"dimensions": found.settings.get("truncate_dim")}
@@ -137,7 +137,7 @@ def _library(kind: str, source: Any, tokenizer: Any, context: object) -> Any:
             load = getattr(importlib.import_module("sentence_transformers"), kind)
             theirs = load(stored.name_of(source), device="cpu", model_kwargs={"dtype": torch.float32})
         except Exception as error:
-            logging.getLogger("rushlight").warning("not compared with sentence-transformers, which failed: %s", error)
+            warnings.warn(f"not compared with sentence-transformers, which failed: {error}", stacklevel=2)
             return None
     # It would fail on more tokens than the model has positions for.
     model = next(part for part in theirs.modules() if isinstance(part, transformers.PreTrainedModel))
