@@ -2,6 +2,7 @@ import codecs
 import concurrent.futures
 import importlib.util
 import json
+import pickle
 import sys
 
 import numpy as np
@@ -75,6 +76,10 @@ def test_the_caller_can_tell_what_was_cut(task):
     np.testing.assert_array_equal(vectors[1], vectors[3])
     with pytest.raises(RunError, match=f"input 2 has more than the {CONTEXT} tokens"):
         task.embed(texts, truncate=False)
+
+
+def test_a_task_pickles(task):
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(task)).embed(TEXTS), task.embed(TEXTS))
 
 
 def test_threads_get_their_own_vectors(task):

@@ -24,7 +24,6 @@ from .options import Parser
 from .prepare import fill, recipe_of
 from .publish import publish, table
 from .rounds import Limits, speed, take_rounds
-from .samples import photographs
 from .worker import in_new_process
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -54,12 +53,13 @@ def _export(folder: Path, name: str) -> None:
     import timm
     import torch
     from PIL import Image
+    from sklearn.datasets import load_sample_images
 
     model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
     sizes = ({0: torch.export.Dim("batch")},)
     torch.onnx.export(model, (torch.zeros(2, 3, 224, 224),), folder / "model.onnx", dynamic_shapes=sizes, verbose=False)
     (folder / "config.json").write_text(json.dumps(timm.data.resolve_model_data_config(model)))
-    originals = photographs("test")
+    originals = load_sample_images().filenames
     for index in range(_IMAGES):
         with Image.open(originals[index % len(originals)]) as image:
             image.convert("RGB").crop((index, 0, *image.size)).save(folder / f"{index:02}.jpg", quality=90)
@@ -85,7 +85,10 @@ def _fastembed(folder: Path, threads: int, batch: int) -> Answer:
 def _onnxruntime(folder: Path, threads: int, batch: int) -> Answer:
     from PIL import Image, ImageOps
 
-    run, config = ENGINES["onnxruntime"].start(threads)(folder / "model.onnx"), json.loads((folder / "config.json").read_text())
+    run, config = (
+        ENGINES["onnxruntime"].start(threads)(folder / "model.onnx"),
+        json.loads((folder / "config.json").read_text()),
+    )
     side = config["input_size"][-1]
     mean, deviation = (255 * np.array(config[key], np.float32)[:, None, None] for key in ("mean", "std"))
 
@@ -150,7 +153,9 @@ def main() -> None:
         return
     rows = [_race(folder, threads, options.limits) for folder in folders for threads in options.threads]
     header = ["", "Threads", "Peer", "rushlight, inputs/s", "Peer, inputs/s", "Speed"]
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("fastembed", "onnxruntime", "pillow"))
+    versions = ", ".join(
+        f"{name} {importlib.metadata.version(name)}" for name in ("fastembed", "onnxruntime", "pillow")
+    )
     parts = table(header, rows, labels=3), f"{describe()} {versions}."
     print(*parts, sep="\n\n")
     publish(options.publish, *parts, option="tasks")
