@@ -1,7 +1,7 @@
 """The ways in which models write a call's arguments.
 
-Each reader takes a text, where the arguments start in it, and their schemas by name. It gives their values and where
-they end, or raises ValueError.
+Each reader takes a text, where the arguments start in it, and the tool's `parameters`. It gives their values and
+where they end, or raises ValueError.
 """
 
 import ast
@@ -19,19 +19,22 @@ _PYTHON_STRING = r"'''.*?'''|\"\"\".*?\"\"\"|'(?:\\.|[^'\\])*'|\"(?:\\.|[^\"\\])
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 
 
-def read_json(text: str, start: int, schemas: Mapping[str, Any]) -> tuple[Any, int]:
+def read_json(text: str, start: int, parameters: Mapping[str, Any]) -> tuple[Any, int]:
     return _DECODER.raw_decode(text, start)
 
 
-def read_python(text: str, start: int, schemas: Mapping[str, Any]) -> tuple[Any, int]:
+def read_python(text: str, start: int, parameters: Mapping[str, Any]) -> tuple[Any, int]:
     """As in `(city="Oslo", days=2)`."""
     end = _end_of_brackets(text, start, _PYTHON_STRING)
-    # A line break within a string becomes its escape.
-    source = re.sub(_PYTHON_STRING, lambda string: string[0].replace("\n", r"\n"), text[start:end], flags=re.DOTALL)
-    call = _parse_python("f" + source)
-    if not isinstance(call, ast.Call) or call.args or not all(keyword.arg for keyword in call.keywords):
-        raise ValueError("an argument has no name")
-    return {keyword.arg: _literal(keyword.value) for keyword in call.keywords}, end
+    if text[start] + text[end - 1] != "()":
+        raise ValueError("the arguments are not in parentheses")
+
+    def in_a_dict(found: re.Match[str]) -> str:
+        """A name may be one that Python refuses, such as `from`. A line break within a string becomes its escape."""
+        return f"{found[1]!r}:" if found[1] else found[0].replace("\n", r"\n").replace("\r", r"\r")
+
+    string_or_name = re.compile(_PYTHON_STRING + r"|(?<![^\s,])([\w$@.-]+)\s*=", re.DOTALL)
+    return _literal("{" + string_or_name.sub(in_a_dict, text[start + 1 : end - 1]) + "}"), end
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,12 @@ class QuotedReader:
 
     quote: str
 
-    def __call__(self, text: str, start: int, schemas: Mapping[str, Any]) -> tuple[Any, int]:
+    def __call__(self, text: str, start: int, parameters: Mapping[str, Any]) -> tuple[Any, int]:
         string = f"{re.escape(self.quote)}(.*?){re.escape(self.quote)}"
         end = _end_of_brackets(text, start, string)
         string_or_key = re.compile(string + r"|(?<=[{,])\s*([\w$@.-][\w$@. -]*?)\s*(?=:)", re.DOTALL)
         source = string_or_key.sub(lambda found: repr(found[2] or found[1]), text[start:end])
-        return _literal(_parse_python(source)), end
+        return _literal(source), end
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,10 @@ class TaggedReader:
 
     argument: re.Pattern[str]  # Its groups are the name and the value.
 
-    def __call__(self, text: str, start: int, schemas: Mapping[str, Any]) -> tuple[Any, int]:
+    def __call__(self, text: str, start: int, parameters: Mapping[str, Any]) -> tuple[Any, int]:
         values = {}
         while found := self.argument.match(text, start):
-            values[found[1]], start = _typed(found[2], _types_of(schemas.get(found[1]))), found.end()
+            values[found[1]], start = _typed(found[2], _types_of(found[1], parameters)), found.end()
         return values, start
 
 
@@ -71,33 +74,44 @@ def _end_of_brackets(text: str, start: int, string: str) -> int:
     raise ValueError("the arguments have no end")
 
 
-def _parse_python(source: str) -> ast.expr:
-    try:
-        return ast.parse(source, mode="eval").body
-    except (SyntaxError, MemoryError) as error:
-        raise ValueError(error) from None
-
-
 class _JsonWords(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return ast.Constant(_JSON_WORDS[node.id]) if node.id in _JSON_WORDS else node
 
 
-def _literal(node: ast.expr) -> Any:
+def _literal(source: str) -> Any:
     try:
-        return json.loads(json.dumps(ast.literal_eval(_JsonWords().visit(node))))
-    except TypeError as error:  # A set, say.
+        return json.loads(json.dumps(ast.literal_eval(_JsonWords().visit(ast.parse(source, mode="eval")))))
+    except (SyntaxError, MemoryError, OverflowError, TypeError) as error:  # The last for a set, say.
         raise ValueError(error) from None
 
 
-def _types_of(schema: Any) -> list[Any]:
-    if not isinstance(schema, dict):
-        return []
-    types = [*stated] if isinstance(stated := schema.get("type"), list) else [stated]
-    for key in "anyOf", "oneOf", "enum":
-        for choice in schema[key] if isinstance(schema.get(key), list) else []:
-            types += ["string"] if isinstance(choice, str) else _types_of(choice)
-    return types + ["null"] * (schema.get("nullable") is True)
+def _types_of(name: str, parameters: Mapping[str, Any]) -> list[Any]:
+    """The types that an argument may have."""
+    types: list[Any] = []
+    schemas = [parameters.get("properties", {}).get(name, parameters.get("additionalProperties"))]
+    followed = set()
+    while schemas:
+        if not isinstance(schema := schemas.pop(), dict):
+            continue
+        types += _listed(schema.get("type")) + ["null"] * (schema.get("nullable") is True)
+        values = [*_listed(schema.get("enum")), schema.get("const")]
+        types += ["string"] * any(isinstance(value, str) for value in values)
+        schemas += [each for key in ("anyOf", "oneOf", "allOf") for each in _listed(schema.get(key))]
+        if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
+            followed.add(reference)
+            schemas.append(_referred(reference, parameters))
+    return types
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _referred(reference: str, schema: Any) -> Any:
+    for key in reference.split("/")[1:]:
+        schema = schema.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(schema, dict) else None
+    return schema
 
 
 def _typed(text: str, types: list[Any]) -> Any:
@@ -106,5 +120,5 @@ def _typed(text: str, types: list[Any]) -> Any:
     with contextlib.suppress(ValueError):
         return _DECODER.decode(text)
     with contextlib.suppress(ValueError):  # Some templates print values as Python does.
-        return _literal(_parse_python(text.strip()))
+        return _literal(text.strip())
     return text

@@ -19,7 +19,7 @@ from rushlight.text import template
 from rushlight.text.call_arguments import Reader, read_json
 
 Call = tuple[str, dict[str, Any]]
-Schemas = Mapping[str, Mapping[str, Any]]  # Those of each tool's arguments.
+Schemas = Mapping[str, Mapping[str, Any]]  # Each tool's `parameters`.
 
 MARKER = "[\ud800-\udfff]"
 
@@ -81,6 +81,8 @@ class ObjectCall:
         if not isinstance(fields, dict):
             raise ValueError("a call is no object")
         keys = self.arguments_key, "arguments", "parameters"
+        if fields.keys().isdisjoint(keys) and fields.keys() - {self.name_key, "type", "id"}:
+            raise ValueError("the arguments are under another key")
         arguments: Any = next((fields[key] for key in keys if key in fields), {})
         return (fields.get(self.name_key, ""), json.loads(arguments) if isinstance(arguments, str) else arguments), end
 

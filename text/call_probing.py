@@ -17,7 +17,11 @@ from rushlight.text.tokens import Vocabulary
 
 _NAMES, _IDS = ("probe_first", "probe_second"), ("probeid01", "probeid02")
 _ARGUMENTS = {"probe_a": "ProbeA", "probe_b": "ProbeB", "probe_c": 73195}
-_SCHEMAS = {key: {"type": "string" if isinstance(value, str) else "integer"} for key, value in _ARGUMENTS.items()}
+_PROPERTIES = {
+    key: {"type": "string" if isinstance(value, str) else "integer", "description": "Probe."}
+    for key, value in _ARGUMENTS.items()
+}
+_SCHEMAS = {name: {"type": "object", "properties": _PROPERTIES, "required": list(_PROPERTIES)} for name in _NAMES}
 _QUESTION = {"role": "user", "content": "Probe?"}
 _ONE, _TWO = [(_NAMES[0], _ARGUMENTS)], [(name, _ARGUMENTS) for name in _NAMES]
 # What was learned from those must also read this.
@@ -41,9 +45,7 @@ def call_format(record: Record, vocabulary: Vocabulary) -> CallFormat:
 
 
 def _render(record: Record, messages: list[dict[str, Any]], **variables: Any) -> str:
-    properties = {key: schema | {"description": "Probe."} for key, schema in _SCHEMAS.items()}
-    parameters = {"type": "object", "properties": properties, "required": list(properties)}
-    functions = [{"name": name, "description": "Probe.", "parameters": parameters} for name in _NAMES]
+    functions = [{"name": name, "description": "Probe.", "parameters": _SCHEMAS[name]} for name in _NAMES]
     tools = [{"type": "function", "function": function} for function in functions]
     return template.render(record, template.Chat(messages, {"tools": tools, **variables}))
 
@@ -108,7 +110,7 @@ class _Markers:
 
 def _calls_in(sample: str, form: CallFormat) -> list[Call]:
     start = form.find(sample, 0)
-    found = None if start is None else form.parse(sample, start, dict.fromkeys(_NAMES, _SCHEMAS))
+    found = None if start is None else form.parse(sample, start, _SCHEMAS)
     return found[0] if found else []
 
 
@@ -116,12 +118,11 @@ def _candidates(sample: str, markers: _Markers) -> Iterator[CallFormat]:
     for learn in _as_object, _as_json, _as_python, _as_quoted, _as_tagged:
         with contextlib.suppress(ValueError, RecursionError):
             start, read_call = learn(sample, _NAMES[0])
-            schemas = dict.fromkeys(_NAMES, _SCHEMAS)
-            end = last = read_call(sample, start, schemas)[1]
+            end = last = read_call(sample, start, _SCHEMAS)[1]
             separator = r"\s*[,;]?"
             if _NAMES[1] in sample:
                 second = learn(sample, _NAMES[1])[0]
-                separator, last = _loosely(sample[end:second]), read_call(sample, second, schemas)[1]
+                separator, last = _loosely(sample[end:second]), read_call(sample, second, _SCHEMAS)[1]
             opening = sample[:start].strip()
             is_bare = re.search(rf"\w|{MARKER}", opening) is None
             first = re.match(rf"{MARKER}|<[^<>\s]+>|\[[A-Z_]+\]|\S+", opening or sample[start])

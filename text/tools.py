@@ -53,7 +53,7 @@ class CallFilter:
 
     def __init__(self, form: CallFormat, tools: Sequence[dict[str, Any]], begun: str) -> None:
         functions = map(_function_of, tools)
-        self._schemas = {each["name"]: (each.get("parameters") or {}).get("properties", {}) for each in functions}
+        self._schemas = {each["name"]: each.get("parameters") or {} for each in functions}
         self._format, self.markers = form, form.markers
         self._held, self._is_at_start, self._is_in_call = "", True, False
         self._given = len(begun)  # So much of the text is the caller's own.

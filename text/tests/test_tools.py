@@ -23,6 +23,7 @@ def weather(city: str, days: int, code: str, hot: bool, more: dict):
 
 TOOLS = [weather, {"type": "function", "function": {"name": "weather.now"}}]
 ARGUMENTS = {"city": ' São "P" (x} 🙂\n y', "days": 3, "code": "7", "hot": True, "more": {"a": [1.5, "b", None]}}
+ARGUMENTS |= {"from": "a, b=c", "max-age": 1}
 CALLS = [("weather", ARGUMENTS), ("weather.now", {})]
 
 
@@ -155,11 +156,16 @@ def test_models_stray_from_their_templates(name, answer, words, calls):
         ("Hermes", '<tool_call>{"name": ["weather"], "arguments": {}}</tool_call>'),
         ("Hermes", '<tool_call>{"name": "weather", "arguments": [1]}</tool_call>'),
         ("Hermes", '<tool_call>{"name": "weather", "arguments": {"days": NaN}}</tool_call>'),
+        ("Hermes", '<tool_call>{"name": "weather", "args": {"days": 1}}</tool_call>'),
         ("Hermes", "a <tool_"),
         ("Qwen3-Coder", "<tool_call>\n<function=weather>\n<parameter=days>\n3\n</parameter>\n"),
         ("LFM2", "<|tool_call_start|>[weather(city=open('x'))]<|tool_call_end|>"),
         ("LFM2", "<|tool_call_start|>[weather('Oslo')]<|tool_call_end|>"),
+        ("LFM2", "<|tool_call_start|>[weather('Oslo', days=1)]<|tool_call_end|>"),
+        ("LFM2", "<|tool_call_start|>[weather(**{'days': 1})]<|tool_call_end|>"),
+        ("LFM2", "<|tool_call_start|>[weather(days=1}]<|tool_call_end|>"),
         ("Llama 3", '{"name": "Ann"}'),
+        ("Llama 3", '{"name": "weather", "meaning": "the state of the sky"}'),
         ("Llama 3", 'Say {"name": "weather", "parameters": {}}'),
     ],
     ids=lambda value: value[-24:],
@@ -167,6 +173,32 @@ def test_models_stray_from_their_templates(name, answer, words, calls):
 def test_what_is_no_sound_call_stays_text(name, answer):
     _, calls, generation = answered(tokenizer_for(FORMATS[name]), answer)
     assert (generation.text, calls) == (answer, [])
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"const": "7"}, "7"),
+        ({"type": ("string", "null")}, "7"),
+        ({"$ref": "#/$defs/code"}, "7"),
+        ({"allOf": [{"$ref": "#/$defs/code"}]}, "7"),
+        ({"$ref": "#/$defs/ring"}, 7),
+        ({"$ref": "#/absent/code"}, 7),
+        (None, "7"),
+    ],
+    ids=str,
+)
+def test_a_tagged_argument_has_the_type_that_its_schema_leads_to(schema, value):
+    parameters = {
+        "properties": {"a": schema} if schema else {},
+        "additionalProperties": {"type": "string"},
+        "$defs": {"code": {"enum": ["7", "8"]}, "ring": {"anyOf": [{"type": "integer"}, {"$ref": "#/$defs/ring"}]}},
+    }
+    answer = "<tool_call>f<arg_key>a</arg_key><arg_value>7</arg_value></tool_call>"
+    tools = [{"name": "f", "parameters": parameters}]
+    generation = puppets.answering(tokenizer_for(FORMATS["GLM"]), answer, "Hi", tools=tools)
+    assert list(generation) == []
+    assert generation.tool_calls[0]["function"]["arguments"] == {"a": value}
 
 
 def test_text_is_streamed_until_a_call_may_start():
