@@ -1,6 +1,7 @@
 """Holds an answer to a JSON schema, with llguidance."""
 
 import json
+import math
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,6 +11,9 @@ from rushlight.text.guides import Guide
 from rushlight.text.tokens import Vocabulary
 
 _MOST_TOKENS = 2**22  # A file states the ids, and memory follows the largest.
+_EXACT = 2**53  # llguidance reads a schema's numbers as floats.
+_INWARDS = {"minimum": 1, "exclusiveMinimum": 1, "maximum": -1, "exclusiveMaximum": -1}
+_SCHEMAS_BY_NAME = "properties", "patternProperties", "$defs", "definitions"
 _JSON_OPTIONS: Any = {
     "whitespace_flexible": True,
     "whitespace_pattern": r" |\r?\n[ \t]{0,32}",  # Without a bound, a model can write it for ever.
@@ -78,7 +82,7 @@ class Schemas:
 
         try:
             grammar = llguidance.LLMatcher.grammar_from_json_schema(_as_json(schema), overrides=_JSON_OPTIONS)
-        except (TypeError, ValueError, RecursionError) as error:
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise RunError(f"json_schema can't be written as JSON: {error}") from None
         matcher = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
         _check(matcher, "json_schema can't be enforced")
@@ -119,13 +123,42 @@ def _as_json(schema: Any) -> str:
             raise RunError(f"the class that was given as json_schema has no schema: {error}") from None
     if not isinstance(schema, Mapping):
         raise RunError(f"expected json_schema to be a dict or a pydantic class, got {type(schema).__name__}")
-    text = json.dumps(dict(schema), allow_nan=False)
-    json.loads(text, object_hook=_refuse_counted_keys)
-    return text
+    return json.dumps(_made_exact(json.loads(json.dumps(dict(schema), allow_nan=False))))
 
 
-def _refuse_counted_keys(schema: dict[str, Any]) -> dict[str, Any]:
+def _made_exact(schema: Any) -> Any:
+    """Refuses or narrows what llguidance would accept and then enforce wrongly."""
+    if isinstance(schema, list):
+        return list(map(_made_exact, schema))
+    if not isinstance(schema, dict):
+        return schema
     least, required = schema.get("minProperties"), schema.get("required")
-    if isinstance(least, int | float) and least > max(len(required) if isinstance(required, list) else 0, 1):
+    names = set(map(str, required)) if isinstance(required, list) else set()
+    if isinstance(least, int | float) and least > max(len(names), 1):
         raise RunError("json_schema can't be enforced: minProperties could be met by writing one key twice")
-    return schema
+    exact = {}
+    for word, value in schema.items():
+        if word in ("const", "enum"):
+            json.loads(json.dumps(value), parse_int=_refuse_rounded)
+            exact[word] = value
+        elif word in _INWARDS and isinstance(value, int | float):
+            exact[word] = _exact_bound(word, value)
+        elif word in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            exact[word] = {name: _made_exact(each) for name, each in value.items()}
+        else:
+            exact[word] = value if word in ("default", "examples") else _made_exact(value)
+    return exact
+
+
+def _refuse_rounded(digits: str) -> None:
+    if abs(int(digits)) > _EXACT:
+        raise RunError(f"json_schema can't be enforced: {digits:.40} is beyond 2**53, so give it as a string")
+
+
+def _exact_bound(word: str, bound: float) -> float:
+    """A large one moves to the next float within it."""
+    if abs(bound) < _EXACT:
+        return bound
+    if bound * _INWARDS[word] >= 2**63 - 1024:
+        raise RunError(f"json_schema can't be enforced: its {word} leaves only numbers beyond 64 bits")
+    return int(math.nextafter(bound, _INWARDS[word] * math.inf))  # A float's digits would be read less exactly.

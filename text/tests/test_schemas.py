@@ -66,6 +66,29 @@ def test_fixed_text_is_spelled_exactly_and_with_no_control_token(family):
     assert json.loads(answer.text) == value
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("words", [("minimum", "maximum"), ("exclusiveMinimum", "exclusiveMaximum")], ids=str)
+@pytest.mark.parametrize("ends", [(2**53 + 1, 2**53 + 7), (10**18, 10**18 + 999), (2**62 + 1, 2**63 - 1)], ids=str)
+def test_bounds_hold_where_floats_skip_integers(tokenizer, model, ends, words, sign):
+    least, most = sorted(sign * end for end in ends)
+    schema = {"type": "integer", **dict(zip(words, (least, most), strict=True))}
+    for slope in 10, -10:  # The largest that is allowed, and the smallest.
+        bias = {tokenizer.convert_tokens_to_ids(str(digit)): slope * digit for digit in range(10)}
+        assert least < int("".join(model.generate("a", json_schema=schema, temperature=0, logit_bias=bias))) < most
+
+
+def test_a_fixed_value_is_not_read_as_a_schema(model):
+    value = {"minProperties": 2, "maximum": 2**53}
+    assert json.loads("".join(model.generate("a", json_schema={"const": value, "default": value}))) == value
+
+
+@pytest.mark.parametrize("field", ["forced_bos_token_id", "forced_eos_token_id"])
+def test_a_token_that_the_model_forces_does_not_break_a_value(tokenizer, field):
+    model = text.load(puppets.program(tokenizer, generation={field: tokenizer.eos_token_id}))
+    answer = finished(model.generate([5], json_schema=Pet, max_tokens=5, seed=0))
+    assert (answer.finish_reason, answer.text[0]) == ("max_tokens", "{")
+
+
 def test_a_tokenizer_that_cannot_serve_is_named():
     tokenizer = with_byte_fallback()
     tokenizer.backend_tokenizer.decoder = decoders.WordPiece()
@@ -123,6 +146,10 @@ def test_a_begun_value_is_completed(model):
         ({"not": {"type": "null"}, "x-guidance": {"lenient": True}}, '"not"'),
         ({"oneOf": [{"type": "number"}, {"type": "integer"}], "x-guidance": {"coerce_one_of": True}}, "oneOf"),
         ({"type": "object", "minProperties": 2}, "minProperties"),
+        ({"minProperties": 2, "required": ["a", "a"]}, "minProperties"),
+        ({"properties": {"default": {"enum": [1, [2**53 + 1]]}}}, "9007199254740993 is beyond"),
+        ({"items": {"const": {"id": -(10**18) - 1}}}, "-1000000000000000001 is beyond"),
+        ({"type": "integer", "minimum": 2**63}, "minimum leaves only numbers beyond 64 bits"),
         ({"type": "string", "format": "shoe"}, "format: shoe"),
         ({"type": "strin"}, "Invalid type: strin"),
         ({"pattern": "("}, "unclosed group"),
