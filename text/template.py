@@ -98,6 +98,9 @@ def as_message(item: object) -> dict[str, Any]:
     message = {key: value for key, value in fields.items() if value is not None}
     if "content" not in fields and fields["role"] != "assistant":  # Which may only call tools.
         raise RunError(f"expected a message to have content, got the keys {list(fields)}")
+    content = item.get("content") if isinstance(item, Mapping) else getattr(item, "content", None)
+    if not isinstance(content, str) and message.get("content") == f"<{type(content).__name__}>":
+        raise RunError(f"expected a message's content to be text or JSON's values, got {type(content).__name__}")
     if reasoning := [message[key] for key in _REASONING if key in message]:
         return {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
     return message

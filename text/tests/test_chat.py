@@ -1,4 +1,5 @@
 import dataclasses
+import datetime
 import enum
 
 import pytest
@@ -123,6 +124,13 @@ def test_a_template_that_acts_on_a_special_token_in_a_message_is_refused(tokeniz
 def test_a_message_whose_content_has_another_name_is_refused():
     with pytest.raises(RunError, match="to have content, got the keys .'role', 'text'."):
         template.as_message({"role": "user", "text": "Hello"})
+
+
+@pytest.mark.parametrize("content", [b"Hello", datetime.date(2020, 1, 2), {1}], ids=repr)
+@pytest.mark.parametrize("message", [user, lambda content: Message(Role.USER, content)], ids=["dict", "object"])
+def test_content_that_a_template_cannot_see_is_refused(message, content):
+    with pytest.raises(RunError, match=f"content to be text or JSON's values, got {type(content).__name__}"):
+        template.as_message(message(content))
 
 
 def assistant(content):
