@@ -28,6 +28,7 @@ MODULES = [
 C_HEADERS = ["rushlight.h", "chat.h"]
 # Users get these from functions, and never construct them.
 RESULTS = {"CacheUsage", "Generation", "Graph", "LanguageModel", "Logprob", "Module", "Program", "Task"}
+RESULTS |= {"Segment", "Transcript"}
 _NOTICE = "<!-- docs/reference.py writes this page. -->"
 
 

@@ -2,6 +2,8 @@
 
 from rushlight.tasks.exporting import export
 from rushlight.tasks.loading import load
+from rushlight.tasks.speech.errors import AudioError, AudioTooLongError
+from rushlight.tasks.speech.transcript import Segment, Transcript
 from rushlight.tasks.task import Task, Usage
 
-__all__ = ["Task", "Usage", "export", "load"]
+__all__ = ["AudioError", "AudioTooLongError", "Segment", "Task", "Transcript", "Usage", "export", "load"]

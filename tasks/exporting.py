@@ -28,8 +28,9 @@ def export(name_or_folder_or_model: Any, *, task: str | None = None, **options: 
             transformers or timm, which is copied and left as it was.
         task: "embed", "rank", "classify", "transcribe" or "generate". By default it follows from the model.
         options: For texts, `context` (the most tokens; by default the model's own limit) and `tokenizer`. For images,
-            `processor` and `labels`. Also `quantize`, `max_error`, `keep_float`, `backend`, `verify`, `strip` and
-            `metadata`, as for `rushlight.export`; `calibration` holds texts or images.
+            `processor` and `labels`. For Whisper, `tokenizer`, `feature_extractor` and `settings`. Also `quantize`,
+            `max_error`, `keep_float`, `backend`, `verify`, `strip` and `metadata`, as for `rushlight.export`;
+            `calibration` holds texts or images.
     """
     if task is not None and task not in _TASKS:
         raise ExportError(f"expected task to be one of {', '.join(_TASKS)}, got {task!r:.80}")
@@ -56,6 +57,10 @@ def _exporter_of(task: str, takes_images: bool) -> Callable[..., "Program"]:
         from rushlight.text import exporting
 
         return exporting.export
+    if task == "transcribe":
+        from rushlight.tasks.speech.exporting import export
+
+        return export
     if takes_images:
         if importlib.util.find_spec("PIL") is None:
             raise ExportError(NO_PILLOW)

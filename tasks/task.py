@@ -1,7 +1,8 @@
 """What `load` gives. A subclass for each task overrides the method of that name."""
 
 import dataclasses
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from rushlight.errors import RunError
 from rushlight.tasks.record import PURPOSES
+from rushlight.tasks.speech.transcript import Transcript
 
 
 @dataclass
@@ -28,7 +30,8 @@ class Task:
 
     `task` is "embed", "rank", "classify" or "transcribe". The methods of the other three raise RunError.
     A model of texts has a `context`, the most tokens that it reads, and `prompts`, by name. An embedder has its
-    vectors' `width`. A classifier has `labels`, and `takes_images` says which kind it is.
+    vectors' `width`. A classifier has `labels`, and `takes_images` says which kind it is. Whisper has
+    `languages`: their English names, by code.
     """
 
     task: str
@@ -36,6 +39,7 @@ class Task:
     prompts: dict[str, str]
     width: int
     labels: list[str]
+    languages: dict[str, str]
     takes_images = False
 
     def embed(
@@ -86,8 +90,33 @@ class Task:
         """
         raise self._not_for("classify")
 
-    def transcribe(self, path_or_samples: Any, **options: Any) -> Any:
-        """The text of a recording."""
+    def transcribe(
+        self,
+        path_or_samples: Any,
+        *,
+        rate: int | None = None,
+        language: str | None = None,
+        translate: bool | None = None,
+        prompt: str | None = None,
+        timestamps: bool = True,
+        max_seconds: float | None = None,
+        stop: threading.Event | None = None,
+        progress: Callable[[float], object] | None = None,
+    ) -> Transcript:
+        """What is said in a recording of any length, and when. One that can't be read raises AudioError.
+
+        Args:
+            path_or_samples: A file, as a path, bytes or a binary file object; or an array of floats from -1 to 1 or
+                of int16, as [samples] or [samples, channels].
+            rate: An array's samples in a second, if they are not the model's 16,000.
+            language: A code or an English name. By default the one that the model states, or else detects.
+            translate: Write in English, whatever is spoken. By default as the model states.
+            prompt: Text that the model takes to come before each window, such as names in their spelling.
+            timestamps: If false, each window is one segment. That suits a model that was tuned without timestamps.
+            max_seconds: A longer recording raises AudioTooLongError, before the model runs.
+            stop: Once any thread has set it, the call raises RunError.
+            progress: Is called after each window with the share of the recording that is done.
+        """
         raise self._not_for("transcribe")
 
     def __repr__(self) -> str:

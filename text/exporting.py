@@ -54,8 +54,13 @@ def export(
             `"int4"` and `"auto"` need no calibration text.
     """
     model, tokenizer = pretrained.load(name_or_folder, tokenizer)
+    apply_settings(model.generation_config, settings)
+    return export_own(model, tokenizer, context, options)
+
+
+def export_own(model: Any, tokenizer: Any, context: int | None, options: dict[str, Any]) -> exir.Program:
+    """Of what `pretrained.load` gave, which this changes."""
     context = _checked_context(context, model.config)
-    _apply_settings(model.generation_config, settings)
     record = describe(model.generation_config, tokenizer, context, min(_CHUNK, context))
     refusal = f"{type(model).__name__} can't be exported for generation"
     try:
@@ -85,7 +90,7 @@ def _limit_of(config: Any) -> int | None:
     return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
 
 
-def _apply_settings(config: Any, settings: Mapping[str, Any] | None) -> None:
+def apply_settings(config: Any, settings: Mapping[str, Any] | None) -> None:
     if not isinstance(settings, Mapping | None):
         raise ExportError(f'expected settings such as {{"num_beams": 1}}, got {settings!r:.80}')
     # Whisper reads these two, but its config need not have them.

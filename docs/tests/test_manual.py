@@ -18,6 +18,7 @@ import rushlight
 from rushlight import text
 from rushlight.docs import reference
 from rushlight.sdk.cli.app import app, main
+from rushlight.tasks.speech.tests import sounds, tiny_whisper
 from rushlight.tasks.tests import tiny_tasks
 from rushlight.text.tests import tiny_models
 
@@ -95,6 +96,12 @@ def task_models():
     return {}
 
 
+def speech_model():
+    tiny_whisper.save("openai/whisper-tiny")
+    Path("talk.mp3").write_bytes(sounds.encoded(sounds.babble(1), "mp3", "mp3"))
+    return {}
+
+
 # What a page takes for granted.
 SETTINGS = {
     "engine.md": saved_language_model,
@@ -102,6 +109,7 @@ SETTINGS = {
     "quantization.md": fragments,
     "runtime.md": saved_model,
     "sdk.md": saved_model,
+    "speech.md": speech_model,
     "tasks.md": task_models,
     "text.md": language_model,
 }
@@ -123,6 +131,7 @@ def test_python_examples_run_and_print_what_they_say(page, tmp_path, capsys):
 def test_rushlight_commands_run(monkeypatch):
     language_model()
     task_models()
+    speech_model()
     Path("model.py").write_text("import torch\ndef build(): return torch.nn.Linear(64, 64), (torch.ones(1, 64),)")
     monkeypatch.setattr("sys.stdin", io.StringIO())
     lines = [line for page in sorted(PAGES) for example in examples(page, "sh") for line in example.splitlines()]

@@ -348,6 +348,41 @@ def generate(
 
 
 @app.command()
+def transcribe(
+    model: Annotated[Path, Argument(metavar="MODEL", help="The .pte file of Whisper.")],
+    recording: Annotated[Path, Argument(metavar="RECORDING", help="A file of audio or video, or - for stdin.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="A .txt, .srt, .vtt or .json file to write.")
+    ] = None,
+    kind: Annotated[
+        Literal["text", "srt", "vtt", "json"] | None,
+        Option("--format", help="By default what the output's name says, or text."),
+    ] = None,
+    language: Annotated[str | None, Option(metavar="NAME", help="Such as de or German, in place of detection.")] = None,
+    translate: Annotated[bool, Option("--translate", help="Write in English, whatever is spoken.")] = False,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="Names and words in the spelling you want.")] = None,
+    timestamps: Annotated[bool, Option(help="Without them, each window is one segment.")] = True,
+    data: Annotated[list[Path] | None, Option(metavar="FILE", help="A .ptd file of weights. May be repeated.")] = None,
+    threads: o.Threads = None,
+    json: Annotated[bool, Option("--json", help="The same as --format json.")] = False,
+) -> None:
+    """Write down what is said in a recording.
+
+    \b
+    Examples:
+      rushlight transcribe speech.pte talk.mp3
+      rushlight transcribe speech.pte film.mp4 -o film.srt
+      rushlight transcribe speech.pte rede.wav --language de --translate --json
+    """
+    from rushlight.sdk.cli import transcribing
+
+    if json and kind not in (None, "json"):
+        raise typer.BadParameter(f"it can't go with --format {kind}", param_hint="'--json'")
+    options = {"language": language, "translate": translate or None, "prompt": prompt, "timestamps": timestamps}
+    transcribing.transcribe(model, data, threads, recording, output, "json" if json else kind, options)
+
+
+@app.command()
 def inspect(
     model: o.Program,
     method: Annotated[str | None, Option(metavar="NAME", help="Show only this method.")] = None,

@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import wave
 
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ import typer
 import rushlight
 from rushlight.sdk.bundled import Case, bundle
 from rushlight.sdk.cli.app import app
+from rushlight.tasks.speech.tests import sounds, tiny_whisper
 from rushlight.text.requirements import OLDEST_TRANSFORMERS
 from rushlight.text.tests import tiny_models
 from rushlight.tools.tests.checkout import CHECKOUT, attempt, run
@@ -69,7 +69,9 @@ def test_each_dependency_has_a_lower_bound():
 
 
 def test_every_command_is_tried():
-    assert {command.split()[0] for command in COMMANDS} | {"export"} == typer.main.get_command(app).commands.keys()
+    assert {command.split()[0] for command in COMMANDS} | {"export", "transcribe"} == typer.main.get_command(
+        app
+    ).commands.keys()
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -123,15 +125,18 @@ def test_the_fine_tuning_example_learns(installed, classifier):
 
 
 @pytest.fixture(scope="module")
-def transcription(files):
-    with_torch(EXAMPLES / "transcribe/export.py", files / "whisper.pte")
-    with wave.open(str(files / "silence.wav"), "wb") as file:
-        file.setparams((1, 2, 16000, 0, "NONE", ""))
-        file.writeframes(np.zeros(16000, np.int16).tobytes())
-    return EXAMPLES / "transcribe/transcribe.py", files / "whisper.pte", files / "silence.wav"
+def transcript(files):
+    tiny_whisper.save(files / "whisper")
+    rushlight.tasks.export(files / "whisper").save(files / "speech.pte")
+    (files / "talk.flac").write_bytes(sounds.encoded(sounds.babble(2), "flac", "flac"))
+    return rushlight.tasks.load(files / "speech.pte").transcribe(files / "talk.flac")
 
 
-def test_the_transcription_example_gives_the_same_text(installed, transcription):
-    transcript = installed("python", *transcription)
-    assert transcript.strip()
-    assert transcript == with_torch(*transcription)
+@pytest.mark.parametrize("versions", ["newest", "oldest"])
+def test_transcribing_names_its_extra_and_works_with_it(files, transcript, tmp_path, versions):
+    command = programs(versions) / "rushlight", "transcribe", "speech.pte", "talk.flac", "--json"
+    assert "`audio` extra" in attempt(*command, cwd=files).stderr
+    (extra,) = PROJECT["optional-dependencies"]["audio"]
+    extra = extra.replace(">=", "==") if versions == "oldest" else extra
+    run(programs(versions) / "pip", "install", "--target", tmp_path, extra)
+    assert json.loads(run(*command, cwd=files, PYTHONPATH=str(tmp_path)))["text"] == transcript.text != ""
