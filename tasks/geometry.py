@@ -72,7 +72,7 @@ class Geometry:
 
     @classmethod
     def read(cls, fields: dict[str, Any]) -> "Geometry":
-        sizes = {key: (int(fields[key][0]), int(fields[key][1])) for key in ("size", "crop")}
+        sizes: dict[str, Any] = {key: (int(fields[key][0]), int(fields[key][1])) for key in ("size", "crop")}
         geometry = cls(**fields | sizes | {"fill": list(bytes(list(fields["fill"])))})
         filters = TORCH_KERNELS if geometry.by_torch else FILTERS
         is_known = geometry.fit in _FITS and geometry.rounding in _ROUNDINGS and geometry.filter in filters
@@ -91,8 +91,9 @@ class Geometry:
         if self.fit != "none" and height * width > _MOST_PIXELS:
             raise RunError(f"{name} is too narrow to be resized: it has {image.width} by {image.height} pixels")
         if not self.by_torch or (width, height) == image.size:
-            return self._cropped(np.atleast_3d(image.resize((width, height), FILTERS.index(self.filter))))
-        planes = np.atleast_3d(image).transpose(2, 0, 1)[None]
+            resized = image.resize((width, height), FILTERS.index(self.filter))
+            return self._cropped(np.atleast_3d(np.asarray(resized)))
+        planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[None]
         align_corners = [] if self.filter == "nearest" else [False]
         planes = ops.call(TORCH_KERNELS[self.filter], planes, [height, width], *align_corners, None, None, threads=1)
         return self._cropped(planes[0].transpose(1, 2, 0))

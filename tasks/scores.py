@@ -14,7 +14,8 @@ Floats = NDArray[np.float32]
 
 def _softmax(logits: Floats) -> Floats:
     powers: Floats = np.exp(logits - logits.max(-1, keepdims=True))
-    return powers / powers.sum(-1, keepdims=True)
+    powers /= powers.sum(-1, keepdims=True)
+    return powers
 
 
 ACTIVATIONS: dict[str, Callable[[Floats], Floats]] = {

@@ -50,20 +50,16 @@ def sentence_kind(source: Any) -> str | None:
     if isinstance(source, nn.Module):
         classes = (each for each in type(source).__mro__ if each.__module__.startswith("sentence_transformers."))
         return next((each.__name__ for each in classes), None)
-    with pretrained.reading(name := _as_name(source), "model"):
-        if read_json(name, "modules.json") is None:
-            return None
-        return str(
-            (read_json(name, "config_sentence_transformers.json") or {}).get("model_type", "SentenceTransformer")
-        )
+    if read_json(name := _as_name(source), "modules.json") is None:
+        return None
+    return str((read_json(name, "config_sentence_transformers.json") or {}).get("model_type", "SentenceTransformer"))
 
 
 def is_of_timm(source: Any) -> bool:
     if isinstance(source, nn.Module):
         return hasattr(source, "pretrained_cfg")
-    with pretrained.reading(name := _as_name(source), "model"):
-        config = read_json(name, "config.json") or {}
-        return "architecture" in config and "model_type" not in config
+    config = read_json(_as_name(source), "config.json") or {}
+    return "architecture" in config and "model_type" not in config
 
 
 def takes_images(source: Any) -> bool:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,11 +20,16 @@ def name_of(source: object) -> str:
 
 def read_json(name: str, file: str) -> Any:
     """None if there is no such file."""
-    path = pretrained.find(name, file)
     try:
-        return None if path is None else json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ExportError(f"cannot read {file} of {name}: {error}") from None
+        # Transformers takes a broken link for a file that is absent.
+        path = Path(name, file) if Path(name, file).is_symlink() else pretrained.find(name, file)
+        content = None if path is None else json.loads(path.read_bytes())
+        if path is not None and not isinstance(content, list if file == "modules.json" else dict):
+            raise ValueError(f"it holds {content!r:.40}")
+    except Exception as error:
+        with pretrained.reading(name, "model"):  # It tells the commoner causes, but asks the hub for many files.
+            raise ExportError(f"cannot read {file} of {name}: {error}") from error
+    return content
 
 
 def load_model(source: Any, auto: Any, unread: str | None = None) -> Any:

@@ -255,6 +255,17 @@ def test_a_wrong_option_is_named(folder, options, message):
         tasks.export(folder, **options)
 
 
+def test_a_damaged_list_of_modules_is_not_taken_for_none(tmp_path):
+    listing = tiny_tasks.embedder(tmp_path) / "modules.json"
+    listing.write_text("[{")
+    with pytest.raises(ExportError, match="cannot read modules.json"):
+        tasks.export(tmp_path)
+    listing.unlink()
+    listing.symlink_to("absent")
+    with pytest.raises(ExportError, match="cannot read modules.json"):
+        tasks.export(tmp_path)
+
+
 def test_layers_that_the_config_leaves_out_are_refused(tmp_path):
     tiny_tasks.embedder(tmp_path)
     config = (tmp_path / "config.json").read_text()
