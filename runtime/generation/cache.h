@@ -19,6 +19,8 @@ class Cache : protected kernels::Batch {
 
   // The most rows of logits that a run gives. With only one, a run has one sequence and no guesses.
   virtual size_t most_logit_rows() const = 0;
+  // Whether a sequence of that many tokens would fit if it were alone.
+  virtual bool could_hold(size_t count) const = 0;
   // Gives a sequence a place, and sets `computed` to what it can reuse. Returns false if there is no room now.
   virtual Result<bool> admit(Sequence& sequence) = 0;
   // Makes room for its first `count` tokens, or returns false.
@@ -26,7 +28,7 @@ class Cache : protected kernels::Batch {
   // Is told that `computed` has grown.
   virtual void commit(Sequence& sequence) = 0;
   // Is told that a run of the sequence failed. Returns whether what it had computed before still holds.
-  virtual bool recover(Sequence& sequence) = 0;
+  virtual bool recover(Sequence& sequence, bool was_interrupted) = 0;
   // What the sequence has computed may be kept for others.
   virtual void release(Sequence& sequence) = 0;
   // Sets the capacity and the bytes.

@@ -37,8 +37,10 @@ Stream::Stream(std::shared_ptr<Engine> engine, std::shared_ptr<Sequence> sequenc
     : engine_(std::move(engine)), sequence_(std::move(sequence)) {}
 
 Stream::~Stream() {
-  if (engine_ != nullptr) engine_->drop(*sequence_);
+  if (engine_ != nullptr) close();
 }
+
+void Stream::close() { engine_->drop(*sequence_); }
 
 Result<std::optional<Choice>> Stream::next(double timeout, Watchdog* watchdog) {
   return engine_->next(*sequence_, timeout, watchdog);
@@ -149,6 +151,7 @@ Result<std::optional<Choice>> Engine::next(Sequence& sequence, double timeout, W
   Guard guard = lock();
   RL_REQUIRE(sequence.epoch == epoch_, InvalidState, "the process forked while another thread was generating");
   while (!is_ready(sequence)) RL_TRY(advance(guard, sequence, timeout, watchdog));
+  if (sequence.is_dropped) return std::optional<Choice>();
   if (sequence.unread.empty()) {
     RL_TRY(sequence.failure.status());
     return std::optional<Choice>();
@@ -159,7 +162,7 @@ Result<std::optional<Choice>> Engine::next(Sequence& sequence, double timeout, W
 }
 
 bool Engine::is_ready(const Sequence& sequence) const {
-  return sequence.epoch != epoch_ || !sequence.unread.empty() || sequence.is_over();
+  return sequence.epoch != epoch_ || !sequence.unread.empty() || sequence.is_over() || sequence.is_dropped;
 }
 
 Status Engine::advance(Guard& guard, Sequence& sequence, double timeout, Watchdog* watchdog) {

@@ -36,10 +36,11 @@ class Stream {
   // Whether `next` would return at once.
   bool is_ready() const;
   Progress progress() const;
+  // Ends it now. Another thread may be reading it, and gets nothing more.
+  void close();
 
  private:
   friend class Engine;
-  class Scheduler;
   Stream(std::shared_ptr<Engine> engine, std::shared_ptr<Sequence> sequence);
 
   std::shared_ptr<Engine> engine_;

@@ -13,7 +13,7 @@ size_t pages_for(size_t tokens) { return (tokens + kPageTokens - 1) / kPageToken
 
 }  // namespace
 
-Result<bool> PageTree::open(Path& path, size_t length, Identity identity, size_t chunk) {
+Result<bool> PageTree::open(Path& path, size_t length, Identity identity) {
   const Match match = longest_match(length - 1, identity);
   path.window_start = window_start(match.length);
   for (const Place node : match.nodes) hold(path, node);
@@ -21,10 +21,9 @@ Result<bool> PageTree::open(Path& path, size_t length, Identity identity, size_t
   // The sequence writes to its last node, so it can take one over only if nothing there is lost or shared.
   const size_t tail = match.length % kPageTokens;
   const bool copies = tail != 0 && (match.nodes.back()->count != tail || match.nodes.back()->holders[kWhole] > 1);
-  const size_t more = pages_for(length) - path.nodes.size() + (copies ? 1 : 0);
-  const size_t need = more * sizes_.page_bytes[kWhole] +
-                      std::min(more, pages_for(sizes_.window + chunk) + 3) * sizes_.page_bytes[kWindow];
-  if (need > sizes_.capacity - used_bytes_) {
+  size_t held = 0;
+  for (const Place node : path.nodes) held += bytes_of(*node);
+  if (bytes_for(length) > held + (sizes_.capacity - used_bytes_)) {
     close(path);
     return false;
   }
@@ -108,6 +107,13 @@ void PageTree::close(Path& path) {
   while (!path.nodes.empty()) let_go(path);
   path = {};
   while (kept_bytes_ > sizes_.most_kept) evict_oldest();
+}
+
+// The most that a path needs on its way to that length, with a node for the copy of a shared one.
+size_t PageTree::bytes_for(size_t length) const {
+  const size_t nodes = pages_for(length) + 1;
+  return nodes * sizes_.page_bytes[kWhole] +
+         std::min(nodes, pages_for(sizes_.window + sizes_.chunk) + 3) * sizes_.page_bytes[kWindow];
 }
 
 // One page more than the next token sees is held, since the next turn of a chat may spell the last tokens otherwise.

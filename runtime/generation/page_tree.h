@@ -27,6 +27,7 @@ class PageTree {
   struct Sizes {
     std::array<size_t, kReaches> page_bytes = {};
     size_t window = 0;
+    size_t chunk = 0;      // The most tokens that a sequence adds at once.
     size_t capacity = 0;   // In bytes,
     size_t most_kept = 0;  // as is this.
   };
@@ -45,8 +46,10 @@ class PageTree {
   explicit PageTree(const Sizes& sizes) : sizes_(sizes) {}
 
   // Makes an empty path hold the longest known start of `length` tokens, short of the last. Returns false, and holds
-  // nothing, if the others won't fit. They come `chunk` at a time.
-  Result<bool> open(Path& path, size_t length, Identity identity, size_t chunk);
+  // nothing, if the others won't fit.
+  Result<bool> open(Path& path, size_t length, Identity identity);
+  // Whether so many tokens would fit if no other path were open.
+  bool could_hold(size_t length) const { return bytes_for(length) <= sizes_.capacity; }
   // Makes room for `length` tokens, or returns false.
   Result<bool> grow(Path& path, size_t length);
   // Notes that the first `length` tokens are in place, and frees the pages that have left the window.
@@ -73,6 +76,7 @@ class PageTree {
   };
 
   Match longest_match(size_t length, Identity identity) const;
+  size_t bytes_for(size_t length) const;
   size_t window_start(size_t length) const;
   size_t bytes_of(const Node& node) const;
   void hold(Path& path, Place node);

@@ -40,6 +40,7 @@ class PagedCache final : public Cache {
     most_logit_rows_ = std::min<size_t>(logits->sizes[0], model_.chunk);
 
     PageTree::Sizes sizes;
+    sizes.chunk = model_.chunk;
     for (Store& store : stores_) {
       store.offset = static_cast<int64_t>(sizes.page_bytes[store.reach()]);
       sizes.page_bytes[store.reach()] += store.heads * store.format.bytes();
@@ -63,10 +64,12 @@ class PagedCache final : public Cache {
 
   size_t most_logit_rows() const override { return most_logit_rows_; }
 
+  bool could_hold(size_t count) const override { return tree_->could_hold(count); }
+
   Result<bool> admit(Sequence& sequence) override {
     PageTree::Path path;
     const auto identity = [&](size_t position) { return sequence.identity(position); };
-    RL_ASSIGN(const bool fits, tree_->open(path, sequence.tokens.size(), identity, model_.chunk));
+    RL_ASSIGN(const bool fits, tree_->open(path, sequence.tokens.size(), identity));
     sequence.computed = path.length;
     if (fits) paths_[&sequence] = std::move(path);
     return fits;
@@ -79,7 +82,7 @@ class PagedCache final : public Cache {
   }
 
   // A run writes only past what was computed.
-  bool recover(Sequence& /*sequence*/) override { return true; }
+  bool recover(Sequence& /*sequence*/, bool /*was_interrupted*/) override { return true; }
 
   void release(Sequence& sequence) override {
     tree_->close(paths_[&sequence]);

@@ -60,8 +60,9 @@ CacheUsage Scheduler::usage() const {
 Step Scheduler::plan() {
   Step step;
   ++steps_;
-  for (Sequence* sequence : those(true)) {
+  for (const std::shared_ptr<Sequence>& sequence : sequences_) {
     if (sequence->must_switch_rope()) release(*sequence);
+    if (!cache_->could_hold(sequence->tokens.size())) refuse(*sequence, lack_of_room(*sequence));
   }
   cache_->most_logit_rows() > 1 ? plan_together(step) : plan_alone(step);
   return step;
@@ -96,7 +97,7 @@ void Scheduler::plan_together(Step& step) {
 void Scheduler::plan_alone(Step& step) {
   std::vector<Sequence*> order;
   for (const std::shared_ptr<Sequence>& sequence : sequences_) {
-    if (sequence->readers > 0) order.push_back(sequence.get());
+    if (sequence->readers > 0 && !sequence->is_over()) order.push_back(sequence.get());
   }
   std::sort(order.begin(), order.end(),
             [](const Sequence* a, const Sequence* b) { return a->last_step < b->last_step; });
@@ -137,6 +138,7 @@ void Scheduler::add_guesses(Step& step) {
     if (step.rows >= most_rows) return;
     if (!sequence.request.speculates || !piece.wants_logits) continue;
     size_t most = std::min(most_rows - step.rows, sequence.room() - 1);
+    while (!cache_->could_hold(sequence.tokens.size() + most)) --most;
     if (model_.rope_rule == RopeRule::Switches && !sequence.has_switched_rope) {
       most = std::min(most, model_.rope_threshold - sequence.tokens.size());
     }
@@ -192,10 +194,9 @@ void Scheduler::conclude(Step& step, Status outcome, bool was_interrupted) {
   for (Piece& piece : step.pieces) {
     Sequence& sequence = *piece.sequence;
     if (!outcome.ok()) {
-      if (!cache_->recover(sequence)) release(sequence);
-      if (was_interrupted) continue;
-      sequence.runs_alone = true;
-      if (step.pieces.size() == 1) refuse(sequence, outcome);
+      if (!cache_->recover(sequence, was_interrupted)) release(sequence);
+      sequence.runs_alone = !was_interrupted || sequence.readers > 0;
+      if (!was_interrupted && step.pieces.size() == 1) refuse(sequence, outcome);
       continue;
     }
     const size_t guessed = piece.choices.empty() ? 0 : piece.choices.size() - 1;
@@ -203,7 +204,7 @@ void Scheduler::conclude(Step& step, Status outcome, bool was_interrupted) {
     sequence.computed += piece.count + guessed;
     cache_->commit(sequence);
     // Its buffers may now hold a NaN, which must not reach a later sequence.
-    if (piece.failure.error != Error::Ok) cache_->recover(sequence);
+    if (piece.failure.error != Error::Ok) cache_->recover(sequence, false);
     Progress& progress = sequence.progress;
     (progress.chosen_tokens == 0 ? progress.prefill_seconds : progress.decode_seconds) += step.seconds;
     progress.chosen_tokens += piece.choices.size();

@@ -50,7 +50,7 @@ struct Sequence {
 
   // The engine's mutex guards the rest.
   bool is_running = false;  // Whether it has a place in the cache.
-  bool runs_alone = false;  // After a run with others failed, to find out whose fault that was.
+  bool runs_alone = false;  // After a run with others failed or took too long, in case that was their doing.
   bool is_dropped = false;
   int readers = 0;  // The threads that wait for its next token.
   uint64_t last_step = 0;

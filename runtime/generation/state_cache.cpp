@@ -31,6 +31,8 @@ class StateCache final : public Cache {
 
   size_t most_logit_rows() const override { return 1; }
 
+  bool could_hold(size_t /*count*/) const override { return true; }
+
   Result<bool> admit(Sequence& sequence) override {
     Slot* best = nullptr;
     size_t reused = 0;
@@ -43,11 +45,12 @@ class StateCache final : public Cache {
       best = &slot;
       reused = own;
     }
-    // A conversation that would be lost for nothing is spared while there is room.
-    const bool spares = best != nullptr && reused == 0 && !best->tokens.empty() && idle < most_idle_;
+    // A conversation is not lost for the sake of its first few tokens, while there is room.
+    const bool spares = best != nullptr && 2 * reused < best->tokens.size() && idle < most_idle_;
     if ((best == nullptr || spares) && slots_.size() < most_slots_) {
       RL_TRY(add_slot());
       best = &slots_.back();
+      reused = 0;
     }
     if (best == nullptr) return false;
     best->owner = &sequence;
@@ -63,9 +66,12 @@ class StateCache final : public Cache {
     while (tokens.size() < sequence.computed) tokens.push_back(sequence.identity(tokens.size()));
   }
 
-  bool recover(Sequence& sequence) override {
-    slot_of(sequence)->tokens.clear();
-    return false;
+  bool recover(Sequence& sequence, bool was_interrupted) override {
+    Slot& slot = *slot_of(sequence);
+    const bool holds = was_interrupted && model_.cache == CacheKind::Positions;
+    if (holds) slot.instance->condition() = StateCondition::Whole;  // Only later rows were being written.
+    if (!holds) slot.tokens.clear();
+    return holds;
   }
 
   void release(Sequence& sequence) override {

@@ -140,12 +140,12 @@ def test_prompts_that_come_together_compute_their_common_start_once():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_conversations_that_take_turns_each_reuse_their_tokens(kind):
-    model, conversations = text.load(exported(kind)), [[1, *prompt(100, 1)], [2, *prompt(100, 2)]]
+    model, conversations = text.load(exported(kind)), [[7, 7, 7, *prompt(100, seed)] for seed in (1, 2)]
     for turn in range(3):
         for ids in conversations:
             answer = model.generate(ids, max_tokens=50, **ENDLESS)
             read(answer)
-            assert answer.reused_tokens == (len(ids) - 4 if turn else 0)
+            assert answer.reused_tokens in ([len(ids) - 4] if turn else [0, 3])
             ids += [*answer.token_ids, 1, 2, 3]
 
 
@@ -175,8 +175,10 @@ def test_what_is_kept_for_reuse_has_a_limit():
 
 def test_a_sequence_that_cannot_fit_is_told_so_and_the_others_go_on():
     model = text.load(exported("pages"), cache_tokens=64)
-    large, growing = (model.generate(prompt(length, 0), **ENDLESS) for length in (300, 10))
-    small = model.generate(prompt(10, 1), max_tokens=30, **ENDLESS)
+    growing, large = (model.generate(prompt(length, 0), **ENDLESS) for length in (10, 300))
+    small = model.generate(prompt(10, 1), max_tokens=30, logit_bias={65: 1e4}, logprobs=0)
+    next(small)
+    assert model.cache_usage()[1:3] == (2, 0)
     assert len(read(small)) == 30
     for answer in large, growing:
         with pytest.raises(RunError, match=r"the sequence has \d+ tokens, but the cache holds 64.*cache_tokens"):
@@ -190,6 +192,27 @@ def test_a_nan_ends_only_its_own_sequence():
     assert read_in_turn([model.generate(**own) for own in requests(6)]) == alone("pages", 6)
     with pytest.raises(RunError, match="nan"):
         read(spoiled)
+
+
+def test_a_nan_does_not_reach_back_into_pages_that_are_reused():
+    model, clean = text.load(exported("pages")), {"prompt": [*prompt(21, 0), 5], "max_tokens": 3, "seed": 0, **ENDLESS}
+    with pytest.raises(RunError, match="nan"):
+        read(model.generate([*prompt(21, 0), POISON]))
+    answer = model.generate(**clean)
+    assert read(answer) == read(text.load(exported("pages")).generate(**clean))
+    assert answer.reused_tokens == 21
+
+
+def test_a_timeout_costs_a_model_without_pages_nothing_that_it_had_computed():
+    model = text.load(exported("positions"))
+    first = model.generate(prompt(200, 0), logit_bias={65: 1e4})
+    next(first)
+    first.close()
+    with pytest.raises(RunError, match="timed out"), model.generate(prompt(210, 0), timeout=1e-9) as late:
+        read(late)
+    answer = model.generate(prompt(210, 0), max_tokens=1)
+    read(answer)
+    assert answer.reused_tokens == 200
 
 
 def test_a_timeout_ends_only_its_own_wait():

@@ -57,7 +57,12 @@ class Reader {
   }
 
   void close() {
-    if (const std::shared_ptr<Stream> stream = std::move(stream_)) last_ = progress_of(*stream);
+    const std::shared_ptr<Stream> stream = std::move(stream_);
+    if (stream == nullptr) return;
+    last_ = without_gil([&] {
+      stream->close();
+      return stream->progress();
+    });
   }
 
  private:
@@ -75,6 +80,7 @@ class Reader {
 
   static py::object reason_of(const Stream& stream) {
     const generation::Finish finish = progress_of(stream).finish;
+    if (finish == generation::Finish::NotYet) return py::str("closed");
     if (finish == generation::Finish::Stop) return py::str("stop");
     return py::str(finish == generation::Finish::Context ? "context" : "max_tokens");
   }

@@ -129,11 +129,12 @@ TEST(PagedAttention, SequencesInOneCallSeeOnlyTheirOwnPages) {
                   [&](const Workspace& workspace) { c.attend_to({0, 50}, rows, out.data(), workspace); });
 }
 
-TEST(PagedAttention, AKeyThatIsNotFiniteSpoilsTheQueriesThatSeeIt) {
+TEST(PagedAttention, AKeyOrValueThatIsNotFiniteSpoilsOnlyTheQueriesThatSeeIt) {
   for (const bool is_narrow : {false, true}) {
     Case c(40, 1, 20, 4, is_narrow);
     c.a.window = 3;
     c.key[(30 * kKeyHeads + 1) * 20 + 19] = NAN;
+    std::fill_n(&c.value[10 * kKeyHeads * 4], 4, NAN);
     const Guarded out(40 * c.row_size());
     expect_computes(c.expected(), 1e-4, out, attention_scratch(c.a, 40),
                     [&](const Workspace& workspace) { c.attend_in_chunks(16, true, out.data(), workspace); });

@@ -115,6 +115,17 @@ TEST(Engine, AReaderThatWaitsForAnothersStepCanTimeOutAndAForkedChildGoesOn) {
   EXPECT_EQ(read(waiting), expected);
 }
 
+TEST(Engine, ClosingAStreamEndsTheWaitOfItsReader) {
+  const std::shared_ptr<Engine> engine = load(paged());
+  std::optional<Stream> stream;
+  stream.emplace(start_with(*engine, [&] {
+    stream->close();
+    return Status();
+  }));
+  EXPECT_EQ(read(*stream), Tokens());
+  EXPECT_EQ(engine->usage().used_bytes, 0);
+}
+
 TEST(Engine, ABadRequestIsRefused) {
   const std::shared_ptr<Engine> engine = load(paged());
   const auto start = [&](Tokens prompt, std::optional<Tensor> source = {}) {

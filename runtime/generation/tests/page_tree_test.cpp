@@ -21,7 +21,7 @@ struct Writer {
   ~Writer() { tree.close(path); }
 
   bool open() {
-    return must(tree.open(path, tokens.size(), [&](size_t position) { return tokens[position]; }, kChunk));
+    return must(tree.open(path, tokens.size(), [&](size_t position) { return tokens[position]; }));
   }
 
   uint64_t* slot(Reach reach, size_t position) const {
@@ -66,7 +66,7 @@ std::vector<uint64_t> tokens_of(size_t shared, size_t own, uint64_t mark) {
 }
 
 TEST(PageTree, ReusesEveryTokenOfACommonStart) {
-  const PageTree::Sizes sizes = {{kPageBytes, 0}, 0, 100 * kPageBytes, 100 * kPageBytes};
+  const PageTree::Sizes sizes = {{kPageBytes, 0}, 0, kChunk, 100 * kPageBytes, 100 * kPageBytes};
   PageTree tree(sizes);
   Writer first(tree, sizes, tokens_of(100, 20, 1));
   EXPECT_EQ(first.run(), 0);
@@ -78,7 +78,7 @@ TEST(PageTree, ReusesEveryTokenOfACommonStart) {
 }
 
 TEST(PageTree, AWindowHoldsOnlyItsOwnPages) {
-  const PageTree::Sizes sizes = {{0, kPageBytes}, 40, 8 * kPageBytes, 8 * kPageBytes};
+  const PageTree::Sizes sizes = {{0, kPageBytes}, 40, kChunk, 8 * kPageBytes, 8 * kPageBytes};
   PageTree tree(sizes);
   {
     Writer writer(tree, sizes, tokens_of(0, 3200, 1));
@@ -90,7 +90,7 @@ TEST(PageTree, AWindowHoldsOnlyItsOwnPages) {
 }
 
 TEST(PageTree, KeepsTheLatestWithinItsShare) {
-  const PageTree::Sizes sizes = {{kPageBytes, 0}, 0, 100 * kPageBytes, 5 * kPageBytes};
+  const PageTree::Sizes sizes = {{kPageBytes, 0}, 0, kChunk, 100 * kPageBytes, 5 * kPageBytes};
   PageTree tree(sizes);
   for (const uint64_t mark : {1, 2}) Writer(tree, sizes, tokens_of(0, 128, mark)).run();
   EXPECT_EQ(tree.kept_bytes(), 5 * kPageBytes);
@@ -101,7 +101,8 @@ TEST(PageTree, AnyOrderOfWorkFindsTheRightPages) {
   std::mt19937 random(0);
   for (const size_t window : {0, 1, 5, 33, 70}) {
     for (const size_t whole : {kPageBytes, window == 0 ? kPageBytes : 0}) {
-      const PageTree::Sizes sizes = {{whole, window == 0 ? 0 : kPageBytes}, window, 30 * kPageBytes, 12 * kPageBytes};
+      const PageTree::Sizes sizes = {
+          {whole, window == 0 ? 0 : kPageBytes}, window, kChunk, 30 * kPageBytes, 12 * kPageBytes};
       PageTree tree(sizes);
       std::list<Writer> writers;
       size_t reused = 0, refused = 0;
