@@ -5,14 +5,13 @@ import copy
 import dataclasses
 import functools
 import hashlib
-import io
 import os
 from dataclasses import dataclass
 
 from rushlight.errors import ExportError, LoadError
 from rushlight.exir.backends.unfused import LeftOutside
 from rushlight.exir.emitter.storage import Blobs, Storage
-from rushlight.exir.ir.heap import trim_heap
+from rushlight.exir.ir.heap import stream_to_fill, trim_heap
 from rushlight.exir.quantize.report import Report
 from rushlight.schema import container, debug, flat_tensor, metadata
 from rushlight.schema import program as schema
@@ -75,7 +74,7 @@ class Program:
 
 def _joined(chunks: Chunks) -> bytes:
     """Empties the list as it goes, so that a weight which nothing else holds is never in memory twice."""
-    stream = io.BytesIO()
+    stream = stream_to_fill(sum(memoryview(chunk).nbytes for chunk in chunks))
     chunks.reverse()
     while chunks:
         stream.write(chunks.pop())

@@ -5,16 +5,20 @@ copy of each weight in turn would so take as much memory as one that kept them a
 """
 
 import ctypes
+import io
 import mmap
 import sys
 from pathlib import Path
 
 # Pages that are given back cost a fault when they are used again.
-_GROWTH_BETWEEN_TRIMS = 2**24
+_GROWTH_BETWEEN_TRIMS = 2**25
 
 _USAGE = Path("/proc/self/statm")
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" and _USAGE.exists() else None
 _least_resident = 0
+_new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
 
 
 def trim_heap(always: bool = False) -> None:
@@ -27,6 +31,14 @@ def trim_heap(always: bool = False) -> None:
     if always or resident > _least_resident + _GROWTH_BETWEEN_TRIMS:
         _malloc_trim(ctypes.c_size_t(0))
         _least_resident = _resident_bytes()
+
+
+def stream_to_fill(size: int) -> io.BytesIO:
+    """Its bytes are undefined, and take memory only as they are written.
+
+    A stream that grew would at times be copied to another place in the heap, and `bytes(size)` may be zeroed at once.
+    """
+    return io.BytesIO(_new_bytes(None, size))
 
 
 def _resident_bytes() -> int:

@@ -109,7 +109,7 @@ def _is_linear(node: fx.Node) -> bool:
 def _as_weight(node: fx.Node, matrix: Tensor) -> Tensor:
     kernel = Kernel.of(node)
     if kernel.has_experts:
-        return matrix.unflatten(0, [kernel.groups, -1]).movedim(0, -1)
+        return matrix.view(kernel.groups, -1, matrix.shape[1]).movedim(0, -1)
     return matrix if _is_linear(node) else matrix.unflatten(1, kernel.weight.shape[1:]).movedim(-1, 1)
 
 

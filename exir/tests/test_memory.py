@@ -16,7 +16,7 @@ import rushlight
 from rushlight.exir.emitter.storage import bytes_of
 from rushlight.exir.ir import zero_pages
 from rushlight.exir.ir.deferred import Deferred
-from rushlight.exir.ir.heap import trim_heap
+from rushlight.exir.ir.heap import stream_to_fill, trim_heap
 
 MODES = [None, "int16", "int8", "int8-static", "int4"]
 
@@ -137,6 +137,7 @@ def peak(case, width, folder):
 
 def peaks(folder):
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # Each has buffers and a heap of its own.
     gc.disable()  # When it runs is a matter of chance, so an export must not wait for it.
     peak(Case(Model, ids, "int8"), 16, folder)  # This imports much.
     return {name: peak(case, 1280, folder) for name, case in CASES.items()}
@@ -182,6 +183,14 @@ def test_a_copy_of_mostly_zeros_has_the_same_bits(shape, dtype):
         copy = zero_pages.copy_of(original)
         assert (copy.shape, copy.dtype) == (original.shape, dtype)
         assert bytes_of(copy) == bytes_of(original)
+
+
+def test_a_stream_is_filled_in_place():
+    stream = stream_to_fill(6000)
+    place = id(stream.getvalue())
+    for part in b"ab" * 1000, b"c" * 4000:
+        stream.write(part)
+    assert (id(stream.getvalue()), stream.getvalue()) == (place, b"ab" * 1000 + b"c" * 4000)
 
 
 def test_a_program_keeps_its_weights_when_the_model_changes():
