@@ -98,7 +98,7 @@ def _as_samples(audio: Any) -> NDArray[Any]:
 
 def _mono(samples: NDArray[Any]) -> Floats:
     if samples.dtype.kind != "f":
-        return mean_of_channels(samples.astype(np.float32) / 2**15)
+        return mean_of_channels(samples.astype(np.float32) / np.float32(2**15))
     if not (peak := np.abs(samples).max()) <= _LOUDEST:
         raise AudioError(f"expected samples from -1 to 1, got one of {peak:g}")
     return mean_of_channels(samples.astype(np.float32))

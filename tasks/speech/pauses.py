@@ -22,7 +22,7 @@ def silent_frames(levels: Floats) -> int:
     """How many at the start are silent, or hold only a steady sound, such as hiss or hum."""
     if levels.max() <= _INAUDIBLE:
         return len(levels)
-    inner = np.maximum(levels[_EDGE:-_EDGE], _INAUDIBLE)
+    inner = levels[_EDGE:-_EDGE]
     if (count := len(inner) // _BLOCK) < _LEAST_BLOCKS:
         return 0
     # The last block reaches back, so that no frame is left out.

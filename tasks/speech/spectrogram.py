@@ -51,7 +51,7 @@ class Spectrogram:
         # The last samples reach into a few more frames.
         found = self.levels(start, count if count and start + count < self.frames else window)
         levels[: len(found)] = found
-        features = np.ascontiguousarray((levels.T + 4) / 4)
+        features = np.ascontiguousarray((levels.T + 4) / 4, np.float32)
         if count is None:
             features[:, max(self.frames, window) - start :] = 0
         return features[None]

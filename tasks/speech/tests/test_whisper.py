@@ -37,7 +37,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def english():
-    model, tokenizer, extractor = tiny_whisper.build(mels=128, is_multilingual=False)
+    model, tokenizer, extractor = tiny_whisper.build(mels=128, is_multilingual=False, encoder_layers=2)
     task = tasks.load(tasks.export(model, tokenizer=tokenizer, feature_extractor=extractor).buffer)
     return SimpleNamespace(model=model, extractor=extractor, task=task)
 
@@ -92,7 +92,7 @@ def test_a_window_has_the_tokens_of_transformers(tiny, seed, language, translate
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_an_english_model_with_128_mels(english, seed):
+def test_a_distilled_english_model_with_128_mels(english, seed):
     assert_same_tokens(english, seed, Request("en", False, [], True, lambda: None))
     assert english.task.transcribe(babble(1, seed), language="English").language == "en"
     for options in {"language": "de"}, {"translate": True}:

@@ -154,7 +154,7 @@ def test_steady_sounds_are_silence_and_faint_speech_is_not():
     hiss = np.random.default_rng(0).standard_normal(10 * RATE) * 0.01
     for steady in hiss * 0, hiss, hiss + tone(10, 50), hiss * 0 + 0.3:
         assert silent(steady) == 1000
-    assert silent(babble(10) / 100) < 50
+    assert silent(babble(10) / 1000) < 50
     assert 480 <= silent(hiss + np.pad(babble(5), (5 * RATE, 0))) <= 520
 
 

@@ -10,17 +10,19 @@ IDS = {name: END_ID + 1 + index for index, name in enumerate(_NAMES)}
 _POSITIONS = 150
 
 
-def build(mels=80, is_multilingual=True):
+def build(mels=80, is_multilingual=True, encoder_layers=1):
     """The model, its tokenizer and its feature extractor."""
     tokenizer = bytewise_tokenizer()
     tokenizer.add_tokens([f"<|{name}|>" for name in _NAMES], special_tokens=True)
     ends = dict.fromkeys(["bos_token_id", "eos_token_id", "pad_token_id"], END_ID)
     ends["decoder_start_token_id"] = IDS["startoftranscript"]
-    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    sizes = {"attention_heads": 2, "ffn_dim": 32}
     config = transformers.WhisperConfig(
         vocab_size=len(tokenizer) + _POSITIONS + 1,
         num_mel_bins=mels,
         d_model=32,
+        encoder_layers=encoder_layers,
+        decoder_layers=1,
         max_source_positions=_POSITIONS,
         max_target_positions=40,
         init_std=0.3,
