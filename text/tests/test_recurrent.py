@@ -105,7 +105,7 @@ def test_soft_caps_and_sinks_need_no_pages(model_type, fields, monkeypatch):
 
 
 def test_local_attention_with_a_short_context():
-    model = build("gpt_neo", max_position_embeddings=64, num_layers=1, attention_types=[[["local"], 1]])
+    model = build("gpt_neo", max_position_embeddings=64, window_size=8)
     with torch.no_grad():
         expected = model(IDS).logits[:, -1]
     logits = rushlight.load(export(model, context=48).buffer)(IDS, torch.tensor(0))
