@@ -113,8 +113,9 @@ SETTINGS = {
     "tasks.md": task_models,
     "text.md": language_model,
 }
-# These two quote the project's own source and BUCK files.
-WITH_EXAMPLES = [page for page in sorted(PAGES) if examples(page) and page not in ("contributing.md", "operators.md")]
+# Two quote the project's own source and BUCK files. The others need a cluster, or a server on a fixed port.
+NOT_RUN = "contributing.md", "operators.md", "clusters.md", "serving.md"
+WITH_EXAMPLES = [page for page in sorted(PAGES) if examples(page) and page not in NOT_RUN]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES)

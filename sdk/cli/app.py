@@ -383,6 +383,40 @@ def transcribe(
 
 
 @app.command()
+def serve(
+    models: Annotated[list[Path], Argument(metavar="MODEL", help="A .pte file. Its stem is the model's name.")],
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback needs an API key.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
+    api_key: Annotated[
+        str | None, Option(metavar="KEY", envvar="RUSHLIGHT_API_KEY", help="What clients must send as a bearer token.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="URL", help="A site whose pages may use the server. May be repeated.")
+    ] = None,
+    max_queue: Annotated[int, Option(min=1, metavar="N", help="The most answers that run or wait.")] = 256,
+    max_audio_seconds: Annotated[int, Option(min=1, metavar="N", help="The longest recording.")] = 1800,
+    cache_tokens: Annotated[
+        int | None, Option(min=1, metavar="N", help="The tokens that a language model's answers may hold together.")
+    ] = None,
+    threads: o.Threads = None,
+) -> None:
+    """Serve models over HTTP, in OpenAI's protocol.
+
+    It takes language models, and those that embed, rank or transcribe. SIGTERM and Ctrl-C let running requests end.
+
+    \b
+    Examples:
+      rushlight serve chat.pte embed.pte speech.pte
+      RUSHLIGHT_API_KEY=... rushlight serve chat.pte --host 0.0.0.0
+    """
+    from rushlight.sdk.cli import serving
+    from rushlight.sdk.serve.settings import Limits, Settings
+
+    settings = Settings(api_key, allow_origin or (), Limits(max_queue, max_audio_seconds))
+    serving.serve(models, host, port, settings, threads, cache_tokens)
+
+
+@app.command()
 def inspect(
     model: o.Program,
     method: Annotated[str | None, Option(metavar="NAME", help="Show only this method.")] = None,

@@ -1,5 +1,6 @@
 """Every command and example that needs no torch works in a plain install, with the newest and the oldest versions."""
 
+import http.client
 import json
 import subprocess
 import sys
@@ -69,9 +70,8 @@ def test_each_dependency_has_a_lower_bound():
 
 
 def test_every_command_is_tried():
-    assert {command.split()[0] for command in COMMANDS} | {"export", "transcribe"} == typer.main.get_command(
-        app
-    ).commands.keys()
+    with_extras = {"export", "serve", "transcribe"}
+    assert {command.split()[0] for command in COMMANDS} | with_extras == typer.main.get_command(app).commands.keys()
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -97,6 +97,29 @@ def test_a_chat_has_the_same_tokens_and_text(installed, files, prompt):
         installed("rushlight", "generate", "chat.pte", prompt, "--max-tokens=8", "--temperature=0", "--json")
     )
     assert (got["prompt_token_ids"], got["text"]) == (expected.prompt_ids, answer)
+
+
+@pytest.mark.parametrize("versions", ["newest", "oldest"])
+def test_the_server_answers_with_its_extra(files, versions, tmp_path):
+    command = programs(versions) / "rushlight", "serve", "chat.pte", "--port", "0"
+    assert "`serve` extra" in attempt(*command, cwd=files).stderr
+    extra = [
+        each.replace(">=", "==" if versions == "oldest" else ">=") for each in PROJECT["optional-dependencies"]["serve"]
+    ]
+    run(programs(versions) / "pip", "install", "--target", tmp_path, *extra)
+    expected = "".join(rushlight.text.load(files / "chat.pte").generate("Hello", max_tokens=4, temperature=0))
+    body = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4, "temperature": 0}
+    with subprocess.Popen(
+        command, cwd=files, env={"PYTHONPATH": tmp_path}, stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            port = int(server.stderr.readline().rpartition(":")[2].removesuffix("/v1\n"))
+            connection = http.client.HTTPConnection("127.0.0.1", port)
+            connection.request("POST", "/v1/chat/completions", json.dumps(body), {"content-type": "application/json"})
+            assert json.load(connection.getresponse())["choices"][0]["message"]["content"] == expected
+        finally:
+            server.terminate()
+    assert server.returncode == 0
 
 
 def test_the_golden_files_of_language_models_generate(installed):

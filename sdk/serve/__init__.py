@@ -1,0 +1,1 @@
+"""`rushlight serve`: OpenAI's protocol over HTTP. It needs the `serve` extra."""
