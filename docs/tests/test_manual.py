@@ -106,6 +106,7 @@ def speech_model():
 SETTINGS = {
     "engine.md": saved_language_model,
     "export.md": fragments,
+    "generating.md": saved_language_model,
     "quantization.md": fragments,
     "runtime.md": saved_model,
     "sdk.md": saved_model,
