@@ -73,7 +73,8 @@ class Geometry:
     @classmethod
     def read(cls, fields: dict[str, Any]) -> "Geometry":
         sizes: dict[str, Any] = {key: (int(fields[key][0]), int(fields[key][1])) for key in ("size", "crop")}
-        geometry = cls(**fields | sizes | {"fill": list(bytes(list(fields["fill"])))})
+        fields = {**fields, **sizes, "fill": list(bytes(list(fields["fill"])))}
+        geometry = cls(**fields)
         filters = TORCH_KERNELS if geometry.by_torch else FILTERS
         is_known = geometry.fit in _FITS and geometry.rounding in _ROUNDINGS and geometry.filter in filters
         is_sized = all(min(size) > 0 and math.prod(size) <= _MOST_PIXELS for size in sizes.values())

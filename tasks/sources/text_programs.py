@@ -53,7 +53,7 @@ class TextProgram:
         self, fields: Mapping[str, Any], compare: Callable[[Any], None], options: dict[str, Any]
     ) -> exir.Program:
         """`fields` are the task's own. `compare` holds a task to the library."""
-        parts = {"framing": self._tokenizer.framing, "batching": self._batching}
+        parts: dict[str, Any] = {"framing": self._tokenizer.framing, "batching": self._batching}
         fields = {**fields, "outputs": self.outputs, **{key: dataclasses.asdict(part) for key, part in parts.items()}}
         metadata = record.to_metadata(self._kind.task, **fields) | {TOKENIZER_KEY: self._json}
         if options.get("verify", True):

@@ -79,7 +79,7 @@ def export_classifier(source: Any, tokenizer: Any = None, context: object = None
         parts = {"model": found.network.model, "tokenizer": found.tokenizer, "device": "cpu"}
         pipeline = transformers.pipeline("text-classification", **parts)
         texts = _cases(ours)[0][1]
-        expected = pipeline(texts, top_k=None, truncation=True, max_length=ours.context)
+        expected: Any = pipeline(texts, top_k=None, truncation=True, max_length=ours.context)
         for text, own, theirs in zip(texts, ours.classify(texts), expected, strict=True):
             comparing.require_same_labels(own, theirs, f"{text!r:.40}")
 
