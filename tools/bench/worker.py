@@ -33,9 +33,12 @@ class Worker:
             os.kill(self.pid, number)
 
 
-def _begin(log_path: str) -> None:
-    # A stopped process would never notice that its parent was killed.
+def end_with_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _begin(log_path: str) -> None:
+    end_with_parent()  # A stopped process would never notice that its parent was killed.
     log = os.open(log_path, os.O_WRONLY)
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log, stream.fileno())

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..worker import end_with_parent
+
 Json = dict[str, Any]
 _HOST = "127.0.0.1"
 PATIENCE = 300
@@ -60,7 +62,7 @@ def _running(command: Sequence[object], model: str) -> Iterator[Server]:
     environment = {name: value for name, value in os.environ.items() if name != "RUSHLIGHT_API_KEY"}
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(words, stdout=log, stderr=log, env=environment) as process,
+        subprocess.Popen(words, stdout=log, stderr=log, env=environment, preexec_fn=end_with_parent) as process,
     ):
         try:
             server, deadline = Server(port, process.pid, model), time.monotonic() + PATIENCE
