@@ -22,6 +22,8 @@ _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _SLACK_SECONDS = 0.5  # For a codec's padding.
 # They stand between the frames of MP3 files that were joined.
 _TAGS = re.compile(rb"ID3|TAG|LYRICS")
+# A capture of such a stream may stop within a packet, and an MP3 file may end in padding.
+_BROADCAST_FORMATS = "aac", "ac3", "eac3", "mp3", "mpeg", "mpegts"
 # A program that writes to a pipe can't go back to fill in the size, and states 0, or 2 or 4 GiB or just under.
 _STREAMED_SIZES = range(0x7FFF0000, 2**32)
 
@@ -67,6 +69,8 @@ def _check_wav(file: IO[bytes], name: str) -> None:
         raise AudioError(f"{name} is cut short: it has {size - missing} of the {size} bytes of audio that it states")
     file.seek(size, os.SEEK_CUR)
     rest = file.read(9).removeprefix(b"\0")
+    if rest.startswith(b"RIFF"):
+        raise AudioError(f"{name} is several WAV files that were joined, of which only the first would be heard")
     is_chunk = re.match(rb"[\w ]{4}", rest) and int.from_bytes(rest[4:8], "little") <= end - place
     if end - place > 4096 and not is_chunk and not _TAGS.match(rest):
         raise AudioError(f"{name} has {end - place} bytes beyond the {size} bytes of audio that it states")
@@ -101,12 +105,15 @@ def _measure(container: Any, stream: Any, max_seconds: float) -> None:
 
 def _frames(container: Any, stream: Any, name: str, max_seconds: float | None) -> Iterator[av.AudioFrame]:
     kind, seconds, last = container.format.name.split(",")[0], 0.0, None
-    for packet in container.demux(stream):
+    packets = container.demux(stream)
+    for packet in packets:
         try:
             frames = packet.decode()
         except av.InvalidDataError:
             if kind == "mp3" and _TAGS.search(bytes(packet)):
                 continue
+            if kind in _BROADCAST_FORMATS and not any(later.size for later in packets):
+                break
             raise AudioError(f"{name} is damaged after {seconds:.1f} seconds") from None
         for last in frames:
             if last.sample_rate not in RATES:

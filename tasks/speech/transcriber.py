@@ -60,6 +60,8 @@ class Transcriber(Task):
             raise RunError(f"expected max_seconds to be a number above 0, got {max_seconds!r:.80}")
         if stop is not None and not hasattr(stop, "is_set"):
             raise RunError(f"expected stop to be a threading.Event, got {type(stop).__name__}")
+        if progress is not None and not callable(progress):
+            raise RunError(f"expected progress to be a function, got {type(progress).__name__}")
         record = self._record
         if translate and not record.languages:
             raise RunError("this model knows only English, and can't translate")

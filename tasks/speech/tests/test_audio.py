@@ -90,6 +90,20 @@ def test_joined_mp3_files_may_change_their_rate():
     assert_is_tone(read(b"".join(parts)), 2.05)
 
 
+@pytest.mark.parametrize("padding", [b"\0", b"\xff"])
+def test_an_mp3_file_may_end_in_padding(padding):
+    content = encoded(babble(2), "mp3", "mp3")
+    assert np.array_equal(read(content + padding * 3000)[: 2 * RATE], read(content))
+
+
+@pytest.mark.parametrize(("container", "missing"), [("adts", 50), ("mpegts", 3 * 188)])
+def test_a_capture_may_stop_within_a_packet(container, missing):
+    content = encoded(babble(4), container, "aac")
+    part = read(content[:-missing])
+    assert len(part) > 3.5 * RATE
+    assert np.array_equal(part[: 3 * RATE], read(content)[: 3 * RATE])
+
+
 def stating(size):
     return WAV[:40] + size.to_bytes(4, "little") + WAV[44:]
 
@@ -108,9 +122,10 @@ def halved(*arguments):
     return content[: len(content) // 2]
 
 
-def overwritten():
-    content = bytearray(encoded(babble(4), "flac", "flac"))
-    content[20000:40000] = bytes(20000)
+def overwritten(container, codec):
+    content = bytearray(encoded(babble(4), container, codec))
+    third = len(content) // 3
+    content[third : 2 * third] = b"\x55" * third
     return content
 
 
@@ -134,7 +149,9 @@ BAD = {
     "cut flac": (halved("flac", "flac"), "cut short|damaged"),
     "cut mp4": (halved("mp4", "aac"), "damaged"),
     "cut matroska": (halved("matroska", "flac"), "cut short"),
-    "overwritten": (overwritten(), "damaged|cut short"),
+    "overwritten flac": (overwritten("flac", "flac"), "damaged|cut short"),
+    "overwritten aac": (overwritten("adts", "aac"), "damaged after"),
+    "joined wav": (WAV + WAV, "several WAV files that were joined"),
     "1 Hz": (WAV[:24] + (1).to_bytes(4, "little") + WAV[28:], "rate of 1 Hz"),
     "missing": ("absent.mp3", "cannot read absent.mp3: No such file"),
     "URL": ("http://127.0.0.1:9/talk.mp3", "No such file"),

@@ -156,6 +156,7 @@ def test_a_call_stops_as_it_runs_or_waits(tiny):
         ({"max_seconds": float("nan")}, "above 0"),
         ({"max_seconds": 0.5}, "limit of 0.5 seconds"),
         ({"stop": True}, "threading.Event"),
+        ({"progress": True}, "progress to be a function"),
     ],
 )
 def test_a_wrong_option_is_named(tiny, options, message):
