@@ -15,7 +15,7 @@ from rushlight.tasks.task import Usage
 
 # Those that are read, by Pillow's names. Its others are seldom tested, and for one it starts another program.
 FORMATS = "JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "PPM", "TIFF"
-SUFFIXES = ".jpg", ".tif", ".pgm", *(f".{name.lower()}" for name in FORMATS)
+SUFFIXES = ".jpg", ".jfif", ".tif", ".pgm", *(f".{name.lower()}" for name in FORMATS)
 NO_PILLOW = (
     "Images need Pillow, which is not installed. "
     'Install rushlight with its `images` extra: pip install ".[images]" in a checkout.'

@@ -20,7 +20,7 @@ _MARKS = {
     codecs.BOM_LE: "utf-16",
     codecs.BOM_BE: "utf-16",
 }
-_HEAD_BYTES = 2**16
+_BYTES_AT_ONCE = 2**16
 
 
 class Lines:
@@ -30,10 +30,10 @@ class Lines:
     """
 
     def __init__(self, name: str, file: IO[bytes]) -> None:
-        self.name, head = name, file.read(_HEAD_BYTES)
+        self.name, head = name, file.read(4)
         encoding = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), "utf-8")
-        # Elsewhere a lone CR is a part of its line, as it is for `wc -l`.
-        newline = "\r" if b"\r" in head and b"\n" not in head else "\n"
+        # In a file with any LF, a lone CR is a part of its line, as it is for `wc -l`.
+        newline = "\n" if _has_line_feed(file, encoding) else "\r"
         errors = "surrogateescape" if encoding == "utf-8" else "strict"  # So that `_check` can name the line.
         self._stream = io.TextIOWrapper(file, encoding, errors, newline)
         self.count = self.empty = self.with_returns = total = 0
@@ -70,6 +70,13 @@ class Lines:
         except UnicodeEncodeError as error:
             byte = ord(line[error.start]) & 0xFF
             raise Error(f"line {number} of {self.name} is not UTF-8, at a byte {byte:#x}: save it as UTF-8") from None
+
+
+def _has_line_feed(file: IO[bytes], encoding: str) -> bool:
+    """In UTF-16, its byte is also a half of other characters."""
+    file.seek(0)
+    blocks = iter(lambda: file.read(_BYTES_AT_ONCE), b"")
+    return any("\n" in part for part in codecs.iterdecode(blocks, encoding, "replace"))
 
 
 @contextlib.contextmanager

@@ -85,16 +85,20 @@ def check_target(target: Path | None, sources: list[Path]) -> None:
 
 
 def image_files(sources: Iterable[Path]) -> list[Path]:
-    """A folder stands for the images in it and under it, by name."""
+    """A folder stands for the images in it and under it, by name, but for hidden ones such as thumbnails."""
     paths = []
     for source in sources:
         if not source.is_dir():
             paths.append(source)
             continue
-        found = [path for path in source.rglob("[!.]*") if path.suffix.lower() in SUFFIXES and not path.is_dir()]
+        shown = (path for path in source.rglob("*") if not any(p[0] == "." for p in path.relative_to(source).parts))
+        files = sorted(path for path in shown if not path.is_dir())
+        found = [path for path in files if path.suffix.lower() in SUFFIXES]
         if not found:
             raise Error(f"{source} has no file whose name ends in {', '.join(SUFFIXES)}")
-        paths += sorted(found)
+        if others := [path for path in files if path.suffix.lower() not in SUFFIXES]:
+            say(f"left out {_counted(len(others), 'file')} with no known image's suffix; the first is {others[0]}")
+        paths += found
     return paths
 
 

@@ -12,7 +12,7 @@ from rushlight import tasks
 from rushlight.sdk.cli import main
 from rushlight.tasks.tests import tiny_tasks
 
-LINES = ["The cat sat.", "[bold]a dog[/bold] \x1b[2J", "Ünï\u2028cödé\x0c猫", " a mat"]
+LINES = ["The cat sat.", "[bold]a dog[/bold] \x1b[2J", "Ünï\u2028cödé\x0c猫上", " a mat"]
 TEXT = "".join(f"{line}\n" for line in LINES)
 
 
@@ -58,6 +58,14 @@ def test_files_as_people_save_them_give_the_same_vectors(cli, embedder, encoding
     vectors, notes = embedded(cli, embedder, text.encode(encoding))
     np.testing.assert_array_equal(vectors, tasks.load(embedder).embed(LINES))
     assert ("left out 2 empty lines at the end" in notes) == (ends == 3)
+
+
+@pytest.mark.parametrize(
+    ("lines", "newline"), [(["cat\r" + "a " * 2**16, "dog", "mat"], "\n"), (["a " * 2**16, "dog", "mat"], "\r")]
+)
+def test_a_long_first_line_does_not_decide_how_lines_end(cli, embedder, lines, newline):
+    vectors, _ = embedded(cli, embedder, newline.join(lines).encode())
+    np.testing.assert_array_equal(vectors, tasks.load(embedder).embed(lines))
 
 
 def test_rows_stay_level_with_lines(cli, embedder):
@@ -138,6 +146,9 @@ def test_classify_takes_images_and_folders(cli, image_classifier):
     for path, colour in zip(paths, ["red", "green", "blue"], strict=True):
         Image.new("RGB", (40, 30), colour).save(path)
     Path("my photos/notes.txt").write_text(TEXT)
+    Path("my photos/.thumbnails").mkdir()
+    Image.new("RGB", (4, 3)).save("my photos/.thumbnails/a.png")
+    assert "left out 1 file with no known image's suffix" in cli("classify", image_classifier, "my photos").err
     assert cli.json("classify", image_classifier, "z.png", "my photos", "--top=2") == [
         {"path": path, "labels": [{"label": label, "score": score} for label, score in best]}
         for path, best in zip(paths, tasks.load(image_classifier).classify(paths, top=2), strict=True)
