@@ -67,7 +67,8 @@ def _converted(image: Image.Image, mode: str) -> Image.Image:
         levels = np.asarray(image)
         if levels.dtype.kind == "f" or levels.min() < 0 or levels.max() >= 2**16:
             raise ValueError("its pixels are floats or have over 16 bits, so their range is unknown")
-        image = _of_array(levels.astype(np.uint16))
+        # The mode "I" states no depth: it holds a 16-bit PGM, but also 8-bit levels that were computed as integers.
+        image = _of_array(levels.astype(np.uint8 if image.mode == "I" and levels.max() < 2**8 else np.uint16))
     if image.mode == "P" and "transparency" in image.info:  # Pillow warns of the direct way.
         image = image.convert("RGBA")
     return image if image.mode == mode else image.convert(mode)

@@ -121,10 +121,11 @@ class TextClassifier(TextTask):
         tokens = (self._tokens(item, f"text {index}") for index, item in enumerate(_items(texts_or_images)))
         return self._labels.best(self._results(tokens, truncate, usage), top)
 
-    def _tokens(self, item: object, name: str) -> Tokens:
-        if isinstance(item, tuple | list) and len(item) == 2:
-            return self._tokenizer.pair(self._tokenizer.split(_checked(item[0], name)), _checked(item[1], name))
-        return self._tokenizer.single(_checked(item, name))
+    def _tokens(self, item: Any, name: str) -> Tokens:
+        is_pair = isinstance(item, tuple | list) and len(item) == 2
+        first, second = (_checked(text, name) for text in (item if is_pair else (item, "")))
+        # The pipeline, too, takes a pair whose second text is empty for a single text.
+        return self._tokenizer.pair(self._tokenizer.split(first), second) if second else self._tokenizer.single(first)
 
 
 def _items(texts: object) -> Iterator[Any]:

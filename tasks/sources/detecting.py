@@ -63,6 +63,8 @@ def is_of_timm(source: Any) -> bool:
 
 
 def takes_images(source: Any) -> bool:
+    if sentence_kind(source):  # Its config may be in a module's folder.
+        return False
     return is_of_timm(source) or _config_of(source)[1].endswith(_IMAGE_HEADS)
 
 

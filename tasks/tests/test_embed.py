@@ -88,11 +88,22 @@ def test_threads_get_their_own_vectors(task):
     np.testing.assert_array_equal(results, [task.embed(text) for text in TEXTS * 8])
 
 
+class DataFrame:
+    """As that of pandas, it iterates over the names of its columns."""
+
+    columns = ("text",)
+
+    def __iter__(self):
+        return iter(self.columns)
+
+
 @pytest.mark.parametrize(
     ("texts", "options", "message"),
     [
         (b"cat", {}, "got bytes"),
         ({"cat": 1}, {}, "got dict"),
+        (DataFrame(), {}, "got a whole DataFrame: give one column"),
+        (np.array("cat"), {}, "got ndarray"),
         (None, {}, "got NoneType"),
         (["cat", float("nan")], {}, "text 1 to be a string, got float"),
         (["cat", "\ud800"], {}, "text 1 is not valid text"),

@@ -78,6 +78,11 @@ def test_sixteen_bits_are_scaled_and_not_clipped(task):
     assert task.classify([encoded(deep), deep.convert("I"), grey[..., None]]) == near(task.classify(grey) * 3)
 
 
+def test_eight_bit_levels_in_wide_integers_do_not_turn_black(task):
+    grey = photo().convert("L")
+    assert task.classify([grey.convert("I"), encoded(grey.convert("I"), "TIFF")]) == near(task.classify(grey) * 2)
+
+
 def huge_png():
     content = encoded(photo())
     header = b"IHDR" + struct.pack(">II", 60_000, 60_000) + content[24:29]

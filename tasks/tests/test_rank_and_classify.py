@@ -79,7 +79,7 @@ def test_a_cross_encoder_of_modules_with_a_prompt(unexported, tmp_path):
 def test_labels_are_the_pipelines(tmp_path):
     task = tasks.load(tasks.export(tiny_tasks.classifier(tmp_path)).buffer)
     assert (task.task, task.labels, task.takes_images) == ("classify", LABELS, False)
-    assert_classifies(task, tmp_path, [*TEXTS, ("a cat", "the dog sat " * 9)])
+    assert_classifies(task, tmp_path, [*TEXTS, ("a cat", "the dog sat " * 9), ("a cat", ""), ("", "a cat")])
     assert task.classify("a cat", top=2) == [task.classify(["a cat"])[0][:2]]
     assert task.classify([]) == []
     with pytest.raises(RunError, match="top to be a whole number from 1 up"):
@@ -118,6 +118,12 @@ def test_a_decoder_classifies_by_its_last_token(tmp_path, pad):
 def test_the_task_follows_from_the_model(tmp_path, auto, kind, options, task):
     model = tiny_tasks.model(auto, kind, **options)
     assert detecting.task_of(model) == detecting.task_of(tiny_tasks.save(tmp_path, model)) == task
+
+
+def test_a_model_whose_transformer_has_a_folder_of_its_own_takes_texts(tmp_path):
+    first = {"path": "0_Transformer", "type": "sentence_transformers.models.Transformer"}
+    tiny_tasks.write_json(tmp_path / "modules.json", [first])
+    assert not detecting.takes_images(tmp_path)
 
 
 @pytest.mark.parametrize(
