@@ -83,7 +83,7 @@ class CallFilter:
                 text, calls, end = "", [], 0
         rest = held[max(end, self._given) :]
         text += "" if calls and rest.isspace() else rest
-        return without_markers(text), [_as_call(name, arguments) for name, arguments in calls]
+        return without_markers(text), [as_call(name, arguments) for name, arguments in calls]
 
     def _ends_thoughts(self, text: str, at: int) -> bool:
         return "</think>" in text[at : self._format.find(text, at)]
@@ -107,6 +107,6 @@ class CallFilter:
         return without_markers(text)
 
 
-def _as_call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def as_call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     # Mistral's templates insist on nine letters or digits.
     return {"id": secrets.token_hex(5)[:9], "type": "function", "function": {"name": name, "arguments": arguments}}

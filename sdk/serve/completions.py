@@ -16,10 +16,13 @@ from rushlight.sdk.serve.generation_fields import Chat, Completion, Sampling
 from rushlight.sdk.serve.replies import ApiError, EventStream, Json, json_response
 from rushlight.sdk.serve.stepper import Job, Stepper, Update
 from rushlight.text import Generation, Logprob
+from rushlight.text.tools import as_call
 
 _IMPOSSIBLE = -9999.0  # The protocol's own stand-in for the logarithm of 0.
 # Tokenizing megabytes would hold up all other requests for seconds, only to find that they don't fit.
 _BYTES_PER_TOKEN, _SPARE_BYTES = 64, 2**18
+# How the engine's errors start where a request is too long for the context, or for the cache even when it is alone.
+_TOO_LONG = "the prompt has ", "the sequence has "
 
 
 class _Reply(ABC):
@@ -51,18 +54,22 @@ class _Reply(ABC):
         try:
             await self._stepper.start(job, self._generations)
         except RunError as error:
-            is_long = str(error).startswith("the prompt has ")
-            raise ApiError(400, str(error), code="context_length_exceeded" if is_long else None) from None
+            raise _refusal(error) from None
         if self._sampling.stream:
             return EventStream(self._chunks(job))
         choices = sorted([choice async for choice in self._choices(job)], key=lambda choice: choice["index"])
         return json_response(self._head | {"object": self.kind, "choices": choices, "usage": self._usage()})
 
     async def _choices(self, job: Job) -> AsyncGenerator[Json, None]:
-        async for update in job.updates():
-            if update.ended:
-                self._ended[update.choice] = update.ended
-            yield {"index": update.choice} | self._choice(update)
+        try:
+            async for update in job.updates():
+                if update.ended:
+                    self._ended[update.choice] = update.ended
+                yield {"index": update.choice} | self._choice(update)
+        except RunError as error:
+            if str(error).startswith((*_TOO_LONG, "json_schema ")):  # A client would retry a 500, in vain.
+                raise _refusal(error) from None
+            raise
 
     async def _chunks(self, job: Job) -> AsyncGenerator[Json, None]:
         has_usage = self._sampling.stream_options.include_usage
@@ -90,6 +97,10 @@ class _Reply(ABC):
 
     def _likeliest(self, logprob: Logprob) -> list[Json]:
         return [self._token(*each) for each in logprob.likeliest.items()]
+
+
+def _refusal(error: RunError) -> ApiError:
+    return ApiError(400, str(error), code="context_length_exceeded" if str(error).startswith(_TOO_LONG) else None)
 
 
 def _finish_reason(update: Update) -> str | None:
@@ -134,17 +145,15 @@ class ChatReply(_Reply):
     def _calls(self, update: Update) -> list[Json]:
         if update.ended is None:
             return []
-        functions = [call["function"] for call in update.ended.tool_calls]
+        calls = update.ended.tool_calls
         if self._request.forced and update.ended.finish_reason == "stop":
-            functions = [json.loads(update.text)]
-        return [
-            {
-                "id": secrets.token_hex(5)[:9],  # It comes back in a message, and Mistral's templates insist on nine.
-                "type": "function",
-                "function": {"name": each["name"], "arguments": json.dumps(each["arguments"], ensure_ascii=False)},
-            }
-            for each in (functions if self._request.parallel_tool_calls else functions[:1])
-        ]
+            calls = [as_call(**json.loads(update.text))]
+        return list(map(_with_arguments_as_text, calls if self._request.parallel_tool_calls else calls[:1]))
+
+
+def _with_arguments_as_text(call: Json) -> Json:
+    function = call["function"]
+    return call | {"function": function | {"arguments": json.dumps(function["arguments"], ensure_ascii=False)}}
 
 
 class CompletionReply(_Reply):

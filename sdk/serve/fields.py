@@ -1,6 +1,7 @@
 """Reads a request's parameters. One that would not be honoured is refused."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import pydantic
@@ -35,9 +36,10 @@ class Fields(pydantic.BaseModel, strict=True, allow_inf_nan=False):
         try:
             return cls.model_validate(given)
         except pydantic.ValidationError as error:
-            first = error.errors(include_input=False, include_url=False)[0]
-            param = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])[1:]
-            problem = "expected a JSON object" if first["type"] == "model_type" else first["msg"]
+            # Each member of a union has an error, and the one that was meant got furthest.
+            cause = max(error.errors(include_input=False, include_url=False), key=lambda each: len(each["loc"]))
+            param = _path(cause["loc"])
+            problem = "expected a JSON object" if cause["type"] == "model_type" else cause["msg"]
             raise ApiError(400, f"{param or 'the body'}: {problem}", param=param or None) from None
 
     @pydantic.model_validator(mode="before")
@@ -51,6 +53,12 @@ class Fields(pydantic.BaseModel, strict=True, allow_inf_nan=False):
                 only = f"only {pydantic_core.to_json(neutral[0]).decode()} is" if neutral else "this parameter is not"
                 raise unsupported(name[:80], f"{only} supported")
         return {name: value for name, value in given.items() if name in known and value is not None}
+
+
+def _path(location: Iterable[int | str]) -> str:
+    """Without pydantic's names for the members of a union, which are those of types."""
+    parts = (part for part in location if isinstance(part, int) or re.fullmatch("(?!str$)[a-z_]+", part))
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)[1:]
 
 
 def _listed(value: object) -> object:

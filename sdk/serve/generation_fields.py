@@ -42,12 +42,14 @@ class Sampling(Fields):
     # Not OpenAI's.
     top_k: Annotated[int, Field(ge=0)] | None = None
     min_p: _Share | None = None
-    repetition_penalty: float | None = None
+    repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] | None = None
 
     def options(self, choice: int) -> dict[str, Any]:
         """For `generate`."""
-        same = "max_tokens temperature top_k top_p min_p repetition_penalty presence_penalty frequency_penalty stop"
+        same = "max_tokens temperature min_p repetition_penalty presence_penalty frequency_penalty stop"
         return {name: getattr(self, name) for name in same.split()} | {
+            "top_k": 1 if self.top_p == 0 else self.top_k,  # The protocol allows that share, and `generate` does not.
+            "top_p": self.top_p or None,
             "logit_bias": {int(token): bias for token, bias in self.logit_bias.items()} or None,
             "seed": None if self.seed is None else (self.seed + choice) % 2**64,
         }
@@ -83,6 +85,7 @@ class _TextPart(Fields):
 class _Called(Fields):
     name: str
     arguments: str
+    parsed_arguments: object = None  # Left in by the client's `parse`. It only repeats `arguments`.
 
 
 class _ToolCall(Fields):
@@ -107,6 +110,7 @@ class _Message(Fields):
     name: str | None = None
     tool_calls: Items[_ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
+    parsed: object = None  # As `parsed_arguments`, for the content.
 
     def for_template(self) -> Json:
         if self.content is None and not self.tool_calls:

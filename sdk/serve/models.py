@@ -21,9 +21,9 @@ def load_models(paths: Sequence[Path], threads: int | None, cache_tokens: int | 
 
 
 def _load(path: Path, threads: int | None, cache_tokens: int | None) -> Model:
-    data = beside if (beside := path.with_suffix(".ptd")).is_file() else None
     try:
         facts = files.read_program(path).read_metadata()
+        data = beside if (beside := path.with_suffix(".ptd")).is_file() else None
         if not facts or all(entry.key != record.KEY for entry in facts.entries):
             return text.load(path, threads=threads, data=data, cache_tokens=cache_tokens)
         task = tasks.load(path, threads=threads, data=data)

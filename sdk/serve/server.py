@@ -18,6 +18,8 @@ from rushlight.sdk.serve.logs import log, log_discreetly
 from rushlight.sdk.serve.models import Model
 from rushlight.sdk.serve.settings import Settings
 
+_SECONDS_BETWEEN_CHECKS = 0.1
+
 
 def listen(host: str, port: int, settings: Settings) -> socket.socket:
     try:
@@ -60,6 +62,16 @@ class Server(uvicorn.Server):
         with closing(Api(self._models, self._settings)) as api:
             self.config.app = api.app()
             await self.serve([listener])
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """With `force_exit`, uvicorn only stops waiting. Hanging up stops the work, which `Api.close` waits for."""
+        ending = asyncio.create_task(super().shutdown(sockets))
+        while pending := {task for task in (ending, *self.server_state.tasks) if not task.done()}:
+            if self.force_exit:
+                for connection in list(self.server_state.connections):
+                    connection.transport.abort()
+            await asyncio.wait(pending, timeout=_SECONDS_BETWEEN_CHECKS)
+        await ending
 
 
 def serve(models: Mapping[str, Model], listener: socket.socket, settings: Settings) -> None:

@@ -51,6 +51,7 @@ def test_a_signal_lets_a_request_end(number, monkeypatch):
     ("arguments", "words"),
     [
         (["missing.pte"], "missing.pte"),
+        (["."], "not a regular file"),
         (["plain.pte"], "plain.pte: the file is not of a language model"),
         (["my chat.pte", "other/my chat.pte"], "two files would both be the model my chat"),
         (["missing.pte", "--allow-origin", "*"], "needs an API key"),

@@ -62,6 +62,10 @@ def test_a_chat_is_that_of_generate(server, options):
     assert reply.usage.total_tokens == len(expected.prompt_ids) + 12
 
 
+def test_a_top_p_of_0_leaves_the_likeliest_token(server):
+    assert chat(server, temperature=2, top_p=0).choices[0].message.content == local().text
+
+
 def test_an_answer_ends_at_a_stop_its_own_limit_or_the_context(server):
     letter = next(letter for letter in local(max_tokens=40).text[3:] if letter.isascii())
     stopped = chat(server, max_tokens=40, stop=letter).choices[0]
@@ -184,6 +188,18 @@ def test_a_forced_call_satisfies_its_schema(caller, choice):
     {"a": Place, "b": Trip}[name].model_validate(arguments, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")  # The client's, about its own `parsed`.
+@pytest.mark.parametrize(
+    "options",
+    [{"response_format": Trip}, {"tools": [openai.pydantic_function_tool(Trip)], "tool_choice": "required"}],
+    ids=["content", "call"],
+)
+def test_a_message_that_the_client_has_parsed_can_come_back(caller, options):
+    message = caller.openai().chat.completions.parse(**CHAT | {"max_tokens": 400} | options).choices[0].message
+    assert isinstance(message.parsed or message.tool_calls[0].function.parsed_arguments, Trip)
+    assert chat(caller, messages=[*HELLO, message, *HELLO]).choices
+
+
 def test_completions_go_on_from_text_or_ids_without_the_template(server):
     ids = [text.load(chat_file()).encode(prompt) for prompt in ("One", "Three")]
     expected = [local(prompt, max_tokens=16).text for prompt in ids]
@@ -232,7 +248,10 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name":
         ({"max_completion_tokens": 5}, "max_tokens", "differ"),
         ({"top_logprobs": 2}, "top_logprobs", "needs logprobs"),
         ({"logit_bias": {"999": 1}}, None, "not the id of a token"),
-        ({"repetition_penalty": -1}, None, "repetition_penalty"),
+        ({"repetition_penalty": 1e-300}, "repetition_penalty", "0.01"),
+        ({"logit_bias": {"1": 101}}, "logit_bias", "100"),
+        ({"tool_choice": "any"}, "tool_choice", "'required'"),
+        ({"tool_choice": {"type": "function", "function": {}}}, "tool_choice.function.name", "Field required"),
         ({"response_format": {"type": "json_schema"}}, "response_format", "json_schema"),
         ({"response_format": {"type": "json_object"}, "stop": "}"}, None, "can't go with stop"),
         ({"response_format": {"type": "json_object"}, "tools": TOOLS}, "response_format", "tools"),
@@ -258,6 +277,16 @@ def test_a_bad_completion_is_refused(server, change):
 )
 def test_what_is_no_json_object_is_refused(server, body):
     assert "JSON" in server.ask("/v1/chat/completions", body).error(400).message
+
+
+@pytest.mark.parametrize("change", [{"messages": HELLO * 8}, {"max_tokens": 200}], ids=["prompt", "answer"])
+def test_what_the_cache_could_never_hold_is_the_requests_fault(change):
+    with serving({"chat": text.load(chat_file(), cache_tokens=32)}) as server:
+        error = server.ask("/v1/chat/completions", CHAT | change).error(400)
+        assert error.code == "context_length_exceeded" and "the cache holds 32" in error.message
+        with pytest.raises(openai.APIError) as streamed:
+            list(server.openai().chat.completions.create(**CHAT | change, stream=True))
+        assert streamed.value.code == "context_length_exceeded"
 
 
 def test_other_mistakes_have_the_same_shape(server):

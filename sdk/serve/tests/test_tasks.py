@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import socket
 import threading
 
@@ -202,7 +203,9 @@ def test_a_damaged_form_is_refused(server, kind):
     server.ask("/v1/audio/transcriptions", b"--y\r\n", content_type=kind).error(400)
 
 
-def test_a_client_that_leaves_stops_its_transcription(server, models, monkeypatch):
+@pytest.fixture
+def stops(models, monkeypatch):
+    """Those of transcriptions that go on until they are stopped."""
     stops = []
 
     def endless(audio, stop, **options):
@@ -211,10 +214,23 @@ def test_a_client_that_leaves_stops_its_transcription(server, models, monkeypatc
         raise RunError("stopped")
 
     monkeypatch.setattr(models["speech"], "transcribe", endless)
+    return stops
+
+
+def test_a_client_that_leaves_stops_its_transcription(server, stops):
     with send_form(server, SOUND):
         wait_until(lambda: stops)
         assert not stops[0].is_set()
     wait_until(stops[0].is_set)
+
+
+def test_a_second_interrupt_stops_the_work_under_way(models, stops, caplog):
+    with serving(models) as server, send_form(server, SOUND):
+        wait_until(lambda: stops)
+        for _ in range(2):
+            server.server.handle_exit(signal.SIGINT, None)
+        assert stops[0].wait(PATIENCE / 2)
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
 def test_a_classifier_is_refused(tmp_path):
