@@ -39,6 +39,10 @@ def export_embedder(source: Any, tokenizer: Any = None, context: object = None, 
                 comparing.require_same(
                     ours.embed(texts, prompt_name=name), expected, "sentence-transformers", _of(name)
                 )
+            # The library leaves a prompt out of the pooling of some models that it knows by name, such as INSTRUCTOR.
+            text, prompt = framing.PROBES[0], "Find: "
+            own = theirs.encode([text], prompt=prompt, show_progress_bar=False)
+            comparing.require_same(ours.embed(text, prompt=prompt), own, "sentence-transformers", "a caller's prompt")
 
     return _program(Embedder, found, context).export(fields, compare, options)
 

@@ -119,6 +119,15 @@ def test_a_wrong_argument_is_named(task, texts, options, message):
         task.embed(texts, **options)
 
 
+def test_a_pooling_that_only_a_callers_prompt_shows_is_compared(unexported, tmp_path, monkeypatch):
+    tiny_tasks.write_json(tiny_tasks.embedder(tmp_path) / "config_sentence_transformers.json", {})
+    library = SentenceTransformer(str(tmp_path))
+    library.set_pooling_include_prompt(False)
+    monkeypatch.setattr("sentence_transformers.SentenceTransformer", lambda *arguments, **options: library)
+    with pytest.raises(ExportError, match="another result for a caller's prompt"):
+        unexported(tmp_path)
+
+
 def test_another_task_says_what_the_file_is_for(task):
     with pytest.raises(RunError, match="for embedding texts, not for ranking documents: use `embed`"):
         task.rank("cat", TEXTS)
