@@ -34,8 +34,8 @@ def each_of(items: Any, what: str) -> Iterator[Any]:
     """A dict would give its keys and a table its columns' names, and a set has no order to answer in."""
     if hasattr(type(items), "columns"):
         raise RunError(f"expected {what}, or a list of them, got a whole {type(items).__name__}: give one column")
-    is_iterable = isinstance(items, Iterable) and getattr(items, "ndim", None) != 0
-    if isinstance(items, bytes | bytearray | Mapping | set | frozenset) or not is_iterable:
+    is_scalar = getattr(items, "ndim", None) == 0
+    if isinstance(items, bytes | bytearray | Mapping | set | frozenset) or is_scalar or not isinstance(items, Iterable):
         raise RunError(f"expected {what}, or a list or other iterable of them, got {type(items).__name__}")
     return iter(items)
 
