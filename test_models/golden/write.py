@@ -11,14 +11,17 @@ import torch
 import torchvision  # noqa: F401 (its `nms` defines what ours computes)
 
 import rushlight
-from rushlight import text
+from rushlight import tasks, text
 from rushlight.exir.quantize.formats import FORMAT_OF_MODE
 from rushlight.runtime import Trace
 from rushlight.sdk.bundled import Case, bundle
 from rushlight.sdk.etdump import schema as early
 from rushlight.sdk.etdump.serialize import serialize_to_etdump
 from rushlight.sdk.inspector import Inspector
+from rushlight.tasks.speech.tests import tiny_whisper
+from rushlight.tasks.tests import tiny_tasks
 from rushlight.test_models.golden import models
+from rushlight.test_models.golden.answers import answer_of
 from rushlight.text.tests import tiny_architectures, tiny_models
 
 
@@ -113,13 +116,28 @@ def _write_other_language_models(folder: Path) -> None:
         _record_answer(path)
 
 
+def _write_tasks(folder: Path) -> None:
+    makers: dict[str, Any] = {
+        "embed": tiny_tasks.embedder,
+        "rank": tiny_tasks.reranker,
+        "texts": tiny_tasks.classifier,
+        "images": tiny_tasks.image_classifier,
+        "speech": tiny_whisper.save,
+    }
+    for name, make in makers.items():
+        with tempfile.TemporaryDirectory() as source:
+            make(source)
+            tasks.export(source, strip=True).save(path := folder / f"task-{name}.pte")
+        path.with_suffix(".json").write_text(json.dumps(answer_of(path)))
+
+
 def main() -> None:
     home = Path(__file__).resolve().parent / rushlight.__version__
     home.mkdir(exist_ok=True)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as drafts:
         writers = _write_programs, _write_records_of_runs, _write_training, _write_language_model
-        for write in *writers, _write_other_language_models:
+        for write in *writers, _write_other_language_models, _write_tasks:
             write(Path(drafts))
         kept = {path.stem for path in home.iterdir()}
         for path in sorted(Path(drafts).iterdir()):

@@ -14,6 +14,7 @@ from rushlight.sdk.bundled import read_bundle
 from rushlight.sdk.etdump import schema as early
 from rushlight.sdk.etdump.serialize import deserialize_from_etdump
 from rushlight.sdk.inspector import Inspector
+from rushlight.test_models.golden.answers import answer_of
 
 GOLDEN = Path(os.environ["GOLDEN"])
 RELEASES = sorted(GOLDEN.glob("*.*.*"))
@@ -100,3 +101,8 @@ def test_language_model(path):
     list(answer)
     then = json.loads(path.with_suffix(".json").read_text())
     assert (answer.prompt_ids, answer.token_ids) == (then["prompt_ids"], then["token_ids"])
+
+
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*/task*.pte")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_task(path):
+    assert answer_of(path) == pytest.approx(json.loads(path.with_suffix(".json").read_text()), abs=1e-5)
