@@ -20,7 +20,7 @@ from rushlight.docs import reference
 from rushlight.sdk.cli.app import app, main
 from rushlight.tasks.speech.tests import sounds, tiny_whisper
 from rushlight.tasks.tests import tiny_tasks
-from rushlight.text.tests import tiny_models
+from rushlight.text.tests import tiny_architectures, tiny_models
 
 PAGES = {path.name: path.read_text() for path in Path(os.environ["DOCS"]).glob("*.md")}
 PAGES["README.md"] = (Path(os.environ["README"]) / "README.md").read_text()
@@ -96,6 +96,11 @@ def task_models():
     return {}
 
 
+def encoder_decoders():
+    for model_type, name in ("t5", "google-t5/t5-small"), ("bart", "facebook/bart-large-cnn"):
+        tiny_tasks.save(name, tiny_architectures.build(model_type), tiny_models.bytewise_tokenizer())
+
+
 def speech_model():
     tiny_whisper.save("openai/whisper-tiny")
     Path("talk.mp3").write_bytes(sounds.encoded(sounds.babble(1), "mp3", "mp3"))
@@ -132,6 +137,7 @@ def test_python_examples_run_and_print_what_they_say(page, tmp_path, capsys):
 
 def test_rushlight_commands_run(monkeypatch):
     language_model()
+    encoder_decoders()
     task_models()
     speech_model()
     Path("model.py").write_text("import torch\ndef build(): return torch.nn.Linear(64, 64), (torch.ones(1, 64),)")
