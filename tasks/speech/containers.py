@@ -19,6 +19,8 @@ from rushlight.tasks.speech.errors import AudioError, check_length
 _FORMATS = "aac,ac3,aiff,amr,ape,asf,au,avi,caf,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav,wv"
 # The second keeps any of them from following a reference.
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
+# Before 19, PyAV refuses a file whose tags are not UTF-8 unless it is told not to. Since then it has no such argument.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _SLACK_SECONDS = 0.5  # For a codec's padding.
 # They stand between the frames of MP3 files that were joined.
 _TAGS = re.compile(rb"ID3|TAG|LYRICS")
@@ -81,7 +83,7 @@ def _opened(file: IO[bytes], name: str) -> Any:
     # Without the name, the content alone tells the format.
     unnamed = SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
     try:
-        return av.open(unnamed, "r", container_options=_OPTIONS, metadata_errors="ignore")
+        return av.open(unnamed, "r", container_options=_OPTIONS, **_ANY_TAGS)
     except (av.FFmpegError, OSError, ValueError):
         raise AudioError(f"{name} is damaged, or in no format of audio that is read") from None
 

@@ -54,6 +54,11 @@ def test_a_format_gives_its_sound(container, codec, rate, layout):
     assert_is_tone(read(encoded(samples, container, codec, rate, layout)), 1.5)
 
 
+def test_a_title_in_another_encoding_does_no_harm():
+    tags = b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Caf\xe9\0\0"
+    assert np.array_equal(read(WAV.replace(b"data", tags + b"data", 1)), read(WAV))
+
+
 def test_channels_are_averaged():
     samples = np.stack([tone(1), np.zeros(RATE)], 1)
     assert np.array_equal(read(samples), tone(1) / 2)
