@@ -126,6 +126,10 @@ RUSHLIGHT_API rushlight_status rushlight_load(const char* path, const rushlight_
 /* Copies the bytes. */
 RUSHLIGHT_API rushlight_status rushlight_load_bytes(const void* bytes, size_t size, const rushlight_options* options,
                                                     rushlight_module** module);
+/* Loads `size` bytes of an open file from `offset`, or with 0 all the rest, such as what Android's
+ * AAsset_openFileDescriptor64 gives. The descriptor keeps its position, and may be closed afterwards. */
+RUSHLIGHT_API rushlight_status rushlight_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
+                                                         const rushlight_options* options, rushlight_module** module);
 /* Another module that shares the weights and can run at the same time. It has random numbers of its own.
  * Its state starts afresh, but a module that trains gives it a copy of its own. */
 RUSHLIGHT_API rushlight_status rushlight_spawn(const rushlight_module* module, rushlight_module** other);
@@ -176,6 +180,10 @@ RUSHLIGHT_API rushlight_status rushlight_engine_load(const char* path, const rus
 /* Copies the bytes. */
 RUSHLIGHT_API rushlight_status rushlight_engine_load_bytes(const void* bytes, size_t size,
                                                            const rushlight_options* options, rushlight_engine** engine);
+/* As rushlight_load_descriptor. */
+RUSHLIGHT_API rushlight_status rushlight_engine_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
+                                                                const rushlight_options* options,
+                                                                rushlight_engine** engine);
 RUSHLIGHT_API void rushlight_engine_free(rushlight_engine* engine);
 /* As rushlight_metadata. The key "rushlight.tokenizer" has the model's tokenizer.json. */
 RUSHLIGHT_API const char* rushlight_engine_metadata(const rushlight_engine* engine, const char* key);

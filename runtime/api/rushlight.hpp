@@ -115,6 +115,13 @@ struct Options : rushlight_options {
   Options() : rushlight_options RUSHLIGHT_DEFAULT_OPTIONS {}
 };
 
+// A model within an open file, as for rushlight_load_descriptor.
+struct Descriptor {
+  int number;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
 // A loaded program and its state. Any thread may use it; they take turns.
 class Module {
  public:
@@ -123,6 +130,12 @@ class Module {
   // Copies the bytes.
   Module(const void* bytes, size_t size, const Options& options = {})
       : Module([&](rushlight_module** made) { return rushlight_load_bytes(bytes, size, &options, made); }, nullptr) {}
+  explicit Module(Descriptor file, const Options& options = {})
+      : Module(
+            [&](rushlight_module** made) {
+              return rushlight_load_descriptor(file.number, file.offset, file.size, &options, made);
+            },
+            nullptr) {}
 
   // `timeout` is in seconds; 0 for none.
   std::vector<Value> run(const std::string& method, const std::vector<Value>& inputs = {}, double timeout = 0) {
@@ -267,6 +280,11 @@ class Engine {
   Engine(const void* bytes, size_t size, const Options& options = {}) {
     rushlight_engine* made = nullptr;
     check(rushlight_engine_load_bytes(bytes, size, &options, &made));
+    engine_.reset(made);
+  }
+  explicit Engine(Descriptor file, const Options& options = {}) {
+    rushlight_engine* made = nullptr;
+    check(rushlight_engine_load_descriptor(file.number, file.offset, file.size, &options, &made));
     engine_.reset(made);
   }
 

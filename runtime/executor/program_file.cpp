@@ -32,9 +32,10 @@ Result<DataLoader*> ProgramFile::attach(Source source, ReadOptions options) {
     std::copy(bytes->begin(), bytes->end(), copy);
     return &buffers_.emplace_back(Bytes(copy, bytes->size()));
   }
-  const char* path = *std::get_if<const char*>(&source);
-  RL_REQUIRE(path != nullptr, InvalidArgument, "expected a path, got NULL");
-  RL_ASSIGN(MmapLoader loader, MmapLoader::open(path, options));
+  const auto* path = std::get_if<const char*>(&source);
+  RL_REQUIRE(path == nullptr || *path != nullptr, InvalidArgument, "expected a path, got NULL");
+  RL_ASSIGN(const File file, path != nullptr ? File::open(*path) : File::open(*std::get_if<FilePart>(&source)));
+  RL_ASSIGN(MmapLoader loader, MmapLoader::of(file, options));
   return &files_.emplace_back(std::move(loader));
 }
 

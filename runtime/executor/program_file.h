@@ -17,8 +17,8 @@ struct LentBytes {
   Bytes bytes;
 };
 
-// A file's path, or its bytes, which are copied unless they are lent.
-using Source = std::variant<const char*, Bytes, LentBytes>;
+// A file's path, its place within another, or its bytes, which are copied unless they are lent.
+using Source = std::variant<const char*, FilePart, Bytes, LentBytes>;
 
 // A program together with the memory that it is read from. Instances share one, and so share their weights.
 class ProgramFile {

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <vector>
 
+#include "runtime/core/allocator.h"
 #include "runtime/platform/crc32.h"
 #include "runtime/platform/thread_count.h"
 #include "runtime/platform/thread_pool.h"
@@ -37,8 +38,13 @@ void for_each_piece(size_t size, int threads, const Body& body) {
 
 Result<MmapLoader> MmapLoader::open(const char* path, ReadOptions options) {
   RL_ASSIGN(const File file, File::open(path));
+  return of(file, options);
+}
+
+Result<MmapLoader> MmapLoader::of(const File& file, ReadOptions options) {
   MmapLoader loader(options);
-  if (file.size() >= kMappedSize) loader.shared_ = LeasedMapping::of(file);
+  // The kernels need their weights aligned.
+  if (file.size() >= kMappedSize && file.start() % Allocator::kAlignment == 0) loader.shared_ = LeasedMapping::of(file);
   if (loader.shared_ == nullptr) RL_TRY(loader.copy(file));
   loader.bytes_ = loader.shared_ == nullptr ? Bytes(loader.copy_.bytes().data(), file.size()) : loader.shared_->bytes();
   return loader;

@@ -22,6 +22,7 @@ struct ReadOptions {
 class MmapLoader final : public DataLoader {
  public:
   static Result<MmapLoader> open(const char* path, ReadOptions options = {});
+  static Result<MmapLoader> of(const File& file, ReadOptions options = {});
 
   size_t size() const override { return bytes_.size(); }
   void release(Bytes bytes) override;

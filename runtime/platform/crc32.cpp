@@ -7,7 +7,7 @@
 #ifdef __x86_64__
 #include <cpuid.h>
 #include <wmmintrin.h>
-#elif defined(__linux__)
+#elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -76,7 +76,7 @@ bool can_add_blocks() {
   }
   return add_bytes(0, reinterpret_cast<const std::byte*>(lanes), kBlock);
 }
-#else
+#elif defined(__aarch64__) && (defined(__linux__) || defined(__APPLE__))
 bool can_add_blocks() {
 #ifdef __linux__
   return (getauxval(AT_HWCAP) & HWCAP_CRC32) != 0;
@@ -92,6 +92,12 @@ uint32_t add_blocks(uint32_t remainder, const std::byte* data, size_t blocks) {
     asm volatile(".arch_extension crc\ncrc32x %w0, %w0, %x1" : "+r"(remainder) : "r"(word));
   }
   return remainder;
+}
+#else
+bool can_add_blocks() { return true; }
+
+uint32_t add_blocks(uint32_t remainder, const std::byte* data, size_t blocks) {
+  return add_bytes(remainder, data, blocks * kBlock);
 }
 #endif
 

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <atomic>
+#include <cstdint>
 #include <memory>
 
 #include "runtime/platform/file.h"
@@ -17,7 +16,7 @@ class LeasedMapping {
   static std::unique_ptr<LeasedMapping> of(const File& file);
   ~LeasedMapping();
 
-  Span<const std::byte> bytes() const { return mapping_.bytes(); }
+  Span<const std::byte> bytes() const { return bytes_; }
   // As Mapping::evict, until the pages are a copy.
   void evict(Span<const std::byte> part) const;
   // Fails if no copy was made in time, as when the process was suspended for longer than Linux keeps a writer waiting.
@@ -34,7 +33,10 @@ class LeasedMapping {
   void let_go();
 
   Mapping mapping_;
-  struct stat loaded_ = {};
+  Span<const std::byte> bytes_;  // The end of the mapping.
+  uint64_t mapped_from_ = 0;     // In the file.
+  uint64_t device_ = 0;
+  uint64_t inode_ = 0;
   // A page of the lease's own open file, which keeps the lease if the app closes all descriptors, as daemons do.
   void* anchor_ = nullptr;
   std::atomic<int> lease_ = -1;  // A descriptor, or -1 for a copy.

@@ -5,6 +5,8 @@
 #include <chrono>
 #include <new>
 
+#include "runtime/platform/system.h"
+
 namespace rushlight {
 namespace {
 
@@ -28,7 +30,7 @@ uint32_t fork_count() { return forks; }
 
 Lock::Lock() : forks_seen_(forks) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, count_fork); });
+  pthread_once(&once, [] { call_after_forks(count_fork); });
 }
 
 Lock::State& Lock::state() {

@@ -7,7 +7,7 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
-#elif defined(__linux__)
+#elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -76,9 +76,9 @@ bool supports_dot_product([[maybe_unused]] InstructionSet set) {
   unsigned unused = 0;
   return set == InstructionSet::Avx2 && __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 &&
          (eax & kAvxVnni) != 0;
-#elif defined(__linux__)
+#elif defined(__aarch64__) && defined(__linux__)
   return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#elif defined(__ARM_FEATURE_DOTPROD)
+#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
   return true;
 #else
   return false;

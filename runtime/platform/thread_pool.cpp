@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <csignal>
 #include <new>
 #include <utility>
 
 #include "runtime/platform/shares.h"
+#include "runtime/platform/system.h"
 #include "runtime/platform/thread_count.h"
 #include "runtime/platform/waiter.h"
 
@@ -61,17 +61,7 @@ void* serve(void* seat);
 // Leaves `has_thread` false if the system has no more threads to give. Those that exist then do the work.
 void start_thread(Seat& seat) {
   if (seat.has_thread.load(std::memory_order_relaxed) || seat.has_thread.exchange(true)) return;
-  // Signals are for the program's own threads.
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
-  if (pthread_t thread; pthread_create(&thread, nullptr, serve, &seat) == 0) {
-    pthread_detach(thread);
-  } else {
-    seat.has_thread = false;
-  }
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  if (!start_detached_thread(serve, &seat)) seat.has_thread = false;
 }
 
 // Fails if the seat still has a job from before the shares changed.
@@ -217,7 +207,7 @@ void forget_threads() {
 
 TaskRunner& process_pool() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, forget_threads); });
+  pthread_once(&once, [] { call_after_forks(forget_threads); });
   return runner;
 }
 

@@ -1,10 +1,9 @@
 #include "runtime/platform/waiter.h"
 
-#include <sched.h>
-
 #include <ctime>
 
 #include "runtime/platform/clock.h"
+#include "runtime/platform/system.h"
 
 namespace rushlight {
 namespace {
@@ -34,7 +33,7 @@ bool spin_until(FunctionRef<bool()> ready) {
     const int64_t now = monotonic_nanoseconds();
     if (deadline == 0) deadline = now + kSpinNanoseconds;
     if (now > deadline) return false;
-    sched_yield();
+    yield_core();
   }
 }
 

@@ -19,6 +19,11 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} runtime/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(tests|benchmarks|python|runner)/")
+# Each system has a folder under runtime/platform.
+set(system posix)
+list(FILTER sources EXCLUDE REGEX "^runtime/platform/.*/")
+file(GLOB system_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} runtime/platform/${system}/*.cpp)
+list(APPEND sources ${system_sources})
 
 set(programs "")
 set(language_models "")

@@ -92,6 +92,7 @@ def _settings(cxx: str, native: NativeTools) -> dict[str, str]:
         **compiler_settings(cxx),
         **python_settings(DEV),
         "CHECKOUT": str(ROOT),
+        "SYSTEM": "posix",
         "COMMON_FLAGS": flags["common"],
         "SELECTION_FLAGS": "",
         "RUNTIME_FLAGS": flags["runtime"],

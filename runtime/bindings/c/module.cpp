@@ -131,6 +131,11 @@ rushlight_status rushlight_load_bytes(const void* bytes, size_t size, const rush
   return c::to_c(c::load(c::to_bytes(bytes, size), options, module));
 }
 
+rushlight_status rushlight_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
+                                           const rushlight_options* options, rushlight_module** module) {
+  return c::to_c(c::load(FilePart{descriptor, offset, size}, options, module));
+}
+
 rushlight_status rushlight_spawn(const rushlight_module* module, rushlight_module** other) {
   return c::to_c(c::hand_over(other, [&](rushlight_module& made) -> Status {
     RL_NOT_NULL(module);

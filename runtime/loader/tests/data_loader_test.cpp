@@ -1,3 +1,5 @@
+#include <cstdio>
+#include <cstring>
 #include <filesystem>
 
 #include "runtime/loader/file_loaders.h"
@@ -41,6 +43,25 @@ TEST_F(DataLoaders, Buffer) {
 TEST_F(DataLoaders, Mmap) {
   MmapLoader loader = must(MmapLoader::open(path_.c_str()));
   expect_content(loader);
+}
+
+TEST_F(DataLoaders, ALargePartOfAFileIsAlignedAndOutlastsAWriter) {
+  std::string whole(1'300'000, 0);
+  for (size_t i = 0; i < whole.size(); ++i) whole[i] = static_cast<char>(i % 251);
+  constexpr size_t kPart = 1'100'000;
+  for (const size_t offset : {4, 64, 65536, 65536 + 192}) {
+    std::ofstream(path_, std::ios::binary) << whole;
+    std::FILE* const file = std::fopen(path_.c_str(), "rb");
+    MmapLoader loader = must(MmapLoader::of(must(File::open(FilePart{fileno(file), offset, kPart}))));
+    std::fclose(file);
+    ASSERT_EQ(loader.size(), kPart);
+    const Bytes part = must(loader.load(0, kPart, SegmentKind::Constant));
+    EXPECT_TRUE(is_aligned(part.data(), 64)) << offset;
+    EXPECT_EQ(std::memcmp(part.data(), whole.data() + offset, kPart), 0) << offset;
+    std::ofstream(path_, std::ios::binary) << "something else";
+    must(loader.check());
+    EXPECT_EQ(std::memcmp(part.data(), whole.data() + offset, kPart), 0) << offset;
+  }
 }
 
 TEST_F(DataLoaders, File) {

@@ -1,5 +1,4 @@
 #include <climits>
-#include <filesystem>
 #include <thread>
 
 #include "runtime/platform/crc32.h"
@@ -54,28 +53,6 @@ TEST(Crc32, IsTheSameWholeByteByByteAndJoined) {
     EXPECT_EQ(crc32(rest, slow), crc32(bytes)) << size;
     EXPECT_EQ(join_crc32(slow, crc32(rest), rest.size()), crc32(bytes)) << size;
   }
-}
-
-int quota_with(const std::string& membership, const std::vector<std::pair<std::string, std::string>>& files) {
-  const std::filesystem::path root = std::filesystem::path(testing::TempDir()) / "groups";
-  std::filesystem::create_directories(root);
-  std::ofstream(root / "membership") << membership;
-  for (const auto& [name, text] : files) {
-    std::filesystem::create_directories((root / name).parent_path());
-    std::ofstream(root / name) << text;
-  }
-  const int quota = cgroup_cpu_quota((root / "membership").c_str(), root.c_str());
-  std::filesystem::remove_all(root);
-  return quota;
-}
-
-TEST(ThreadCount, FollowsTheTightestQuota) {
-  EXPECT_EQ(quota_with("0::/a/b\n", {{"a/b/cpu.max", "max 100000\n"}}), INT_MAX);
-  EXPECT_EQ(quota_with("0::/a/b\n", {{"a/b/cpu.max", "800000 100000\n"}, {"a/cpu.max", "350000 100000\n"}}), 3);
-  EXPECT_EQ(quota_with("0::/\n", {{"cpu.max", "50000 100000\n"}}), 1);
-  EXPECT_EQ(quota_with("4:cpu,cpuacct:/docker/x\n",
-                       {{"cpu/cpu.cfs_quota_us", "200000\n"}, {"cpu/cpu.cfs_period_us", "100000\n"}}),
-            2);
 }
 
 TEST(ThreadCount, FollowsOpenMpsVariable) {

@@ -37,7 +37,7 @@ def _compile(ctx):
     flags += ["-I.", "-isystem", ctx.bin_dir.path]
     objects = []
     receipts = []
-    for src in ctx.files.srcs:
+    for src in ctx.files.srcs + [f for f in ctx.files.system_srcs if f.dirname.endswith("/" + ctx.var["SYSTEM"])]:
         inputs = depset([src], transitive = [headers])
         if "/tests/" not in src.short_path:
             receipts.append(_tidy(ctx, src, inputs, flags))
@@ -91,6 +91,7 @@ def _extension_impl(ctx):
 
 _ATTRS = {
     "srcs": attr.label_list(allow_files = True),
+    "system_srcs": attr.label_list(allow_files = True),
     "headers": attr.label_list(allow_files = True),
     "exported_headers": attr.label_list(allow_files = True),
     "deps": attr.label_list(providers = [_CxxInfo]),

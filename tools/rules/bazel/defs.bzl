@@ -28,10 +28,11 @@ def _test(env, labels):
     # .bazelrc gives every size the same time limit, and Bazel complains of any other when a test is quick.
     return dict(env = env, data = data, data_labels = data, tags = tags, size = "small")
 
-def cxx_library(name, srcs = [], headers = [], exported_headers = [], deps = [], exported_deps = [], compiler_flags = [], visibility = []):
+def cxx_library(name, srcs = [], system_srcs = [], headers = [], exported_headers = [], deps = [], exported_deps = [], compiler_flags = [], visibility = []):
     cxx_library_rule(
         name = name,
         srcs = srcs,
+        system_srcs = system_srcs,
         headers = headers,
         exported_headers = exported_headers,
         deps = deps,
@@ -50,10 +51,11 @@ def cxx_binary(name, srcs, headers = [], deps = [], compiler_flags = [], visibil
         visibility = _visibility(visibility),
     )
 
-def cxx_test(name, srcs, headers = [], deps = [], compiler_flags = [], env = {}, labels = []):
+def cxx_test(name, srcs, system_srcs = [], headers = [], deps = [], compiler_flags = [], env = {}, labels = []):
     gtest_test(
         name = name,
         srcs = srcs,
+        system_srcs = system_srcs,
         headers = headers,
         deps = [d for d in deps if d != "//third_party:gtest"] + ["//third_party:gtest"],
         compiler_flags = ["$(TEST_FLAGS)"] + compiler_flags,

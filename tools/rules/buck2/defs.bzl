@@ -15,10 +15,13 @@ def _interpreter(labels = []):
     prefix = "PEERS_" if "peers" in labels else ""
     return {name.lower(): setting(prefix + name) for name in ["PYTHON", "PYTHON_STAMP", "SITE_PACKAGES"]}
 
-def cxx_library(name, srcs = [], headers = [], exported_headers = [], deps = [], exported_deps = [], compiler_flags = [], visibility = []):
+def _of_system(srcs):
+    return [src for src in srcs if src.split("/")[-2] == setting("SYSTEM")]
+
+def cxx_library(name, srcs = [], system_srcs = [], headers = [], exported_headers = [], deps = [], exported_deps = [], compiler_flags = [], visibility = []):
     native.cxx_library(
         name = name,
-        srcs = srcs,
+        srcs = srcs + _of_system(system_srcs),
         # Highway includes a source again for each instruction set, by its path from the root.
         headers = headers + srcs,
         exported_headers = exported_headers,
@@ -39,10 +42,10 @@ def cxx_binary(name, srcs, headers = [], deps = [], compiler_flags = [], visibil
         visibility = visibility,
     )
 
-def cxx_test(name, srcs, headers = [], deps = [], compiler_flags = [], env = {}, labels = []):
+def cxx_test(name, srcs, system_srcs = [], headers = [], deps = [], compiler_flags = [], env = {}, labels = []):
     native.cxx_binary(
         name = name + "_binary",
-        srcs = srcs,
+        srcs = srcs + _of_system(system_srcs),
         headers = headers,
         deps = deps + ["root//third_party:gtest"],
         compiler_flags = flags("TEST_FLAGS") + compiler_flags,

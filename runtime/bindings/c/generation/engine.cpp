@@ -119,6 +119,11 @@ rushlight_status rushlight_engine_load_bytes(const void* bytes, size_t size, con
   return c::to_c(c::load(c::to_bytes(bytes, size), options, engine));
 }
 
+rushlight_status rushlight_engine_load_descriptor(int descriptor, uint64_t offset, uint64_t size,
+                                                  const rushlight_options* options, rushlight_engine** engine) {
+  return c::to_c(c::load(FilePart{descriptor, offset, size}, options, engine));
+}
+
 void rushlight_engine_free(rushlight_engine* engine) { delete engine; }
 
 const char* rushlight_engine_metadata(const rushlight_engine* engine, const char* key) {

@@ -19,6 +19,8 @@
 #include <mutex>
 #include <utility>
 
+#include "runtime/platform/system.h"
+
 namespace rushlight {
 namespace {
 
@@ -77,17 +79,10 @@ class LeasedMapping::Registry {
   }
 
   static void start_watcher() {
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     static sem_t started;
     sem_init(&started, 0, 0);
-    if (pthread_t thread; pthread_create(&thread, nullptr, watch, &started) == 0) {
-      pthread_detach(thread);
-      while (sem_wait(&started) != 0) continue;
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+    if (!start_detached_thread(watch, &started)) return;
+    while (sem_wait(&started) != 0) continue;
   }
 
   static void* watch(void* started) {
@@ -139,12 +134,18 @@ std::unique_ptr<LeasedMapping> LeasedMapping::of(const File& file) {
   if (!mapping.ok() || !is_local(file.descriptor())) return nullptr;
   std::unique_ptr<LeasedMapping> made(new LeasedMapping());
   made->mapping_ = std::move(*mapping);
+  const size_t before = made->mapping_.bytes().size() - file.size();
+  made->bytes_ = made->mapping_.bytes().subspan(before, file.size());
+  made->mapped_from_ = file.start() - before;
   Registry::prepare_for_forks();
   const std::lock_guard guard(Registry::mutex);
   made->next_ = std::exchange(Registry::first, made.get());
   const bool is_held = made->hold(Registry::take_lease(file.descriptor()));
-  const bool is_whole = fstat(file.descriptor(), &made->loaded_) == 0 && is_held &&
-                        static_cast<size_t>(made->loaded_.st_size) == file.size();
+  struct stat loaded = {};
+  const bool is_whole = fstat(file.descriptor(), &loaded) == 0 && is_held &&
+                        static_cast<uint64_t>(loaded.st_size) >= file.start() + file.size();
+  made->device_ = loaded.st_dev;
+  made->inode_ = loaded.st_ino;
   return is_whole ? std::move(made) : nullptr;
 }
 
@@ -165,7 +166,7 @@ bool LeasedMapping::hold(int lease) {
 
 bool LeasedMapping::has_descriptor() const {
   struct stat now = {};
-  return fstat(lease_, &now) == 0 && now.st_dev == loaded_.st_dev && now.st_ino == loaded_.st_ino;
+  return fstat(lease_, &now) == 0 && now.st_dev == device_ && now.st_ino == inode_;
 }
 
 bool LeasedMapping::is_protected() const { return has_descriptor() && is_unbroken(lease_); }
@@ -199,7 +200,7 @@ void LeasedMapping::become_a_copy() {
   if (is_whole) madvise(copy, pages.size(), MADV_HUGEPAGE);
   if (is_whole && has_descriptor()) {
     // Reading fails where the mapping would raise SIGBUS.
-    is_whole = read_at(lease_, 0, {static_cast<std::byte*>(copy), pages.size()}).ok();
+    is_whole = read_at(lease_, mapped_from_, {static_cast<std::byte*>(copy), pages.size()}).ok();
   } else if (is_whole) {
     std::memcpy(copy, pages.data(), pages.size());
   }
