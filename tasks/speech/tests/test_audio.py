@@ -41,7 +41,8 @@ def assert_is_tone(samples, seconds, level=0.4):
         ("aiff", "pcm_s16be", 22050, "stereo"),
         ("caf", "alac", 44100, "stereo"),
         ("flac", "flac", 48000, "stereo"),
-        ("mp3", "mp3", 44100, "stereo"),
+        ("mp3", "mp3", 48000, "stereo"),
+        ("mp3", "mp3", 44100, "mono"),
         ("mp4", "aac", 44100, "stereo"),
         ("adts", "aac", 32000, "mono"),
         ("mpegts", "mp2", 48000, "stereo"),
@@ -98,7 +99,9 @@ def test_joined_mp3_files_may_change_their_rate():
 @pytest.mark.parametrize("padding", [b"\0", b"\xff"])
 def test_an_mp3_file_may_end_in_padding(padding):
     content = encoded(babble(2), "mp3", "mp3")
-    assert np.array_equal(read(content + padding * 3000)[: 2 * RATE], read(content))
+    clean = read(content)
+    assert len(clean) >= 2 * RATE
+    assert np.array_equal(read(content + padding * 3000)[: len(clean)], clean)
 
 
 @pytest.mark.parametrize(("container", "missing"), [("adts", 50), ("mpegts", 3 * 188)])
@@ -211,7 +214,8 @@ def test_a_limit_ends_the_reading():
     for source in tone(6), encoded(tone(6), "flac", "flac"), encoded(tone(6), "mp3", "mp3"):
         with pytest.raises(AudioTooLongError, match="limit of 2 seconds"):
             next(audio.read(source, None, RATE, 2))
-        assert len(read(source, max_seconds=6)) == 6 * RATE
+        whole = read(source)  # An MP3 encoder may add to the end.
+        assert np.array_equal(read(source, max_seconds=len(whole) / RATE), whole)
     file = io.BytesIO(encoded(tone(60)))
     with pytest.raises(AudioTooLongError):
         read(file, max_seconds=2)
