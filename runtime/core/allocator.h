@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <new>
 #include <type_traits>
 #include <utility>
@@ -9,6 +10,10 @@
 #include "runtime/core/span.h"
 
 namespace rushlight {
+
+// The most bytes in one block of memory. With 32-bit addresses a file can easily ask for more, so a size is worked out
+// in 64 bits, and compared with this before it becomes a size_t.
+inline constexpr uint64_t kMaxBlockSize = SIZE_MAX / 2;
 
 // Hands out zeroed memory that lasts as long as the allocator does. Nothing is freed by itself.
 class Allocator {

@@ -76,9 +76,11 @@ Result<Workspace> make_workspace(Scratch size, TaskRunner* runner, int workers, 
   Workspace workspace;
   workspace.runner = runner;
   workspace.workers = runner == nullptr ? 1 : std::max(workers, 1);
-  RL_REQUIRE(size.per_worker <= SIZE_MAX / 2 / workspace.workers, OutOfMemory,
+  RL_REQUIRE(size.shared <= kMaxBlockSize, OutOfMemory, "{} bytes of scratch memory are more than the address space",
+             size.shared);
+  RL_REQUIRE(size.per_worker <= kMaxBlockSize / workspace.workers, OutOfMemory,
              "{} bytes of scratch memory for each thread are too many", size.per_worker);
-  workspace.size = {size.shared, static_cast<size_t>(round_up(size.per_worker, kUnit))};
+  workspace.size = {size.shared, static_cast<uint64_t>(round_up(size.per_worker, kUnit))};
   RL_ASSIGN(workspace.shared, allocator.allocate(workspace.size.shared, kUnit));
   RL_ASSIGN(workspace.first_worker, allocator.allocate(workspace.size.per_worker * workspace.workers, kUnit));
   return workspace;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "runtime/core/allocator.h"
+
 namespace rushlight {
 namespace {
 
@@ -87,9 +89,9 @@ Status Tensor::resize(const Dims& sizes) {
              *this);
   RL_REQUIRE(unsized_ || sizes.size() == rank(), InvalidArgument,
              "a result of sizes {} does not have the rank of the tensor planned for it, {}", sizes, *this);
-  RL_ASSIGN(const int64_t numel, checked_numel(sizes));
-  RL_REQUIRE(static_cast<size_t>(numel) * element_size(dtype_) <= capacity_, InvalidArgument,
-             "{}{} has {} elements, but there is room for {}", dtype_, sizes, numel, capacity_ / element_size(dtype_));
+  RL_ASSIGN(const size_t bytes, checked_nbytes(dtype_, sizes));
+  RL_REQUIRE(bytes <= capacity_, InvalidArgument, "{}{} has {} elements, but there is room for {}", dtype_, sizes,
+             bytes / element_size(dtype_), capacity_ / element_size(dtype_));
   lay_out(sizes);
   return {};
 }
@@ -124,6 +126,14 @@ Result<int64_t> checked_numel(const Dims& sizes) {
                InvalidArgument, "sizes {} are too large", sizes);
   }
   return empty ? 0 : extent;
+}
+
+Result<size_t> checked_nbytes(DType dtype, const Dims& sizes) {
+  RL_ASSIGN(const int64_t numel, checked_numel(sizes));
+  const uint64_t bytes = static_cast<uint64_t>(numel) * element_size(dtype);
+  RL_REQUIRE(bytes <= kMaxBlockSize, OutOfMemory, "{}{} takes {} bytes, which is more than the address space", dtype,
+             sizes, bytes);
+  return static_cast<size_t>(bytes);
 }
 
 void copy_elements(const Tensor& to, const Tensor& from) {

@@ -76,8 +76,10 @@ class Tensor {
   Dims strides_;
 };
 
-// The product of `sizes`. Fails if one is negative, or if the bytes of that many elements could overflow.
+// The product of `sizes`. Fails if one is negative, or if the bytes of that many elements could overflow 64 bits.
 Result<int64_t> checked_numel(const Dims& sizes);
+// Those bytes. Also fails if they are more than the address space, so every tensor's sizes must have passed this.
+Result<size_t> checked_nbytes(DType dtype, const Dims& sizes);
 
 // Copies between tensors of one dtype and the same sizes, on this thread. Strides may be negative here, and
 // addresses unaligned, so either tensor can describe a caller's array.

@@ -26,16 +26,17 @@ class TaskRunner {
   ~TaskRunner() = default;
 };
 
-// Bytes of working memory, which last for one call.
+// Bytes of working memory, which last for one call. They have 64 bits everywhere, so that a need which is too large for
+// the address space fails in make_workspace, and does not wrap on its way there.
 struct Scratch {
-  size_t shared = 0;
-  size_t per_worker = 0;
+  uint64_t shared = 0;
+  uint64_t per_worker = 0;
 
   Scratch max(Scratch other) const { return {std::max(shared, other.shared), std::max(per_worker, other.per_worker)}; }
 };
 
 // Bytes for that many floats, in whole cache lines.
-constexpr size_t float_bytes(int64_t count) { return static_cast<size_t>(round_up(count, 16)) * sizeof(float); }
+constexpr uint64_t float_bytes(int64_t count) { return static_cast<uint64_t>(round_up(count, 16)) * sizeof(float); }
 
 // What a thread keeps from task to task of one loop.
 struct Worker {

@@ -49,6 +49,9 @@ Status make_view(Instruction& instruction) {
     status = fail(Error::InvalidArgument, "the view {} has more than the {} elements planned for it", view,
                   instruction.max_view_numel);
   }
+  if (status.ok() && static_cast<uint64_t>(view.numel()) * element_size(view.dtype()) > kMaxBlockSize) {
+    status = checked_nbytes(view.dtype(), view.sizes()).status();
+  }
   if (status.ok() && view.numel() > source_numel && view.nbytes() > instruction.memory_limit) {
     status =
         fail(Error::OutOfMemory, "the view {} is over the memory limit of {} bytes", view, instruction.memory_limit);

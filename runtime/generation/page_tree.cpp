@@ -9,7 +9,7 @@ namespace {
 constexpr size_t kMostSpare = 4;
 constexpr Reach kEachReach[] = {kWhole, kWindow};
 
-size_t pages_for(size_t tokens) { return (tokens + kPageTokens - 1) / kPageTokens; }
+size_t pages_for(size_t tokens) { return tokens / kPageTokens + (tokens % kPageTokens != 0 ? 1 : 0); }
 
 }  // namespace
 
@@ -110,10 +110,10 @@ void PageTree::close(Path& path) {
 }
 
 // The most that a path needs on its way to that length, with a node for the copy of a shared one.
-size_t PageTree::bytes_for(size_t length) const {
+uint64_t PageTree::bytes_for(size_t length) const {
   const size_t nodes = pages_for(length) + 1;
-  return nodes * sizes_.page_bytes[kWhole] +
-         std::min(nodes, pages_for(sizes_.window + sizes_.chunk) + 3) * sizes_.page_bytes[kWindow];
+  return uint64_t{nodes} * sizes_.page_bytes[kWhole] +
+         std::min<uint64_t>(nodes, pages_for(sizes_.window + sizes_.chunk) + 3) * sizes_.page_bytes[kWindow];
 }
 
 // One page more than the next token sees is held, since the next turn of a chat may spell the last tokens otherwise.

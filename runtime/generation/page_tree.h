@@ -76,7 +76,7 @@ class PageTree {
   };
 
   Match longest_match(size_t length, Identity identity) const;
-  size_t bytes_for(size_t length) const;
+  uint64_t bytes_for(size_t length) const;
   size_t window_start(size_t length) const;
   size_t bytes_of(const Node& node) const;
   void hold(Path& path, Place node);

@@ -43,7 +43,10 @@ class PagedCache final : public Cache {
     sizes.chunk = model_.chunk;
     for (Store& store : stores_) {
       store.offset = static_cast<int64_t>(sizes.page_bytes[store.reach()]);
-      sizes.page_bytes[store.reach()] += store.heads * store.format.bytes();
+      const uint64_t bytes = store.offset + store.heads * store.format.bytes();
+      RL_REQUIRE(bytes <= kMaxBlockSize, OutOfMemory,
+                 "a page of the cache takes {} bytes, which is more than the address space", bytes);
+      sizes.page_bytes[store.reach()] = bytes;
       sizes.window = std::max<size_t>(sizes.window, store.window);
     }
     const size_t node_bytes = sizes.page_bytes[kWhole] + sizes.page_bytes[kWindow];
@@ -56,7 +59,7 @@ class PagedCache final : public Cache {
     sizes.most_kept = cache_tokens == 0 ? saturated_product(one, kKeptContexts) : sizes.capacity;
     RL_REQUIRE(sizes.capacity / 2 >= node_bytes, OutOfMemory,
                "the memory limit leaves {} bytes for the cache, which needs at least {}", sizes.capacity,
-               2 * node_bytes);
+               2 * uint64_t{node_bytes});
     capacity_tokens_ = (sizes.capacity / node_bytes - 1) * kPageTokens;
     tree_.emplace(sizes);
     return {};

@@ -30,7 +30,8 @@ void for_each_piece(size_t size, int threads, const Body& body) {
     workspace.workers = std::clamp(threads == 0 ? default_thread_count() : threads, 1, kMostUseful);
   }
   workspace.parallel_for(static_cast<int64_t>(count_pieces(size)), [&](int64_t piece, Worker&) {
-    body(piece * kPieceSize, std::min(kPieceSize, size - piece * kPieceSize));
+    const size_t offset = static_cast<size_t>(piece) * kPieceSize;
+    body(offset, std::min(kPieceSize, size - offset));
   });
 }
 

@@ -60,7 +60,7 @@ Result<TensorInfo> describe(const fb::Tensor& tensor) {
   RL_REQUIRE(seen + 1 == 1U << sizes.size(), InvalidProgram, "dim order {} is not a permutation", info.dim_order);
   const Result<int64_t> numel = checked_numel(info.sizes);
   RL_REQUIRE(numel.ok(), InvalidProgram, "{}", numel.status().message());
-  info.nbytes = static_cast<size_t>(*numel) * element_size(info.dtype);
+  RL_ASSIGN(info.nbytes, checked_nbytes(info.dtype, info.sizes));
   info.is_dynamic = tensor.shape_dynamism() == fb::TensorShapeDynamism::DYNAMIC_BOUND;
   RL_REQUIRE(info.is_dynamic || tensor.shape_dynamism() == fb::TensorShapeDynamism::STATIC, NotSupported,
              "a tensor's sizes have no upper bound; export the model with bounds");

@@ -1,3 +1,4 @@
+#include "runtime/core/allocator.h"
 #include "runtime/loader/flatbuffer.h"
 #include "runtime/loader/limits.h"
 #include "runtime/loader/validate.h"
@@ -7,8 +8,8 @@ namespace rushlight {
 namespace {
 
 Status check_index(int64_t index, size_t count, const char* what) {
-  RL_REQUIRE(index >= 0 && static_cast<size_t>(index) < count, InvalidProgram, "there is no {} {}: there are {}", what,
-             index, count);
+  RL_REQUIRE(index >= 0 && static_cast<uint64_t>(index) < count, InvalidProgram, "there is no {} {}: there are {}",
+             what, index, count);
   return {};
 }
 
@@ -52,6 +53,8 @@ class PlanValidator {
       RL_REQUIRE(sizes[id] >= 0, InvalidProgram, "arena {} has a size of {}", id, sizes[id]);
       RL_REQUIRE(static_cast<uint64_t>(sizes[id]) <= kMaxArenaSize, NotSupported,
                  "arena {} plans {} bytes of memory; the limit is {}", id, sizes[id], kMaxArenaSize);
+      RL_REQUIRE(static_cast<uint64_t>(sizes[id]) <= kMaxBlockSize, OutOfMemory,
+                 "arena {} plans {} bytes of memory, which is more than the address space", id, sizes[id]);
     }
     for (const fb::NonConstBufferDevice& device : items(plan_.non_const_buffer_device())) {
       RL_REQUIRE(device.device_type() == fb::DeviceType::CPU, NotSupported, "arena {} is not for the CPU",

@@ -10,7 +10,7 @@ using fb::metadata::GuardOp;
 
 // The largest value of one axis of an input, where axis -1 is the value of an integer.
 Result<int64_t> upper_bound(const MethodMeta& method, int64_t input, int axis) {
-  const auto index = static_cast<size_t>(input);
+  const auto index = static_cast<size_t>(std::min<uint64_t>(input, SIZE_MAX));
   const Result<Value::Kind> kind = method.input_kind(index);
   RL_REQUIRE(kind.ok() && *kind == (axis == -1 ? Value::Kind::Int : Value::Kind::Tensor), InvalidProgram,
              "input {} is not {}", input, axis == -1 ? "an int" : "a tensor");

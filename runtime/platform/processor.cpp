@@ -5,9 +5,9 @@
 #include <iterator>
 #include <string_view>
 
-#ifdef __x86_64__
+#if RL_X86
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
+#elif RL_NEON64 && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
@@ -23,16 +23,19 @@ struct Limit {
 };
 
 // The last allows everything.
-#ifdef __x86_64__
+#if RL_X86
 constexpr Limit kLimits[] = {
     {"SSE2", InstructionSet::Baseline, false}, {"SSE4", InstructionSet::Sse4, false},
     {"AVX2", InstructionSet::Avx2, false},     {"AVX2_VNNI", InstructionSet::Avx2, true},
     {"AVX512", InstructionSet::Avx512, false}, {"AVX512_VNNI", InstructionSet::Avx512, true},
 };
 constexpr char kLimitNames[] = "SSE2, SSE4, AVX2, AVX2_VNNI, AVX512 or AVX512_VNNI";
-#else
+#elif RL_NEON64
 constexpr Limit kLimits[] = {{"NEON", InstructionSet::Baseline, false}, {"NEON_DOT", InstructionSet::Baseline, true}};
 constexpr char kLimitNames[] = "NEON or NEON_DOT";
+#else
+constexpr Limit kLimits[] = {{kBaselineName, InstructionSet::Baseline, true}};
+constexpr const char* kLimitNames = kBaselineName;
 #endif
 constexpr const Limit& kNoLimit = kLimits[std::size(kLimits) - 1];
 
@@ -52,7 +55,7 @@ const Limit& limit() {
 }
 
 InstructionSet widest_supported() {
-#ifdef __x86_64__
+#if RL_X86
   __builtin_cpu_init();  // An embedder may call us from a static constructor, before the compiler's own has run.
   if (!__builtin_cpu_supports("sse4.2")) return InstructionSet::Baseline;
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2")) {
@@ -68,7 +71,7 @@ InstructionSet widest_supported() {
 }
 
 bool supports_dot_product([[maybe_unused]] InstructionSet set) {
-#ifdef __x86_64__
+#if RL_X86
   if (set == InstructionSet::Avx512) return __builtin_cpu_supports("avx512vnni");
   // Older compilers have no name for AVX-VNNI.
   constexpr unsigned kAvxVnni = 1U << 4;
@@ -76,9 +79,9 @@ bool supports_dot_product([[maybe_unused]] InstructionSet set) {
   unsigned unused = 0;
   return set == InstructionSet::Avx2 && __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 &&
          (eax & kAvxVnni) != 0;
-#elif defined(__aarch64__) && defined(__linux__)
+#elif RL_NEON64 && defined(__linux__)
   return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#elif defined(__aarch64__) && defined(__ARM_FEATURE_DOTPROD)
+#elif RL_NEON64 && defined(__ARM_FEATURE_DOTPROD)
   return true;
 #else
   return false;

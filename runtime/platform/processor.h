@@ -4,15 +4,45 @@
 
 #include "runtime/core/result.h"
 
+// The vectors that kernels are built for, each as 0 or 1. Any other processor gets the portable kernels, which are
+// plain C++, and so does a build that defines RUSHLIGHT_PORTABLE.
+#if defined(__x86_64__) && !defined(RUSHLIGHT_PORTABLE)
+#define RL_X86 1
+#else
+#define RL_X86 0
+#endif
+#if defined(__AARCH64EL__) && defined(__ARM_NEON) && !defined(RUSHLIGHT_PORTABLE)
+#define RL_NEON64 1
+#else
+#define RL_NEON64 0
+#endif
+// Highway needs the fused multiply-add of VFPv4, which Cortex-A8 and A9 lack.
+#if defined(__ARMEL__) && __ARM_ARCH == 7 && defined(__ARM_NEON) && defined(__ARM_FEATURE_FMA) && \
+    !defined(RUSHLIGHT_PORTABLE)
+#define RL_NEON32 1
+#else
+#define RL_NEON32 0
+#endif
+#if defined(__wasm_simd128__) && !defined(RUSHLIGHT_PORTABLE)
+#define RL_WASM 1
+#else
+#define RL_WASM 0
+#endif
+
 namespace rushlight {
 
 // Each has everything that the one before it has.
 enum class InstructionSet : uint8_t {
-  Baseline,  // SSE2 on x86-64, NEON on aarch64.
+  Baseline,  // SSE2 on x86-64, and the only one elsewhere.
   Sse4,
   Avx2,
   Avx512,
 };
+
+inline constexpr const char* kBaselineName = RL_X86                   ? "SSE2"
+                                             : RL_NEON64 || RL_NEON32 ? "NEON"
+                                             : RL_WASM                ? "WASM"
+                                                                      : "PORTABLE";
 
 // The widest that both the processor and the operating system support, and that RUSHLIGHT_MAX_ISA allows.
 InstructionSet widest_instruction_set();

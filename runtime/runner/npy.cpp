@@ -58,7 +58,7 @@ std::string read_shape(const std::string& header, Array& array) {
     next = end;
   }
   const bool is_empty = std::count(tensor.sizes, tensor.sizes + tensor.rank, 0) != 0;
-  if (rushlight_numel(&tensor) == 0) return is_empty ? "" : "its shape is damaged";
+  if (rushlight_numel(&tensor) == 0) return is_empty ? "" : std::string("its shape is damaged: ") + rushlight_error();
   if (field(header, "'fortran_order'", ':', ',').find("True") == std::string::npos) return "";
   for (int64_t axis = 0, stride = 1; axis < tensor.rank; stride *= tensor.sizes[axis++])
     array.strides.push_back(stride);
@@ -105,6 +105,7 @@ std::string read_npy(const std::string& path, Array& array) {
   const size_t header_start = content[6] == 1 ? 10 : 12;
   uint32_t header_size = 0;
   std::memcpy(&header_size, &content[8], header_start - 8);
+  if (header_size > content.size() - header_start) return "its header is cut short";
   const std::string header = content.substr(header_start, header_size);
   content.erase(0, header_start + header_size);
 

@@ -39,8 +39,8 @@ Status find_table(const Payload& payload, const Parameters& parameters, Scales& 
     scales.table = {reinterpret_cast<const std::byte*>(listed.data()), listed.size() * sizeof(float)};
   }
   const size_t count = scales.table.size() / (scales.table_is_bfloat16 ? 2 : 4);
-  RL_REQUIRE(count >= static_cast<size_t>(scales.count), InvalidProgram, "it needs {} scales, but has {}", scales.count,
-             count);
+  RL_REQUIRE(count >= static_cast<uint64_t>(scales.count), InvalidProgram, "it needs {} scales, but has {}",
+             scales.count, count);
   return {};
 }
 

@@ -32,6 +32,8 @@ namespace {
 // Where tensors point at load, since views do arithmetic on their addresses. Nothing reads it.
 alignas(Allocator::kAlignment) std::byte nowhere[1];
 
+constexpr uint64_t kMostBytes = std::min(kMaxArenaSize, kMaxBlockSize);
+
 // First fit, in the order that the buffers are written. Returns the bytes that all of them take.
 Result<size_t> place(Buffer* first) {
   size_t total = 0;
@@ -50,8 +52,8 @@ Result<size_t> place(Buffer* first) {
     }
     buffer->next_live = std::exchange(*above, buffer);
     total = std::max(total, buffer->offset + buffer->bytes);
-    RL_REQUIRE(total <= kMaxArenaSize, OutOfMemory, "the graph needs {} bytes or more, and the limit is {}", total,
-               kMaxArenaSize);
+    RL_REQUIRE(total <= kMostBytes, OutOfMemory, "the graph needs {} bytes or more, and the limit is {}", total,
+               kMostBytes);
   }
   return total;
 }
@@ -129,6 +131,7 @@ Result<Slot*> ScheduleBuilder::view(const char* name, Arguments args) {
   RL_ASSIGN(Step * step, append(name, args, slot));
   slot->buffer = args.begin()->slot->buffer;
   RL_TRY(perform(*step));
+  RL_TRY(checked_nbytes(slot->tensor.dtype(), slot->tensor.sizes()));
   return slot;
 }
 

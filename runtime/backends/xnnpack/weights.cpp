@@ -35,8 +35,8 @@ Result<Slot*> Expander::panels(const Operand& filter, Block block, int64_t group
 }
 
 Result<Slot*> Expander::new_constant(DType dtype, const Dims& sizes) {
-  RL_ASSIGN(const int64_t numel, checked_numel(sizes));
-  RL_ASSIGN(std::byte * memory, builder_.allocator().allocate(numel * element_size(dtype), Allocator::kAlignment));
+  RL_ASSIGN(const size_t bytes, checked_nbytes(dtype, sizes));
+  RL_ASSIGN(std::byte * memory, builder_.allocator().allocate(bytes, Allocator::kAlignment));
   return builder_.given(Tensor::contiguous(dtype, sizes, memory));
 }
 

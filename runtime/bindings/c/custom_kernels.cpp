@@ -21,7 +21,7 @@ const Custom& custom_of(const Call& call) { return *static_cast<const Custom*>(c
 bool is_output(const Call& call, size_t i) { return parameter_letter(*custom_of(call).row, i) == 'O' && call.has(i); }
 
 // The scratch memory that stands in for a tensor which is not in row-major order.
-size_t room_for(const Value& value) {
+uint64_t room_for(const Value& value) {
   return value.is_tensor() ? (value.tensor().nbytes() / Allocator::kAlignment + 1) * Allocator::kAlignment : 0;
 }
 
@@ -81,7 +81,7 @@ Status run(Call& call) {
   const auto stage = [&](size_t i) {
     return Tensor::contiguous(call.tensor(i).dtype(), call.tensor(i).sizes(), args.values[i].data);
   };
-  size_t used = 0;
+  uint64_t used = 0;
   for (size_t i = 0; i < call.size(); ++i) {
     if (!is_staged(i)) continue;
     RL_ASSIGN(const Workspace* workspace, call.workspace({used + room_for(call[i]), 0}));

@@ -25,7 +25,7 @@ Result<Tensor> to_tensor(const rushlight_value& value) {
              kMaxRank, value.rank);
   const auto dtype = static_cast<DType>(value.dtype);
   const Dims sizes = to_dims(value.sizes, value.rank);
-  RL_TRY(checked_numel(sizes));
+  RL_TRY(checked_nbytes(dtype, sizes));
   if (value.strides == nullptr) return Tensor::contiguous(dtype, sizes, value.data);
   return Tensor::strided(dtype, sizes, to_dims(value.strides, value.rank), value.data);
 }

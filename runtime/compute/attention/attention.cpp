@@ -59,7 +59,7 @@ void attend_block(const Attention& a, const Block& block, Worker& worker) {
 }  // namespace
 
 Scratch attention_scratch(const Attention& attention) {
-  const size_t integers = attention.may_round ? integer_head_bytes(attention) : 0;
+  const uint64_t integers = attention.may_round ? integer_head_bytes(attention) : 0;
   return {0, sizeof(Contents) + std::max(float_head_bytes(attention), integers)};
 }
 

@@ -54,7 +54,7 @@ struct Layout {
   int64_t end;
 };
 
-size_t float_head_bytes(const Attention& a) { return float_bytes(Layout(a).end); }
+uint64_t float_head_bytes(const Attention& a) { return float_bytes(Layout(a).end); }
 
 float largest_magnitude(Rows x, int64_t rows, int64_t n) {
   // As integers, NaN is above infinity.
@@ -350,7 +350,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rushlight::compute {
 
-size_t float_head_bytes(const Attention& attention) { return RL_DISPATCH(float_head_bytes)(attention); }
+uint64_t float_head_bytes(const Attention& attention) { return RL_DISPATCH(float_head_bytes)(attention); }
 
 void prepare_head(const Attention& attention, const Block& block, std::byte* scratch) {
   RL_DISPATCH(prepare_head)(attention, block, scratch);

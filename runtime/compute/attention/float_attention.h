@@ -7,7 +7,7 @@
 namespace rushlight::compute {
 
 // Enough for any attention that is no larger.
-size_t float_head_bytes(const Attention& attention);
+uint64_t float_head_bytes(const Attention& attention);
 
 // Leaves in `scratch` what all the blocks with these keys and values need.
 void prepare_head(const Attention& attention, const Block& block, std::byte* scratch);

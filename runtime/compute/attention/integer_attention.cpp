@@ -63,7 +63,7 @@ struct Layout {
   int64_t end;
 };
 
-size_t integer_head_bytes(const Attention& a) { return float_bytes(Layout(a).end); }
+uint64_t integer_head_bytes(const Attention& a) { return float_bytes(Layout(a).end); }
 
 HWY_INLINE void store_words(Ints words, int32_t* to) { hn::StoreU(words, kIntTag, to); }
 
@@ -315,11 +315,11 @@ bool suits_integers(const Attention& a) {
   // With fewer, rounding the keys and values costs more than it saves.
   constexpr int64_t kFewestQueries = 24;
   // NEON multiplies 16-bit integers no faster than floats.
-  return HWY_ARCH_X86 && !a.causal && a.queries >= kFewestQueries && a.scale > 0 && a.query.column_stride == 1 &&
+  return RL_X86 && !a.causal && a.queries >= kFewestQueries && a.scale > 0 && a.query.column_stride == 1 &&
          a.key.column_stride == 1 && a.value.column_stride == 1;
 }
 
-size_t integer_head_bytes(const Attention& attention) { return RL_DISPATCH(integer_head_bytes)(attention); }
+uint64_t integer_head_bytes(const Attention& attention) { return RL_DISPATCH(integer_head_bytes)(attention); }
 
 bool round_head(const Attention& attention, const Block& block, std::byte* scratch) {
   return RL_DISPATCH(round_head)(attention, block, scratch);

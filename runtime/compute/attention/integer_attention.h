@@ -9,7 +9,7 @@ namespace rushlight::compute {
 // Whether the sizes and strides allow it, on this processor.
 bool suits_integers(const Attention& attention);
 // Enough for any attention that is no larger.
-size_t integer_head_bytes(const Attention& attention);
+uint64_t integer_head_bytes(const Attention& attention);
 
 // Rounds what a block's head reads into `scratch`. Returns false if the head needs floats.
 bool round_head(const Attention& attention, const Block& block, std::byte* scratch);

@@ -39,7 +39,7 @@ struct Segment {
   float* summaries = nullptr;      // One for each query that sees a key.
 };
 
-inline constexpr size_t kSegmentScratch = float_bytes(12 * (kSegmentTokens + 16));
+inline constexpr uint64_t kSegmentScratch = float_bytes(12 * (kSegmentTokens + 16));
 
 void summarize(const Segment& segment, float* scratch);
 // Makes `whole` the summary of its own keys and those of `part`.

@@ -112,7 +112,7 @@ class DepthwiseStrip {
   uint8_t zero_points_[kStripChannels] = {};
 };
 
-size_t starts_bytes(const Pieces& pieces) { return float_bytes(2 * (pieces.most_span + ByteStrip::kSpareStarts)); }
+uint64_t starts_bytes(const Pieces& pieces) { return float_bytes(2 * (pieces.most_span + ByteStrip::kSpareStarts)); }
 
 }  // namespace
 
@@ -120,10 +120,10 @@ Scratch byte_depthwise_scratch(const Geometry& geometry) {
   // An absurd kernel must ask for too much, and not overflow.
   constexpr double kMostPixels = 0x1p48;
   const double extent = static_cast<double>(geometry.width.kernel) * static_cast<double>(geometry.width.dilation);
-  if (extent * static_cast<double>(geometry.height.kernel) > kMostPixels) return {0, size_t{1} << 60};
+  if (extent * static_cast<double>(geometry.height.kernel) > kMostPixels) return {0, uint64_t{1} << 60};
   if (geometry.out_pixels() == 0) return {};
   const Pieces pieces(geometry);
-  return {0, starts_bytes(pieces) + static_cast<size_t>(pieces.fours * pieces.most_span * kPixelBytes)};
+  return {0, starts_bytes(pieces) + static_cast<uint64_t>(pieces.fours * pieces.most_span * kPixelBytes)};
 }
 
 void convolve_depthwise(const ByteLayer& layer, const Workspace& workspace) {

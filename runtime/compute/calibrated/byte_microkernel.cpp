@@ -15,7 +15,7 @@ constexpr int kMostVectors = kRegisters / 8;
 template <bool Dot>
 struct Products {
   // NEON's instruction takes only signed bytes, so 128 is taken off each, and the sums start from what that loses.
-  static constexpr bool kIsSigned = Dot && HWY_ARCH_ARM;
+  static constexpr bool kIsSigned = Dot && RL_NEON64;
   static constexpr int kRegistersSpared = Dot ? 2 : 3;
 
   HWY_INLINE static Ints operand(Ints x) {

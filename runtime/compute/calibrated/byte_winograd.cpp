@@ -202,7 +202,7 @@ using Tile = void (*)(const uint8_t*, const uint8_t*, int64_t, bool, uint8_t*);
 
 template <bool Dot, int... I>
 constexpr std::array<Tile, kMostRows> list_tiles(std::integer_sequence<int, I...> /*heights*/) {
-  return {multiply_tile < Dot && kMayHaveDot && HWY_ARCH_X86 ? Accumulation::Dot : Accumulation::Wide, I + 1 > ...};
+  return {multiply_tile < Dot && kMayHaveDot && RL_X86 ? Accumulation::Dot : Accumulation::Wide, I + 1 > ...};
 }
 constexpr std::array<Tile, kMostRows> kTiles[] = {list_tiles<false>(std::make_integer_sequence<int, kMostRows>()),
                                                   list_tiles<true>(std::make_integer_sequence<int, kMostRows>())};
@@ -317,7 +317,7 @@ bool fits_byte_winograd(const Geometry& geometry) {
 
 bool byte_winograd_pays(const ByteLayer& layer) {
   // NEON's dot product takes four times as many bytes as it has instructions for pairs of 16 bits.
-  if (layer.largest_norm >= 1 << 18 || (HWY_ARCH_ARM && uses_dot_product())) return false;
+  if (layer.largest_norm >= 1 << 18 || (RL_NEON64 && uses_dot_product())) return false;
   // In the time that the plain way takes for a pixel, as fitted on a Zen 5 with AVX-512 and VNNI. That halves the time
   // of the plain way's products, but not of these.
   const Geometry& geometry = layer.geometry;
@@ -332,7 +332,7 @@ Scratch byte_winograd_scratch(const Geometry& geometry) {
   const int64_t tiles = std::min(most_tiles(geometry), count_tiles(geometry));
   const int64_t images = divide_up(geometry.in_channels, kChunk) * Block::image_bytes(tiles);
   return {padded_bytes(geometry, kTile),
-          static_cast<size_t>(kPoints * (Block::kWeightBytes + Block::sum_bytes(tiles) + images))};
+          static_cast<uint64_t>(kPoints * (Block::kWeightBytes + Block::sum_bytes(tiles) + images))};
 }
 
 void convolve_by_winograd(const ByteLayer& layer, const Workspace& workspace) {

@@ -30,7 +30,7 @@ HWY_INLINE Vector to_floats(Ints x) { return hn::ConvertTo(kFloatTag, x); }
 
 // What is below 0 is left for `narrowed` to saturate.
 HWY_INLINE Ints to_levels(Vector x) {
-#if HWY_ARCH_X86
+#if RL_X86
   return hn::NearestIntInRange(kIntTag, hn::Min(x, splat(255)));
 #else
   return hn::NearestInt(x);
@@ -101,8 +101,9 @@ class TileWriter {
         const Vector scale = load_once(residual_scales_ + v * kLanes);
         RL_UNROLL for (int r = 0; r < Rows; ++r) {
           const uint8_t* row = residual_ + offset + r * stride;
-          const Ints levels = kMasksBytes && v == Vectors - 1 ? widen(row, Partial{v * kLanes, columns - v * kLanes})
-                                                              : widen(row, Whole{v * kLanes});
+          const Ints levels = kMasksBytes && v == Vectors - 1
+                                  ? widen(row, Partial{v * kLanes, columns - v * size_t{kLanes}})
+                                  : widen(row, Whole{v * kLanes});
           values[r][v] = hn::MulAdd(to_floats(levels), scale, values[r][v]);
         }
       }

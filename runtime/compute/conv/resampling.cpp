@@ -3,6 +3,7 @@
 #include <type_traits>
 #include <utility>
 
+#define RL_NEEDS_IEEE_754
 #define HWY_TARGET_INCLUDE "runtime/compute/conv/resampling.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 // This must follow foreach_target.h.

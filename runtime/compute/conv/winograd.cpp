@@ -247,7 +247,7 @@ void convolve_in_strips(const Geometry& geometry, const float* in, const Weights
 }
 
 // The shared scratch starts with a flag for each image.
-size_t flag_bytes(const Geometry& geometry) { return static_cast<size_t>(round_up(geometry.images, 64)); }
+uint64_t flag_bytes(const Geometry& geometry) { return static_cast<uint64_t>(round_up(geometry.images, 64)); }
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 #include "runtime/compute/gemm/wide_gemm.h"
 
+#define RL_NEEDS_IEEE_754
 #define HWY_TARGET_INCLUDE "runtime/compute/gemm/wide_gemm.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 

@@ -41,7 +41,7 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size = 4) {
 #elif HWY_TARGET == HWY_AVX2
 #define RL_DOT_PRODUCT(name, sum, w, x) \
   asm("%{vex%} " name " %2, %1, %0" : "+x"((sum).raw) : "x"((w).raw), "x"((x).raw))
-#elif HWY_ARCH_ARM_A64
+#elif RL_NEON64
 // This is `sdot sum.4s, w.16b, x.16b`, encoded from the registers' numbers. An assembler knows the name only after an
 // `.arch` line, which would take from the rest of the file whatever else -mcpu or -march allows.
 #define RL_DOT_PRODUCT(name, sum, w, x)                                                                     \
@@ -54,12 +54,12 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size = 4) {
 #else
 #define RL_DOT_PRODUCT(name, sum, w, x) static_cast<void>(0)
 #endif
-inline constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_ARCH_ARM_A64;
+inline constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || RL_NEON64;
 
 // Pins a vector to a register, here and now. GCC would otherwise load a weight again for each use, and work out all of
 // a step's products before it adds any, for which it has too few registers.
 HWY_INLINE Ints pinned(Ints v) {
-#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+#if RL_X86 && HWY_COMPILER_GCC_ACTUAL
   asm volatile("" : "+v"(v.raw));
 #endif
   return v;
@@ -68,7 +68,7 @@ HWY_INLINE Ints pinned(Ints v) {
 // sum + x, in lanes of x's type and pinned. With assembly GCC keeps a sum in one register, and does not copy it about.
 template <class V>
 HWY_INLINE Ints add_in_place(Ints sum, V x) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+#if RL_X86 && HWY_TARGET <= HWY_AVX2
   if constexpr (sizeof(hn::TFromV<V>) == 2) {
     asm volatile("vpaddw %1, %0, %0" : "+v"(sum.raw) : "v"(x.raw));
   } else {
@@ -101,11 +101,11 @@ HWY_INLINE Ints add_narrow_products(Ints sum, Ints unsigned_bytes, Ints signed_b
 
 // NEON's dot product can take four bytes from any lane of a register, which spares an operation to copy them.
 template <int Bits, Accumulation How>
-constexpr bool kReadsLanes = HWY_ARCH_ARM_A64 && How == Accumulation::Dot && Bits <= 8;
+constexpr bool kReadsLanes = RL_NEON64 && How == Accumulation::Dot && Bits <= 8;
 
 HWY_INLINE Ints add_lane_products(Ints sum, [[maybe_unused]] Ints w, [[maybe_unused]] Ints x,
                                   [[maybe_unused]] size_t lane) {
-#if HWY_ARCH_ARM_A64
+#if RL_NEON64
   // `sdot sum.4s, w.16b, x.4b[lane]`, encoded as above. The lane is a constant once this is inlined.
 #define RL_LANE_DOT(bits)                                                                                   \
   asm volatile(                                                                                             \
@@ -133,7 +133,7 @@ template <Accumulation How>
 struct Step<16, How> {
   static constexpr int kParts = 1;
   static constexpr bool kNeedsOffset = false;
-  static constexpr bool kDot = How == Accumulation::Dot && HWY_ARCH_X86;
+  static constexpr bool kDot = How == Accumulation::Dot && RL_X86;
   static constexpr int kRegistersSpared = kDot ? 1 : 2;
 
   HWY_INLINE static Ints weights(Ints step, int /*part*/) { return step; }
@@ -149,7 +149,7 @@ struct Step<16, How> {
 template <Accumulation How>
 struct Step<8, How> {
   static constexpr int kParts = 1;
-  static constexpr bool kNeedsOffset = How == Accumulation::Narrow || (How == Accumulation::Dot && HWY_ARCH_X86);
+  static constexpr bool kNeedsOffset = How == Accumulation::Narrow || (How == Accumulation::Dot && RL_X86);
   static constexpr int kRegistersSpared = How == Accumulation::Wide ? 5 : 2;
 
   HWY_INLINE static Ints weights(Ints step, int /*part*/) {

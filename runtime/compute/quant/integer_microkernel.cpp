@@ -26,7 +26,7 @@ constexpr int kMostPanelRows = kPanelVectors == 1 ? 12 : kMostRows;
 // How far ahead of its tiles a streamed strip fetches weights, in bytes.
 constexpr int64_t kWeightsAhead = int64_t{6} * 1024;
 // AVX-512 has registers for twice as many, but rescaling a group then goes through memory, which takes a tenth longer.
-constexpr int kMostVectors = HWY_ARCH_X86 ? 2 : 4;
+constexpr int kMostVectors = RL_X86 ? 2 : 4;
 
 // Without a dot product there is arithmetic enough to hide the loads of a narrow tile.
 constexpr int most_vectors(Accumulation how) { return how == Accumulation::Dot ? kMostVectors : 2; }
@@ -129,7 +129,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
     while ((Rows == 1 || Vectors == most_vectors(How) || Vectors == kPanelVectors) &&
            end - right >= kUnrolledSteps * kStepBytes) {
       for (int64_t i = Rows == 1 ? 0 : pass.fetches; i > 0; --i, upcoming += kStepBytes) prefetch_line(upcoming);
-      if constexpr (HWY_ARCH_X86 || kReadsLanes<kFormat.bits, How>) {
+      if constexpr (RL_X86 || kReadsLanes<kFormat.bits, How>) {
         repeat(take_step, std::make_index_sequence<kUnrolledSteps>());
       } else {
         // Unrolled, NEON's other steps would run out of registers.

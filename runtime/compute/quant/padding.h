@@ -16,7 +16,7 @@ inline int64_t padded_size(const Axis& axis, int64_t tile = 1) {
 }
 
 // With room to read a vector from any byte.
-inline size_t padded_bytes(const Geometry& geometry, int64_t tile = 1) {
+inline uint64_t padded_bytes(const Geometry& geometry, int64_t tile = 1) {
   // Absurd padding must ask for too much, and not overflow.
   double size = static_cast<double>(geometry.images) * static_cast<double>(geometry.groups * geometry.in_channels);
   for (const Axis& axis : {geometry.height, geometry.width}) size *= static_cast<double>(padded_size(axis, tile));

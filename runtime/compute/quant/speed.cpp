@@ -22,7 +22,7 @@ constexpr double kImageTransforms = 1.2;
 double integer_multiply_add(const QuantizedWeights& weights) {
   const Accumulation how = weights.accumulation();
   const bool is_wide = weights.format->bits > 8;
-#ifdef __x86_64__
+#if RL_X86
   if (how == Accumulation::Dot) return is_wide ? 0.55 : 0.3;
   if (has_few_integer_multipliers()) return how == Accumulation::Narrow ? 0.6 : 1;
   if (how == Accumulation::Narrow) return 0.37;

@@ -23,7 +23,7 @@ struct Tile {
 // An odd number of cache lines, so that rows do not compete for one set of the cache.
 int64_t sums_stride(const Recurrence& layer) { return gates_of(layer.cell) * layer.padded_units() | kPanel; }
 
-size_t sums_bytes(const Recurrence& layer) {
+uint64_t sums_bytes(const Recurrence& layer) {
   return float_bytes(std::min(layer.batch, Recurrence::kMostRows) * sums_stride(layer));
 }
 

@@ -15,19 +15,32 @@
 
 // RL_DISPATCH(f) is the active target's f. A small build may define RUSHLIGHT_SIMD as the only target that it needs:
 // SSE2, SSE4, AVX2 or AVX3.
-#if defined(__x86_64__) && defined(RUSHLIGHT_SIMD)
+//
+// 32-bit NEON has no float64, and takes denormals for zero. A source that needs either defines RL_NEEDS_IEEE_754
+// first, and gets the portable target there.
+#if RL_X86 && defined(RUSHLIGHT_SIMD)
 #define RL_PREFIXED(prefix, name) RL_PREFIXED_EXPANDED(prefix, name)
 #define RL_PREFIXED_EXPANDED(prefix, name) prefix##name
 #define HWY_BASELINE_TARGETS RL_PREFIXED(HWY_, RUSHLIGHT_SIMD)
 #define HWY_DISABLED_TARGETS (~HWY_BASELINE_TARGETS)
 #define RL_DISPATCH(...) RL_PREFIXED(N_, RUSHLIGHT_SIMD)::__VA_ARGS__
-#elif defined(__x86_64__)
+#elif RL_X86
 #define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_SSE4 | HWY_AVX2 | HWY_AVX3))
 #define RL_DISPATCH(...) \
   of_active_target<&N_SSE2::__VA_ARGS__, &N_SSE4::__VA_ARGS__, &N_AVX2::__VA_ARGS__, &N_AVX3::__VA_ARGS__>()
-#else
+#elif RL_NEON64 || (RL_NEON32 && !defined(RL_NEEDS_IEEE_754))
 #define HWY_DISABLED_TARGETS (~HWY_NEON_WITHOUT_AES)
 #define RL_DISPATCH(...) N_NEON_WITHOUT_AES::__VA_ARGS__
+#elif RL_WASM
+#define HWY_DISABLED_TARGETS (~HWY_WASM)
+#define RL_DISPATCH(...) N_WASM::__VA_ARGS__
+#else
+// With GCC, Highway would fall back to one lane, for fear of bugs in its vectorizer. The kernels need four, and their
+// tests run on this target too.
+#undef HWY_BROKEN_EMU128
+#define HWY_BROKEN_EMU128 0
+#define HWY_DISABLED_TARGETS (~HWY_EMU128)
+#define RL_DISPATCH(...) N_EMU128::__VA_ARGS__
 #endif
 
 namespace rushlight::compute {

@@ -29,11 +29,7 @@ void force_target(InstructionSet target, bool allows_dot_product) {
 }
 
 const char* target_name(InstructionSet target) {
-#ifdef __x86_64__
-  static constexpr const char* kNames[] = {"SSE2", "SSE4", "AVX2", "AVX-512"};
-#else
-  static constexpr const char* kNames[] = {"NEON"};
-#endif
+  static constexpr const char* kNames[] = {kBaselineName, "SSE4", "AVX2", "AVX-512"};
   return kNames[static_cast<int>(target)];
 }
 

@@ -8,22 +8,48 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <cstdint>
 
 // Unrolls the loop that follows completely, so that the arrays which it indexes can live in registers.
+// The portable target's vectors are arrays themselves, so there it would only make the code longer.
+#undef RL_UNROLL
+#if HWY_TARGET == HWY_EMU128
+#define RL_UNROLL
+#else
 #define RL_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 
+#if RL_NEON32 && HWY_TARGET != HWY_EMU128
+// Highway refines NEON's estimates, which misses the last bits and makes NaN of infinity. These two hide its own.
+namespace hn {
+
+using namespace hwy::HWY_NAMESPACE;
+
+HWY_INLINE Vec128<float> Div(Vec128<float> a, Vec128<float> b) {
+  for (int i = 0; i < 4; ++i) a.raw[i] /= b.raw[i];
+  return a;
+}
+
+HWY_INLINE Vec128<float> Sqrt(Vec128<float> x) {
+  for (int i = 0; i < 4; ++i) x.raw[i] = std::sqrt(x.raw[i]);
+  return x;
+}
+
+}  // namespace hn
+#else
 namespace hn = hwy::HWY_NAMESPACE;
+#endif
 
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 inline constexpr Floats kFloatTag;
 inline constexpr hn::RebindToSigned<Floats> kIntTag;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloatTag);
-inline constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 16 : 32;
+inline constexpr int kRegisters = RL_NEON64 || kLanes == 16 ? 32 : 16;
 
 HWY_INLINE Vector splat(float x) { return hn::Set(kFloatTag, x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloatTag, from); }
@@ -32,7 +58,7 @@ HWY_INLINE void store(Vector v, float* to) { hn::StoreU(v, kFloatTag, to); }
 // For a vector with several uses. GCC would rather load it again for each, and loads are the scarcer resource.
 HWY_INLINE Vector load_once(const float* from) {
   Vector v = load(from);
-#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+#if RL_X86 && HWY_COMPILER_GCC_ACTUAL
   asm("" : "+v"(v.raw));
 #endif
   return v;

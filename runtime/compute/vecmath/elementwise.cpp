@@ -1,6 +1,7 @@
 #include "runtime/compute/vecmath/expression.h"
 #include "runtime/compute/vecmath/rows.h"
 
+#define RL_NEEDS_IEEE_754
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/elementwise.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 #include "runtime/compute/vecmath/vector_math.h"

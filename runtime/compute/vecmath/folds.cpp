@@ -3,6 +3,7 @@
 #include <cmath>
 #include <type_traits>
 
+#define RL_NEEDS_IEEE_754
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/folds.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#define RL_NEEDS_IEEE_754
 #define HWY_TARGET_INCLUDE "runtime/compute/vecmath/functions.cpp"
 #include "runtime/compute/simd/foreach_target.h"
 // These must follow foreach_target.h.

@@ -34,7 +34,7 @@ HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
 }
 
 // NaN in x passes through these. x86's own minimum and maximum give their second operand if either is NaN.
-#if HWY_ARCH_X86
+#if RL_X86
 HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::Max(low, x); }
 HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::Min(high, x); }
 #else
@@ -59,7 +59,7 @@ HWY_INLINE Vector exp(Vector x) {
   const Vector r = hn::NegMulAdd(n, splat(kLn2Low), hn::NegMulAdd(n, splat(kLn2High), x));
   // On |r| <= ln(2) / 2.
   const Vector e = polynomial(r, 0.0013819824F, 0.008368687F, 0.041668277F, 0.16666521F, 0.49999994F, 1.0F, 1.0F);
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if RL_X86 && HWY_TARGET <= HWY_AVX3
   return hn::MulByFloorPow2(e, n);  // One instruction.
 #else
   // 2^n itself may not be a normal float, but its two halves are.

@@ -17,8 +17,7 @@ namespace rushlight::compute::HWY_NAMESPACE {
 template <class Narrow>
 HWY_INLINE Vector widened(Narrow x) {
   const Vector y = hn::PromoteTo(kFloatTag, x);
-  if constexpr (std::is_same_v<hn::TFromV<Narrow>, hwy::bfloat16_t> || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2))
-    return y;
+  if constexpr (std::is_same_v<hn::TFromV<Narrow>, hwy::bfloat16_t> || (RL_X86 && HWY_TARGET <= HWY_AVX2)) return y;
   // AVX2 brought the instruction for float16. Without it Highway takes infinity and NaN for numbers from 65536 up.
   return hn::IfThenElse(hn::Ge(hn::Abs(y), splat(65536)), hn::Or(y, splat(INFINITY)), y);
 }

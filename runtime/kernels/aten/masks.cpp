@@ -50,7 +50,7 @@ Status masked_scatter(Job& job) {
 
 Status prepare_masked(Call& call, Preparation& preparation) {
   RL_ASSIGN(const int64_t count, checked_numel(cover(call.tensor(0).sizes(), call.tensor(1).sizes())));
-  const size_t values = scratch_bytes(count, element_size(call.tensor(0).dtype()));
+  const uint64_t values = scratch_bytes(count, element_size(call.tensor(0).dtype()));
   preparation.reserve({scratch_bytes(count, sizeof(int64_t)) + values, 0});
   return {};
 }

@@ -233,7 +233,7 @@ Status pool_regions(const Job& job, const Regions& how) {
   if (!job.is_loading() && out.numel() == 0) return {};
   RL_ASSIGN(const Tensor images, job.converted(x, computed, channels_last(4)));
   RL_ASSIGN(const Tensor regions, job.converted(given, computed));
-  const size_t bytes = scratch_bytes(elements, element_size(computed));
+  const uint64_t bytes = scratch_bytes(elements, element_size(computed));
   RL_TRY(job.reserve({0, 2 * bytes}));
   std::atomic<bool> has_no_image{false};
   dispatch<kComputedFloats>(computed, [&](auto zero) {

@@ -139,7 +139,7 @@ template <class T>
 class Resizer {
  public:
   static int64_t channels_together(const Tensor& out) { return out.stride(1) == 1 ? out.size(1) : 1; }
-  static size_t line_bytes(const Tensor& x, const Tensor& out) {
+  static uint64_t line_bytes(const Tensor& x, const Tensor& out) {
     return scratch_bytes(times(std::max(x.size(4), out.size(4)), channels_together(out)), sizeof(T));
   }
 

@@ -50,7 +50,7 @@ Status arrange_lanes(const Job& job, int axis, int64_t count, bool descending,
   RL_TRY(job.shape(values, x.dtype(), sizes));
   RL_TRY(job.shape(job.out(), DType::Int64, sizes));
   const DType computed = computed_as(x.dtype());
-  const size_t spare = scratch_bytes(at_least_1d(x).size(axis), sizeof(Entry));
+  const uint64_t spare = scratch_bytes(at_least_1d(x).size(axis), sizeof(Entry));
   const Lanes lanes{axis, {{x, computed}, {values, computed}, {job.out(), DType::Int64}}, spare, 32};
   return for_each_lane(job, lanes, [&](const Lane& lane) {
     dispatch<kComputedReals>(computed, [&](auto zero) {

@@ -234,7 +234,7 @@ Status complex_to_real(Job& job) {
 
 template <bool kCopiesInput>
 Status prepare_transform(Call& call, Preparation& preparation) {
-  const size_t copied =
+  const uint64_t copied =
       kCopiesInput && call.dims(1).size() > 1 ? scratch_bytes(call.tensor(0).numel(), sizeof(Complex)) : 0;
   const int64_t longest = longest_axis(call);
   const int64_t numel = std::max(call.tensor(0).numel(), call.tensor(call.size() - 1).numel());

@@ -44,10 +44,10 @@ Status Job::reserve(Scratch need) const {
 }
 
 Result<Tensor> Job::temporary(DType dtype, const Dims& sizes, const Dims& dim_order) const {
-  RL_ASSIGN(const int64_t numel, checked_numel(sizes));
-  const size_t bytes = scratch_bytes(numel, element_size(dtype));
+  RL_ASSIGN(const size_t nbytes, checked_nbytes(dtype, sizes));
+  const uint64_t bytes = scratch_bytes(static_cast<int64_t>(nbytes), 1);
   RL_TRY(reserve({bytes, 0}));
-  const size_t offset = std::exchange(used_, used_ + bytes);
+  const uint64_t offset = std::exchange(used_, used_ + bytes);
   return Tensor::dense(dtype, sizes, dim_order, is_shape_inference() ? nullptr : workspace_->shared + offset, bytes);
 }
 
@@ -75,9 +75,9 @@ void Job::deliver(const Tensor& output, const Tensor& stand_in) const {
 Result<Tensor> Job::derived(const Tensor& weight, const Dims& sizes,
                             FunctionRef<void(const Job&, const Tensor&)> fill) {
   if (is_loading() && preparation_->is_constant(weight)) {
-    RL_ASSIGN(const int64_t numel, checked_numel(sizes));
+    RL_ASSIGN(const size_t bytes, checked_nbytes(DType::Float32, sizes));
     RL_ASSIGN(std::byte * memory,
-              preparation_->allocator().allocate(scratch_bytes(numel, sizeof(float)), Allocator::kAlignment));
+              preparation_->allocator().allocate(scratch_bytes(static_cast<int64_t>(bytes), 1), Allocator::kAlignment));
     RL_ASSIGN(const Span<Tensor> kept, preparation_->allocator().make_array<Tensor>(1));
     kept[0] = Tensor::contiguous(DType::Float32, sizes, memory);
     const Workspace this_thread;
@@ -208,10 +208,11 @@ Status check_range(const char* name, const Dims& values, int64_t least, int64_t 
   return {};
 }
 
-size_t scratch_bytes(int64_t count, size_t item_size) {
-  constexpr size_t kAbsurd = SIZE_MAX / 1024;
-  const size_t bytes = static_cast<uint64_t>(count) > kAbsurd / item_size ? kAbsurd : count * item_size;
-  return round_up(bytes, Allocator::kAlignment);
+uint64_t scratch_bytes(int64_t count, size_t item_size) {
+  constexpr uint64_t kAbsurd = UINT64_MAX / 1024;
+  const auto items = static_cast<uint64_t>(count);
+  const uint64_t bytes = items > kAbsurd / item_size ? kAbsurd : items * item_size;
+  return round_up(static_cast<int64_t>(bytes), Allocator::kAlignment);
 }
 
 }  // namespace rushlight::kernels

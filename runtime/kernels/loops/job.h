@@ -79,7 +79,7 @@ class Job : public Call {
  private:
   const Workspace* workspace_;
   Preparation* preparation_;
-  mutable size_t used_ = 0;  // By temporaries.
+  mutable uint64_t used_ = 0;  // By temporaries.
 };
 
 using Kernel = Status (*)(Job& job);
@@ -106,7 +106,7 @@ constexpr Operator tuned_op(const char* name, const char* signature, DTypeSet dt
 }
 
 // Bytes for `count` items, rounded up to keep what follows aligned. Saturates, so that an absurd need is refused.
-size_t scratch_bytes(int64_t count, size_t item_size);
+uint64_t scratch_bytes(int64_t count, size_t item_size);
 
 // The `prepare` of any other kernel, with a temporary of T as large as each of those arguments.
 template <class T, size_t... kArguments>

@@ -31,7 +31,7 @@ int64_t longest_axis(const Call& call) {
   return longest;
 }
 
-size_t lane_scratch(const Call& call) {
+uint64_t lane_scratch(const Call& call) {
   int64_t numel = 0;
   size_t tensors = 0;
   size_t width = sizeof(int64_t);
@@ -67,7 +67,7 @@ Status for_each_lane(const Job& job, const Lanes& lanes, FunctionRef<void(const 
   const int64_t longest = *std::max_element(lengths, lengths + count);
   const int64_t group = std::clamp<int64_t>(kGroupElements / longest, 1, walk.columns());
   // Where each operand is staged in a worker's scratch, and then where the spare bytes start.
-  size_t offsets[kMaxLaneOperands + 1] = {};
+  uint64_t offsets[kMaxLaneOperands + 1] = {};
   const auto is_staged = [&](size_t i) { return operands[i].tensor.dtype() != operands[i].seen_as || strides[i] != 1; };
   for (size_t i = 0; i < count; ++i) {
     offsets[i + 1] =

@@ -29,7 +29,7 @@ struct Lanes {
   int axis;
   // The first is read and the others are written. They have the same rank, and the same sizes off the axis.
   std::initializer_list<LaneOperand> operands;
-  size_t spare_bytes = 0;
+  uint64_t spare_bytes = 0;
   int64_t weight = 4;  // What an element costs, in additions.
 };
 
@@ -41,12 +41,12 @@ void convert_lanes(const Job& job, Plane to, Plane from, Extent extent);
 // The longest axis of any tensor among the arguments.
 int64_t longest_axis(const Call& call);
 // The scratch for lanes of that length, in any compute type.
-size_t lane_scratch(const Call& call);
+uint64_t lane_scratch(const Call& call);
 
 // The `prepare` of an operator whose body needs this many spare bytes for each element of a lane.
 template <size_t kSpareBytes = 0>
 Status prepare_lanes(Call& call, Preparation& preparation) {
-  const size_t spare = kSpareBytes == 0 ? 0 : scratch_bytes(longest_axis(call) + 1, kSpareBytes);
+  const uint64_t spare = kSpareBytes == 0 ? 0 : scratch_bytes(longest_axis(call) + 1, kSpareBytes);
   preparation.reserve({0, lane_scratch(call) + spare});
   return {};
 }

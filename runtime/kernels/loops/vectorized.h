@@ -5,7 +5,7 @@
 namespace rushlight::kernels {
 
 // Each takes a copy of the loop. A store of bytes might change the caller's, so its captures would be read again.
-#ifdef __x86_64__
+#if RL_X86
 template <class Loop>
 [[gnu::target("avx2"), gnu::flatten]] void run_with_avx2(Loop loop) {
   loop();
@@ -22,7 +22,7 @@ template <class Loop>
 // none fuses or reorders arithmetic. With AVX-512, GCC fuses complex products whatever its flags, so those stay out.
 template <bool kIsComplex = false, class Loop>
 void vectorized(Loop loop) {
-#ifdef __x86_64__
+#if RL_X86
   const InstructionSet target = compute::active_target();
 #ifndef RUSHLIGHT_SIMD
   if constexpr (!kIsComplex) {

@@ -12,6 +12,8 @@
 namespace rushlight {
 namespace {
 
+static_assert(sizeof(off_t) == sizeof(uint64_t), "compile with -D_FILE_OFFSET_BITS=64");
+
 Status system_failure(const char* action) {
   return fail(errno == ENOENT ? Error::NotFound : Error::AccessFailed, "cannot {} the file: {}", action,
               std::strerror(errno));

@@ -82,16 +82,18 @@ TEST(Processor, TheVariableLimitsTheInstructions) {
     unsetenv("RUSHLIGHT_MAX_ISA");
   };
   expect_limit("", widest, true);
-#ifdef __x86_64__
+#if RL_X86
   expect_limit("SSE2", InstructionSet::Baseline, false);
   expect_limit("SSE4", InstructionSet::Sse4, false);
   expect_limit("AVX2", InstructionSet::Avx2, false);
   expect_limit("AVX2_VNNI", InstructionSet::Avx2, true);
   expect_limit("AVX512", InstructionSet::Avx512, false);
   expect_limit("AVX512_VNNI", InstructionSet::Avx512, true);
-#else
+#elif RL_NEON64
   expect_limit("NEON", InstructionSet::Baseline, false);
   expect_limit("NEON_DOT", InstructionSet::Baseline, true);
+#else
+  expect_limit(kBaselineName, InstructionSet::Baseline, false);
 #endif
 }
 

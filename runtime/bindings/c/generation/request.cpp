@@ -24,7 +24,8 @@ class CallbackGuide final : public generation::Guide {
 template <class Setting>
 Status override_count(Setting& setting, int64_t given, const char* name) {
   RL_REQUIRE(given >= RUSHLIGHT_UNSET, InvalidArgument, "expected {} to be 0 or more, got {}", name, given);
-  if (given != RUSHLIGHT_UNSET) setting = static_cast<size_t>(given);
+  // No count can come near SIZE_MAX, so a larger one means the same.
+  if (given != RUSHLIGHT_UNSET) setting = static_cast<size_t>(std::min<uint64_t>(given, SIZE_MAX));
   return {};
 }
 
@@ -38,7 +39,8 @@ Status override_sampling(Sampling& sampling, const rushlight_request& request) {
   RL_TRY(override_count(sampling.min_new_tokens, request.min_tokens, "min_tokens"));
   RL_TRY(override_count(sampling.top_k, request.top_k, "top_k"));
   RL_TRY(override_count(sampling.no_repeat_ngram_size, request.no_repeat_ngram_size, "no_repeat_ngram_size"));
-  RL_TRY(override_count(sampling.seed, request.seed, "seed"));
+  RL_REQUIRE(request.seed >= RUSHLIGHT_UNSET, InvalidArgument, "expected seed to be 0 or more, got {}", request.seed);
+  if (request.seed != RUSHLIGHT_UNSET) sampling.seed = static_cast<uint64_t>(request.seed);
   RL_TRY(override_count(sampling.logprobs, request.logprobs, "logprobs"));
   override_number(sampling.temperature, request.temperature);
   override_number(sampling.top_p, request.top_p);
