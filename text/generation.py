@@ -16,6 +16,7 @@ from rushlight.text.schemas import Schemas
 from rushlight.text.stopping import Transcript, sort_stops
 from rushlight.text.streaming import Generation
 from rushlight.text.tokens import MOST_TOKENS, Vocabulary, as_ids
+from rushlight.text.tools import as_tools
 
 Tools = Sequence[Mapping[str, Any] | Callable[..., Any]]
 
@@ -164,7 +165,7 @@ class LanguageModel:
         seconds, stops = to_seconds(timeout), options.stops(stop)
         if json_schema is None:
             stops += self._record.generation.get("stop_strings", ())
-        elif stops or tools:
+        elif stops or as_tools(tools):
             raise RunError(f"json_schema can't go with {'stop' if stops else 'tools'}: the answer is one JSON value")
         stop_tokens, stop_strings = sort_stops(stops, self._record.stop_tokens, self._vocabulary)
 

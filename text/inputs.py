@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -16,10 +16,13 @@ from rushlight.text.call_formats import CallFormat
 from rushlight.text.call_probing import call_format
 from rushlight.text.chat import ChatEncoder
 from rushlight.text.record import Record
-from rushlight.text.tokens import Vocabulary, as_ids
-from rushlight.text.tools import CallFilter, as_tools
+from rushlight.text.tokens import Vocabulary, as_ids, has_items
+from rushlight.text.tools import THINK, CallFilter, as_tools
 
 Prompt = str | template.Messages | Sequence[int] | NDArray[Any]
+
+# Enough to hold THINK and some line breaks, even a byte at a time.
+_LAST_TOKENS = 12
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,10 @@ class PromptReader:
         return self._record.decoder_start, np.array([read.ids], np.int64)
 
     def call_filter(self, read: Input) -> CallFilter | None:
-        return CallFilter(self._call_format, read.tools, read.begun) if read.tools else None
+        if not read.tools:
+            return None
+        is_thinking = self._vocabulary.decode(read.ids[-_LAST_TOKENS:], skip_special=False).rstrip().endswith(THINK)
+        return CallFilter(self._call_format, read.tools, read.begun, is_thinking)
 
     @functools.cached_property
     def _call_format(self) -> CallFormat:
@@ -82,7 +88,7 @@ class PromptReader:
             if self._record.chat_template:
                 return [{"role": "user", "content": prompt}]
             ids = self._vocabulary.encode(prompt, add_special_tokens=True)
-        elif isinstance(prompt, bytes | bytearray | Mapping) or not isinstance(prompt, Iterable):
+        elif isinstance(prompt, bytes | bytearray | Mapping) or not has_items(prompt):
             raise RunError(f"expected text, messages or token ids as the prompt, got {type(prompt).__name__}")
         else:
             items = list(prompt)

@@ -1,13 +1,13 @@
 """Gives the arguments of `generate` the types that the engine takes. It checks their ranges itself."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 from rushlight.errors import RunError
 from rushlight.text.settings import is_count
-from rushlight.text.tokens import MOST_TOKENS
+from rushlight.text.tokens import MOST_TOKENS, has_items
 
 
 def _count(name: str, value: Any) -> int:
@@ -47,6 +47,6 @@ def logit_bias(given: Any, vocabulary: int) -> dict[str, Any]:
 
 
 def stops(given: Any) -> list[object]:
-    if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+    if has_items(given) and not isinstance(given, str | bytes):
         return list(given)
     return [] if given is None else [given]

@@ -22,8 +22,13 @@ _HIDDEN = [*range(33), *range(127, 161), 173]
 _BYTES = {chr(256 + _HIDDEN.index(byte) if byte in _HIDDEN else byte): byte for byte in range(256)}
 
 
+def has_items(given: object) -> bool:
+    """An array or a tensor with no axes claims to be iterable, and is not."""
+    return isinstance(given, Iterable) and getattr(given, "ndim", 1) != 0
+
+
 def as_ids(items: Iterable[Any]) -> list[int]:
-    if not isinstance(items, Iterable):
+    if not has_items(items):
         raise RunError(f"expected token ids, got {type(items).__name__}")
     items = list(items)
     for item in items:

@@ -2,19 +2,22 @@
 
 import inspect
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rushlight.errors import RunError
 from rushlight.text import template
 from rushlight.text.call_formats import CallFormat, without_markers
+from rushlight.text.tokens import has_items
+
+THINK, _THOUGHT = "<think>", "</think>"
 
 
-def as_tools(given: object) -> list[dict[str, Any]]:
+def as_tools(given: Any) -> list[dict[str, Any]]:
     """What a template sees of them."""
     if given is None:
         return []
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+    if isinstance(given, str | bytes | Mapping) or not has_items(given):
         raise RunError(f"expected a list of tools, got {type(given).__name__}")
     tools = [template.plain(_described(tool) if inspect.isroutine(tool) else tool) for tool in given]
     names = set()
@@ -51,11 +54,13 @@ def _described(function: Any) -> object:
 class CallFilter:
     """Passes text on up to where a call may start. The rest waits for the end, when its calls are taken out."""
 
-    def __init__(self, form: CallFormat, tools: Sequence[dict[str, Any]], begun: str) -> None:
+    def __init__(self, form: CallFormat, tools: Sequence[dict[str, Any]], begun: str, is_thinking: bool) -> None:
+        """`is_thinking` if the prompt has begun the model's thoughts for it."""
         functions = map(_function_of, tools)
         self._schemas = {each["name"]: each.get("parameters") or {} for each in functions}
         self._format, self.markers = form, form.markers
         self._held, self._is_at_start, self._is_in_call = "", True, False
+        self._passed = [THINK] if is_thinking else []
         self._given = len(begun)  # So much of the text is the caller's own.
         self.add(begun)
 
@@ -69,7 +74,9 @@ class CallFilter:
     def finish(self) -> tuple[str, list[dict[str, Any]]]:
         """The text that was held back, and the calls."""
         held, text, calls, end = self._held, "", [], 0
-        at = 0 if self._is_in_call else len(held)
+        passed = "".join(self._passed)
+        was_cut_in_thought = passed.lstrip().startswith(THINK) and _THOUGHT not in passed + held
+        at = 0 if self._is_in_call and not was_cut_in_thought else len(held)
         while (start := self._format.find(held, at)) is not None:
             if found := self._format.parse(held, start, self._schemas):
                 text += held[max(end, self._given) : start].rstrip()
@@ -86,7 +93,7 @@ class CallFilter:
         return without_markers(text), [as_call(name, arguments) for name, arguments in calls]
 
     def _ends_thoughts(self, text: str, at: int) -> bool:
-        return "</think>" in text[at : self._format.find(text, at)]
+        return _THOUGHT in text[at : self._format.find(text, at)]
 
     def _possible_start(self) -> tuple[int, bool]:
         """Where a call may start, and whether its opening is complete."""
@@ -102,6 +109,7 @@ class CallFilter:
         return (next(begins, len(held)), False) if found is None else (found, True)
 
     def _pass_on(self, count: int) -> str:
+        self._passed.append(self._held[:count])
         text, self._held = self._held[self._given : count], self._held[count:]
         self._given = max(self._given - count, 0)
         return without_markers(text)

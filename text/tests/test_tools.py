@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from tokenizers import AddedToken
 
@@ -117,6 +118,8 @@ NOW = '<tool_call>{"name": "weather.now", "arguments": {}}</tool_call>'
         ("Hermes", f"a\n\n{NOW} b {NOW} c", "a b c", CALLS[1:] * 2),
         ("Hermes", f"<tool_call>oops {NOW}", "<tool_call>oops", CALLS[1:]),
         ("Hermes", f"<think>{NOW}?</think>{NOW}", f"<think>{NOW}?</think>", CALLS[1:]),
+        ("Hermes", f"<think>{NOW}? Or", f"<think>{NOW}? Or", []),
+        ("Hermes", f"<think></think>No <think> {NOW}", "<think></think>No <think>", CALLS[1:]),
         ("Llama 3", ' {"type": "function", "name": "weather", "parameters": {}}', "", [("weather", {})]),
         ("Mistral", "[TOOL_CALLS]weather[ARGS]{", "weather{", []),
         (
@@ -137,6 +140,8 @@ NOW = '<tool_call>{"name": "weather.now", "arguments": {}}</tool_call>'
         "among words",
         "after a broken one",
         "in thoughts",
+        "cut in thoughts",
+        "after thoughts",
         "more keys",
         "cut",
         "words",
@@ -277,3 +282,25 @@ def test_a_template_that_cannot_serve_is_refused(calls, offer, message):
 def test_bad_tools_are_named(tools, message):
     with pytest.raises(RunError, match=message):
         text.load(puppets.program(tokenizer_for(FORMATS["Hermes"]))).generate("Hi", tools=tools)
+
+
+@pytest.mark.parametrize(("answer", "calls"), [(f"{NOW}? Or", []), (f"Hm.</think>{NOW}", CALLS[1:])])
+def test_a_template_may_begin_the_thoughts(answer, calls):
+    tokenizer = tokenizer_for(FORMATS["Hermes"])
+    tokenizer.chat_template += "{{ '<think>\\n' if add_generation_prompt }}"
+    assert answered(tokenizer, answer)[1] == calls
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: model.generate(np.array(5)),
+        lambda model: model.generate("Hi", stop=np.array(5.0)),
+        lambda model: model.generate("Hi", tools=np.array(5)),
+        lambda model: model.generate("Hi", tools=np.arange(2), json_schema={}),
+        lambda model: model.detokenize(np.array(5)),
+    ],
+)
+def test_an_array_out_of_place_is_named(call):
+    with pytest.raises(RunError, match="expected"):
+        call(text.load(puppets.program(tokenizer_for(FORMATS["Hermes"]))))
