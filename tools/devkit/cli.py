@@ -16,6 +16,7 @@ from .host import CACHE, ROOT, DevError, say, write_if_changed
 from .imports import IMPORT_ROOT, write_import_tree
 from .lint import lint
 from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
+from .packaging import KINDS
 from .results import count, read_report, write_report
 from .rust import cargo
 from .selection import Job, Shard, choose
@@ -189,6 +190,19 @@ def _build(arguments: list[str]) -> int:
     return choose_tool(options=for_tool).build(options.targets or ["//..."], settings, for_tool)
 
 
+def _package(arguments: list[str]) -> int:
+    """Build a package for another system into a folder, and print its path."""
+    parser = _parser("package")
+    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("folder", metavar="DIR", type=Path)
+    options = parser.parse_args(arguments)
+    options.folder.mkdir(parents=True, exist_ok=True)
+    setup()
+    for path in KINDS[options.kind](options.folder.absolute()):
+        print(path)
+    return 0
+
+
 def _run(arguments: list[str]) -> int:
     """Build a program and run it."""
     parser = _parser("run")
@@ -219,6 +233,7 @@ _COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "bench": _bench,
     "python": _python,
     "build": _build,
+    "package": _package,
     "run": _run,
     "bazel": _bazel,
     "cargo": _cargo,

@@ -1,0 +1,6 @@
+"""What `tools/dev package` can make. Each kind writes its files into a folder, and gives their paths."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+KINDS: dict[str, Callable[[Path], list[Path]]] = {}
