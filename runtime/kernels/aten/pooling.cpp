@@ -261,7 +261,7 @@ Status max_pool_gradient(Job& job, const MaxPoolBackward& args) {
   RL_CHECK(channels, "the output cannot be in dim order {}", job.out().dim_order());
   if (job.is_shape_inference()) return {};
   RL_ASSIGN(const Tensor offsets, start_offsets(job, indices.sizes()));
-  RL_TRY(add_offsets(offsets, indices, *channels, first, Negative::Refused));
+  RL_TRY(add_offsets(job, offsets, indices, *channels, first, Negative::Refused));
   Dims strides = job.out().strides();
   std::fill(strides.begin() + first, strides.end(), 0);
   scatter(job, restride(job.out(), indices.sizes(), strides), offsets, args.gradient, Combine::Add);

@@ -105,7 +105,7 @@ Result<Tensor> find_offsets(const Job& job, const Tensor& x, Indices indices, co
       add_mask_offsets(offsets, index->tensor(),
                        restride(x, slice(x.sizes(), axis, end), slice(x.strides(), axis, end)));
     } else if (!is_mask(index) && index->is_tensor()) {
-      RL_TRY(add_offsets(offsets, index->tensor(), x, axis, Negative::FromTheEnd));
+      RL_TRY(add_offsets(job, offsets, index->tensor(), x, axis, Negative::FromTheEnd));
     }
     axis = end;
   }

@@ -110,32 +110,36 @@ bool scatter(const Job& job, const Tensor& indexed, const Tensor& numbers, Scale
   return fits;
 }
 
-// Calls body(tile, positions) for tiles of `offsets` and `index`, up to the first that has an index outside the axis.
-Status for_each_position(const Tensor& offsets, const Tensor& index, const Tensor& x, int axis, Negative negative,
-                         FunctionRef<void(const Tile&, const int64_t*)> body) {
-  const int64_t size = x.size(axis);
-  const int64_t least = negative == Negative::FromTheEnd ? -size : 0;
-  std::optional<int64_t> outside;
-  const Walk walk(offsets.sizes(), {&offsets, &index}, Walk::Order::Logical);
-  walk.visit(walk.tile_size(kBlockBytes / sizeof(int64_t)), [&](const Tile& tile) {
-    if (outside) return;
-    int64_t positions[kBlockBytes / sizeof(int64_t)];
-    convert(Plane::packed(positions, DType::Int64, tile.extent), tile.planes[1], tile.extent);
-    const int64_t count = tile.extent.count();
+constexpr int64_t kTileIndices = kBlockBytes / sizeof(int64_t);
+
+// The indices in a tile's second plane.
+class Positions {
+ public:
+  explicit Positions(const Tile& tile) : count_(tile.extent.count()) {
+    convert(Plane::packed(numbers_, DType::Int64, tile.extent), tile.planes[1], tile.extent);
+  }
+
+  const int64_t* data() const { return numbers_; }
+
+  std::optional<int64_t> first_outside(int64_t least, int64_t size) const {
     const auto is_outside = [=](int64_t position) { return int64_t{position < least} | int64_t{position >= size}; };
     int64_t faults = 0;
-    vectorized([=, &faults, from = &positions[0]] {
+    vectorized([=, &faults, from = data(), count = count_] {
       int64_t found = 0;
 #pragma omp simd reduction(| : found)
       for (int64_t i = 0; i < count; ++i) found |= is_outside(from[i]);
       faults = found;
     });
-    if (faults == 0) return body(tile, positions);
-    outside = *std::find_if(positions, positions + count, is_outside);
-  });
-  RL_CHECK(!outside, "index {} is outside [{}, {}) for dimension {} of {}", outside.value_or(0), least, size, axis, x);
-  return {};
-}
+    if (faults == 0) return std::nullopt;
+    return *std::find_if(numbers_, numbers_ + count_, is_outside);
+  }
+
+ private:
+  int64_t numbers_[kTileIndices];
+  int64_t count_;
+};
+
+int64_t least_index(int64_t size, Negative negative) { return negative == Negative::FromTheEnd ? -size : 0; }
 
 }  // namespace
 
@@ -146,18 +150,36 @@ Result<Tensor> start_offsets(const Job& job, const Dims& sizes) {
 }
 
 Status check_indices(const Tensor& index, const Tensor& x, int axis, Negative negative) {
-  return for_each_position(index, index, x, axis, negative, [](const Tile&, const int64_t*) {});
+  const int64_t size = x.size(axis);
+  const int64_t least = least_index(size, negative);
+  std::optional<int64_t> outside;
+  const Walk walk(index.sizes(), {&index, &index}, Walk::Order::Logical);
+  walk.visit(walk.tile_size(kTileIndices), [&](const Tile& tile) {
+    if (!outside) outside = Positions(tile).first_outside(least, size);
+  });
+  RL_CHECK(!outside, "index {} is outside [{}, {}) for dimension {} of {}", outside.value_or(0), least, size, axis, x);
+  return {};
 }
 
-Status add_offsets(const Tensor& offsets, const Tensor& index, const Tensor& x, int axis, Negative negative) {
+Status add_offsets(const Job& job, const Tensor& offsets, const Tensor& index, const Tensor& x, int axis,
+                   Negative negative) {
   const int64_t size = x.size(axis);
   const int64_t stride = x.stride(axis);
-  return for_each_position(offsets, index, x, axis, negative, [=](const Tile& tile, const int64_t* from) {
-    vectorized([=, sums = tile.planes[0].row<int64_t>(0), count = tile.extent.count()] {
+  std::atomic<bool> fits{true};
+  const Walk walk(offsets.sizes(), {&offsets, &index}, Walk::Order::Logical);
+  walk.visit(job, walk.tile_size(kTileIndices), 4, [&](const Tile& tile, Worker&) {
+    const Positions positions(tile);
+    if (positions.first_outside(least_index(size, negative), size)) {
+      fits = false;
+      return;
+    }
+    vectorized([=, from = positions.data(), sums = tile.planes[0].row<int64_t>(0), count = tile.extent.count()] {
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) sums[i] += (from[i] + (-int64_t{from[i] < 0} & size)) * stride;
     });
   });
+  // The message names the first, whichever thread met one.
+  return fits ? Status() : check_indices(index, x, axis, negative);
 }
 
 void for_each_true(const Tensor& mask, const Tensor& x, FunctionRef<void(const int64_t*, int64_t)> body) {

@@ -14,7 +14,8 @@ enum class Negative : uint8_t { Refused, FromTheEnd };
 
 Status check_indices(const Tensor& index, const Tensor& x, int axis, Negative negative);
 // Adds the offsets of the positions that `index`, which broadcasts to them, names along an axis of `x`.
-Status add_offsets(const Tensor& offsets, const Tensor& index, const Tensor& x, int axis, Negative negative);
+Status add_offsets(const Job& job, const Tensor& offsets, const Tensor& index, const Tensor& x, int axis,
+                   Negative negative);
 
 // Calls `body` with the offset of each true element's position in `x`, in logical order. The mask is bool, and
 // `x` broadcasts to its sizes.
