@@ -120,3 +120,29 @@ def test_the_advice_for_a_model_that_needs_grad_mode_works():
         rushlight.export(model, x)
     module = rushlight.load(rushlight.export(torch.enable_grad()(model.forward), x).buffer)
     assert_matches(module(x), model.eval()(x))
+
+
+class _Trained(nn.Module):
+    """As a training loop leaves it, with gradients."""
+
+    def __init__(self, forward):
+        super().__init__()
+        self.layer, self.run = nn.Linear(3, 3), forward
+        self.layer(torch.ones(3)).sum().backward()
+
+    def forward(self, x):
+        return self.run(self.layer, x)
+
+
+@pytest.mark.parametrize("options", [{}, {"quantize": "int16"}, {"backend": "xnnpack"}])
+def test_a_model_exports_straight_from_training_and_keeps_its_gradients(options):
+    model, x = _Trained(lambda layer, x: layer(x)), torch.randn(2, 3)
+    gradient = model.layer.weight.grad
+    module = rushlight.load(rushlight.export(model, x, **options).buffer)
+    torch.testing.assert_close(torch.as_tensor(module(x.numpy())), model(x), atol=1e-3, rtol=0)
+    assert model.layer.weight.grad is gradient and gradient.eq(1).all()
+
+
+def test_a_model_that_reads_what_training_left_is_refused():
+    with pytest.raises(ExportError, match="adds up from run to run"):
+        rushlight.export(_Trained(lambda layer, x: layer(x) * (1 if layer.bias.grad is None else 2)), torch.ones(3))

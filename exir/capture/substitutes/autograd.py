@@ -5,6 +5,7 @@ work, they go into the same graph from beneath it.
 """
 
 import contextlib
+import traceback
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -12,6 +13,7 @@ from unittest import mock
 import torch
 from torch._decomp import decomposition_table
 from torch._dynamo import _trace_wrapped_higher_order_op
+from torch._subclasses import meta_utils
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode, disable_proxy_modes_tracing, get_proxy_mode
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -41,9 +43,17 @@ def _beneath() -> Iterator[None]:
         yield
 
 
+def _is_bookkeeping() -> bool:
+    """Torch reads the gradients that training left when it fakes a parameter, and in `Module.to`."""
+    return any(
+        frame.f_globals is vars(meta_utils) or frame.f_code is torch.nn.Module._apply.__code__
+        for frame, _ in traceback.walk_stack(None)
+    )
+
+
 def gradient_of(tensor: torch.Tensor) -> Any:
     """For `Tensor.grad`."""
-    if isinstance(tensor, torch.nn.Parameter) and tensor.grad is not None:
+    if isinstance(tensor, torch.nn.Parameter) and tensor.grad is not None and not _is_bookkeeping():
         raise UntraceableError("a parameter's .grad adds up from run to run, which a file can't: use autograd.grad")
     return NotImplemented
 
