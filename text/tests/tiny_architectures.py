@@ -95,8 +95,9 @@ def build(model_type, **fields):
     auto = next(auto for auto in autos if type(config) in auto._model_mapping)
     model = auto.from_config(config, attn_implementation="eager").eval()
     # As they start, biases and norms do nothing, and attention is all but even.
-    for parameter in model.parameters():
-        parameter.data += 0.2 * torch.randn_like(parameter)
+    for name, parameter in model.named_parameters():
+        if name not in (model._keys_to_ignore_on_save or ()):  # Loading makes Marian's positions anew.
+            parameter.data += 0.2 * torch.randn_like(parameter)
     return model
 
 
