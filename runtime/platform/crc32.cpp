@@ -93,6 +93,30 @@ uint32_t add_blocks(uint32_t remainder, const std::byte* data, size_t blocks) {
   }
   return remainder;
 }
+#elif defined(__wasm__)
+// Table i has what each byte adds to the remainder, if i more bytes follow it.
+constexpr auto kSlices = [] {
+  std::array<std::array<uint32_t, 256>, 8> tables = {};
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const uint32_t shift = x_to_the(8 * (i + 1));
+    for (uint32_t byte = 0; byte < 256; ++byte) tables[i][byte] = multiply(byte, shift);
+  }
+  return tables;
+}();
+
+bool can_add_blocks() { return true; }
+
+uint32_t add_blocks(uint32_t remainder, const std::byte* data, size_t blocks) {
+  for (const std::byte* end = data + blocks * kBlock; data != end; data += sizeof(uint64_t)) {
+    uint64_t word = 0;
+    std::memcpy(&word, data, sizeof word);
+    word ^= remainder;
+    remainder = 0;
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) remainder ^= kSlices[7 - i][word >> 8 * i & 255];
+  }
+  return remainder;
+}
 #else
 bool can_add_blocks() { return true; }
 

@@ -1,6 +1,7 @@
 #include "runtime/platform/processor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <iterator>
 #include <string_view>
@@ -9,6 +10,8 @@
 #include <cpuid.h>
 #elif RL_NEON64 && defined(__linux__)
 #include <sys/auxv.h>
+#elif RL_RELAXED_WASM
+#include <wasm_simd128.h>
 #endif
 
 namespace rushlight {
@@ -70,6 +73,17 @@ InstructionSet widest_supported() {
 #endif
 }
 
+#if RL_RELAXED_WASM
+// Relaxed SIMD leaves it to the host what its dot product makes of a last operand above 127, and whether pairs of
+// products saturate. x86 takes that operand as unsigned, and Arm as signed.
+int32_t relaxed_dot_product(int8_t weight) {
+  volatile int8_t unknown = weight;  // The compiler must not work it out.
+  const v128_t zero = wasm_i32x4_splat(0);
+  const v128_t sums = wasm_i32x4_relaxed_dot_i8x16_i7x16_add(wasm_i8x16_splat(unknown), wasm_u8x16_splat(255), zero);
+  return wasm_i32x4_extract_lane(sums, 0);
+}
+#endif
+
 bool supports_dot_product([[maybe_unused]] InstructionSet set) {
 #if RL_X86
   if (set == InstructionSet::Avx512) return __builtin_cpu_supports("avx512vnni");
@@ -83,6 +97,8 @@ bool supports_dot_product([[maybe_unused]] InstructionSet set) {
   return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #elif RL_NEON64 && defined(__ARM_FEATURE_DOTPROD)
   return true;
+#elif RL_RELAXED_WASM
+  return relaxed_dot_product(-3) == 4 * -3 * 255;
 #else
   return false;
 #endif
@@ -93,6 +109,16 @@ bool supports_dot_product([[maybe_unused]] InstructionSet set) {
 InstructionSet widest_instruction_set() { return std::min(widest_supported(), limit().set); }
 
 bool has_dot_product(InstructionSet set) { return limit().allows_dot_product && supports_dot_product(set); }
+
+bool dot_product_saturates() {
+#if RL_RELAXED_WASM
+  static std::atomic<int32_t> sum = 0;
+  if (sum == 0) sum = relaxed_dot_product(127);
+  return sum != 4 * 127 * 255;
+#else
+  return false;
+#endif
+}
 
 Status check_instruction_limit() {
   RL_REQUIRE(named_limit() != nullptr, InvalidArgument, "expected the variable {} to be {}, but it is '{}'", kVariable,

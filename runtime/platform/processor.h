@@ -28,6 +28,11 @@
 #else
 #define RL_WASM 0
 #endif
+#if RL_WASM && defined(__wasm_relaxed_simd__)
+#define RL_RELAXED_WASM 1
+#else
+#define RL_RELAXED_WASM 0
+#endif
 
 namespace rushlight {
 
@@ -47,9 +52,11 @@ inline constexpr const char* kBaselineName = RL_X86                   ? "SSE2"
 // The widest that both the processor and the operating system support, and that RUSHLIGHT_MAX_ISA allows.
 InstructionSet widest_instruction_set();
 
-// Whether there are integer dot products for that set's vectors: VNNI on x86-64, and SDOT on aarch64.
-// RUSHLIGHT_MAX_ISA can forbid them.
+// Whether there are integer dot products for that set's vectors: VNNI on x86-64, SDOT on aarch64, and relaxed
+// WebAssembly's where it takes unsigned bytes. RUSHLIGHT_MAX_ISA can forbid them.
 bool has_dot_product(InstructionSet set);
+// Whether they add pairs of products in 16 bits, as relaxed WebAssembly does on x86 without VNNI.
+bool dot_product_saturates();
 
 // Fails if that environment variable holds no name that we know. The functions above can't, so a load asks this first.
 Status check_instruction_limit();

@@ -43,14 +43,29 @@ void Waiter::wait(FunctionRef<bool()> ready, Watchdog* watchdog) {
   // A thread that was woken too late for one job spins again, and so is in time for the next.
   while (!spin_until(ready)) {
     pthread_mutex_lock(&mutex_);
-    for (asleep_ = true; asleep_ && !ready();) sleep(watchdog);
-    asleep_ = false;
+    for (asleep_ = 1; asleep_ != 0 && !ready();) sleep(watchdog);
+    asleep_ = 0;
     pthread_mutex_unlock(&mutex_);
   }
 }
 
+#ifdef __wasm__
+// Its mutexes and conditions do nothing, but it has instructions for this.
 void Waiter::wake() {
-  if (!asleep_ || !asleep_.exchange(false)) return;
+  if (asleep_ != 0 && asleep_.exchange(0) != 0)
+    __builtin_wasm_memory_atomic_notify(reinterpret_cast<int*>(&asleep_), 1);
+}
+
+void Waiter::sleep(Watchdog* watchdog) {
+  constexpr int kTimedOut = 2;
+  const int64_t timeout = watchdog == nullptr ? -1 : kWatchNanoseconds;
+  if (__builtin_wasm_memory_atomic_wait32(reinterpret_cast<int*>(&asleep_), 1, timeout) == kTimedOut) {
+    watchdog->must_stop();
+  }
+}
+#else
+void Waiter::wake() {
+  if (asleep_ == 0 || asleep_.exchange(0) == 0) return;
   pthread_mutex_lock(&mutex_);
   pthread_mutex_unlock(&mutex_);
   pthread_cond_signal(&condition_);
@@ -72,5 +87,6 @@ void Waiter::sleep(Watchdog* watchdog) {
   watchdog->must_stop();
   pthread_mutex_lock(&mutex_);
 }
+#endif
 
 }  // namespace rushlight

@@ -32,6 +32,10 @@ HWY_INLINE Vector to_floats(Ints x) { return hn::ConvertTo(kFloatTag, x); }
 HWY_INLINE Ints to_levels(Vector x) {
 #if RL_X86
   return hn::NearestIntInRange(kIntTag, hn::Min(x, splat(255)));
+#elif RL_WASM
+  // Its conversion takes seven instructions on x86. After this sum, the bits of a float count its whole numbers.
+  const Vector rounder = splat(0x1.8p23F);
+  return hn::Sub(hn::BitCast(kIntTag, hn::Max(hn::Add(x, rounder), rounder)), hn::BitCast(kIntTag, rounder));
 #else
   return hn::NearestInt(x);
 #endif

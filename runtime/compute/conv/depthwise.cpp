@@ -167,8 +167,86 @@ void convolve_any(const Geometry& geometry, const float* weights, const Band& sh
   });
 }
 
+#if RL_WASM
+// With 16 registers of 16 bytes, a sliding window's taps spill, and it uses a quarter of each cache line that it reads.
+// So this takes a few pixels through all their channels. The last vector overlaps the one before it.
+template <int Lines, int Kernel, int Stride>
+void convolve_across(const Geometry& geometry, const float* weights, const Band& shared_band) {
+  constexpr int kPixels = 4;
+  constexpr int kColumns = (kPixels - 1) * Stride + Kernel;
+  // Padding is read from here, so that many channels are taken at a time.
+  constexpr int kChunk = 1024;
+  static constexpr float kZeros[kChunk] = {};
+  const Band band = shared_band;
+  const Axis width = geometry.width;
+  const auto channels = static_cast<size_t>(geometry.groups);
+  const auto in_stride = static_cast<size_t>(geometry.in_stride());
+  const auto out_stride = static_cast<size_t>(geometry.out_stride());
+  const Vector low = splat(band.epilogue.activation.bounds().low);
+  const Vector high = splat(band.epilogue.activation.bounds().high);
+
+  const auto convolve_pixels = [&](const float* const(&lines)[Lines], int64_t x, size_t offset, Range chunk) RL_SIMD {
+    const auto first = static_cast<size_t>(chunk.begin);
+    const float* columns[Lines][kColumns];
+    for (int i = 0; i < kColumns; ++i) {
+      const int64_t column = width.source(x, i);
+      RL_UNROLL for (int line = 0; line < Lines; ++line) {
+        const bool is_inside = lines[line] != nullptr && width.contains(column);
+        columns[line][i] = is_inside ? lines[line] + static_cast<size_t>(column) * in_stride + first : kZeros;
+      }
+    }
+    const auto count = static_cast<int>(HWY_MIN(band.x.end - x, kPixels));
+    const float* bias = band.epilogue.bias != nullptr ? band.epilogue.bias + first : kZeros;
+    const auto size = static_cast<size_t>(chunk.size());
+    for (size_t next = 0; next < size; next += kLanes) {
+      const size_t channel = HWY_MIN(next, size - size_t{kLanes});
+      Vector sums[kPixels];
+      RL_UNROLL for (Vector& sum : sums) sum = load(bias + channel);
+      const float* weight = weights + first + channel;
+#pragma nounroll
+      for (const auto& line : columns) {
+        Vector taps[Kernel];
+        RL_UNROLL for (int tap = 0; tap < Kernel; ++tap, weight += channels) taps[tap] = load(weight);
+        RL_UNROLL for (int i = 0; i < kColumns; ++i) {
+          const Vector input = load(line[i] + channel);
+          RL_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel) {
+            const int tap = i - pixel * Stride;
+            if (0 <= tap && tap < Kernel) sums[pixel] = hn::MulAdd(input, taps[tap], sums[pixel]);
+          }
+        }
+      }
+      size_t to = offset + first + channel;
+      RL_UNROLL for (int pixel = 0; pixel < kPixels; ++pixel, to += out_stride) {
+        if (pixel == count) break;
+        if (band.epilogue.residual != nullptr) sums[pixel] = hn::Add(sums[pixel], load(band.epilogue.residual + to));
+        store(at_most(at_least(sums[pixel], low), high), band.out + to);
+      }
+    }
+  };
+
+  const int64_t chunks = divide_up(band.channels.size(), kChunk);
+  for (int64_t index = 0; index < chunks; ++index) {
+    const Range chunk = part_of(band.channels.size(), chunks, index).shifted(band.channels.begin);
+    for (int64_t y = 0; y < band.y.size(); ++y) {
+      const float* lines[Lines];
+      for (int line = 0; line < Lines; ++line) {
+        const int64_t height = geometry.height.kernel;
+        lines[line] = source_line(geometry, band, band.y.begin + y, line / height, line % height);
+      }
+      for (int64_t x = band.x.begin; x < band.x.end; x += kPixels) {
+        convolve_pixels(lines, x, static_cast<size_t>(y * width.out + x) * out_stride, chunk);
+      }
+    }
+  }
+}
+#endif
+
 template <int Lines, int Kernel>
 auto sliding_kernel(const Axis& width) {
+#if RL_WASM
+  if (width.dilation == 1)
+    return width.stride == 1 ? &convolve_across<Lines, Kernel, 1> : &convolve_across<Lines, Kernel, 2>;
+#endif
   return width.stride == 1 ? &convolve_sliding<Lines, Kernel, 1> : &convolve_sliding<Lines, Kernel, 2>;
 }
 

@@ -31,7 +31,8 @@ constexpr int kRowVectors = HWY_MIN(8, kStripPanels* kPanel / kLanes);
 
 // With up to this many rows, a strip of 16-bit weights is through before `Lookahead` could fetch all of the next.
 constexpr int64_t kStreamedRows = 18;
-constexpr bool kIsSse = RL_X86 && HWY_TARGET > HWY_AVX2;
+// Neither SSE nor WebAssembly has an instruction that widens float16.
+constexpr bool kIsSse = (RL_X86 && HWY_TARGET > HWY_AVX2) || RL_WASM;
 // Timed on a Zen 5. Up to this many bands, it is quicker for each to widen the weights than for the first to keep them.
 constexpr int kMostWideningBands = kIsSse ? 1 : 4;
 

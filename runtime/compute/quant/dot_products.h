@@ -51,10 +51,13 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size = 4) {
       ".inst 0x4e809400 | (.L%2 << 16) | (.L%1 << 5) | .L%0"                                                \
       : "+w"((sum).raw)                                                                                     \
       : "w"((w).raw), "w"((x).raw))
+#elif RL_RELAXED_WASM
+// `w` is unsigned, as on x86: see has_dot_product.
+#define RL_DOT_PRODUCT(name, sum, w, x) (sum).raw = wasm_i32x4_relaxed_dot_i8x16_i7x16_add((x).raw, (w).raw, (sum).raw)
 #else
 #define RL_DOT_PRODUCT(name, sum, w, x) static_cast<void>(0)
 #endif
-inline constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || RL_NEON64;
+inline constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || RL_NEON64 || RL_RELAXED_WASM;
 
 // Pins a vector to a register, here and now. GCC would otherwise load a weight again for each use, and work out all of
 // a step's products before it adds any, for which it has too few registers.
@@ -85,8 +88,21 @@ HWY_INLINE Ints add_halves(Ints v) {
   return hn::WidenMulPairwiseAdd(kIntTag, hn::BitCast(kPairTag, v), hn::Set(kPairTag, 1));
 }
 
+// Plain WebAssembly multiplies nothing narrower than 16 bits, so it widens the even bytes and the odd ones.
+template <bool IsSigned>
+HWY_INLINE Ints add_widened_products(Ints sum, Ints bytes, Ints signed_bytes) {
+  const auto evens = [](auto pairs)
+                         RL_SIMD { return hn::BitCast(kPairTag, hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs))); };
+  const auto odds = [](auto pairs) RL_SIMD { return hn::BitCast(kPairTag, hn::ShiftRight<8>(pairs)); };
+  const auto a = hn::BitCast(hn::Repartition<std::conditional_t<IsSigned, int16_t, uint16_t>, Floats>(), bytes);
+  const auto b = hn::BitCast(kPairTag, signed_bytes);
+  sum = hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, evens(a), evens(b)));
+  return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, odds(a), odds(b)));
+}
+
 // Unsigned bytes by signed ones, four to a lane. Each pair of products must fit 16 bits.
 HWY_INLINE Ints add_small_products(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
+  if constexpr (RL_WASM) return add_widened_products<false>(sum, unsigned_bytes, signed_bytes);
   const auto pairs = hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, unsigned_bytes),
                                                 hn::BitCast(kSignedByteTag, signed_bytes));
   return add_in_place(sum, add_halves(hn::BitCast(kIntTag, pairs)));
@@ -149,7 +165,7 @@ struct Step<16, How> {
 template <Accumulation How>
 struct Step<8, How> {
   static constexpr int kParts = 1;
-  static constexpr bool kNeedsOffset = How == Accumulation::Narrow || (How == Accumulation::Dot && RL_X86);
+  static constexpr bool kNeedsOffset = How == Accumulation::Narrow || (How == Accumulation::Dot && !RL_NEON64);
   static constexpr int kRegistersSpared = How == Accumulation::Wide ? 5 : 2;
 
   HWY_INLINE static Ints weights(Ints step, int /*part*/) {
@@ -161,6 +177,7 @@ struct Step<8, How> {
       return sum;
     }
     if constexpr (How == Accumulation::Narrow) return add_narrow_products(sum, w, x);
+    if constexpr (RL_WASM) return add_widened_products<true>(sum, w, x);
     // With the sign of x moved to w, two products are at most 2 * 128 * 127 and so cannot saturate.
     const auto bytes = hn::BitCast(kSignedByteTag, x);
     const auto flipped = hn::IfNegativeThenNegOrUndefIfZero(bytes, hn::BitCast(kSignedByteTag, w));

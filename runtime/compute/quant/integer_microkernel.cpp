@@ -26,7 +26,7 @@ constexpr int kMostPanelRows = kPanelVectors == 1 ? 12 : kMostRows;
 // How far ahead of its tiles a streamed strip fetches weights, in bytes.
 constexpr int64_t kWeightsAhead = int64_t{6} * 1024;
 // AVX-512 has registers for twice as many, but rescaling a group then goes through memory, which takes a tenth longer.
-constexpr int kMostVectors = RL_X86 ? 2 : 4;
+constexpr int kMostVectors = RL_X86 || RL_WASM ? 2 : 4;
 
 // Without a dot product there is arithmetic enough to hide the loads of a narrow tile.
 constexpr int most_vectors(Accumulation how) { return how == Accumulation::Dot ? kMostVectors : 2; }
@@ -118,7 +118,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   int64_t spans_left = pass.spans_in_group;
   while (right != last) {
     // Where the integer sums take most of the registers, the floats wait in memory.
-    if constexpr (Rows * Vectors > kRegisters * 3 / 8) asm("" : "+m"(totals));
+    if constexpr (!RL_WASM && Rows * Vectors > kRegisters * 3 / 8) asm("" : "+m"(totals));
     RL_UNROLL for (int r = 0; r < Rows; ++r) {
       RL_UNROLL for (Ints& sum : sums[r]) sum = hn::Set(kIntTag, Kind::kNeedsOffset ? offsets[r] : 0);
     }
@@ -129,10 +129,13 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
     while ((Rows == 1 || Vectors == most_vectors(How) || Vectors == kPanelVectors) &&
            end - right >= kUnrolledSteps * kStepBytes) {
       for (int64_t i = Rows == 1 ? 0 : pass.fetches; i > 0; --i, upcoming += kStepBytes) prefetch_line(upcoming);
-      if constexpr (RL_X86 || kReadsLanes<kFormat.bits, How>) {
+      if constexpr (RL_X86 || (RL_WASM && How == Accumulation::Dot) || kReadsLanes<kFormat.bits, How>) {
         repeat(take_step, std::make_index_sequence<kUnrolledSteps>());
       } else {
-        // Unrolled, NEON's other steps would run out of registers.
+        // Unrolled, the other steps of NEON and WebAssembly would run out of registers.
+#if RL_WASM
+#pragma nounroll
+#endif
         for (int i = 0; i < kUnrolledSteps; ++i) take_step(0, false);
       }
     }

@@ -59,7 +59,10 @@ auto dequantizer(const WeightFormat* format) {
 }  // namespace
 
 Accumulation QuantizedWeights::accumulation() const {
-  if (uses_dot_product()) return Accumulation::Dot;
+  // Weights of 4 bits are small enough for any relaxed dot product. Without one, WebAssembly gains nothing in 16 bits.
+  if (RL_RELAXED_WASM && format->bits < 8) return Accumulation::Dot;
+  if (uses_dot_product() && (is_bounded || !dot_product_saturates())) return Accumulation::Dot;
+  if (RL_WASM && format->bits == 8) return Accumulation::Wide;
   return is_bounded || format->bits < 8 ? Accumulation::Narrow : Accumulation::Wide;
 }
 

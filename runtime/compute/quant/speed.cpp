@@ -27,6 +27,10 @@ double integer_multiply_add(const QuantizedWeights& weights) {
   if (has_few_integer_multipliers()) return how == Accumulation::Narrow ? 0.6 : 1;
   if (how == Accumulation::Narrow) return 0.37;
   return is_wide ? 0.58 : 0.7;
+#elif RL_WASM
+  // Those for 8 bits were measured under V8.
+  if (is_wide) return 0.6;
+  return how != Accumulation::Dot ? 1 : dot_product_saturates() ? 0.7 : 0.45;
 #else
   if (is_wide) return 2;
   return how == Accumulation::Dot ? 0.35 : 2;
@@ -53,7 +57,8 @@ bool are_floats_quicker(const Geometry& geometry, const QuantizedWeights& weight
 }
 
 bool needs_bounds(const QuantizedWeights& weights, int64_t columns) {
-  return weights.format->bits == 8 && (!uses_dot_product() || weights.depth * columns < kFewestWeights);
+  const bool adds_in_16_bits = !uses_dot_product() || dot_product_saturates();
+  return weights.format->bits == 8 && (adds_in_16_bits || weights.depth * columns < kFewestWeights);
 }
 
 }  // namespace rushlight::compute

@@ -40,6 +40,25 @@ HWY_INLINE Vec128<float> Sqrt(Vec128<float> x) {
 }
 
 }  // namespace hn
+#elif RL_RELAXED_WASM
+// Highway knows no relaxed SIMD. These two hide its own.
+namespace hn {
+
+using namespace hwy::HWY_NAMESPACE;
+
+template <class V>
+HWY_INLINE V MulAdd(V a, V b, V sum) {
+  if constexpr (std::is_same_v<TFromV<V>, float>) return V{wasm_f32x4_relaxed_madd(a.raw, b.raw, sum.raw)};
+  return hwy::HWY_NAMESPACE::MulAdd(a, b, sum);
+}
+
+template <class V>
+HWY_INLINE V NegMulAdd(V a, V b, V sum) {
+  if constexpr (std::is_same_v<TFromV<V>, float>) return V{wasm_f32x4_relaxed_nmadd(a.raw, b.raw, sum.raw)};
+  return hwy::HWY_NAMESPACE::NegMulAdd(a, b, sum);
+}
+
+}  // namespace hn
 #else
 namespace hn = hwy::HWY_NAMESPACE;
 #endif

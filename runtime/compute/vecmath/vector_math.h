@@ -33,8 +33,9 @@ HWY_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
   return sum;
 }
 
-// NaN in x passes through these. x86's own minimum and maximum give their second operand if either is NaN.
-#if RL_X86
+// NaN in x passes through these. x86's own minimum and maximum give their second operand if either is NaN, and so do
+// those that Highway takes in WebAssembly.
+#if RL_X86 || RL_WASM
 HWY_INLINE Vector at_least(Vector x, Vector low) { return hn::Max(low, x); }
 HWY_INLINE Vector at_most(Vector x, Vector high) { return hn::Min(high, x); }
 #else

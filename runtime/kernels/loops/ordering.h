@@ -11,6 +11,11 @@ namespace ordering_internal {
 // Only the comparison gets a say while those algorithms run, and without exceptions only a jump leads out of it.
 template <class Precedes, class Algorithm>
 bool count_comparisons(const Job& job, const Precedes& precedes, const Algorithm& algorithm) {
+#ifdef __wasm__
+  // It has no such jump, so the run stops when the algorithm is through.
+  algorithm(precedes);
+  return !job.must_stop();
+#else
   std::jmp_buf stopped;
   if (setjmp(stopped) != 0) return false;
   uint32_t comparisons = 0;
@@ -19,6 +24,7 @@ bool count_comparisons(const Job& job, const Precedes& precedes, const Algorithm
     return precedes(a, b);
   });
   return true;
+#endif
 }
 
 }  // namespace ordering_internal
