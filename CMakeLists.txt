@@ -12,10 +12,13 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
 endif()
 
-find_package(Threads REQUIRED)
 include(third_party/dependencies.cmake)
 include(tools/cmake/headers.cmake)
 include(tools/cmake/objects.cmake)
+if(EMSCRIPTEN)
+  include(tools/cmake/wasm.cmake)
+  return()
+endif()
 include(tools/cmake/libraries.cmake)
 
 set(installed_libraries rushlight_static rushlight_shared)

@@ -134,7 +134,7 @@ def _regenerate(arguments: list[str]) -> int:
 
 
 def _lint(arguments: list[str]) -> int:
-    """Run ruff, clang-format, rustfmt, clippy, mypy, clang-tidy and actionlint."""
+    """Run ruff, clang-format, rustfmt, clippy, Biome, mypy, tsc, clang-tidy and actionlint."""
     parser = _parser("lint")
     parser.add_argument("paths", nargs="*", type=Path, help="files or folders (default: the whole checkout)")
     parser.add_argument("--fix", action="store_true", help="reformat, and apply ruff's fixes")
@@ -151,13 +151,13 @@ def _fuzz(arguments: list[str]) -> int:
 
 
 def _bench(arguments: list[str]) -> int:
-    """Race peers. Also: quantized, xnnpack, detection, text, t5, tasks, speech, serve, training, exporting, sweep."""
+    """Race peers; or: quantized xnnpack detection text t5 tasks speech serve training exporting sweep web."""
     race, options = "".join(arguments[:1]), arguments[1:]
     if race == "quantized":
         options.append(f"--cpuid-mask={choose_tool().build_file('//tools/bench:cpuid_mask')}")
     if race == "text":
         options.append(f"--probe={choose_tool().build_file('//tools/bench:read_peak')}")
-    if race in ("quantized", "xnnpack", "detection", "text", "t5", "tasks", "speech", "serve", "sweep"):
+    if race in ("quantized", "xnnpack", "detection", "text", "t5", "tasks", "speech", "serve", "sweep", "web"):
         module = "text.t5" if race == "t5" else race
         return _run_python(PEERS, ["-m", f"tools.bench.{module}", f"--cache={CACHE}/bench", *options], cwd=ROOT)
     if race in ("training", "exporting"):

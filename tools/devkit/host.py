@@ -66,8 +66,9 @@ def package_of(file: Path) -> str:
 
 def _holds_sources(folder: Path) -> bool:
     is_output = folder.parent == ROOT and folder.name in ("buck-out", "build", "dist")
+    is_installed = folder.name == "node_modules" or (folder / "pyvenv.cfg").exists()
     is_hidden = folder.name.startswith((".", "__")) and folder.name != ".github"
-    return not (is_output or is_hidden or (folder / "pyvenv.cfg").exists())
+    return not (is_output or is_hidden or is_installed)
 
 
 def source_files() -> list[Path]:

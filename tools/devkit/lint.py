@@ -1,4 +1,4 @@
-"""tools/dev lint: the formatters, ruff and clippy on all code, mypy and clang-tidy on all but tests, and actionlint."""
+"""tools/dev lint: formatters and linters on all code, type checkers and clang-tidy on all but tests, and actionlint."""
 
 import platform
 import subprocess
@@ -8,6 +8,7 @@ from pathlib import Path
 from . import bazel
 from .host import CACHE, ROOT, Argument, DevError, package_of, say, source_files
 from .imports import import_paths
+from .npm import PACKAGE, biome, check_types
 from .packages import DEV, conda_packages
 from .rust import CRATE, cargo
 
@@ -49,16 +50,20 @@ def lint(paths: Sequence[Path], *, fix: bool) -> int:
     python = [file for file in files if file.suffix in (".py", ".pyi") or file == Path("tools/dev")]
     cxx = [file for file in files if file.suffix in (".c", ".cpp", ".h", ".hpp")]
     rust = [file for file in files if file.is_relative_to(CRATE) and file.suffix in (".rs", ".toml", ".lock")]
+    scripts = [file for file in files if file.suffix in (".js", ".mjs", ".ts")]
     checks = [
         ("ruff format", _tool("ruff", "format", "--quiet", *([] if fix else ["--diff"])), python),
         ("ruff check", _tool("ruff", "check", "--quiet", *(["--fix"] if fix else [])), python),
         ("clang-format", _tool("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"])), cxx),
         ("rustfmt", lambda _: cargo("fmt", *([] if fix else ["--check"])), rust),
         ("clippy", lambda _: cargo("clippy", "--quiet", "--locked", "--", "--deny=warnings"), rust),
+        ("biome", lambda files: biome("check", *(["--write"] if fix else []), *files), scripts),
+        ("tsc", lambda _: check_types(), [file for file in scripts if file.is_relative_to(PACKAGE / "src")]),
         ("mypy", _mypy, [file for file in python if not _is_test(file)]),
         ("clang-tidy", _clang_tidy, [file for file in cxx if not _is_test(file)]),
         ("actionlint", _actionlint, [file for file in files if file.is_relative_to(".github/workflows")]),
     ]
     failed = [name for name, check, subjects in checks if subjects and check(subjects)]
-    say(f"lint failed: {', '.join(failed)}" if failed else f"lint found nothing in {len(python + cxx + rust)} files")
+    count = len(python + cxx + rust + scripts)
+    say(f"lint failed: {', '.join(failed)}" if failed else f"lint found nothing in {count} files")
     return int(bool(failed))

@@ -3,4 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-KINDS: dict[str, Callable[[Path], list[Path]]] = {}
+from . import npm
+
+KINDS: dict[str, Callable[[Path], list[Path]]] = {
+    "npm": npm.package,
+}

@@ -1,0 +1,136 @@
+"""The golden files, ExecuTorch's, and models large enough for every tile give their results in each host."""
+
+import functools
+import json
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import rushlight
+from rushlight.tools.tests.checkout import CHECKOUT
+
+GOLDEN, CORPUS = CHECKOUT / "test_models/golden", CHECKOUT / "test_models/upstream"
+PROGRAMS = [path for path in sorted(GOLDEN.glob("*/*.pte")) if path.with_suffix(".npz").exists()]
+CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(CORPUS.glob("*/case.json"))}
+
+
+def short(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+def load(host, path, **options):
+    data = path.with_suffix(".ptd")
+    return host.load(path.read_bytes(), data=[data.read_bytes()] if data.exists() else [], **options)
+
+
+@pytest.mark.parametrize("path", PROGRAMS, ids=short)
+def test_a_golden_program(any_host, path):
+    module, arrays = load(any_host, path), np.load(path.with_suffix(".npz"))
+    inputs, expected = ([arrays[name] for name in arrays if name.startswith(role)] for role in ("in", "out"))
+    module.run("forward", inputs)
+    for output, wanted in zip(module.run("forward", inputs), expected, strict=True):
+        np.testing.assert_allclose(output, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max(), strict=True)
+    assert module["metadata"] == {"written by": path.parent.name}
+
+
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*/chat*.pte")), ids=short)
+def test_a_golden_language_model(any_host, path):
+    answer = any_host.load(path.read_bytes(), "text").generate("Hi", maxTokens=4, temperature=0)
+    then = json.loads(path.with_suffix(".json").read_text())
+    assert (answer["promptIds"], answer["tokenIds"]) == (then["prompt_ids"], then["token_ids"])
+
+
+@pytest.mark.parametrize("path", sorted(GOLDEN.glob("*/task-embed.pte")), ids=short)
+def test_a_golden_embedder(any_host, path):
+    vectors = any_host.load(path.read_bytes(), "tasks").embed(["Otters sleep in holts.", "Bread"], promptName="query")
+    np.testing.assert_allclose(np.ravel(vectors), json.loads(path.with_suffix(".json").read_text()), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_file_of_executorch(any_host, name):
+    case, module, arrays = CASES[name], load(any_host, CORPUS / name / "model.pte"), np.load(CORPUS / name / "io.npz")
+    assert set(module["methods"]) == set(case["methods"])
+    for method, facts in case["methods"].items():
+        for run in range(facts["runs"]):
+            inputs, expected = (
+                [
+                    array if kind["kind"] == "tensor" else array.item()
+                    for index, kind in enumerate(facts[f"{role}puts"])
+                    for array in [arrays[f"{method}/{run}/{role}{index}"]]
+                ]
+                for role in ("in", "out")
+            )
+            for got, wanted in zip(module.run(method, inputs), expected, strict=True):
+                if not isinstance(wanted, np.ndarray):
+                    assert (got, isinstance(got, bool)) == (wanted, isinstance(wanted, bool))
+                elif wanted.dtype.kind == "f":
+                    np.testing.assert_allclose(got, wanted, case["rtol"], case["atol"], strict=True)
+                else:
+                    np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def images():
+    def layer(channels, features, kernel, **options):
+        return nn.Conv2d(channels, features, kernel, padding=kernel // 2, **options), nn.ReLU6()
+
+    layers = *layer(3, 64, 3, stride=2), *layer(64, 72, 3), *layer(72, 72, 3, groups=72), *layer(72, 37, 1)
+    return nn.Sequential(*layers, nn.MaxPool2d(2)), torch.randn(1, 3, 58, 62)
+
+
+def tokens():
+    return nn.TransformerEncoderLayer(192, 4, 800, activation="gelu", batch_first=True), torch.randn(1, 43, 192)
+
+
+@functools.cache
+def exported(build, mode):
+    """The file, its input, and eager PyTorch's output."""
+    torch.manual_seed(0)
+    model, x = build()
+    options = {"calibration": [(x,)]} if mode == "int8-static" else {}
+    with torch.no_grad():
+        file = rushlight.export(model.eval(), x, quantize=mode, verify=False, **options).buffer
+        return file, x.numpy(), model(x).numpy()
+
+
+@pytest.mark.parametrize("mode", [None, "int16", "int8", "int8-static", "int4"])
+@pytest.mark.parametrize("build", [images, tokens])
+def test_a_larger_model_is_as_near_to_pytorch_as_it_is_natively(any_host, build, mode):
+    """Hosts round the activations of int8 in one of two ways, as processors do."""
+    file, x, expected = exported(build, mode)
+    [one], [three] = (any_host.load(file, threads=threads).run("forward", [x]) for threads in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    error, native = (np.linalg.norm(y - expected) / np.linalg.norm(expected) for y in (one, rushlight.load(file)(x)))
+    assert error < 2 * native + 1e-6
+
+
+def test_without_relaxed_simd_every_host_gives_the_same_bits(node, chromium):
+    file, x, _ = exported(tokens, None)
+    modules = [host.load(file, relaxedSimd=False) for host in (node, chromium)]
+    np.testing.assert_array_equal(*(module.run("forward", [x]) for module in modules))
+    relaxed = chromium.load(file)
+    assert (modules[1]["relaxedSimd"], relaxed["relaxedSimd"]) == (False, True)
+
+
+def test_functions_of_awkward_numbers(any_host):
+    def functions(x):
+        unary = (
+            torch.exp,
+            torch.log,
+            torch.tanh,
+            torch.erf,
+            torch.sigmoid,
+            torch.sqrt,
+            torch.sin,
+            torch.round,
+            torch.relu,
+        )
+        others = x.clamp(-1, 2), torch.maximum(x, x.flip(0)), x.half().float(), x.double().cumsum(0), x.sort().values
+        return *(function(x) for function in unary), *others
+
+    awkward = [0, -0.0, 0.5, 1.5, 2.5, -3, 1e-40, 88, -100, 7e4, np.inf, -np.inf, np.nan]
+    x = torch.cat([torch.linspace(-9, 9, 50), torch.tensor(awkward)])
+    outputs = any_host.load(rushlight.export(functions, x).buffer).run("forward", [x.numpy()])
+    for output, expected in zip(outputs, functions(x), strict=True):
+        np.testing.assert_allclose(output, expected.numpy(), rtol=1e-6, atol=1e-37, strict=True)

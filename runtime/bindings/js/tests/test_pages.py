@@ -1,0 +1,97 @@
+"""The package, as pages and their tools take it."""
+
+import json
+import re
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+import rushlight
+from rushlight.runtime.bindings.js.tests.hosts import new_page
+from rushlight.tools.devkit.pages import ISOLATION, serve
+from rushlight.tools.tests.checkout import CHECKOUT, attempt, run
+
+SCRIPT = """
+const module = await load("model.pte", { threads: 2 });
+const [y] = await module.run("forward", [{ data: new Float32Array(64), shape: [4, 16] }]);
+document.title = `${y.shape} on ${module.threads}`;
+"""
+
+
+@pytest.fixture(scope="module")
+def tools():
+    """The node_modules of Vite, and that of TypeScript."""
+    program = "from tools.devkit import npm; print(npm.npm_package('vite')); print(npm.tools())"
+    return run("python3", "-c", program, cwd=CHECKOUT).splitlines()
+
+
+def write_page(folder, package):
+    (folder / "index.html").write_text(f'<script type="module">import {{ load }} from "{package}";{SCRIPT}</script>')
+    shutil.copy(CHECKOUT / "test_models/upstream/mlp/model.pte", folder)
+
+
+def title_of(browser, url):
+    with new_page(browser) as page:
+        page.add_init_script("onerror = (message) => { document.title = message }")
+        page.goto(url)
+        page.wait_for_function("document.title")
+        return page.title()
+
+
+def test_the_tarball_is_whole_and_small(tarball):
+    assert tarball.name == f"rushlight-{rushlight.__version__}.tgz"
+    with tarfile.open(tarball) as archive:
+        sizes = {member.name.removeprefix("package/"): member.size for member in archive}
+        manifest = json.load(archive.extractfile("package/package.json"))
+    assert not [key for key in manifest if "ependencies" in key or key == "scripts"]
+    assert {"README.md", "LICENSE", "licenses/huggingface-jinja", "licenses/musl"} <= sizes.keys()
+    assert max(sizes["dist/rushlight.wasm"], sizes["dist/rushlight-relaxed.wasm"]) <= 3_000_000
+
+
+@pytest.mark.parametrize(("headers", "threads"), [(ISOLATION, 2), ({}, 1)], ids=["isolated", "plain"])
+@pytest.mark.parametrize("is_on_a_cdn", [False, True])
+def test_a_plain_script_tag(browser, app, tmp_path, headers, threads, is_on_a_cdn):
+    with serve({"app": app}, {"Access-Control-Allow-Origin": "*"}) as cdn:
+        write_page(tmp_path, f"{cdn.url if is_on_a_cdn else ''}/app/node_modules/rushlight/dist/index.js")
+        with serve({"app": app, "page": tmp_path}, headers) as site:
+            assert title_of(browser, f"{site.url}/page/") == f"4,10 on {threads}"
+
+
+@pytest.mark.parametrize("lost", ["worker.js", "rushlight-relaxed.wasm"])
+def test_a_file_of_the_package_that_is_not_served_is_named(browser, app, tmp_path, lost):
+    shutil.copytree(app / "node_modules/rushlight/dist", tmp_path / "dist", ignore=shutil.ignore_patterns(lost))
+    write_page(tmp_path, "./dist/index.js")
+    with serve({"page": tmp_path}, {}) as site:
+        assert re.search(f"LoadError: .*/dist/{lost}", title_of(browser, f"{site.url}/page/"))
+
+
+def test_vite_serves_and_builds_it(browser, app, tools):
+    vite = f"{tools[0]}/.bin/vite"
+    write_page(app, "rushlight")
+    (app / "vite.config.js").write_text(f"export default {json.dumps({'server': {'headers': ISOLATION}})}")
+    command = [vite, "--host", "127.0.0.1", "--port", "0"]
+    with subprocess.Popen(command, cwd=app, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            lines = (re.sub("\x1b.*?m", "", line) for line in server.stdout)
+            url = next(found[0] for line in lines if (found := re.search(r"http://\S+", line)))
+            assert title_of(browser, url) == "4,10 on 2"
+        finally:
+            server.terminate()
+    built = attempt(vite, "build", "--base=./", cwd=app)
+    assert (built.returncode, built.stderr) == (0, "")
+    shutil.copy(app / "model.pte", app / "dist")
+    with serve({"dist": app / "dist"}, ISOLATION) as site:
+        assert title_of(browser, f"{site.url}/dist/") == "4,10 on 2"
+
+
+def test_the_manuals_examples_have_the_right_types(app, tools):
+    def errors(source):
+        (app / "typed.ts").write_text(source)
+        options = ["--strict", "--noEmit", "--module", "nodenext", "--target", "es2022"]
+        return attempt(f"{tools[1]}/.bin/tsc", *options, "typed.ts", cwd=app).stdout
+
+    examples = re.findall(r"```js\n(.*?)```", (CHECKOUT / "docs/web.md").read_text(), re.DOTALL)
+    assert errors("".join(examples)) == ""
+    assert "'shape' is missing" in errors(examples[0].replace(", shape: [1, 16]", ""))
