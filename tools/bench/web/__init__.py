@@ -1,0 +1,1 @@
+"""Races the npm package against onnxruntime-web, in Chromium."""
