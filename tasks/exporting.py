@@ -36,6 +36,8 @@ def export(name_or_folder_or_model: Any, *, task: str | None = None, **options: 
         raise ExportError(f"expected task to be one of {', '.join(_TASKS)}, got {task!r:.80}")
     if lack := what_export_lacks():
         raise ExportError(lack)
+    import torch
+
     from rushlight import exir
     from rushlight.tasks.sources import comparing, detecting, stored
 
@@ -45,10 +47,11 @@ def export(name_or_folder_or_model: Any, *, task: str | None = None, **options: 
     known = {*list(inspect.signature(exporter).parameters)[1:-1], *inspect.signature(exir.export).parameters}
     if unknown := sorted(options.keys() - known.difference(_OF_INPUTS)):
         raise ExportError(f"the option {unknown[0]} is not for this model, whose task is {task}")
-    if task in ("generate", "transcribe"):
-        return exporter(source, **options)
-    with comparing.refusing(stored.name_of(source)):
-        return exporter(source, **options)
+    with torch.autocast("cpu", enabled=False):
+        if task in ("generate", "transcribe"):
+            return exporter(source, **options)
+        with comparing.refusing(stored.name_of(source)):
+            return exporter(source, **options)
 
 
 def _exporter_of(task: str, takes_images: bool) -> Callable[..., "Program"]:

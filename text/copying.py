@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 from transformers import PreTrainedModel
 
 from rushlight.errors import ExportError
@@ -23,11 +24,11 @@ def private_copy(given: nn.Module) -> Any:
     name = type(given).__name__
     if getattr(given, "is_quantized", False):
         raise ExportError(f"this {name} is quantized: load it in floats, and export it with quantize=")
-    weights = dict(itertools.chain(given.named_parameters(), given.named_buffers()))
-    if empty := [path for path, weight in weights.items() if weight.is_meta]:
+    weights = itertools.chain(given.named_parameters(), given.named_buffers())
+    if empty := [path for path, weight in weights if weight.is_meta]:
         raise ExportError(f"this {name} has no values for {empty[0]}: load all of its weights into memory")
     try:
-        model: Any = copy.deepcopy(given, {id(weight): _widened(weight) for weight in weights.values()})
+        model = float_copy(given)
         model = _merged(model) if _has_adapters(model) else model
     except Exception as error:
         raise ExportError(f"cannot make a plain copy of this {name}: {error}") from error
@@ -35,6 +36,15 @@ def private_copy(given: nn.Module) -> Any:
         model.disable_input_require_grads()
     model.config.return_dict = True
     return model.eval()
+
+
+def float_copy(model: nn.Module) -> Any:
+    """In float32 and on the CPU."""
+    # Torch can't copy what autograd made, such as a pruned weight or an activation that training left in a module.
+    held = tree_leaves([list(vars(part).values()) for part in model.modules()])
+    tensors = [item for item in held if isinstance(item, Tensor) and not item.is_leaf]
+    tensors += [*model.parameters(), *model.buffers()]
+    return copy.deepcopy(model, {id(tensor): _widened(tensor) for tensor in tensors})
 
 
 def _widened(weight: Tensor) -> Tensor:

@@ -55,7 +55,8 @@ def export(
     """
     model, tokenizer = pretrained.load(name_or_folder, tokenizer)
     apply_settings(model.generation_config, settings)
-    return export_own(model, tokenizer, context, options)
+    with torch.autocast("cpu", enabled=False):
+        return export_own(model, tokenizer, context, options)
 
 
 def export_own(model: Any, tokenizer: Any, context: int | None, options: dict[str, Any]) -> exir.Program:

@@ -1,6 +1,5 @@
 """Exports image classifiers."""
 
-import copy
 import dataclasses
 import importlib.util
 import os
@@ -23,6 +22,7 @@ from rushlight.tasks.images import ImageClassifier, pixels_of
 from rushlight.tasks.sources import comparing, detecting, processors, stored
 from rushlight.tasks.sources.networks import ImageNetwork
 from rushlight.text import pretrained
+from rushlight.text.copying import float_copy
 
 _ROWS = 4
 # Heights and widths: larger and smaller than a model's, with odd and even margins.
@@ -88,16 +88,12 @@ def _load(source: Any, processor: Any) -> tuple[Any, Any, dict[str, Any]]:
     if detecting.is_of_timm(source):
         return _of_timm(source, processor)
     if isinstance(source, nn.Module) and not hasattr(source, "config"):
-        return _plain_copy(source), processor, {"labels": [], "activation": "softmax"}
+        return float_copy(source).eval(), processor, {"labels": [], "activation": "softmax"}
     model = stored.load_model(source, transformers.AutoModelForImageClassification)
     if isinstance(processor := stored.beside(source, processor, "processor"), str | os.PathLike):
         with pretrained.reading(stored.name_of(processor), "image processor") as files:
             processor = AutoImageProcessor.from_pretrained(files, trust_remote_code=False)
     return model, processor, stored.head_of(model.config)
-
-
-def _plain_copy(model: nn.Module) -> Any:
-    return copy.deepcopy(model).to("cpu", torch.float32).eval()
 
 
 def _of_timm(source: Any, transform: Any) -> tuple[Any, Any, dict[str, Any]]:
@@ -106,7 +102,7 @@ def _of_timm(source: Any, transform: Any) -> tuple[Any, Any, dict[str, Any]]:
     import timm
 
     if isinstance(source, nn.Module):
-        model = _plain_copy(source)
+        model = float_copy(source).eval()
     else:
         with pretrained.reading(stored.name_of(source), "model") as files:
             place = "local-dir" if Path(files).is_dir() else "hf-hub"

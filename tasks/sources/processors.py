@@ -14,13 +14,17 @@ from rushlight.tasks.geometry import FILTERS, TORCH_KERNELS, Geometry, Size
 # Gives the model's input, [channels, height, width].
 Prepare = Callable[[Image.Image], Tensor]
 # What these do is measured by `normalization_of`.
-_OF_LEVELS = "ToTensor", "MaybeToTensor", "PILToTensor", "MaybePILToTensor", "ConvertImageDtype", "Normalize"
+_TO_TENSOR = "ToTensor", "MaybeToTensor", "PILToTensor", "MaybePILToTensor", "ToImage"
+_OF_LEVELS = *_TO_TENSOR, "ToPureTensor", "ConvertImageDtype", "ToDtype", "Normalize"
 
 
 def read(processor: Any, channels: int) -> tuple[Geometry, Prepare]:
     transform = getattr(processor, "val_transforms", processor)  # As transformers wraps timm's.
     if hasattr(transform, "transforms"):
         return _of_transforms(transform.transforms, channels), transform
+    if type(processor).__name__ == "ImageClassification":  # What torchvision's `weights.transforms()` gives.
+        fit = "shorter side", _both(processor.resize_size), _filter_of(processor.interpolation)
+        return Geometry(*fit, False, _both(processor.crop_size), "to even", [0] * channels), processor
     if not hasattr(processor, "image_mean") and not hasattr(processor, "do_resize"):
         raise ExportError(f"expected an image processor, or a Compose of transforms, got {type(processor).__name__}")
     return _of_processor(processor, channels), lambda image: processor(image, return_tensors="pt").pixel_values[0]
@@ -30,12 +34,18 @@ def _both(size: Any) -> Size:
     return (size, size) if isinstance(size, int) else (size[0], size[-1])
 
 
+def _filter_of(mode: Any) -> str:
+    """From Pillow's number, torchvision's enum or its name."""
+    return FILTERS[mode] if isinstance(mode, int) else str(getattr(mode, "value", mode)).removesuffix("-exact")
+
+
 def _of_transforms(transforms: list[Any], channels: int) -> Geometry:
     steps = [step for step in transforms if type(step).__name__ not in _OF_LEVELS]
-    fit, size, filter_, crop, fill = "none", (1, 1), "bilinear", None, [0] * channels
+    fit, size, filter_, by_torch, crop, fill = "none", (1, 1), "bilinear", False, None, [0] * channels
     if steps and type(steps[0]).__name__ in ("Resize", "ResizeKeepRatio"):
         resize = steps.pop(0)
-        size, filter_ = _both(resize.size), resize.interpolation.value.removesuffix("-exact")
+        size, filter_ = _both(resize.size), _filter_of(resize.interpolation)
+        by_torch = any(type(step).__name__ in _TO_TENSOR for step in transforms[: transforms.index(resize)])
         if hasattr(resize, "longest"):
             fit = "contain" if resize.longest else "cover"
         elif resize.max_size is not None:
@@ -47,7 +57,7 @@ def _of_transforms(transforms: list[Any], channels: int) -> Geometry:
         crop, fill = _both(cropping.size), np.broadcast_to(getattr(cropping, "fill", 0), channels).tolist()
     if steps:
         raise ExportError(f"the transform {type(steps[0]).__name__} can't be reproduced")
-    return Geometry(fit, size, filter_, False, _final(fit, size, crop, "the transform"), "to even", fill)
+    return Geometry(fit, size, filter_, by_torch, _final(fit, size, crop, "the transform"), "to even", fill)
 
 
 def _of_processor(processor: Any, channels: int) -> Geometry:
@@ -57,8 +67,7 @@ def _of_processor(processor: Any, channels: int) -> Geometry:
     fit, size, crop = _resizing(processor) if processor.do_resize else ("none", (1, 1), None)
     if getattr(processor, "do_center_crop", None) and processor.crop_size:
         crop = processor.crop_size["height"], processor.crop_size["width"]
-    resample = 2 if processor.resample is None else processor.resample
-    filter_ = FILTERS[resample] if isinstance(resample, int) else resample.value.removesuffix("-exact")
+    filter_ = _filter_of("bilinear" if processor.resample is None else processor.resample)
     if by_torch and filter_ not in TORCH_KERNELS:
         raise ExportError(f"{name}'s {filter_} filter can't be reproduced")
     rounding = "to zero" if by_torch else "down"

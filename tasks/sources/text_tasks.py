@@ -1,6 +1,5 @@
 """Exports embedders, cross-encoders and text classifiers."""
 
-import copy
 import importlib.util
 import warnings
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from rushlight.tasks.sources.sentence_models import SentenceModel
 from rushlight.tasks.sources.text_programs import TextProgram
 from rushlight.tasks.texts import Embedder, Ranker, TextClassifier, TextTask
 from rushlight.text import pretrained
+from rushlight.text.copying import float_copy
 
 # Running a longer text than this takes long, and `check_tokens` has seen to how it is cut.
 _LONGEST_COMPARED = 512
@@ -135,7 +135,7 @@ def _library(kind: str, source: Any, tokenizer: Any, context: object) -> Any:
     if isinstance(source, nn.Module):
         if not detecting.sentence_kind(source):
             return None
-        theirs: Any = copy.deepcopy(source).to("cpu", torch.float32)
+        theirs = float_copy(source)
     else:
         try:
             load = getattr(importlib.import_module("sentence_transformers"), kind)

@@ -10,7 +10,9 @@ import torch
 import transformers
 from PIL import Image
 from timm.models._hub import save_for_hf
-from torchvision import transforms
+from torch.nn.utils import prune
+from torchvision import models, transforms
+from torchvision.transforms import v2
 
 from rushlight import ExportError, RunError, tasks
 from rushlight.tasks.tests import tiny_tasks
@@ -141,6 +143,45 @@ def test_processors_of_both_backends(unexported, name, options, backend):
     assert unexported(model, processor=processor).classify(PHOTOS) == of_pipeline(pipeline, PHOTOS)
 
 
+def linear_model(side):
+    """It sees each pixel."""
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * side * side, 3))
+
+
+def of_transform(model, transform, labels=tiny_tasks.LABELS, mode="RGB"):
+    rows = model(torch.stack([transform(image.convert(mode)) for image in PHOTOS])).softmax(1).tolist()
+    return near([sorted(zip(labels, row, strict=True), key=lambda pair: -pair[1]) for row in rows])
+
+
+LEVELS = v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.4] * 3, [0.2] * 3)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        models.ResNet18_Weights.DEFAULT.transforms(resize_size=19, crop_size=16),
+        models.Swin_T_Weights.DEFAULT.transforms(resize_size=16, crop_size=16),
+        v2.Compose([v2.Resize(19), v2.CenterCrop(16), v2.ToImage(), *LEVELS]),
+        v2.Compose([v2.ToImage(), v2.Resize(19), v2.CenterCrop(16), *LEVELS, v2.ToPureTensor()]),
+        v2.Compose([v2.PILToTensor(), v2.Resize((16, 16), Image.BICUBIC), *LEVELS]),
+    ],
+)
+def test_torchvisions_presets_and_second_version(unexported, transform):
+    model = linear_model(16)
+    task = unexported(model, processor=transform, labels=tiny_tasks.LABELS)
+    assert task.classify(PHOTOS) == of_transform(model, transform)
+
+
+def test_a_pruned_model_exports_from_within_a_training_loop():
+    model, transform = linear_model(8), transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])
+    prune.l1_unstructured(model[1], "weight", 0.5)
+    with torch.autocast("cpu"):
+        model.outputs = [model(torch.ones(1, 3, 8, 8))]
+        program = tasks.export(model, processor=transform, labels=tiny_tasks.LABELS)
+    assert tasks.load(program.buffer).classify(PHOTOS) == of_transform(model, transform)
+
+
 def timm_model(**config):
     torch.manual_seed(0)
     model = timm.create_model("test_resnet", num_classes=3, in_chans=config["input_size"][0]).eval()
@@ -149,9 +190,7 @@ def timm_model(**config):
 
 
 def of_timm(model, labels, mode="RGB"):
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    rows = model(torch.stack([transform(image.convert(mode)) for image in PHOTOS])).softmax(1).tolist()
-    return near([sorted(zip(labels, row, strict=True), key=lambda pair: -pair[1]) for row in rows])
+    return of_transform(model, timm.data.create_transform(**timm.data.resolve_model_data_config(model)), labels, mode)
 
 
 @pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import transformers
+from torch.nn.utils import prune
 
 import rushlight
 from rushlight import ExportError, text
@@ -26,6 +27,19 @@ def test_a_model_in_training_is_exported_as_it_is_and_left_so(tmp_path):
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert model.get_input_embeddings()._forward_hooks
     assert_gives_logits(module, before.float().eval())
+
+
+def test_autocast_around_the_export_leaves_the_file_in_float32():
+    model = build("llama")
+    with torch.autocast("cpu"):
+        program = export(model)
+    assert_gives_logits(rushlight.load(program.buffer), model)
+
+
+def test_a_pruned_model_is_copied():
+    model = build("llama")
+    prune.l1_unstructured(model.model.layers[0].mlp.up_proj, "weight", 0.5)
+    assert_gives_logits(rushlight.load(export(model).buffer), model)
 
 
 def test_a_model_that_rescales_its_weights_in_eval_mode_keeps_them():
