@@ -16,7 +16,7 @@ from rushlight.text.call_formats import CallFormat
 from rushlight.text.call_probing import call_format
 from rushlight.text.chat import ChatEncoder
 from rushlight.text.record import Record
-from rushlight.text.tokens import Vocabulary, as_ids, has_items
+from rushlight.text.tokens import Vocabulary, as_ids, has_items, listed
 from rushlight.text.tools import THINK, CallFilter, as_tools
 
 Prompt = str | template.Messages | Sequence[int] | NDArray[Any]
@@ -91,7 +91,7 @@ class PromptReader:
         elif isinstance(prompt, bytes | bytearray | Mapping) or not has_items(prompt):
             raise RunError(f"expected text, messages or token ids as the prompt, got {type(prompt).__name__}")
         else:
-            items = list(prompt)
+            items = listed(prompt)
             if not all(isinstance(item, Integral) for item in items):
                 return items
             ids = as_ids(items)

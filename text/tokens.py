@@ -27,10 +27,15 @@ def has_items(given: object) -> bool:
     return isinstance(given, Iterable) and getattr(given, "ndim", 1) != 0
 
 
+def listed(items: Any) -> list[Any]:
+    """The items of a tensor would be tensors too."""
+    return list(items.tolist() if hasattr(items, "tolist") else items)
+
+
 def as_ids(items: Iterable[Any]) -> list[int]:
     if not has_items(items):
         raise RunError(f"expected token ids, got {type(items).__name__}")
-    items = list(items)
+    items = listed(items)
     for item in items:
         if not isinstance(item, Integral) or not 0 <= int(item) < MOST_TOKENS:
             raise RunError(f"{item} is not the id of a token")

@@ -236,6 +236,13 @@ def test_a_reply_that_was_begun_is_continued(chat):
     assert new_turn == chat.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
 
 
+def test_token_ids_may_be_a_tensor(chat):
+    model = text.load(chat.path)
+    ids = model.tokenize("Hi")
+    assert model.tokenize(torch.tensor(ids)) == ids
+    assert model.detokenize(torch.tensor(ids)) == model.detokenize(ids)
+
+
 @pytest.mark.parametrize(
     ("prompt", "options", "message"),
     [
