@@ -142,6 +142,8 @@ def check_logits(forward: Callable[[Tensor, Tensor], Any], step: Step, probe: Pr
 @torch.no_grad()
 def _check_step(step: Step, probe: Probe) -> None:
     step.prepare()
+    if probe.logits.dtype != torch.float32:
+        raise ExportError(f"its logits are {probe.logits.dtype}, not float32: take any autocast out of its forward")
     check_logits(step, step, probe)
     if step.cache.is_recurrent and step.way.chunk > 1:
         # Logits may hardly show that a state was forgotten.

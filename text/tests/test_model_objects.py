@@ -36,6 +36,14 @@ def test_autocast_around_the_export_leaves_the_file_in_float32():
     assert_gives_logits(rushlight.load(program.buffer), model)
 
 
+def test_autocast_within_the_model_is_refused():
+    class Mixed(transformers.LlamaForCausalLM):
+        forward = torch.autocast("cpu")(transformers.LlamaForCausalLM.forward)
+
+    with pytest.raises(ExportError, match="take any autocast out"):
+        export(Mixed(build("llama").config))
+
+
 def test_a_pruned_model_is_copied():
     model = build("llama")
     prune.l1_unstructured(model.model.layers[0].mlp.up_proj, "weight", 0.5)
