@@ -66,7 +66,7 @@ function showNotes(results) {
     const remove = Object.assign(make("button", "×"), { ariaLabel: `Delete: ${note}` });
     remove.onclick = () => keep(notes.filter((other) => other !== note));
     const item = make("li");
-    item.append(make("span", note), make("small", score?.toFixed(2)), remove);
+    item.append(make("span", note), make("small", score?.toFixed(2).replace("-0.00", "0.00")), remove);
     return item;
   });
   find("#notes").replaceChildren(...items);

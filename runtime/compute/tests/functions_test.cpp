@@ -79,7 +79,7 @@ TEST(Functions, Hyperbolic) {
   expect_bound(Function::Sinh, std::sinh);
   expect_bound(Function::Cosh, std::cosh);
   expect_bound(Function::Asinh, std::asinh);
-  expect_bound(Function::Acosh, std::acosh);
+  expect_bound(Function::Acosh, [](double x) -> double { return x < 1 ? NAN : std::acosh(x); });
   expect_bound(Function::Atanh, std::atanh);
 }
 

@@ -198,7 +198,7 @@ float from_library(Function function, float x, float /*unused*/) {
     case Function::Asinh:
       return std::asinh(x);
     case Function::Acosh:
-      return std::acosh(x);
+      return x < 1 ? NAN : std::acosh(x);  // musl would give a number for some.
     case Function::Atanh:
       return std::atanh(x);
     case Function::Exp2:

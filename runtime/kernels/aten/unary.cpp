@@ -1,6 +1,8 @@
 // Mathematical functions of one tensor.
 
 #include <cmath>
+#include <limits>
+#include <type_traits>
 
 #include "runtime/kernels/aten/shared/functors.h"
 #include "runtime/kernels/loops/rounding.h"
@@ -11,11 +13,20 @@ namespace {
 using compute::Function;
 using compute::Unary;
 
+// musl, which WebAssembly has too, gives a number for some arguments far below 1.
+template <class T>
+T checked_acosh(T x) {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (x < 1) return std::numeric_limits<T>::quiet_NaN();
+  }
+  return std::acosh(x);
+}
+
 // A function of <cmath> that has a SIMD loop.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `dtypes` is a template argument.
 #define RL_LIBM(Name, function, simd, dtypes) RL_FUNCTOR(Name, (T x), function(x), WithRow<simd, ToFloat<dtypes>>)
 RL_LIBM(Acos, std::acos, Function::Acos, kAllDTypes);
-RL_LIBM(Acosh, std::acosh, Function::Acosh, kAllDTypes);
+RL_LIBM(Acosh, checked_acosh, Function::Acosh, kAllDTypes);
 RL_LIBM(Asin, std::asin, Function::Asin, kAllDTypes);
 RL_LIBM(Asinh, std::asinh, Function::Asinh, kAllDTypes);
 RL_LIBM(Atan, std::atan, Function::Atan, kAllDTypes);

@@ -113,24 +113,34 @@ def test_without_relaxed_simd_every_host_gives_the_same_bits(node, chromium):
     assert (modules[1]["relaxedSimd"], relaxed["relaxedSimd"]) == (False, True)
 
 
-def test_functions_of_awkward_numbers(any_host):
-    def functions(x):
-        unary = (
-            torch.exp,
-            torch.log,
-            torch.tanh,
-            torch.erf,
-            torch.sigmoid,
-            torch.sqrt,
-            torch.sin,
-            torch.round,
-            torch.relu,
-        )
-        others = x.clamp(-1, 2), torch.maximum(x, x.flip(0)), x.half().float(), x.double().cumsum(0), x.sort().values
-        return *(function(x) for function in unary), *others
+UNARY = "exp expm1 log log1p log2 sqrt erf erfc lgamma sigmoid sin tan asin acos sinh tanh asinh acosh atanh round relu"
 
-    awkward = [0, -0.0, 0.5, 1.5, 2.5, -3, 1e-40, 88, -100, 7e4, np.inf, -np.inf, np.nan]
-    x = torch.cat([torch.linspace(-9, 9, 50), torch.tensor(awkward)])
-    outputs = any_host.load(rushlight.export(functions, x).buffer).run("forward", [x.numpy()])
-    for output, expected in zip(outputs, functions(x), strict=True):
-        np.testing.assert_allclose(output, expected.numpy(), rtol=1e-6, atol=1e-37, strict=True)
+
+@functools.cache
+def of_awkward_numbers(dtype):
+    def functions(x):
+        others = x.clamp(-1, 2), torch.maximum(x, x.flip(0)), x.half().float(), x.sort().values, x**3, x.fmod(2)
+        return *(getattr(torch, name)(x) for name in UNARY.split()), *others
+
+    awkward = [0, -0.0, 0.5, 1.5, 2.5, -3, 1e-40, 88, -100, 7e4, -8087.4921875, -3e19, np.inf, -np.inf, np.nan]
+    x = torch.cat([torch.linspace(-9, 9, 50), torch.tensor(awkward)]).to(dtype)
+    return rushlight.export(functions, x, verify=False).buffer, x.numpy(), functions(x)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.float64, 1e-12)], ids=str)
+def test_functions_of_awkward_numbers(host, dtype, tolerance):
+    """The C library is not the one that the other tests have."""
+    file, x, expected = of_awkward_numbers(dtype)
+    for index, (output, wanted) in enumerate(zip(host.load(file).run("forward", [x]), expected, strict=True)):
+        np.testing.assert_allclose(
+            output, wanted.numpy(), tolerance, atol=1e-37, strict=True, err_msg=f"output {index}"
+        )
+
+
+@pytest.mark.parametrize(("channels", "kernel", "stride"), [(6, 3, 1), (1030, 3, 2), (37, 5, 1), (8, 5, 2), (13, 7, 1)])
+def test_the_depthwise_kernel_that_only_webassembly_has(node, channels, kernel, stride):
+    layer = nn.Conv2d(channels, channels, kernel, stride, kernel // 2, groups=channels, bias=kernel == 3)
+    x = torch.randn(2, channels, 6, 11)
+    model = nn.Sequential(layer, nn.ReLU6())
+    [y] = node.load(rushlight.export(model, x, verify=False).buffer).run("forward", [x.numpy()])
+    np.testing.assert_allclose(y, model(x).detach().numpy(), rtol=0, atol=1e-5)
