@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import os
 import stat
 import struct
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from rushlight.errors import LoadError
 from rushlight.schema import checksum, codec, debug, flat_tensor, metadata
@@ -27,6 +29,7 @@ Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 _HEADER_START = 8
 SEGMENT_ALIGNMENT = 128
 # Magic, header length, end of the flatbuffer, segment base, and bytes of segment data, which older files lack.
+_START_SIZE = 4096
 _PROGRAM_HEADER = struct.Struct("<4sIQQQ")
 _OLD_PROGRAM_HEADER = struct.Struct("<4sIQQ")
 _PROGRAM_MAGIC = b"eh00"
@@ -136,26 +139,49 @@ class DataFile(Container):
 
 
 def view_of(source: Source) -> memoryview:
-    """The given bytes, or a read-only mapping of the file at the given path."""
+    """The given bytes, or a read-only mapping of the file at the given path.
+
+    On Windows it is a copy, since nobody could replace a mapped file there.
+    """
     if isinstance(source, bytes | bytearray | memoryview):
         return memoryview(source).cast("B")
     if not isinstance(source, str | os.PathLike):
         raise LoadError(f"expected a path or bytes, got {type(source).__name__}")
-    path = Path(source)
+    with _opened(Path(source)) as file:
+        if sys.platform == "win32":
+            return memoryview(file.read())
+        is_empty = os.fstat(file.fileno()).st_size == 0
+        return memoryview(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def start_of(path: Path) -> bytes:
+    """Enough of a file to tell its kind."""
+    with _opened(path) as file:
+        return file.read(_START_SIZE)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(path.stat().st_mode):
             raise LoadError(f"cannot read {path}: it is not a regular file")
         with path.open("rb") as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b"")
+            yield file
     except OSError as error:
         raise LoadError(f"cannot read {path}: {error.strerror}") from None
+
+
+def release_pages(view: memoryview) -> None:
+    """Keeps a mapped file from counting against the process as it is read, where the system can."""
+    if isinstance(view.obj, mmap.mmap) and memoryview(view.obj).readonly and hasattr(mmap, "MADV_DONTNEED"):
+        view.obj.madvise(mmap.MADV_DONTNEED)
 
 
 def copy_of(source: Source) -> memoryview:
     """As `view_of`, for a reader that outlasts its call: a mapping would change if the file were overwritten."""
     view = view_of(source)
-    return memoryview(view.tobytes()) if isinstance(source, str | os.PathLike) else view
+    is_mapped = isinstance(source, str | os.PathLike) and isinstance(view.obj, mmap.mmap)
+    return memoryview(view.tobytes()) if is_mapped else view
 
 
 def read_program(source: Source) -> ProgramFile:

@@ -6,6 +6,7 @@ import copy
 import json
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -192,10 +193,22 @@ def _without_byte_order_marks(name: str) -> Iterator[str]:
         yield name
         return
     folder = Path(name if Path(name).is_dir() else huggingface_hub.snapshot_download(name))
-    with tempfile.TemporaryDirectory() as copy:
+    # Windows can't remove weights that are still mapped.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as copy:
         for path in folder.iterdir():
             if path.name in marked:
                 Path(copy, path.name).write_bytes(marked[path.name].encode())
             else:
-                Path(copy, path.name).symlink_to(path.absolute())
+                _link_or_copy(path.absolute(), Path(copy, path.name))
         yield copy
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    """Most users of Windows may make no symbolic link."""
+    try:
+        target.symlink_to(source, source.is_dir())
+    except OSError:
+        if source.is_dir():
+            shutil.copytree(source, target)
+        else:
+            shutil.copyfile(source, target)

@@ -4,6 +4,8 @@ import dataclasses
 import datetime
 import functools
 import json
+import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -50,12 +52,18 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
+def _format_now(layout: str) -> str:
+    if sys.platform == "win32":  # Templates write %-d for a number with no leading zero, where Windows wants %#d.
+        layout = re.sub("%[%-]", lambda code: code[0].replace("-", "#"), layout)
+    return datetime.datetime.now().strftime(layout)
+
+
 @functools.lru_cache(maxsize=4)
 def _compiled(source: str) -> Callable[[Mapping[str, Any]], str]:
     sandbox = Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag])
     sandbox.filters["tojson"] = _to_json
     sandbox.globals["raise_exception"] = refuse
-    sandbox.globals["strftime_now"] = lambda layout: datetime.datetime.now().strftime(layout)
+    sandbox.globals["strftime_now"] = _format_now
     return sandbox.limited_template(source)
 
 

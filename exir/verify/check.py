@@ -237,10 +237,10 @@ class _Check:
         """Only the file can be stopped, so it goes first."""
         self.module.seed(SEED)
         timeout = max(_PATIENCE * self.session.example_seconds, _LEAST_SECONDS)
-        started = time.monotonic()
+        started = time.perf_counter()
         with contextlib.suppress(RunError):
             self.module.run(self.method.name, copies_of(self.trial.inputs), timeout)
-        elapsed = time.monotonic() - started
+        elapsed = time.perf_counter() - started
         self.module.restore(before)
         return elapsed < timeout
 
@@ -255,10 +255,10 @@ class _Check:
         inputs = copies_of(self.trial.inputs)
         self.module.seed(SEED)
         if recording is None and not self.trial.forced:
-            started = time.monotonic()
+            started = time.perf_counter()
             outputs = self.module.run(self.method.name, inputs)
             if self.trial.is_example:
-                self.session.example_seconds = time.monotonic() - started
+                self.session.example_seconds = time.perf_counter() - started
         else:
             outputs = self.module._run_traced(self.method.name, inputs, functools.partial(self._watch, recording))
         outputs = self.reference.comparable(list(map(from_numpy, outputs)))

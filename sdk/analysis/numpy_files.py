@@ -12,7 +12,7 @@ import numpy as np
 
 from rushlight.errors import LoadError, RunError
 from rushlight.runtime.arrays import Array
-from rushlight.schema.container import view_of
+from rushlight.schema.container import start_of
 
 _NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK"
@@ -22,7 +22,7 @@ _DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
-    start = bytes(view_of(path)[:8])
+    start = start_of(path)[:8]
     if not start.startswith((_NPY_MAGIC, _ZIP_MAGIC)):
         raise LoadError(f"{path}: expected a .npy or .npz file, as numpy.save writes, found the bytes {start!r}")
     try:

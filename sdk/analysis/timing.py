@@ -1,12 +1,8 @@
 """Repeats runs, and measures their latency and the process's memory."""
 
-import contextlib
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +11,7 @@ from rushlight.runtime import Module, Trace
 from rushlight.sdk.analysis.inputs import Inputs
 from rushlight.sdk.analysis.memory import planned_bytes
 from rushlight.sdk.analysis.model import Model
+from rushlight.sdk.analysis.resident import peak_memory, reset_peak_memory
 from rushlight.sdk.modules import Record
 
 _FEWEST_RUNS = 3
@@ -63,14 +60,14 @@ class Repeater:
 def bench(model: Model, inputs: Inputs, schedule: Schedule) -> Record:
     """The first run is timed together with the load, and is left out of the percentiles."""
     method, repeater = model.plan.name, Repeater(model, inputs)
-    idle = _reset_peak_memory()
+    idle = reset_peak_memory()
     start = time.perf_counter()
     module = model.load()
     loaded = time.perf_counter()
     repeater.seconds(module)
     first = time.perf_counter()
     times = [1000 * repeater.seconds(module) for _ in schedule.rounds(most=10_000)]
-    peak = _peak_memory()
+    peak = peak_memory()
     percentiles = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
     return {
         "path": str(model.path),
@@ -85,17 +82,3 @@ def bench(model: Model, inputs: Inputs, schedule: Schedule) -> Record:
         "process_memory_bytes": peak,
         "planned_bytes": planned_bytes(model.plan),
     }
-
-
-def _reset_peak_memory() -> int:
-    with contextlib.suppress(OSError):  # only Linux can
-        Path("/proc/self/clear_refs").write_text("5")
-    return _peak_memory()
-
-
-def _peak_memory() -> int:
-    """The most that the process has had resident, mapped files included."""
-    if sys.platform == "linux":  # where getrusage starts at the parent process's peak
-        line = next(line for line in Path("/proc/self/status").read_bytes().splitlines() if line.startswith(b"VmHWM"))
-        return int(line.split()[1]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

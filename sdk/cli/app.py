@@ -1,6 +1,7 @@
 """The commands' arguments and help. Each imports its work when it is called, so that --help is quick."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,8 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for a failure or a budget that was passed, and 2 for a mistake in the command."""
     # Python has None for a stream that the caller closed.
     sys.stdin, sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdin, sys.stdout, sys.stderr))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _prepare_output()
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         return typer.main.get_command(app).main(arguments or ["--help"], "rushlight", standalone_mode=False) or 0
@@ -35,6 +35,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         say("error: out of memory")
     return 1
+
+
+def _prepare_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Windows' console takes any character, but a pipe or a file would get the locale's code page.
+            is_code_page = sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING")
+            stream.reconfigure(encoding="utf-8" if is_code_page else None, errors="backslashreplace")
 
 
 def _print_version(wanted: bool) -> None:

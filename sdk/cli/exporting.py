@@ -18,7 +18,7 @@ import rushlight
 from rushlight import progress
 from rushlight.errors import ExportError
 from rushlight.runtime import files
-from rushlight.schema.container import view_of
+from rushlight.schema.container import start_of
 from rushlight.sdk.analysis.model import Model
 from rushlight.sdk.analysis.numpy_files import read_arrays
 from rushlight.sdk.analysis.signature import declared_inputs, declared_outputs
@@ -143,7 +143,7 @@ def _as_sample(arrays: Any) -> Any:
 
 
 def _check_source(path: Path) -> None:
-    start, members = view_of(path), targets.archive_members(path)
+    start, members = start_of(path), targets.archive_members(path)
     if path.suffix == ".py" or "archive_format" in members:
         return
     kind = files.Kind("torch", "a torch checkpoint") if "data.pkl" in members else files.kind_of(start)

@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from rushlight.sdk.cli.messages import say
 from rushlight.sdk.report.document import printable
 
 _PATIENCE_SECONDS = 1
-_WAITING = "waiting for the standard input to end, since its text goes before the prompt; for none, add < /dev/null"
+_WAITING = f"waiting for the standard input to end, since its text goes before the prompt; for none, add < {os.devnull}"
 
 
 def answer_once(

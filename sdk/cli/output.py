@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from rushlight.errors import Error
 from rushlight.runtime import files
+from rushlight.schema.container import release_pages
 from rushlight.sdk.cli.messages import say
 from rushlight.sdk.modules import Record
 from rushlight.sdk.report.document import Section
@@ -55,21 +56,21 @@ def writing_rows(path: Path, shape: tuple[int, ...]) -> Iterator[Callable[[NDArr
             np.lib.format.write_array_header_1_0(spool, {"descr": "<f4", "fortran_order": False, "shape": shape})
             yield lambda rows: spool.write(rows.astype("<f4").tobytes())
             spool.flush()
-            _write_mapped(path, mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ))
+            _write_mapped(path, memoryview(mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ)))
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
 
 
-def _write_mapped(path: Path, mapping: mmap.mmap) -> None:
+def _write_mapped(path: Path, mapping: memoryview) -> None:
     """The pages that have been copied would otherwise count as this process's memory."""
     is_done = threading.Event()
 
     def release() -> None:
         while not is_done.wait(_SECONDS_BETWEEN_RELEASES):
-            mapping.madvise(mmap.MADV_DONTNEED)
+            release_pages(mapping)
 
     threading.Thread(target=release).start()
     try:
-        write(path, memoryview(mapping))
+        write(path, mapping)
     finally:
         is_done.set()

@@ -12,7 +12,7 @@ import typer
 
 from rushlight.errors import Error, LoadError
 from rushlight.runtime import files
-from rushlight.schema.container import view_of
+from rushlight.schema.container import start_of, view_of
 from rushlight.sdk.inspector.dump import read_dump
 
 
@@ -88,7 +88,7 @@ def check(targets: Iterable[tuple[Path | None, Kind]], sources: Iterable[Path]) 
 def _check_replaceable(target: Path, kind: Kind) -> None:
     if not target.is_file():
         raise Error(f"cannot write {target}: it is not a regular file")
-    view_of(target)  # What can't be read can't be told.
+    start_of(target)  # What can't be read can't be told.
     with contextlib.suppress(LoadError):
         if kind.includes and kind.includes(target):
             return

@@ -75,11 +75,11 @@ class Server(uvicorn.Server):
 
 
 def serve(models: Mapping[str, Model], listener: socket.socket, settings: Settings) -> None:
-    """Until SIGTERM or Ctrl-C."""
+    """Until Ctrl-C or SIGTERM, or on Windows Ctrl-Break."""
     log_discreetly()
     server = Server(models, settings)
     # At its end uvicorn passes the signal on to the earlier handler, and the default one would kill the process.
-    for number in signal.SIGTERM, signal.SIGINT:
+    for number in uvicorn.server.HANDLED_SIGNALS:
         signal.signal(number, server.handle_exit)
     log.info("serving %s at %s/v1", ", ".join(models), url_of(listener))
     asyncio.run(server.serve_on(listener))

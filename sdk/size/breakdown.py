@@ -1,12 +1,11 @@
 """A file's bytes by module, dtype and segment, with what is wasted."""
 
 import hashlib
-import mmap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 
 from rushlight.schema import dtypes
-from rushlight.schema.container import ProgramFile
+from rushlight.schema.container import ProgramFile, release_pages
 from rushlight.sdk.modules import Record, by_module
 from rushlight.sdk.origins import Origins, origin_fields
 from rushlight.sdk.size.parts import Part
@@ -94,7 +93,7 @@ def _duplicates(parts: list[Part]) -> list[Record]:
 
 def _samples(data: memoryview) -> bytes:
     samples = b"".join(data[at : at + _SAMPLE] for at in (0, len(data) // 2, max(0, len(data) - _SAMPLE)))
-    _release_pages(data)
+    release_pages(data)
     return hashlib.sha1(samples, usedforsecurity=False).digest()
 
 
@@ -102,11 +101,5 @@ def _digest(data: memoryview) -> bytes:
     digest = hashlib.sha1(usedforsecurity=False)
     for at in range(0, len(data), _CHUNK):
         digest.update(data[at : at + _CHUNK])
-        _release_pages(data)
+        release_pages(data)
     return digest.digest()
-
-
-def _release_pages(data: memoryview) -> None:
-    """Keeps a mapped file from counting against the process as it is read."""
-    if isinstance(data.obj, mmap.mmap) and memoryview(data.obj).readonly:
-        data.obj.madvise(mmap.MADV_DONTNEED)

@@ -1,6 +1,5 @@
 """Tells, checks and replaces files, by the runtime's own rules."""
 
-import mmap
 import os
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -37,8 +36,7 @@ def checked(source: Source, expected: Kind) -> memoryview:
         raise LoadError(f"not {expected.name}: it is {kind.name}{kind.advice}")
     if kind.id in ("pte", "ptd"):
         # A report on a large file should not hold it in memory.
-        mapping = view.obj if isinstance(view.obj, mmap.mmap) and view.readonly else None
-        _native.verify_checksum(view, lambda: mapping.madvise(mmap.MADV_DONTNEED) if mapping else None)
+        _native.verify_checksum(view, lambda: container.release_pages(view))
     return view
 
 
