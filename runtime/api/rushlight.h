@@ -7,9 +7,18 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
-#define RUSHLIGHT_API extern "C" __attribute__((visibility("default")))
+#define RUSHLIGHT_EXTERN extern "C"
 #else
-#define RUSHLIGHT_API __attribute__((visibility("default")))
+#define RUSHLIGHT_EXTERN
+#endif
+
+/* On Windows, define RUSHLIGHT_STATIC to link the static library; its CMake target does. Paths are UTF-8 there too. */
+#if !defined(_WIN32)
+#define RUSHLIGHT_API RUSHLIGHT_EXTERN __attribute__((visibility("default")))
+#elif defined(RUSHLIGHT_STATIC)
+#define RUSHLIGHT_API RUSHLIGHT_EXTERN
+#else
+#define RUSHLIGHT_API RUSHLIGHT_EXTERN __declspec(dllimport)
 #endif
 
 #define RUSHLIGHT_MAX_RANK 16

@@ -6,6 +6,15 @@
 #include "runtime/loader/file_loaders.h"
 
 namespace rushlight {
+namespace {
+
+#ifdef _WIN32
+constexpr char kDotOrSeparator[] = "./\\";
+#else
+constexpr char kDotOrSeparator[] = "./";
+#endif
+
+}  // namespace
 
 Status check_replaceable(const char* path, const FileKind& own, std::string_view suffix) {
   Result<FileLoader> loader = FileLoader::open(path);
@@ -20,8 +29,8 @@ Status check_replaceable(const char* path, const FileKind& own, std::string_view
     is_damaged_data = file.error() == Error::InvalidExternalData && suffix == ".ptd";
   }
   const std::string_view whole = path;
-  const size_t dot = whole.find_last_of("./");
-  const bool has_own_name = dot == std::string_view::npos || whole[dot] == '/' || whole.substr(dot) == suffix;
+  const size_t dot = whole.find_last_of(kDotOrSeparator);
+  const bool has_own_name = dot == std::string_view::npos || whole[dot] != '.' || whole.substr(dot) == suffix;
   const bool holds_no_model = kind.id == "lfs" || is_damaged_data || (kind.id.empty() && has_own_name);
   RL_REQUIRE(kind.id == own.id || (holds_no_model && !suffix.empty()), AccessFailed,
              "will not replace {}: it is {}, and not {}; remove it, or choose another name", path, kind.name, own.name);

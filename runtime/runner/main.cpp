@@ -10,6 +10,7 @@
 
 #include "runtime/api/rushlight.h"
 #include "runtime/runner/npy.h"
+#include "runtime/runner/unicode.h"
 
 namespace rushlight::runner {
 namespace {
@@ -40,7 +41,7 @@ struct Request {
 };
 
 [[noreturn]] void quit(const std::string& message, int code = 1) {
-  std::fprintf(stderr, "rushlight-run: %s\n", message.c_str());
+  print_line(stderr, "rushlight-run: " + message);
   std::exit(code);
 }
 
@@ -119,7 +120,7 @@ void run(const Request& request) {
     for (size_t i = 0; i < rushlight_num_outputs(outputs); ++i) {
       const std::string path = request.prefix + std::to_string(written++) + ".npy";
       check(write_npy(path, *rushlight_output(outputs, i)));
-      std::puts(path.c_str());
+      print_line(stdout, path);
     }
     rushlight_free_outputs(outputs);
   } while (taken < total);
@@ -129,4 +130,9 @@ void run(const Request& request) {
 }  // namespace
 }  // namespace rushlight::runner
 
-int main(int argc, char** argv) { rushlight::runner::run(rushlight::runner::parse(argc, argv)); }
+int main(int argc, char** argv) {
+  std::vector<std::string> arguments = rushlight::runner::arguments_of(argc, argv);
+  std::vector<char*> words(arguments.size() + 1);
+  for (size_t i = 0; i < arguments.size(); ++i) words[i] = arguments[i].data();
+  rushlight::runner::run(rushlight::runner::parse(static_cast<int>(arguments.size()), words.data()));
+}

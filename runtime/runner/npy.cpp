@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "runtime/platform/replace_file.h"
+#include "runtime/runner/unicode.h"
 
 namespace rushlight::runner {
 namespace {
@@ -28,7 +29,7 @@ constexpr Type kTypes[] = {
 };
 
 std::string read_file(const std::string& path, std::string& content) {
-  std::FILE* const file = std::fopen(path.c_str(), "rb");
+  std::FILE* const file = open_to_read(path);
   if (file == nullptr) return std::strerror(errno);
   char block[1 << 16];
   for (size_t count = 0; (count = std::fread(block, 1, sizeof block, file)) > 0;) {

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 import zipfile
@@ -86,7 +87,7 @@ def test_files_are_replaced_in_order_and_only_once_all_are_written(tmp_path):
     files.write((path, [b"first"]), (path, [b"old"]))
     mapped = files.checked(path, files.PROGRAM)
     for bad, message in [(tmp_path, "it is not a regular file"), (tmp_path / "no/folder", "No such file")]:
-        with pytest.raises(Error, match=f"cannot write {bad}: {message}"):
+        with pytest.raises(Error, match=re.escape(f"cannot write {bad}: {message}")):
             files.write((path, [b"half"]), (bad, [b""]))
     assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, b"old")]
     files.write((path, [b"n", memoryview(b"ew")]))

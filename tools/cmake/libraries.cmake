@@ -16,7 +16,8 @@ add_library(rushlight::rushlight ALIAS rushlight_static)
 add_library(rushlight_shared SHARED $<TARGET_OBJECTS:rushlight_objects>)
 target_link_libraries(rushlight_shared PRIVATE Threads::Threads ${drop_unused_code})
 if(NOT APPLE)
-  target_link_options(rushlight_shared PRIVATE -Wl,-z,defs "-Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map")
+  target_link_options(rushlight_shared PRIVATE
+    $<$<NOT:$<PLATFORM_ID:Windows>>:-Wl$<COMMA>-z$<COMMA>defs> "-Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map")
 endif()
 set_target_properties(rushlight_shared PROPERTIES
   EXPORT_NAME shared VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -1,7 +1,10 @@
 # What the wheel adds to the Python files: the extension, and for C programs the shared library alone.
 
 # It has its own copy of the runtime, whose C++ it calls directly, so the library exports only the C API.
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT (WIN32 AND CMAKE_CROSSCOMPILING))
+  set(interpreter Interpreter)
+endif()
+find_package(Python REQUIRED COMPONENTS ${interpreter} Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_native NO_EXTRAS runtime/bindings/python/module.cpp)
 target_compile_options(_native PRIVATE ${common_flags})
@@ -16,4 +19,6 @@ set_property(TARGET rushlight_shared PROPERTY VERSION)
 set_property(TARGET rushlight_shared PROPERTY SOVERSION)
 # As `rushlight paths` expects, on every system. The loader would not look there by itself.
 set(CMAKE_INSTALL_LIBDIR lib)
-set(pc_rpath " -Wl,-rpath,\${libdir}")
+if(NOT WIN32)
+  set(pc_rpath " -Wl,-rpath,\${libdir}")
+endif()

@@ -14,10 +14,14 @@ constexpr double kBernoulli[] = {1.0 / 6,       -1.0 / 30, 1.0 / 42,      -1.0 /
                                  -691.0 / 2730, 7.0 / 6,   -3617.0 / 510, 43867.0 / 798, -174611.0 / 330};
 constexpr double kFar = 10;
 
-// std::lgamma writes to a global.
+// std::lgamma writes to a global. Windows has no other, and nothing reads that global.
 double log_gamma(double x) {
+#ifdef _WIN32
+  return std::lgamma(x);
+#else
   int sign = 0;
   return lgamma_r(x, &sign);
+#endif
 }
 
 double digamma(double x) {
