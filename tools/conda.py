@@ -1,4 +1,7 @@
-"""Installs conda-forge packages into a prefix, with no conda on the machine: conda.py PREFIX SPEC..."""
+"""Installs conda-forge packages into a prefix, with no conda on the machine: conda.py PREFIX SPEC...
+
+As with conda, CONDA_SUBDIR=win-64 asks for another system's packages.
+"""
 
 import asyncio
 import os
@@ -6,7 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from rattler import PrefixRecord, VirtualPackage, install, solve
+from rattler import PrefixRecord, Subdir, VirtualPackage, install, solve
 
 
 def copy_licenses(prefix: Path) -> None:
@@ -18,8 +21,10 @@ def copy_licenses(prefix: Path) -> None:
 
 
 async def main(prefix: str, *specs: str) -> None:
-    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
-    await install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
+    subdir = Subdir(os.environ["CONDA_SUBDIR"]) if "CONDA_SUBDIR" in os.environ else Subdir.current()
+    virtual = VirtualPackage.detect() if subdir == Subdir.current() else []
+    records = await solve(["conda-forge"], specs, platforms=[subdir, "noarch"], virtual_packages=virtual)
+    await install(records, target_prefix=prefix, platform=subdir, show_progress=sys.stderr.isatty())
     copy_licenses(Path(prefix))
 
 

@@ -68,7 +68,7 @@ jobs:
       # Without the variants: a runner's 14 GB would not hold their builds and torch beside the peers and the models.
       - shell: bash
         run: >
-          tools/dev test --slow --list | grep -v -e --variant |
+          tools/dev test --slow --list | grep -v -e --variant -e /windows: |
           xargs tools/dev test --shard ${{ matrix.shard }}/${{ strategy.job-total }}
 
   variant:
@@ -109,6 +109,19 @@ jobs:
         with:
           name: npm
           path: dist/*.tgz
+
+  windows:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v7
+      - uses: ./.github/actions/setup
+      - run: tools/dev package windows dist
+      - run: tools/dev test --variant windows
+      - uses: actions/upload-artifact@v7
+        with:
+          name: windows
+          path: dist
 
   sdist:
     runs-on: ubuntu-24.04

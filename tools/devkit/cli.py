@@ -151,13 +151,25 @@ def _fuzz(arguments: list[str]) -> int:
 
 
 def _bench(arguments: list[str]) -> int:
-    """Race peers; or: quantized xnnpack detection text t5 tasks speech serve training exporting sweep web."""
+    """Race peers; or: quantized xnnpack detection text t5 tasks speech serve training exporting sweep web windows."""
     race, options = "".join(arguments[:1]), arguments[1:]
     if race == "quantized":
         options.append(f"--cpuid-mask={choose_tool().build_file('//tools/bench:cpuid_mask')}")
     if race == "text":
         options.append(f"--probe={choose_tool().build_file('//tools/bench:read_peak')}")
-    if race in ("quantized", "xnnpack", "detection", "text", "t5", "tasks", "speech", "serve", "sweep", "web"):
+    if race in (
+        "quantized",
+        "xnnpack",
+        "detection",
+        "text",
+        "t5",
+        "tasks",
+        "speech",
+        "serve",
+        "sweep",
+        "web",
+        "windows",
+    ):
         module = "text.t5" if race == "t5" else race
         return _run_python(PEERS, ["-m", f"tools.bench.{module}", f"--cache={CACHE}/bench", *options], cwd=ROOT)
     if race in ("training", "exporting"):

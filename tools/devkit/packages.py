@@ -92,6 +92,11 @@ class PythonEnvironment:
         say("compiling bytecode")
         subprocess.run([self.python, "-m", "compileall", "-qq", "-j0", "-x", _RARELY_IMPORTED, self.site_packages])
 
+    def install_into(self, folder: Path, *options: Argument) -> None:
+        """Installs packages into a folder that is no environment, with this one's uv."""
+        uv: list[Argument] = [self.folder / "bin/uv", "pip", "install", "--quiet", "--cache-dir", CACHE / "uv"]
+        run(*uv, "--python", self.python, "--target", folder, *options, env=self._pip_settings() | os.environ)
+
     def _pip_settings(self) -> dict[str, str]:
         """The user's mirror and certificates as uv's variables, since uv does not read pip's settings."""
         listed = output(self.python, "-m", "pip", "config", "list")

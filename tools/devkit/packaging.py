@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from . import npm
+from . import npm, windows
 
 KINDS: dict[str, Callable[[Path], list[Path]]] = {
     "npm": npm.package,
+    "windows": windows.package,
 }

@@ -41,7 +41,8 @@ def choose(
 
     def jobs_of(name: str) -> list[Job]:
         takes = VARIANTS[name].takes
-        return [Job(name, target) for target, labels in tests.items() if "slow" not in labels and takes(target, labels)]
+        eligible = {target: labels for target, labels in tests.items() if "slow" not in labels or name in labels}
+        return [Job(name, target) for target, labels in eligible.items() if takes(target, labels)]
 
     if variant:
         return jobs_of(variant)

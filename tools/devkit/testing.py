@@ -49,6 +49,9 @@ def _bazel_options_for(labels: Collection[str]) -> list[str]:
     for label, package in _PROGRAMS.items():
         if label in labels:
             debian_program(package, package)
+    for name, variant in variants.VARIANTS.items():
+        if name in labels:
+            variant.settings()
     return _slow_options() if "slow" in labels else []
 
 

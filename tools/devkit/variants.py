@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import bazel
+from . import bazel, windows, wine
 from .host import CACHE, install_once, output, run, say
 from .packages import NEWEST, debian_packages, debian_program
 from .toolchain import compiler_settings, python_settings
@@ -28,6 +28,10 @@ def _runs_threads(target: str, labels: Collection[str]) -> bool:
     return "cxx" in labels and target.startswith("//runtime/platform/")
 
 
+def _has_label(name: str) -> Callable[[str, Collection[str]], bool]:
+    return lambda _, labels: name in labels
+
+
 def _exports(target: str, labels: Collection[str]) -> bool:
     return target.startswith("//exir/")
 
@@ -45,6 +49,13 @@ def _googletest_built_with(cxx: str) -> dict[str, str]:
 
     install_once(folder, output(cxx, "--version") + output("dpkg-query", "--show", "googletest"), build)
     return {"GTEST_CFLAGS": f"-I{source}/include", "GTEST_LIBS": " ".join(map(str, objects.values()))}
+
+
+def _windows() -> dict[str, str]:
+    wine.prepare()
+    debian_program("clang", "clang")
+    wine.GTEST_FLAGS.write_text(" ".join(_googletest_built_with(str(windows.mingw("g++"))).values()))
+    return {}
 
 
 def clang() -> dict[str, str]:
@@ -71,6 +82,7 @@ VARIANTS = {
     # These two install Debian packages, so they run only on request.
     "clang": Variant(_runs_cxx, clang, in_slow_tier=False),
     "aarch64": Variant(_runs_cxx, _aarch64, in_slow_tier=False),
+    "windows": Variant(_has_label("windows"), _windows, in_slow_tier=False),
 }
 
 
@@ -81,4 +93,5 @@ def options_for(name: str, settings: Mapping[str, str]) -> list[str]:
 
 
 def bazel_options(name: str) -> list[str]:
-    return [] if name == DEFAULT else options_for(name, VARIANTS[name].settings())
+    settings = {} if name == DEFAULT else VARIANTS[name].settings()
+    return options_for(name, settings) if settings else []
