@@ -4,6 +4,7 @@
 #include "runtime/compute/calibrated/byte_winograd.h"
 #include "runtime/compute/calibrated/padded_images.h"
 #include "runtime/compute/gemm/tiling.h"
+#include "runtime/compute/simd/target.h"
 
 namespace rushlight::compute {
 namespace {
@@ -66,6 +67,11 @@ void convolve_directly(const ByteLayer& layer, const PaddedImages& images, const
   });
 }
 
+// The portable kernels do without its code and its memory, which a microcontroller can't spare.
+bool may_use_winograd(const Geometry& geometry) {
+  return (RL_X86 || RL_NEON64 || RL_NEON32 || RL_WASM) && fits_byte_winograd(geometry);
+}
+
 }  // namespace
 
 Scratch byte_convolution_scratch(const Geometry& geometry) {
@@ -74,13 +80,13 @@ Scratch byte_convolution_scratch(const Geometry& geometry) {
                         geometry.height.stride * geometry.width.stride > 1 || has_ragged_runs(geometry);
   const Scratch direct{may_copy ? padded_bytes(geometry, 1) : 0,
                        float_bytes(2 * (kBlockRows + ByteStrip::kSpareStarts))};
-  return fits_byte_winograd(geometry) ? direct.max(byte_winograd_scratch(geometry)) : direct;
+  return may_use_winograd(geometry) ? direct.max(byte_winograd_scratch(geometry)) : direct;
 }
 
 void convolve(const ByteLayer& layer, const Workspace& workspace) {
   const Geometry& geometry = layer.geometry;
   if (geometry.out_pixels() == 0) return;
-  if (fits_byte_winograd(geometry) && byte_winograd_pays(layer)) return convolve_by_winograd(layer, workspace);
+  if (may_use_winograd(geometry) && byte_winograd_pays(layer)) return convolve_by_winograd(layer, workspace);
   const bool copies = is_padded(geometry.height) || is_padded(geometry.width) || has_ragged_runs(geometry);
   convolve_directly(layer, copies ? PaddedImages(layer, 1, workspace) : PaddedImages(layer), workspace);
 }

@@ -40,8 +40,8 @@ namespace {
 
 constexpr int64_t kStripChannels = kStripPanels * kPanel;
 constexpr int64_t kPixelBytes = 4 * kStripChannels;
-// The interleaved pixels of a piece stay in L1.
-constexpr int64_t kPiecePixels = 120;
+// The interleaved pixels of a piece stay in L1, or take little of a microcontroller's memory.
+constexpr int64_t kPiecePixels = HWY_NAMESPACE::kIsPortable ? 24 : 120;
 constexpr int kLineOfByte[] = {0, 2, 1, 3};
 
 // The output is cut into pieces, each some whole lines of an image or part of one line.

@@ -17,8 +17,8 @@ namespace {
 // A tile's sums live in registers, with one row of the right side and one number of the left: 6 x 4 + 4 + 1 of 32
 // registers, or 6 x 2 + 2 + 1 of 16. Narrower tiles are taller where there is room.
 constexpr int kTileVectors = kRegisters / 8;
-constexpr int kMostRows = kRegisters == 32 ? 8 : 6;
-constexpr int tile_rows(int64_t vectors) { return vectors == kTileVectors ? 6 : kMostRows; }
+constexpr int kMostRows = kIsPortable ? 1 : kRegisters == 32 ? 8 : 6;
+constexpr int tile_rows(int64_t vectors) { return vectors == kTileVectors ? HWY_MIN(6, kMostRows) : kMostRows; }
 // Streamed rows that just miss one band take tiles of two panels: during a second band, memory would be idle.
 constexpr bool kHasWideTiles = kTileVectors * kLanes > 2 * kPanel;
 constexpr int kTallVectors = kHasWideTiles ? 2 * kPanel / kLanes : kTileVectors;
@@ -27,7 +27,7 @@ constexpr bool is_main_tile(int rows, int vectors) {
   return vectors >= kTileVectors || (vectors == kTallVectors && rows > tile_rows(kTileVectors));
 }
 // A single row needs a wider tile, with sums enough to hide the latency of adding to them.
-constexpr int kRowVectors = HWY_MIN(8, kStripPanels* kPanel / kLanes);
+constexpr int kRowVectors = kIsPortable ? kTileVectors : HWY_MIN(8, kStripPanels* kPanel / kLanes);
 
 // With up to this many rows, a strip of 16-bit weights is through before `Lookahead` could fetch all of the next.
 constexpr int64_t kStreamedRows = 18;

@@ -108,6 +108,7 @@ HWY_AFTER_NAMESPACE();
 namespace rushlight::compute {
 
 int64_t multiply_if_shallow(const Strip& strip) {
+  if (HWY_NAMESPACE::kIsPortable) return 0;  // Its tiles need many registers.
   // Whole tiles of each shape.
   constexpr int64_t kUnitRows = 24;
   // Timed on a Zen 5. A narrow strip has few sums to a tile, and so gains up to a greater depth.

@@ -19,7 +19,7 @@ constexpr int64_t kStepBytes = QuantizedWeights::kStepBytes;
 constexpr int kUnrolledSteps = 4;
 // How far ahead a streamed strip fetches scales, in bytes.
 constexpr int64_t kScalesAhead = 1024;
-constexpr int kMostRows = 6;
+constexpr int kMostRows = kIsPortable ? 1 : 6;
 // A streamed strip's tiles are one panel wide. Where that is a single vector, there are registers for more rows.
 constexpr int kPanelVectors = kPanel / kLanes;
 constexpr int kMostPanelRows = kPanelVectors == 1 ? 12 : kMostRows;

@@ -326,9 +326,10 @@ template <class T, int64_t... Sizes, class Body>
 void for_each_size(const Rows& rows, int64_t piece, const Body& body) {
   const auto with_size = [&](int64_t size, Rows part) {
     part.piece = size;
-    if (!((size == Sizes && (body(std::integral_constant<int64_t, Sizes>(), part), true)) || ...)) {
-      body(std::integral_constant<int64_t, 0>(), part);
+    if constexpr (!kIsPortable) {
+      if (((size == Sizes && (body(std::integral_constant<int64_t, Sizes>(), part), true)) || ...)) return;
     }
+    body(std::integral_constant<int64_t, 0>(), part);
   };
   const int64_t pieces = rows.depth / piece;
   Rows whole = rows;

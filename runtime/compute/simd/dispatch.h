@@ -35,12 +35,21 @@
 #define HWY_DISABLED_TARGETS (~HWY_WASM)
 #define RL_DISPATCH(...) N_WASM::__VA_ARGS__
 #else
-// With GCC, Highway would fall back to one lane, for fear of bugs in its vectorizer. The kernels need four, and their
-// tests run on this target too.
+// With GCC, Highway would fall back to one lane, because of bugs in its vectorizer. GCC 12 for Arm also reorders the
+// accesses of a float vector and of a mask that share a place on the stack. The kernels need four lanes.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-strict-aliasing", "no-tree-loop-vectorize", "no-tree-slp-vectorize")
+#endif
 #undef HWY_BROKEN_EMU128
 #define HWY_BROKEN_EMU128 0
 #define HWY_DISABLED_TARGETS (~HWY_EMU128)
 #define RL_DISPATCH(...) N_EMU128::__VA_ARGS__
+// Each operation is a loop here. Forced inline, they would not fit a microcontroller's flash.
+#include <hwy/base.h>
+#undef HWY_INLINE
+#undef HWY_FLATTEN
+#define HWY_INLINE inline
+#define HWY_FLATTEN
 #endif
 
 namespace rushlight::compute {

@@ -69,6 +69,8 @@ inline constexpr Floats kFloatTag;
 inline constexpr hn::RebindToSigned<Floats> kIntTag;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloatTag);
 inline constexpr int kRegisters = RL_NEON64 || kLanes == 16 ? 32 : 16;
+// A vector then takes four registers, and flash may be scarce, so kernels have few and small tiles.
+inline constexpr bool kIsPortable = HWY_TARGET == HWY_EMU128;
 
 HWY_INLINE Vector splat(float x) { return hn::Set(kFloatTag, x); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloatTag, from); }
@@ -117,7 +119,11 @@ HWY_INLINE void for_each_vector(int64_t n, const Body& body) {
 
 // The attributes of a lambda that handles vectors.
 #undef RL_SIMD
+#if HWY_TARGET == HWY_EMU128
+#define RL_SIMD
+#else
 #define RL_SIMD HWY_ATTR __attribute__((always_inline))
+#endif
 
 }  // namespace rushlight::compute::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

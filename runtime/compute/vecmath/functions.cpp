@@ -95,7 +95,8 @@ HWY_INLINE Vector erfinv(Vector x) {
   const Vector far =
       polynomial(hn::Sub(hn::Sqrt(w), splat(3)), 0.00012038586F, -0.00031371557F, -6.295263e-05F, 0.001489837F,
                  -0.003594595F, 0.005685348F, -0.007637774F, 0.00944545F, 1.001675F, 2.8329768F);
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(w, splat(5)), near, far));
+  const Vector ratio = hn::IfThenElse(hn::Lt(w, splat(5)), near, far);
+  return hn::Mul(x, hn::IfThenElse(hn::Eq(hn::Abs(x), splat(1)), splat(kInfinity), ratio));
 }
 
 HWY_INLINE Attempt attempt(Function function, Vector x) {
@@ -155,7 +156,7 @@ HWY_INLINE Attempt attempt(Function function, Vector x) {
     case Function::Erfc:
       return {erfc(x), everywhere()};
     case Function::Erfinv:
-      return {hn::IfThenElse(hn::Eq(a, one), hn::Mul(x, splat(kInfinity)), erfinv(x)), everywhere()};
+      return {erfinv(x), everywhere()};
   }
   return {x, everywhere()};
 }
@@ -189,6 +190,10 @@ float from_library(Function function, float x, float /*unused*/) {
       return std::cos(x);
     case Function::Tan:
       return std::tan(x);
+    case Function::Asin:
+      return std::asin(x);
+    case Function::Acos:
+      return std::acos(x);
     case Function::Atan:
       return std::atan(x);
     case Function::Sinh:
@@ -209,14 +214,19 @@ float from_library(Function function, float x, float /*unused*/) {
       return std::log2(x);
     case Function::Log10:
       return std::log10(x);
-    default:
-      return kNan;  // The rest are covered everywhere.
+    case Function::Log1p:
+      return std::log1p(x);
+    case Function::Erfc:
+      return std::erfc(x);
+    case Function::Erfinv:
+      return hn::GetLane(erfinv(splat(x)));  // The library has none.
   }
+  return kNan;
 }
 
 float from_library(PairFunction function, float a, float b) {
   if (function == PairFunction::Atan2) return std::atan2(a, b);
-  return function == PairFunction::Pow ? std::pow(a, b) : std::fmod(a, b);
+  return function == PairFunction::Pow ? static_cast<float>(std::pow(double{a}, double{b})) : std::fmod(a, b);
 }
 
 HWY_INLINE Attempt attempt(Function function, Vector x, Vector /*unused*/) { return attempt(function, x); }
@@ -224,6 +234,10 @@ HWY_INLINE Attempt attempt(Function function, Vector x, Vector /*unused*/) { ret
 // The choice of function is a branch for each vector, which costs little beside these and keeps the code small.
 template <class Kind>
 void row(Kind function, const float* a, const float* b, float* out, int64_t n) {
+  if (kIsPortable) {
+    for (int64_t i = 0; i < n; ++i) out[i] = from_library(function, a[i], b[i]);
+    return;
+  }
   for (int64_t offset = 0; offset < n; offset += kLanes) {
     const bool whole = offset + kLanes <= n;
     const Partial end{offset, static_cast<size_t>(n - offset)};
