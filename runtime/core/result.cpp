@@ -1,9 +1,10 @@
 #include "runtime/core/result.h"
 
 #include <algorithm>
-#include <cinttypes>
+#include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <iterator>
 
 #include "runtime/core/tensor.h"
 #include "runtime/core/value.h"
@@ -14,7 +15,11 @@ namespace {
 // Room for a list of some hundred missing operators. A longer message is cut short.
 constexpr size_t kCapacity = 4096;
 
+#ifdef RUSHLIGHT_BARE
+char message_text[kCapacity];
+#else
 thread_local char message_text[kCapacity];
+#endif
 
 }  // namespace
 
@@ -45,15 +50,40 @@ class Message::Writer {
   }
 
  private:
-  template <class Number>
-  Writer& print_number(const char* format, Number number) {
+  // Not with printf, which knows no 64-bit integers in a microcontroller's C library.
+  Writer& print_unsigned(uint64_t number) {
+    char digits[20];
+    char* first = std::end(digits);
+    do *--first = static_cast<char>('0' + number % 10);
+    while ((number /= 10) != 0);
+    return write({first, static_cast<size_t>(std::end(digits) - first)});
+  }
+
+  Writer& print_signed(int64_t number) {
+    const auto bits = static_cast<uint64_t>(number);
+    return number < 0 ? write("-").print_unsigned(-bits) : print_unsigned(bits);
+  }
+
+  Writer& print_real(double number) {
+#ifdef RUSHLIGHT_BARE
+    // Its printf knows no real numbers, or needs a heap for them. This gives six digits, as in 15e-1.
+    if (!std::isfinite(number)) return write(std::isnan(number) ? "nan" : number < 0 ? "-inf" : "inf");
+    int exponent = 0;
+    for (; std::abs(number) >= 1e6; number /= 10) ++exponent;
+    for (; number != 0 && std::abs(number) < 1e5; number *= 10) --exponent;
+    auto digits = static_cast<int32_t>(number + std::copysign(0.5, number));
+    for (; exponent < 0 && digits % 10 == 0; digits /= 10) ++exponent;
+    print_signed(digits);
+    return exponent == 0 ? *this : write("e").print_signed(exponent);
+#else
     char digits[32];
-    return write({digits, static_cast<size_t>(std::snprintf(digits, sizeof digits, format, number))});
+    return write({digits, static_cast<size_t>(std::snprintf(digits, sizeof digits, "%.15g", number))});
+#endif
   }
 
   Writer& print_dims(const Dims& dims) {
     write("[");
-    for (int i = 0; i < dims.size(); ++i) write(i == 0 ? "" : ", ").print_number("%" PRId64, dims[i]);
+    for (int i = 0; i < dims.size(); ++i) write(i == 0 ? "" : ", ").print_signed(dims[i]);
     return write("]");
   }
 
@@ -89,11 +119,11 @@ class Message::Writer {
   Writer& print(const Printable& arg) {
     switch (arg.kind_) {
       case Printable::Kind::Signed:
-        return print_number("%" PRId64, static_cast<int64_t>(arg.integer_));
+        return print_signed(static_cast<int64_t>(arg.integer_));
       case Printable::Kind::Unsigned:
-        return print_number("%" PRIu64, arg.integer_);
+        return print_unsigned(arg.integer_);
       case Printable::Kind::Real:
-        return print_number("%.15g", arg.real_);
+        return print_real(arg.real_);
       case Printable::Kind::Text:
         return write({static_cast<const char*>(arg.pointer_), static_cast<size_t>(arg.integer_)});
       case Printable::Kind::Dims:

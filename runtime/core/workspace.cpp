@@ -5,6 +5,13 @@
 namespace rushlight {
 namespace {
 
+// A microcontroller has no atomics of 64 bits, and no stack to spare for a Loop.
+#ifdef RUSHLIGHT_BARE
+constexpr bool kHasThreads = false;
+#else
+constexpr bool kHasThreads = true;
+#endif
+
 // Each thread takes a run of consecutive tasks, and then helps the others from the far end of theirs. So a thread can
 // prefetch for its next task, tends to get the part of a tensor that it wrote in the layer before, and shares no
 // counter with another until it has time to spare.
@@ -74,7 +81,7 @@ Workspace Workspace::after(size_t bytes) const {
 
 void Workspace::parallel_for(int64_t tasks, double work, Body body) const {
   const int64_t threads = runner == nullptr || tasks <= 1 ? 1 : std::min<int64_t>(useful_workers(work), tasks);
-  if (threads == 1) {
+  if (!kHasThreads || threads == 1) {
     Worker worker{first_worker};
     for (int64_t task = 0; task < tasks && !must_stop(); ++task) body(task, worker);
     return;

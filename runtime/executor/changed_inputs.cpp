@@ -29,10 +29,13 @@ bool can_add_up(Span<const Term> terms, int64_t sum, int64_t& tries) {
 
 bool is_empty(const Footprint& x) { return std::count(x.sizes.begin(), x.sizes.end(), 0) > 0; }
 
+// As an intptr_t, the upper half of a 32-bit address space would be far from the lower.
+int64_t address_of(const Footprint& x) { return static_cast<int64_t>(reinterpret_cast<uintptr_t>(x.data)); }
+
 // They do if steps up from the lowest byte of `a` can meet steps down from the highest byte of `b`.
 bool share_memory(const Footprint& a, const Footprint& b) {
   if (is_empty(a) || is_empty(b)) return false;
-  int64_t gap = reinterpret_cast<intptr_t>(b.data) + b.item_size - 1 - reinterpret_cast<intptr_t>(a.data);
+  int64_t gap = address_of(b) + b.item_size - 1 - address_of(a);
   Term terms[2 * kMaxRank + 1] = {{1, a.item_size + b.item_size - 2, 0}};
   size_t count = 1;
   for (const Footprint* x : {&a, &b}) {

@@ -132,8 +132,8 @@ Result<Span<Input>> describe_inputs(const MethodMeta& method, Span<Value> values
   for (const fb::metadata::SizeRange& range : items(method.record() == nullptr ? nullptr : method.record()->ranges())) {
     Input& input = inputs[range.input()];
     if (range.axis() == -1) input.least = input.most = {0};
-    input.least[std::max(range.axis(), 0)] = range.min();
-    input.most[std::max(range.axis(), 0)] = range.max();
+    input.least[std::max<int>(range.axis(), 0)] = range.min();
+    input.most[std::max<int>(range.axis(), 0)] = range.max();
   }
   return inputs;
 }

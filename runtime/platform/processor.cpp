@@ -57,16 +57,44 @@ const Limit& limit() {
   return named != nullptr ? *named : kNoLimit;
 }
 
+#if RL_X86
+// __builtin_cpu_supports would need libgcc or compiler-rt, which not every toolchain links.
+struct Features {
+  Features() {
+    unsigned unused = 0;
+    __get_cpuid(1, &unused, &unused, &basic, &unused);
+    __get_cpuid_count(7, 0, &unused, &extended, &more_extended, &unused);
+    __get_cpuid_count(7, 1, &newest, &unused, &unused, &unused);
+    if ((basic & bit_OSXSAVE) != 0) asm volatile("xgetbv" : "=a"(saved_registers), "=d"(unused) : "c"(0));
+  }
+
+  unsigned basic = 0;
+  unsigned extended = 0;
+  unsigned more_extended = 0;
+  unsigned newest = 0;
+  unsigned saved_registers = 0;  // By the operating system.
+};
+
+// Asked once, since CPUID is slow in a virtual machine.
+const Features& features() {
+  static const Features found;
+  return found;
+}
+
+bool has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+#endif
+
 InstructionSet widest_supported() {
 #if RL_X86
-  __builtin_cpu_init();  // An embedder may call us from a static constructor, before the compiler's own has run.
-  if (!__builtin_cpu_supports("sse4.2")) return InstructionSet::Baseline;
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2")) {
-    return InstructionSet::Sse4;
-  }
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512cd");
+  constexpr unsigned kAvxRegisters = 0x06;
+  constexpr unsigned kAvx512Registers = 0xE6;
+  const Features& cpu = features();
+  if (!has_all(cpu.basic, bit_SSE4_2)) return InstructionSet::Baseline;
+  const bool avx2 = has_all(cpu.saved_registers, kAvxRegisters) && has_all(cpu.basic, bit_AVX | bit_FMA) &&
+                    has_all(cpu.extended, bit_AVX2 | bit_BMI2);
+  if (!avx2) return InstructionSet::Sse4;
+  const bool avx512 = has_all(cpu.saved_registers, kAvx512Registers) &&
+                      has_all(cpu.extended, bit_AVX512F | bit_AVX512VL | bit_AVX512DQ | bit_AVX512BW | bit_AVX512CD);
   return avx512 ? InstructionSet::Avx512 : InstructionSet::Avx2;
 #else
   return InstructionSet::Baseline;
@@ -86,13 +114,9 @@ int32_t relaxed_dot_product(int8_t weight) {
 
 bool supports_dot_product([[maybe_unused]] InstructionSet set) {
 #if RL_X86
-  if (set == InstructionSet::Avx512) return __builtin_cpu_supports("avx512vnni");
-  // Older compilers have no name for AVX-VNNI.
-  constexpr unsigned kAvxVnni = 1U << 4;
-  unsigned eax = 0;
-  unsigned unused = 0;
-  return set == InstructionSet::Avx2 && __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 &&
-         (eax & kAvxVnni) != 0;
+  if (set == InstructionSet::Avx512) return has_all(features().more_extended, bit_AVX512VNNI);
+  constexpr unsigned kAvxVnni = 1U << 4;  // Older compilers have no name for it.
+  return set == InstructionSet::Avx2 && has_all(features().newest, kAvxVnni);
 #elif RL_NEON64 && defined(__linux__)
   return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #elif RL_NEON64 && defined(__ARM_FEATURE_DOTPROD)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rushlight.runtime.tests.programs import Builder, accumulator, spinner
+from rushlight.runtime.tests.programs import Builder, accumulator, doubler, identity, spinner
 from rushlight.schema import metadata
 
 
@@ -46,10 +46,22 @@ def increaser():
     return b.output(b.add(x, y, b.tensor(2)))
 
 
+def huge_arena():
+    """In 32 bits, its size would wrap to just what the tensors need."""
+    b = doubler(2)
+    b.plan.non_const_buffer_sizes[1] += 2**32
+    return b
+
+
+def huge_tensor():
+    """In 32 bits, its size would wrap to nothing."""
+    return identity(2**15, 2**15, arena=None, dynamic=True)
+
+
 PROGRAMS = [accumulator, changer, increaser, custom, custom_strided, spinner]
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    for write in PROGRAMS:
+    for write in [*PROGRAMS, huge_arena, huge_tensor]:
         (folder / f"{write.__name__}.pte").write_bytes(write().build())
     (folder / "changer.ptd").write_bytes(changer().build_data())

@@ -40,8 +40,10 @@ struct Argument {
   Argument(const Dims& list) : dims(&list) {}
   Argument(std::nullptr_t) {}
   Argument(bool flag) : literal(Value::of_bool(flag)) {}
+  // Each of these is int32_t or int64_t on some system.
   Argument(int number) : literal(Value::of_int(number)) {}
-  Argument(int64_t number) : literal(Value::of_int(number)) {}
+  Argument(long number) : literal(Value::of_int(number)) {}
+  Argument(long long number) : literal(Value::of_int(number)) {}
   Argument(double number) : literal(Value::of_double(number)) {}
   Argument(DType dtype) : Argument(static_cast<int>(dtype)) {}
   Argument(std::string_view text) : literal(Value::of_string(text)) {}

@@ -17,6 +17,26 @@ TEST(Tensor, ResizesWithinItsCapacityAndKeepsItsOrder) {
   EXPECT_FAILURE(tensor.resize({1, 2, 5}), InvalidArgument, "float32[1, 5, 2]");
 }
 
+TEST(Tensor, HasNoRoomForBytesThatWouldWrapIn32Bits) {
+  Tensor tensor = Tensor::dense(DType::Float32, {2}, {0}, nullptr, 8);
+  const Status status = tensor.resize({(1 << 30) + 2});
+  if (sizeof(size_t) == 4) {
+    EXPECT_FAILURE(status, OutOfMemory, "float32[1073741826] takes 4294967304 bytes");
+  } else {
+    EXPECT_FAILURE(status, InvalidArgument, "there is room for 2");
+  }
+}
+
+TEST(Scratch, DoesNotWrapIn32Bits) {
+  alignas(64) std::byte buffer[128];
+  BufferAllocator allocator(buffer);
+  const uint64_t huge = float_bytes((1 << 30) + 16);
+  EXPECT_FAILURE(make_workspace({huge, 0}, nullptr, 1, allocator), OutOfMemory, "4294967360");
+  EXPECT_FAILURE(make_workspace({0, huge}, nullptr, 1, allocator), OutOfMemory, "4294967360");
+  const Workspace small = must(make_workspace({64, 0}, nullptr, 1, allocator));
+  EXPECT_FAILURE(Call({}, &small).workspace({huge, 0}), InvalidProgram, "needs 4294967360 + 0 bytes");
+}
+
 TEST(Tensor, TakesADtypeOnlyWhileItIsUnsized) {
   Tensor tensor = Tensor::unsized(DType::Float32);
   must(tensor.resize(DType::Bool, {7}));
@@ -36,6 +56,8 @@ TEST(Tensor, IsCopiedThroughNegativeStrides) {
 TEST(Message, GainsContextAndIsCutShort) {
   const Status failure = with_context(fail(Error::NotFound, "no {} in {}", 1.5, Dims{2, 3}), "step {}", 4);
   EXPECT_STREQ(failure.message(), "step 4: no 1.5 in [2, 3]");
+  EXPECT_STREQ(fail(Error::Internal, "{} {} {}", INT64_MIN, 0, UINT64_MAX).message(),
+               "-9223372036854775808 0 18446744073709551615");
   const std::string endless(100'000, 'x');
   EXPECT_EQ(std::string(fail(Error::Internal, "{}", endless.c_str()).message()), endless.substr(0, 4095));
 }

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "runtime/executor/changed_inputs.h"
 #include "runtime/kernels/registry.h"
 #include "runtime/platform/heap.h"
 #include "runtime/tests/support.h"
@@ -204,6 +205,17 @@ TEST(SimpleTrain, StartsFromItsSeededWeights) {
   must(train.method.execute());
   EXPECT_NEAR(floats_of(train.method)[0], 0.91471297, 1e-6);
   EXPECT_EQ(floats_of(train.method, 3)[0], -0.0043225177F);
+}
+
+TEST(Method, SeesChangedInputsOverlapInTheMiddleOfA32BitAddressSpace) {
+  const Loaded increaser("INCREASER");
+  const auto check = [&](uintptr_t x, uintptr_t y) {
+    return check_changed_inputs(increaser.method, [&](size_t input) {
+      return Footprint{reinterpret_cast<const void*>(input == 0 ? x : y), 4, {2}, {4}};
+    });
+  };
+  EXPECT_FAILURE(check(0x7FFFFFFC, 0x80000000), InvalidArgument, "shares its memory");
+  must(check(0x7FFFFFF8, 0x80000000));
 }
 
 }  // namespace

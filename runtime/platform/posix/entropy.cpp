@@ -1,6 +1,7 @@
 #include "runtime/platform/entropy.h"
 
 #include <sys/random.h>
+#include <unistd.h>
 
 #include <ctime>
 

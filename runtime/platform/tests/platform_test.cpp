@@ -4,6 +4,7 @@
 #include "runtime/platform/crc32.h"
 #include "runtime/platform/heap.h"
 #include "runtime/platform/lock.h"
+#include "runtime/platform/multipliers.h"
 #include "runtime/platform/processor.h"
 #include "runtime/platform/thread_count.h"
 #include "runtime/tests/support.h"
@@ -68,6 +69,17 @@ TEST(ThreadCount, FollowsOpenMpsVariable) {
   EXPECT_EQ(default_thread_count(), usable);
   unsetenv("OMP_NUM_THREADS");
 }
+
+#if RL_X86 && !defined(__clang__)
+TEST(Processor, HasWhatLibgccFinds) {
+  unsetenv("RUSHLIGHT_MAX_ISA");
+  EXPECT_EQ(widest_instruction_set() >= InstructionSet::Sse4, __builtin_cpu_supports("sse4.2") != 0);
+  EXPECT_EQ(widest_instruction_set() >= InstructionSet::Avx2, __builtin_cpu_supports("avx2") != 0);
+  EXPECT_EQ(widest_instruction_set() == InstructionSet::Avx512, __builtin_cpu_supports("avx512bw") != 0);
+  EXPECT_EQ(has_dot_product(InstructionSet::Avx512), __builtin_cpu_supports("avx512vnni") != 0);
+  EXPECT_EQ(has_few_integer_multipliers(), __builtin_cpu_is("amdfam15h") || __builtin_cpu_is("amdfam17h"));
+}
+#endif
 
 TEST(Processor, TheVariableLimitsTheInstructions) {
   unsetenv("RUSHLIGHT_MAX_ISA");

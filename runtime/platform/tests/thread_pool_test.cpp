@@ -170,5 +170,18 @@ TEST(Shares, AreEvenAndLeaveNoCoreThatIsWanted) {
   EXPECT_EQ(shares({3, 64, 10, 64, 20}, 64), (Counts{3, 17, 10, 17, 17}));
 }
 
+TEST(ThreadPool, ItsThreadsHaveMoreStackThanMuslGives) {
+  std::atomic<int> arrived = 0;
+  std::atomic<int> pages = 0;
+  Workspace{&process_pool(), 2, {}}.parallel_for(2, [&](int64_t, Worker&) {
+    ++arrived;
+    wait_for(arrived, 2);
+    volatile char stack[128][4096];
+    for (int page = 127; page >= 0; --page) stack[page][0] = 1;
+    for (const auto& page : stack) pages += page[0];
+  });
+  EXPECT_EQ(pages, 2 * 128);
+}
+
 }  // namespace
 }  // namespace rushlight::test

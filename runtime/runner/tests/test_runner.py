@@ -1,4 +1,4 @@
-"""The standalone runner. Under other compilers and processors, this is also how the corpus is run."""
+"""The standalone runner. Under other compilers and processors, this is also how recorded files are run."""
 
 import json
 import os
@@ -11,8 +11,10 @@ import pytest
 from rushlight.runtime.tests.programs import doubler, spinner
 
 CORPUS = Path(os.environ["CORPUS"]).resolve()
+GOLDEN = Path(os.environ["GOLDEN"]).resolve()
 RUNNER = Path(os.environ["RUNNER"]).absolute()
 CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(CORPUS.glob("*/case.json"))}
+PROGRAMS = [path for path in sorted(GOLDEN.glob("*/*.pte")) if path.with_suffix(".npz").exists()]
 
 
 @pytest.fixture
@@ -35,7 +37,7 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if not case["delegates"]])
+@pytest.mark.parametrize("name", CASES)
 def test_the_corpus_gives_its_recorded_outputs(run, name):
     case, folder = CASES[name], CORPUS / name
     arrays = np.load(folder / "io.npz")
@@ -52,6 +54,18 @@ def test_the_corpus_gives_its_recorded_outputs(run, name):
                 np.testing.assert_allclose(got, expected, case["rtol"], case["atol"], strict=True)
             else:
                 np.testing.assert_array_equal(got.astype(str) if got.dtype.kind == "S" else got, expected, strict=True)
+
+
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_golden_program_gives_its_recorded_outputs(run, path):
+    arrays = np.load(path.with_suffix(".npz"))
+    inputs, outputs = ([arrays[name] for name in arrays if name.startswith(role)] for role in ["in", "out"])
+    data = ["--data", path.with_suffix(".ptd")] if path.with_suffix(".ptd").exists() else []
+    # They are the outputs of a second run.
+    results = run(path, *data, *inputs, *inputs)
+    assert not isinstance(results, str), results
+    for got, expected in zip(results[len(outputs) :], outputs, strict=True):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5 * np.abs(expected).max(), strict=True)
 
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -79,6 +93,7 @@ def npy(header, elements=b""):
         ([DOUBLER, npy("{'descr': '<f4', 'shape': (2, 3)}", b"1234")], "expected 24 bytes of elements, got 4"),
         ([DOUBLER, npy("{'descr': '<f4', 'shape': (-2, x)}")], "shape is damaged"),
         ([DOUBLER, npy("{'descr': '<f4', 'shape': (9999999999, 9999999999)}")], "shape is damaged"),
+        ([DOUBLER, b"\x93NUMPY\2\0\xff\xff\xff\xff{}"], "its header is cut short"),
         ([DOUBLER, npy("{'descr'")], "no tensor has its dtype"),
         ([DOUBLER, X, "--method", "predict"], "no method 'predict'"),
         ([DOUBLER, X, "--threads", "two"], "expected a positive whole number, got 'two'"),

@@ -14,11 +14,13 @@ using rushlight::Options;
 using rushlight::Value;
 using Floats = std::vector<float>;
 
-// The ABI.
-static_assert(sizeof(rushlight_value) == 176 && offsetof(rushlight_value, rank) == 8 &&
-              offsetof(rushlight_value, data) == 144 && offsetof(rushlight_value, integer) == 160);
-static_assert(sizeof(rushlight_kernel) == 40 && offsetof(rushlight_kernel, run) == 24);
-static_assert(offsetof(rushlight_options, memory_limit) == 16 && offsetof(rushlight_options, num_kernels) == 40);
+// The ABI, with addresses of 64 bits or of 32.
+constexpr size_t kWord = sizeof(void*);
+static_assert(sizeof(rushlight_value) == 160 + 2 * kWord && offsetof(rushlight_value, rank) == 8 &&
+              offsetof(rushlight_value, data) == 144 && offsetof(rushlight_value, integer) == 144 + 2 * kWord);
+static_assert(sizeof(rushlight_kernel) == 5 * kWord && offsetof(rushlight_kernel, run) == 3 * kWord);
+static_assert(offsetof(rushlight_options, memory_limit) == 2 * kWord &&
+              offsetof(rushlight_options, num_kernels) == 5 * kWord);
 
 Floats floats_of(const Value& value) { return {value.data<float>(), value.data<float>() + value.numel()}; }
 

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "runtime/api/rushlight.h"
@@ -18,7 +19,7 @@ extern "C" {
 [[gnu::visibility("default")]] void __sanitizer_malloc_hook(const volatile void*, size_t) {
   allocations = allocations + 1;
 }
-#else
+#elif defined(__GLIBC__)
 void* __libc_malloc(size_t);
 void* __libc_calloc(size_t, size_t);
 void* __libc_memalign(size_t, size_t);
@@ -35,6 +36,22 @@ void* __libc_memalign(size_t, size_t);
   allocations = allocations + 1;
   return __libc_memalign(alignment, size);
 }
+#elif defined(__linux__)
+// musl's has no second name, so this replaces it, and never uses a byte twice.
+alignas(4096) static char heap[1 << 26];
+static size_t heap_used = 0;
+
+void* aligned_alloc(size_t alignment, size_t size) {
+  allocations = allocations + 1;
+  const size_t start = (heap_used + alignment - 1) / alignment * alignment;
+  if (size >= sizeof heap - start) std::abort();
+  heap_used = start + size + 1;
+  return heap + start;
+}
+void* malloc(size_t size) { return aligned_alloc(16, size); }
+void* calloc(size_t count, size_t size) { return aligned_alloc(16, count * size); }
+void* realloc(void* old, size_t size) { return old == nullptr ? malloc(size) : std::memmove(malloc(size), old, size); }
+void free(void*) {}
 #endif
 }
 

@@ -18,11 +18,14 @@ using rushlight::Request;
 using rushlight::Stream;
 using Tokens = std::vector<int32_t>;
 
-// The ABI.
-static_assert(offsetof(rushlight_options, cache_tokens) == 64 && sizeof(rushlight_score) == 8);
-static_assert(offsetof(rushlight_request, speculate) == 88 && offsetof(rushlight_request, user) == 168);
-static_assert(offsetof(rushlight_engine_info, has_encoder) == 40 && offsetof(rushlight_engine_info, kept_bytes) == 80);
-static_assert(offsetof(rushlight_progress, reused_tokens) == 16 && offsetof(rushlight_progress, decode_seconds) == 48);
+// The ABI, with addresses of 64 bits or of 32.
+constexpr size_t kWord = sizeof(void*);
+static_assert(offsetof(rushlight_options, cache_tokens) == 8 * kWord && sizeof(rushlight_score) == 8);
+static_assert(offsetof(rushlight_request, speculate) == 88 && offsetof(rushlight_request, user) == 112 + 7 * kWord);
+static_assert(offsetof(rushlight_engine_info, has_encoder) == 5 * kWord &&
+              offsetof(rushlight_engine_info, kept_bytes) == 10 * kWord);
+static_assert(offsetof(rushlight_progress, reused_tokens) == 2 * kWord &&
+              offsetof(rushlight_progress, decode_seconds) == 16 + 4 * kWord);
 
 constexpr int32_t kEnd = 256;
 constexpr size_t kContext = 32;

@@ -57,7 +57,8 @@ void filter_lines(const compute::Taps<double>& taps, const int16_t* weights, int
       }
 #pragma omp simd
       for (int64_t line = 0; line < kLines; ++line) {
-        out[i * kLines + line] = static_cast<uint8_t>(std::clamp(static_cast<int32_t>(sums[line]) >> places, 0, 255));
+        out[i * kLines + line] =
+            static_cast<uint8_t>(std::clamp<int32_t>(static_cast<int32_t>(sums[line]) >> places, 0, 255));
       }
     }
   });
