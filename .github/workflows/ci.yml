@@ -77,7 +77,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        variant: [asan, tsan, newest-torch, clang, aarch64]
+        variant: [asan, tsan, newest-torch, clang, aarch64, portable, armv7, musl]
     steps:
       - uses: actions/checkout@v7
       - uses: ./.github/actions/setup
@@ -122,6 +122,18 @@ jobs:
         with:
           name: windows
           path: dist
+
+  musl:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v7
+      - uses: ./.github/actions/setup
+      - run: tools/dev package musl dist
+      - uses: actions/upload-artifact@v7
+        with:
+          name: musl
+          path: dist/rushlight-run
 
   sdist:
     runs-on: ubuntu-24.04

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from . import npm, windows
+from . import musl, npm, windows
 
 KINDS: dict[str, Callable[[Path], list[Path]]] = {
+    "musl": musl.package,
     "npm": npm.package,
     "windows": windows.package,
 }

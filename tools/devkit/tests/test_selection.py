@@ -37,15 +37,22 @@ def test_the_quick_tier_takes_a_slow_test_only_by_name():
     assert set(chosen(named=["//exir/tests:slow", "//..."])) == set(TESTS)
 
 
-def test_the_slow_tier_repeats_quick_tests_with_sanitizers_and_the_newest_torch():
+def test_the_slow_tier_repeats_quick_tests_with_sanitizers_the_newest_torch_and_other_systems():
     assert chosen(slow=True) == [
         "//exir/tests:slow",
         "//runtime/core/tests:cxx --variant=asan",
         "//runtime/platform/tests:cxx --variant=asan",
         "//runtime/platform/tests:cxx --variant=tsan",
         "//exir/tests:quick --variant=newest-torch",
+        *(f"{test} --variant={name}" for name in ["armv7", "musl"] for test in TESTS if test.endswith("cxx")),
     ]
 
 
 def test_a_variant_takes_only_the_tests_that_it_changes():
     assert chosen(variant="aarch64") == [f"{test} --variant=aarch64" for test in TESTS if test.endswith("cxx")]
+
+
+def test_a_slow_test_with_a_variants_label_runs_under_that_name_and_once_in_the_slow_tier():
+    tests = {"//examples:board": {"slow", "cortex-m"}, "//exir/tests:slow": {"slow"}}
+    assert [job.target for job in choose(tests, slow=False, variant="cortex-m", named=[])] == ["//examples:board"]
+    assert [str(job) for job in choose(tests, slow=True, variant=None, named=[])] == list(tests)
