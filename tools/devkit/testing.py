@@ -25,6 +25,8 @@ _INHERITED = (
     "CCACHE_*",
     "CARGO_*",
     "RUSTUP_*",
+    "NPM_*",
+    "NODE_*",
     "RUSHLIGHT_*",
     "HOME",
     "PATH",

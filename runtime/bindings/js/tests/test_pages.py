@@ -7,12 +7,14 @@ import subprocess
 import tarfile
 
 import pytest
+from playwright.sync_api import expect
 
 import rushlight
-from rushlight.runtime.bindings.js.tests.hosts import new_page
+from rushlight.runtime.bindings.js.tests.hosts import PATIENCE, new_page
 from rushlight.tools.devkit.pages import ISOLATION, serve
 from rushlight.tools.tests.checkout import CHECKOUT, attempt, run
 
+POLICY = {"Content-Security-Policy": "default-src http://127.0.0.1:* blob: 'unsafe-inline' 'wasm-unsafe-eval'"}
 SCRIPT = """
 const module = await load("model.pte", { threads: 2 });
 const [y] = await module.run("forward", [{ data: new Float32Array(64), shape: [4, 16] }]);
@@ -36,7 +38,7 @@ def title_of(browser, url):
     with new_page(browser) as page:
         page.add_init_script("onerror = (message) => { document.title = message }")
         page.goto(url)
-        page.wait_for_function("document.title")
+        expect(page).not_to_have_title("", timeout=PATIENCE)
         return page.title()
 
 
@@ -50,7 +52,9 @@ def test_the_tarball_is_whole_and_small(tarball):
     assert max(sizes["dist/rushlight.wasm"], sizes["dist/rushlight-relaxed.wasm"]) <= 3_000_000
 
 
-@pytest.mark.parametrize(("headers", "threads"), [(ISOLATION, 2), ({}, 1)], ids=["isolated", "plain"])
+@pytest.mark.parametrize(
+    ("headers", "threads"), [(ISOLATION, 2), ({}, 1), (POLICY, 1)], ids=["isolated", "plain", "policy"]
+)
 @pytest.mark.parametrize("is_on_a_cdn", [False, True])
 def test_a_plain_script_tag(browser, app, tmp_path, headers, threads, is_on_a_cdn):
     with serve({"app": app}, {"Access-Control-Allow-Origin": "*"}) as cdn:
