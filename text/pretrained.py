@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -205,10 +206,9 @@ def _without_byte_order_marks(name: str) -> Iterator[str]:
 
 def _link_or_copy(source: Path, target: Path) -> None:
     """Most users of Windows may make no symbolic link."""
-    try:
-        target.symlink_to(source, source.is_dir())
-    except OSError:
-        if source.is_dir():
-            shutil.copytree(source, target)
-        else:
-            shutil.copyfile(source, target)
+    if sys.platform != "win32":
+        target.symlink_to(source)
+    elif source.is_dir():
+        shutil.copytree(source, target)
+    else:
+        shutil.copyfile(source, target)

@@ -4,7 +4,8 @@
 def test_kernels(run_under_wine):
     names = "against_eager", "numbers", "special"
     files = ["runtime/tests/test_ops.py", *(f"runtime/kernels/tests/test_{name}.py" for name in names)]
-    run_under_wine(*files, RUSHLIGHT_EXAMPLES="10")
+    # The order of an unsorted topk is that of torch's C++ library, and ours is Linux's. exporting.py has its test.
+    run_under_wine(*files, without=["topk"], RUSHLIGHT_EXAMPLES="10")
 
 
 def test_exporting_and_training(run_under_wine):

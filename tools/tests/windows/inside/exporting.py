@@ -10,6 +10,7 @@ from torch import nn
 
 import rushlight
 from rushlight import text
+from rushlight.runtime import ops
 from rushlight.text.tests import tiny_models
 
 NAME = "模型 é"
@@ -56,6 +57,17 @@ def test_sizes_state_and_branches():
     model, module = Counting(), rushlight.load(rushlight.export(Counting(), torch.ones(3), max_sizes={0: 9}).buffer)
     for x in (torch.ones(5), -torch.ones(2)):
         assert_same(module, model, x)
+
+
+@pytest.mark.parametrize("largest", [False, True])
+@pytest.mark.parametrize("count", [3, 90])
+def test_topk_gives_torchs_elements_and_in_its_order_if_they_are_sorted(count, largest):
+    x = torch.randperm(600).reshape(2, 300).float()
+    values, indices = (np.asarray(part) for part in x.topk(count, largest=largest))
+    np.testing.assert_equal(tuple(ops.call("aten::topk.values", x, count, -1, largest, True)), (values, indices))
+    unsorted, places = ops.call("aten::topk.values", x, count, -1, largest, False)
+    np.testing.assert_equal(np.sort(places), np.sort(indices))
+    np.testing.assert_equal(unsorted, np.take_along_axis(x.numpy(), places, -1))
 
 
 def test_an_error_names_the_line():
