@@ -15,7 +15,8 @@ GOOD = doubler(2).build()
 
 
 def test_a_program_comes_from_a_path_or_any_bytes(tmp_path):
-    path = tmp_path / os.fsdecode(b"my mod\xc3\xa8le \xff.pte")
+    no_text = b"" if os.name == "nt" else b"\xff"  # Windows' names are no bytes.
+    path = tmp_path / os.fsdecode(b"my mod\xc3\xa8le " + no_text + b".pte")
     path.write_bytes(GOOD)
     for source in [path, str(path), GOOD, memoryview(b"x" + GOOD)[1:], np.frombuffer(GOOD, np.uint8).repeat(2)[::2]]:
         assert load(source)([1, 2]).tolist() == [2, 4]

@@ -108,9 +108,11 @@ def test_ctrl_c_ends_the_runner(start, tmp_path):
     assert [path.name for path in tmp_path.glob("out*")] == ["out0.npy"]
 
 
-def test_what_is_typed_reaches_a_model_as_what_is_piped_does(start, variables):
+def test_what_is_typed_reaches_a_model_as_what_is_piped_does(start, variables, tmp_path):
     command = [*COMMAND, "generate", wine.path_of(GOLDEN / "chat.pte"), "--json", "--max-tokens=1"]
-    result = subprocess.run(command, env=variables, input="мλ\r\n".encode(), capture_output=True, check=True)
+    result = subprocess.run(
+        command, cwd=tmp_path, env=variables, input="мλ\r\n".encode(), capture_output=True, check=True
+    )
     piped = json.loads(result.stdout)
     console = start(*command)
     console.expect(">")
