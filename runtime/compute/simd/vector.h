@@ -23,19 +23,22 @@
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
 
-#if RL_NEON32 && HWY_TARGET != HWY_EMU128
-// Highway refines NEON's estimates, which misses the last bits and makes NaN of infinity. These two hide its own.
+#if RL_NEON32 || HWY_TARGET == HWY_EMU128
+// Highway refines 32-bit NEON's estimates, which misses the last bits and makes NaN of infinity, and its portable
+// target gives 0 for a division by zero. These two hide its own.
 namespace hn {
 
 using namespace hwy::HWY_NAMESPACE;
 
-HWY_INLINE Vec128<float> Div(Vec128<float> a, Vec128<float> b) {
-  for (int i = 0; i < 4; ++i) a.raw[i] /= b.raw[i];
+template <class V>
+HWY_INLINE V Div(V a, V b) {
+  for (size_t i = 0; i < MaxLanes(DFromV<V>()); ++i) a.raw[i] /= b.raw[i];
   return a;
 }
 
-HWY_INLINE Vec128<float> Sqrt(Vec128<float> x) {
-  for (int i = 0; i < 4; ++i) x.raw[i] = std::sqrt(x.raw[i]);
+template <class V>
+HWY_INLINE V Sqrt(V x) {
+  for (size_t i = 0; i < MaxLanes(DFromV<V>()); ++i) x.raw[i] = std::sqrt(x.raw[i]);
   return x;
 }
 

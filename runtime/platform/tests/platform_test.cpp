@@ -39,7 +39,9 @@ TEST(HeapAllocator, KeepsToItsLimit) {
   EXPECT_TRUE(is_aligned(must(heap.allocate(10, 256)), 256));
   must(heap.sparse().allocate(1 << 19, 64));
   EXPECT_FAILURE(heap.allocate(1 << 19, 64), OutOfMemory, "over the memory limit of 1048576");
-  EXPECT_FAILURE(HeapAllocator().allocate(SIZE_MAX / 2, 64), OutOfMemory, "no room");
+  HeapAllocator unlimited;
+  static_cast<void>(unlimited.allocate(SIZE_MAX / 2, 64));  // With 32 bits there may be room for one.
+  EXPECT_FAILURE(unlimited.allocate(SIZE_MAX / 2, 64), OutOfMemory, "no room");
 }
 
 TEST(Crc32, IsTheSameWholeByteByByteAndJoined) {
