@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
+_START_SIZE = 4096
 _HEADER_START = 8
 SEGMENT_ALIGNMENT = 128
 # Magic, header length, end of the flatbuffer, segment base, and bytes of segment data, which older files lack.
-_START_SIZE = 4096
 _PROGRAM_HEADER = struct.Struct("<4sIQQQ")
 _OLD_PROGRAM_HEADER = struct.Struct("<4sIQQ")
 _PROGRAM_MAGIC = b"eh00"
