@@ -26,7 +26,7 @@ def _runs_cxx(target: str, labels: Collection[str]) -> bool:
 
 
 def _runs_cxx_alone(target: str, labels: Collection[str]) -> bool:
-    """For a system whose build of the extension this machine's Python can't import."""
+    """For a build whose extension this machine's Python can't import."""
     return "cxx" in labels and "extension" not in labels
 
 
@@ -110,7 +110,7 @@ def _newest_torch() -> dict[str, str]:
 
 
 VARIANTS = {
-    "asan": Variant(_runs_cxx, lambda: {"SANITIZE": "address,undefined"}, in_slow_tier=True),
+    "asan": Variant(_runs_cxx_alone, lambda: {"SANITIZE": "address,undefined"}, in_slow_tier=True),
     "tsan": Variant(_runs_threads, lambda: {"SANITIZE": "thread"}, in_slow_tier=True),
     "newest-torch": Variant(_exports, _newest_torch, in_slow_tier=True),
     "portable": Variant(_runs_kernels, lambda: {"SELECTION_FLAGS": "-DRUSHLIGHT_PORTABLE"}, in_slow_tier=True),
