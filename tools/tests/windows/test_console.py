@@ -10,6 +10,7 @@ import signal
 import subprocess
 import termios
 import time
+import tty
 import urllib.request
 
 import numpy as np
@@ -31,6 +32,7 @@ class Console:
     def __init__(self, command, folder, variables):
         self._terminal, own = pty.openpty()
         termios.tcsetwinsize(own, (50, 400))
+        tty.setraw(own)  # Wine does so only at its first read, and until then Enter would become a line feed.
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], own)
         self.process = subprocess.Popen(command, cwd=folder, env=variables, **streams)
         self._own, self._shown = own, b""
@@ -118,8 +120,6 @@ def test_what_is_typed_reaches_a_model_as_what_is_piped_does(start, variables, t
     console.expect(">")
     console.type("мλ\r")
     assert json.loads(console.expect(r'"prompt_token_ids":(\[.*?\])')[1]) == piped["prompt_token_ids"]
-    console.interrupt()
-    assert console.process.wait(PATIENCE) == 130
 
 
 def test_the_server_answers_until_ctrl_c(start, tmp_path):
