@@ -6,6 +6,7 @@ import { RunError, type RushlightError } from "./errors.js";
 export function shown(value: unknown): string {
   if (typeof value === "string") return JSON.stringify(value.slice(0, 80));
   if (typeof value === "function") return "a function";
+  if (typeof value === "bigint") return `${value}n`;
   return typeof value === "object" && value !== null ? kindOf(value) : String(value);
 }
 

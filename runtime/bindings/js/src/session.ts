@@ -88,7 +88,9 @@ export class Session {
     await this.#addWorker();
     const data = [options.data ?? []].flat();
     const path = nameOf(source) ?? "the file";
-    const dataPaths = data.map((each, index) => nameOf(each) ?? `data[${index}]`);
+    // The worker knows a file by its name, and two Files may have the same one.
+    const names = [path, ...data.map(nameOf)];
+    const dataPaths = names.slice(1).map((name, at) => (name && names.indexOf(name) > at ? name : `data[${at}]`));
     const sendAll = async () => {
       await this.#send(source, path, options);
       for (const [index, each] of data.entries()) await this.#send(each, dataPaths[index], options);

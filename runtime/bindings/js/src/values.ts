@@ -73,7 +73,10 @@ function tensorToWire({ data, shape, dtype: given }: Record<string, unknown>, de
   }
   const isSize = (size: unknown) => Number.isSafeInteger(size) && Number(size) >= 0;
   if (!Array.isArray(shape) || shape.length > MOST_AXES || !Array.from(shape).every(isSize)) {
-    throw new Error(`expected a shape of at most ${MOST_AXES} whole numbers, got ${shown(shape)}`);
+    const got = Array.isArray(shape)
+      ? `[${Array.from(shape.slice(0, MOST_AXES + 1), shown).join(", ")}]`
+      : shown(shape);
+    throw new Error(`expected a shape of at most ${MOST_AXES} numbers, each whole and 0 or more, got ${got}`);
   }
   const [code, , itemsInElement = 1] = DTYPES[dtype];
   const { length } = data as TypedArray;

@@ -122,7 +122,8 @@ def test_an_input_that_the_model_changes_is_written_back(host):
         ("{ data: new Float64Array(3), shape: [1, 3] }", r"got float64\[1, 3\]"),
         ("{ data: new Float32Array(2), shape: [1, 3] }", r"the shape \[1, 3\] takes 3 numbers, got 2"),
         ("{ data: new Float32Array(0), shape: [2 ** 32, 0] }", "input 0"),
-        ("{ data: new Float32Array(3), shape: [-1, -3] }", "expected a shape"),
+        ("{ data: new Float32Array(3), shape: [-1, -3] }", r"expected a shape .* got \[-1, -3\]"),
+        ("{ data: new Float32Array(3), shape: [1n, 3n] }", r"expected a shape .* got \[1n, 3n\]"),
         ("{ data: new Float32Array(3), dims: [1, 3] }", "expected a shape .* got undefined"),
         ("{ data: new Float32Array(1), shape: Array(17).fill(1) }", "at most 16"),
         ("{ data: [1, 2, 3], shape: [1, 3] }", "expected a typed array as data, got Array"),
@@ -272,6 +273,15 @@ def test_each_kind_of_source_loads_with_progress(host, app, site, source):
     assert (module["methods"], seen[-1], size) == (["forward"], [size, size], (app / "padded.pte").stat().st_size)
     assert seen == sorted(seen)
     assert seen[0][0] < size
+
+
+def test_files_may_have_the_same_name(host):
+    call = """async (program, weights) => {
+        const module = await rushlight.load(new File([program], "blob"), { data: new File([weights], "blob") });
+        return [module, module.methods];
+    }"""
+    files = [(GOLDEN / f"portable.{kind}").read_bytes() for kind in ("pte", "ptd")]
+    assert host(call, *files)[1] == ["forward"]
 
 
 def test_a_load_can_be_given_up(host):
