@@ -55,7 +55,9 @@ def huge_arena():
 
 def huge_tensor():
     """In 32 bits, its size would wrap to nothing."""
-    return identity(2**15, 2**15, arena=None, dynamic=True)
+    b = identity(2**15, 2**15, arena=None, dynamic=True)
+    b.record.ranges += [metadata.SizeRange(0, axis, 1, 2**15) for axis in (0, 1)]
+    return b
 
 
 PROGRAMS = [accumulator, changer, increaser, custom, custom_strided, spinner]
