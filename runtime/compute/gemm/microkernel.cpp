@@ -9,6 +9,7 @@
 #include "runtime/compute/simd/foreach_target.h"
 // These must follow foreach_target.h.
 #include "runtime/compute/gemm/tile.h"
+#include "runtime/compute/vecmath/widening.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::compute::HWY_NAMESPACE {
@@ -43,7 +44,9 @@ HWY_INLINE Vector load_weights(const hwy::bfloat16_t* from) {
 }
 
 HWY_INLINE Vector load_weights(const hwy::float16_t* from) {
-  if constexpr (!kIsSse) return hn::PromoteTo(kFloatTag, hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), from));
+  const hn::Rebind<hwy::float16_t, Floats> tag;
+  if constexpr (kIsPortable || RL_NEON32) return widened(hn::LoadU(tag, from));
+  if constexpr (!kIsSse) return hn::PromoteTo(kFloatTag, hn::LoadU(tag, from));
   // SSE has no instruction for it. With each field moved to its place in a float, only the exponent's bias is wrong.
   const auto bits = hn::BitCast(kIntTag, load_weights(reinterpret_cast<const hwy::bfloat16_t*>(from)));
   const auto moved = hn::AndNot(hn::Set(kIntTag, 0x70000000), hn::ShiftRight<3>(bits));
@@ -104,7 +107,7 @@ HWY_INLINE void add_narrow_products(Vector (&sums)[Rows][Vectors], const Strip& 
                                     int64_t column, Prefetch prefetch) {
   const float* scales = strip.right.data.scales();
   // The first of several bands is more than half as tall as a tile can be.
-  const bool keeps = Rows > 3 && strip.widened != nullptr;
+  const bool keeps = Rows > HWY_MIN(3, kMostRows / 2) && strip.widened != nullptr;
   // The tiles at a product's edge are not worth a loop for this case alone.
   if (is_main_tile(Rows, Vectors) && scales == nullptr && !keeps) {
     return add_products(sums, strip, right, row, column, prefetch, AsTheyAre());
@@ -235,7 +238,9 @@ void widen_panels(const Panels& panels, int64_t depth, float* to, int64_t stride
       float* out = to + offset_of(column, stride);
       for (int64_t row = 0; row < depth; ++row, from += kPanel, out += kPanel) {
         RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-          store(hn::Mul(load_weights(from + v * kLanes), load(scales + v * kLanes)), out + v * kLanes);
+          const Vector wide = load_weights(from + v * kLanes);
+          // 32-bit NEON's product would make zero of a denormal.
+          store(RL_NEON32 && all_scales == nullptr ? wide : hn::Mul(wide, load(scales + v * kLanes)), out + v * kLanes);
         }
       }
     }
