@@ -4,7 +4,6 @@
 
 #include "runtime/kernels/loops/copy.h"
 #include "runtime/kernels/loops/strides.h"
-#include "runtime/kernels/loops/walk.h"
 #include "runtime/kernels/loops/window.h"
 
 namespace rushlight::kernels {
@@ -61,50 +60,23 @@ Status pad_with_constant(Job& job) {
   return {};
 }
 
-using Copy = FunctionRef<void(const Tensor& to, const Tensor& from)>;
-
 // Fills the three stretches along `axis`, and along each later one. The outer two read `from` with `step`.
-void copy_bordered(Copy copy_part, const Tensor& to, const Tensor& from, const Border& border, int axis, int64_t step) {
+void copy_bordered(const Job& job, const Tensor& to, const Tensor& from, const Border& border, int axis, int64_t step) {
   while (axis < to.rank() && border.before[axis] == 0 && border.after[axis] == 0) ++axis;
-  if (axis == to.rank()) return copy_part(to, from);
+  if (axis == to.rank()) return copy(job, to, from);
   const int64_t size = to.size(axis);
   const int64_t start = border.before[axis];
   const int64_t last = from.size(axis) - 1;
   // Output position `anchor` shows input position `source`.
   const auto part = [&](Stretch stretch, int64_t anchor, int64_t source, int64_t direction) {
     if (stretch.count == 0) return;
-    copy_bordered(copy_part, narrow(to, axis, stretch.begin, stretch.count),
+    copy_bordered(job, narrow(to, axis, stretch.begin, stretch.count),
                   narrow(from, axis, source + (stretch.begin - anchor) * direction, stretch.count, direction), border,
                   axis + 1, step);
   };
   part({0, start, size}, start, 0, step);
   part({start, start + last + 1, size}, start, 0, 1);
   part({start + last + 1, size, size}, start + last, last, step);
-}
-
-// A side has a few elements in each of many cache lines. So small images go a few channels at a time, and their sides
-// are written while the lines are at hand.
-void copy_channels_bordered(const Job& job, int axis, const Border& border, int64_t step) {
-  constexpr int64_t kCachedElements = 32768;
-  const Tensor& x = job.tensor(0);
-  const Tensor& out = job.out();
-  const int64_t channels = out.size(axis);
-  const int64_t elements = channels == 0 ? 0 : out.numel() / channels;
-  if (elements == 0 || elements > kCachedElements || out.stride(axis) == 1) {
-    return copy_bordered([&](const Tensor& to, const Tensor& from) { copy(job, to, from); }, out, x, border, 0, step);
-  }
-  const auto copy_here = [](const Tensor& to, const Tensor& from) {
-    const Walk walk(to.sizes(), {&to, &from}, Walk::Order::Memory);
-    walk.visit(walk.tile_size(kCachedElements),
-               [](const Tile& tile) { convert(tile.planes[0], tile.planes[1], tile.extent); });
-  };
-  const int64_t together = kCachedElements / elements;
-  job.parallel_for(channels, elements, [&](int64_t begin, int64_t end, Worker&) {
-    for (; begin < end; begin += together) {
-      const int64_t count = std::min(together, end - begin);
-      copy_bordered(copy_here, narrow(out, axis, begin, count), narrow(x, axis, begin, count), border, 0, step);
-    }
-  });
 }
 
 template <int kAxes, bool kReflects>
@@ -119,7 +91,7 @@ Status pad_with_edges(Job& job) {
     RL_CHECK(amount == 0 || amount < x.size(axis), "dimension {} of {} is too short to reflect {} elements", axis, x,
              amount);
   }
-  if (!job.is_shape_inference()) copy_channels_bordered(job, x.rank() - kAxes - 1, border, kReflects ? -1 : 0);
+  if (!job.is_shape_inference()) copy_bordered(job, job.out(), x, border, 0, kReflects ? -1 : 0);
   return {};
 }
 
