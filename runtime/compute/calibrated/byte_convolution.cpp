@@ -69,6 +69,7 @@ void convolve_directly(const ByteLayer& layer, const PaddedImages& images, const
 
 // The portable kernels do without its code and its memory, which a microcontroller can't spare.
 bool may_use_winograd(const Geometry& geometry) {
+  // NOLINTNEXTLINE(misc-redundant-expression): on any one processor, most of these are 0.
   return (RL_X86 || RL_NEON64 || RL_NEON32 || RL_WASM) && fits_byte_winograd(geometry);
 }
 

@@ -57,6 +57,7 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size = 4) {
 #else
 #define RL_DOT_PRODUCT(name, sum, w, x) static_cast<void>(0)
 #endif
+// NOLINTNEXTLINE(misc-redundant-expression): on any one processor, most of these are 0.
 inline constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || RL_NEON64 || RL_RELAXED_WASM;
 
 // Pins a vector to a register, here and now. GCC would otherwise load a weight again for each use, and work out all of
