@@ -70,7 +70,7 @@ elseif(NOT EMSCRIPTEN)
 endif()
 
 # Checking a file, linking its methods and wording errors take much of the core's code, and almost none of its time.
-list(FILTER sources INCLUDE REGEX "^runtime/(loader/|core/result|generation/description|executor/(link|prepare|values))")
+list(FILTER sources INCLUDE REGEX "^runtime/(loader/|core/(kernel|result)|generation/description|executor/(link|prepare|values))")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Os)
 
 if(RUSHLIGHT_SIMD)
