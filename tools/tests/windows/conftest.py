@@ -29,6 +29,7 @@ def run_under_wine(site, variables):
     for folder in _TESTS:
         shutil.copytree(CHECKOUT / folder, package / folder, ignore=shutil.ignore_patterns("__pycache__", "BUILD.*"))
     shutil.copy(CHECKOUT / "conftest.py", package)
+    (site / "pytest.ini").touch()  # Or pytest would take its settings and its conftest files from the folders above.
     paths = {
         "CORPUS": CHECKOUT / "test_models/upstream",
         "GOLDEN": CHECKOUT / "test_models/golden",
