@@ -85,17 +85,18 @@ class PythonEnvironment:
         """With uv, which unpacks on every core, and stores once what several environments hold."""
         run(sys.executable, "-m", "venv", self.folder)
         run(self.python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "uv>=0.10")
-        uv: list[Argument] = [self.folder / "bin/uv", "pip", "install", "--cache-dir", CACHE / "uv"]
-        unused = self.requirements.with_name("unused.txt")
-        run(*uv, "--python", self.python, "--excludes", unused, *options, env=self._pip_settings() | os.environ)
+        self._uv_install("--excludes", self.requirements.with_name("unused.txt"), *options)
         # Tests can't write bytecode. A package may hold files that do not compile, which is no failure.
         say("compiling bytecode")
         subprocess.run([self.python, "-m", "compileall", "-qq", "-j0", "-x", _RARELY_IMPORTED, self.site_packages])
 
     def install_into(self, folder: Path, *options: Argument) -> None:
         """Installs packages into a folder that is no environment, with this one's uv."""
-        uv: list[Argument] = [self.folder / "bin/uv", "pip", "install", "--quiet", "--cache-dir", CACHE / "uv"]
-        run(*uv, "--python", self.python, "--target", folder, *options, env=self._pip_settings() | os.environ)
+        self._uv_install("--quiet", "--target", folder, *options)
+
+    def _uv_install(self, *options: Argument) -> None:
+        uv: list[Argument] = [self.folder / "bin/uv", "pip", "install", "--cache-dir", CACHE / "uv"]
+        run(*uv, "--python", self.python, *options, env=self._pip_settings() | os.environ)
 
     def _pip_settings(self) -> dict[str, str]:
         """The user's mirror and certificates as uv's variables, since uv does not read pip's settings."""

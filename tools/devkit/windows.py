@@ -1,6 +1,5 @@
 """Cross-builds the wheel, the DLL and the runner for Windows, with MinGW's g++."""
 
-import fcntl
 import os
 import shutil
 import sysconfig
@@ -9,9 +8,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from .host import CACHE, ROOT, install_once, output, run, say, source_files, write_if_changed
+from .cmake_builds import header_settings, mirrored, parallel_jobs
+from .host import CACHE, ROOT, install_once, output, run, say
 from .packages import DEV, conda_packages, debian_program
-from .toolchain import native_tools
 
 HOME = CACHE / "windows"
 _VERSION = sysconfig.get_python_version()
@@ -47,14 +46,8 @@ def _builder() -> Path:
     return install_once(folder, "\n".join(wanted), lambda: DEV.install_into(folder, *wanted))
 
 
-def _mirror(folder: Path) -> None:
-    """Copies the sources that differ. CMake goes by paths and times, and so every clone can share its objects."""
-    wanted = {file for file in source_files() if not {"tests", "test_models"} & set(file.parts)}
-    for file in wanted:
-        write_if_changed(folder / file, (ROOT / file).read_bytes())
-    for path in list(folder.rglob("*")):
-        if path.is_file() and path.relative_to(folder) not in wanted:
-            path.unlink()
+def _is_source(file: Path) -> bool:
+    return not {"tests", "test_models"} & set(file.parts)
 
 
 def _cmake_settings() -> dict[str, str | Path]:
@@ -66,9 +59,7 @@ def _cmake_settings() -> dict[str, str | Path]:
         "PYBIND11_USE_CROSSCOMPILING": "ON",
         "Python_INCLUDE_DIR": python() / "include",
         "Python_LIBRARY": python() / f"libs/python{_DIGITS}.lib",
-        "RUSHLIGHT_FLATC": native_tools().flatc,
-        "RUSHLIGHT_HIGHWAY_INCLUDE": conda_packages("libhwy") / "include",
-        "RUSHLIGHT_JSON_INCLUDE": conda_packages("nlohmann_json") / "include",
+        **header_settings(),
         "RUSHLIGHT_LLD_LINK": debian_program("lld-link", "lld"),
         "RUSHLIGHT_MINGW_LICENSES": conda_packages(_MINGW) / "licenses",
     }
@@ -81,16 +72,14 @@ def package(folder: Path) -> list[Path]:
     source = HOME / "source"
     options = [f"-Ccmake.define.{name}={value}" for name, value in _cmake_settings().items()]
     variables = {
-        "CMAKE_BUILD_PARALLEL_LEVEL": str(len(os.sched_getaffinity(0))),
         **os.environ,
+        "CMAKE_BUILD_PARALLEL_LEVEL": parallel_jobs(),
         "PATH": f"{builder}/bin{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(builder),
         "SETUPTOOLS_EXT_SUFFIX": f".cp{_DIGITS}-win_amd64.pyd",
         "_PYTHON_HOST_PLATFORM": "win-amd64",
     }
-    with (HOME / "source.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        _mirror(source)
+    with mirrored(source, _is_source):
         say("building for Windows; the first time, this takes some minutes")
         wheel = ["-m", "build", "--wheel", "--no-isolation", "--skip-dependency-check", f"-Cbuild-dir={BUILD}"]
         run(DEV.python, *wheel, "-Ccmake.python-hints=false", *options, "--outdir", folder, source, env=variables)
