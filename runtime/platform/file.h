@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "runtime/core/allocator.h"
 #include "runtime/core/result.h"
 #include "runtime/core/span.h"
 #include "runtime/platform/mapping.h"
@@ -44,7 +45,7 @@ class File {
     RL_REQUIRE(offset <= whole && size <= whole - offset, InvalidArgument,
                "expected {} bytes from byte {}, but the file has {}", size, offset, whole);
     if (size == 0) size = whole - offset;
-    RL_REQUIRE(size <= SIZE_MAX / 2, OutOfMemory, "the file's {} bytes are more than the address space", size);
+    RL_REQUIRE(size <= kMaxBlockSize, OutOfMemory, "the file's {} bytes are more than the address space", size);
     start_ = offset;
     size_ = static_cast<size_t>(size);
     return {};

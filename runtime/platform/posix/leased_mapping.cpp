@@ -218,14 +218,4 @@ void LeasedMapping::become_a_copy() {
 }
 
 }  // namespace rushlight
-#else
-namespace rushlight {
-
-// Other systems have no leases, so files are copied there.
-std::unique_ptr<LeasedMapping> LeasedMapping::of(const File& /*file*/) { return nullptr; }
-LeasedMapping::~LeasedMapping() = default;
-void LeasedMapping::evict(Span<const std::byte> /*part*/) const {}
-Status LeasedMapping::check() { return {}; }
-
-}  // namespace rushlight
 #endif

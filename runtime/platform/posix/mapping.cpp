@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "runtime/core/allocator.h"
+
 namespace rushlight {
 namespace {
 
@@ -20,7 +22,7 @@ Mapping::~Mapping() {
 
 Result<Mapping> Mapping::zeroed(size_t size, Usage usage) {
   if (size == 0) return Mapping();
-  RL_REQUIRE(size <= SIZE_MAX / 2, OutOfMemory, "{} bytes are more than the address space", size);
+  RL_REQUIRE(size <= kMaxBlockSize, OutOfMemory, "{} bytes are more than the address space", size);
   // The end gets a huge page only if it fills three quarters of one: over many weights, the waste would add up.
   const size_t huge_bytes = usage == Usage::Dense ? (size + kHugePage / 4) / kHugePage * kHugePage : 0;
   const bool huge = huge_bytes != 0;

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/core/allocator.h"
+
 namespace rushlight {
 namespace {
 
@@ -20,7 +22,7 @@ Mapping::~Mapping() { std::free(bytes_.data()); }
 // WebAssembly maps nothing. But memory that the heap has only just grown into is zeros, and costs nothing untouched.
 Result<Mapping> Mapping::zeroed(size_t size, Usage /*usage*/) {
   if (size == 0) return Mapping();
-  RL_REQUIRE(size <= SIZE_MAX / 2, OutOfMemory, "{} bytes are more than the address space", size);
+  RL_REQUIRE(size <= kMaxBlockSize, OutOfMemory, "{} bytes are more than the address space", size);
   const auto fresh = reinterpret_cast<uintptr_t>(sbrk(0));
   void* memory = nullptr;
   RL_REQUIRE(posix_memalign(&memory, kAlignment, size) == 0, OutOfMemory,

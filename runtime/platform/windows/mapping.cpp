@@ -1,5 +1,6 @@
 #include "runtime/platform/mapping.h"
 
+#include "runtime/core/allocator.h"
 #include "runtime/platform/windows/api.h"
 
 namespace rushlight {
@@ -12,7 +13,7 @@ Mapping::~Mapping() {
 // privilege that users lack.
 Result<Mapping> Mapping::zeroed(size_t size, Usage /*usage*/) {
   if (size == 0) return Mapping();
-  RL_REQUIRE(size <= SIZE_MAX / 2, OutOfMemory, "{} bytes are more than the address space", size);
+  RL_REQUIRE(size <= kMaxBlockSize, OutOfMemory, "{} bytes are more than the address space", size);
   void* const address = VirtualAlloc(nullptr, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
   RL_REQUIRE(address != nullptr, OutOfMemory, "the system has no room for {} more bytes", size);
   return Mapping({static_cast<std::byte*>(address), size});
