@@ -110,6 +110,12 @@ int32_t relaxed_dot_product(int8_t weight) {
   const v128_t sums = wasm_i32x4_relaxed_dot_i8x16_i7x16_add(wasm_i8x16_splat(unknown), wasm_u8x16_splat(255), zero);
   return wasm_i32x4_extract_lane(sums, 0);
 }
+
+int32_t largest_dot_product() {
+  static std::atomic<int32_t> sum = 0;
+  if (sum == 0) sum = relaxed_dot_product(127);
+  return sum;
+}
 #endif
 
 bool supports_dot_product([[maybe_unused]] InstructionSet set) {
@@ -122,7 +128,7 @@ bool supports_dot_product([[maybe_unused]] InstructionSet set) {
 #elif RL_NEON64 && defined(__ARM_FEATURE_DOTPROD)
   return true;
 #elif RL_RELAXED_WASM
-  return relaxed_dot_product(-3) == 4 * -3 * 255;
+  return relaxed_dot_product(-3) == 4 * -3 * (dot_product_is_signed() ? -1 : 255);
 #else
   return false;
 #endif
@@ -134,11 +140,17 @@ InstructionSet widest_instruction_set() { return std::min(widest_supported(), li
 
 bool has_dot_product(InstructionSet set) { return limit().allows_dot_product && supports_dot_product(set); }
 
+bool dot_product_is_signed() {
+#if RL_RELAXED_WASM
+  return largest_dot_product() == 4 * 127 * -1;
+#else
+  return RL_NEON64;
+#endif
+}
+
 bool dot_product_saturates() {
 #if RL_RELAXED_WASM
-  static std::atomic<int32_t> sum = 0;
-  if (sum == 0) sum = relaxed_dot_product(127);
-  return sum != 4 * 127 * 255;
+  return !dot_product_is_signed() && largest_dot_product() != 4 * 127 * 255;
 #else
   return false;
 #endif

@@ -53,8 +53,10 @@ inline constexpr const char* kBaselineName = RL_X86                   ? "SSE2"
 InstructionSet widest_instruction_set();
 
 // Whether there are integer dot products for that set's vectors: VNNI on x86-64, SDOT on aarch64, and relaxed
-// WebAssembly's where it takes unsigned bytes. RUSHLIGHT_MAX_ISA can forbid them.
+// WebAssembly's where it behaves as one of those two. RUSHLIGHT_MAX_ISA can forbid them.
 bool has_dot_product(InstructionSet set);
+// Whether both their operands are signed, as on Arm. On x86 one is unsigned.
+bool dot_product_is_signed();
 // Whether they add pairs of products in 16 bits, as relaxed WebAssembly does on x86 without VNNI.
 bool dot_product_saturates();
 

@@ -23,7 +23,7 @@ class Waiter {
   std::atomic<int> asleep_{0};  // A whole word, on which WebAssembly can wait.
   // These are pthread's types because they need no constructor or destructor to run.
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
-  pthread_cond_t condition_ = PTHREAD_COND_INITIALIZER;
+  [[maybe_unused]] pthread_cond_t condition_ = PTHREAD_COND_INITIALIZER;  // WebAssembly waits on `asleep_`.
 };
 
 }  // namespace rushlight

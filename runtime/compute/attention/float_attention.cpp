@@ -335,7 +335,7 @@ void attend_in_floats(const Attention& a, const Block& block, std::byte* scratch
                 [&](const Block& part, int64_t vectors) RL_SIMD {
                   if (vectors == 1) Lanes<1>(a, part, scratch).attend();
                   if (vectors == 2) Lanes<2>(a, part, scratch).attend();
-                  if (vectors == 3) Lanes<3>(a, part, scratch).attend();
+                  if (vectors == 3) Lanes<kTileVectors>(a, part, scratch).attend();
                 });
   if (cut == block.queries.end) return;
   const Head& head = *reinterpret_cast<const Head*>(scratch);

@@ -291,7 +291,7 @@ void attend_block(const Attention& a, const Block& block, std::byte* scratch) {
 template <Accumulation How>
 void attend_parts(const Attention& a, const Block& block, std::byte* scratch) {
   // Without a dot product instruction, each product needs a register on its way to the sum.
-  constexpr int kMost = How == Accumulation::Dot || kRegisters > 16 ? kTileVectors : kTileVectors - 1;
+  constexpr int kMost = How == Accumulation::Dot || kRegisters > 16 ? kTileVectors : 2;
   for_each_part(block, kMost, [&](const Block& part, int64_t vectors) RL_SIMD {
     if (vectors == 1) attend_block<How, 1>(a, part, scratch);
     if (vectors == 2) attend_block<How, 2>(a, part, scratch);

@@ -13,7 +13,7 @@ namespace {
 
 // A tile has two vectors of sums for each query, which leaves at least four registers for the operands.
 constexpr int64_t kTileColumns = 2 * kLanes;
-constexpr int kMostTileRows = kRegisters == 32 ? 12 : 6;
+constexpr int kMostTileRows = HWY_MIN((kUsableRegisters - 4) / 2, 12);
 // An odd number of cache lines, so that the queries' rows do not compete for one set of the cache.
 constexpr int64_t kScoreStride = kSegmentTokens + 16;
 static_assert(float_bytes(kMostTileRows* kScoreStride) <= kSegmentScratch);

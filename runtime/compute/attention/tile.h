@@ -18,7 +18,7 @@ namespace rushlight::compute::HWY_NAMESPACE {
 
 // A tile's sums, a step of queries and one number of a key fill the registers: 8 x 3 + 3 + 1 of 32, or 4 x 3 + 3 + 1.
 inline constexpr int kTileRows = kRegisters / 4;
-inline constexpr int kTileVectors = 3;
+inline constexpr int kTileVectors = kUsableRegisters < 16 ? 2 : 3;
 inline constexpr int64_t kChunkKeys = 128;
 
 // The left side of a tile, whose numbers are copied to every lane.

@@ -12,15 +12,13 @@ namespace {
 
 constexpr int kMostVectors = kRegisters / 8;
 
-template <bool Dot>
+template <bool Dot, bool IsSigned = false>
 struct Products {
-  // NEON's instruction takes only signed bytes, so 128 is taken off each, and the sums start from what that loses.
-  static constexpr bool kIsSigned = Dot && RL_NEON64;
+  // Arm's instruction takes only signed bytes, so 128 is taken off each, and the sums start from what that loses.
+  static constexpr bool kIsSigned = IsSigned;
   static constexpr int kRegistersSpared = Dot ? 2 : 3;
 
-  HWY_INLINE static Ints operand(Ints x) {
-    return kIsSigned ? hn::Xor(x, hn::BitCast(kIntTag, hn::Set(kByteTag, 128))) : x;
-  }
+  HWY_INLINE static Ints operand(Ints x) { return IsSigned ? hn::Xor(x, sign_flips(true)) : x; }
   HWY_INLINE static Ints add(Ints sum, Ints x, Ints w) {
     if constexpr (!Dot) return add_small_products(sum, x, w);
     RL_DOT_PRODUCT("vpdpbusd", sum, x, w);
@@ -51,6 +49,10 @@ HWY_INLINE void multiply_tile(const ByteStrip& strip, const uint8_t* left, const
   int64_t runs_left = strip.runs.count;
   const int8_t* const last = right + panel_bytes;
   for (int64_t end = 4 * strip.words; right != last; right += ByteLayer::kStepBytes) {
+    // In the loop below, WebAssembly's compiler would move the products past the branch, and run out of registers.
+    if constexpr (RL_WASM && !IsDepthwise) {
+      for (; offset + 4 != end; offset += 4, right += ByteLayer::kStepBytes) step(offset);
+    }
     step(offset);
     if constexpr (!IsDepthwise) {
       prefetch.advance();
@@ -72,7 +74,7 @@ HWY_INLINE void multiply_tile(const ByteStrip& strip, const uint8_t* left, const
 // All the strip's pixels, for one tile's width of its features.
 template <class Products, bool IsDepthwise, int Vectors>
 HWY_NOINLINE void multiply_columns(const ByteLayer& layer, const ByteStrip& strip, int64_t column) {
-  constexpr int kRows = HWY_MIN((kRegisters - Products::kRegistersSpared) / Vectors - 1, Vectors > 2 ? 6 : 8);
+  constexpr int kRows = HWY_MIN((kUsableRegisters - Products::kRegistersSpared) / Vectors - 1, Vectors > 2 ? 6 : 8);
   const Range features{strip.features.begin + column,
                        HWY_MIN(strip.features.begin + column + Vectors * kLanes, strip.features.end)};
   const TileWriter<Vectors> writer(layer.requantization, features);
@@ -108,19 +110,24 @@ HWY_NOINLINE void multiply_columns(const ByteLayer& layer, const ByteStrip& stri
     band(std::integral_constant<int, kRows - 1>(), HWY_MAX(HWY_MIN(row, rows - (kRows - 1)), 0));
 }
 
-template <bool Dot, bool IsDepthwise, int Vectors = kMostVectors>
+template <class Products, bool IsDepthwise, int Vectors = kMostVectors>
 void multiply_strip(const ByteLayer& layer, const ByteStrip& strip, int64_t column = 0) {
   for (; strip.features.size() - column > (Vectors - 1) * kLanes; column += Vectors * kLanes)
-    multiply_columns<Products<Dot && kMayHaveDot>, IsDepthwise, Vectors>(layer, strip, column);
-  if constexpr (Vectors > 1) multiply_strip<Dot, IsDepthwise, Vectors - 1>(layer, strip, column);
+    multiply_columns<Products, IsDepthwise, Vectors>(layer, strip, column);
+  if constexpr (Vectors > 1) multiply_strip<Products, IsDepthwise, Vectors - 1>(layer, strip, column);
+}
+
+template <class Products>
+void multiply_with(const ByteLayer& layer, const ByteStrip& strip) {
+  strip.words == 0 ? multiply_strip<Products, true>(layer, strip) : multiply_strip<Products, false>(layer, strip);
 }
 
 void run_microkernel(const ByteLayer& layer, const ByteStrip& strip) {
-  if (strip.words == 0) {
-    uses_dot_product() ? multiply_strip<true, true>(layer, strip) : multiply_strip<false, true>(layer, strip);
-  } else {
-    uses_dot_product() ? multiply_strip<true, false>(layer, strip) : multiply_strip<false, false>(layer, strip);
+  if (!kMayHaveDot || !uses_dot_product()) return multiply_with<Products<false>>(layer, strip);
+  if constexpr (RL_RELAXED_WASM) {
+    if (dot_product_is_signed()) return multiply_with<Products<true, true>>(layer, strip);
   }
+  multiply_with<Products<kMayHaveDot, RL_NEON64>>(layer, strip);
 }
 
 }  // namespace

@@ -197,7 +197,7 @@ HWY_NOINLINE void multiply_tile(const uint8_t* left, const uint8_t* right, int64
   for_each_sum([&](Ints sum, uint8_t* at) RL_SIMD { store_words(pinned(sum), at); });
 }
 
-constexpr int kMostRows = kRegisters == 32 ? 10 : 6;
+constexpr int kMostRows = HWY_MIN((kUsableRegisters - 4) / 2, 10);
 using Tile = void (*)(const uint8_t*, const uint8_t*, int64_t, bool, uint8_t*);
 
 template <bool Dot, int... I>
@@ -316,8 +316,8 @@ bool fits_byte_winograd(const Geometry& geometry) {
 }
 
 bool byte_winograd_pays(const ByteLayer& layer) {
-  // NEON's dot product takes four times as many bytes as it has instructions for pairs of 16 bits.
-  if (layer.largest_norm >= 1 << 18 || (RL_NEON64 && uses_dot_product())) return false;
+  // Arm's dot product takes four times as many bytes as it has instructions for pairs of 16 bits.
+  if (layer.largest_norm >= 1 << 18 || (uses_dot_product() && dot_product_is_signed())) return false;
   // In the time that the plain way takes for a pixel, as fitted on a Zen 5 with AVX-512 and VNNI. That halves the time
   // of the plain way's products, but not of these.
   const Geometry& geometry = layer.geometry;

@@ -12,6 +12,9 @@ namespace {
 // Widths such as 24 and 40 would leave half of AVX-512's last vector idle, so there two rows share it.
 constexpr bool kPairsRows = kLanes == 16;
 constexpr int64_t kPrefetchBytes = 2048;
+// Of tiles that are two and three vectors wide.
+constexpr int kRowsOfTwo = kUsableRegisters < 16 ? 4 : 6;
+constexpr int kRowsOfThree = kUsableRegisters < 16 ? 3 : 4;
 
 // Takes one column of tiles down those rows, and sets up once for all of them. A tile has only sums enough to keep the
 // multipliers busy, so that its stores drain while the next one works.
@@ -81,7 +84,7 @@ auto last_sweep(int64_t columns) {
     if (columns <= kLanes + kLanes / 2) return &sweep<8, 2, true>;
     if (columns > 2 * kLanes && columns <= 2 * kLanes + kLanes / 2) return &sweep<6, 3, true>;
   }
-  return columns <= 2 * kLanes ? &sweep<6, 2> : &sweep<4, 3>;
+  return columns <= 2 * kLanes ? &sweep<kRowsOfTwo, 2> : &sweep<kRowsOfThree, 3>;
 }
 
 void multiply_shallow(const Strip& strip, int64_t taken) {
@@ -92,7 +95,7 @@ void multiply_shallow(const Strip& strip, int64_t taken) {
   for (int64_t row = 0; row < taken; row += kBlockRows) {
     const Range rows{row, HWY_MIN(row + kBlockRows, taken)};
     int64_t column = 0;
-    for (; columns - column > 3 * kLanes; column += 2 * kLanes) sweep<6, 2>(strip, rows, column);
+    for (; columns - column > 3 * kLanes; column += 2 * kLanes) sweep<kRowsOfTwo, 2>(strip, rows, column);
     last_sweep(columns - column)(strip, rows, column);
     if (activation.only_clamps()) continue;
     const int64_t offset = row * strip.out_stride;

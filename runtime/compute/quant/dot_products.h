@@ -52,8 +52,9 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size = 4) {
       : "+w"((sum).raw)                                                                                     \
       : "w"((w).raw), "w"((x).raw))
 #elif RL_RELAXED_WASM
-// `w` is unsigned, as on x86: see has_dot_product.
-#define RL_DOT_PRODUCT(name, sum, w, x) (sum).raw = wasm_i32x4_relaxed_dot_i8x16_i7x16_add((x).raw, (w).raw, (sum).raw)
+// The host decides whether `w` has a sign: see dot_product_is_signed.
+#define RL_DOT_PRODUCT(name, sum, w, x) \
+  (sum) = pinned(Ints{wasm_i32x4_relaxed_dot_i8x16_i7x16_add((x).raw, (w).raw, (sum).raw)})
 #else
 #define RL_DOT_PRODUCT(name, sum, w, x) static_cast<void>(0)
 #endif
@@ -61,10 +62,13 @@ constexpr int64_t place_of(int64_t v, int64_t panel_stride, int64_t size = 4) {
 inline constexpr bool kMayHaveDot = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || RL_NEON64 || RL_RELAXED_WASM;
 
 // Pins a vector to a register, here and now. GCC would otherwise load a weight again for each use, and work out all of
-// a step's products before it adds any, for which it has too few registers.
+// a step's products before it adds any, for which it has too few registers. For WebAssembly, clang would take one sum
+// through several steps before the next.
 HWY_INLINE Ints pinned(Ints v) {
 #if RL_X86 && HWY_COMPILER_GCC_ACTUAL
   asm volatile("" : "+v"(v.raw));
+#elif RL_WASM
+  asm volatile("" : "+r"(v.raw));
 #endif
   return v;
 }
@@ -89,21 +93,30 @@ HWY_INLINE Ints add_halves(Ints v) {
   return hn::WidenMulPairwiseAdd(kIntTag, hn::BitCast(kPairTag, v), hn::Set(kPairTag, 1));
 }
 
-// Plain WebAssembly multiplies nothing narrower than 16 bits, so it widens the even bytes and the odd ones.
-template <bool IsSigned>
-HWY_INLINE Ints add_widened_products(Ints sum, Ints bytes, Ints signed_bytes) {
-  const auto evens = [](auto pairs)
-                         RL_SIMD { return hn::BitCast(kPairTag, hn::ShiftRight<8>(hn::ShiftLeft<8>(pairs))); };
-  const auto odds = [](auto pairs) RL_SIMD { return hn::BitCast(kPairTag, hn::ShiftRight<8>(pairs)); };
-  const auto a = hn::BitCast(hn::Repartition<std::conditional_t<IsSigned, int16_t, uint16_t>, Floats>(), bytes);
-  const auto b = hn::BitCast(kPairTag, signed_bytes);
-  sum = hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, evens(a), evens(b)));
-  return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntTag, odds(a), odds(b)));
+// These two widen every other byte to T, which is int16_t or uint16_t.
+template <class T>
+HWY_INLINE auto odd_bytes(Ints bytes) {
+  return hn::BitCast(kPairTag, hn::ShiftRight<8>(hn::BitCast(hn::Repartition<T, Floats>(), bytes)));
 }
+
+template <class T>
+HWY_INLINE auto even_bytes(Ints bytes) {
+  return odd_bytes<T>(hn::ShiftLeft<8>(bytes));
+}
+
+// What to flip in unsigned bytes, for a dot product whose kind is known only at run time.
+HWY_INLINE Ints sign_flips(bool is_signed) { return hn::BitCast(kIntTag, hn::Set(kByteTag, is_signed ? 128 : 0)); }
 
 // Unsigned bytes by signed ones, four to a lane. Each pair of products must fit 16 bits.
 HWY_INLINE Ints add_small_products(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
-  if constexpr (RL_WASM) return add_widened_products<false>(sum, unsigned_bytes, signed_bytes);
+  if constexpr (RL_WASM) {
+    // Plain WebAssembly multiplies nothing narrower than 16 bits.
+    const Ints evens =
+        hn::WidenMulPairwiseAdd(kIntTag, even_bytes<uint16_t>(unsigned_bytes), even_bytes<int16_t>(signed_bytes));
+    const Ints odds =
+        hn::WidenMulPairwiseAdd(kIntTag, odd_bytes<uint16_t>(unsigned_bytes), odd_bytes<int16_t>(signed_bytes));
+    return hn::Add(hn::Add(sum, evens), odds);
+  }
   const auto pairs = hn::SatWidenMulPairwiseAdd(kPairTag, hn::BitCast(kByteTag, unsigned_bytes),
                                                 hn::BitCast(kSignedByteTag, signed_bytes));
   return add_in_place(sum, add_halves(hn::BitCast(kIntTag, pairs)));
@@ -178,7 +191,6 @@ struct Step<8, How> {
       return sum;
     }
     if constexpr (How == Accumulation::Narrow) return add_narrow_products(sum, w, x);
-    if constexpr (RL_WASM) return add_widened_products<true>(sum, w, x);
     // With the sign of x moved to w, two products are at most 2 * 128 * 127 and so cannot saturate.
     const auto bytes = hn::BitCast(kSignedByteTag, x);
     const auto flipped = hn::IfNegativeThenNegOrUndefIfZero(bytes, hn::BitCast(kSignedByteTag, w));
@@ -203,6 +215,25 @@ struct Step<4, How> {
     return add_narrow_products(sum, w, x);
   }
 };
+
+// For rows that were widened to 16 bits: see QuantizedWeights::widens_rows.
+template <int Bits>
+struct WidenedStep : Step<16, Accumulation::Wide> {
+  static constexpr int kParts = 16 / Bits;
+  static constexpr bool kNeedsOffset = true;
+  static constexpr int kRegistersSpared = 4;
+
+  HWY_INLINE static Ints weights(Ints step, int part) {
+    // Two shifts are quicker than a mask, which V8 would make anew in each step.
+    const auto halves = hn::BitCast(hn::Repartition<uint16_t, Floats>(), step);
+    const int above = 16 - Bits - (part % 2 * 8 + part / 2 * 4);
+    return hn::BitCast(kIntTag, hn::ShiftRight<16 - Bits>(hn::ShiftLeftSame(halves, above)));
+  }
+};
+
+template <int Bits, Accumulation How>
+using StepFor = std::conditional_t<RL_WASM && Bits <= 8 && How == Accumulation::Wide, WidenedStep<HWY_MIN(Bits, 8)>,
+                                   Step<Bits, How>>;
 
 }  // namespace rushlight::compute::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

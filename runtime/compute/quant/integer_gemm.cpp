@@ -45,7 +45,8 @@ void prefetch_start(const QuantizedWeights& weights) {
 struct Rounded {
   // An odd number of cache lines, so that rows do not compete for one set of the cache.
   static int64_t words_in_row(const QuantizedWeights& weights) {
-    return round_up(weights.steps() * weights.step_depth() * weights.format->activation_bytes / 4, kPanel) | kPanel;
+    const int64_t term_bytes = weights.widens_rows() ? 2 : weights.format->activation_bytes;
+    return round_up(weights.steps() * weights.step_depth() * term_bytes / 4, kPanel) | kPanel;
   }
   static int64_t rows_within(int64_t bytes, const QuantizedWeights& weights) {
     return bytes / 4 / words_in_row(weights);

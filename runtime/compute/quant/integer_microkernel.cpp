@@ -38,6 +38,7 @@ struct Pass {
   int64_t spans_in_group;
   int64_t panel_bytes;
   int64_t panel_scale_bytes;
+  bool flips_signs;
   int64_t to_upcoming_scales = 0;
   // The next line of the upcoming weights to fetch, and how many are due with each kUnrolledSteps.
   uintptr_t upcoming = 0;
@@ -54,6 +55,15 @@ HWY_INLINE Vector load_scales(const std::byte* from) {
   return hn::BitCast(kFloatTag, hn::ShiftLeft<16>(hn::PromoteTo(kIntTag, halves)));
 }
 
+template <class T>
+HWY_INLINE void keep_in_memory(T& value) {
+#if RL_WASM
+  asm volatile("" : : "r"(&value) : "memory");
+#else
+  asm("" : "+m"(value));
+#endif
+}
+
 // For a body so long that GCC would not unroll a loop around it.
 template <class Body, size_t... I>
 HWY_INLINE void repeat(const Body& body, std::index_sequence<I...> /*times*/) {
@@ -65,7 +75,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   HWY_ASSUME(0 <= vector && vector < INT32_MAX);
   constexpr WeightFormat kFormat = kWeightFormats[Format];
   constexpr int64_t kScaleSize = kFormat.scale_bytes();
-  using Kind = Step<kFormat.bits, How>;
+  using Kind = StepFor<kFormat.bits, How>;
   const IntegerStrip& strip = pass.strip;
   const int64_t column = vector * kLanes;
   const int64_t left_stride = strip.left.stride;
@@ -77,6 +87,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   const std::byte* right_scales = strip.right.scales + place_of(vector, pass.panel_scale_bytes, kScaleSize);
   const std::byte* const last = right + panel_bytes;
   uintptr_t upcoming = pass.upcoming;
+  const Ints flips = sign_flips(pass.flips_signs);
 
   const auto right_scale = [&](int v) RL_SIMD {
     const std::byte* scales = right_scales + place_of(v, pass.panel_scale_bytes, kScaleSize);
@@ -95,6 +106,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
       Ints weights[Vectors];
       RL_UNROLL for (int v = 0; v < Vectors; ++v) {
         weights[v] = pinned(Kind::weights(load_words(right + place_of(v, panel_bytes)), part));
+        if constexpr (RL_WASM && How == Accumulation::Dot && kFormat.bits == 8) weights[v] = hn::Xor(weights[v], flips);
       }
       RL_UNROLL for (int r = 0; r < Rows; ++r) {
         if (kReadsLanes<kFormat.bits, How> && is_unrolled) {
@@ -118,7 +130,7 @@ void multiply_tile(Pass& pass, int64_t row, int64_t vector) {
   int64_t spans_left = pass.spans_in_group;
   while (right != last) {
     // Where the integer sums take most of the registers, the floats wait in memory.
-    if constexpr (!RL_WASM && Rows * Vectors > kRegisters * 3 / 8) asm("" : "+m"(totals));
+    if constexpr (Rows * Vectors > kRegisters * 3 / 8) keep_in_memory(totals);
     RL_UNROLL for (int r = 0; r < Rows; ++r) {
       RL_UNROLL for (Ints& sum : sums[r]) sum = hn::Set(kIntTag, Kind::kNeedsOffset ? offsets[r] : 0);
     }
@@ -198,11 +210,13 @@ template <size_t Format, Accumulation How>
 constexpr Tiles tiles_for() {
   constexpr int kBits = kWeightFormats[Format].bits;
   // QuantizedWeights::accumulation never chooses these.
-  if constexpr (How == Accumulation::Dot ? !kMayHaveDot : How == Accumulation::Wide ? kBits < 8 : kBits > 8) {
+  if constexpr (How == Accumulation::Dot    ? !kMayHaveDot
+                : How == Accumulation::Wide ? kBits < 8 && !RL_WASM
+                                            : kBits > 8 || RL_WASM) {
     return {};
   } else {
-    constexpr int kSpared = Step<kBits, How>::kRegistersSpared + (kReadsLanes<kBits, How> ? 4 : 0);
-    constexpr int kRows = HWY_MIN((kRegisters - kSpared) / most_vectors(How) - 1, kMostRows);
+    constexpr int kSpared = StepFor<kBits, How>::kRegistersSpared + (kReadsLanes<kBits, How> ? 4 : 0);
+    constexpr int kRows = HWY_MIN((kUsableRegisters - kSpared) / most_vectors(How) - 1, kMostRows);
     return list_tiles<Format, How, kRows>(std::make_integer_sequence<int, kMostPanelRows * most_vectors(How)>());
   }
 }
@@ -266,8 +280,12 @@ void run_microkernel(const IntegerStrip& strip) {
   const QuantizedWeights& right = strip.right;
   const Tiles& tiles = kTiles[right.format - kWeightFormats][static_cast<int>(right.accumulation())];
   const int64_t span = right.span();
-  const Pass pass{strip, span / right.step_depth() * kStepBytes, right.group / span, right.panel_bytes(),
-                  right.panel_scale_bytes()};
+  const Pass pass{strip,
+                  span / right.step_depth() * kStepBytes,
+                  right.group / span,
+                  right.panel_bytes(),
+                  right.panel_scale_bytes(),
+                  right.are_made_signed()};
   strip.is_streamed ? stream_strip(tiles, pass) : multiply_strip(tiles, pass);
 }
 

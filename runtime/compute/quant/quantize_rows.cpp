@@ -299,7 +299,7 @@ void quantize_to(const QuantizedWeights& weights, const Rows& rows) {
 template <int64_t Span>
 void write_offsets(const QuantizedWeights& weights, const Rows& rows) {
   const bool is_narrow = weights.accumulation() == Accumulation::Narrow;
-  const int zero = weights.format->zero;
+  const int zero = weights.are_made_signed() ? 0 : weights.format->zero;
   for_each_batch<int8_t, Span>(rows, [&](const auto& batch) RL_SIMD {
     const auto sums = [&](const auto& to_lanes, const auto& add) RL_SIMD {
       const auto sums_of = [&](int i) RL_SIMD {
@@ -344,11 +344,24 @@ void for_each_size(const Rows& rows, int64_t piece, const Body& body) {
   with_size(rest.depth, rest);
 }
 
+// In place, and so from the end.
+void widen_row(std::byte* row, int64_t size) {
+  constexpr int64_t kBytes = 4 * kLanes;
+  for (int64_t at = round_up(size, kBytes) - kBytes; at >= 0; at -= kBytes) {
+    const Ints bytes = load_words(row + at);
+    const Ints evens = hn::BitCast(kIntTag, even_bytes<int16_t>(bytes));
+    const Ints odds = hn::BitCast(kIntTag, odd_bytes<int16_t>(bytes));
+    hn::StoreInterleaved2(evens, odds, kIntTag, reinterpret_cast<int32_t*>(row + 2 * at));
+  }
+}
+
 void complete_rows(const QuantizedWeights& weights, int64_t count, const IntegerRows& out) {
   fill_last_step(weights, count, out);
   if (weights.format->zero == 0) return;
   for_each_size<int8_t, 32, 64, 128, 256>({nullptr, 0, count, weights.depth, out}, weights.span(),
                                           [&](auto size, const Rows& part) { write_offsets<size>(weights, part); });
+  if (!RL_WASM || !weights.widens_rows()) return;
+  for (int64_t row = 0; row < count; ++row) widen_row(out.from_row(row).data, weights.steps() * weights.step_depth());
 }
 
 void quantize_rows(const QuantizedWeights& weights, const float* x, int64_t stride, int64_t count,

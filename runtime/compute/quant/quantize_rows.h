@@ -9,7 +9,7 @@
 // on its order, so the integers are the same on every processor.
 namespace rushlight::compute {
 
-// Rows of int8 or int16, as the weights' format says, with zeros to fill the last step.
+// Rows of int8 or int16, as the weights' format and `widens_rows` say, with zeros to fill the last step.
 struct IntegerRows {
   std::byte* data = nullptr;
   int64_t stride = 0;       // In bytes.

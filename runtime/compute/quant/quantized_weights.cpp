@@ -59,11 +59,18 @@ auto dequantizer(const WeightFormat* format) {
 }  // namespace
 
 Accumulation QuantizedWeights::accumulation() const {
-  // Weights of 4 bits are small enough for any relaxed dot product. Without one, WebAssembly gains nothing in 16 bits.
+  // Weights of 4 bits are small enough for any relaxed dot product.
   if (RL_RELAXED_WASM && format->bits < 8) return Accumulation::Dot;
   if (uses_dot_product() && (is_bounded || !dot_product_saturates())) return Accumulation::Dot;
-  if (RL_WASM && format->bits == 8) return Accumulation::Wide;
-  return is_bounded || format->bits < 8 ? Accumulation::Narrow : Accumulation::Wide;
+  return !RL_WASM && (is_bounded || format->bits < 8) ? Accumulation::Narrow : Accumulation::Wide;
+}
+
+bool QuantizedWeights::widens_rows() const {
+  return RL_WASM && format->activation_bytes == 1 && accumulation() == Accumulation::Wide;
+}
+
+bool QuantizedWeights::are_made_signed() const {
+  return RL_WASM && format->bits == 8 && accumulation() == Accumulation::Dot && dot_product_is_signed();
 }
 
 void dequantize_panel(const QuantizedWeights& weights, int64_t columns, float* out, int64_t stride) {

@@ -40,6 +40,11 @@ struct QuantizedWeights {
 
   // The quickest on this processor that cannot overflow.
   Accumulation accumulation() const;
+  // Plain WebAssembly multiplies nothing narrower than 16 bits, so there each word of a row's bytes becomes two: its
+  // even bytes as int16, and then its odd ones.
+  bool widens_rows() const;
+  // Whether a kernel that otherwise needs the rows' offsets takes the format's zero off the weights, for this host.
+  bool are_made_signed() const;
   // How many consecutive terms are summed as integers.
   int64_t span() const { return accumulation() == Accumulation::Narrow ? kGroupUnit : group; }
 };

@@ -57,7 +57,7 @@ bool are_floats_quicker(const Geometry& geometry, const QuantizedWeights& weight
 }
 
 bool needs_bounds(const QuantizedWeights& weights, int64_t columns) {
-  const bool adds_in_16_bits = !uses_dot_product() || dot_product_saturates();
+  const bool adds_in_16_bits = uses_dot_product() ? dot_product_saturates() : !RL_WASM;
   return weights.format->bits == 8 && (adds_in_16_bits || weights.depth * columns < kFewestWeights);
 }
 

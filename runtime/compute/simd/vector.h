@@ -72,6 +72,10 @@ inline constexpr Floats kFloatTag;
 inline constexpr hn::RebindToSigned<Floats> kIntTag;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloatTag);
 inline constexpr int kRegisters = RL_NEON64 || kLanes == 16 ? 32 : 16;
+// On x86 a browser keeps one for itself, and needs another to move values with. Short of that, it keeps a sum on its
+// stack, which is aligned only to 8 bytes: where that sum straddles two cache lines, the tile takes three times as
+// long.
+inline constexpr int kUsableRegisters = RL_WASM ? kRegisters - 2 : kRegisters;
 // A vector then takes four registers, and flash may be scarce, so kernels have few and small tiles.
 inline constexpr bool kIsPortable = HWY_TARGET == HWY_EMU128;
 
