@@ -38,8 +38,13 @@ class ProgramFile {
   Status load_data(Source source, ReadOptions options);
   Status load_program(Source source, ReadOptions options);
 
+  // Clang warns of a container of a class that is not final, and has no virtual destructor.
+  struct Buffer final : BufferLoader {
+    using BufferLoader::BufferLoader;
+  };
+
   HeapAllocator copies_;
-  std::deque<BufferLoader> buffers_;
+  std::deque<Buffer> buffers_;
   std::deque<MmapLoader> files_;
   std::vector<Bytes> contents_;
   std::vector<DataFile> data_;

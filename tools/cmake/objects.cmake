@@ -11,6 +11,10 @@ function(rushlight_flags result group)
 endfunction()
 rushlight_flags(common_flags common)
 rushlight_flags(runtime_flags runtime)
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  # `omp simd` is in templates, and for some of their types there are no vectors.
+  list(APPEND runtime_flags -Wno-pass-failed)
+endif()
 if(APPLE)
   set(drop_unused_code -Wl,-dead_strip)
   set_source_files_properties(runtime/kernels/aten/special.cpp PROPERTIES COMPILE_DEFINITIONS _REENTRANT)  # For lgamma_r.
