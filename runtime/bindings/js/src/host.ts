@@ -16,7 +16,7 @@ export function nodeModule<Name extends keyof NodeModules>(name: Name): Promise<
 
 /** One end of the channel between the page and a worker. */
 export interface Port {
-  postMessage(message: unknown, transfer: ArrayBuffer[]): void;
+  postMessage(message: unknown, transfer: unknown): void;
 }
 
 export interface Thread extends Port {
@@ -40,6 +40,7 @@ export async function startThread<T>(
   }
   const worker = new Worker(script.origin === location.origin ? script : importer(script), { type: "module" });
   worker.onmessage = (event) => onMessage(event.data);
+  worker.onmessageerror = () => onFailure("the browser could not deliver its message");
   worker.onerror = (event) => onFailure(event.message ?? `${script} did not load`);
   return worker;
 }
@@ -59,11 +60,16 @@ export async function listen<T>(onMessage: (message: T, port: Port) => void): Pr
     parentPort?.on("message", (message) => onMessage(message, parentPort));
   } else {
     globalThis.onmessage = (event) => onMessage(event.data, globalThis as unknown as Port);
+    // The page gets this as the worker's error. Otherwise it would wait for an answer forever.
+    globalThis.onmessageerror = () => {
+      throw new Error("the browser could not deliver a message to it");
+    };
   }
 }
 
+/** WebKitGTK calls a page isolated, and still shares nothing. */
 export function canShareMemory(): boolean {
-  return globalThis.crossOriginIsolated ?? typeof SharedArrayBuffer === "function";
+  return globalThis.crossOriginIsolated !== false && typeof SharedArrayBuffer === "function";
 }
 
 /** Hosts count hyperthreads and slow cores too, and more than half of those gain nothing. */

@@ -60,7 +60,7 @@ export class Session {
   }
 
   /** Has the first worker run one of its handlers. Calls are answered in order. */
-  call<Name extends keyof Handlers>(name: Name, args: Parameters<Handlers[Name]>, transfer: ArrayBuffer[] = []) {
+  call<Name extends keyof Handlers>(name: Name, args: Parameters<Handlers[Name]>, transfer: Transferable[] = []) {
     return new Promise<Result<Name>>((resolve, reject) => {
       this.#end.signal.throwIfAborted();
       const id = ++this.#calls;
@@ -115,12 +115,15 @@ export class Session {
 
   async #startRuntime(): Promise<void> {
     const code = await binary(this.relaxedSimd);
-    // The pool does without a helper until it is there, so nothing waits for them.
-    for (const place of await this.call("start", [code, this.threads - 1])) {
+    // The memory goes to helpers on channels of their own. Had the page seen it, it would last until a collection there.
+    const channels = Array.from({ length: this.threads - 1 }, () => new MessageChannel());
+    const toHelpers = channels.map(({ port1 }) => port1);
+    const helping = channels.map(async ({ port2 }) => {
       const helper = await this.#addWorker();
-      helper.postMessage({ id: 0, name: "help", args: [code, place] }, []);
+      helper.postMessage({ id: 0, name: "help", args: [code, port2] }, [port2]);
       helper.unref?.();
-    }
+    });
+    await Promise.all([this.call("start", [code, toHelpers], toHelpers), ...helping]);
   }
 
   async #send(source: Source, name: string, { onProgress }: LoadOptions): Promise<void> {

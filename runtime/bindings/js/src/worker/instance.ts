@@ -52,10 +52,26 @@ export async function instantiate(code: WebAssembly.Module, memory: WebAssembly.
   return instance.exports as unknown as Exports;
 }
 
+function nextMessage<T>(port: MessagePort): Promise<T> {
+  return new Promise((resolve, reject) => {
+    port.onmessage = (event) => resolve(event.data);
+    port.onmessageerror = () => reject(new Error("the browser could not share the memory with a helper"));
+  });
+}
+
+/** Waits until the helper has the memory. In a message that nobody has read, it would outlast the workers. */
+export async function enlist(helper: MessagePort, place: Place): Promise<void> {
+  helper.postMessage(place);
+  await nextMessage(helper);
+  helper.close();
+}
+
 /** Does not return. */
-export async function help(code: WebAssembly.Module, { memory, base }: Place): Promise<void> {
+export async function help(code: WebAssembly.Module, firstWorker: MessagePort): Promise<void> {
+  const { memory, base } = await nextMessage<Place>(firstWorker);
   const exports = await instantiate(code, memory);
   exports.__stack_pointer.value = base;
   exports.__wasm_init_tls(base);
+  firstWorker.postMessage("ready");
   exports.rushlight_js_serve_as_thread();
 }

@@ -7,7 +7,7 @@ import type { EmbedOptions, GenerateOptions, PromptOptions } from "../types.js";
 import { Embedder } from "./embedder.js";
 import { Engine } from "./engine.js";
 import { Generator } from "./generator.js";
-import { help } from "./instance.js";
+import { enlist, help } from "./instance.js";
 import { Program } from "./program.js";
 import { Runtime } from "./runtime.js";
 
@@ -25,9 +25,9 @@ function withFiles(): Runtime {
 
 const handlers = {
   help,
-  async start(code: WebAssembly.Module, helpers: number) {
+  async start(code: WebAssembly.Module, helpers: MessagePort[]) {
     runtime = await Runtime.start(code);
-    return Array.from({ length: helpers }, () => runtime.placeHelper());
+    await Promise.all(helpers.map((helper) => enlist(helper, runtime.placeHelper())));
   },
   beginFile: (path: string) => void files.set(path, []),
   addToFile: (path: string, piece: Uint8Array) => void files.get(path)?.push(piece),
