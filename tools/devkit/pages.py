@@ -16,14 +16,15 @@ ISOLATION = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder
 @dataclass(frozen=True)
 class Site:
     url: str
-    # The bodies of what pages POST.
+    # The bodies of what pages POST, and those that they GET from /, which waits until there is one.
     posts: queue.Queue[bytes]
+    messages: queue.Queue[bytes]
 
 
 @contextlib.contextmanager
 def serve(folders: Mapping[str, Path], headers: Mapping[str, str]) -> Iterator[Site]:
     """/NAME/FILE is that file of the folder with that name."""
-    posts: queue.Queue[bytes] = queue.Queue()
+    posts, messages = queue.Queue[bytes](), queue.Queue[bytes]()
 
     class Handler(SimpleHTTPRequestHandler):
         def translate_path(self, path: str) -> str:
@@ -38,6 +39,14 @@ def serve(folders: Mapping[str, Path], headers: Mapping[str, str]) -> Iterator[S
                 self.send_header(name, value)
             super().end_headers()
 
+        def do_GET(self) -> None:
+            if self.path != "/":
+                return super().do_GET()
+            body = messages.get()
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(body)
+
         def do_POST(self) -> None:
             body = self.rfile.read(int(self.headers["Content-Length"]))
             self.send_response(204)
@@ -50,6 +59,6 @@ def serve(folders: Mapping[str, Path], headers: Mapping[str, str]) -> Iterator[S
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            yield Site(f"http://127.0.0.1:{server.server_port}", posts)
+            yield Site(f"http://127.0.0.1:{server.server_port}", posts, messages)
         finally:
             server.shutdown()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from xml.etree.ElementTree import Element
 
-from . import variants
+from . import arm_node, browsers, variants
 from .build_tool import BuildTool
 from .host import CACHE
 from .packages import BUILDGRID, NO_TELEMETRY, PEERS, debian_program
@@ -31,8 +31,8 @@ _INHERITED = (
     "HOME",
     "PATH",
 )
-# The program, and Debian package, that a test with each of these labels needs.
-_PROGRAMS = {"browser": "chromium", "cmake": "cmake", "espeak-ng": "espeak-ng", "pkg-config": "pkg-config"}
+# A test with one of these labels needs the program, and Debian package, of that name.
+_PROGRAMS = "cmake", "espeak-ng", "pkg-config"
 
 
 def _slow_options() -> list[str]:
@@ -48,9 +48,14 @@ def _bazel_options_for(labels: Collection[str]) -> list[str]:
     for environment in (PEERS, BUILDGRID):
         if environment.name in labels:
             environment.install()
-    for label, package in _PROGRAMS.items():
-        if label in labels:
-            debian_program(package, package)
+    for program in _PROGRAMS:
+        if program in labels:
+            debian_program(program, program)
+    for name in browsers.BROWSERS:
+        if name in labels:
+            browsers.install(name)
+    if "arm-node" in labels:
+        arm_node.install()
     for name, variant in variants.VARIANTS.items():
         if name in labels:
             variant.settings()

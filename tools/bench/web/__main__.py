@@ -1,4 +1,4 @@
-"""Races the npm package against onnxruntime-web in Chromium, in float32 and in int8."""
+"""Races the npm package against onnxruntime-web in a browser, in float32 and in int8."""
 
 import statistics
 import sys
@@ -6,7 +6,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...devkit.host import DevError, output
+from ...devkit import browsers
+from ...devkit.host import DevError
 from ...devkit.npm import lay_out, npm_package
 from ...devkit.packages import pinned_version
 from ..engines import ENGINES, OURS, Engine
@@ -18,7 +19,7 @@ from ..publish import megabytes, milliseconds, print_and_publish, table
 from ..quantized.judge import answers_for
 from ..quantized.variants import int8_of, variants
 from ..rounds import mean_ratio
-from .chromium import PEER, Result, chromium, race
+from .browser import PEER, Result, race
 
 _MODELS = ["mobilenetv2", "resnet50", "minilm"]
 _PRECISIONS = ["float32", "int8"]
@@ -63,13 +64,13 @@ def _summary(results: Results, precision: str) -> str:
     return f"In {precision}, rushlight is {mean_ratio(speeds)} as fast as a geometric mean, and {least} at the least."
 
 
-def _setting(scripts: Mapping[str, Path]) -> str:
+def _setting(browser: str, scripts: Mapping[str, Path]) -> str:
     ours = max(path.stat().st_size for path in scripts[OURS].glob("*.wasm"))
     theirs = (scripts[PEER] / "ort-wasm-simd-threaded.wasm").stat().st_size
-    browser = " ".join(output(chromium(), "--version").split()[:2])
     return (
         f"The larger of our two `.wasm` files has {megabytes(ours)} MB, and onnxruntime-web's has {megabytes(theirs)}. "
-        f"{describe()} {browser}, onnxruntime-web {pinned_version('onnxruntime-web')}."
+        f"{describe()} {browser.title()} {browsers.version(browser)}, "
+        f"onnxruntime-web {pinned_version('onnxruntime-web')}."
     )
 
 
@@ -79,7 +80,9 @@ def main() -> None:
     parser.add_threads()
     parser.add_argument("--precisions", nargs="+", choices=_PRECISIONS, default=_PRECISIONS, help="(default: both)")
     parser.add_argument("--export-only", action="store_true", help="build and export, which needs no idle machine")
+    parser.add_argument("--browser", choices=browsers.BROWSERS, default="chromium", help="(default: %(default)s)")
     options = parser.parse()
+    browsers.install(options.browser)
     results: Results = {}
     with tempfile.TemporaryDirectory() as package:
         lay_out(Path(package))
@@ -92,12 +95,13 @@ def main() -> None:
                 sample = answers_for(model, folder).sample(1)
                 for threads in [] if options.export_only else options.threads:
                     print(f"racing {model} in {precision} with threads={threads}", file=sys.stderr)
-                    result = results[precision, model, threads] = race(scripts, files, sample, threads, options.limits)
+                    result = race(options.browser, scripts, files, sample, threads, options.limits)
+                    results[precision, model, threads] = result
                     if precision == "float32" and result.errors[OURS] > TOLERANCE:
                         raise DevError(f"{model} is off by {result.errors[OURS]:.1e}")
         if results:
             summaries = " ".join(_summary(results, precision) for precision in options.precisions)
-            print_and_publish(options.publish, summaries, _table(results), _setting(scripts))
+            print_and_publish(options.publish, summaries, _table(results), _setting(options.browser, scripts))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-// One round: both engines load a model, and then run it in short turns. chromium.py gives the plan and gets the result.
+// One round: both engines load a model, and then run it in short turns. browser.py gives the plan and gets the result.
 
 import * as ort from "/onnxruntime/ort.wasm.min.mjs";
 import { load } from "/rushlight/index.js";
 
-// Both engines start on V8's quick compiler, and get its good one for the functions that have run for long.
+// Both engines start on the browser's quick compiler, and get its good one for the functions that have run for long.
 const WARM_UP = { milliseconds: 500, runs: 3 };
 const TURN = { milliseconds: 60, runs: 1 };
 const TURNS = 3;

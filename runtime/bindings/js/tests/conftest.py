@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from rushlight.runtime.bindings.js.tests import hosts
+from rushlight.tools.devkit import arm_node
 from rushlight.tools.devkit.pages import ISOLATION, serve
 from rushlight.tools.tests.checkout import CHECKOUT, run
 
@@ -22,7 +23,7 @@ def app(tarball, tmp_path_factory):
     (folder / "package.json").write_text('{"type": "module"}')
     (folder / "blank.html").write_text("<!doctype html><title>Test</title>")
     run("npm", "install", "--offline", "--no-audit", tarball, cwd=folder)
-    for name in "bridge.js", "node.js":
+    for name in "bridge.js", "browser.html", "node.js":
         shutil.copy(Path(__file__).with_name(name), folder)
     return folder
 
@@ -51,6 +52,19 @@ def _node(app):
 
 
 @pytest.fixture(scope="session")
+def _arm(app):
+    with hosts.in_node(app, "arm", arm_node.command("neoverse-n1")) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def _older_arm(app):
+    """Without SDOT."""
+    with hosts.in_node(app, "older_arm", arm_node.command("cortex-a53")) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
 def _chromium(browser, site):
     return hosts.in_page("chromium", hosts.new_page(browser), site)
 
@@ -63,6 +77,18 @@ def _older_chromium(playwright, app):
         yield hosts.in_page("older_chromium", page, f"{site.url}/app")
 
 
+@pytest.fixture(scope="session")
+def _firefox(app):
+    with hosts.in_browser("firefox", app) as host:
+        yield host
+
+
+@pytest.fixture(scope="session")
+def _webkit(app):
+    with hosts.in_browser("webkit", app) as host:
+        yield host
+
+
 def _host_among(*names):
     @pytest.fixture(params=names)
     def fixture(request):
@@ -73,5 +99,9 @@ def _host_among(*names):
     return fixture
 
 
-node, chromium, host = _host_among("node"), _host_among("chromium"), _host_among("node", "chromium")
-any_host = _host_among("node", "chromium", "older_chromium")
+node, chromium = _host_among("node"), _host_among("chromium")
+host = _host_among("node", "chromium", "firefox", "webkit")
+_NATIVE = "node", "chromium", "older_chromium", "firefox", "webkit"
+any_host = _host_among(*_NATIVE)
+# An emulated load takes seconds, so these are for what depends on the processor.
+any_processor = _host_among(*_NATIVE, "arm", "older_arm")

@@ -1,4 +1,4 @@
-"""Node and Chromium, in which a test calls JavaScript with NumPy's arrays, and gets rushlight's own errors back."""
+"""Node and browsers, in which a test calls JavaScript with NumPy's arrays, and gets rushlight's own errors back."""
 
 import base64
 import contextlib
@@ -9,6 +9,8 @@ import subprocess
 import numpy as np
 
 import rushlight
+from rushlight.tools.devkit.browsers import visiting
+from rushlight.tools.devkit.pages import ISOLATION, serve
 
 # In milliseconds. A busy machine must not fail a test.
 PATIENCE = 180_000
@@ -74,15 +76,15 @@ class Host:
 
 
 @contextlib.contextmanager
-def in_node(app):
+def in_node(app, name="node", command=("node",)):
     pipe = subprocess.PIPE
-    with subprocess.Popen(["node", "node.js"], cwd=app, stdin=pipe, stdout=pipe, text=True, encoding="utf-8") as node:
+    with subprocess.Popen([*command, "node.js"], cwd=app, stdin=pipe, stdout=pipe, text=True, encoding="utf-8") as node:
 
         def exchange(request):
             print(request, file=node.stdin, flush=True)
             return node.stdout.readline()
 
-        yield Host("node", exchange)
+        yield Host(name, exchange)
 
 
 def launch(playwright, *options):
@@ -104,3 +106,15 @@ def in_page(name, page, url):
         return answer(await import("./node_modules/rushlight/dist/index.js"), request);
     }"""
     return Host(name, lambda request: page.evaluate(call, request))
+
+
+@contextlib.contextmanager
+def in_browser(name, app, **options):
+    """Playwright drives only its own builds of Firefox and WebKit, so this page asks the server for each call."""
+    with serve({"app": app}, ISOLATION) as site, visiting(name, f"{site.url}/app/browser.html", **options):
+
+        def exchange(request):
+            site.messages.put(request.encode())
+            return site.posts.get(timeout=PATIENCE / 1000)
+
+        yield Host(name, exchange)

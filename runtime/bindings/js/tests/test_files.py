@@ -96,13 +96,44 @@ def exported(build, mode):
 
 @pytest.mark.parametrize("mode", [None, "int16", "int8", "int8-static", "int4"])
 @pytest.mark.parametrize("build", [images, tokens])
-def test_a_larger_model_is_as_near_to_pytorch_as_it_is_natively(any_host, build, mode):
+def test_a_larger_model_is_as_near_to_pytorch_as_it_is_natively(any_processor, build, mode):
     """Hosts round the activations of int8 in one of two ways, as processors do."""
     file, x, expected = exported(build, mode)
-    [one], [three] = (any_host.load(file, threads=threads).run("forward", [x]) for threads in (1, 3))
+    [one], [three] = (any_processor.load(file, threads=threads).run("forward", [x]) for threads in (1, 3))
     np.testing.assert_array_equal(one, three)
     error, native = (np.linalg.norm(y - expected) / np.linalg.norm(expected) for y in (one, rushlight.load(file)(x)))
     assert error < 2 * native + 1e-6
+
+
+class Products(nn.Module):
+    """Each height of a tile, and depths and widths that end in the middle of a word, a vector, a group and a panel."""
+
+    SIZES = (1, 130, 37), (2, 33, 16), (3, 64, 70), (4, 259, 9), (5, 96, 48), (11, 515, 21), (13, 1026, 24)
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(depth, width) for _, depth, width in self.SIZES)
+
+    def forward(self, *inputs):
+        return [layer(x) for layer, x in zip(self.layers, inputs, strict=True)]
+
+
+@functools.cache
+def products(mode):
+    torch.manual_seed(0)
+    inputs = tuple(torch.randn(rows, depth) for rows, depth, _ in Products.SIZES)
+    options = {"calibration": [inputs]} if mode == "int8-static" else {}
+    file = rushlight.export(Products().eval(), inputs, quantize=mode, verify=False, **options).buffer
+    return file, [x.numpy() for x in inputs]
+
+
+@pytest.mark.parametrize("mode", [None, "int16", "int8", "int8-static", "int4"])
+@pytest.mark.parametrize("is_relaxed", [False, True])
+def test_products_of_odd_sizes_are_those_of_the_native_kernels(any_processor, mode, is_relaxed):
+    file, inputs = products(mode)
+    outputs = any_processor.load(file, relaxedSimd=is_relaxed).run("forward", inputs)
+    for output, native in zip(outputs, rushlight.load(file)(*inputs), strict=True):
+        np.testing.assert_allclose(output, native, rtol=0, atol=1e-5)
 
 
 def test_without_relaxed_simd_every_host_gives_the_same_bits(node, chromium):

@@ -11,6 +11,7 @@ from torch import nn
 
 import rushlight
 from rushlight import LoadError, RunError
+from rushlight.runtime.bindings.js.tests.hosts import in_browser
 from rushlight.schema import container
 from rushlight.tools.tests.checkout import CHECKOUT, run
 
@@ -191,8 +192,24 @@ def test_threads_are_started_and_ended(chromium, browser):
     wait_for(0)
 
 
+def test_a_freed_module_gives_its_memory_back(host):
+    """WebKit has room for about twenty at a time."""
+    for _ in range(60):
+        module = host.load(counter(), threads=2)
+        module.run("forward", [X, MASK])
+        module.free()
+    assert_works(host)
+
+
 def test_only_an_isolated_page_has_threads(any_host):
     assert any_host.load(counter(), threads=2)["threads"] == (1 if any_host.name == "older_chromium" else 2)
+
+
+def test_an_isolated_page_that_still_cannot_share_memory_has_one_thread(app):
+    with in_browser("webkit", app, as_safari=False) as page:
+        assert page("() => [crossOriginIsolated, typeof SharedArrayBuffer]") == [True, "undefined"]
+        assert page.load(counter(), threads=2)["threads"] == 1
+        assert_works(page)
 
 
 def test_a_damaged_file_is_refused_with_pythons_message(host):
@@ -263,13 +280,14 @@ def test_a_bad_load_is_explained(host, source, options, message):
 )
 def test_each_kind_of_source_loads_with_progress(host, app, site, source):
     (app / "padded.pte").write_bytes(rushlight.export(nn.Linear(1500, 1500), torch.ones(1, 1500)).buffer)
-    call = f"""async (url) => {{
+    call = f"""async (site) => {{
+        const url = String(new URL("padded.pte", globalThis.location ?? site));
         const [buffer, seen] = [await (await fetch(url)).arrayBuffer(), []];
         const onProgress = ({{ loaded, total }}) => seen.push([loaded, total]);
         const module = await rushlight.load({source}, {{ onProgress }});
         return [module, seen, buffer.byteLength];
     }}"""
-    module, seen, size = host(call, f"{site}/padded.pte")
+    module, seen, size = host(call, f"{site}/")
     assert (module["methods"], seen[-1], size) == (["forward"], [size, size], (app / "padded.pte").stat().st_size)
     assert seen == sorted(seen)
     assert seen[0][0] < size

@@ -1,12 +1,9 @@
-"""Races two files of one model, with a new Chromium for each round."""
+"""Races two files of one model, with a new browser for each round."""
 
 import json
-import os
 import queue
 import random
-import signal
 import statistics
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,8 +13,8 @@ from urllib.parse import quote
 
 import numpy as np
 
+from ...devkit.browsers import visiting
 from ...devkit.host import DevError
-from ...devkit.packages import debian_program
 from ...devkit.pages import ISOLATION, Site, serve
 from ..engines import OURS
 from ..prepare import Sample
@@ -26,10 +23,6 @@ from ..rounds import Limits, Ratio, speed, take_rounds
 
 PEER = "onnxruntime"
 _MOST_ROUND_SECONDS = 300
-_QUIET = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update "
-    "--disable-sync"
-)
 
 
 @dataclass(frozen=True)
@@ -43,30 +36,20 @@ class Result:
         return speed(self.round_seconds[OURS], self.round_seconds[PEER])
 
 
-def chromium() -> str:
-    return debian_program("chromium", "chromium")
-
-
-def _visit(site: Site, path: str) -> Any:
+def _visit(browser: str, site: Site, path: str) -> Any:
     """What the page posts."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        options = [*_QUIET.split(), f"--user-data-dir={profile}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
-        silent = subprocess.DEVNULL
-        command = [chromium(), *options, site.url + path]
-        with subprocess.Popen(command, stdout=silent, stderr=silent, start_new_session=True) as browser:
-            try:
-                result = json.loads(site.posts.get(timeout=_MOST_ROUND_SECONDS))
-            except queue.Empty:
-                raise DevError(f"the page gave no result in {_MOST_ROUND_SECONDS} seconds") from None
-            finally:
-                os.killpg(browser.pid, signal.SIGKILL)
+    with visiting(browser, site.url + path):
+        try:
+            result = json.loads(site.posts.get(timeout=_MOST_ROUND_SECONDS))
+        except queue.Empty:
+            raise DevError(f"the page gave no result in {_MOST_ROUND_SECONDS} seconds") from None
     if "failure" in result:
         raise DevError(f"the page failed: {result['failure']}")
     return result
 
 
 def race(
-    scripts: Mapping[str, Path], files: Mapping[str, Path], sample: Sample, threads: int, limits: Limits
+    browser: str, scripts: Mapping[str, Path], files: Mapping[str, Path], sample: Sample, threads: int, limits: Limits
 ) -> Result:
     """`scripts` has each engine's folder of JavaScript and WebAssembly, and `files` its model."""
     [expected] = sample.expected
@@ -82,7 +65,7 @@ def race(
             def play() -> dict[str, float]:
                 urls = {name: f"/{name}-model/{files[name].name}" for name in random.sample(list(files), len(files))}
                 plan = json.dumps({"files": urls, "threads": threads, "inputs": inputs})
-                lanes = _visit(site, f"/page/race.html?plan={quote(plan)}")
+                lanes = _visit(browser, site, f"/page/race.html?plan={quote(plan)}")
                 for name, lane in lanes.items():
                     output = np.array(lane["output"], float).reshape(expected.shape)
                     errors[name] = max(errors[name], error_of([[output]], [[expected]]).overall)
