@@ -65,6 +65,18 @@ HWY_INLINE void with_narrow_type(const Weights& weights, const Body& body) {
 // Where a column starts, in panels `stride` apart.
 constexpr int64_t offset_of(int64_t column, int64_t stride) { return column / kPanel * stride + column % kPanel; }
 
+// Takes sums through memory in WebAssembly, which parts a loop from the code around it. Where that code is short of
+// registers, Firefox would keep a sum on its stack all through the loop, and take twice as long.
+template <int Rows, int Vectors>
+HWY_INLINE void reload(Vector (&sums)[Rows][Vectors]) {
+  if constexpr (RL_WASM) {
+    Vector kept[Rows][Vectors];
+    RL_UNROLL for (int i = 0; i < Rows * Vectors; ++i) kept[i / Vectors][i % Vectors] = sums[i / Vectors][i % Vectors];
+    keep_in_memory(kept);
+    RL_UNROLL for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = kept[i / Vectors][i % Vectors];
+  }
+}
+
 // Each vector of weights goes through prepare(weights, v) before it is used.
 template <bool IsOnlyBand = false, int Rows, int Vectors, class T, class Prepare>
 HWY_INLINE void add_products(Vector (&sums)[Rows][Vectors], const Strip& strip, const T* right, int64_t row,
@@ -76,6 +88,7 @@ HWY_INLINE void add_products(Vector (&sums)[Rows][Vectors], const Strip& strip, 
   right += offset_of(column, panel_stride);
   // Two rows of 16-bit weights share a cache line, and the one at this place in it prefetches. None is at 1.
   const uintptr_t prefetching_place = row == 0 && strip.rows <= kStreamedRows && !strip.is_cached ? 0 : 1;
+  reload(sums);
   for (int64_t run = strip.runs; run > 0; --run, left += strip.run_stride - strip.depth) {
     for (const float* end = left + strip.depth; left != end; ++left, right += kPanel) {
       if constexpr (Rows > 1 && !IsOnlyBand) prefetch.advance();
@@ -96,6 +109,7 @@ HWY_INLINE void add_products(Vector (&sums)[Rows][Vectors], const Strip& strip, 
       }
     }
   }
+  reload(sums);
 }
 
 struct AsTheyAre {

@@ -70,6 +70,16 @@ HWY_INLINE void for_each_place(int64_t columns, const Body& body) {
   }
 }
 
+// The compiler must have it in memory here, and read it from there afterwards.
+template <class T>
+HWY_INLINE void keep_in_memory(T& value) {
+#if RL_WASM
+  asm volatile("" : : "r"(&value) : "memory");
+#else
+  asm("" : "+m"(value));
+#endif
+}
+
 // Adds the residual to sums that have their bias, clamps them, and stores them `offset` floats into `out`.
 template <int Rows, int Vectors>
 HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const Epilogue& epilogue, int64_t columns, float* out,

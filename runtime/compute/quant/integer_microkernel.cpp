@@ -55,15 +55,6 @@ HWY_INLINE Vector load_scales(const std::byte* from) {
   return hn::BitCast(kFloatTag, hn::ShiftLeft<16>(hn::PromoteTo(kIntTag, halves)));
 }
 
-template <class T>
-HWY_INLINE void keep_in_memory(T& value) {
-#if RL_WASM
-  asm volatile("" : : "r"(&value) : "memory");
-#else
-  asm("" : "+m"(value));
-#endif
-}
-
 // For a body so long that GCC would not unroll a loop around it.
 template <class Body, size_t... I>
 HWY_INLINE void repeat(const Body& body, std::index_sequence<I...> /*times*/) {
