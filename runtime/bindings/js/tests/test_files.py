@@ -9,15 +9,7 @@ import torch
 from torch import nn
 
 import rushlight
-from rushlight.tools.tests.checkout import CHECKOUT
-
-GOLDEN, CORPUS = CHECKOUT / "test_models/golden", CHECKOUT / "test_models/upstream"
-PROGRAMS = [path for path in sorted(GOLDEN.glob("*/*.pte")) if path.with_suffix(".npz").exists()]
-CASES = {path.parent.name: json.loads(path.read_text()) for path in sorted(CORPUS.glob("*/case.json"))}
-
-
-def short(path):
-    return f"{path.parent.name}/{path.stem}"
+from rushlight.tools.tests.stored_programs import CASES, CORPUS, GOLDEN, PROGRAMS, check_case, check_golden, short
 
 
 def load(host, path, **options):
@@ -25,13 +17,14 @@ def load(host, path, **options):
     return host.load(path.read_bytes(), data=[data.read_bytes()] if data.exists() else [], **options)
 
 
+def run_each(module, method, runs):
+    return [module.run(method, inputs) for inputs in runs]
+
+
 @pytest.mark.parametrize("path", PROGRAMS, ids=short)
 def test_a_golden_program(any_host, path):
-    module, arrays = load(any_host, path), np.load(path.with_suffix(".npz"))
-    inputs, expected = ([arrays[name] for name in arrays if name.startswith(role)] for role in ("in", "out"))
-    module.run("forward", inputs)
-    for output, wanted in zip(module.run("forward", inputs), expected, strict=True):
-        np.testing.assert_allclose(output, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max(), strict=True)
+    module = load(any_host, path)
+    check_golden(path, functools.partial(run_each, module))
     assert module["metadata"] == {"written by": path.parent.name}
 
 
@@ -50,25 +43,9 @@ def test_a_golden_embedder(any_host, path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_file_of_executorch(any_host, name):
-    case, module, arrays = CASES[name], load(any_host, CORPUS / name / "model.pte"), np.load(CORPUS / name / "io.npz")
-    assert set(module["methods"]) == set(case["methods"])
-    for method, facts in case["methods"].items():
-        for run in range(facts["runs"]):
-            inputs, expected = (
-                [
-                    array if kind["kind"] == "tensor" else array.item()
-                    for index, kind in enumerate(facts[f"{role}puts"])
-                    for array in [arrays[f"{method}/{run}/{role}{index}"]]
-                ]
-                for role in ("in", "out")
-            )
-            for got, wanted in zip(module.run(method, inputs), expected, strict=True):
-                if not isinstance(wanted, np.ndarray):
-                    assert (got, isinstance(got, bool)) == (wanted, isinstance(wanted, bool))
-                elif wanted.dtype.kind == "f":
-                    np.testing.assert_allclose(got, wanted, case["rtol"], case["atol"], strict=True)
-                else:
-                    np.testing.assert_array_equal(got, wanted, strict=True)
+    module = load(any_host, CORPUS / name / "model.pte")
+    assert set(module["methods"]) == set(CASES[name]["methods"])
+    check_case(name, functools.partial(run_each, module))
 
 
 def images():
