@@ -29,7 +29,7 @@ class File {
   static Result<File> open(FilePart part);
   File(File&& other) noexcept
       : descriptor_(std::exchange(other.descriptor_, -1)), start_(other.start_), size_(other.size_) {}
-  ~File();
+  ~File();  // NOLINT(performance-trivially-destructible): only in WebAssembly is there nothing to close.
 
   int descriptor() const { return descriptor_; }
   uint64_t start() const { return start_; }

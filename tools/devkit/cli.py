@@ -17,9 +17,9 @@ from .imports import IMPORT_ROOT, write_import_tree
 from .lint import lint
 from .packages import DEV, NO_TELEMETRY, PEERS, PythonEnvironment
 from .packaging import KINDS
-from .results import count, read_report, write_report
+from .results import Job, count, read_report, write_report
 from .rust import cargo
-from .selection import Job, Shard, choose
+from .selection import Shard, choose
 from .small import SIMD_TARGETS, selection_settings
 from .testing import run_jobs
 from .toolchain import setup

@@ -1,5 +1,6 @@
 """tools/dev lint: formatters and linters on all code, type checkers and clang-tidy on all but tests, and actionlint."""
 
+import json
 import platform
 import subprocess
 from collections.abc import Callable, Sequence
@@ -9,8 +10,21 @@ from . import bazel
 from .host import CACHE, ROOT, Argument, DevError, package_of, say, source_files
 from .imports import import_paths
 from .npm import PACKAGE, biome, check_types
-from .packages import DEV, conda_packages
+from .packages import DEV, conda_packages, debian_packages
 from .rust import CRATE, cargo
+
+# No build here compiles these systems' folders, so they are checked with flags of their own.
+_OTHER_SYSTEMS = {
+    "bare": [],
+    "wasm": ["-D__builtin_wasm_memory_size(...)=0UL", "-D__builtin_wasm_memory_grow(...)=0UL"],
+    # Debian's headers are older than those of the build, and lack two names.
+    "windows": [
+        "--target=x86_64-w64-mingw32",
+        "-D_WIN32_WINNT=0x0A00",
+        "-DEfficiencyClass=Reserved[0]",
+        "-DFileRenameInfoEx=FileRenameInfo",
+    ],
+}
 
 
 def _files_under(paths: Sequence[Path]) -> list[Path]:
@@ -38,6 +52,18 @@ def _clang_tidy(files: Sequence[Path]) -> int:
     return bazel.call("build", "--keep_going", "--ui_event_filters=-info", "--output_groups=clang_tidy", *targets)
 
 
+def _clang_tidy_for(system: str) -> Callable[[Sequence[Path]], int]:
+    def check(_: Sequence[Path]) -> int:
+        if system == "windows":
+            debian_packages("g++-mingw-w64-x86-64-posix")  # For its headers.
+        groups = json.loads((ROOT / "tools/rules/flags.json").read_text())
+        flags = [*groups["common"], *groups["runtime"], f"-I{ROOT}", *_OTHER_SYSTEMS[system]]
+        sources = sorted((ROOT / "runtime/platform" / system).glob("*.cpp"))
+        return _tool("clang-tidy", "--quiet", *sources, "--", *flags)([])
+
+    return check
+
+
 def _actionlint(files: Sequence[Path]) -> int:
     if platform.machine() != "x86_64":
         say("the workflows are not checked here: actionlint is installed only on x86-64")
@@ -61,6 +87,10 @@ def lint(paths: Sequence[Path], *, fix: bool) -> int:
         ("tsc", lambda _: check_types(), [file for file in scripts if file.is_relative_to(PACKAGE / "src")]),
         ("mypy", _mypy, [file for file in python if not _is_test(file)]),
         ("clang-tidy", _clang_tidy, [file for file in cxx if not _is_test(file)]),
+        *(
+            (f"clang-tidy for {name}", _clang_tidy_for(name), [file for file in cxx if file.parent.name == name])
+            for name in _OTHER_SYSTEMS
+        ),
         ("actionlint", _actionlint, [file for file in files if file.is_relative_to(".github/workflows")]),
     ]
     failed = [name for name, check, subjects in checks if subjects and check(subjects)]

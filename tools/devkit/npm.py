@@ -92,6 +92,11 @@ def _licenses() -> dict[str, Path]:
     }
 
 
+def _without_links(page: str) -> str:
+    """The rest of the manual is not in the package."""
+    return re.sub(r"\[([^]]+)\]\((?!https:)[\w./#-]+\)", r"\1", re.sub(r"(?m)^!\[.*\n\n", "", page))
+
+
 def lay_out(folder: Path) -> None:
     """Writes the package's files as they are installed."""
     dist = folder / "dist"
@@ -108,7 +113,7 @@ def lay_out(folder: Path) -> None:
     for name, path in _licenses().items():
         write_if_changed(folder / "licenses" / name, path.read_bytes())
     shutil.copy(ROOT / "LICENSE", folder)
-    shutil.copy(ROOT / "docs/web.md", folder / "README.md")
+    (folder / "README.md").write_text(_without_links((ROOT / "docs/web.md").read_text()))
     [version] = re.findall(r'^__version__ = "(.*)"', (ROOT / "src/rushlight/__init__.py").read_text(), re.MULTILINE)
     manifest = {"name": "rushlight", "version": version} | _manifest()
     del manifest["devDependencies"]

@@ -8,7 +8,17 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from .host import DevError, write_if_changed
-from .selection import Job
+
+# The name of no variant.
+DEFAULT = ""
+
+
+class Job(NamedTuple):
+    variant: str
+    target: str
+
+    def __str__(self) -> str:
+        return self.target if self.variant == DEFAULT else f"{self.target} --variant={self.variant}"
 
 
 class Outcome(NamedTuple):

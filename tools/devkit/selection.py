@@ -3,18 +3,10 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from .host import DevError
-from .variants import DEFAULT, VARIANTS
-
-
-class Job(NamedTuple):
-    variant: str
-    target: str
-
-    def __str__(self) -> str:
-        return self.target if self.variant == DEFAULT else f"{self.target} --variant={self.variant}"
+from .results import DEFAULT, Job
+from .variants import VARIANTS
 
 
 @dataclass(frozen=True)

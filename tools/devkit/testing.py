@@ -10,8 +10,7 @@ from . import arm_node, browsers, variants
 from .build_tool import BuildTool
 from .host import CACHE
 from .packages import BUILDGRID, NO_TELEMETRY, PEERS, debian_program
-from .results import suites_of
-from .selection import Job
+from .results import Job, suites_of
 
 # Bazel hides the environment from tests. Slow ones need these to reach the model hub and the package registries,
 # and to build as the user would.

@@ -7,9 +7,8 @@ from pathlib import Path
 from . import bazel, windows, wine, zig
 from .host import CACHE, install_once, output, run, say
 from .packages import NEWEST, debian_packages, debian_program
+from .results import DEFAULT
 from .toolchain import compiler_settings, python_settings
-
-DEFAULT = ""
 
 
 @dataclass(frozen=True)

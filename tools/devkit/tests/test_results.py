@@ -4,8 +4,7 @@ import pytest
 
 from rushlight.tools.devkit import bazel
 from rushlight.tools.devkit.host import DevError
-from rushlight.tools.devkit.results import count, read_report, suites_of, write_report
-from rushlight.tools.devkit.selection import Job
+from rushlight.tools.devkit.results import Job, count, read_report, suites_of, write_report
 
 PASSED = "<testcase/>"
 FAILED = "<testcase><failure/><failure/></testcase>"

@@ -122,6 +122,13 @@ def test_what_is_typed_reaches_a_model_as_what_is_piped_does(start, variables, t
     assert json.loads(console.expect(r'"prompt_token_ids":(\[.*?\])')[1]) == piped["prompt_token_ids"]
 
 
+def test_ctrl_c_at_the_prompt_ends_a_conversation_quietly(start):
+    console = start(*COMMAND, "generate", wine.path_of(GOLDEN / "chat.pte"))
+    console.expect(">")
+    console.interrupt()
+    assert console.process.wait(PATIENCE) in (0, 130)
+
+
 def test_the_server_answers_until_ctrl_c(start, tmp_path):
     shutil.copy(GOLDEN / "chat.pte", tmp_path / f"{NAME}.pte")
     console = start(*COMMAND, "serve", f"{NAME}.pte", "--port", "0")

@@ -47,6 +47,7 @@ def test_the_tarball_is_whole_and_small(tarball):
     with tarfile.open(tarball) as archive:
         sizes = {member.name.removeprefix("package/"): member.size for member in archive}
         manifest = json.load(archive.extractfile("package/package.json"))
+        assert not re.findall(rb"\]\([\w./#-]+\)", archive.extractfile("package/README.md").read())
     assert not [key for key in manifest if "ependencies" in key or key == "scripts"]
     assert {"README.md", "LICENSE", "licenses/huggingface-jinja", "licenses/musl"} <= sizes.keys()
     assert max(sizes["dist/rushlight.wasm"], sizes["dist/rushlight-relaxed.wasm"]) <= 3_000_000
