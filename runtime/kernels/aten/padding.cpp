@@ -1,8 +1,11 @@
 // Operators that add a border. A negative amount crops.
 
 #include <algorithm>
+#include <cstring>
 
 #include "runtime/kernels/loops/copy.h"
+#include "runtime/kernels/loops/elements.h"
+#include "runtime/kernels/loops/lane.h"
 #include "runtime/kernels/loops/strides.h"
 #include "runtime/kernels/loops/window.h"
 
@@ -60,23 +63,63 @@ Status pad_with_constant(Job& job) {
   return {};
 }
 
+// Output positions that show the input's from `source` on, `step` apart.
+struct Part {
+  Stretch stretch;
+  int64_t source;
+  int64_t step;
+};
+
+// All three parts of a row at once. In a pass of its own, a side would fetch a cache line for every few elements.
+Status copy_rows(const Job& job, const Tensor& to, const Tensor& from, const Part (&parts)[3]) {
+  Status status;
+  dispatch_by_size(to.dtype(), [&](auto zero) {
+    constexpr int64_t kSize = sizeof(zero);
+    const Lanes rows{to.rank() - 1, {{from, from.dtype()}, {to, to.dtype()}}, 0, 1};
+    status = for_each_lane(job, rows, [&](const Lane& row) {
+      for (const auto& [stretch, source, step] : parts) {
+        if (stretch.count == 0) continue;
+        std::byte* out = row.of<std::byte>(1) + stretch.begin * kSize;
+        const std::byte* in = row.of<std::byte>(0) + source * kSize;
+        if (step == 1) {
+          std::memmove(out, in, stretch.count * kSize);
+        } else {
+          for (int64_t i = 0; i < stretch.count; ++i) std::memmove(out + i * kSize, in + i * step * kSize, kSize);
+        }
+      }
+    });
+  });
+  return status;
+}
+
 // Fills the three stretches along `axis`, and along each later one. The outer two read `from` with `step`.
-void copy_bordered(const Job& job, const Tensor& to, const Tensor& from, const Border& border, int axis, int64_t step) {
+Status copy_bordered(const Job& job, const Tensor& to, const Tensor& from, const Border& border, int axis,
+                     int64_t step) {
   while (axis < to.rank() && border.before[axis] == 0 && border.after[axis] == 0) ++axis;
-  if (axis == to.rank()) return copy(job, to, from);
+  if (axis == to.rank()) {
+    copy(job, to, from);
+    return {};
+  }
   const int64_t size = to.size(axis);
   const int64_t start = border.before[axis];
   const int64_t last = from.size(axis) - 1;
   // Output position `anchor` shows input position `source`.
-  const auto part = [&](Stretch stretch, int64_t anchor, int64_t source, int64_t direction) {
-    if (stretch.count == 0) return;
-    copy_bordered(job, narrow(to, axis, stretch.begin, stretch.count),
-                  narrow(from, axis, source + (stretch.begin - anchor) * direction, stretch.count, direction), border,
-                  axis + 1, step);
+  const auto part = [](Stretch stretch, int64_t anchor, int64_t source, int64_t direction) {
+    return Part{stretch, source + (stretch.begin - anchor) * direction, direction};
   };
-  part({0, start, size}, start, 0, step);
-  part({start, start + last + 1, size}, start, 0, 1);
-  part({start + last + 1, size, size}, start + last, last, step);
+  const Part parts[] = {part({0, start, size}, start, 0, step), part({start, start + last + 1, size}, start, 0, 1),
+                        part({start + last + 1, size, size}, start + last, last, step)};
+  // A longer row is worth sharing out between threads.
+  constexpr int64_t kLongestRow = 16384;
+  if (axis == to.rank() - 1 && to.stride(axis) == 1 && from.stride(axis) == 1 && size <= kLongestRow) {
+    return copy_rows(job, to, from, parts);
+  }
+  for (const auto& [stretch, source, direction] : parts) {
+    if (stretch.count == 0) continue;
+    RL_TRY(copy_bordered(job, narrow(to, axis, stretch.begin, stretch.count),
+                         narrow(from, axis, source, stretch.count, direction), border, axis + 1, step));
+  }
+  return {};
 }
 
 template <int kAxes, bool kReflects>
@@ -91,8 +134,8 @@ Status pad_with_edges(Job& job) {
     RL_CHECK(amount == 0 || amount < x.size(axis), "dimension {} of {} is too short to reflect {} elements", axis, x,
              amount);
   }
-  if (!job.is_shape_inference()) copy_bordered(job, job.out(), x, border, 0, kReflects ? -1 : 0);
-  return {};
+  if (job.is_shape_inference()) return {};
+  return copy_bordered(job, job.out(), x, border, 0, kReflects ? -1 : 0);
 }
 
 constexpr Operator kRows[] = {

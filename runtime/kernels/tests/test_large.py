@@ -164,3 +164,13 @@ def test_softmax_of_many_short_lanes(name, length):
     check(name, x, 1, False, closeness=SUMMED)
     check(name, x.mT.contiguous(), 2, False, closeness=SUMMED)
     check(name, x.mT.contiguous().mT.half(), 1, False, closeness=SUMMED)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.int64, torch.complex128], ids=str)
+@pytest.mark.parametrize(("name", "mode"), [("reflection", "reflect"), ("replication", "replicate")])
+def test_padding_of_many_rows_and_of_long_ones(dtype, name, mode):
+    images = torch.randint(200, (2, 9, 70, 131)).to(dtype)
+    for x in images, images.contiguous(memory_format=torch.channels_last), images.view(1, 1, 7, -1):
+        for amounts in (2, 5, 3, 1), (-4, 100, 0, -2), (0, 0, 1, 1):
+            padded = ops.call(f"aten::{name}_pad2d.out", x, amounts, threads=3)
+            np.testing.assert_array_equal(padded, torch.nn.functional.pad(x, amounts, mode))
