@@ -47,9 +47,15 @@ export async function startThread<T>(
 
 let importerUrl: string | undefined;
 
-/** A worker's script must have the page's origin, but it may import one from a CDN. */
+/** A worker's script must have the page's origin, but it may import one from a CDN: in WebKit, only dynamically. */
 function importer(script: URL): string {
-  importerUrl ??= URL.createObjectURL(new Blob([`import ${JSON.stringify(script)};`], { type: "text/javascript" }));
+  const source = `const early = [];
+    onmessage = (event) => early.push(event);
+    import(${JSON.stringify(script)}).then(
+      () => early.splice(0).forEach((event) => onmessage(event)),
+      () => reportError(new Error(${JSON.stringify(`${script} did not load`)})),
+    );`;
+  importerUrl ??= URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
   return importerUrl;
 }
 

@@ -12,6 +12,8 @@ import type { Handlers } from "./worker/main.js";
 // The most that the runtime allocates in one piece.
 const LARGEST_FILE = 2 ** 31 - 1;
 const MOST_THREADS = 64;
+// Past its limit, a browser holds new workers back and says nothing. Firefox allows 512 for a site.
+const MOST_SECONDS_TO_START = 60;
 
 const LOAD_RULES: Record<keyof LoadOptions, Rule> = {
   threads: whole(1),
@@ -123,7 +125,11 @@ export class Session {
       helper.postMessage({ id: 0, name: "help", args: [code, port2] }, [port2]);
       helper.unref?.();
     });
-    await Promise.all([this.call("start", [code, toHelpers], toHelpers), ...helping]);
+    const late = `the workers did not start in ${MOST_SECONDS_TO_START} seconds; the page may have too many, so free a module`;
+    const deadline = setTimeout(() => this.end(late), 1000 * MOST_SECONDS_TO_START);
+    await Promise.all([this.call("start", [code, toHelpers], toHelpers), ...helping]).finally(() =>
+      clearTimeout(deadline),
+    );
   }
 
   async #send(source: Source, name: string, { onProgress }: LoadOptions): Promise<void> {

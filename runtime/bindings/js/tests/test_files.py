@@ -86,30 +86,62 @@ class Products(nn.Module):
     """Each height of a tile, and depths and widths that end in the middle of a word, a vector, a group and a panel."""
 
     SIZES = (1, 130, 37), (2, 33, 16), (3, 64, 70), (4, 259, 9), (5, 96, 48), (11, 515, 21), (13, 1026, 24)
+    # Only some hosts round the inputs of layers this large to the bounds.
+    LARGE = (1, 515, 70), (14, 1026, 37)
 
     def __init__(self):
         super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(depth, width) for _, depth, width in self.SIZES)
+        self.layers = nn.ModuleList(nn.Linear(depth, width) for _, depth, width in self.SIZES + self.LARGE)
 
     def forward(self, *inputs):
         return [layer(x) for layer, x in zip(self.layers, inputs, strict=True)]
 
 
+def products():
+    within_bounds = [0.2 * torch.rand(rows, depth) - 0.1 for rows, depth, _ in Products.LARGE]
+    for x in within_bounds:
+        x[:, 0::32], x[:, 1::32] = 1, -0.1
+    return Products(), (*(torch.randn(rows, depth) for rows, depth, _ in Products.SIZES), *within_bounds)
+
+
+class Convolutions(nn.Module):
+    def __init__(self):
+        super().__init__()
+        shapes = (20, 37, 1, 1, 1), (20, 24, 3, 1, 1), (20, 11, 3, 2, 1), (20, 20, 3, 1, 20), (20, 20, 5, 2, 20)
+        self.layers = nn.ModuleList(
+            nn.Conv2d(channels, features, kernel, stride, kernel // 2, groups=groups)
+            for channels, features, kernel, stride, groups in shapes
+        )
+
+    def forward(self, x):
+        return [layer(x) for layer in self.layers]
+
+
+def convolutions():
+    return Convolutions(), (torch.randn(1, 20, 17, 23),)
+
+
 @functools.cache
-def products(mode):
+def with_native_results(build, mode):
     torch.manual_seed(0)
-    inputs = tuple(torch.randn(rows, depth) for rows, depth, _ in Products.SIZES)
-    options = {"calibration": [inputs]} if mode == "int8-static" else {}
-    file = rushlight.export(Products().eval(), inputs, quantize=mode, verify=False, **options).buffer
-    return file, [x.numpy() for x in inputs]
+    model, inputs = build()
+    examples = tuple(map(torch.randn_like, inputs))  # With no outliers, which the export would even out.
+    options = {"calibration": [examples]} if mode == "int8-static" else {}
+    file = rushlight.export(model.eval(), examples, quantize=mode, verify=False, **options).buffer
+    arrays = [x.numpy() for x in inputs]
+    return file, arrays, rushlight.load(file)(*arrays)
 
 
-@pytest.mark.parametrize("mode", [None, "int16", "int8", "int8-static", "int4"])
+@pytest.mark.parametrize(
+    ("build", "mode"), [*((products, mode) for mode in (None, "int16", "int8", "int4")), (convolutions, "int8-static")]
+)
 @pytest.mark.parametrize("is_relaxed", [False, True])
-def test_products_of_odd_sizes_are_those_of_the_native_kernels(any_processor, mode, is_relaxed):
-    file, inputs = products(mode)
-    outputs = any_processor.load(file, relaxedSimd=is_relaxed).run("forward", inputs)
-    for output, native in zip(outputs, rushlight.load(file)(*inputs), strict=True):
+def test_layers_of_odd_sizes_give_the_native_results(any_processor, build, mode, is_relaxed):
+    file, inputs, expected = with_native_results(build, mode)
+    module = any_processor.load(file, relaxedSimd=is_relaxed)
+    if any_processor.name not in ("node", "webkit"):
+        assert module["relaxedSimd"] == is_relaxed
+    for output, native in zip(module.run("forward", inputs), expected, strict=True):
         np.testing.assert_allclose(output, native, rtol=0, atol=1e-5)
 
 

@@ -302,6 +302,21 @@ def test_files_may_have_the_same_name(host):
     assert host(call, *files)[1] == ["forward"]
 
 
+def test_a_worker_that_is_held_back_fails_the_load(chromium):
+    call = """async (file) => {
+        const real = { Worker, setTimeout };
+        let workers = 0;
+        globalThis.Worker = function (...args) {
+            return ++workers === 1 ? new real.Worker(...args) : { postMessage() {}, terminate() {} };
+        };
+        globalThis.setTimeout = (callback, delay) => real.setTimeout.call(globalThis, callback, delay / 100);
+        return rushlight.load(file, { threads: 2 }).finally(() => Object.assign(globalThis, real));
+    }"""
+    with pytest.raises(LoadError, match="the workers did not start in 60 seconds"):
+        chromium(call, counter())
+    assert_works(chromium)
+
+
 def test_a_load_can_be_given_up(host):
     call = """async () => {
         const controller = new AbortController();

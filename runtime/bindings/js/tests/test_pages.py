@@ -11,15 +11,22 @@ from playwright.sync_api import expect
 
 import rushlight
 from rushlight.runtime.bindings.js.tests.hosts import PATIENCE, new_page
+from rushlight.tools.devkit.browsers import BROWSERS, visiting
 from rushlight.tools.devkit.pages import ISOLATION, serve
 from rushlight.tools.tests.checkout import CHECKOUT, attempt, run
 
+CORS = {"Access-Control-Allow-Origin": "*"}
 POLICY = {"Content-Security-Policy": "default-src http://127.0.0.1:* blob: 'unsafe-inline' 'wasm-unsafe-eval'"}
 SCRIPT = """
 const module = await load("model.pte", { threads: 2 });
 const [y] = await module.run("forward", [{ data: new Float32Array(64), shape: [4, 16] }]);
 document.title = `${y.shape} on ${module.threads}`;
 """
+REPORTER = """<title></title><script>
+onerror = (message) => { document.title = message };
+const report = () => fetch("/", { method: "POST", body: document.title });
+new MutationObserver(report).observe(document.querySelector("title"), { childList: true });
+</script>"""
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +39,14 @@ def tools():
 def write_page(folder, package):
     (folder / "index.html").write_text(f'<script type="module">import {{ load }} from "{package}";{SCRIPT}</script>')
     shutil.copy(CHECKOUT / "test_models/upstream/mlp/model.pte", folder)
+
+
+def title_in(name, page, folders, headers):
+    """In any browser."""
+    index = page / "index.html"
+    index.write_text(REPORTER + index.read_text())
+    with serve({**folders, "page": page}, headers) as site, visiting(name, f"{site.url}/page/"):
+        return site.posts.get(timeout=PATIENCE / 1000).decode()
 
 
 def title_of(browser, url):
@@ -57,19 +72,20 @@ def test_the_tarball_is_whole_and_small(tarball):
     ("headers", "threads"), [(ISOLATION, 2), ({}, 1), (POLICY, 1)], ids=["isolated", "plain", "policy"]
 )
 @pytest.mark.parametrize("is_on_a_cdn", [False, True])
-def test_a_plain_script_tag(browser, app, tmp_path, headers, threads, is_on_a_cdn):
-    with serve({"app": app}, {"Access-Control-Allow-Origin": "*"}) as cdn:
+@pytest.mark.parametrize("name", BROWSERS)
+def test_a_plain_script_tag(name, app, tmp_path, headers, threads, is_on_a_cdn):
+    with serve({"app": app}, CORS) as cdn:
         write_page(tmp_path, f"{cdn.url if is_on_a_cdn else ''}/app/node_modules/rushlight/dist/index.js")
-        with serve({"app": app, "page": tmp_path}, headers) as site:
-            assert title_of(browser, f"{site.url}/page/") == f"4,10 on {threads}"
+        assert title_in(name, tmp_path, {"app": app}, headers) == f"4,10 on {threads}"
 
 
 @pytest.mark.parametrize("lost", ["worker.js", "rushlight-relaxed.wasm"])
-def test_a_file_of_the_package_that_is_not_served_is_named(browser, app, tmp_path, lost):
+@pytest.mark.parametrize("is_on_a_cdn", [False, True])
+def test_a_file_of_the_package_that_is_not_served_is_named(app, tmp_path, lost, is_on_a_cdn):
     shutil.copytree(app / "node_modules/rushlight/dist", tmp_path / "dist", ignore=shutil.ignore_patterns(lost))
-    write_page(tmp_path, "./dist/index.js")
-    with serve({"page": tmp_path}, {}) as site:
-        assert re.search(f"LoadError: .*/dist/{lost}", title_of(browser, f"{site.url}/page/"))
+    with serve({"page": tmp_path}, CORS) as cdn:
+        write_page(tmp_path, f"{cdn.url if is_on_a_cdn else ''}/page/dist/index.js")
+        assert re.search(f"LoadError: .*/dist/{lost}", title_in("chromium", tmp_path, {}, {}))
 
 
 def test_vite_serves_and_builds_it(browser, app, tools):
