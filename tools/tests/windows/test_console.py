@@ -122,10 +122,11 @@ def test_what_is_typed_reaches_a_model_as_what_is_piped_does(start, variables, t
     assert json.loads(console.expect(r'"prompt_token_ids":(\[.*?\])')[1]) == piped["prompt_token_ids"]
 
 
-def test_ctrl_c_at_the_prompt_ends_a_conversation_quietly(start):
+def test_ctrl_c_at_the_prompt_ends_a_conversation(start):
     console = start(*COMMAND, "generate", wine.path_of(GOLDEN / "chat.pte"))
     console.expect(">")
-    console.interrupt()
+    console.type("\x03")  # While a program reads, Wine takes it as a key.
+    # Windows both ends the read and raises the interrupt, and either may come first.
     assert console.process.wait(PATIENCE) in (0, 130)
 
 
