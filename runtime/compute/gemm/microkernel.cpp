@@ -18,7 +18,8 @@ namespace {
 // A tile's sums live in registers, with one row of the right side and one number of the left: 6 x 4 + 4 + 1 of 32
 // registers, or 6 x 2 + 2 + 1 of 16. Narrower tiles are taller where there is room.
 constexpr int kTileVectors = kRegisters / 8;
-constexpr int kMostRows = kIsPortable ? 1 : HWY_MIN((kUsableRegisters - 4) / 2, 8);
+// With relaxed SIMD, V8 and Firefox just fit six rows, which are a twentieth quicker than five.
+constexpr int kMostRows = kIsPortable ? 1 : RL_RELAXED_WASM ? 6 : HWY_MIN((kUsableRegisters - 4) / 2, 8);
 constexpr int tile_rows(int64_t vectors) { return vectors == kTileVectors ? HWY_MIN(6, kMostRows) : kMostRows; }
 // Streamed rows that just miss one band take tiles of two panels: during a second band, memory would be idle.
 constexpr bool kHasWideTiles = kTileVectors * kLanes > 2 * kPanel;
