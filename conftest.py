@@ -1,9 +1,10 @@
-"""Takes from every test process the time that it would spend on nothing that it tests."""
+"""Takes from every test process the time that it would spend on nothing that it tests, and seeds it."""
 
 import gc
 import importlib.util
 import logging
 import os
+import sys
 
 import pytest
 
@@ -17,6 +18,13 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     # The rules turn off the search for plugins, after which pytest would compile their packages anew in each process.
     if importlib.util.find_spec("hypothesis") and not pluginmanager.has_plugin("hypothesispytest"):
         pluginmanager.import_plugin("_hypothesis_pytestplugin")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup() -> None:
+    # A test that draws its weights or inputs then gets the same ones in every run.
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.hookimpl(tryfirst=True)

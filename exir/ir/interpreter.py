@@ -22,7 +22,8 @@ Step = tuple[fx.Node, Any]
 def widened(value: Any) -> Any:
     """A floating-point tensor or dtype in the widest of its kind, and anything else as it is."""
     if isinstance(value, torch.Tensor):
-        return value.to(widened(value.dtype))
+        # Under torch.func's transforms, `to` gives another tensor even if it has nothing to do.
+        return value if widened(value.dtype) == value.dtype else value.to(widened(value.dtype))
     if isinstance(value, torch.dtype) and (value.is_floating_point or value.is_complex):
         return torch.complex128 if value.is_complex else torch.float64
     return value

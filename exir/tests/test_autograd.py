@@ -91,6 +91,15 @@ def test_transforms(function):
     matches(function)
 
 
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_rounding_under_a_transform_is_no_reason_to_refuse(seed):
+    """Where tanh saturates its derivative is all rounding, which only a run of the model in float64 can tell."""
+    torch.manual_seed(seed)
+    model = Layers(lambda m, x: torch.vmap(torch.func.jacrev(m.net))(x), net=energy())
+    program, x = rushlight.export(model, 30 * torch.randn(4, 3)), torch.randn(4, 3)
+    torch.testing.assert_close(torch.from_numpy(rushlight.load(program.buffer)(x.numpy())), model(x))
+
+
 def test_a_mask_that_nested_vmaps_build():
     def mask(kept):
         def sees(row, query, key):
