@@ -49,7 +49,9 @@ class Mismatch:
 class _InFloat64(TorchFunctionMode):
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(function, "__name__", "") in ("__get__", "__set__"):
-            return function(*args)
+            # A layer may compare its input's dtype with its weight's, as nn.RNN does.
+            attribute = function(*args)
+            return widened(attribute) if isinstance(attribute, torch.dtype) else attribute
         args, kwargs = pytree.tree_map(widened, (args, kwargs or {}))
         result = function(*args, **kwargs)
         return widened(result) if isinstance(result, torch.Tensor) else result

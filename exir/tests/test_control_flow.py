@@ -81,3 +81,10 @@ def test_recurrent_layers_of_any_length(backend, build):
     shapes = [(2, length, 3) if model.batch_first else (length, 2, 3) for length in (5, 1, 40)]
     inputs = [(torch.randn(shape),) for shape in shapes]
     matches_eager(model, inputs[0], *inputs, max_sizes={int(model.batch_first): 40}, backend=backend)
+
+
+def test_a_recurrent_layer_whose_results_nearly_cancel_is_not_refused():
+    """Only a run in float64 tells that they differ by rounding."""
+    torch.manual_seed(0)
+    model, x = nn.RNN(3, 4, nonlinearity="relu"), torch.randn(5, 2, 3)
+    matches_eager(model, (x,), max_sizes={0: 40})

@@ -63,7 +63,8 @@ def test_the_report_counts_weights_that_have_one_name():
 def test_what_cannot_be_quantized_stays_float_and_is_named():
     model = nn.Sequential(nn.ConvTranspose1d(4, 4, 3, 2), nn.Linear(129, 40), nn.Linear(40, 40))
     with torch.no_grad():
-        model[2].weight[0, 0] = math.inf
+        # What the infinity multiplies is far from 0, so that rounding can't change its sign.
+        model[1].bias[0], model[2].weight[0, 0] = 5, math.inf
     assert sorted(rushlight.export(model, X[None], quantize="int8").quantization.left_in_float) == ["0", "2"]
 
 
