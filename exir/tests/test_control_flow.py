@@ -83,8 +83,8 @@ def test_recurrent_layers_of_any_length(backend, build):
     matches_eager(model, inputs[0], *inputs, max_sizes={int(model.batch_first): 40}, backend=backend)
 
 
-def test_a_recurrent_layer_whose_results_nearly_cancel_is_not_refused():
+def test_a_recurrent_layer_whose_results_nearly_cancel_is_not_refused(backend):
     """Only a run in float64 tells that they differ by rounding."""
     torch.manual_seed(0)
     model, x = nn.RNN(3, 4, nonlinearity="relu"), torch.randn(5, 2, 3)
-    matches_eager(model, (x,), max_sizes={0: 40})
+    matches_eager(model, (x,), max_sizes={0: 40}, backend=backend)
