@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sysconfig
@@ -11,15 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .host import Argument, output
-from .packages import debian_packages
+from .packages import debian_packages, debian_program
 
-# Debian's packages, with the browser's own first. WebKitGTK has Safari's engine, and needs a display.
-_PACKAGES = {
-    "chromium": ["chromium"],
-    "firefox": ["firefox-esr"],
-    "webkit": ["libwebkit2gtk-4.1-0", "xvfb", "xauth"],
-}
-BROWSERS = list(_PACKAGES)
+# Debian's package of each program.
+_PROGRAMS = {"chromium": "chromium", "firefox": "firefox-esr"}
+# It has Safari's engine, and needs a display.
+_WEBKIT = "libwebkit2gtk-4.1-0"
+BROWSERS = [*_PROGRAMS, "webkit"]
 
 _QUIET_CHROMIUM = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update "
@@ -34,11 +33,15 @@ _QUIET_FIREFOX = {
 
 
 def install(name: str) -> None:
-    debian_packages(*_PACKAGES[name])
+    if name in _PROGRAMS:
+        debian_program(name, _PROGRAMS[name])
+    else:
+        debian_packages(_WEBKIT, "xvfb", "xauth")
 
 
 def version(name: str) -> str:
-    return output("dpkg-query", "--show", "--showformat=${source:Upstream-Version}", _PACKAGES[name][0])
+    printed = output(name, "--version") if name in _PROGRAMS else output("dpkg-query", "--show", _WEBKIT)
+    return str(re.findall(r"\s(\d[\d.]+)", printed)[0])
 
 
 def _command(name: str, profile: Path) -> list[Argument]:
@@ -48,7 +51,7 @@ def _command(name: str, profile: Path) -> list[Argument]:
     if name == "firefox":
         lines = [f'user_pref("{key}", {json.dumps(value)});\n' for key, value in _QUIET_FIREFOX.items()]
         (profile / "user.js").write_text("".join(lines))
-        return ["firefox-esr", "--headless", "--no-remote", "--profile", profile]
+        return ["firefox", "--headless", "--no-remote", "--profile", profile]
     libraries = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
     return ["xvfb-run", "--auto-servernum", libraries / "webkit2gtk-4.1/MiniBrowser"]
 
