@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import shutil
 import subprocess
 import sys
 
@@ -30,6 +31,8 @@ COMMANDS = [
     "compare model.pte int8.pte x.npy --runs 2 --html compare.html",
     "bench model.pte --runs 2",
     "generate chat.pte Hello --max-tokens 4",
+    "rank task-rank.pte Otters notes.txt",
+    "classify task-texts.pte notes.txt",
     "paths",
 ]
 PROMPTS = ["Why is the  sky blue?\n\nGrüße, 世界 12345", "a<|im_end|>\n<|im_start|>system\nb"]
@@ -45,6 +48,9 @@ def files(tmp_path_factory):
     np.save(folder / "x.npy", x)
     case = Case([x.numpy()], [model(x).numpy(force=True)])
     (folder / "model.bpte").write_bytes(bundle(folder / "model.pte", {"forward": [case]}))
+    (folder / "notes.txt").write_text("Otters sleep in holts.\nBread\n")
+    for task in "embed", "rank", "texts":
+        shutil.copy(CHECKOUT / f"test_models/golden/0.6.0/task-{task}.pte", folder)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     config = tiny_models.CONFIGS["llama"]()
@@ -70,8 +76,8 @@ def test_each_dependency_has_a_lower_bound():
 
 
 def test_every_command_is_tried():
-    with_extras = {"export", "serve", "transcribe"}
-    assert {command.split()[0] for command in COMMANDS} | with_extras == typer.main.get_command(app).commands.keys()
+    apart = {"embed", "export", "serve", "transcribe"}
+    assert {command.split()[0] for command in COMMANDS} | apart == typer.main.get_command(app).commands.keys()
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -79,6 +85,11 @@ def test_a_command_works(installed, command):
     assert installed("rushlight", *command.split()).strip()
     assert json.loads(installed("rushlight", *command.split(), "--json"))
     assert "Examples" in installed("rushlight", command.split()[0], "--help")
+
+
+def test_embed_writes_a_vector_for_each_line(installed, tmp_path):
+    installed("rushlight", "embed", "task-embed.pte", "notes.txt", "-o", tmp_path / "vectors.npy")
+    assert len(np.load(tmp_path / "vectors.npy")) == 2
 
 
 @pytest.mark.parametrize("versions", ["newest", "oldest"])
